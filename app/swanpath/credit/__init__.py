@@ -1,0 +1,1 @@
+"""Credit and uncertainty from a trained model."""

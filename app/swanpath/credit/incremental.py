@@ -1,0 +1,109 @@
+"""Incremental credit: each touch's Shapley value of the calibrated probability.
+
+A subset of a journey is the journey with the other touches taken out of the softmax's sums. The
+touches that remain keep their ages and positions, so each is encoded only once.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from swanpath.learning.arrays import Floats
+from swanpath.learning.hashing import fixed_uniform
+from swanpath.learning.model import Model, to_numpy
+from swanpath.learning.table import JourneyTable
+from swanpath.nn.batch import Batch
+
+EXACT_UP_TO = 7
+_SAMPLED_SUBSETS = 128
+
+
+@dataclass(frozen=True)
+class Shapley:
+    """For each member, a journey's baseline and its touches' values add up to its probability."""
+
+    values: Floats  # [M, T]
+    baselines: Floats  # [M, B]: the probability with no touch
+
+
+def shapley(model: Model, table: JourneyTable) -> Shapley:
+    """The model must have a no-ad slot."""
+    members = model.manifest.config.members
+    result = Shapley(np.empty((members, table.lengths.sum())), np.empty((members, len(table))))
+    for length in np.unique(table.lengths).tolist():
+        rows = np.flatnonzero(table.lengths == length)
+        method = _exact if length <= EXACT_UP_TO else _sampled
+        subsets = 2**length if method is _exact else _order_count(length) * (length + 1)
+        batches = model.networks.batches(table.take(rows), members * (subsets // (length + 1)))
+        values, baselines = zip(*(method(model, batch, length) for batch in batches), strict=True)
+        touches = (table.ends[rows] - length)[:, None] + np.arange(length)
+        result.values[:, touches] = np.concatenate(values, axis=1)
+        result.baselines[:, rows] = np.concatenate(baselines, axis=1)
+    return result
+
+
+def _exact(model: Model, batch: Batch, length: int) -> tuple[Floats, Floats]:
+    """Over all subsets: [M, B, length] and [M, B]."""
+    inside, coefficients = _subsets(length)
+    game = _Game(model, batch, length)
+    worth = game.worth(game.terms @ torch.from_numpy(inside).to(game.terms))
+    return worth @ coefficients.T, worth[..., 0]
+
+
+def _sampled(model: Model, batch: Batch, length: int) -> tuple[Floats, Floats]:
+    """Over a few orders of arrival, which differ from member to member."""
+    game = _Game(model, batch, length)
+    members, neurons, rows, journeys, _ = game.terms.shape
+    orders = _orders(members, length)
+    index = torch.from_numpy(orders).to(game.terms.device).view(members, 1, 1, 1, -1)
+    arrivals = game.terms.gather(-1, index.expand(-1, neurons, rows, journeys, -1))
+    running = pad(torch.unflatten(arrivals, -1, (-1, length)).cumsum(-1), (1, 0))
+    worth = game.worth(running.flatten(-2)).reshape(members, journeys, -1, length + 1)
+    gains = np.take_along_axis(np.diff(worth), orders.argsort()[:, None], axis=-1)
+    return gains.mean(2), worth[:, :, 0, 0]
+
+
+class _Game:
+    """Journeys of one length, ready to be scored with any of their touches left out."""
+
+    def __init__(self, model: Model, batch: Batch, length: int) -> None:
+        self._model = model
+        self._pooled = pooled = model.networks.members.pool(batch)
+        # What each touch adds to the numerator of Eq. 3 and, in a last row, to its denominator.
+        terms = pooled.weights[:, :, None] * pad(pooled.vectors, (0, 0, 0, 1), value=1)[:, None]
+        self.terms = terms.unflatten(-1, (len(batch), length))  # [M, K, d + 1, B, length]
+
+    def worth(self, sums: Tensor) -> Floats:
+        """The probability of each of S subsets: [M, K, d + 1, B, S] -> [M, B, S]."""
+        assert self._pooled.no_ad_weights is not None
+        members, *_, journeys, subsets = sums.shape
+        totals = sums[:, :, -1] + self._pooled.no_ad_weights[..., None]
+        contexts = (sums[:, :, :-1] / totals[:, :, None]).flatten(-2)
+        offsets = self._pooled.offsets.repeat_interleave(subsets, 1)
+        logits = to_numpy(self._model.networks.members.logits(contexts, offsets))
+        return self._model.manifest.calibration(logits).reshape(members, journeys, subsets)
+
+
+@lru_cache
+def _subsets(length: int) -> tuple[Floats, Floats]:
+    """Which touch is in which subset, and the subset's part in its value: [length, S] each."""
+    inside = (np.arange(2**length) >> np.arange(length)[:, None]) & 1
+    # The chance that exactly a given set of the others arrives first, by the size of that set.
+    chance = np.array([1 / (length * math.comb(length - 1, others)) for others in range(length)])
+    return inside.astype(np.float64), (2 * inside - 1) * chance[inside.sum(0) - inside]
+
+
+def _order_count(length: int) -> int:
+    return 2 * max(2, _SAMPLED_SUBSETS // (2 * length))
+
+
+def _orders(members: int, length: int) -> np.ndarray:
+    """[M, orders, length]. Each comes with its reverse, which cancels most of the noise."""
+    shape = (members, _order_count(length) // 2, length)
+    forward = fixed_uniform(shape, f"orders {length}").argsort()
+    return np.concatenate([forward, forward[..., ::-1]], axis=1)

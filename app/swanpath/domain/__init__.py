@@ -1,0 +1,1 @@
+"""Journeys, errors, limits and settings."""

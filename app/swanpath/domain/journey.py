@@ -1,0 +1,52 @@
+"""A journey and its touches. Times are seconds since the Unix epoch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+FeatureValue = str | float
+FeatureKind = Literal["category", "number"]
+
+DAY = 86_400.0
+
+
+@dataclass(slots=True)
+class Touch:
+    channel: str
+    time: float | None = None
+    campaign: str | None = None
+    cost: float | None = None
+    features: dict[str, FeatureValue] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Journey:
+    """Touches are in order, and either all of them have a time or none has."""
+
+    touches: list[Touch]
+    id: str | None = None
+    user_id: str | None = None
+    context: dict[str, FeatureValue] = field(default_factory=dict)
+    converted: bool = False
+    converted_at: float | None = None
+    value: float | None = None
+    count: float = 1.0
+
+    def eligible_touches(self) -> list[Touch]:
+        """The touches that can have caused the outcome: none that came after the conversion."""
+        end = self.converted_at
+        if end is None:
+            return self.touches
+        return [touch for touch in self.touches if touch.time is None or touch.time <= end]
+
+    def feature_values(self) -> Iterator[tuple[int | None, str, FeatureValue]]:
+        """Each feature as (touch position, qualified name, value). Context has no position."""
+        for position, touch in enumerate(self.touches):
+            for name, value in touch.features.items():
+                yield position, f"features.{name}", value
+        for name, value in self.context.items():
+            yield None, f"context.{name}", value
+
+
+def kind_of(value: FeatureValue) -> FeatureKind:
+    return "category" if isinstance(value, str) else "number"

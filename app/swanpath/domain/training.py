@@ -1,0 +1,64 @@
+"""What a user chooses about a training run, and the states that a run goes through."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
+
+Status = Literal["queued", "running", "ready", "failed", "cancelled"]
+UNFINISHED: tuple[Status, ...] = ("queued", "running")
+
+Kind = Literal["ensemble-swan"]
+Preset = Literal["tuned", "paper"]
+
+# Below this, no split leaves enough of a class to learn from and to check on.
+MIN_PER_CLASS = 20
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    kind: Kind = "ensemble-swan"
+    preset: Preset = "tuned"
+    loss: Literal["log"] = "log"
+    members: int = 50
+    seed: int = 0
+    epochs: int = 80
+    dropout: float = 0.25
+    dropout_passes: int = 1_000
+
+    @property
+    def networks(self) -> int:
+        """The members, then one network more that is trained with dropout."""
+        return self.members + 1
+
+    @property
+    def touch_range(self) -> tuple[int, int]:
+        """The shortest and the longest journey that training uses."""
+        return (3, 20) if self.preset == "paper" else (1, limits.TOUCHES_PER_JOURNEY)
+
+
+def require_both_classes(config: TrainingConfig, conversions: float, others: float) -> None:
+    """Refuse to train on too little. The amounts are of journeys within `touch_range`."""
+    if min(conversions, others) >= MIN_PER_CLASS:
+        return
+    shortest, longest = config.touch_range
+    usable = (
+        f"The paper preset uses only journeys of {shortest} to {longest} touches."
+        if config.preset == "paper"
+        else "Journeys with no touch do not count."
+    )
+    if conversions == others == 0:
+        missing = "The dataset has no journeys to train on"
+    elif conversions == 0:
+        missing = "The dataset has no conversions"
+    elif others == 0:
+        missing = "The dataset has no journeys that did not convert"
+    elif conversions < MIN_PER_CLASS:
+        missing = f"The dataset has too few conversions ({conversions:g})"
+    else:
+        missing = f"The dataset has too few journeys that did not convert ({others:g})"
+    raise InvalidInput(
+        f"{missing}. Training needs at least {MIN_PER_CLASS} journeys that converted and "
+        f"{MIN_PER_CLASS} that did not: send more with POST /journeys. {usable}"
+    )

@@ -1,0 +1,89 @@
+"""A journey as a user sends it."""
+
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic_core import PydanticCustomError
+
+from swanpath.domain import limits
+from swanpath.domain.journey import FeatureValue, Journey, Touch
+from swanpath.ingest.values import Amount, Count, Feature, Name, Text, TimeIn
+
+
+class Strict(BaseModel):
+    """A misspelt field is refused: ignoring `convertd` would store a wrong label."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class TouchIn(Strict):
+    channel: Text
+    time: TimeIn | None = Field(default=None, description="RFC 3339, or epoch seconds.")
+    campaign: Text | None = None
+    cost: Amount | None = Field(default=None, description="Spend. No model reads it.")
+    features: dict[Name, Feature] | None = Field(
+        default=None, description="Strings are categories and numbers are quantities."
+    )
+
+
+class JourneyIn(Strict):
+    id: Text | None = Field(default=None, description="Generated if missing.")
+    user_id: Text | None = None
+    touchpoints: list[TouchIn] = Field(max_length=limits.TOUCHES_PER_JOURNEY)
+    context: dict[Name, Feature] | None = Field(
+        default=None, description="About the person. It informs the prediction and gets no credit."
+    )
+    converted: StrictBool | None = Field(
+        default=None, description="By default, whether converted_at is given."
+    )
+    converted_at: TimeIn | None = None
+    value: Amount | None = None
+    count: Count = Field(default=1, description="How many identical journeys this stands for.")
+
+    @model_validator(mode="after")
+    def _check_times(self) -> Self:
+        times = [touch.time for touch in self.touchpoints if touch.time is not None]
+        if 0 < len(times) < len(self.touchpoints):
+            untimed = [touch.time for touch in self.touchpoints].index(None)
+            raise _fault(
+                f"touchpoints[{untimed}].time",
+                "other touches of this journey have a time; give one to every touch or to none",
+            )
+        if self.converted_at is None:
+            return self
+        if self.converted is False:
+            raise _fault("converted", "it is false, yet converted_at is given; drop one of them")
+        if times and self.converted_at < min(times):
+            raise _fault(
+                "converted_at",
+                "the conversion comes before the first touch; check the time zones, "
+                "or send the conversion with no touchpoints",
+            )
+        return self
+
+    def to_journey(self) -> Journey:
+        touches = [
+            Touch(sent.channel, sent.time, sent.campaign, sent.cost, _given(sent.features))
+            for sent in self.touchpoints
+        ]
+        # The sort is stable, so touches with no time or the same time keep their order.
+        touches.sort(key=lambda touch: touch.time or 0)
+        return Journey(
+            touches=touches,
+            id=self.id,
+            user_id=self.user_id,
+            context=_given(self.context),
+            converted=self.converted or self.converted_at is not None,
+            converted_at=self.converted_at,
+            value=self.value,
+            count=self.count,
+        )
+
+
+def _given(features: dict[str, FeatureValue | None] | None) -> dict[str, FeatureValue]:
+    return {name: value for name, value in (features or {}).items() if value is not None}
+
+
+def _fault(field: str, message: str) -> PydanticCustomError:
+    """An error of the whole journey that still points at one field, through its context."""
+    return PydanticCustomError("journey", "{message}", {"field": field, "message": message})

@@ -1,0 +1,110 @@
+"""The single values that a journey is made of, and the rules for each."""
+
+import math
+import re
+import time
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated
+from zoneinfo import available_timezones
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    StringConstraints,
+    WithJsonSchema,
+)
+
+from swanpath.domain import limits
+from swanpath.domain.journey import DAY, FeatureValue
+
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)")
+# Postgres stores neither NUL nor half of a surrogate pair.
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    if _UNSTORABLE.search(text):
+        raise ValueError("text cannot hold a NUL character or a lone surrogate")
+    return text
+
+
+def _not_blank(text: str) -> str:
+    if text.isspace():
+        raise ValueError("text cannot be blank")
+    return storable(text)
+
+
+def _parse_time(value: object) -> float:
+    if isinstance(value, str) and _RFC_3339.fullmatch(value):
+        seconds = datetime.fromisoformat(value.upper()).timestamp()
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        seconds = _number(value)
+    else:
+        raise ValueError(
+            "give an RFC 3339 time with its offset, such as 2025-03-01T09:30:00Z, "
+            "or epoch seconds as a number"
+        )
+    if seconds < 0:
+        raise ValueError("the time is before 1970; leave it out if it is unknown")
+    if seconds > time.time() + DAY:
+        raise ValueError("the time is more than a day ahead; epoch times are in seconds, not ms")
+    return seconds
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+
+
+_time_zones = cache(available_timezones)
+
+
+def _known_time_zone(name: str) -> str:
+    if name not in _time_zones():
+        raise ValueError("give an IANA time zone, such as UTC or America/Chicago")
+    return name
+
+
+def _number(value: float) -> float:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("NaN and infinity are not allowed; leave the value out if it is unknown")
+    if abs(value) > limits.MAGNITUDE:
+        raise ValueError(f"a number must lie within ±{limits.MAGNITUDE:g}")
+    return value
+
+
+def _parse_feature(value: object) -> FeatureValue | None:
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float):
+        return _number(value)
+    if not isinstance(value, str):
+        raise ValueError("give a string for a category or a number for a quantity")
+    if len(value) > limits.TEXT_LENGTH:
+        raise ValueError(f"a category can have at most {limits.TEXT_LENGTH} characters")
+    return storable(value)
+
+
+Text = Annotated[
+    str, StringConstraints(min_length=1, max_length=limits.TEXT_LENGTH), AfterValidator(_not_blank)
+]
+Name = Annotated[
+    str, StringConstraints(min_length=1, max_length=limits.NAME_LENGTH), AfterValidator(_not_blank)
+]
+Amount = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=limits.MAGNITUDE)]
+Count = Annotated[
+    float, Field(strict=True, allow_inf_nan=False, ge=limits.MIN_COUNT, le=limits.MAX_COUNT)
+]
+Feature = Annotated[
+    FeatureValue | None,
+    PlainValidator(_parse_feature, json_schema_input_type=str | float | bool | None),
+]
+TimeIn = Annotated[float, PlainValidator(_parse_time, json_schema_input_type=datetime | float)]
+TimeOut = Annotated[
+    float, PlainSerializer(format_time), WithJsonSchema({"type": "string", "format": "date-time"})
+]
+TimeZone = Annotated[str, AfterValidator(_known_time_zone)]

@@ -1,0 +1,1 @@
+"""From journeys to a calibrated, evaluated ensemble."""

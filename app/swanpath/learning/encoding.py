@@ -1,0 +1,131 @@
+"""From a table of journeys to a packed batch, in the way that a preset asks for."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+
+from swanpath.domain.training import Preset
+from swanpath.learning.arrays import Floats, Ints
+from swanpath.learning.fields import CategoryField, NumberField
+from swanpath.learning.table import Column, JourneyTable
+from swanpath.nn.batch import Batch, Inputs, InputSizes
+from swanpath.nn.swan import PaperSwan, Swan, TunedSwan, initialiser
+
+RARE_BELOW = 10
+PIECES = 6
+
+
+class FieldSet(BaseModel):
+    """The inputs of a touch, or those of a person."""
+
+    categories: list[CategoryField] = []
+    numbers: list[NumberField] = []
+
+    @classmethod
+    def fit(cls, columns: dict[str, Column], counts: Floats, least: float, pieces: int) -> Self:
+        fields = cls()
+        used = counts > 0
+        for name, whole in columns.items():
+            column = Column(whole.values[used], whole.labels)
+            if column.labels is not None:
+                category = CategoryField.fit(name, column, counts[used], least)
+                if category.labels or name == "channel":
+                    fields.categories.append(category)
+            elif not np.isnan(column.values).all():
+                fields.numbers.append(NumberField.fit(name, column, counts[used], least, pieces))
+        return fields
+
+    @property
+    def all(self) -> list[CategoryField | NumberField]:
+        return [*self.categories, *self.numbers]
+
+    @property
+    def sizes(self) -> InputSizes:
+        return InputSizes(
+            tokens=sum(field.size for field in self.categories),
+            numbers=sum(field.size for field in self.numbers),
+        )
+
+    def token_ranges(self) -> Iterator[tuple[int, CategoryField]]:
+        """Each category, with the column of the embedding table where its tokens begin."""
+        first = 0
+        for field in self.categories:
+            yield first, field
+            first += field.size
+
+    def for_embedding(self, columns: dict[str, Column], rows: int) -> Inputs:
+        tokens = [first + f.tokens(columns.get(f.name), rows) for first, f in self.token_ranges()]
+        ramps = [r for field in self.numbers for r in field.ramps(columns.get(field.name), rows)]
+        return _inputs(tokens, ramps, rows)
+
+    def min_max(self, columns: dict[str, Column], rows: int) -> Inputs:
+        return _inputs([], [f.min_max(columns.get(f.name), rows) for f in self.all], rows)
+
+
+class Encoder(BaseModel):
+    """Everything that a model learned about its inputs before any network was trained."""
+
+    preset: Preset
+    touch: FieldSet
+    age: FieldSet
+    context: FieldSet
+    shortest: int
+    longest: int
+
+    @classmethod
+    def fit(cls, preset: Preset, table: JourneyTable, counts: Floats) -> Self:
+        """`counts` is zero for the rows that training must not see."""
+        touch_counts = np.repeat(counts, table.lengths)
+        if preset == "paper":
+            least = counts[counts > 0].min()
+            touch = FieldSet.fit(table.touch_columns, touch_counts, least, pieces=1)
+            age = context = FieldSet()
+        else:
+            # The date itself would leak the label: late journeys have had less time to convert.
+            undated = {name: cells for name, cells in table.touch_columns.items() if name != "time"}
+            touch = FieldSet.fit(undated, touch_counts, RARE_BELOW, PIECES)
+            age = FieldSet.fit(_ages(table), touch_counts, RARE_BELOW, PIECES)
+            context = FieldSet.fit(table.context_columns, counts, RARE_BELOW, PIECES)
+        lengths = table.lengths[counts > 0]
+        return cls(
+            preset=preset,
+            touch=touch,
+            age=age,
+            context=context,
+            shortest=int(lengths.min()),
+            longest=int(lengths.max()),
+        )
+
+    def encode(self, table: JourneyTable) -> Batch:
+        convert = FieldSet.min_max if self.preset == "paper" else FieldSet.for_embedding
+        touches = int(table.lengths.sum())
+        return Batch(
+            convert(self.touch, table.touch_columns, touches),
+            convert(self.age, _ages(table), touches),
+            convert(self.context, table.context_columns, len(table)),
+            torch.tensor(table.lengths),
+        )
+
+    def new_network(self, members: int = 1, seed: int = 0) -> Swan:
+        new = initialiser(members, torch.Generator().manual_seed(seed))
+        if self.preset == "paper":
+            return PaperSwan(len(self.touch.all), new)
+        return TunedSwan(self.touch.sizes, self.age.sizes, self.context.sizes, new)
+
+
+def _ages(table: JourneyTable) -> dict[str, Column]:
+    """The seconds from each touch to its journey's last touch."""
+    if "time" not in table.touch_columns:
+        return {}
+    times = table.touch_columns["time"].values
+    return {"time": Column(times[np.repeat(table.ends - 1, table.lengths)] - times)}
+
+
+def _inputs(tokens: list[Ints], numbers: list[Floats], rows: int) -> Inputs:
+    return Inputs(
+        torch.from_numpy(np.array(tokens, np.int64).reshape(len(tokens), rows)),
+        torch.from_numpy(np.array(numbers, np.float32).reshape(len(numbers), rows)),
+    )

@@ -1,0 +1,100 @@
+"""How well a model predicts the held-out journeys. Every figure is weighted by counts."""
+
+import numpy as np
+from pydantic import BaseModel, Field
+from scipy.special import expit
+from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
+
+from swanpath.learning.arrays import Bools, Floats
+from swanpath.learning.calibration import Calibration, log_losses
+
+_CALIBRATION_BINS = 10
+
+
+class Scores(BaseModel):
+    accuracy: float = Field(description="At 0.5 on the balanced scale, as are the next three.")
+    precision: float = Field(description="Weighted over both classes, as are recall and F1.")
+    recall: float
+    f1: float
+    auc_roc: float
+    pr_auc: float
+    log_loss: float
+    rce: float = Field(description="Percent less log loss than predicting the base rate.")
+    predicted_over_actual: float = Field(description="Conversions; 1 is right.")
+    calibration_error: float = Field(description="Mean gap between predicted and actual by bin.")
+
+
+class Band(BaseModel):
+    mean: float
+    p10: float
+    p90: float
+
+
+class CalibrationBin(BaseModel):
+    journeys: float
+    predicted: float
+    actual: float
+
+
+class Metrics(Scores):
+    held_out_journeys: float
+    held_out_conversions: float
+    calibration: list[CalibrationBin]
+    members: dict[str, Band] = Field(description="The same scores for each member on its own.")
+
+
+def measure(logits: Floats, calibration: Calibration, converted: Bools, counts: Floats) -> Metrics:
+    """`logits` is [members, journeys]. Both classes must be present."""
+    real, balanced = calibration(logits), expit(logits)
+    each = [score(*one, converted, counts).model_dump() for one in zip(real, balanced, strict=True)]
+    return Metrics(
+        **score(real.mean(0), balanced.mean(0), converted, counts).model_dump(),
+        held_out_journeys=counts.sum(),
+        held_out_conversions=counts[converted].sum(),
+        calibration=_calibration_bins(real.mean(0), converted, counts),
+        members={name: _band([scores[name] for scores in each]) for name in Scores.model_fields},
+    )
+
+
+def score(real: Floats, balanced: Floats, converted: Bools, counts: Floats) -> Scores:
+    called = balanced > 0.5
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        converted, called, average="weighted", sample_weight=counts, zero_division=0
+    )
+    rate = np.average(converted, weights=counts)
+    loss = np.average(log_losses(real, converted), weights=counts)
+    base_loss = np.average(log_losses(np.full(len(real), rate), converted), weights=counts)
+    bins = _calibration_bins(real, converted, counts)
+    return Scores(
+        accuracy=np.average(called == converted, weights=counts),
+        precision=precision,
+        recall=recall,
+        f1=f1,
+        auc_roc=roc_auc_score(converted, real, sample_weight=counts),
+        pr_auc=average_precision_score(converted, real, sample_weight=counts),
+        log_loss=loss,
+        rce=100 * (base_loss - loss) / base_loss,
+        predicted_over_actual=np.average(real, weights=counts) / rate,
+        calibration_error=sum(b.journeys * abs(b.predicted - b.actual) for b in bins)
+        / counts.sum(),
+    )
+
+
+def _calibration_bins(real: Floats, converted: Bools, counts: Floats) -> list[CalibrationBin]:
+    """Bins of about equally many journeys. Equal predictions always share a bin."""
+    levels = np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1]
+    # Rounded, so that identical journeys are not told apart by the last bit.
+    rounded = real.astype(np.float32)
+    edges = np.quantile(rounded, levels, weights=counts, method="inverted_cdf")
+    bin_of = np.searchsorted(edges, rounded)
+    sums = (np.bincount(bin_of, counts * values) for values in (1, real, converted))
+    return [
+        CalibrationBin(journeys=journeys, predicted=predicted / journeys, actual=actual / journeys)
+        for journeys, predicted, actual in zip(*sums, strict=True)
+        if journeys > 0
+    ]
+
+
+def _band(values: list[float]) -> Band:
+    p10, p90 = np.percentile(values, [10, 90])
+    return Band(mean=float(np.mean(values)), p10=p10, p90=p90)

@@ -1,0 +1,136 @@
+"""A trained model: the members as one network, the dropout network, and their calibration."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from swanpath.domain.training import TrainingConfig
+from swanpath.learning.arrays import Floats, Ints
+from swanpath.learning.calibration import Calibration
+from swanpath.learning.encoding import Encoder
+from swanpath.learning.hashing import fixed_uniform
+from swanpath.learning.table import JourneyTable
+from swanpath.nn.batch import Batch
+from swanpath.nn.swan import NEURONS, Swan
+
+Weights = Mapping[str, Tensor]
+
+# Raise it whenever stored weights or manifests come to mean something else, and keep reading
+# the older formats.
+FORMAT = 1
+
+# Members times touches in one call: about what stays in a CPU's cache.
+_VECTORS_PER_CALL = 12_000
+_JOURNEYS_PER_ENCODING = 10_000
+
+
+class Manifest(BaseModel):
+    """All of a model but its weights."""
+
+    format: int = FORMAT
+    config: TrainingConfig
+    encoder: Encoder
+    calibration: Calibration
+    dropout_calibration: Calibration
+
+
+class Networks:
+    """The networks of a model, which give logits on the balanced scale.
+
+    They run in double precision: in single, the rounding of a journey's answer would depend on
+    the other journeys in its batch by more than 1e-6.
+    """
+
+    def __init__(
+        self,
+        config: TrainingConfig,
+        encoder: Encoder,
+        weights: Sequence[Weights],
+        device: torch.device,
+    ) -> None:
+        self.config = config
+        self.encoder = encoder
+        self.device = device
+        self.members = self._stack(weights[: config.members])
+        self.dropout = self._stack(weights[config.members :])
+
+    def batches(self, table: JourneyTable, cost_per_touch: int) -> Iterator[Batch]:
+        """The table in order, in pieces of bounded size. A journey is never cut."""
+        for rows in np.array_split(np.arange(len(table)), len(table) // _JOURNEYS_PER_ENCODING + 1):
+            encoded = self.encoder.encode(table.take(rows))
+            for piece in _pieces((table.lengths[rows] + 1) * cost_per_touch):
+                yield encoded.take(torch.from_numpy(piece)).to(self.device, torch.float64)
+
+    def member_logits(self, table: JourneyTable) -> Floats:
+        """[members, journeys]."""
+        batches = self.batches(table, self.config.members)
+        return np.hstack([to_numpy(self.members(batch)) for batch in batches])
+
+    def dropout_logits(self, table: JourneyTable, passes: int | None = None) -> Floats:
+        """[passes, journeys]. Every journey meets the same masks, so its answer repeats."""
+        masks = self._dropout_masks[..., :passes]
+        passes = masks.shape[-1]
+        parts = []
+        for batch in self.batches(table, cost_per_touch=1):
+            pooled = self.dropout.pool(batch)
+            offsets = pooled.offsets.expand(1, len(batch))
+            for piece in _pieces(np.full(len(batch), passes * NEURONS)):
+                some = slice(piece[0], piece[-1] + 1)
+                contexts = (pooled.contexts[..., some, None] * masks).flatten(-2)
+                logits = self.dropout.logits(
+                    contexts, offsets[:, some].repeat_interleave(passes, 1)
+                )
+                parts.append(to_numpy(logits).reshape(-1, passes))
+        return np.vstack(parts).T
+
+    @cached_property
+    def _dropout_masks(self) -> Tensor:
+        """[K, d, 1, passes]."""
+        rate, shape = self.config.dropout, (self.config.dropout_passes, NEURONS, self.dropout.width)
+        kept = fixed_uniform(shape, f"dropout {self.config.seed}") >= rate
+        masks = torch.tensor(kept / (1 - rate), device=self.device)
+        return masks.permute(1, 2, 0)[:, :, None].contiguous()
+
+    def _stack(self, weights: Sequence[Weights]) -> Swan:
+        network = self.encoder.new_network(members=len(weights))
+        network.load_state_dict(
+            {name: torch.cat([w[name] for w in weights]) for name in weights[0]}
+        )
+        return network.to(self.device, torch.float64).requires_grad_(False)
+
+
+@dataclass(frozen=True)
+class Model:
+    manifest: Manifest
+    networks: Networks
+
+    @property
+    def threshold(self) -> float:
+        return self.manifest.calibration.threshold
+
+    @property
+    def scores_empty_journeys(self) -> bool:
+        return self.networks.members.no_ad_scores() is not None
+
+    def member_probabilities(self, table: JourneyTable) -> Floats:
+        """[members, journeys], on the real scale."""
+        return self.manifest.calibration(self.networks.member_logits(table))
+
+    def dropout_probabilities(self, table: JourneyTable) -> Floats:
+        """[passes, journeys], on the real scale."""
+        return self.manifest.dropout_calibration(self.networks.dropout_logits(table))
+
+
+def to_numpy(tensor: Tensor) -> Floats:
+    return tensor.cpu().numpy()
+
+
+def _pieces(costs: Ints) -> list[Ints]:
+    """Consecutive places, cut wherever the running cost passes a multiple of the budget."""
+    piece_of = (np.cumsum(costs) - costs) // _VECTORS_PER_CALL
+    return np.split(np.arange(len(costs)), np.flatnonzero(np.diff(piece_of)) + 1)

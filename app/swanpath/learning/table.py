@@ -1,0 +1,149 @@
+"""Journeys as columns: the one form that both training and serving encode from."""
+
+import math
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from swanpath.domain.journey import FeatureValue, Journey
+from swanpath.learning.arrays import Bools, Floats, Hashes, Ints
+from swanpath.learning.hashing import hash_text
+
+MISSING = -1
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers, NaN where missing; or, with `labels`, places in that list, MISSING where missing."""
+
+    values: NDArray[Any]
+    labels: list[str] | None = None
+
+    def take(self, index: Ints) -> "Column":
+        return Column(self.values[index], self.labels)
+
+
+@dataclass(frozen=True)
+class JourneyTable:
+    """Touch columns are `channel`, `campaign`, `time` and `features.*`; the others `context.*`.
+
+    A column that no journey has is absent.
+    """
+
+    ids: Column
+    user_hashes: Hashes  # of `user_id`, or else of `id`
+    has_user: Bools
+    converted: Bools
+    counts: Floats
+    lengths: Ints
+    touch_columns: dict[str, Column]
+    context_columns: dict[str, Column]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def ends(self) -> Ints:
+        return np.cumsum(self.lengths)
+
+    def id_of(self, row: int) -> str:
+        assert self.ids.labels is not None
+        return self.ids.labels[int(self.ids.values[row])]
+
+    def take(self, rows: Ints) -> "JourneyTable":
+        lengths = self.lengths[rows]
+        touches = np.repeat(self.ends[rows] - np.cumsum(lengths), lengths)
+        touches += np.arange(len(touches))
+        return JourneyTable(
+            ids=self.ids.take(rows),
+            user_hashes=self.user_hashes[rows],
+            has_user=self.has_user[rows],
+            converted=self.converted[rows],
+            counts=self.counts[rows],
+            lengths=lengths,
+            touch_columns={name: cells.take(touches) for name, cells in self.touch_columns.items()},
+            context_columns={
+                name: cells.take(rows) for name, cells in self.context_columns.items()
+            },
+        )
+
+    def in_id_order(self) -> "JourneyTable":
+        """The same table whatever order the journeys were stored or read in."""
+        return self.take(np.array(sorted(range(len(self)), key=self.id_of), dtype=np.int64))
+
+
+def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
+    """Read the journeys once, keeping only their eligible touches."""
+    ids: list[str] = []
+    user_hashes, counts, lengths = array("Q"), array("d"), array("q")
+    has_user, converted = bytearray(), bytearray()
+    touch_cells, context_cells = _Cells(), _Cells()
+    touch_row = 0
+    for journey in journeys:
+        touches = journey.eligible_touches()
+        for touch in touches:
+            touch_cells.put("channel", touch_row, touch.channel)
+            if touch.time is not None:
+                touch_cells.put("time", touch_row, touch.time)
+            if touch.campaign is not None:
+                touch_cells.put("campaign", touch_row, touch.campaign)
+            for name, value in touch.features.items():
+                touch_cells.put(f"features.{name}", touch_row, value)
+            touch_row += 1
+        for name, value in journey.context.items():
+            context_cells.put(f"context.{name}", len(ids), value)
+        ids.append(journey.id or "")
+        user_hashes.append(hash_text(journey.user_id or journey.id or ""))
+        has_user.append(journey.user_id is not None)
+        converted.append(journey.converted)
+        counts.append(journey.count)
+        lengths.append(len(touches))
+    return JourneyTable(
+        ids=Column(np.arange(len(ids)), ids),
+        user_hashes=np.asarray(user_hashes, dtype=np.uint64),
+        has_user=np.frombuffer(has_user, dtype=np.bool_),
+        converted=np.frombuffer(converted, dtype=np.bool_),
+        counts=np.asarray(counts, dtype=np.float64),
+        lengths=np.asarray(lengths, dtype=np.int64),
+        touch_columns=touch_cells.columns(touch_row),
+        context_columns=context_cells.columns(len(ids)),
+    )
+
+
+class _Cells:
+    """Columns that grow row by row. A name must keep to one kind of value."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, array[float]] = {}
+        self._categories: dict[str, tuple[array[int], dict[str, int]]] = {}
+
+    def put(self, name: str, row: int, value: FeatureValue) -> None:
+        if isinstance(value, str):
+            if name not in self._categories:
+                self._categories[name] = (array("i"), {})
+            codes, labels = self._categories[name]
+            if len(codes) < row:
+                codes.extend([MISSING] * (row - len(codes)))
+            codes.append(labels.setdefault(value, len(labels)))
+        else:
+            if name not in self._numbers:
+                self._numbers[name] = array("d")
+            numbers = self._numbers[name]
+            if len(numbers) < row:
+                numbers.extend([math.nan] * (row - len(numbers)))
+            numbers.append(value)
+
+    def columns(self, rows: int) -> dict[str, Column]:
+        columns = {}
+        for name, (codes, labels) in self._categories.items():
+            codes.extend([MISSING] * (rows - len(codes)))
+            columns[name] = Column(np.asarray(codes, dtype=np.int32), list(labels))
+        for name, numbers in self._numbers.items():
+            numbers.extend([math.nan] * (rows - len(numbers)))
+            columns[name] = Column(np.asarray(numbers, dtype=np.float64))
+        return dict(sorted(columns.items()))

@@ -1,0 +1,74 @@
+"""Journeys packed end to end, with no padding."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class InputSizes:
+    tokens: int  # different tokens, over all categorical inputs
+    numbers: int
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What is known about n touches, or about n people."""
+
+    tokens: Tensor  # [categorical inputs, n]: columns of one embedding table
+    numbers: Tensor  # [numeric inputs, n]
+
+    def take(self, index: Tensor) -> "Inputs":
+        return Inputs(self.tokens.index_select(1, index), self.numbers.index_select(1, index))
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Inputs":
+        return Inputs(self.tokens.to(device), self.numbers.to(device, dtype))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """B journeys with T touches between them."""
+
+    touches: Inputs  # n = T
+    ages: Inputs  # n = T
+    context: Inputs  # n = B
+    lengths: Tensor  # [B]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """[B]: where each journey's touches begin."""
+        return self.lengths.cumsum(0) - self.lengths
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """[T]: the journey that each touch belongs to."""
+        return torch.repeat_interleave(self.lengths)
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """[T]: each touch's place in its journey, from 0."""
+        places = torch.arange(len(self.owners), device=self.lengths.device)
+        return places - self.starts[self.owners]
+
+    def take(self, journeys: Tensor) -> "Batch":
+        lengths = self.lengths[journeys]
+        shifts = self.starts[journeys] - (lengths.cumsum(0) - lengths)
+        touches = torch.repeat_interleave(shifts, lengths)
+        touches += torch.arange(len(touches), device=touches.device)
+        return Batch(
+            self.touches.take(touches),
+            self.ages.take(touches),
+            self.context.take(journeys),
+            lengths,
+        )
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Batch":
+        touches, ages, context = (
+            inputs.to(device, dtype) for inputs in (self.touches, self.ages, self.context)
+        )
+        return Batch(touches, ages, context, self.lengths.to(device))

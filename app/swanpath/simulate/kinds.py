@@ -1,0 +1,36 @@
+"""The kinds of market, and what makes each one hard."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class MarketKind(StrEnum):
+    ADDITIVE = "additive"
+    SYNERGY = "synergy"
+    TARGETED = "targeted"
+    STREAMING = "streaming"
+    CONFOUNDED = "confounded"
+    LATE = "late"
+
+
+@dataclass(frozen=True)
+class Traits:
+    # Repeats of a channel count for less and less, and one channel works better after another.
+    interacts: bool = False
+    # The useless channel is aimed at returning customers, who buy more anyway.
+    targets: bool = False
+    hides_segment: bool = False
+    # Any touch may set off the conversion, and the log ends there.
+    stops_at_conversion: bool = False
+    # Conversions take days, and those after the end of the log are missing.
+    converts_late: bool = False
+
+
+TRAITS = {
+    MarketKind.ADDITIVE: Traits(),
+    MarketKind.SYNERGY: Traits(interacts=True),
+    MarketKind.TARGETED: Traits(targets=True),
+    MarketKind.STREAMING: Traits(stops_at_conversion=True),
+    MarketKind.CONFOUNDED: Traits(targets=True, hides_segment=True),
+    MarketKind.LATE: Traits(converts_late=True),
+}
