@@ -1,0 +1,3 @@
+from swanpath.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Routes, their schemas, and the mapping of errors to HTTP."""

@@ -1,0 +1,62 @@
+"""Puts the HTTP application together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from swanpath import __version__
+from swanpath.api import problems
+from swanpath.api.gate import DOCS_ASSETS, OPEN_PATHS, Gate
+from swanpath.api.routes import attribution, datasets, health, journeys, models
+from swanpath.domain import limits
+from swanpath.services.service import Service
+
+_DESCRIPTION = """
+Send journeys with `POST /journeys`, train with `POST /models`, then ask `POST /attribute`.
+To try it on an empty server, send both examples of `POST /journeys` first.
+"""
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        service.start()
+        yield
+        service.stop()
+
+    app = FastAPIOffline(
+        title="Swanpath",
+        version=__version__,
+        description=_DESCRIPTION,
+        lifespan=lifespan,
+        max_body_size=limits.BODY_BYTES,
+        redoc_url=None,
+        static_url=DOCS_ASSETS,
+        # Swagger UI would otherwise send the document's address to a public validator.
+        swagger_ui_parameters={"validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        responses={"default": {"model": problems.Problem, "description": "What went wrong"}},
+    )
+    app.state.service = service
+    app.add_middleware(Gate, keys=service.settings.api_keys)
+    problems.install(app)
+    for routes in (journeys, models, attribution, datasets, health):
+        app.include_router(routes.router)
+    document = _completed(app.openapi())
+    app.openapi = lambda: document  # type: ignore[method-assign]
+    return app
+
+
+def _completed(document: dict[str, Any]) -> dict[str, Any]:
+    """Add what the framework cannot see: the gate's keys, and the media type of problems."""
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            content = operation["responses"]["default"]["content"]
+            content[problems.MEDIA_TYPE] = content.pop("application/json")
+            if path not in OPEN_PATHS:
+                operation["security"] = [{"key": []}]
+    return document

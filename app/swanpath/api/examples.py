@@ -1,0 +1,63 @@
+"""The examples in /docs. A test sends every one of them."""
+
+from typing import Any
+
+from fastapi.openapi.models import Example
+
+_TOUCHES: list[dict[str, Any]] = [
+    {"channel": "display", "time": "2025-03-01T09:30:00Z", "cost": 0.04},
+    {"channel": "search", "time": "2025-03-02T08:15:00Z", "cost": 0.8},
+]
+
+JOURNEYS = {
+    "one": Example(
+        summary="One journey",
+        value={
+            "id": "j-1",
+            "user_id": "u-7",
+            "touchpoints": _TOUCHES,
+            "context": {"segment": "returning"},
+            "converted_at": "2025-03-02T10:00:00Z",
+            "value": 80.0,
+        },
+    ),
+    "paths": Example(
+        summary="A batch of paths with counts, enough to train on",
+        value={
+            "journeys": [
+                {
+                    "id": f"{'>'.join(path)}:{'won' if converted else 'lost'}",
+                    "touchpoints": [{"channel": channel} for channel in path],
+                    "converted": converted,
+                    "count": count,
+                }
+                for path, won, lost in [
+                    (["display"], 90, 4400),
+                    (["search"], 260, 3900),
+                    (["display", "search"], 210, 2200),
+                    (["display", "display", "search"], 130, 1100),
+                ]
+                for converted, count in ((True, won), (False, lost))
+            ]
+        },
+    ),
+}
+
+DATASET = {"timezone": Example(summary="Set the time zone", value={"timezone": "America/Chicago"})}
+
+TRAINING = {
+    "default": Example(summary="The default model", value={}),
+    "quick": Example(summary="A quick look, with five members", value={"members": 5, "seed": 1}),
+    "paper": Example(summary="As in the thesis", value={"preset": "paper", "members": 5}),
+}
+
+ATTRIBUTION = {
+    "given": Example(
+        summary="A journey that is not stored",
+        value={"journeys": [{"touchpoints": _TOUCHES, "context": {"segment": "new"}}]},
+    ),
+    "stored": Example(
+        summary="A stored journey, with probability and attention alone",
+        value={"journey_ids": ["j-1"], "include": []},
+    ),
+}

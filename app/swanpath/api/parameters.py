@@ -1,0 +1,41 @@
+"""The parameters that several routes share."""
+
+from typing import Annotated
+
+from fastapi import Depends, Path, Query, Request
+from pydantic import AfterValidator
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from swanpath.domain import limits
+from swanpath.ingest.values import Name, Text
+from swanpath.services.service import Service
+
+
+class _AnyText(PathConvertor):
+    # The built-in `path` stops at a line break, and an id may hold one.
+    regex = r"[\s\S]+"
+
+
+register_url_convertor("text", _AnyText())
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def _fits_a_path(name: str) -> str:
+    if "/" in name or name in (".", ".."):
+        raise ValueError("a dataset's name cannot hold a slash, or be '.' or '..'")
+    return name
+
+
+_DatasetName = Annotated[Name, AfterValidator(_fits_a_path)]
+
+CurrentService = Annotated[Service, Depends(_service)]
+DatasetQuery = Annotated[_DatasetName, Query(description="One for each brand or conversion goal.")]
+DatasetPath = Annotated[_DatasetName, Path(openapi_examples={"default": {"value": "default"}})]
+JourneyPath = Annotated[Text, Path(openapi_examples={"stored": {"value": "j-1"}})]
+ModelPath = Annotated[Text, Path(description="The id that POST /models gave.")]
+Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The last page's next_cursor.")]
+PageSize = Annotated[int, Query(ge=1, le=limits.PAGE_SIZE)]

@@ -1,0 +1,88 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Body
+from pydantic import BaseModel, Discriminator, Field, Tag
+
+from swanpath.api import examples
+from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, JourneyPath, PageSize
+from swanpath.api.problems import FORM_TAG
+from swanpath.domain import limits
+from swanpath.domain.journey import Journey
+from swanpath.ingest.journeys import JourneyIn, Strict
+from swanpath.ingest.values import TimeOut
+from swanpath.services import journeys
+from swanpath.services.service import Page
+
+router = APIRouter(prefix="/journeys", tags=["journeys"])
+
+_ONE, _BATCH = f"{FORM_TAG}one", f"{FORM_TAG}batch"
+
+
+class JourneyBatch(Strict):
+    journeys: list[JourneyIn] = Field(min_length=1, max_length=limits.JOURNEYS_PER_REQUEST)
+
+
+def _form_of(body: object) -> str:
+    return _BATCH if isinstance(body, dict) and "journeys" in body else _ONE
+
+
+OneOrBatch = Annotated[
+    Annotated[JourneyIn, Tag(_ONE)] | Annotated[JourneyBatch, Tag(_BATCH)], Discriminator(_form_of)
+]
+
+
+class TouchOut(BaseModel, from_attributes=True):
+    channel: str
+    time: TimeOut | None
+    campaign: str | None
+    cost: float | None
+    features: dict[str, str | int | float]
+
+
+class JourneyOut(BaseModel, from_attributes=True):
+    id: str
+    user_id: str | None
+    touchpoints: list[TouchOut] = Field(validation_alias="touches")
+    context: dict[str, str | int | float]
+    converted: bool
+    converted_at: TimeOut | None
+    value: float | None
+    count: float
+
+
+@router.post("", status_code=201)
+def store_journeys(
+    service: CurrentService,
+    body: Annotated[OneOrBatch, Body(openapi_examples=examples.JOURNEYS)],
+    dataset: DatasetQuery = "default",
+) -> journeys.Stored:
+    """Store one journey or a batch, all or nothing. The same `id` replaces."""
+    if isinstance(body, JourneyIn):
+        return journeys.store(service, dataset, [body.to_journey()], path="")
+    sent = [journey.to_journey() for journey in body.journeys]
+    return journeys.store(service, dataset, sent, path="journeys[{}].")
+
+
+@router.get("", response_model=Page[JourneyOut])
+def list_journeys(
+    service: CurrentService,
+    dataset: DatasetQuery = "default",
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[Journey]:
+    """In the order in which they first arrived."""
+    return journeys.page(service, dataset, cursor, limit)
+
+
+@router.get("/{id:text}", response_model=JourneyOut)
+def get_journey(
+    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = "default"
+) -> Journey:
+    return journeys.get(service, dataset, id)
+
+
+@router.delete("/{id:text}", status_code=204)
+def delete_journey(
+    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = "default"
+) -> None:
+    journeys.delete(service, dataset, id)

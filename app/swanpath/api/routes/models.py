@@ -1,0 +1,85 @@
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Body, Query
+from pydantic import Field
+
+from swanpath.api import examples
+from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, ModelPath, PageSize
+from swanpath.credit.overview import Overview
+from swanpath.domain import limits
+from swanpath.domain.training import Kind, Preset, TrainingConfig
+from swanpath.ingest.journeys import Strict
+from swanpath.ingest.values import Text
+from swanpath.services import attribution, models
+from swanpath.services.models import ModelInfo
+from swanpath.services.service import Page
+
+router = APIRouter(prefix="/models", tags=["models"])
+
+_DEFAULT = TrainingConfig()
+
+
+class TrainingRequest(Strict, strict=True):
+    kind: Kind = _DEFAULT.kind
+    preset: Preset = _DEFAULT.preset
+    loss: Literal["auto", "log"] = "auto"
+    members: int = Field(default=_DEFAULT.members, ge=1, le=limits.MEMBERS)
+    seed: int = Field(default=_DEFAULT.seed, ge=0, lt=2**63)
+    epochs: int = Field(
+        default=_DEFAULT.epochs, ge=1, le=limits.EPOCHS, description="`tuned` may stop earlier."
+    )
+    dropout: float = Field(default=_DEFAULT.dropout, gt=0, le=0.9, allow_inf_nan=False)
+    dropout_passes: int = Field(default=_DEFAULT.dropout_passes, ge=2, le=limits.DROPOUT_PASSES)
+
+
+@router.post("", status_code=202)
+def train_model(
+    service: CurrentService,
+    request: Annotated[TrainingRequest | None, Body(openapi_examples=examples.TRAINING)] = None,
+    dataset: DatasetQuery = "default",
+) -> ModelInfo:
+    """Start training. Ask `GET /models/{id}` until the status is `ready`."""
+    chosen = request.model_dump(exclude={"loss"}) if request else {}
+    return models.train(service, dataset, TrainingConfig(**chosen))
+
+
+@router.get("")
+def list_models(
+    service: CurrentService,
+    dataset: DatasetQuery = "default",
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[ModelInfo]:
+    """The newest first."""
+    return models.page(service, dataset, cursor, limit)
+
+
+@router.get("/{id}")
+def get_model(service: CurrentService, id: ModelPath) -> ModelInfo:
+    return models.get(service, id)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_model(service: CurrentService, id: ModelPath) -> None:
+    models.delete(service, id)
+
+
+@router.post("/{id}/cancel")
+def cancel_training(service: CurrentService, id: ModelPath) -> ModelInfo:
+    return models.cancel(service, id)
+
+
+@router.post("/{id}/activate")
+def activate_model(service: CurrentService, id: ModelPath) -> ModelInfo:
+    """Make it the model that answers when a request names none."""
+    return models.activate(service, id)
+
+
+@router.get("/{id}/uncertainty")
+def get_uncertainty(
+    service: CurrentService,
+    id: ModelPath,
+    journey_id: Annotated[Text | None, Query(description="A stored journey.")] = None,
+) -> Overview:
+    """The spread of one journey's predictions, or else of the held-out journeys'."""
+    return attribution.uncertainty(service, id, journey_id)

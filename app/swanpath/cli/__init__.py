@@ -1,0 +1,1 @@
+"""The `swanpath` command. Heavy imports wait until a command runs."""

@@ -1,0 +1,101 @@
+"""The commands."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from swanpath import __version__
+from swanpath.domain.errors import SwanpathError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_PORT_HELP = "0 picks a free one."
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"swanpath {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def swanpath(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Multi-touch attribution that says how sure it is."""
+
+
+@app.command()
+def serve(
+    host: Annotated[
+        str, typer.Option(help="Beyond loopback, set SWANPATH_API_KEYS.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help=_PORT_HELP)] = 8000,
+) -> None:
+    """Bring the database up to date and serve the API."""
+    import logging
+
+    from swanpath.api.server import build_server, listen, url_of
+    from swanpath.domain.settings import load_settings
+
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    settings = load_settings()
+    listener = listen(host, port, settings)
+    server = build_server(settings, log_level="info")
+    print(f"Swanpath is at {url_of(listener)} and its API is described at /docs", flush=True)
+    server.run([listener])
+
+
+@app.command()
+def worker(
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, help="Processes; SWANPATH_WORKERS by default.")
+    ] = None,
+) -> None:
+    """Train for a server that uses SWANPATH_BROKER_URL."""
+    from swanpath.domain.settings import SINGLE_THREADED, load_settings
+
+    processes = concurrency or load_settings().workers
+    os.environ.update(SINGLE_THREADED)
+    from swanpath_worker.app import app as celery
+
+    # PyTorch is not safe in forked processes on macOS, and Windows cannot fork.
+    pool = "prefork" if sys.platform == "linux" else "solo"
+    celery.worker_main(
+        [
+            "worker",
+            f"--pool={pool}",
+            f"--concurrency={processes}",
+            f"--hostname=swanpath-{os.getpid()}@%h",
+            "--loglevel=INFO",
+            "--without-gossip",
+            "--without-mingle",
+            "--without-heartbeat",
+        ]
+    )
+
+
+@app.command()
+def demo(
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="8000 by default, or else a free one.")
+    ] = None,
+    journeys: Annotated[int, typer.Option(min=2_000, max=1_000_000)] = 60_000,
+    members: Annotated[int, typer.Option(min=2, max=200)] = 20,
+    serve: Annotated[bool, typer.Option(help="Keep serving after the table is printed.")] = True,
+) -> None:
+    """Train on a simulated market and show each channel's credit beside the truth."""
+    from swanpath.cli.demo import run_demo
+
+    run_demo(port, journeys, members, keep_serving=serve)
+
+
+def main() -> None:
+    try:
+        app(prog_name="swanpath")
+    except SwanpathError as error:
+        sys.exit(f"swanpath: {error}")

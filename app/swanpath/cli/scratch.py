@@ -1,0 +1,39 @@
+"""A server on a temporary database, which leaves the user's own data and settings alone."""
+
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from swanpath.api.server import build_server, listen, url_of
+from swanpath.domain.errors import BadSetup
+from swanpath.domain.settings import Settings
+
+_USUAL_PORT = 8000
+
+
+@contextmanager
+def scratch_server(port: int | None) -> Iterator[str]:
+    """Yields its URL. With no port it takes the usual one, or else any that is free."""
+    with tempfile.TemporaryDirectory(prefix="swanpath-") as home:
+        settings = Settings(home=Path(home), database_url=None, broker_url=None, api_keys=[])
+        listener = _listen(port, settings)
+        url, server = url_of(listener), build_server(settings, log_level="warning")
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _listen(port: int | None, settings: Settings) -> socket.socket:
+    try:
+        return listen("127.0.0.1", _USUAL_PORT if port is None else port, settings)
+    except BadSetup:
+        if port is not None:
+            raise
+        return listen("127.0.0.1", 0, settings)

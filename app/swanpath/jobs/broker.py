@@ -1,0 +1,70 @@
+"""Wakes Celery workers through Redis."""
+
+import logging
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+from redis import RedisError
+
+from swanpath.domain.settings import Settings
+from swanpath.jobs import queue
+from swanpath.storage.database import Database
+
+log = logging.getLogger(__name__)
+
+TASK = "swanpath.execute"
+
+_TIMEOUT_SECONDS = 2
+
+
+def celery_app(settings: Settings) -> Celery:
+    app = Celery("swanpath", broker=settings.broker_url, set_as_current=False)
+    app.conf.update(
+        task_default_queue="swanpath",
+        # The lease in SQL does the retrying. Late acks crash a worker when Redis restarts.
+        task_acks_late=False,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        # Otherwise jobs wait behind a long one while other workers idle.
+        worker_prefetch_multiplier=1,
+        worker_disable_prefetch=True,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_transport_options={
+            "socket_timeout": _TIMEOUT_SECONDS,
+            "socket_connect_timeout": _TIMEOUT_SECONDS,
+        },
+    )
+    return app
+
+
+class Broker:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        self._republish_seconds = settings.lease_seconds
+        self._app = celery_app(settings)
+
+    def dispatch(self) -> None:
+        """Announce the jobs that wait. If Redis is away, they stay due for the next call."""
+        due = queue.due_for_publishing(self._database, self._republish_seconds)
+        if not due:
+            return
+        try:
+            with self._app.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+                for job_pk in due:
+                    self._app.send_task(TASK, args=[job_pk], connection=connection)
+                    queue.mark_published(self._database, job_pk)
+        except (OperationalError, RedisError) as error:
+            log.warning("Jobs are waiting, but the broker does not answer: %s", error)
+
+    def is_reachable(self) -> bool:
+        try:
+            with self._app.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+        except (OperationalError, RedisError):
+            return False
+        return True
+
+    def close(self) -> None:
+        self._app.close()

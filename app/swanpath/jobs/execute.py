@@ -1,0 +1,36 @@
+"""Runs one job. Celery workers and local processes both come through here."""
+
+import logging
+from collections.abc import Callable
+
+from swanpath.domain.errors import SwanpathError
+from swanpath.domain.settings import Settings
+from swanpath.jobs import purge, queue, training
+from swanpath.jobs.running import RunningJob
+from swanpath.storage.database import Database
+
+log = logging.getLogger(__name__)
+
+_STEPS: dict[str, Callable[[RunningJob], None]] = {
+    "prepare": training.prepare,
+    "train": training.train,
+    "finish": training.finish,
+    "purge": purge.purge,
+}
+
+
+def execute(database: Database, settings: Settings, job_pk: int) -> None:
+    """Does nothing if the job is gone or taken, so it is safe to call any number of times."""
+    claim = queue.claim(database, job_pk, settings.lease_seconds)
+    if claim is None:
+        return
+    try:
+        with RunningJob(database, settings, claim) as job:
+            _STEPS[claim.kind](job)
+    except queue.LeaseLost:
+        log.info("Job %d was cancelled or handed to another worker", job_pk)
+    except SwanpathError as error:
+        queue.fail(database, claim, str(error), retry=False)
+    except Exception as error:
+        log.exception("Job %d (%s) failed", job_pk, claim.kind)
+        queue.fail(database, claim, f"{type(error).__name__}: {error}", retry=True)

@@ -1,0 +1,148 @@
+"""The queue of jobs. SQL is the record; a message or a poll only prompts a claim."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, and_, or_, select, update
+from sqlalchemy.orm import Session
+
+from swanpath.storage import datasets, models
+from swanpath.storage.database import Database, Now
+from swanpath.storage.tables import JobRow, ModelRow
+
+JobKind = Literal["prepare", "train", "finish", "purge"]
+
+MOST_FAILURES = 3
+
+_WAITING = JobRow.worker.is_(None)
+
+
+class LeaseLost(Exception):
+    """The job was cancelled or handed to another worker, so its results must be dropped."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    pk: int
+    attempt: int
+    worker: str
+    kind: str
+    dataset_pk: int
+    model_pk: int | None
+    arguments: dict[str, Any]
+
+    @property
+    def is_held(self) -> ColumnElement[bool]:
+        return and_(JobRow.pk == self.pk, JobRow.attempt == self.attempt, ~_WAITING)
+
+
+def worker_name(process_id: int | None = None) -> str:
+    return f"{socket.gethostname()}:{process_id or os.getpid()}"
+
+
+def enqueue(
+    session: Session, kind: JobKind, dataset_pk: int, model_pk: int | None, **arguments: Any
+) -> None:
+    session.add(JobRow(kind=kind, dataset_pk=dataset_pk, model_pk=model_pk, arguments=arguments))
+
+
+def waiting(database: Database, most: int) -> list[int]:
+    with database.read() as session:
+        query = select(JobRow.pk).where(_WAITING).order_by(JobRow.pk).limit(most)
+        return list(session.scalars(query))
+
+
+def due_for_publishing(database: Database, again_after: float) -> list[int]:
+    """A broker may lose a message, so a job that still waits is announced again."""
+    due = or_(JobRow.published_at.is_(None), JobRow.published_at < Now() - again_after)
+    with database.read() as session:
+        return list(session.scalars(select(JobRow.pk).where(_WAITING, due).order_by(JobRow.pk)))
+
+
+def mark_published(database: Database, job_pk: int) -> None:
+    with database.write() as session:
+        session.execute(update(JobRow).where(JobRow.pk == job_pk).values(published_at=Now()))
+
+
+def claim(database: Database, job_pk: int, lease_seconds: float) -> Claim | None:
+    """Take the job, unless it is gone or another worker has it."""
+    with _locked(database, job_pk, _WAITING) as (session, job):
+        if job is None:
+            return None
+        job.attempt += 1
+        job.worker = worker_name()
+        job.lease_ends_at = Now() + lease_seconds
+        if job.model_pk is not None:
+            session.get_one(ModelRow, job.model_pk).status = "running"
+        return Claim(
+            job.pk, job.attempt, job.worker, job.kind, job.dataset_pk, job.model_pk, job.arguments
+        )
+
+
+def renew(database: Database, held: Claim, lease_seconds: float) -> bool:
+    statement = update(JobRow).where(held.is_held).values(lease_ends_at=Now() + lease_seconds)
+    with database.write() as session:
+        return session.execute(statement.returning(JobRow.pk)).first() is not None
+
+
+@contextmanager
+def fenced(database: Database, held: Claim) -> Iterator[Session]:
+    """A transaction that opens only while the claim is still the current one."""
+    with _locked(database, held.pk, held.is_held) as (session, job):
+        if job is None:
+            raise LeaseLost
+        yield session
+
+
+def fail(database: Database, held: Claim, reason: str, *, retry: bool) -> None:
+    with _locked(database, held.pk, held.is_held) as (session, job):
+        if job is not None:
+            _take_back(session, job, reason, retry=retry)
+
+
+def take_back_expired(database: Database) -> None:
+    reason = "its worker stopped responding, perhaps for lack of memory"
+    _take_back_all(database, JobRow.lease_ends_at < Now(), reason)
+
+
+def take_back_from(database: Database, worker: str, reason: str | None) -> None:
+    """For a worker known to have ended. With no reason it was stopped, which is no failure."""
+    _take_back_all(database, JobRow.worker == worker, reason)
+
+
+def _take_back_all(database: Database, condition: ColumnElement[bool], reason: str | None) -> None:
+    with database.read() as session:
+        keys = list(session.scalars(select(JobRow.pk).where(condition)))
+    for job_pk in keys:
+        with _locked(database, job_pk, condition) as (session, job):
+            if job is not None:
+                _take_back(session, job, reason, retry=True)
+
+
+def _take_back(session: Session, job: JobRow, reason: str | None, *, retry: bool) -> None:
+    failures = job.failures + (reason is not None)
+    if retry and failures < MOST_FAILURES:
+        job.failures = failures
+        job.worker = job.lease_ends_at = job.published_at = None
+    elif job.model_pk is None:
+        session.delete(job)
+    else:
+        error = f"The {job.kind} step failed {failures} times: {reason}" if retry else reason
+        models.end_training(session, session.get_one(ModelRow, job.model_pk), "failed", error)
+
+
+@contextmanager
+def _locked(
+    database: Database, job_pk: int, condition: ColumnElement[bool]
+) -> Iterator[tuple[Session, JobRow | None]]:
+    """The job under its dataset's lock, if it meets the condition once that lock is held."""
+    with database.write() as session:
+        dataset_pk = session.scalar(select(JobRow.dataset_pk).where(JobRow.pk == job_pk))
+        if dataset_pk is not None:
+            datasets.lock(session, dataset_pk)
+        query = select(JobRow).where(JobRow.pk == job_pk, condition)
+        yield session, session.scalar(query.with_for_update())

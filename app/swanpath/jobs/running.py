@@ -1,0 +1,61 @@
+"""A job while it runs: its claim, and the heartbeat that keeps the lease."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from sqlalchemy import delete
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
+
+from swanpath.domain.settings import Settings
+from swanpath.jobs import queue
+from swanpath.storage.database import Database
+from swanpath.storage.tables import JobRow
+
+log = logging.getLogger(__name__)
+
+# Also how soon a cancelled job stops.
+_LONGEST_BEAT_SECONDS = 2.0
+
+
+class RunningJob:
+    def __init__(self, database: Database, settings: Settings, claim: queue.Claim) -> None:
+        self.database, self.settings, self.claim = database, settings, claim
+        self._lost = threading.Event()
+        self._ended = threading.Event()
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+
+    def __enter__(self) -> "RunningJob":
+        self._heart.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._heart.join()
+
+    def checkpoint(self) -> None:
+        """Cheap enough to call at every step of long work."""
+        if self._lost.is_set():
+            raise queue.LeaseLost
+
+    def write(self) -> AbstractContextManager[Session]:
+        return queue.fenced(self.database, self.claim)
+
+    @contextmanager
+    def finish(self) -> Iterator[Session]:
+        """The last write. The job ends in the same transaction, so its work is stored once."""
+        with self.write() as session:
+            session.execute(delete(JobRow).where(JobRow.pk == self.claim.pk))
+            yield session
+
+    def _beat(self) -> None:
+        lease = self.settings.lease_seconds
+        while not self._ended.wait(min(lease / 4, _LONGEST_BEAT_SECONDS)):
+            try:
+                if not queue.renew(self.database, self.claim, lease):
+                    self._lost.set()
+                    return
+            except SQLAlchemyError as error:
+                log.warning("Job %d could not renew its lease: %s", self.claim.pk, error)

@@ -1,0 +1,81 @@
+"""Asking a ready model about journeys."""
+
+from collections.abc import Collection, Sequence
+
+from pydantic import BaseModel, Field
+
+from swanpath.credit import attribution, overview
+from swanpath.credit.attribution import Part, Result
+from swanpath.credit.novelty import input_kinds
+from swanpath.domain import limits
+from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain.journey import Journey
+from swanpath.ingest.batches import clashes, feature_uses, kind_clash
+from swanpath.learning.model import Model
+from swanpath.learning.table import tabulate
+from swanpath.services import journeys, models
+from swanpath.services.service import Service
+
+
+class Attribution(BaseModel):
+    model_id: str
+    threshold: float = Field(description="The thesis's 0.5, on the real scale.")
+    results: list[Result]
+    warnings: list[str] = Field(description="The checks that the model failed.")
+
+
+def attribute(
+    service: Service,
+    dataset_name: str,
+    model_id: str | None,
+    asked: Sequence[Journey] | None,
+    asked_ids: Sequence[str],
+    parts: Collection[Part],
+) -> Attribution:
+    """For the journeys given, or else for the stored ones with those ids."""
+    path = "journeys[{}]." if asked is not None else "journey_ids[{}]."
+    with service.database.read() as session:
+        row = models.ready_model(session, dataset_name, model_id)
+        if asked is None:
+            asked = journeys.read_all(session, row.dataset, asked_ids)
+    model = service.load_model(row.id)
+    _require_readable(model, asked, path)
+    config = model.manifest.config
+    most = limits.DISTRIBUTION_VALUES // (config.members + config.dropout_passes)
+    if "distributions" in parts and len(asked) > most:
+        raise InvalidInput(f"ask for distributions for at most {most} journeys", field="include")
+    return Attribution(
+        model_id=row.id,
+        threshold=model.threshold,
+        results=attribution.attribute(model, asked, parts),
+        warnings=models.messages(row, "fail"),
+    )
+
+
+def uncertainty(service: Service, model_id: str, journey_id: str | None) -> overview.Overview:
+    with service.database.read() as session:
+        row = models.ready_model(session, "", model_id)
+        if journey_id is None:
+            if row.uncertainty is None:
+                raise Conflict(
+                    "None of this model's users was held out, so there is nothing to describe. "
+                    "Ask about one journey with ?journey_id=, or train on more users."
+                )
+            return overview.Overview.model_validate(row.uncertainty)
+        asked = journeys.read_all(session, row.dataset, [journey_id])
+    model = service.load_model(row.id)
+    _require_readable(model, asked, "journey_id.")
+    return overview.of_journey(model, tabulate(asked))
+
+
+def _require_readable(model: Model, asked: Sequence[Journey], path: str) -> None:
+    uses = feature_uses(asked, path)
+    for name in clashes(uses, input_kinds(model.manifest.encoder)):
+        raise kind_clash(uses[name], "in the data that the model was trained on")
+    for index, journey in enumerate(asked):
+        if not journey.touches and not model.scores_empty_journeys:
+            raise InvalidInput(
+                "a model of the paper preset cannot score a journey with no touch; "
+                "leave it out, or use a tuned model",
+                field=path.format(index) + "touchpoints",
+            )

@@ -1,0 +1,76 @@
+"""Storing, reading and deleting journeys."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import NotFound
+from swanpath.domain.journey import Journey
+from swanpath.ingest.batches import feature_uses, require_distinct_ids
+from swanpath.services.service import Page, Service, page_of
+from swanpath.storage import datasets, features, journeys
+from swanpath.storage.tables import DatasetRow
+
+
+@dataclass(frozen=True)
+class Stored:
+    ids: list[str]
+    created: int
+    updated: int
+
+
+def store(service: Service, dataset_name: str, sent: Sequence[Journey], path: str) -> Stored:
+    """All or nothing. `path` formats a journey's index into the prefix of its fields."""
+    require_distinct_ids(sent)
+    uses = feature_uses(sent, path)
+    rows = [journeys.to_row(journey) for journey in sent]
+    with service.database.write() as session:
+        dataset = datasets.create_and_lock(session, dataset_name)
+        for number, row in enumerate(rows, dataset.revision):
+            row["id"] = row["id"] or _new_id(number, row["body"])
+        ids = [row["id"] for row in rows]
+        features.register(session, dataset.pk, uses, replaced_ids=set(ids))
+        updated = journeys.put(session, dataset.pk, rows)
+        dataset.revision += len(rows)
+    return Stored(ids, created=len(ids) - updated, updated=updated)
+
+
+def get(service: Service, dataset_name: str, journey_id: str) -> Journey:
+    with service.database.read() as session:
+        return read_all(session, datasets.get(session, dataset_name), [journey_id])[0]
+
+
+def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[Journey]:
+    with service.database.read() as session:
+        dataset = datasets.get(session, dataset_name)
+        return page_of(journeys.page(session, dataset.pk, cursor or 0, size + 1), size)
+
+
+def delete(service: Service, dataset_name: str, journey_id: str) -> None:
+    with service.database.write() as session:
+        dataset = datasets.get(session, dataset_name, lock=True)
+        if not journeys.remove(session, dataset.pk, journey_id):
+            raise _no_such_journey(dataset, journey_id)
+        dataset.revision += 1
+
+
+def read_all(session: Session, dataset: DatasetRow, ids: Sequence[str]) -> list[Journey]:
+    found = journeys.by_id(session, dataset.pk, ids)
+    for journey_id in ids:
+        if journey_id not in found:
+            raise _no_such_journey(dataset, journey_id)
+    return [found[journey_id] for journey_id in ids]
+
+
+def _new_id(number: int, body: str) -> str:
+    # Not random: an id decides whether its journey is held out, and the same data sent to
+    # another dataset should train the same model.
+    return "j-" + hashlib.blake2b(f"{number} {body}".encode(), digest_size=10).hexdigest()
+
+
+def _no_such_journey(dataset: DatasetRow, journey_id: str) -> NotFound:
+    return NotFound(
+        f"The dataset {dataset.name!r} has no journey {journey_id!r}. GET /journeys lists them."
+    )

@@ -1,0 +1,154 @@
+"""Starting, following, cancelling, choosing and deleting models."""
+
+import secrets
+from dataclasses import asdict
+
+from pydantic import BaseModel, Field
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import Conflict
+from swanpath.domain.training import UNFINISHED, Status, TrainingConfig, require_both_classes
+from swanpath.ingest.values import TimeOut
+from swanpath.jobs import queue
+from swanpath.learning.checks import Check
+from swanpath.learning.metrics import Metrics
+from swanpath.services.service import Page, Service, page_of
+from swanpath.storage import datasets, journeys, models
+from swanpath.storage.tables import ModelRow
+
+
+class ModelInfo(BaseModel):
+    id: str
+    dataset: str
+    version: int = Field(description="Counts the dataset's models, from 1.")
+    status: Status
+    progress: float = Field(description="From 0 to 1.")
+    workers: dict[str, int] = Field(description="How many networks each process has trained.")
+    active: bool
+    promotion: str | None = Field(description="Why it did or did not become active when ready.")
+    config: TrainingConfig
+    metrics: Metrics | None = Field(description="On the held-out users.")
+    checks: list[Check]
+    warnings: list[str] = Field(description="The messages of the checks that did not pass.")
+    error: str | None
+    created_at: TimeOut
+    finished_at: TimeOut | None
+
+
+def train(service: Service, dataset_name: str, config: TrainingConfig) -> ModelInfo:
+    # The job checks again on the data that it freezes; this is to answer at once.
+    with service.database.read() as session:
+        dataset = datasets.find(session, dataset_name)
+        usable = journeys.totals(session, dataset.pk, config.touch_range) if dataset else None
+    conversions = usable.conversions if usable else 0
+    require_both_classes(config, conversions, usable.journeys - conversions if usable else 0)
+
+    with service.database.write() as session:
+        dataset = datasets.get(session, dataset_name, lock=True)
+        dataset.last_model_version += 1
+        row = ModelRow(
+            id=f"m-{secrets.token_hex(6)}",
+            dataset=dataset,
+            version=dataset.last_model_version,
+            status="queued",
+            config=asdict(config),
+        )
+        session.add(row)
+        session.flush()
+        queue.enqueue(session, "prepare", dataset.pk, row.pk)
+        info = _describe(session, row)
+    service.dispatcher.wake()
+    return info
+
+
+def get(service: Service, model_id: str) -> ModelInfo:
+    with service.database.read() as session:
+        return _describe(session, models.get(session, model_id))
+
+
+def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[ModelInfo]:
+    with service.database.read() as session:
+        rows = models.page(session, datasets.get(session, dataset_name).pk, cursor, size + 1)
+        return page_of([(row.pk, _describe(session, row)) for row in rows], size)
+
+
+def cancel(service: Service, model_id: str) -> ModelInfo:
+    with service.database.write() as session:
+        row = models.get(session, model_id, lock=True)
+        if row.status in UNFINISHED:
+            models.end_training(session, row, "cancelled")
+        elif row.status != "cancelled":
+            raise Conflict(
+                f"Model {row.id} is already {row.status}, so there is nothing to cancel. "
+                f"DELETE /models/{row.id} removes it."
+            )
+        return _describe(session, row)
+
+
+def activate(service: Service, model_id: str) -> ModelInfo:
+    with service.database.write() as session:
+        row = models.get(session, model_id, lock=True)
+        require_ready(row)
+        row.dataset.active_model_id = row.id
+        return _describe(session, row)
+
+
+def delete(service: Service, model_id: str) -> None:
+    with service.database.write() as session:
+        row = models.get(session, model_id, lock=True)
+        if row.dataset.active_model_id == row.id:
+            row.dataset.active_model_id, row.dataset.pinned = None, False
+        session.delete(row)
+
+
+def ready_model(session: Session, dataset_name: str, model_id: str | None) -> ModelRow:
+    """The model asked for, or else the dataset's active one."""
+    if model_id is None:
+        dataset = datasets.find(session, dataset_name)
+        if dataset is None or dataset.active_model_id is None:
+            other = models.newest(session, dataset.pk, ["ready", *UNFINISHED]) if dataset else None
+            raise Conflict(f"The dataset {dataset_name!r} has no active model. {_advice(other)}")
+        model_id = dataset.active_model_id
+    row = models.get(session, model_id)
+    require_ready(row)
+    return row
+
+
+def require_ready(row: ModelRow) -> None:
+    if row.status != "ready":
+        raise Conflict(f"Model {row.id} is {row.status}. {_advice(row)}")
+
+
+def messages(row: ModelRow, *statuses: str) -> list[str]:
+    return [check["message"] for check in row.checks if check["status"] in statuses]
+
+
+def _advice(row: ModelRow | None) -> str:
+    if row is not None and row.status in UNFINISHED:
+        return f"Ask GET /models/{row.id} until its status is ready."
+    if row is not None and row.status == "ready":
+        return f"Choose one with POST /models/{row.id}/activate, or train one with POST /models."
+    return "Send journeys with POST /journeys, then train a model with POST /models."
+
+
+def _describe(session: Session, row: ModelRow) -> ModelInfo:
+    assert row.dataset.name is not None
+    config, workers = TrainingConfig(**row.config), models.networks_by_worker(session, row.pk)
+    return ModelInfo(
+        id=row.id,
+        dataset=row.dataset.name,
+        version=row.version,
+        status=row.status,
+        # The last share is for calibrating and measuring.
+        progress=1.0 if row.status == "ready" else 0.95 * sum(workers.values()) / config.networks,
+        workers=workers,
+        active=row.dataset.active_model_id == row.id,
+        promotion=row.promotion,
+        config=config,
+        metrics=None if row.metrics is None else Metrics.model_validate(row.metrics),
+        checks=[Check.model_validate(check) for check in row.checks],
+        warnings=messages(row, "review", "fail"),
+        error=row.error,
+        created_at=row.created_at,
+        finished_at=row.finished_at,
+    )

@@ -1,0 +1,67 @@
+"""What the use cases share for as long as the server runs."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+
+from swanpath.domain.settings import Settings
+from swanpath.jobs.dispatcher import Dispatcher
+from swanpath.learning.device import prepare_device
+from swanpath.learning.model import Model
+from swanpath.storage import artifacts, models
+from swanpath.storage.database import Database
+from swanpath.storage.migrate import migrate
+from swanpath.storage.tables import DatasetRow
+
+T = TypeVar("T")
+
+_MODELS_IN_MEMORY = 8
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next_cursor: str | None
+
+
+def page_of(keyed: list[tuple[int, T]], size: int) -> Page[T]:
+    """`keyed` was asked for one item more than `size`, to learn whether a next page exists."""
+    next_cursor = str(keyed[size - 1][0]) if len(keyed) > size else None
+    return Page([item for _, item in keyed[:size]], next_cursor)
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings)
+        migrate(self.database)
+        self.dispatcher = Dispatcher(self.database, settings)
+        self._device = prepare_device(settings.device)
+        # A ready model never changes and its id is never reused, so an entry cannot go stale.
+        self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
+
+    def start(self) -> None:
+        self.dispatcher.start()
+
+    def stop(self) -> None:
+        self.dispatcher.stop()
+        self.database.close()
+
+    def reachable(self) -> dict[str, bool]:
+        """Whether each thing that the service depends on answers."""
+        try:
+            with self.database.read() as session:
+                session.execute(select(DatasetRow.pk).limit(1))
+            parts = {"database": True}
+        except SQLAlchemyError:
+            parts = {"database": False}
+        if self.dispatcher.broker is not None:
+            parts["broker"] = self.dispatcher.broker.is_reachable()
+        return parts
+
+    def _load_model(self, model_id: str) -> Model:
+        with self.database.read() as session:
+            return artifacts.load_model(session, models.get(session, model_id), self._device)

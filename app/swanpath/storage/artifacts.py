@@ -1,0 +1,65 @@
+"""Trained models in the database: safetensors weights and a JSON manifest, each with a checksum.
+
+Nothing is pickled, so opening a model runs no code.
+"""
+
+import hashlib
+import json
+from dataclasses import asdict
+
+import torch
+from safetensors.torch import load, save
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import UnreadableModel
+from swanpath.learning.fitting import Member
+from swanpath.learning.model import FORMAT, Manifest, Model, Networks, Weights
+from swanpath.storage.tables import MemberRow, ModelRow
+
+
+def member_row(model_pk: int, number: int, member: Member, worker: str) -> MemberRow:
+    data = save(member.weights)
+    return MemberRow(
+        model_pk=model_pk,
+        number=number,
+        worker=worker,
+        history=asdict(member.history),
+        weights=data,
+        sha256=_digest(data),
+    )
+
+
+def set_manifest(row: ModelRow, manifest: Manifest) -> None:
+    row.manifest = manifest.model_dump_json()
+    row.manifest_sha256 = _digest(row.manifest.encode())
+
+
+def load_weights(session: Session, row: ModelRow, networks: int) -> list[Weights]:
+    query = select(MemberRow.weights, MemberRow.sha256).where(MemberRow.model_pk == row.pk)
+    stored = session.execute(query.order_by(MemberRow.number)).all()
+    if len(stored) != networks or any(_digest(data) != digest for data, digest in stored):
+        raise _damaged(row, "weights")
+    return [load(data) for data, _ in stored]
+
+
+def load_model(session: Session, row: ModelRow, device: torch.device) -> Model:
+    if row.manifest is None or _digest(row.manifest.encode()) != row.manifest_sha256:
+        raise _damaged(row, "manifest")
+    document = json.loads(row.manifest)
+    if document["format"] > FORMAT:
+        raise UnreadableModel(f"Model {row.id} was trained by a newer Swanpath: upgrade to use it.")
+    manifest = Manifest.model_validate(document)
+    weights = load_weights(session, row, manifest.config.networks)
+    return Model(manifest, Networks(manifest.config, manifest.encoder, weights, device))
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _damaged(row: ModelRow, part: str) -> UnreadableModel:
+    return UnreadableModel(
+        f"Model {row.id} is damaged: the checksum of its {part} does not match. Restore the "
+        "database from a backup, or train a new model with POST /models."
+    )

@@ -1,0 +1,183 @@
+"""The schema. Every change here needs a migration. Times are epoch seconds."""
+
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from swanpath.domain.journey import FeatureKind
+from swanpath.domain.training import Status
+from swanpath.storage.database import Now
+
+Document = dict[str, Any]
+
+# SQLite numbers rows only in a column that is declared exactly INTEGER.
+_Integer = BigInteger().with_variant(Integer, "sqlite")
+# A key that a running job still holds must never come to mean another row.
+_NEVER_REUSE_KEYS = {"sqlite_autoincrement": True}
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        int: _Integer,
+        float: Double,
+        str: Text,
+        Status: Text,
+        FeatureKind: Text,
+        Document: JSON(none_as_null=True),
+        list[Any]: JSON,
+    }
+
+
+def _owned_by(parent: str) -> ForeignKey:
+    return ForeignKey(f"{parent}.pk", ondelete="CASCADE")
+
+
+class DatasetRow(Base):
+    __tablename__ = "datasets"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    # Null once deleted, while a job clears the rows away.
+    name: Mapped[str | None] = mapped_column(unique=True)
+    lookback_days: Mapped[float] = mapped_column(default=30)
+    timezone: Mapped[str] = mapped_column(default="UTC")
+    # Grows by one for each journey that is written or deleted.
+    revision: Mapped[int] = mapped_column(default=0)
+    last_model_version: Mapped[int] = mapped_column(default=0)
+    # No foreign key: a cycle between tables would force SQLite to rebuild them.
+    active_model_id: Mapped[str | None]
+    pinned: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[float] = mapped_column(default=Now())
+
+
+class SourceRow(Base):
+    """Where journeys came from. They are visible only while their source is published, so a bulk
+    load can be written in many short transactions and appear, or be undone, by one update."""
+
+    __tablename__ = "sources"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    kind: Mapped[str]
+    published: Mapped[bool]
+
+
+class JourneyRow(Base):
+    __tablename__ = "journeys"
+    __table_args__ = (
+        UniqueConstraint("dataset_pk", "id", "source_pk"),
+        Index(None, "dataset_pk", "pk"),
+        _NEVER_REUSE_KEYS,
+    )
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"))
+    source_pk: Mapped[int] = mapped_column(_owned_by("sources"), index=True)
+    id: Mapped[str]
+    user_id: Mapped[str | None]
+    converted: Mapped[bool]
+    converted_at: Mapped[float | None]
+    last_touch_at: Mapped[float | None]
+    value: Mapped[float | None]
+    count: Mapped[float]
+    eligible_touches: Mapped[int]
+    # JSON: {"touches": [...], "context": {...}}. A journey is always read whole.
+    body: Mapped[str]
+
+
+class FeatureRow(Base):
+    """The kind that a feature has had in a dataset. The feature may since have gone out of use."""
+
+    __tablename__ = "features"
+
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[FeatureKind]
+
+
+class ModelRow(Base):
+    """One version of a dataset's model. Nothing writes to it once it is ready."""
+
+    __tablename__ = "models"
+    __table_args__ = (UniqueConstraint("dataset_pk", "version"), _NEVER_REUSE_KEYS)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"))
+    version: Mapped[int]
+    status: Mapped[Status]
+    config: Mapped[Document]
+    error: Mapped[str | None]
+    checks: Mapped[list[Any]] = mapped_column(default=list)
+    # Why it did or did not become the active model when it finished.
+    promotion: Mapped[str | None]
+    metrics: Mapped[Document | None]
+    uncertainty: Mapped[Document | None] = mapped_column(deferred=True)
+    # Text, so that a checksum can cover it.
+    manifest: Mapped[str | None] = mapped_column(deferred=True)
+    manifest_sha256: Mapped[str | None]
+    created_at: Mapped[float] = mapped_column(default=Now())
+    finished_at: Mapped[float | None]
+
+    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class MemberRow(Base):
+    __tablename__ = "members"
+
+    model_pk: Mapped[int] = mapped_column(_owned_by("models"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    worker: Mapped[str]
+    history: Mapped[Document]
+    sha256: Mapped[str]
+    weights: Mapped[bytes] = mapped_column(deferred=True)
+
+
+class SnapshotChunkRow(Base):
+    """The training data, frozen while a model trains."""
+
+    __tablename__ = "snapshot_chunks"
+
+    model_pk: Mapped[int] = mapped_column(_owned_by("models"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    data: Mapped[bytes]
+
+
+class JobRow(Base):
+    """Work still to do. A job is deleted when it ends, however it ends."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    model_pk: Mapped[int | None] = mapped_column(_owned_by("models"), index=True)
+    arguments: Mapped[Document]
+    attempt: Mapped[int] = mapped_column(default=0)
+    failures: Mapped[int] = mapped_column(default=0)
+    # Both null while the job waits.
+    worker: Mapped[str | None]
+    lease_ends_at: Mapped[float | None]
+    published_at: Mapped[float | None]
+    created_at: Mapped[float] = mapped_column(default=Now())
