@@ -62,7 +62,7 @@ def _sampled(model: Model, batch: Batch, length: int) -> tuple[Floats, Floats]:
     orders = _orders(members, length)
     index = torch.from_numpy(orders).to(game.terms.device).view(members, 1, 1, 1, -1)
     arrivals = game.terms.gather(-1, index.expand(-1, neurons, rows, journeys, -1))
-    running = pad(torch.unflatten(arrivals, -1, (-1, length)).cumsum(-1), (1, 0))
+    running = pad(arrivals.view(*arrivals.shape[:-1], -1, length).cumsum(-1), (1, 0))
     worth = game.worth(running.flatten(-2)).reshape(members, journeys, -1, length + 1)
     gains = np.take_along_axis(np.diff(worth), orders.argsort()[:, None], axis=-1)
     return gains.mean(2), worth[:, :, 0, 0]
@@ -76,7 +76,7 @@ class _Game:
         self._pooled = pooled = model.networks.members.pool(batch)
         # What each touch adds to the numerator of Eq. 3 and, in a last row, to its denominator.
         terms = pooled.weights[:, :, None] * pad(pooled.vectors, (0, 0, 0, 1), value=1)[:, None]
-        self.terms = terms.unflatten(-1, (len(batch), length))  # [M, K, d + 1, B, length]
+        self.terms = terms.view(*terms.shape[:-1], -1, length)  # [M, K, d + 1, B, length]
 
     def worth(self, sums: Tensor) -> Floats:
         """The probability of each of S subsets: [M, K, d + 1, B, S] -> [M, B, S]."""

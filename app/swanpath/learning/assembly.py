@@ -76,4 +76,4 @@ def _unseen(snapshot: Snapshot, config: TrainingConfig, number: int, sample: Sam
     # A row of several journeys is nearly always shared. Choosing among those rows would favour
     # the large ones, and so the common class.
     shared = ~table.has_user[sample.rows] & (training > 1)
-    return np.logical_or(shared, own_counts(snapshot, config, number)[sample.rows] == 0)
+    return np.asarray(shared | (own_counts(snapshot, config, number)[sample.rows] == 0))

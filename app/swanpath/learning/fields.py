@@ -58,7 +58,8 @@ class CategoryField(BaseModel):
             return np.full(rows, MISSING_TOKEN)
         assert column.labels is not None
         known = [self.token_of.get(label, OTHER_TOKEN) for label in column.labels]
-        return np.take(np.array([MISSING_TOKEN, *known]), column.values - MISSING)
+        tokens: Ints = np.array([MISSING_TOKEN, *known])[column.values - MISSING]
+        return tokens
 
     def min_max(self, column: Column | None, rows: int) -> Floats:
         """Ordinal codes from 0 to 1. What is unknown or missing lies in the middle."""
