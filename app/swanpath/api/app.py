@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from swanpath import __version__
 from swanpath.api import problems
@@ -32,7 +33,6 @@ def create_app(service: Service) -> FastAPI:
         version=__version__,
         description=_DESCRIPTION,
         lifespan=lifespan,
-        max_body_size=limits.BODY_BYTES,
         redoc_url=None,
         static_url=DOCS_ASSETS,
         # Swagger UI would otherwise send the document's address to a public validator.
@@ -41,6 +41,7 @@ def create_app(service: Service) -> FastAPI:
         responses={"default": {"model": problems.Problem, "description": "What went wrong"}},
     )
     app.state.service = service
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.BODY_BYTES)
     app.add_middleware(Gate, keys=service.settings.api_keys)
     problems.install(app)
     for routes in (journeys, models, attribution, datasets, health):

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from swanpath.api.problems import problem
+from swanpath.api.problems import TOO_LARGE, problem
 from swanpath.domain import limits
 
 DOCS_ASSETS = "/docs-assets"
@@ -31,8 +31,7 @@ class Gate:
             return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
         # The framework's own limit catches bodies of unstated size, but answers this in plain text.
         if int(headers.get("content-length", 0)) > limits.BODY_BYTES:
-            megabytes = limits.BODY_BYTES // 2**20
-            return problem(413, f"A body can have {megabytes} MiB. Send smaller batches.")
+            return problem(413, TOO_LARGE)
         return None
 
     def _has_key(self, headers: Headers) -> bool:

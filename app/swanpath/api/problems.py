@@ -12,6 +12,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
+from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput, NotFound, SwanpathError
 
 log = logging.getLogger(__name__)
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
 # Names the two forms of a request body in a union. It is no field, so errors leave it out.
 FORM_TAG = "form:"
+
+TOO_LARGE = f"A body can have {limits.BODY_BYTES // 2**20} MiB. Send smaller batches."
 
 _MOST_ERRORS = 20
 
@@ -94,6 +97,7 @@ def _field_error(fault: Mapping[str, Any]) -> FieldError:
 def _on_http_error(request: Request, error: HTTPException) -> Response:
     details = {
         400: "The body is not readable JSON: check its encoding (UTF-8) and its depth.",
+        413: TOO_LARGE,
         404: "There is no such route. /docs lists them.",
     }
     detail = details.get(error.status_code, error.detail)

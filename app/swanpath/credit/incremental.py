@@ -76,7 +76,7 @@ class _Game:
         self._pooled = pooled = model.networks.members.pool(batch)
         # What each touch adds to the numerator of Eq. 3 and, in a last row, to its denominator.
         terms = pooled.weights[:, :, None] * pad(pooled.vectors, (0, 0, 0, 1), value=1)[:, None]
-        self.terms = terms.view(*terms.shape[:-1], -1, length)  # [M, K, d + 1, B, length]
+        self.terms = terms.view(*terms.shape[:-1], len(batch), length)  # [M, K, d + 1, B, length]
 
     def worth(self, sums: Tensor) -> Floats:
         """The probability of each of S subsets: [M, K, d + 1, B, S] -> [M, B, S]."""

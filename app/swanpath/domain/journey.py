@@ -7,6 +7,7 @@ from typing import Literal
 FeatureValue = str | float
 FeatureKind = Literal["category", "number"]
 
+DEFAULT_DATASET = "default"
 DAY = 86_400.0
 
 

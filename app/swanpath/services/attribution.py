@@ -26,7 +26,7 @@ class Attribution(BaseModel):
 
 def attribute(
     service: Service,
-    dataset_name: str,
+    dataset_name: str | None,
     model_id: str | None,
     asked: Sequence[Journey] | None,
     asked_ids: Sequence[str],
@@ -37,6 +37,12 @@ def attribute(
     with service.database.read() as session:
         row = models.ready_model(session, dataset_name, model_id)
         if asked is None:
+            if dataset_name not in (None, row.dataset.name):
+                raise InvalidInput(
+                    f"journey_ids are read from the model's dataset, {row.dataset.name!r}; "
+                    "send another dataset's journeys in full",
+                    field="dataset",
+                )
             asked = journeys.read_all(session, row.dataset, asked_ids)
     model = service.load_model(row.id)
     _require_readable(model, asked, path)
@@ -54,7 +60,7 @@ def attribute(
 
 def uncertainty(service: Service, model_id: str, journey_id: str | None) -> overview.Overview:
     with service.database.read() as session:
-        row = models.ready_model(session, "", model_id)
+        row = models.ready_model(session, None, model_id)
         if journey_id is None:
             if row.uncertainty is None:
                 raise Conflict(

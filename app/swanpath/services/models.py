@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict
+from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import UNFINISHED, Status, TrainingConfig, require_both_classes
 from swanpath.ingest.values import TimeOut
 from swanpath.jobs import queue
@@ -101,9 +102,10 @@ def delete(service: Service, model_id: str) -> None:
         session.delete(row)
 
 
-def ready_model(session: Session, dataset_name: str, model_id: str | None) -> ModelRow:
+def ready_model(session: Session, dataset_name: str | None, model_id: str | None) -> ModelRow:
     """The model asked for, or else the dataset's active one."""
     if model_id is None:
+        dataset_name = dataset_name or DEFAULT_DATASET
         dataset = datasets.find(session, dataset_name)
         if dataset is None or dataset.active_model_id is None:
             other = models.newest(session, dataset.pk, ["ready", *UNFINISHED]) if dataset else None

@@ -32,7 +32,7 @@ def draw_exposure(people: int, traits: Traits, rng: np.random.Generator) -> Expo
     returning = rng.random(people) < 0.25
 
     channels = rng.choice(USELESS, shape, p=rng.dirichlet(np.full(USELESS, 4.0)))
-    # The useless channel is frequent, and more so the longer a journey runs: last touch will love it.
+    # The useless channel is frequent, and more so late in a journey: last touch will love it.
     chance = np.minimum(0.2 + 0.07 * places, 0.55)
     if traits.targets:
         chance = chance * np.where(returning, 1.7, 0.7)[:, None]

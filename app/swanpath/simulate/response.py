@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 from swanpath.simulate.exposure import CHANNELS, USELESS, Exposure
 from swanpath.simulate.kinds import Traits
 
-_BASE_RATE = 0.012
+_BASE_RATE = 0.01
 _RETURNING_LIFT = 1.0
 _SATURATION = 1.5
 _SYNERGY = 0.6
@@ -16,14 +16,14 @@ _SYNERGY = 0.6
 class Response:
     def __init__(self, exposure: Exposure, traits: Traits, rng: np.random.Generator) -> None:
         self._exposure, self._traits = exposure, traits
-        effects = np.append(rng.uniform(0.05, 0.75, USELESS), 0.0)
+        effects = np.append(rng.uniform(0.05, 1.1, USELESS), 0.0)
         half_life = rng.uniform(4, 10)
         self._primer, self._closer = rng.choice(USELESS, 2, replace=False)
         self._freshness = 0.5 ** (exposure.ages / half_life)
         self._pushes = effects[exposure.channels] * self._freshness
         self._base_logit = logit(_BASE_RATE) + _RETURNING_LIFT * traits.targets * exposure.returning
         # Where the log stops at the conversion: each touch's own chance of setting it off.
-        self.triggers = 0.025 * effects[exposure.channels]
+        self.triggers = 0.015 * effects[exposure.channels]
         self.base_rate: NDArray[np.float64] = expit(self._base_logit)
 
     def probability(self, shown: NDArray[np.bool_]) -> NDArray[np.float64]:

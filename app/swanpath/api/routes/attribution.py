@@ -4,7 +4,7 @@ from fastapi import APIRouter, Body
 from pydantic import Field, model_validator
 
 from swanpath.api import examples
-from swanpath.api.parameters import CurrentService, DatasetQuery
+from swanpath.api.parameters import CurrentService, ImpliedDataset
 from swanpath.credit.attribution import DEFAULT_PARTS, Part
 from swanpath.domain import limits
 from swanpath.ingest.journeys import JourneyIn, Strict
@@ -35,7 +35,7 @@ class AttributionRequest(Strict):
 def attribute(
     service: CurrentService,
     request: Annotated[AttributionRequest, Body(openapi_examples=examples.ATTRIBUTION)],
-    dataset: DatasetQuery = "default",
+    dataset: ImpliedDataset = None,
 ) -> attribution.Attribution:
     """Each journey's chance of converting, its touches' credit, and how sure both are."""
     given = None if request.journeys is None else [j.to_journey() for j in request.journeys]

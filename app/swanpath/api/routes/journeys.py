@@ -7,7 +7,7 @@ from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, JourneyPath, PageSize
 from swanpath.api.problems import FORM_TAG
 from swanpath.domain import limits
-from swanpath.domain.journey import Journey
+from swanpath.domain.journey import DEFAULT_DATASET, Journey
 from swanpath.ingest.journeys import JourneyIn, Strict
 from swanpath.ingest.values import TimeOut
 from swanpath.services import journeys
@@ -54,7 +54,7 @@ class JourneyOut(BaseModel, from_attributes=True):
 def store_journeys(
     service: CurrentService,
     body: Annotated[OneOrBatch, Body(openapi_examples=examples.JOURNEYS)],
-    dataset: DatasetQuery = "default",
+    dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> journeys.Stored:
     """Store one journey or a batch, all or nothing. The same `id` replaces."""
     if isinstance(body, JourneyIn):
@@ -63,26 +63,27 @@ def store_journeys(
     return journeys.store(service, dataset, sent, path="journeys[{}].")
 
 
-@router.get("", response_model=Page[JourneyOut])
+@router.get("")
 def list_journeys(
     service: CurrentService,
-    dataset: DatasetQuery = "default",
+    dataset: DatasetQuery = DEFAULT_DATASET,
     cursor: Cursor = None,
     limit: PageSize = 100,
-) -> Page[Journey]:
+) -> Page[JourneyOut]:
     """In the order in which they first arrived."""
-    return journeys.page(service, dataset, cursor, limit)
+    page = journeys.page(service, dataset, cursor, limit)
+    return Page([JourneyOut.model_validate(journey) for journey in page.items], page.next_cursor)
 
 
 @router.get("/{id:text}", response_model=JourneyOut)
 def get_journey(
-    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = "default"
+    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = DEFAULT_DATASET
 ) -> Journey:
     return journeys.get(service, dataset, id)
 
 
 @router.delete("/{id:text}", status_code=204)
 def delete_journey(
-    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = "default"
+    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = DEFAULT_DATASET
 ) -> None:
     journeys.delete(service, dataset, id)

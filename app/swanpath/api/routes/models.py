@@ -7,6 +7,7 @@ from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, ModelPath, PageSize
 from swanpath.credit.overview import Overview
 from swanpath.domain import limits
+from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import Kind, Preset, TrainingConfig
 from swanpath.ingest.journeys import Strict
 from swanpath.ingest.values import Text
@@ -36,7 +37,7 @@ class TrainingRequest(Strict, strict=True):
 def train_model(
     service: CurrentService,
     request: Annotated[TrainingRequest | None, Body(openapi_examples=examples.TRAINING)] = None,
-    dataset: DatasetQuery = "default",
+    dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> ModelInfo:
     """Start training. Ask `GET /models/{id}` until the status is `ready`."""
     chosen = request.model_dump(exclude={"loss"}) if request else {}
@@ -46,7 +47,7 @@ def train_model(
 @router.get("")
 def list_models(
     service: CurrentService,
-    dataset: DatasetQuery = "default",
+    dataset: DatasetQuery = DEFAULT_DATASET,
     cursor: Cursor = None,
     limit: PageSize = 100,
 ) -> Page[ModelInfo]:

@@ -1,0 +1,77 @@
+import os
+import uuid
+
+import psycopg
+import pytest
+from fastapi.testclient import TestClient
+from hypothesis import settings as hypothesis_settings
+
+from swanpath.api.app import create_app
+from swanpath.domain.settings import Settings
+from swanpath.learning.device import prepare_device
+from swanpath.services.service import Service
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.data import market, trained  # noqa: E402
+from tests.support.processes import Redis, postgres_server  # noqa: E402
+
+hypothesis_settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_settings(tmp_path_factory):
+    """No test may reach the database or the broker of whoever runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.upper().startswith("SWANPATH_")]:
+            patch.delenv(name)
+        patch.setenv("SWANPATH_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("SWANPATH_DEVICE", "cpu")
+        prepare_device("cpu")
+        yield
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres + "postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return postgres + name
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with Redis(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return f"sqlite:///{tmp_path}/swanpath.db"
+
+
+@pytest.fixture
+def service(database_url):
+    """Its dispatcher is not started: jobs wait until the test runs them."""
+    service = Service(Settings(database_url=database_url))
+    yield service
+    service.database.close()
+
+
+@pytest.fixture
+def client(service):
+    return TestClient(create_app(service))
+
+
+@pytest.fixture(scope="session")
+def tuned_model():
+    return trained(market(20_000), members=8)

@@ -1,0 +1,57 @@
+"""Steps that many tests of the API take."""
+
+from sqlalchemy import func, select
+
+from swanpath.jobs import queue
+from swanpath.jobs.execute import execute
+from tests.support.data import QUICK
+from tests.support.processes import wait_until
+
+
+def ok(response, status=200):
+    assert response.status_code == status, response.text
+    return response.json() if response.content else None
+
+
+def refusal(response, status=422):
+    """The detail of a well-formed problem document."""
+    problem = ok(response, status)
+    assert response.headers["content-type"] == "application/problem+json"
+    assert problem["status"] == status
+    return problem["detail"]
+
+
+def send(http, journeys, **params):
+    return ok(http.post("/journeys", json={"journeys": journeys}, params=params), 201)
+
+
+def start_training(http, dataset="default", **config):
+    return ok(http.post("/models", json=QUICK | config, params={"dataset": dataset}), 202)["id"]
+
+
+def run_jobs(service, most=1000):
+    """Do here what a worker would, so that a test decides when each job runs."""
+    for _ in range(most):
+        if not (jobs := queue.waiting(service.database, 1)):
+            return
+        execute(service.database, service.settings, jobs[0])
+
+
+def train(client, dataset="default", **config):
+    model_id = start_training(client, dataset, **config)
+    run_jobs(client.app.state.service)
+    return ok(client.get(f"/models/{model_id}"))
+
+
+def wait_for_model(http, model_id, condition=lambda model: model["status"] == "ready"):
+    def met():
+        model = ok(http.get(f"/models/{model_id}"))
+        assert model["status"] != "failed", model["error"]
+        return condition(model) and model
+
+    return wait_until(met, f"{model_id} gets that far")
+
+
+def count_rows(service, table):
+    with service.database.read() as session:
+        return session.scalar(select(func.count()).select_from(table))

@@ -1,0 +1,53 @@
+"""Journeys for the tests."""
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from swanpath.domain.training import TrainingConfig
+from swanpath.ingest.journeys import JourneyIn
+from swanpath.learning.assembly import assemble
+from swanpath.learning.fitting import train_member
+from swanpath.learning.snapshot import Snapshot
+
+CPU = torch.device("cpu")
+START = 1_740_000_000
+EFFECTS = {"strong": 1.2, "weak": 0.4, "useless": 0.0}
+QUICK = {"members": 3, "epochs": 3, "dropout_passes": 50}
+
+
+def path(*channels, **fields):
+    return {"touchpoints": [{"channel": channel} for channel in channels], **fields}
+
+
+def timed(*channels, **fields):
+    touches = [{"channel": name, "time": START + 3600 * i} for i, name in enumerate(channels)]
+    return {"touchpoints": touches, **fields}
+
+
+def true_probability(channels):
+    return expit(-3.5 + sum(EFFECTS[channel] for channel in channels))
+
+
+def market(size, seed=0):
+    """Effects add on the logit. Each user has two journeys."""
+    rng = np.random.default_rng(seed)
+    journeys = []
+    for number in range(size):
+        channels = rng.choice(list(EFFECTS), rng.integers(1, 6)).tolist()
+        converted = bool(rng.random() < true_probability(channels))
+        journeys.append(
+            timed(*channels, id=f"j{number}", user_id=f"u{number // 2}", converted=converted)
+        )
+    return journeys
+
+
+def parsed(journeys):
+    return [JourneyIn.model_validate(journey).to_journey() for journey in journeys]
+
+
+def trained(journeys, **settings):
+    config = TrainingConfig(**settings)
+    snapshot = Snapshot.freeze(parsed(journeys), config)
+    weights = [train_member(snapshot, config, n, CPU).weights for n in range(config.networks)]
+    return assemble(snapshot, config, weights, CPU)

@@ -1,0 +1,53 @@
+"""/docs works offline, and so do its examples."""
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.api import ok, run_jobs
+from tests.support.processes import Server, program
+
+
+def test_every_example_works_on_an_empty_server(client, service):
+    sent = 0
+    for path, operations in ok(client.get("/openapi.json"))["paths"].items():
+        for method, operation in operations.items():
+            if "requestBody" not in operation:
+                continue
+            for example in operation["requestBody"]["content"]["application/json"][
+                "examples"
+            ].values():
+                # The default is 50 members, which would only make the test slow.
+                body = example["value"] | ({"members": 2} if path == "/models" else {})
+                response = client.request(method, path.format(name="default"), json=body)
+                assert response.is_success, response.text
+                run_jobs(service)
+                sent += 1
+    assert sent >= 8
+    assert {model["status"] for model in ok(client.get("/models"))["items"]} == {"ready"}
+
+
+def test_the_docs_page_sends_an_example_and_needs_no_other_host(tmp_path):
+    chromium, outside, errors = program("chromium"), [], []
+    with Server(home=tmp_path, api_keys="secret") as server, sync_playwright() as playwright:
+
+        def stay_on_the_server(route):
+            if route.request.url.startswith(server.url):
+                route.continue_()
+            else:
+                outside.append(route.request.url)
+                route.abort()
+
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        page.route("**/*", stay_on_the_server)
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.goto(server.url)
+        page.get_by_role("button", name="Authorize").click()
+        page.locator(".modal-ux input").fill("secret")
+        page.locator(".modal-ux button.authorize").click()
+        page.locator(".modal-ux button.btn-done").click()
+        page.locator("#operations-journeys-store_journeys .opblock-summary").click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".live-responses-table")).to_contain_text(
+            '"created": 1', timeout=60_000
+        )
+    assert (outside, errors) == ([], [])
