@@ -70,7 +70,8 @@ def test_exact_credit_is_the_mean_gain_over_every_order_of_arrival(tuned_model):
         kept = torch.tensor(sorted(present), dtype=torch.int64)
         part = Batch(
             whole.touches.take(kept),
-            whole.ages.take(kept),
+            whole.timing.take(kept),
+            whole.ages[kept],
             whole.context,
             torch.tensor([len(kept)]),
         )

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from swanpath.nn.batch import Batch, Inputs, InputSizes
-from swanpath.nn.swan import NEURONS, PaperSwan, TunedSwan, initialiser
+from swanpath.nn.layers import Initialiser
+from swanpath.nn.swan import NEURONS, PaperSwan, TunedSwan
 
 LENGTHS = [3, 1, 20, 7, 150]
 MEMBERS = 3
@@ -21,6 +22,7 @@ def random_batch(lengths, numbers, categories=0):
     return Batch(
         random_inputs(touches, categories, numbers),
         random_inputs(touches, 0, 3),
+        torch.randn(touches).double(),
         random_inputs(len(lengths), categories, 2),
         torch.tensor(lengths),
     )
@@ -34,12 +36,14 @@ def scrambled(network):
 
 
 def paper_network(width):
-    return scrambled(PaperSwan(width, initialiser(MEMBERS, torch.Generator())))
+    return scrambled(PaperSwan(width, Initialiser(MEMBERS, seed=0)))
 
 
 def tuned_network():
     sizes = InputSizes(9, 4), InputSizes(0, 3), InputSizes(9, 2)
-    return scrambled(TunedSwan(*sizes, initialiser(MEMBERS, torch.Generator())))
+    network = scrambled(TunedSwan(*sizes, Initialiser(MEMBERS, seed=0)))
+    network.output.data /= network.GAIN  # Or the sigmoid would be flat, and hide any fault.
+    return network
 
 
 def importance(layer, member, neuron, z):
@@ -96,7 +100,7 @@ def plain_tuned(network, member, journey):
     z = [embedded(network.touch_embedding, member, journey.touches, i) for i in touches]
     keys = [
         z[i]
-        + embedded(network.age_embedding, member, journey.ages, i)
+        + embedded(network.age_embedding, member, journey.timing, i)
         + network.gamma[member, 0] * position(i, d)
         for i in touches
     ]
@@ -104,6 +108,7 @@ def plain_tuned(network, member, journey):
     contexts = []
     for n in range(4):
         r = [importance(network.first_layer, member, n, key) for key in keys]
+        r = [r[i] - network.decay[member, 0, 0] * journey.ages[i] for i in touches]
         contexts.append(weighted_sum(softmax([network.no_ad[member, n, 0], *r]), values))
     _, c = second_layer(network, member, contexts)
     person = torch.tanh(embedded(network.context_embedding, member, journey.context, 0))
@@ -170,4 +175,6 @@ def test_huge_scores_do_not_overflow():
 def test_dropout_falls_on_the_context_vectors():
     network, batch = paper_network(5), random_batch(LENGTHS, 5)
     nothing_kept = torch.zeros(NEURONS, 5, len(batch))
-    torch.testing.assert_close(network(batch, nothing_kept), network.bias.expand(-1, len(batch)))
+    torch.testing.assert_close(
+        network.decide(network.pool(batch), nothing_kept), network.bias.expand(-1, len(batch))
+    )

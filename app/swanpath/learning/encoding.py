@@ -12,10 +12,13 @@ from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.fields import CategoryField, NumberField
 from swanpath.learning.table import Column, JourneyTable
 from swanpath.nn.batch import Batch, Inputs, InputSizes
-from swanpath.nn.swan import PaperSwan, Swan, TunedSwan, initialiser
+from swanpath.nn.layers import Initialiser
+from swanpath.nn.swan import PaperSwan, Swan, TunedSwan
 
 RARE_BELOW = 10
 PIECES = 6
+
+_OLDEST_AGE = 20  # in mean ages
 
 
 class FieldSet(BaseModel):
@@ -101,19 +104,28 @@ class Encoder(BaseModel):
 
     def encode(self, table: JourneyTable) -> Batch:
         convert = FieldSet.min_max if self.preset == "paper" else FieldSet.for_embedding
-        touches = int(table.lengths.sum())
+        touches, ages = int(table.lengths.sum()), _ages(table)
         return Batch(
             convert(self.touch, table.touch_columns, touches),
-            convert(self.age, _ages(table), touches),
+            convert(self.age, ages, touches),
+            torch.tensor(self._relative(ages, touches), dtype=torch.float32),
             convert(self.context, table.context_columns, len(table)),
             torch.tensor(table.lengths),
         )
 
     def new_network(self, members: int = 1, seed: int = 0) -> Swan:
-        new = initialiser(members, torch.Generator().manual_seed(seed))
+        new = Initialiser(members, seed)
         if self.preset == "paper":
             return PaperSwan(len(self.touch.all), new)
         return TunedSwan(self.touch.sizes, self.age.sizes, self.context.sizes, new)
+
+    def _relative(self, ages: dict[str, Column], touches: int) -> Floats:
+        """Free of the unit of time, so that one rate of decay suits hours and months alike."""
+        if not ages or not self.age.numbers or not self.age.numbers[0].means:
+            return np.zeros(touches)
+        (field,) = self.age.numbers
+        capped = ages["time"].values.clip(max=min(field.knots[-1], _OLDEST_AGE * field.mean))
+        return np.asarray(np.nan_to_num(capped / field.mean - 1))
 
 
 def _ages(table: JourneyTable) -> dict[str, Column]:

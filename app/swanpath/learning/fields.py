@@ -93,6 +93,10 @@ class NumberField(BaseModel):
     def size(self) -> int:
         return len(self.means) + self.often_missing
 
+    @property
+    def mean(self) -> float:
+        return self.knots[0] + float((np.diff(self.knots) * self.means).sum())
+
     def ramps(self, column: Column | None, rows: int) -> list[Floats]:
         """A centred ramp between each pair of knots, so that the effect can bend and an outlier
         cannot dominate. A missing value is average, and is flagged if training could learn that."""

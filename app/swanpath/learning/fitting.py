@@ -18,7 +18,7 @@ from swanpath.domain.training import TrainingConfig
 from swanpath.learning import sampling
 from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.hashing import hash_text
-from swanpath.learning.recipes import RECIPES, epoch_size, optimiser
+from swanpath.learning.recipes import RECIPES, doubted_harm, epoch_size, harm_penalty, optimiser
 from swanpath.learning.snapshot import Snapshot
 from swanpath.nn.batch import Batch
 from swanpath.nn.swan import NEURONS, Swan, TunedSwan
@@ -69,14 +69,19 @@ def own_counts(snapshot: Snapshot, config: TrainingConfig, number: int) -> Float
 
 
 def take_step(
-    network: Swan, adam: torch.optim.Optimizer, batch: Batch, mask: Tensor | None = None
+    network: Swan,
+    adam: torch.optim.Optimizer,
+    batch: Batch,
+    mask: Tensor | None = None,
+    penalty: float = 0,
 ) -> Tensor:
     """One update on a batch whose first half converted. Returns the loss."""
-    logits = network(batch, mask)[0]
+    pooled = network.pool(batch)
+    logits = network.decide(pooled, mask)[0]
     labels = torch.arange(len(batch), device=logits.device) < len(batch) // 2
     loss = binary_cross_entropy_with_logits(logits, labels.to(logits.dtype))
     adam.zero_grad()
-    torch.autograd.backward(loss)
+    torch.autograd.backward(loss + penalty * doubted_harm(network, pooled) if penalty else loss)
     adam.step()
     return loss.detach()
 
@@ -114,6 +119,7 @@ class Trainer:
         seed = int(self.rng.integers(2**63))
         network = self.snapshot.encoder.new_network(seed=seed).to(self.device)
         adam = optimiser(self.config.preset, network, self.smaller_class)
+        penalty = harm_penalty(self.config.preset, self.smaller_class)
         average = _MovingAverage(network, self.recipe.averaging)
         history, lowest, kept = History(), math.inf, average.network
 
@@ -121,7 +127,7 @@ class Trainer:
             losses = []
             for batch in self._epoch():
                 self.before_step()
-                losses.append(take_step(network, adam, batch, self._mask(network, batch)))
+                losses.append(take_step(network, adam, batch, self._mask(network, batch), penalty))
                 average.update()
             history.training_loss.append(float(torch.stack(losses).mean()))
             if self.recipe.patience is None:

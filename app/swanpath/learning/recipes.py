@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from swanpath.domain.training import Preset
 from swanpath.learning.sampling import Sample
-from swanpath.nn.swan import Swan
+from swanpath.nn.swan import Pooled, Swan, TunedSwan
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ RECIPES: dict[Preset, Recipe] = {
 _PAPER_MOST_REPEATED = 20_000
 _TUNED_STEPS_PER_EPOCH = (25, 200)
 _EMBEDDING_PRIOR_PRECISION = 30.0
+_HARM_PRIOR = 20.0
+_SLIGHT_HARM = 0.1
 
 
 def epoch_size(preset: Preset, smaller_class: Sample) -> int:
@@ -56,12 +59,35 @@ def optimiser(preset: Preset, network: Swan, smaller_class: Sample) -> torch.opt
         ]
         return torch.optim.Adam(groups, betas=(0.9, 0.98), eps=1e-9, fused=True)
     embeddings = [parameters.pop(name) for name in list(parameters) if "embedding" in name]
-    journeys = 2 * max(smaller_class.total, len(smaller_class.rows))
     groups = [
         # A prior, so its pull fades as the data grows.
-        {"params": embeddings, "weight_decay": _EMBEDDING_PRIOR_PRECISION / journeys},
+        {
+            "params": embeddings,
+            "weight_decay": _EMBEDDING_PRIOR_PRECISION / _evidence(smaller_class),
+        },
         # A slow bias would leave its work to the most frequent channel.
         {"params": [parameters.pop("bias")], "lr": 1e-1},
+        {"params": [parameters.pop("decay")], "lr": 3e-2},
         {"params": list(parameters.values())},
     ]
     return torch.optim.Adam(groups, lr=1e-2, fused=True)
+
+
+def harm_penalty(preset: Preset, smaller_class: Sample) -> float:
+    """The weight of `doubted_harm`. It shrinks as a standard error does."""
+    return 0.0 if preset == "paper" else _HARM_PRIOR / math.sqrt(_evidence(smaller_class))
+
+
+def doubted_harm(network: Swan, pooled: Pooled) -> Tensor:
+    """A prior that ads seldom drive people away, in place of the thesis's ReLU.
+
+    Noise, and logs that stop at the conversion, both make a useless channel look slightly harmful,
+    which inflates the credit of all the others. The cost levels off, so real harm still shows.
+    """
+    effects = network.output @ pooled.vectors / TunedSwan.GAIN
+    return _SLIGHT_HARM * (-effects / _SLIGHT_HARM).relu().tanh().mean()
+
+
+def _evidence(smaller_class: Sample) -> float:
+    """How many journeys the balanced data is worth."""
+    return 2 * max(smaller_class.total, len(smaller_class.rows))

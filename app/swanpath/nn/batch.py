@@ -32,7 +32,8 @@ class Batch:
     """B journeys with T touches between them."""
 
     touches: Inputs  # n = T
-    ages: Inputs  # n = T
+    timing: Inputs  # n = T
+    ages: Tensor  # [T]: in mean ages, less one; zero if unknown
     context: Inputs  # n = B
     lengths: Tensor  # [B]
 
@@ -62,13 +63,17 @@ class Batch:
         touches += torch.arange(len(touches), device=touches.device)
         return Batch(
             self.touches.take(touches),
-            self.ages.take(touches),
+            self.timing.take(touches),
+            self.ages[touches],
             self.context.take(journeys),
             lengths,
         )
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Batch":
-        touches, ages, context = (
-            inputs.to(device, dtype) for inputs in (self.touches, self.ages, self.context)
+        return Batch(
+            self.touches.to(device, dtype),
+            self.timing.to(device, dtype),
+            self.ages.to(device, dtype),
+            self.context.to(device, dtype),
+            self.lengths.to(device),
         )
-        return Batch(touches, ages, context, self.lengths.to(device))

@@ -4,15 +4,21 @@ Every parameter has a leading axis of M members, so one call runs a whole ensemb
 journeys lie on the last axis: vectors here are short, and a CPU is fast along the long axis only.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 from swanpath.nn.batch import Inputs, InputSizes
 
-# Makes one member's first value of a parameter from its shape and its bound.
-Initialiser = Callable[[tuple[int, ...], float], nn.Parameter]
+
+class Initialiser:
+    """Makes parameters for M members, drawn evenly within a distance of their centre."""
+
+    def __init__(self, members: int, seed: int) -> None:
+        self._members, self._generator = members, torch.Generator().manual_seed(seed)
+
+    def __call__(self, shape: tuple[int, ...], reach: float = 0, centre: float = 0) -> nn.Parameter:
+        noise = 2 * torch.rand(self._members, *shape, generator=self._generator) - 1
+        return nn.Parameter(centre + reach * noise)
 
 
 class Neurons(nn.Module):

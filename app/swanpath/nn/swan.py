@@ -6,7 +6,6 @@ Shapes: M members, K = 4 neurons, d the width of a vector, T touches, B journeys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from swanpath.nn.batch import Batch, InputSizes
@@ -45,16 +44,16 @@ class Swan(nn.Module, ABC):
         self.first_layer = Neurons(NEURONS, width, new)
         self.second_layer = Neurons(1, width, new)
         self.output = new((1, width), width**-0.5)
-        self.bias = new((1,), 0.0)
-        self.gamma = nn.Parameter(new((1, 1), 0.0).data + 1)
+        self.bias = new((1,))
+        self.gamma = new((1, 1), centre=1.0)
 
     @property
     def members(self) -> int:
         return len(self.bias)
 
     @abstractmethod
-    def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The vectors that Eq. 1 scores, and those that Eq. 3 sums: [M, d, T] each."""
+    def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The scores of Eq. 1, [M, K, T], and the vectors that Eq. 3 sums, [M, d, T]."""
 
     @abstractmethod
     def activate(self, evidence: Tensor) -> Tensor:
@@ -74,8 +73,7 @@ class Swan(nn.Module, ABC):
     def pool(self, batch: Batch) -> Pooled:
         """Eq. 1 to 3."""
         owners, journeys = batch.owners, len(batch)
-        keys, vectors = self.embed(batch)
-        scores = self.first_layer(keys)
+        scores, vectors = self.read(batch)
         no_ad = self.no_ad_scores()
 
         peaks = max_by_journey(scores.detach(), owners, journeys)
@@ -105,19 +103,21 @@ class Swan(nn.Module, ABC):
         evidence = (self.output[:, None] @ contexts).squeeze(2)
         return self.activate((self.neuron_weights(contexts) * evidence).sum(1)) + offsets
 
-    def forward(self, batch: Batch, dropout_mask: Tensor | None = None) -> Tensor:
+    def decide(self, pooled: Pooled, dropout_mask: Tensor | None = None) -> Tensor:
         """Logits on the balanced scale: [M, B]. The mask multiplies the context vectors."""
-        pooled = self.pool(batch)
         contexts = pooled.contexts if dropout_mask is None else pooled.contexts * dropout_mask
         return self.logits(contexts, pooled.offsets)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.decide(self.pool(batch))
 
 
 class PaperSwan(Swan):
     """The thesis's network. A touch's vector is its scaled inputs."""
 
-    def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
         vectors = batch.touches.numbers + self.places(batch)
-        return vectors, vectors
+        return self.first_layer(vectors), vectors
 
     def activate(self, evidence: Tensor) -> Tensor:
         return evidence.relu()
@@ -134,8 +134,9 @@ class TunedSwan(Swan):
     WIDTH = 12
     # With most of the attention on the slot, effects start out nearly additive. The gain makes up
     # for the small share that this leaves to each touch.
-    FIRST_NO_AD_SCORE = 4.0
-    GAIN = 14.0
+    FIRST_NO_AD_SCORE = 5.0
+    GAIN = 76.0
+    FIRST_DECAY = 0.3
 
     def __init__(
         self, touch: InputSizes, age: InputSizes, context: InputSizes, new: Initialiser
@@ -145,15 +146,16 @@ class TunedSwan(Swan):
         self.age_embedding = Embedding(age, self.WIDTH, new)
         self.context_embedding = Embedding(context, self.WIDTH, new)
         self.context_output = new((1, self.WIDTH), self.WIDTH**-0.5)
-        self.no_ad = nn.Parameter(new((NEURONS, 1), 0.0).data + self.FIRST_NO_AD_SCORE)
+        self.no_ad = new((NEURONS, 1), centre=self.FIRST_NO_AD_SCORE)
+        self.decay = new((1, 1), centre=self.FIRST_DECAY)
 
-    def embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
         vectors: Tensor = self.touch_embedding(batch.touches)
-        keys = vectors + self.age_embedding(batch.ages) + self.places(batch)
-        return keys, self.GAIN * vectors
+        keys = vectors + self.age_embedding(batch.timing) + self.places(batch)
+        return self.first_layer(keys) - self.decay * batch.ages, self.GAIN * vectors
 
     def activate(self, evidence: Tensor) -> Tensor:
-        return 2 * evidence
+        return evidence
 
     def offsets(self, batch: Batch) -> Tensor:
         person: Tensor = self.context_embedding(batch.context)
@@ -161,13 +163,3 @@ class TunedSwan(Swan):
 
     def no_ad_scores(self) -> Tensor:
         return self.no_ad
-
-
-def initialiser(members: int, generator: torch.Generator) -> Initialiser:
-    """Parameters drawn evenly between minus and plus their bound."""
-
-    def new(shape: tuple[int, ...], bound: float) -> nn.Parameter:
-        values = torch.empty(members, *shape).uniform_(-bound, bound, generator=generator)
-        return nn.Parameter(values)
-
-    return new
