@@ -10,6 +10,7 @@ from swanpath.learning.assembly import HeldOut
 from swanpath.learning.comparison import loss_gap
 from swanpath.learning.metrics import Metrics
 from swanpath.learning.model import Model
+from swanpath.learning.recipes import CLEAR_EXPOSURE_GAP
 from swanpath.learning.snapshot import Snapshot
 
 Verdict = Literal["pass", "review", "fail"]
@@ -31,7 +32,11 @@ def run_checks(
     held_out: HeldOut | None,
     metrics: Metrics | None,
 ) -> list[Check]:
-    checks = [_conversions(snapshot), _dead_members(dead[:-1], dropout_is_dead=dead[-1])]
+    checks = [
+        _conversions(snapshot),
+        _exposure(snapshot),
+        _dead_members(dead[:-1], dropout_is_dead=dead[-1]),
+    ]
     if held_out is None or metrics is None:
         message = (
             "The held-out users lack either conversions or other journeys, so the model could "
@@ -48,6 +53,18 @@ def _conversions(snapshot: Snapshot) -> Check:
         return Check(name="conversions", status="pass", message=message)
     message += f" Below {_FEW_CONVERSIONS}, credit is rough: read the intervals, or send more."
     return Check(name="conversions", status="review", message=message)
+
+
+def _exposure(snapshot: Snapshot) -> Check:
+    if snapshot.exposure_gap >= CLEAR_EXPOSURE_GAP:
+        return Check(name="exposure", status="pass", message="Converters saw more ads than others.")
+    return Check(
+        name="exposure",
+        status="review",
+        message="Converters saw hardly more ads than others, or fewer, as happens when a log stops "
+        "at the conversion. Such data cannot show that an ad does harm, so the tuned preset "
+        "assumes that none does, and the baseline is uncertain.",
+    )
 
 
 def _dead_members(dead: Sequence[bool], dropout_is_dead: bool) -> Check:

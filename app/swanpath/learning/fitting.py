@@ -18,7 +18,7 @@ from swanpath.domain.training import TrainingConfig
 from swanpath.learning import sampling
 from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.hashing import hash_text
-from swanpath.learning.recipes import RECIPES, doubted_harm, epoch_size, harm_penalty, optimiser
+from swanpath.learning.recipes import RECIPES, epoch_size, harm, harm_penalty, optimiser
 from swanpath.learning.snapshot import Snapshot
 from swanpath.nn.batch import Batch
 from swanpath.nn.swan import NEURONS, Swan, TunedSwan
@@ -81,7 +81,7 @@ def take_step(
     labels = torch.arange(len(batch), device=logits.device) < len(batch) // 2
     loss = binary_cross_entropy_with_logits(logits, labels.to(logits.dtype))
     adam.zero_grad()
-    torch.autograd.backward(loss + penalty * doubted_harm(network, pooled) if penalty else loss)
+    torch.autograd.backward(loss + penalty * harm(network, pooled) if penalty else loss)
     adam.step()
     return loss.detach()
 
@@ -119,7 +119,7 @@ class Trainer:
         seed = int(self.rng.integers(2**63))
         network = self.snapshot.encoder.new_network(seed=seed).to(self.device)
         adam = optimiser(self.config.preset, network, self.smaller_class)
-        penalty = harm_penalty(self.config.preset, self.smaller_class)
+        penalty = harm_penalty(self.config.preset, self.smaller_class, self.snapshot.exposure_gap)
         average = _MovingAverage(network, self.recipe.averaging)
         history, lowest, kept = History(), math.inf, average.network
 

@@ -33,11 +33,13 @@ RECIPES: dict[Preset, Recipe] = {
     ),
 }
 
+# See Snapshot.exposure_gap.
+CLEAR_EXPOSURE_GAP = 0.1
+
 _PAPER_MOST_REPEATED = 20_000
 _TUNED_STEPS_PER_EPOCH = (25, 200)
 _EMBEDDING_PRIOR_PRECISION = 30.0
 _HARM_PRIOR = 20.0
-_SLIGHT_HARM = 0.1
 
 
 def epoch_size(preset: Preset, smaller_class: Sample) -> int:
@@ -73,19 +75,19 @@ def optimiser(preset: Preset, network: Swan, smaller_class: Sample) -> torch.opt
     return torch.optim.Adam(groups, lr=1e-2, fused=True)
 
 
-def harm_penalty(preset: Preset, smaller_class: Sample) -> float:
-    """The weight of `doubted_harm`. It shrinks as a standard error does."""
-    return 0.0 if preset == "paper" else _HARM_PRIOR / math.sqrt(_evidence(smaller_class))
+def harm_penalty(preset: Preset, smaller_class: Sample, exposure_gap: float) -> float:
+    """The weight of `harm`: a prior that no ad drives people away, like the thesis's ReLU.
 
-
-def doubted_harm(network: Swan, pooled: Pooled) -> Tensor:
-    """A prior that ads seldom drive people away, in place of the thesis's ReLU.
-
-    Noise, and logs that stop at the conversion, both make a useless channel look slightly harmful,
-    which inflates the credit of all the others. The cost levels off, so real harm still shows.
+    A log that stops at the conversion makes every further ad look harmful, and the data cannot
+    tell that from real harm. The prior applies only to data that bears the sign of such a log.
     """
+    suspicion = float(np.clip(1 - exposure_gap / CLEAR_EXPOSURE_GAP, 0, 1))
+    return 0.0 if preset == "paper" else suspicion * _HARM_PRIOR / _evidence(smaller_class) ** 0.5
+
+
+def harm(network: Swan, pooled: Pooled) -> Tensor:
     effects = network.output @ pooled.vectors / TunedSwan.GAIN
-    return _SLIGHT_HARM * (-effects / _SLIGHT_HARM).relu().tanh().mean()
+    return (-effects).relu().mean()
 
 
 def _evidence(smaller_class: Sample) -> float:

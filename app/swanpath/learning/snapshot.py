@@ -29,6 +29,19 @@ class Snapshot:
     def training(self) -> Floats:
         return self.table.counts - self.held_out
 
+    @cached_property
+    def exposure_gap(self) -> float:
+        """How many more touches converters have than others, in standard deviations.
+
+        Where ads work it is clearly positive, unless the log stops at the conversion.
+        """
+        lengths, converted = self.table.lengths, self.table.converted
+        won, lost = (
+            np.average(lengths, weights=self.training * c) for c in (converted, ~converted)
+        )
+        spread = np.sqrt(np.cov(lengths, aweights=self.training, ddof=0))
+        return float((won - lost) / spread) if spread > 1e-9 else 0.0
+
     @classmethod
     def freeze(cls, journeys: Iterable[Journey], config: TrainingConfig) -> Self:
         # Journeys with no touch stay out, whatever their label: logs hold them only for buyers.

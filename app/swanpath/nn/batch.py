@@ -54,7 +54,7 @@ class Batch:
     def positions(self) -> Tensor:
         """[T]: each touch's place in its journey, from 0."""
         places = torch.arange(len(self.owners), device=self.lengths.device)
-        return places - self.starts[self.owners]
+        return places - self.starts.index_select(0, self.owners)
 
     def take(self, journeys: Tensor) -> "Batch":
         lengths = self.lengths[journeys]
@@ -64,7 +64,7 @@ class Batch:
         return Batch(
             self.touches.take(touches),
             self.timing.take(touches),
-            self.ages[touches],
+            self.ages.index_select(0, touches),
             self.context.take(journeys),
             lengths,
         )

@@ -4,8 +4,12 @@ Every parameter has a leading axis of M members, so one call runs a whole ensemb
 journeys lie on the last axis: vectors here are short, and a CPU is fast along the long axis only.
 """
 
+from functools import lru_cache
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from swanpath.nn.batch import Inputs, InputSizes
 
@@ -33,11 +37,36 @@ class Neurons(nn.Module):
 
     def forward(self, vectors: Tensor) -> Tensor:
         """Eq. 1, r = u·tanh(Wz + b): [M, d, n] -> [M, K, n]."""
-        members, count, _, hidden = self.reader.shape
-        # tanh(x) = 2 sigmoid(2x) - 1, and a CPU computes the sigmoid several times faster.
-        units = torch.baddbmm(2 * self.bias, 2 * self.weight, vectors).sigmoid_()
-        scores = (2 * self.reader) @ units.view(members, count, hidden, -1)
-        return (scores - self.reader.sum(-1, keepdim=True)).squeeze(2)
+        scores: Tensor = _Importance.apply(self.reader, self.weight, self.bias, vectors)  # type: ignore[no-untyped-call]
+        return scores
+
+
+class _Importance(torch.autograd.Function):
+    """Eq. 1 with its gradient written out.
+
+    Half of a training step is spent here, and autograd would copy the hidden layer twice. It uses
+    tanh(x) = 2 sigmoid(2x) - 1, because a CPU computes the sigmoid several times faster.
+    """
+
+    @staticmethod
+    def forward(context: Any, reader: Tensor, weight: Tensor, bias: Tensor, z: Tensor) -> Tensor:
+        members, count, _, hidden = reader.shape
+        z = pad(z, (0, 0, 0, 1), value=1)  # The row of ones meets the bias.
+        sigmoids = (2 * torch.cat([weight, bias], 2)).bmm(z).sigmoid_()
+        sigmoids = sigmoids.view(members, count, hidden, -1)
+        context.save_for_backward(reader, weight, z, sigmoids)
+        return (2 * reader @ sigmoids).squeeze(2).sub_(reader.sum(-1))
+
+    @staticmethod
+    def backward(context: Any, by_score: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        reader, weight, z, sigmoids = context.saved_tensors
+        by_score = by_score.contiguous()[:, :, None]
+        by_reader = 2 * (by_score @ sigmoids.mT) - by_score.sum(-1, keepdim=True)
+        # tanh' = 4 s (1 - s). It overwrites the sigmoids; the 4 goes into a small factor.
+        slopes = torch.ops.aten.sigmoid_backward(by_score, sigmoids, grad_input=sigmoids)
+        slopes, scale = slopes.flatten(1, 2), 4 * reader.flatten(1)[:, :, None]
+        by_both = scale * z.bmm(slopes.mT).mT
+        return by_reader, by_both[..., :-1], by_both[..., -1:], (scale * weight).mT.bmm(slopes)
 
 
 class Embedding(nn.Module):
@@ -60,11 +89,15 @@ class Embedding(nn.Module):
 def sinusoids(positions: Tensor, width: int, dtype: torch.dtype) -> Tensor:
     """Eq. 4: [T] -> [d, T]."""
     longest = int(positions.max()) + 1 if len(positions) else 0
-    places = torch.arange(longest, device=positions.device, dtype=dtype)
-    rows = torch.arange(width, device=positions.device, dtype=dtype)[:, None]
-    angles = places / 10_000 ** ((rows - rows % 2) / width)
-    table = torch.where(rows % 2 == 0, angles.sin(), angles.cos())
+    table = _sinusoid_table(longest, width).to(positions.device, dtype)
     return table.gather(1, positions.expand(width, -1))
+
+
+@lru_cache
+def _sinusoid_table(longest: int, width: int) -> Tensor:
+    rows = torch.arange(width, dtype=torch.float64)[:, None]
+    angles = torch.arange(longest) / 10_000 ** ((rows - rows % 2) / width)
+    return torch.where(rows % 2 == 0, angles.sin(), angles.cos())
 
 
 def sum_by_journey(values: Tensor, owners: Tensor, journeys: int) -> Tensor:

@@ -100,7 +100,7 @@ class Swan(nn.Module, ABC):
 
     def logits(self, contexts: Tensor, offsets: Tensor) -> Tensor:
         """Eq. 5 and 7, before the sigmoid: [M, K, d, n] -> [M, n]."""
-        evidence = (self.output[:, None] @ contexts).squeeze(2)
+        evidence = (self.output[..., None] * contexts).sum(2)
         return self.activate((self.neuron_weights(contexts) * evidence).sum(1)) + offsets
 
     def decide(self, pooled: Pooled, dropout_mask: Tensor | None = None) -> Tensor:
