@@ -82,9 +82,9 @@ def test_exact_credit_is_the_mean_gain_over_every_order_of_arrival(tuned_model):
     for order in itertools.permutations(range(4)):
         for place, touch in enumerate(order):
             expected[:, touch] += (worth(order[: place + 1]) - worth(order[:place])) / 24
-    game = incremental.shapley(tuned_model, table)
-    assert game.values == pytest.approx(expected)
-    assert game.baselines[:, 0] == pytest.approx(worth([]))
+    assert incremental.shapley(tuned_model, table) == pytest.approx(expected)
+    result = answer(tuned_model, mixed(4))
+    assert result.baseline_share * result.probability == pytest.approx(worth([]).mean())
 
 
 def test_sampled_credit_is_close_to_exact(tuned_model, monkeypatch):

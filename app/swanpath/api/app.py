@@ -11,7 +11,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from swanpath import __version__
 from swanpath.api import problems
 from swanpath.api.gate import DOCS_ASSETS, OPEN_PATHS, Gate
-from swanpath.api.routes import attribution, datasets, health, journeys, models
+from swanpath.api.routes import attribution, datasets, health, journeys, models, reports, spend
 from swanpath.domain import limits
 from swanpath.services.service import Service
 
@@ -44,7 +44,7 @@ def create_app(service: Service) -> FastAPI:
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.BODY_BYTES)
     app.add_middleware(Gate, keys=service.settings.api_keys)
     problems.install(app)
-    for routes in (journeys, models, attribution, datasets, health):
+    for routes in (journeys, models, attribution, reports, spend, datasets, health):
         app.include_router(routes.router)
     document = _completed(app.openapi())
     app.openapi = lambda: document  # type: ignore[method-assign]

@@ -45,6 +45,18 @@ JOURNEYS = {
 
 DATASET = {"timezone": Example(summary="Set the time zone", value={"timezone": "America/Chicago"})}
 
+SPEND = {
+    "rows": Example(
+        summary="Two days of one channel",
+        value={
+            "rows": [
+                {"date": "2025-03-01", "channel": "search", "cost": 120.5},
+                {"date": "2025-03-02", "channel": "search", "campaign": "spring", "cost": 98},
+            ]
+        },
+    )
+}
+
 TRAINING = {
     "default": Example(summary="The default model", value={}),
     "quick": Example(summary="A quick look, with five members", value={"members": 5, "seed": 1}),

@@ -30,14 +30,14 @@ def _fits_a_path(name: str) -> str:
     return name
 
 
-_DatasetName = Annotated[Name, AfterValidator(_fits_a_path)]
+DatasetName = Annotated[Name, AfterValidator(_fits_a_path)]
 
 CurrentService = Annotated[Service, Depends(_service)]
-DatasetQuery = Annotated[_DatasetName, Query(description="One for each brand or conversion goal.")]
+DatasetQuery = Annotated[DatasetName, Query(description="One for each brand or conversion goal.")]
 ImpliedDataset = Annotated[
-    _DatasetName | None, Query(description="The model's, if one is named; else `default`.")
+    DatasetName | None, Query(description="The model's, if one is named; else `default`.")
 ]
-DatasetPath = Annotated[_DatasetName, Path(openapi_examples={"default": {"value": "default"}})]
+DatasetPath = Annotated[DatasetName, Path(openapi_examples={"default": {"value": "default"}})]
 JourneyPath = Annotated[Text, Path(openapi_examples={"stored": {"value": "j-1"}})]
 ModelPath = Annotated[Text, Path(description="The id that POST /models gave.")]
 Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The last page's next_cursor.")]

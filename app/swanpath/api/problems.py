@@ -67,7 +67,7 @@ def _on_user_error(request: Request, error: SwanpathError) -> Response:
 
 
 def _on_invalid_request(request: Request, error: RequestValidationError) -> Response:
-    if isinstance(error.body, bytes):
+    if isinstance(error.body, bytes) and error.errors()[0]["loc"][0] == "body":
         return problem(415, "Send the body as JSON, with Content-Type: application/json.")
     faults = error.errors()
     fields = [_field_error(fault) for fault in faults[:_MOST_ERRORS]]

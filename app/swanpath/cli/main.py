@@ -2,12 +2,14 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from swanpath import __version__
 from swanpath.domain.errors import SwanpathError
+from swanpath.simulate.kinds import MarketKind
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -92,6 +94,21 @@ def demo(
     from swanpath.cli.demo import run_demo
 
     run_demo(port, journeys, members, keep_serving=serve)
+
+
+@app.command()
+def simulate(
+    output: Annotated[
+        Path, typer.Argument(help="A new JSON Lines file; gzipped if it ends in .gz.")
+    ],
+    kind: MarketKind = MarketKind.ADDITIVE,
+    journeys: Annotated[int, typer.Option(min=100, max=5_000_000)] = 100_000,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Write the journeys of a simulated market, and print its true credit as JSON."""
+    from swanpath.cli.simulate import write_market
+
+    write_market(output, kind, journeys, seed)
 
 
 def main() -> None:

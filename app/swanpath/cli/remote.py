@@ -35,6 +35,12 @@ class Remote:
             self.call("POST", "/journeys", json={"journeys": batch})
             on_sent(len(batch))
 
+    def report(self, **query: Any) -> Any:
+        """Asks until the report is done. The server waits a while each time."""
+        while "rows" not in (answer := self.call("GET", "/reports/attribution", params=query)):
+            continue
+        return answer
+
     def train(self, on_progress: Callable[[float], None] = lambda _: None, **config: Any) -> Any:
         """Returns the model once it is ready."""
         model = self.call("POST", "/models", json=config)

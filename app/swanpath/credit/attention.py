@@ -13,7 +13,7 @@ from swanpath.nn.layers import spread_to_touches, sum_by_journey
 @dataclass(frozen=True)
 class Attention:
     logits: Floats  # [M, B], since the same pass gives them
-    credit: Floats  # [T], averaged over members; sums to 1 in each journey
+    credit: Floats  # [M, T]; sums to 1 in each journey
     # Of the first member alone: a neuron has no counterpart in another member to average with.
     by_neuron: Floats  # [K, T]; each neuron sums to 1 in each journey
     neuron_weights: Floats  # [K, B]; they weigh `by_neuron` into that member's credit
@@ -28,7 +28,7 @@ def attend(networks: Networks, table: JourneyTable) -> Attention:
         by_neuron = pooled.weights / spread_to_touches(on_touches, batch.owners)
         weights = network.neuron_weights(pooled.contexts) * on_touches / pooled.totals
         weights = weights / weights.sum(1, keepdim=True)
-        credit = (by_neuron * spread_to_touches(weights, batch.owners)).sum(1).mean(0)
+        credit = (by_neuron * spread_to_touches(weights, batch.owners)).sum(1)
         logits = network.logits(pooled.contexts, pooled.offsets)
         parts.append([to_numpy(part) for part in (logits, credit, by_neuron[0], weights[0])])
     return Attention(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from swanpath.credit.attention import Attention, attend
-from swanpath.credit.incremental import shapley
+from swanpath.credit.learned import incremental_shares
 from swanpath.credit.novelty import warnings_for
 from swanpath.credit.uncertainty import INTERVAL, Spread, spreads
 from swanpath.domain.journey import Journey
@@ -90,7 +90,7 @@ def _attribute(model: Model, journeys: Sequence[Journey], parts: Collection[Part
         for journey, probability, credit in zip(
             journeys,
             members.mean(0).tolist(),
-            _by_journey(attention.credit, table, journeys),
+            _by_journey(attention.credit.mean(0), table, journeys),
             strict=True,
         )
     ]
@@ -116,11 +116,10 @@ def _add_incremental(
             for touch in result.touchpoints:
                 touch.incremental_credit = touch.incremental_interval = None
         return
-    game, at_touches = shapley(model, table), np.repeat(members, table.lengths, axis=1)
-    credit = game.values.mean(0) / at_touches.mean(0)
-    low, high = np.quantile(game.values / at_touches, INTERVAL, axis=0)
-    columns = (_by_journey(values, table, journeys) for values in (credit, low, high))
-    baselines = (game.baselines.mean(0) / members.mean(0)).tolist()
+    shares = incremental_shares(model, table, members)
+    low, high = np.quantile(shares.members, INTERVAL, axis=0)
+    columns = (_by_journey(values, table, journeys) for values in (shares.ensemble, low, high))
+    baselines = (1 - np.bincount(table.owners, shares.ensemble, len(table))).tolist()
     for result, baseline, *of_journey in zip(results, baselines, *columns, strict=True):
         result.baseline_share = baseline
         for touch, share, least, most in zip(result.touchpoints, *of_journey, strict=True):

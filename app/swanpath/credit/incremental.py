@@ -5,7 +5,6 @@ touches that remain keep their ages and positions, so each is encoded only once.
 """
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -23,39 +22,29 @@ EXACT_UP_TO = 7
 _SAMPLED_SUBSETS = 128
 
 
-@dataclass(frozen=True)
-class Shapley:
-    """For each member, a journey's baseline and its touches' values add up to its probability."""
-
-    values: Floats  # [M, T]
-    baselines: Floats  # [M, B]: the probability with no touch
-
-
-def shapley(model: Model, table: JourneyTable) -> Shapley:
-    """The model must have a no-ad slot."""
+def shapley(model: Model, table: JourneyTable) -> Floats:
+    """[M, T]. In each member, a journey's values sum to its probability less that of no touch."""
     members = model.manifest.config.members
-    result = Shapley(np.empty((members, table.lengths.sum())), np.empty((members, len(table))))
-    for length in np.unique(table.lengths).tolist():
+    values = np.empty((members, table.lengths.sum()))
+    for length in np.unique(table.lengths[table.lengths > 0]).tolist():
         rows = np.flatnonzero(table.lengths == length)
         method = _exact if length <= EXACT_UP_TO else _sampled
         subsets = 2**length if method is _exact else _order_count(length) * (length + 1)
         batches = model.networks.batches(table.take(rows), members * (subsets // (length + 1)))
-        values, baselines = zip(*(method(model, batch, length) for batch in batches), strict=True)
-        touches = (table.ends[rows] - length)[:, None] + np.arange(length)
-        result.values[:, touches] = np.concatenate(values, axis=1)
-        result.baselines[:, rows] = np.concatenate(baselines, axis=1)
-    return result
+        touches = table.touches_of(rows, table.lengths[rows]).reshape(len(rows), length)
+        values[:, touches] = np.hstack([method(model, batch, length) for batch in batches])
+    return values
 
 
-def _exact(model: Model, batch: Batch, length: int) -> tuple[Floats, Floats]:
-    """Over all subsets: [M, B, length] and [M, B]."""
+def _exact(model: Model, batch: Batch, length: int) -> Floats:
+    """Over all subsets: [M, B, length]."""
     inside, coefficients = _subsets(length)
     game = _Game(model, batch, length)
     worth = game.worth(game.terms @ torch.from_numpy(inside).to(game.terms))
-    return worth @ coefficients.T, worth[..., 0]
+    return worth @ coefficients.T
 
 
-def _sampled(model: Model, batch: Batch, length: int) -> tuple[Floats, Floats]:
+def _sampled(model: Model, batch: Batch, length: int) -> Floats:
     """Over a few orders of arrival, which differ from member to member."""
     game = _Game(model, batch, length)
     members, neurons, rows, journeys, _ = game.terms.shape
@@ -65,7 +54,7 @@ def _sampled(model: Model, batch: Batch, length: int) -> tuple[Floats, Floats]:
     running = pad(arrivals.view(*arrivals.shape[:-1], -1, length).cumsum(-1), (1, 0))
     worth = game.worth(running.flatten(-2)).reshape(members, journeys, -1, length + 1)
     gains = np.take_along_axis(np.diff(worth), orders.argsort()[:, None], axis=-1)
-    return gains.mean(2), worth[:, :, 0, 0]
+    return np.asarray(gains.mean(2))
 
 
 class _Game:

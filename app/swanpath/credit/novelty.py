@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from swanpath.domain.journey import FeatureKind, FeatureValue, Journey, Touch
 from swanpath.learning.encoding import Encoder
 from swanpath.learning.fields import CategoryField, NumberField
+from swanpath.learning.table import JourneyTable
 
 Field = CategoryField | NumberField
 
@@ -16,6 +17,15 @@ def input_kinds(encoder: Encoder) -> dict[str, FeatureKind]:
         field.name: "category" if isinstance(field, CategoryField) else "number"
         for field in (*encoder.touch.all, *encoder.context.all)
     }
+
+
+def unreadable_input(encoder: Encoder, table: JourneyTable) -> str | None:
+    """A feature that has changed its kind since the model was trained."""
+    columns = table.touch_columns | table.context_columns
+    for name, kind in input_kinds(encoder).items():
+        if name in columns and (columns[name].labels is None) != (kind == "number"):
+            return f"{name} is no longer a {kind}"
+    return None
 
 
 def warnings_for(encoder: Encoder, journey: Journey) -> list[str]:

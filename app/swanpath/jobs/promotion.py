@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from swanpath.credit.novelty import input_kinds
+from swanpath.credit.checks import Check
+from swanpath.credit.novelty import unreadable_input
 from swanpath.domain.errors import UnreadableModel
 from swanpath.domain.training import TrainingConfig
 from swanpath.jobs.running import RunningJob
 from swanpath.learning.assembly import HeldOut
-from swanpath.learning.checks import Check
 from swanpath.learning.comparison import loss_gap
 from swanpath.learning.model import Model
 from swanpath.storage import artifacts, models
@@ -73,10 +73,8 @@ def _compare(session: Session, active: ModelRow, new: Model, held_out: HeldOut) 
     except UnreadableModel:
         return True, f"{active.id} cannot be opened"
     table = held_out.table
-    columns = table.touch_columns | table.context_columns
-    for name, kind in input_kinds(current.manifest.encoder).items():
-        if name in columns and (columns[name].labels is None) != (kind == "number"):
-            return True, f"{active.id} cannot read the data, in which {name} is no longer a {kind}"
+    if change := unreadable_input(current.manifest.encoder, table):
+        return True, f"{active.id} cannot read the data, in which {change}"
     predicted = new.manifest.calibration(held_out.logits).mean(0)
     gap = loss_gap(predicted, current.member_probabilities(table).mean(0), table, held_out.counts)
     if gap.first_is_worse:

@@ -7,12 +7,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.credit import overview
+from swanpath.credit.checks import run_checks
 from swanpath.domain.journey import Journey
 from swanpath.domain.training import TrainingConfig
 from swanpath.jobs import promotion, queue
 from swanpath.jobs.running import RunningJob
 from swanpath.learning.assembly import assemble, predict_held_out
-from swanpath.learning.checks import run_checks
 from swanpath.learning.device import prepare_device
 from swanpath.learning.fitting import train_member
 from swanpath.learning.metrics import measure

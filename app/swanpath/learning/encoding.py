@@ -121,7 +121,7 @@ class Encoder(BaseModel):
 
     def _relative(self, ages: dict[str, Column], touches: int) -> Floats:
         """Free of the unit of time, so that one rate of decay suits hours and months alike."""
-        if not ages or not self.age.numbers or not self.age.numbers[0].means:
+        if not self.age.numbers or not self.age.numbers[0].means:
             return np.zeros(touches)
         (field,) = self.age.numbers
         capped = ages["time"].values.clip(max=min(field.knots[-1], _OLDEST_AGE * field.mean))
@@ -129,11 +129,7 @@ class Encoder(BaseModel):
 
 
 def _ages(table: JourneyTable) -> dict[str, Column]:
-    """The seconds from each touch to its journey's last touch."""
-    if "time" not in table.touch_columns:
-        return {}
-    times = table.touch_columns["time"].values
-    return {"time": Column(times[np.repeat(table.ends - 1, table.lengths)] - times)}
+    return {"time": Column(table.ages())}
 
 
 def _inputs(tokens: list[Ints], numbers: list[Floats], rows: int) -> Inputs:

@@ -55,10 +55,26 @@ class JourneyTable:
         assert self.ids.labels is not None
         return self.ids.labels[int(self.ids.values[row])]
 
-    def take(self, rows: Ints) -> "JourneyTable":
-        lengths = self.lengths[rows]
-        touches = np.repeat(self.ends[rows] - np.cumsum(lengths), lengths)
-        touches += np.arange(len(touches))
+    @cached_property
+    def owners(self) -> Ints:
+        """The row that each touch belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def ages(self) -> Floats:
+        """The seconds from each touch to its journey's last touch; NaN without times."""
+        if "time" not in self.touch_columns:
+            return np.full(len(self.owners), np.nan)
+        times = self.touch_columns["time"].values
+        return np.asarray(times[(self.ends - 1)[self.owners]] - times)
+
+    def touches_of(self, rows: Ints, lengths: Ints) -> Ints:
+        """The places of the first `lengths` touches of each of the rows."""
+        shifts = (self.ends - self.lengths)[rows] - (np.cumsum(lengths) - lengths)
+        return np.asarray(np.repeat(shifts, lengths) + np.arange(lengths.sum()))
+
+    def take(self, rows: Ints, lengths: Ints | None = None) -> "JourneyTable":
+        lengths = self.lengths[rows] if lengths is None else lengths
+        touches = self.touches_of(rows, lengths)
         return JourneyTable(
             ids=self.ids.take(rows),
             user_hashes=self.user_hashes[rows],

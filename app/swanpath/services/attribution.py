@@ -37,12 +37,7 @@ def attribute(
     with service.database.read() as session:
         row = models.ready_model(session, dataset_name, model_id)
         if asked is None:
-            if dataset_name not in (None, row.dataset.name):
-                raise InvalidInput(
-                    f"journey_ids are read from the model's dataset, {row.dataset.name!r}; "
-                    "send another dataset's journeys in full",
-                    field="dataset",
-                )
+            models.require_own_dataset(row, dataset_name)
             asked = journeys.read_all(session, row.dataset, asked_ids)
     model = service.load_model(row.id)
     _require_readable(model, asked, path)

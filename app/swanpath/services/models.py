@@ -6,12 +6,12 @@ from dataclasses import asdict
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import Conflict
+from swanpath.credit.checks import Check
+from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import UNFINISHED, Status, TrainingConfig, require_both_classes
 from swanpath.ingest.values import TimeOut
 from swanpath.jobs import queue
-from swanpath.learning.checks import Check
 from swanpath.learning.metrics import Metrics
 from swanpath.services.service import Page, Service, page_of
 from swanpath.storage import datasets, journeys, models
@@ -119,6 +119,14 @@ def ready_model(session: Session, dataset_name: str | None, model_id: str | None
 def require_ready(row: ModelRow) -> None:
     if row.status != "ready":
         raise Conflict(f"Model {row.id} is {row.status}. {_advice(row)}")
+
+
+def require_own_dataset(row: ModelRow, dataset_name: str | None) -> None:
+    if dataset_name not in (None, row.dataset.name):
+        raise InvalidInput(
+            f"model {row.id} reads the stored journeys of its own dataset, {row.dataset.name!r}",
+            field="dataset",
+        )
 
 
 def messages(row: ModelRow, *statuses: str) -> list[str]:

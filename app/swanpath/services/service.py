@@ -7,10 +7,14 @@ from typing import Generic, TypeVar
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
+from swanpath.credit.learned import Shares
+from swanpath.credit.report.document import Report
+from swanpath.credit.report.ledger import Ledger
 from swanpath.domain.settings import Settings
 from swanpath.jobs.dispatcher import Dispatcher
 from swanpath.learning.device import prepare_device
 from swanpath.learning.model import Model
+from swanpath.services.cache import Cache
 from swanpath.storage import artifacts, models
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import migrate
@@ -42,6 +46,9 @@ class Service:
         self._device = prepare_device(settings.device)
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
+        self.ledgers: Cache[Ledger] = Cache(size=2)
+        self.shares: Cache[Shares] = Cache(size=4)
+        self.reports: Cache[Report] = Cache(size=64)
 
     def start(self) -> None:
         self.dispatcher.start()

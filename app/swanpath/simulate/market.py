@@ -23,6 +23,7 @@ class Truth:
     channel_share: dict[str, float]  # of the conversions that ads caused
     channel_conversions: dict[str, float]
     baseline_share: float  # of all conversions
+    baseline_conversions: float
 
 
 class Market:
@@ -83,6 +84,7 @@ class Market:
             ),
             channel_conversions=dict(zip(CHANNELS, earned.round(3).tolist(), strict=True)),
             baseline_share=round(float(response.base_rate.sum() / self.probabilities.sum()), 6),
+            baseline_conversions=round(float(response.base_rate.sum()), 3),
         )
 
 

@@ -1,5 +1,6 @@
 """The schema. Every change here needs a migration. Times are epoch seconds."""
 
+import datetime
 from typing import Any, ClassVar
 
 from sqlalchemy import (
@@ -60,7 +61,7 @@ class DatasetRow(Base):
     name: Mapped[str | None] = mapped_column(unique=True)
     lookback_days: Mapped[float] = mapped_column(default=30)
     timezone: Mapped[str] = mapped_column(default="UTC")
-    # Grows by one for each journey that is written or deleted.
+    # Grows with every change to what reports are made from, and by one for each journey written.
     revision: Mapped[int] = mapped_column(default=0)
     last_model_version: Mapped[int] = mapped_column(default=0)
     # No foreign key: a cycle between tables would force SQLite to rebuild them.
@@ -113,6 +114,18 @@ class FeatureRow(Base):
     dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
     kind: Mapped[FeatureKind]
+
+
+class SpendRow(Base):
+    __tablename__ = "spend"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    date: Mapped[datetime.date]
+    channel: Mapped[str]
+    campaign: Mapped[str | None]
+    cost: Mapped[float]
 
 
 class ModelRow(Base):

@@ -78,6 +78,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("dataset_pk", "name"),
     )
     numbered_table(
+        "spend",
+        owner("dataset"),
+        required("date", sa.Date),
+        required("channel", sa.Text),
+        optional("campaign", sa.Text),
+        required("cost", sa.Double),
+    )
+    index("spend", "dataset_pk")
+    numbered_table(
         "models",
         required("id", sa.Text),
         owner("dataset"),

@@ -6,15 +6,22 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from swanpath.learning.arrays import Floats
 from swanpath.learning.assembly import HeldOut
 from swanpath.learning.comparison import loss_gap
+from swanpath.learning.leaks import different_cuts, giveaway
 from swanpath.learning.metrics import Metrics
 from swanpath.learning.model import Model
 from swanpath.learning.recipes import CLEAR_EXPOSURE_GAP
+from swanpath.learning.sampling import thin
 from swanpath.learning.snapshot import Snapshot
+from swanpath.learning.table import JourneyTable
 
 Verdict = Literal["pass", "review", "fail"]
 
+_ROWS = 15_000
+_NOTABLE_SHARE, _DECISIVE_SHARE = 0.1, 0.5
+_BASELINE_RANGE = (0.02, 0.95)
 _FEW_CONVERSIONS = 500
 _CALIBRATION_TOLERANCE = 0.1
 
@@ -32,11 +39,16 @@ def run_checks(
     held_out: HeldOut | None,
     metrics: Metrics | None,
 ) -> list[Check]:
+    table, counts = _training_sample(snapshot)
     checks = [
         _conversions(snapshot),
+        _leak(table, counts),
+        _cuts(table, counts),
         _exposure(snapshot),
         _dead_members(dead[:-1], dropout_is_dead=dead[-1]),
     ]
+    if model.scores_empty_journeys:
+        checks.append(_baseline(model, table, counts))
     if held_out is None or metrics is None:
         message = (
             "The held-out users lack either conversions or other journeys, so the model could "
@@ -55,16 +67,72 @@ def _conversions(snapshot: Snapshot) -> Check:
     return Check(name="conversions", status="review", message=message)
 
 
+def _training_sample(snapshot: Snapshot) -> tuple[JourneyTable, Floats]:
+    sample = thin(snapshot.table.converted, snapshot.training, _ROWS, np.random.default_rng(0))
+    return snapshot.table.take(sample.rows), sample.counts
+
+
+def _leak(table: JourneyTable, counts: Floats) -> Check:
+    found = giveaway(table, counts)
+    if found.share < _NOTABLE_SHARE:
+        return Check(name="leak", status="pass", message="No input gives the label away alone.")
+    return Check(
+        name="leak",
+        status="fail" if found.share >= _DECISIVE_SHARE else "review",
+        message=f"{found.name} alone gives away {found.share:.0%} of the conversions: some of its "
+        "values, or its absence, occur only with a sale. If that is known only afterwards, remove "
+        "it and train again.",
+    )
+
+
+def _cuts(table: JourneyTable, counts: Floats) -> Check:
+    found = different_cuts(table, counts)
+    if found.share < _NOTABLE_SHARE:
+        return Check(name="cuts", status="pass", message="Both classes span the same range.")
+    return Check(
+        name="cuts",
+        status="fail" if found.share >= _DECISIVE_SHARE else "review",
+        message=f"By {found.name}, {found.share:.0%} of one class lie outside the range of the "
+        "other, so converters and others seem cut by different rules. Export both by one rule.",
+    )
+
+
 def _exposure(snapshot: Snapshot) -> Check:
     if snapshot.exposure_gap >= CLEAR_EXPOSURE_GAP:
         return Check(name="exposure", status="pass", message="Converters saw more ads than others.")
-    return Check(
-        name="exposure",
-        status="review",
-        message="Converters saw hardly more ads than others, or fewer, as happens when a log stops "
-        "at the conversion. Such data cannot show that an ad does harm, so the tuned preset "
-        "assumes that none does, and the baseline is uncertain.",
+    message = (
+        "Converters saw hardly more ads than others, or fewer, as happens when a log stops at the "
+        "conversion. "
     )
+    if not np.nan_to_num(snapshot.table.ages()).any():
+        message += (
+            "With no ages to go by, such data cannot support incremental credit. Send journeys of "
+            "several touches with their times, or use a method that needs no model."
+        )
+        return Check(name="exposure", status="fail", message=message)
+    message += (
+        "Such data cannot show that an ad does harm, so the tuned preset assumes that none does, "
+        "and the baseline is uncertain."
+    )
+    return Check(name="exposure", status="review", message=message)
+
+
+def _baseline(model: Model, table: JourneyTable, counts: Floats) -> Check:
+    """A ratio of probabilities is never below 0, but it passes 1 if ads seem to do net harm."""
+    rows = np.flatnonzero(table.converted)
+    with_ads, without = (
+        model.member_probabilities(table.take(rows, lengths)).mean(0)
+        for lengths in (None, np.zeros_like(rows))
+    )
+    share = np.average(without / with_ads, weights=counts[rows])
+    message = f"{share:.0%} of the conversions needed no ad, by this model."
+    if _BASELINE_RANGE[0] <= share <= _BASELINE_RANGE[1]:
+        return Check(name="baseline", status="pass", message=message)
+    message += (
+        " That is hard to believe. Look for a feature that describes the person and belongs in "
+        "context, and check that converters and others are cut by one rule."
+    )
+    return Check(name="baseline", status="fail" if share > 1 else "review", message=message)
 
 
 def _dead_members(dead: Sequence[bool], dropout_is_dead: bool) -> Check:

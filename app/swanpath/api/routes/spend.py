@@ -1,0 +1,45 @@
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Body
+from pydantic import Discriminator, Tag
+
+from swanpath.api import examples
+from swanpath.api.parameters import CurrentService, DatasetQuery
+from swanpath.api.problems import FORM_TAG
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.domain.spend import Spend
+from swanpath.ingest.spend import SpendTable, read_csv
+from swanpath.services import spend
+
+router = APIRouter(prefix="/spend", tags=["reports"])
+
+_JSON, _CSV = f"{FORM_TAG}json", f"{FORM_TAG}csv"
+
+# A body that is not marked as JSON arrives as bytes.
+JsonOrCsv = Annotated[
+    Annotated[SpendTable, Tag(_JSON)] | Annotated[bytes, Tag(_CSV)],
+    Discriminator(lambda body: _CSV if isinstance(body, bytes) else _JSON),
+]
+
+
+@dataclass(frozen=True)
+class StoredSpend:
+    rows: list[Spend]
+
+
+@router.put("")
+def replace_spend(
+    service: CurrentService,
+    body: Annotated[JsonOrCsv, Body(openapi_examples=examples.SPEND)],
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> StoredSpend:
+    """Replace the spend table with these rows, or with a CSV file sent as `text/csv`."""
+    rows = read_csv(body) if isinstance(body, bytes) else [row.to_spend() for row in body.rows]
+    spend.replace(service, dataset, rows)
+    return StoredSpend(rows)
+
+
+@router.get("")
+def get_spend(service: CurrentService, dataset: DatasetQuery = DEFAULT_DATASET) -> StoredSpend:
+    return StoredSpend(spend.get(service, dataset))

@@ -1,0 +1,1 @@
+"""From a dataset to a table of credit by channel, or by anything else."""

@@ -1,0 +1,111 @@
+"""Puts a report together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from swanpath.credit.learned import LearnedMethod, Shares
+from swanpath.credit.report import cautions
+from swanpath.credit.report.document import Amounts, Estimate, MethodReport, Report, Row
+from swanpath.credit.report.ledger import Ledger
+from swanpath.credit.report.methods import Converters, Credit
+from swanpath.credit.report.paths import top_paths
+from swanpath.credit.report.query import PERIODS, Method, ReportQuery
+from swanpath.credit.report.slicing import Slice, slice_of
+from swanpath.learning.arrays import Bools
+from swanpath.learning.model import Model
+
+THIN_BELOW = 30
+
+
+@dataclass(frozen=True)
+class Advisor:
+    """The model behind the learned methods."""
+
+    id: str
+    model: Model
+    warnings: list[str]
+    # For all of the ledger's converters. It is the slow part, so the caller may remember it.
+    shares: Callable[[LearnedMethod], Shares]
+
+
+def build_report(ledger: Ledger, query: ReportQuery, zone: str, advisor: Advisor | None) -> Report:
+    part = slice_of(ledger, query, ZoneInfo(zone))
+    converters = Converters(ledger, part)
+    # Rules first, so that one which refuses does so before any slow work.
+    in_turn = sorted(query.method, key=lambda method: method in ("incremental", "attention"))
+    credit = {method: _credit(method, converters, query, advisor) for method in in_turn}
+    order = _row_order(part, credit[query.method[0]], by_key=query.by in PERIODS)
+    thin = converters.reached() < THIN_BELOW
+
+    def section(method: Method) -> MethodReport:
+        warnings, model_id = list(cautions.about_data(ledger, part)), None
+        if method == "time-decay":
+            warnings += cautions.about_ages(converters.table)
+        if advisor is not None and credit[method].half_widths is not None:
+            model_id = advisor.id
+            warnings += [*advisor.warnings, *cautions.about_model(advisor.model, converters.table)]
+        return MethodReport(
+            method=method,
+            model_id=model_id,
+            warnings=warnings,
+            rows=[_row(part, credit[method], key, thin[key]) for key in order],
+            baseline=_estimate(credit[method], -1),
+            unattributed=_amounts(ledger, part.in_range & (ledger.eligible == 0)),
+            total=_amounts(ledger, part.in_range),
+        )
+
+    first, *others = map(section, query.method)
+    paths = top_paths(ledger, part.in_range, query.top_paths)
+    return Report(**dict(first), by=query.by, timezone=zone, other_methods=others, top_paths=paths)
+
+
+def _credit(
+    method: Method, converters: Converters, query: ReportQuery, advisor: Advisor | None
+) -> Credit:
+    if method == "incremental" or method == "attention":
+        assert advisor is not None
+        return converters.by_model(advisor.shares(method), advisor.model.manifest.config)
+    return converters.by_rule(method, query)
+
+
+def _row_order(part: Slice, credit: Credit, by_key: bool) -> list[int]:
+    def rank(key: int) -> tuple[float, bool, str]:
+        size = 0 if by_key else -round(float(credit.sums[0, key]), 9)
+        return size, part.keys[key] is None, part.keys[key] or ""
+
+    return sorted(np.flatnonzero(part.listed).tolist(), key=rank)
+
+
+def _row(part: Slice, credit: Credit, key: int, thin: bool) -> Row:
+    estimate = _estimate(credit, key)
+    spend = None if np.isnan(part.spend[key]) else float(part.spend[key])
+    earned, values = estimate.conversions > 0, estimate.value_interval
+    return Row(
+        **dict(estimate),
+        key=part.keys[key],
+        spend=spend,
+        cost_per_conversion=spend / estimate.conversions if earned and spend is not None else None,
+        roas=estimate.value / spend if spend else None,
+        roas_interval=(values[0] / spend, values[1] / spend) if spend and values else None,
+        too_little_data=bool(thin),
+    )
+
+
+def _estimate(credit: Credit, column: int) -> Estimate:
+    conversions, value = credit.sums[:, column].tolist()
+    if credit.half_widths is None:
+        return Estimate(conversions=conversions, value=value)
+    of_conversions, of_value = credit.half_widths[:, column].tolist()
+    return Estimate(
+        conversions=conversions,
+        value=value,
+        conversions_interval=(conversions - of_conversions, conversions + of_conversions),
+        value_interval=(value - of_value, value + of_value),
+    )
+
+
+def _amounts(ledger: Ledger, rows: Bools) -> Amounts:
+    return Amounts(conversions=ledger.conversions[rows].sum(), value=ledger.revenue[rows].sum())

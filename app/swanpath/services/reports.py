@@ -1,0 +1,64 @@
+"""Reports, computed in the background and remembered by the dataset's revision."""
+
+from swanpath.credit.learned import LearnedMethod, Shares, learned_shares
+from swanpath.credit.novelty import unreadable_input
+from swanpath.credit.report.build import Advisor, build_report
+from swanpath.credit.report.document import Report
+from swanpath.credit.report.ledger import Ledger
+from swanpath.credit.report.query import LEARNED, ReportQuery
+from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.services import models
+from swanpath.services.service import Service
+from swanpath.storage import datasets, journeys, spend
+from swanpath.storage.tables import ModelRow
+
+WAIT_SECONDS = 4.0
+
+
+def attribution_report(
+    service: Service, dataset_name: str | None, model_id: str | None, query: ReportQuery
+) -> Report | None:
+    """None while it is being computed."""
+    needs_model = any(method in LEARNED for method in query.method)
+    with service.database.read() as session:
+        if needs_model or model_id is not None:
+            model = models.ready_model(session, dataset_name, model_id)
+            models.require_own_dataset(model, dataset_name)
+            dataset = model.dataset
+        else:
+            model, dataset = None, datasets.get(session, dataset_name or DEFAULT_DATASET)
+    if model is not None and "incremental" in query.method and model.config["preset"] == "paper":
+        raise InvalidInput(
+            "a model of the paper preset cannot score a journey with no touch, so it has no "
+            "incremental credit; use method=attention, or a tuned model",
+            field="method",
+        )
+    version, zone = (dataset.pk, dataset.revision), query.timezone or dataset.timezone
+
+    def compute() -> Report:
+        ledger = service.ledgers.get(version, lambda: _read_ledger(service, dataset.pk))
+        advisor = _advisor(service, model, ledger) if model and needs_model else None
+        return build_report(ledger, query, zone, advisor)
+
+    key = (version, zone, model.id if model else None, query.model_dump_json())
+    return service.reports.get_within(WAIT_SECONDS, key, compute)
+
+
+def _read_ledger(service: Service, dataset_pk: int) -> Ledger:
+    with service.database.read() as session:
+        return Ledger.of(journeys.stream(session, dataset_pk), spend.read(session, dataset_pk))
+
+
+def _advisor(service: Service, row: ModelRow, ledger: Ledger) -> Advisor:
+    model = service.load_model(row.id)
+    if change := unreadable_input(model.manifest.encoder, ledger.table):
+        raise Conflict(f"Since {row.id} was trained, {change}. Train again with POST /models.")
+
+    def shares(method: LearnedMethod) -> Shares:
+        return service.shares.get(
+            (ledger.token, row.id, method),
+            lambda: learned_shares(model, ledger.take(ledger.converters), method),
+        )
+
+    return Advisor(row.id, model, models.messages(row, "review", "fail"), shares)
