@@ -118,7 +118,7 @@ class Trainer:
     def run(self) -> Member:
         seed = int(self.rng.integers(2**63))
         network = self.snapshot.encoder.new_network(seed=seed).to(self.device)
-        adam = optimiser(self.config.preset, network, self.smaller_class)
+        adam = optimiser(self.snapshot.encoder, network, self.smaller_class)
         penalty = harm_penalty(self.config.preset, self.smaller_class, self.snapshot.exposure_gap)
         average = _MovingAverage(network, self.recipe.averaging)
         history, lowest, kept = History(), math.inf, average.network

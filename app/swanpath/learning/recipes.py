@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from swanpath.domain.training import Preset
+from swanpath.learning.encoding import Encoder
 from swanpath.learning.sampling import Sample
 from swanpath.nn.swan import Pooled, Swan, TunedSwan
 
@@ -38,7 +39,7 @@ CLEAR_EXPOSURE_GAP = 0.1
 
 _PAPER_MOST_REPEATED = 20_000
 _TUNED_STEPS_PER_EPOCH = (25, 200)
-_EMBEDDING_PRIOR_PRECISION = 30.0
+_EMBEDDING_PRIOR_PRECISION = 10.0
 _HARM_PRIOR = 20.0
 
 
@@ -52,20 +53,22 @@ def epoch_size(preset: Preset, smaller_class: Sample) -> int:
     return half_batch * int(np.clip(rows // half_batch, *_TUNED_STEPS_PER_EPOCH))
 
 
-def optimiser(preset: Preset, network: Swan, smaller_class: Sample) -> torch.optim.Optimizer:
+def optimiser(encoder: Encoder, network: Swan, smaller_class: Sample) -> torch.optim.Optimizer:
     parameters = dict(network.named_parameters())
-    if preset == "paper":
+    if encoder.preset == "paper":
         groups = [
             {"params": [parameters.pop("gamma")], "lr": 1e-2},
             {"params": list(parameters.values()), "lr": 5e-3},
         ]
         return torch.optim.Adam(groups, betas=(0.9, 0.98), eps=1e-9, fused=True)
     embeddings = [parameters.pop(name) for name in list(parameters) if "embedding" in name]
+    # The more inputs a touch has, the less each is likely to matter.
+    precision = _EMBEDDING_PRIOR_PRECISION * math.sqrt(len(encoder.touch.all))
     groups = [
         # A prior, so its pull fades as the data grows.
         {
             "params": embeddings,
-            "weight_decay": _EMBEDDING_PRIOR_PRECISION / _evidence(smaller_class),
+            "weight_decay": precision / _evidence(smaller_class),
         },
         # A slow bias would leave its work to the most frequent channel.
         {"params": [parameters.pop("bias")], "lr": 1e-1},

@@ -38,14 +38,14 @@ class Pooled:
 class Swan(nn.Module, ABC):
     """What the two presets share: four neurons over the touches, then one over their contexts."""
 
-    def __init__(self, width: int, new: Initialiser) -> None:
+    def __init__(self, width: int, new: Initialiser, first_gamma: float = 1.0) -> None:
         super().__init__()
         self.width = width
         self.first_layer = Neurons(NEURONS, width, new)
         self.second_layer = Neurons(1, width, new)
         self.output = new((1, width), width**-0.5)
         self.bias = new((1,))
-        self.gamma = new((1, 1), centre=1.0)
+        self.gamma = new((1, 1), centre=first_gamma)
 
     @property
     def members(self) -> int:
@@ -141,7 +141,8 @@ class TunedSwan(Swan):
     def __init__(
         self, touch: InputSizes, age: InputSizes, context: InputSizes, new: Initialiser
     ) -> None:
-        super().__init__(self.WIDTH, new)
+        # Positions count only as far as the data asks: left to chance, they add noise to credit.
+        super().__init__(self.WIDTH, new, first_gamma=0.0)
         self.touch_embedding = Embedding(touch, self.WIDTH, new)
         self.age_embedding = Embedding(age, self.WIDTH, new)
         self.context_embedding = Embedding(context, self.WIDTH, new)
