@@ -27,7 +27,9 @@ def main() -> None:
     parser.add_argument("paths", type=Path)
     parser.add_argument("expected", type=Path)
     options = parser.parse_args()
-    expected = {row.pop("channel"): row for row in csv.DictReader(options.expected.read_text().splitlines())}
+    expected = {
+        row.pop("channel"): row for row in csv.DictReader(options.expected.read_text().splitlines())
+    }
     with scratch_server(port=0) as url:
         remote = Remote(url)
         remote.send(read_journeys(options.paths))

@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -36,3 +37,17 @@ def test_servers_may_start_together(database_url):
         assert len(session.execute(text("SELECT * FROM alembic_version")).all()) == 1
     for database in databases:
         database.close()
+
+
+def test_many_connections_may_open_a_new_file_together(tmp_path):
+    def journal_mode(database):
+        together.wait()
+        with database.read() as session:
+            return session.scalar(text("PRAGMA journal_mode"))
+
+    together = threading.Barrier(4)
+    with ThreadPoolExecutor(4) as pool:
+        for attempt in range(100):
+            database = Database(Settings(home=tmp_path / str(attempt)))
+            assert list(pool.map(journal_mode, [database] * 4)) == ["wal"] * 4
+            database.close()

@@ -120,6 +120,7 @@ def test_spend_as_a_spreadsheet_saves_it(client):
     for text, cause in [
         ("date,channel\n2025-01-02,A", "date, channel and cost"),
         ("date,channel,cost\n2025-01-02,A,1\n01/02/2025,A,1", "line 3, date"),
+        ("date,channel,cost\n", "no rows"),
         ("date,channel,cost\n2025-01-02,A,1,5", "more cells"),
         ("date,channel,cost,cost\n2025-01-02,A,1,5", "Two columns"),
         ("date;channel;cost\n2025-01-02;A;1.234", "line 2, cost"),

@@ -16,7 +16,7 @@ from swanpath.ingest.journeys import Strict
 from swanpath.ingest.values import Amount, Text
 
 _REQUIRED = {"date", "channel", "cost"}
-_PLAIN_NUMBER = re.compile(r"\d+(\.\d+)?")
+_PLAIN_NUMBER = re.compile(r"\d+(\.\d+)?([eE][+-]?\d+)?")
 # In a file that does not use commas between cells, 1.234 may well mean a thousand and more.
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
@@ -81,6 +81,8 @@ def _rows(header: list[str], lines: Iterator[tuple[int, list[str]]], separator: 
             raise InvalidInput(f"A spend table can have {limits.SPEND_ROWS:,} rows.")
         named = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
         rows.append(_row(named, f"line {number}", separator))
+    if not rows:
+        raise InvalidInput('The file has no rows. To clear the table, send {"rows": []} as JSON.')
     return rows
 
 
