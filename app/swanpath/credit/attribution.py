@@ -119,7 +119,7 @@ def _add_incremental(
     shares = incremental_shares(model, table, members)
     low, high = np.quantile(shares.members, INTERVAL, axis=0)
     columns = (_by_journey(values, table, journeys) for values in (shares.ensemble, low, high))
-    baselines = (1 - np.bincount(table.owners, shares.ensemble, len(table))).tolist()
+    baselines = (1.0 - np.bincount(table.owners, shares.ensemble, len(table))).tolist()
     for result, baseline, *of_journey in zip(results, baselines, *columns, strict=True):
         result.baseline_share = baseline
         for touch, share, least, most in zip(result.touchpoints, *of_journey, strict=True):
