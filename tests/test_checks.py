@@ -92,9 +92,17 @@ def test_a_log_that_stops_at_the_conversion_needs_times(tuned_model):
     assert verdicts(cut, tuned_model)["exposure"][0] == "review"
     untimed = [j | path(*(touch["channel"] for touch in j["touchpoints"])) for j in cut]
     assert "cannot support incremental credit" in verdicts(untimed, tuned_model)["exposure"][1]
+    assert verdicts(untimed, tuned_model)["exposure"][0] == "fail"
 
 
-def test_real_harm_shows_and_a_baseline_above_one_fails():
+def test_journeys_of_one_length_warn_without_blocking_new_versions(tuned_model):
+    single = [journey | {"touchpoints": journey["touchpoints"][:1]} for journey in JOURNEYS]
+    status, message = verdicts(single, tuned_model)["exposure"]
+    assert status == "review"
+    assert "cannot support incremental credit" in message
+
+
+def test_real_harm_shows_as_a_baseline_above_one_which_fails():
     rng = np.random.default_rng(0)
     journeys = []
     for number in range(8000):

@@ -39,7 +39,7 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
 
 def _channel_table(report: dict[str, Any], truth: Truth) -> Table:
     sections = [report, *report["other_methods"]]
-    table = Table("Channel", title="Conversions credited to each channel")
+    table = Table("Channel", title="Conversions credited to each channel", box=None)
     for name in ("Truth", "Incremental", "90% interval", "Attention", "Markov", "Last touch"):
         table.add_column(name, justify="right")
 

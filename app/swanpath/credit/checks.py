@@ -100,14 +100,20 @@ def _cuts(table: JourneyTable, counts: Floats) -> Check:
 def _exposure(snapshot: Snapshot) -> Check:
     if snapshot.exposure_gap >= CLEAR_EXPOSURE_GAP:
         return Check(name="exposure", status="pass", message="Converters saw more ads than others.")
+    if snapshot.encoder.shortest == snapshot.encoder.longest:
+        message = (
+            "Every journey has the same number of touches, so the data cannot support incremental "
+            "credit: nothing shows what fewer ads would do. The probabilities are not affected."
+        )
+        return Check(name="exposure", status="review", message=message)
     message = (
         "Converters saw hardly more ads than others, or fewer, as happens when a log stops at the "
         "conversion. "
     )
     if not np.nan_to_num(snapshot.table.ages()).any():
         message += (
-            "With no ages to go by, such data cannot support incremental credit. Send journeys of "
-            "several touches with their times, or use a method that needs no model."
+            "With no ages to go by, such data cannot support incremental credit. Send the touches "
+            "with their times, or use a method that needs no model."
         )
         return Check(name="exposure", status="fail", message=message)
     message += (

@@ -21,7 +21,7 @@ class Attribution(BaseModel):
     model_id: str
     threshold: float = Field(description="The thesis's 0.5, on the real scale.")
     results: list[Result]
-    warnings: list[str] = Field(description="The checks that the model failed.")
+    warnings: list[str] = Field(description="The checks that the model did not pass.")
 
 
 def attribute(
@@ -49,7 +49,7 @@ def attribute(
         model_id=row.id,
         threshold=model.threshold,
         results=attribution.attribute(model, asked, parts),
-        warnings=models.messages(row, "fail"),
+        warnings=models.warnings_of(row),
     )
 
 

@@ -129,8 +129,8 @@ def require_own_dataset(row: ModelRow, dataset_name: str | None) -> None:
         )
 
 
-def messages(row: ModelRow, *statuses: str) -> list[str]:
-    return [check["message"] for check in row.checks if check["status"] in statuses]
+def warnings_of(row: ModelRow) -> list[str]:
+    return [check["message"] for check in row.checks if check["status"] != "pass"]
 
 
 def _advice(row: ModelRow | None) -> str:
@@ -157,7 +157,7 @@ def _describe(session: Session, row: ModelRow) -> ModelInfo:
         config=config,
         metrics=None if row.metrics is None else Metrics.model_validate(row.metrics),
         checks=[Check.model_validate(check) for check in row.checks],
-        warnings=messages(row, "review", "fail"),
+        warnings=warnings_of(row),
         error=row.error,
         created_at=row.created_at,
         finished_at=row.finished_at,

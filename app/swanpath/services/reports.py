@@ -61,4 +61,4 @@ def _advisor(service: Service, row: ModelRow, ledger: Ledger) -> Advisor:
             lambda: learned_shares(model, ledger.take(ledger.converters), method),
         )
 
-    return Advisor(row.id, model, models.messages(row, "review", "fail"), shares)
+    return Advisor(row.id, model, models.warnings_of(row), shares)
