@@ -5,6 +5,7 @@ from functools import cache
 from swanpath.domain.errors import BadSetup
 from swanpath.domain.settings import load_settings
 from swanpath.jobs.broker import TASK, Broker, celery_app
+from swanpath.jobs.execute import execute
 from swanpath.storage.database import Database
 
 settings = load_settings()
@@ -24,9 +25,7 @@ def _connect() -> tuple[Database, Broker]:
 
 
 def run_job(job_pk: int) -> None:
-    # PyTorch can hang in a process that was forked after it loaded.
-    from swanpath.jobs.execute import execute
-
+    # It loads PyTorch only now: that can hang in a process which was forked after it loaded.
     database, broker = _connect()
     execute(database, settings, job_pk)
     # The jobs that follow this one start at once, even while no server is running.

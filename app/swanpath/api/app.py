@@ -6,19 +6,41 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from swanpath import __version__
 from swanpath.api import problems
 from swanpath.api.gate import DOCS_ASSETS, OPEN_PATHS, Gate
-from swanpath.api.routes import attribution, datasets, health, journeys, models, reports, spend
-from swanpath.domain import limits
+from swanpath.api.routes import (
+    attribution,
+    datasets,
+    events,
+    exports,
+    health,
+    imports,
+    journeys,
+    models,
+    reports,
+    spend,
+)
 from swanpath.services.service import Service
 
 _DESCRIPTION = """
-Send journeys with `POST /journeys`, train with `POST /models`, then ask `POST /attribute`.
-To try it on an empty server, send both examples of `POST /journeys` first.
+Send data with `POST /journeys`, `POST /events` or `POST /imports`. Train with `POST /models`, then
+ask `POST /attribute`. To try it on an empty server, send both examples of `POST /journeys` first.
 """
+# In the order of /docs.
+_ROUTES = (
+    journeys,
+    events,
+    imports,
+    models,
+    attribution,
+    reports,
+    spend,
+    exports,
+    datasets,
+    health,
+)
 
 
 def create_app(service: Service) -> FastAPI:
@@ -41,10 +63,9 @@ def create_app(service: Service) -> FastAPI:
         responses={"default": {"model": problems.Problem, "description": "What went wrong"}},
     )
     app.state.service = service
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.BODY_BYTES)
     app.add_middleware(Gate, keys=service.settings.api_keys)
     problems.install(app)
-    for routes in (journeys, models, attribution, reports, spend, datasets, health):
+    for routes in _ROUTES:
         app.include_router(routes.router)
     document = _completed(app.openapi())
     app.openapi = lambda: document  # type: ignore[method-assign]

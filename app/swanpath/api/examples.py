@@ -43,6 +43,33 @@ JOURNEYS = {
     ),
 }
 
+EVENTS = {
+    "order": Example(
+        summary="Two touches, one given by source and medium, and the order that they led to",
+        value={
+            "events": [
+                {"id": "e-1", "user_id": "u-9", "type": "touch", **_TOUCHES[0]},
+                {
+                    "id": "e-2",
+                    "user_id": "u-9",
+                    "type": "touch",
+                    "time": "2025-03-02T08:15:00Z",
+                    "source": "google",
+                    "medium": "cpc",
+                },
+                {
+                    "id": "e-3",
+                    "user_id": "u-9",
+                    "type": "conversion",
+                    "time": "2025-03-02T10:00:00Z",
+                    "value": 80.0,
+                    "order_id": "1001",
+                },
+            ]
+        },
+    )
+}
+
 DATASET = {"timezone": Example(summary="Set the time zone", value={"timezone": "America/Chicago"})}
 
 SPEND = {

@@ -1,14 +1,14 @@
-"""What a request must pass before any of its body is read: the API key, and its stated size."""
+"""What a request must pass before its body is used: the API key, and the limit on its size."""
 
 import hmac
 from collections.abc import Sequence
 
 from starlette.datastructures import Headers
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from swanpath.api.problems import TOO_LARGE, problem
-from swanpath.domain import limits
+from swanpath.api.problems import body_limit, problem
 
 DOCS_ASSETS = "/docs-assets"
 OPEN_PATHS = ("/", "/health", "/ready", "/docs", "/openapi.json")
@@ -20,8 +20,10 @@ class Gate:
         self._keys = [key.encode() for key in keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        limited = RequestBodyLimitMiddleware(self._app, max_body_size=body_limit(scope["path"])[0])
+        return await (self._refusal(scope) or limited)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers, path = Headers(scope=scope), scope["path"]
@@ -30,8 +32,9 @@ class Gate:
             detail = "Send one of the server's SWANPATH_API_KEYS as 'Authorization: Bearer KEY'."
             return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
         # The framework's own limit catches bodies of unstated size, but answers this in plain text.
-        if int(headers.get("content-length", 0)) > limits.BODY_BYTES:
-            return problem(413, TOO_LARGE)
+        most, too_large = body_limit(path)
+        if int(headers.get("content-length", 0)) > most:
+            return problem(413, too_large)
         return None
 
     def _has_key(self, headers: Headers) -> bool:

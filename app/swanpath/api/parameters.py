@@ -3,11 +3,10 @@
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
-from pydantic import AfterValidator
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from swanpath.domain import limits
-from swanpath.ingest.values import Name, Text
+from swanpath.ingest.values import DatasetName, Text
 from swanpath.services.service import Service
 
 
@@ -24,14 +23,6 @@ async def _service(request: Request) -> Service:
     return service
 
 
-def _fits_a_path(name: str) -> str:
-    if "/" in name or name in (".", ".."):
-        raise ValueError("a dataset's name cannot hold a slash, or be '.' or '..'")
-    return name
-
-
-DatasetName = Annotated[Name, AfterValidator(_fits_a_path)]
-
 CurrentService = Annotated[Service, Depends(_service)]
 DatasetQuery = Annotated[DatasetName, Query(description="One for each brand or conversion goal.")]
 ImpliedDataset = Annotated[
@@ -39,6 +30,8 @@ ImpliedDataset = Annotated[
 ]
 DatasetPath = Annotated[DatasetName, Path(openapi_examples={"default": {"value": "default"}})]
 JourneyPath = Annotated[Text, Path(openapi_examples={"stored": {"value": "j-1"}})]
+EventPath = Annotated[Text, Path(openapi_examples={"stored": {"value": "e-1"}})]
+ImportPath = Annotated[Text, Path(description="The id that POST /imports gave.")]
 ModelPath = Annotated[Text, Path(description="The id that POST /models gave.")]
 Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The last page's next_cursor.")]
 PageSize = Annotated[int, Query(ge=1, le=limits.PAGE_SIZE)]

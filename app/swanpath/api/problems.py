@@ -14,14 +14,13 @@ from starlette.exceptions import HTTPException
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput, NotFound, SwanpathError
+from swanpath.ingest.journeys import explain
 
 log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 # Names the two forms of a request body in a union. It is no field, so errors leave it out.
 FORM_TAG = "form:"
-
-TOO_LARGE = f"A body can have {limits.BODY_BYTES // 2**20} MiB. Send smaller batches."
 
 _MOST_ERRORS = 20
 
@@ -48,6 +47,14 @@ def problem(
     title = HTTPStatus(status).phrase
     document = Problem(title=title, status=status, detail=detail, errors=list(errors))
     return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
+
+
+def body_limit(path: str) -> tuple[int, str]:
+    """The most bytes, and what to say of more."""
+    if path in ("/imports", "/imports/preview"):
+        return limits.FILE_BYTES, limits.FILE_TOO_LARGE
+    remedy = "Send smaller batches, or a file with POST /imports."
+    return limits.BODY_BYTES, f"A body can have {limits.BODY_BYTES // 2**20} MiB. {remedy}"
 
 
 def install(app: FastAPI) -> None:
@@ -77,27 +84,17 @@ def _on_invalid_request(request: Request, error: RequestValidationError) -> Resp
 
 def _field_error(fault: Mapping[str, Any]) -> FieldError:
     source, *steps = fault["loc"]
-    context = fault.get("ctx", {})
     if fault["type"] == "json_invalid":
-        message = f"not valid JSON at character {steps[0]}: {context['error']}"
+        message = f"not valid JSON at character {steps[0]}: {fault['ctx']['error']}"
         return FieldError(field="body", message=message)
-    if "field" in context:
-        steps.append(context["field"])
-    path = "".join(
-        f"[{step}]" if isinstance(step, int) else f".{step}"
-        for step in steps
-        if not str(step).startswith(FORM_TAG)
-    )
-    message = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "extra_forbidden":
-        message = "there is no such field; /docs lists the fields"
-    return FieldError(field=path.removeprefix(".") or source, message=message)
+    field, message = explain((s for s in steps if not str(s).startswith(FORM_TAG)), fault)
+    return FieldError(field=field or source, message=message)
 
 
 def _on_http_error(request: Request, error: HTTPException) -> Response:
     details = {
         400: "The body is not readable JSON: check its encoding (UTF-8) and its depth.",
-        413: TOO_LARGE,
+        413: body_limit(request.scope["path"])[1],
         404: "There is no such route. /docs lists them.",
     }
     detail = details.get(error.status_code, error.detail)

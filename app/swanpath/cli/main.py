@@ -3,12 +3,15 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from swanpath import __version__
+from swanpath.cli import options
+from swanpath.domain import limits
 from swanpath.domain.errors import SwanpathError
+from swanpath.domain.training import TrainingConfig
 from swanpath.simulate.kinds import MarketKind
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -58,7 +61,7 @@ def worker(
         int | None, typer.Option(min=1, help="Processes; SWANPATH_WORKERS by default.")
     ] = None,
 ) -> None:
-    """Train for a server that uses SWANPATH_BROKER_URL."""
+    """Train and import for a server that uses SWANPATH_BROKER_URL."""
     from swanpath.domain.settings import SINGLE_THREADED, load_settings
 
     processes = concurrency or load_settings().workers
@@ -79,6 +82,96 @@ def worker(
             "--without-heartbeat",
         ]
     )
+
+
+@app.command("import")
+def import_(
+    files: options.Files,
+    dataset: str = "default",
+    mode: Annotated[
+        Literal["append", "replace"], typer.Option(help="replace swaps the whole dataset at once.")
+    ] = "append",
+    preview: Annotated[
+        bool, typer.Option("--preview", help="Show what is understood; store nothing.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print each result as a line of JSON.")
+    ] = False,
+    url: Annotated[
+        str | None, typer.Option(help="A server to send to, not the local database.")
+    ] = None,
+    key: Annotated[
+        str | None, typer.Option(envvar="SWANPATH_API_KEY", help="For that server.")
+    ] = None,
+    mapping: options.Mappings = None,
+    on_error: options.OnError = "fail",
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+    timezone: options.TimeZone = None,
+) -> None:
+    """Store events, journeys or path tables from files."""
+    from swanpath.cli import arguments, importing
+    from swanpath.ingest.columns.mapping import Mapping
+    from swanpath.ingest.options import ImportOptions
+
+    mapped = arguments.with_mappings(
+        files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
+    )
+    target = importing.target_of(url, key, arguments.dataset_name(dataset))
+    run = importing.preview_files if preview else importing.import_files
+    run(target, mapped, ImportOptions(Mapping(), mode=mode, on_error=on_error), as_json)
+
+
+@app.command()
+def report(
+    files: options.Files,
+    method: Annotated[
+        str,
+        typer.Option(help="One, or several with commas. incremental and attention train first."),
+    ] = "incremental",
+    kind: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
+    by: Annotated[str, typer.Option(help="Or campaign, day, week or a touch feature.")] = "channel",
+    start: Annotated[
+        str | None, typer.Option("--from", help="The first day, as YYYY-MM-DD.")
+    ] = None,
+    end: Annotated[str | None, typer.Option("--to", help="The last day.")] = None,
+    spend: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="A table of date, channel and cost."),
+    ] = None,
+    lookback_days: Annotated[float | None, typer.Option(help="For events; 30 by default.")] = None,
+    channel_rules: Annotated[
+        str | None,
+        typer.Option(help="JSON, or a file of it, that maps source and medium to channels."),
+    ] = None,
+    members: Annotated[int, typer.Option(min=1, max=limits.MEMBERS)] = TrainingConfig.members,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = TrainingConfig.seed,
+    mapping: options.Mappings = None,
+    on_error: options.OnError = "fail",
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+    timezone: options.TimeZone = None,
+) -> None:
+    """From files to each channel's credit, with no server and nothing kept."""
+    from swanpath.cli import arguments
+    from swanpath.cli.report import Request, run_report
+    from swanpath.credit.report.query import ReportQuery
+    from swanpath.ingest.options import DatasetChanges
+
+    rules = channel_rules and arguments.parsed_json(channel_rules, "--channel-rules")
+    request = Request(
+        files=arguments.with_mappings(
+            files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
+        ),
+        on_error=on_error,
+        spend=spend,
+        dataset=arguments.checked(
+            DatasetChanges, lookback_days=lookback_days, timezone=timezone, channel_rules=rules
+        ),
+        training=TrainingConfig(members=members, seed=seed),
+        query=arguments.checked(ReportQuery, method=method, by=by, **{"from": start, "to": end}),
+    )
+    run_report(request, kind)
 
 
 @app.command()

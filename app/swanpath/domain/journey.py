@@ -8,6 +8,7 @@ FeatureValue = str | float
 FeatureKind = Literal["category", "number"]
 
 DEFAULT_DATASET = "default"
+DEFAULT_LOOKBACK_DAYS = 30
 DAY = 86_400.0
 
 
@@ -32,6 +33,8 @@ class Journey:
     converted_at: float | None = None
     value: float | None = None
     count: float = 1.0
+    # Only on a journey that was stitched from events: the lookback that cut it, in seconds.
+    lookback: float | None = None
 
     def eligible_touches(self) -> list[Touch]:
         """The touches that can have caused the outcome: none that came after the conversion."""
@@ -39,6 +42,13 @@ class Journey:
         if end is None:
             return self.touches
         return [touch for touch in self.touches if touch.time is None or touch.time <= end]
+
+    def expired_touches(self) -> int:
+        """How many of the first touches lie more than the lookback before the conversion."""
+        if self.lookback is None or self.converted_at is None:
+            return 0
+        end = self.converted_at
+        return sum(t.time is not None and end - t.time > self.lookback for t in self.touches)
 
     def feature_values(self) -> Iterator[tuple[int | None, str, FeatureValue]]:
         """Each feature as (touch position, qualified name, value). Context has no position."""

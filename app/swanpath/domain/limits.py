@@ -2,6 +2,7 @@
 
 BODY_BYTES = 64 * 1024 * 1024
 JOURNEYS_PER_REQUEST = 10_000
+EVENTS_PER_REQUEST = 10_000
 TOUCHES_PER_JOURNEY = 2_000
 FEATURES_PER_DATASET = 128
 # Four bytes a character must fit in an entry of a Postgres index.
@@ -17,3 +18,18 @@ SPEND_ROWS = 200_000
 MARKOV_STATES = 4_000
 PAGE_SIZE = 1_000
 DISTRIBUTION_VALUES = 2_000_000
+CHANNEL_RULES = 500
+
+FILE_BYTES = 4 * 2**30
+FILE_TOO_LARGE = f"A file can have {FILE_BYTES // 2**30} GiB. Gzip it, or split it."
+UNPACKED_BYTES = 16 * 2**30
+# Past the first size, a file may unpack to this many times its own. Real logs reach about 30.
+ALWAYS_UNPACKED_BYTES = 128 * 2**20
+UNPACK_RATIO = 200
+# These two formats cannot be read in pieces.
+JSON_DOCUMENT_BYTES = 128 * 2**20
+WORKBOOK_BYTES = 512 * 2**20
+COLUMNS = 1_000
+LINE_BYTES = 4 * 2**20
+NESTING = 32
+ROWS_PER_GROUP = 1_000_000

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
+from swanpath.domain.event import Event
 from swanpath.domain.journey import FeatureKind, Journey, kind_of
 
 
@@ -27,11 +28,11 @@ def require_distinct_ids(journeys: Sequence[Journey]) -> None:
             )
 
 
-def feature_uses(journeys: Sequence[Journey], path: str) -> dict[str, FeatureUse]:
-    """Every feature in the journeys. `path` formats a journey's index into a field's prefix."""
+def feature_uses(sent: Sequence[Journey | Event], path: str) -> dict[str, FeatureUse]:
+    """Every feature that was sent. `path` formats an index into the prefix of a field."""
     uses: dict[str, FeatureUse] = {}
-    for index, journey in enumerate(journeys):
-        for position, name, value in journey.feature_values():
+    for index, holder in enumerate(sent):
+        for position, name, value in holder.feature_values():
             first = uses.get(name)
             if first is not None and first.kind == kind_of(value):
                 continue

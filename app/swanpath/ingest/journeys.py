@@ -1,6 +1,7 @@
 """A journey as a user sends it."""
 
-from typing import Self
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 from pydantic_core import PydanticCustomError
@@ -45,16 +46,16 @@ class JourneyIn(Strict):
         times = [touch.time for touch in self.touchpoints if touch.time is not None]
         if 0 < len(times) < len(self.touchpoints):
             untimed = [touch.time for touch in self.touchpoints].index(None)
-            raise _fault(
+            raise fault_at(
                 f"touchpoints[{untimed}].time",
                 "other touches of this journey have a time; give one to every touch or to none",
             )
         if self.converted_at is None:
             return self
         if self.converted is False:
-            raise _fault("converted", "it is false, yet converted_at is given; drop one of them")
+            raise fault_at("converted", "it is false, yet converted_at is given; drop one of them")
         if times and self.converted_at < min(times):
-            raise _fault(
+            raise fault_at(
                 "converted_at",
                 "the conversion comes before the first touch; check the time zones, "
                 "or send the conversion with no touchpoints",
@@ -63,7 +64,7 @@ class JourneyIn(Strict):
 
     def to_journey(self) -> Journey:
         touches = [
-            Touch(sent.channel, sent.time, sent.campaign, sent.cost, _given(sent.features))
+            Touch(sent.channel, sent.time, sent.campaign, sent.cost, without_nulls(sent.features))
             for sent in self.touchpoints
         ]
         # The sort is stable, so touches with no time or the same time keep their order.
@@ -72,7 +73,7 @@ class JourneyIn(Strict):
             touches=touches,
             id=self.id,
             user_id=self.user_id,
-            context=_given(self.context),
+            context=without_nulls(self.context),
             converted=self.converted or self.converted_at is not None,
             converted_at=self.converted_at,
             value=self.value,
@@ -80,10 +81,21 @@ class JourneyIn(Strict):
         )
 
 
-def _given(features: dict[str, FeatureValue | None] | None) -> dict[str, FeatureValue]:
+def without_nulls(features: Mapping[str, FeatureValue | None] | None) -> dict[str, FeatureValue]:
     return {name: value for name, value in (features or {}).items() if value is not None}
 
 
-def _fault(field: str, message: str) -> PydanticCustomError:
-    """An error of the whole journey that still points at one field, through its context."""
+def fault_at(field: str, message: str) -> PydanticCustomError:
+    """An error of a whole record that still points at one field, through its context."""
     return PydanticCustomError("journey", "{message}", {"field": field, "message": message})
+
+
+def explain(steps: Iterable[int | str], fault: Mapping[str, Any]) -> tuple[str, str]:
+    """The field at the end of the steps, and what pydantic found wrong with it."""
+    if "field" in (context := fault.get("ctx", {})):
+        steps = [*steps, context["field"]]
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "extra_forbidden":
+        message = "there is no such field; /docs lists the fields"
+    return path.removeprefix("."), message

@@ -3,13 +3,14 @@
 import math
 import re
 import time
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cache
 from typing import Annotated
 from zoneinfo import available_timezones
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -58,12 +59,32 @@ def format_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
+def _read_back(value: object) -> object:
+    return datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value
+
+
+def whole_if_so(number: float) -> int | float:
+    return int(number) if number == int(number) else number
+
+
+def _iso_date(value: object) -> object:
+    if not isinstance(value, str) or not re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+        raise ValueError("write the date as YYYY-MM-DD")
+    return value
+
+
 _time_zones = cache(available_timezones)
 
 
-def _known_time_zone(name: str) -> str:
+def known_time_zone(name: str) -> str:
     if name not in _time_zones():
         raise ValueError("give an IANA time zone, such as UTC or America/Chicago")
+    return name
+
+
+def _fits_a_path(name: str) -> str:
+    if "/" in name or name in (".", ".."):
+        raise ValueError("a dataset's name cannot hold a slash, or be '.' or '..'")
     return name
 
 
@@ -105,6 +126,11 @@ Feature = Annotated[
 ]
 TimeIn = Annotated[float, PlainValidator(_parse_time, json_schema_input_type=datetime | float)]
 TimeOut = Annotated[
-    float, PlainSerializer(format_time), WithJsonSchema({"type": "string", "format": "date-time"})
+    float,
+    BeforeValidator(_read_back),
+    PlainSerializer(format_time),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
-TimeZone = Annotated[str, AfterValidator(_known_time_zone)]
+TimeZone = Annotated[str, AfterValidator(known_time_zone)]
+IsoDate = Annotated[date, BeforeValidator(_iso_date)]
+DatasetName = Annotated[Name, AfterValidator(_fits_a_path)]

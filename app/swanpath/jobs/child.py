@@ -8,6 +8,7 @@ import time
 
 from swanpath.domain.settings import Settings
 from swanpath.jobs import queue
+from swanpath.jobs.execute import execute, step_of
 from swanpath.storage.database import Database
 
 _POLL_SECONDS = 0.1
@@ -21,9 +22,6 @@ def main() -> None:
     if hasattr(os, "nice"):
         os.nice(10)  # Requests come before training.
 
-    # Slow to import, so it waits until the parent is being watched.
-    from swanpath.jobs.execute import execute
-
     database = Database(settings)
     idle_since = time.monotonic()
     while time.monotonic() - idle_since < _IDLE_SECONDS:
@@ -31,6 +29,8 @@ def main() -> None:
             execute(database, settings, jobs[0])
             idle_since = time.monotonic()
         else:
+            if queue.is_training(database):
+                step_of("train")  # Loads PyTorch while another child freezes the data.
             time.sleep(_POLL_SECONDS)
 
 

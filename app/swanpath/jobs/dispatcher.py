@@ -37,7 +37,8 @@ class Dispatcher:
     def stop(self) -> None:
         self._stopping = True
         self.wake()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
         self._runner.close()
 
     def _run(self) -> None:

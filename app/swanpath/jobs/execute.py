@@ -1,22 +1,33 @@
 """Runs one job. Celery workers and local processes both come through here."""
 
 import logging
+import pkgutil
 from collections.abc import Callable
 
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.settings import Settings
-from swanpath.jobs import purge, queue, training
+from swanpath.jobs import queue
 from swanpath.jobs.running import RunningJob
 from swanpath.storage.database import Database
 
 log = logging.getLogger(__name__)
 
-_STEPS: dict[str, Callable[[RunningJob], None]] = {
-    "prepare": training.prepare,
-    "train": training.train,
-    "finish": training.finish,
-    "purge": purge.purge,
+# By name, so that a process loads PyTorch only if it trains.
+_STEPS = {
+    "prepare": "training:prepare",
+    "train": "training:train",
+    "finish": "training:finish",
+    "import": "importing:run_import",
+    "undo": "undoing:undo",
+    "restitch": "restitching:restitch",
+    "tidy": "cleaning:tidy",
+    "purge": "cleaning:purge",
 }
+
+
+def step_of(kind: str) -> Callable[[RunningJob], None]:
+    step: Callable[[RunningJob], None] = pkgutil.resolve_name(f"swanpath.jobs.{_STEPS[kind]}")
+    return step
 
 
 def execute(database: Database, settings: Settings, job_pk: int) -> None:
@@ -26,7 +37,7 @@ def execute(database: Database, settings: Settings, job_pk: int) -> None:
         return
     try:
         with RunningJob(database, settings, claim) as job:
-            _STEPS[claim.kind](job)
+            step_of(claim.kind)(job)
     except queue.LeaseLost:
         log.info("Job %d was cancelled or handed to another worker", job_pk)
     except SwanpathError as error:

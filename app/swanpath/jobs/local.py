@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+from swanpath.domain.scratch import remove_abandoned
 from swanpath.domain.settings import SINGLE_THREADED, Settings
 from swanpath.jobs import queue
 from swanpath.storage.database import Database
@@ -51,3 +52,4 @@ class LocalRunner:
         assert child.stdin is not None
         child.stdin.close()
         self._children.remove(child)
+        remove_abandoned()

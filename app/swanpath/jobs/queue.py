@@ -7,18 +7,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, and_, or_, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, and_, exists, or_, select, update
+from sqlalchemy.orm import Session, aliased
 
-from swanpath.storage import datasets, models
+from swanpath.domain.training import UNFINISHED
+from swanpath.storage import datasets, imports, models
 from swanpath.storage.database import Database, Now
-from swanpath.storage.tables import JobRow, ModelRow
+from swanpath.storage.tables import ImportRow, JobRow, ModelRow
 
-JobKind = Literal["prepare", "train", "finish", "purge"]
+JobKind = Literal["prepare", "train", "finish", "import", "undo", "restitch", "tidy", "purge"]
 
 MOST_FAILURES = 3
 
+# A dataset's jobs of these kinds run one at a time, in the order in which they were asked for.
+_BULK: tuple[JobKind, ...] = ("import", "undo", "restitch")
+
 _WAITING = JobRow.worker.is_(None)
+_earlier = aliased(JobRow)
+_IS_BEHIND_ANOTHER = JobRow.kind.in_(_BULK) & exists().where(
+    _earlier.dataset_pk == JobRow.dataset_pk, _earlier.kind.in_(_BULK), _earlier.pk < JobRow.pk
+)
+_MAY_START = _WAITING & ~_IS_BEHIND_ANOTHER
 
 
 class LeaseLost(Exception):
@@ -33,6 +42,7 @@ class Claim:
     kind: str
     dataset_pk: int
     model_pk: int | None
+    import_pk: int | None
     arguments: dict[str, Any]
 
     @property
@@ -45,22 +55,49 @@ def worker_name(process_id: int | None = None) -> str:
 
 
 def enqueue(
-    session: Session, kind: JobKind, dataset_pk: int, model_pk: int | None, **arguments: Any
-) -> None:
-    session.add(JobRow(kind=kind, dataset_pk=dataset_pk, model_pk=model_pk, arguments=arguments))
+    session: Session,
+    kind: JobKind,
+    dataset_pk: int,
+    model_pk: int | None = None,
+    import_pk: int | None = None,
+    **arguments: Any,
+) -> JobRow:
+    job = JobRow(
+        kind=kind,
+        dataset_pk=dataset_pk,
+        model_pk=model_pk,
+        import_pk=import_pk,
+        arguments=arguments,
+    )
+    session.add(job)
+    session.flush()
+    return job
+
+
+def bulk_jobs(session: Session, dataset_pk: int) -> list[JobRow]:
+    query = select(JobRow).where(JobRow.dataset_pk == dataset_pk, JobRow.kind.in_(_BULK))
+    return list(session.scalars(query.order_by(JobRow.pk)))
 
 
 def waiting(database: Database, most: int) -> list[int]:
     with database.read() as session:
-        query = select(JobRow.pk).where(_WAITING).order_by(JobRow.pk).limit(most)
+        query = select(JobRow.pk).where(_MAY_START).order_by(JobRow.pk).limit(most)
         return list(session.scalars(query))
+
+
+def is_training(database: Database) -> bool:
+    with database.read() as session:
+        return (
+            session.scalar(select(JobRow.pk).where(JobRow.model_pk.is_not(None)).limit(1))
+            is not None
+        )
 
 
 def due_for_publishing(database: Database, again_after: float) -> list[int]:
     """A broker may lose a message, so a job that still waits is announced again."""
     due = or_(JobRow.published_at.is_(None), JobRow.published_at < Now() - again_after)
     with database.read() as session:
-        return list(session.scalars(select(JobRow.pk).where(_WAITING, due).order_by(JobRow.pk)))
+        return list(session.scalars(select(JobRow.pk).where(_MAY_START, due).order_by(JobRow.pk)))
 
 
 def mark_published(database: Database, job_pk: int) -> None:
@@ -70,17 +107,27 @@ def mark_published(database: Database, job_pk: int) -> None:
 
 def claim(database: Database, job_pk: int, lease_seconds: float) -> Claim | None:
     """Take the job, unless it is gone or another worker has it."""
-    with _locked(database, job_pk, _WAITING) as (session, job):
+    with _locked(database, job_pk, _MAY_START) as (session, job):
         if job is None:
             return None
-        job.attempt += 1
-        job.worker = worker_name()
-        job.lease_ends_at = Now() + lease_seconds
         if job.model_pk is not None:
             session.get_one(ModelRow, job.model_pk).status = "running"
-        return Claim(
-            job.pk, job.attempt, job.worker, job.kind, job.dataset_pk, job.model_pk, job.arguments
-        )
+        if job.kind == "import":
+            session.get_one(ImportRow, job.import_pk).status = "running"
+        return hold(job, lease_seconds)
+
+
+def hold(job: JobRow, lease_seconds: float) -> Claim:
+    job.attempt += 1
+    job.worker = worker_name()
+    job.lease_ends_at = Now() + lease_seconds
+    owners = (job.dataset_pk, job.model_pk, job.import_pk)
+    return Claim(job.pk, job.attempt, job.worker, job.kind, *owners, job.arguments)
+
+
+def release(database: Database, held: Claim) -> None:
+    """Let any worker have the job."""
+    _take_back_all(database, held.is_held, reason=None)
 
 
 def renew(database: Database, held: Claim, lease_seconds: float) -> bool:
@@ -128,11 +175,19 @@ def _take_back(session: Session, job: JobRow, reason: str | None, *, retry: bool
     if retry and failures < MOST_FAILURES:
         job.failures = failures
         job.worker = job.lease_ends_at = job.published_at = None
-    elif job.model_pk is None:
+        return
+    error = f"The {job.kind} step failed {failures} times: {reason}" if retry else reason
+    if job.model_pk is not None:
+        models.end_training(session, session.get_one(ModelRow, job.model_pk), "failed", error)
+        return
+    if job.kind in _BULK:
+        enqueue(session, "tidy", job.dataset_pk)
+    if job.import_pk is None:
         session.delete(job)
     else:
-        error = f"The {job.kind} step failed {failures} times: {reason}" if retry else reason
-        models.end_training(session, session.get_one(ModelRow, job.model_pk), "failed", error)
+        row = session.get_one(ImportRow, job.import_pk)
+        # An import that could not be undone is still in effect.
+        imports.end(session, row, "failed" if row.status in UNFINISHED else row.status, error)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -18,11 +19,15 @@ log = logging.getLogger(__name__)
 
 # Also how soon a cancelled job stops.
 _LONGEST_BEAT_SECONDS = 2.0
+# A waiting writer tries again every tenth of a second.
+_GAP_SECONDS = 0.11
+_SECONDS_BETWEEN_GAPS = 2.0
 
 
 class RunningJob:
     def __init__(self, database: Database, settings: Settings, claim: queue.Claim) -> None:
         self.database, self.settings, self.claim = database, settings, claim
+        self._paused_at = time.monotonic()
         self._lost = threading.Event()
         self._ended = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
@@ -44,11 +49,23 @@ class RunningJob:
         return queue.fenced(self.database, self.claim)
 
     @contextmanager
+    def write_in_turn(self) -> Iterator[Session]:
+        """For one write after another. SQLite's waiting writers only poll, and need a gap."""
+        with self.write() as session:
+            yield session
+        if self.database.is_sqlite and time.monotonic() - self._paused_at > _SECONDS_BETWEEN_GAPS:
+            time.sleep(_GAP_SECONDS)
+            self._paused_at = time.monotonic()
+
+    @contextmanager
     def finish(self) -> Iterator[Session]:
         """The last write. The job ends in the same transaction, so its work is stored once."""
         with self.write() as session:
-            session.execute(delete(JobRow).where(JobRow.pk == self.claim.pk))
+            self.end(session)
             yield session
+
+    def end(self, session: Session) -> None:
+        session.execute(delete(JobRow).where(JobRow.pk == self.claim.pk))
 
     def _beat(self) -> None:
         lease = self.settings.lease_seconds

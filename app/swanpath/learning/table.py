@@ -67,14 +67,16 @@ class JourneyTable:
         times = self.touch_columns["time"].values
         return np.asarray(times[(self.ends - 1)[self.owners]] - times)
 
-    def touches_of(self, rows: Ints, lengths: Ints) -> Ints:
-        """The places of the first `lengths` touches of each of the rows."""
-        shifts = (self.ends - self.lengths)[rows] - (np.cumsum(lengths) - lengths)
+    def touches_of(self, rows: Ints, lengths: Ints, skipped: Ints | int = 0) -> Ints:
+        """The places of `lengths` touches of each of the rows, after the first `skipped`."""
+        shifts = (self.ends - self.lengths)[rows] + skipped - (np.cumsum(lengths) - lengths)
         return np.asarray(np.repeat(shifts, lengths) + np.arange(lengths.sum()))
 
-    def take(self, rows: Ints, lengths: Ints | None = None) -> "JourneyTable":
+    def take(
+        self, rows: Ints, lengths: Ints | None = None, skipped: Ints | int = 0
+    ) -> "JourneyTable":
         lengths = self.lengths[rows] if lengths is None else lengths
-        touches = self.touches_of(rows, lengths)
+        touches = self.touches_of(rows, lengths, skipped)
         return JourneyTable(
             ids=self.ids.take(rows),
             user_hashes=self.user_hashes[rows],

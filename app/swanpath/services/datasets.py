@@ -7,11 +7,13 @@ from sqlalchemy import delete as delete_rows
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict
-from swanpath.ingest.values import TimeOut
+from swanpath.ingest.channels import ChannelRule, rules_from
+from swanpath.ingest.values import TimeOut, whole_if_so
 from swanpath.jobs import queue
+from swanpath.services import bulk
 from swanpath.services.service import Page, Service, page_of
-from swanpath.storage import datasets, journeys
-from swanpath.storage.tables import DatasetRow, ModelRow
+from swanpath.storage import datasets, events, journeys, sources
+from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, ModelRow
 
 
 class Dataset(BaseModel):
@@ -21,6 +23,8 @@ class Dataset(BaseModel):
     rows: int = Field(description="Stored journeys, whatever their counts.")
     lookback_days: int | float
     timezone: str
+    channel_rules: list[ChannelRule] = Field(description="From source and medium to channel.")
+    changing: bool = Field(description="Whether an import, an undoing or a restitching is due.")
     active_model_id: str | None
     pinned: bool = Field(description="Whether the active model stays when a new one is ready.")
     created_at: TimeOut
@@ -42,18 +46,28 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
         dataset = datasets.create_and_lock(session, name)
         if changes.get("pinned") and dataset.active_model_id is None:
             raise Conflict("There is no active model to pin. Train one with POST /models first.")
+        cut_by = (dataset.lookback_days, dataset.channel_rules)
         for field, value in changes.items():
             setattr(dataset, field, value)
+        job, quick = None, False
+        if cut_by != (dataset.lookback_days, dataset.channel_rules):
+            shown = sources.view(session, dataset.pk).shown
+            if events.count_up_to(session, shown, 1) or queue.bulk_jobs(session, dataset.pk):
+                quick = bulk.is_quick(session, dataset.pk, shown)
+                job = queue.enqueue(session, "restitch", dataset.pk)
+    if job is not None:
+        bulk.start(service, job.pk, quick)
     return get(service, name)
 
 
 def delete(service: Service, name: str) -> None:
-    """The dataset is gone at once, and its name is free. A job removes the journeys' rows."""
+    """The dataset is gone at once, and its name is free. A job removes its rows."""
     with service.database.write() as session:
         dataset = datasets.get(session, name, lock=True)
         dataset.name = dataset.active_model_id = None
-        session.execute(delete_rows(ModelRow).where(ModelRow.dataset_pk == dataset.pk))
-        queue.enqueue(session, "purge", dataset.pk, model_pk=None)
+        for table in (JobRow, ModelRow, ImportRow):
+            session.execute(delete_rows(table).filter_by(dataset_pk=dataset.pk))
+        queue.enqueue(session, "purge", dataset.pk)
     service.dispatcher.wake()
 
 
@@ -62,16 +76,14 @@ def _describe(session: Session, row: DatasetRow) -> Dataset:
     totals = journeys.totals(session, row.pk)
     return Dataset(
         name=row.name,
-        journeys=_whole_if_so(totals.journeys),
-        conversions=_whole_if_so(totals.conversions),
+        journeys=whole_if_so(totals.journeys),
+        conversions=whole_if_so(totals.conversions),
         rows=totals.rows,
-        lookback_days=_whole_if_so(row.lookback_days),
+        lookback_days=whole_if_so(row.lookback_days),
         timezone=row.timezone,
+        channel_rules=rules_from(row.channel_rules),
+        changing=bool(queue.bulk_jobs(session, row.pk)),
         active_model_id=row.active_model_id,
         pinned=row.pinned,
         created_at=row.created_at,
     )
-
-
-def _whole_if_so(number: float) -> int | float:
-    return int(number) if number == int(number) else number

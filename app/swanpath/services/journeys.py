@@ -4,11 +4,13 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import polars as pl
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import NotFound
 from swanpath.domain.journey import Journey
 from swanpath.ingest.batches import feature_uses, require_distinct_ids
+from swanpath.ingest.packing import pack_journeys
 from swanpath.services.service import Page, Service, page_of
 from swanpath.storage import datasets, features, journeys
 from swanpath.storage.tables import DatasetRow
@@ -25,14 +27,13 @@ def store(service: Service, dataset_name: str, sent: Sequence[Journey], path: st
     """All or nothing. `path` formats a journey's index into the prefix of its fields."""
     require_distinct_ids(sent)
     uses = feature_uses(sent, path)
-    rows = [journeys.to_row(journey) for journey in sent]
+    rows = pack_journeys(sent)
     with service.database.write() as session:
         dataset = datasets.create_and_lock(session, dataset_name)
-        for number, row in enumerate(rows, dataset.revision):
-            row["id"] = row["id"] or _new_id(number, row["body"])
-        ids = [row["id"] for row in rows]
+        numbered = enumerate(rows.select("id", "body").iter_rows(), dataset.revision)
+        ids = [given or _new_id(number, body) for number, (given, body) in numbered]
         features.register(session, dataset.pk, uses, replaced_ids=set(ids))
-        updated = journeys.put(session, dataset.pk, rows)
+        updated = journeys.put(session, dataset.pk, rows.with_columns(id=pl.Series(ids)))
         dataset.revision += len(rows)
     return Stored(ids, created=len(ids) - updated, updated=updated)
 

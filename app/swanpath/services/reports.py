@@ -1,17 +1,21 @@
 """Reports, computed in the background and remembered by the dataset's revision."""
 
+from collections.abc import Sequence
+
+from sqlalchemy.orm import Session
+
 from swanpath.credit.learned import LearnedMethod, Shares, learned_shares
 from swanpath.credit.novelty import unreadable_input
 from swanpath.credit.report.build import Advisor, build_report
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.ledger import Ledger
-from swanpath.credit.report.query import LEARNED, ReportQuery
+from swanpath.credit.report.query import LEARNED, Method, ReportQuery
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.services import models
 from swanpath.services.service import Service
 from swanpath.storage import datasets, journeys, spend
-from swanpath.storage.tables import ModelRow
+from swanpath.storage.tables import DatasetRow, ModelRow
 
 WAIT_SECONDS = 4.0
 
@@ -22,18 +26,7 @@ def attribution_report(
     """None while it is being computed."""
     needs_model = any(method in LEARNED for method in query.method)
     with service.database.read() as session:
-        if needs_model or model_id is not None:
-            model = models.ready_model(session, dataset_name, model_id)
-            models.require_own_dataset(model, dataset_name)
-            dataset = model.dataset
-        else:
-            model, dataset = None, datasets.get(session, dataset_name or DEFAULT_DATASET)
-    if model is not None and "incremental" in query.method and model.config["preset"] == "paper":
-        raise InvalidInput(
-            "a model of the paper preset cannot score a journey with no touch, so it has no "
-            "incremental credit; use method=attention, or a tuned model",
-            field="method",
-        )
+        dataset, model = subject(session, dataset_name, model_id, query.method)
     version, zone = (dataset.pk, dataset.revision), query.timezone or dataset.timezone
 
     def compute() -> Report:
@@ -43,6 +36,23 @@ def attribution_report(
 
     key = (version, zone, model.id if model else None, query.model_dump_json())
     return service.reports.get_within(WAIT_SECONDS, key, compute)
+
+
+def subject(
+    session: Session, dataset_name: str | None, model_id: str | None, methods: Sequence[Method]
+) -> tuple[DatasetRow, ModelRow | None]:
+    """The dataset to credit, and the model if one is named or needed."""
+    if model_id is None and not set(methods).intersection(LEARNED):
+        return datasets.get(session, dataset_name or DEFAULT_DATASET), None
+    model = models.ready_model(session, dataset_name, model_id)
+    models.require_own_dataset(model, dataset_name)
+    if "incremental" in methods and model.config["preset"] == "paper":
+        raise InvalidInput(
+            "a model of the paper preset cannot score a journey with no touch, so it has no "
+            "incremental credit; use method=attention, or a tuned model",
+            field="method",
+        )
+    return model.dataset, model
 
 
 def _read_ledger(service: Service, dataset_pk: int) -> Ledger:

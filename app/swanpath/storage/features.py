@@ -1,26 +1,30 @@
 """Keeps each feature of a dataset to one kind: a number or a category."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Generator, Iterable, Mapping
+from contextlib import closing
+from itertools import islice
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
+from swanpath.domain.event import Event
+from swanpath.domain.journey import FeatureKind, Journey
 from swanpath.ingest.batches import FeatureUse, clashes, kind_clash, too_many_features
-from swanpath.storage import journeys
+from swanpath.storage import events, journeys, sources
 from swanpath.storage.tables import FeatureRow
 
 
 def register(
     session: Session, dataset_pk: int, uses: Mapping[str, FeatureUse], replaced_ids: Container[str]
 ) -> None:
-    """Record the kinds, or refuse them. A feature that no remaining journey has starts afresh."""
+    """Record the kinds, or refuse them. A feature that nothing stored has starts afresh."""
     query = select(FeatureRow).where(FeatureRow.dataset_pk == dataset_pk)
     known = {row.name: row for row in session.scalars(query)}
 
     clashing = clashes(uses, {name: row.kind for name, row in known.items()})
-    for name, holder in _holders(session, dataset_pk, set(clashing), replaced_ids):
-        raise kind_clash(uses[name], f"in the stored journey {holder!r}")
+    for name, holder in list(islice(_holders(session, dataset_pk, set(clashing), replaced_ids), 1)):
+        raise kind_clash(uses[name], f"in the stored {holder}")
 
     new = [name for name in uses if name not in known]
     if len(known) + len(new) > limits.FEATURES_PER_DATASET:
@@ -36,14 +40,30 @@ def register(
     session.add_all(FeatureRow(dataset_pk=dataset_pk, name=n, kind=uses[n].kind) for n in new)
 
 
+def kinds(session: Session, dataset_pk: int) -> dict[str, FeatureKind]:
+    query = select(FeatureRow.name, FeatureRow.kind).where(FeatureRow.dataset_pk == dataset_pk)
+    return dict(session.execute(query).all())
+
+
+def reset(session: Session, dataset_pk: int, to: Mapping[str, FeatureKind]) -> None:
+    session.execute(delete(FeatureRow).where(FeatureRow.dataset_pk == dataset_pk))
+    session.add_all(FeatureRow(dataset_pk=dataset_pk, name=n, kind=kind) for n, kind in to.items())
+
+
 def _holders(
     session: Session, dataset_pk: int, names: set[str], ignored_ids: Container[str]
 ) -> Iterable[tuple[str, str]]:
-    """Each of the names that is in use, with the id of a journey that has it."""
+    """Each of the names that is in use, with a journey or an event that has it."""
     wanted = set(names)
-    stored = journeys.stream(session, dataset_pk)
-    while wanted and (journey := next(stored, None)):
-        if journey.id is not None and journey.id not in ignored_ids:
-            for name in wanted.intersection(name for _, name, _ in journey.feature_values()):
-                wanted.remove(name)
-                yield name, journey.id
+    with closing(_stored(session, dataset_pk)) as stored:
+        while wanted and (holder := next(stored, None)):
+            if holder.id not in ignored_ids:
+                for name in wanted.intersection(name for _, name, _ in holder.feature_values()):
+                    wanted.remove(name)
+                    yield name, f"{type(holder).__name__.lower()} {holder.id!r}"
+
+
+def _stored(session: Session, dataset_pk: int) -> Generator[Journey | Event, None, None]:
+    given = journeys.stream(session, dataset_pk, covered_too=True)
+    yield from (journey for journey in given if journey.lookback is None)
+    yield from events.stream(session, sources.view(session, dataset_pk))

@@ -1,23 +1,35 @@
 """Queries on journeys."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, case, delete, func, select
-from sqlalchemy.orm import Session
+import polars as pl
+from sqlalchemy import (
+    ColumnElement,
+    and_,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    or_,
+    select,
+    update,
+)
+from sqlalchemy.orm import Session, aliased
 
-from swanpath.domain.journey import Journey, Touch
-from swanpath.storage.database import in_chunks, upsert
-from swanpath.storage.tables import JourneyRow, SourceRow
-
-POSTED = "posted"
+from swanpath.domain.errors import Conflict
+from swanpath.domain.journey import Journey
+from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
+from swanpath.storage import bulk, sources
+from swanpath.storage.database import in_chunks
+from swanpath.storage.sources import View
+from swanpath.storage.tables import JourneyRow
 
 _ROWS_PER_FETCH = 2_000
-_SAME_AS_IN_JOURNEY = ("id", "user_id", "converted", "converted_at", "value", "count")
-_REPLACEABLE = (*_SAME_AS_IN_JOURNEY[1:], "last_touch_at", "eligible_touches", "body")
-_COLUMNS = [getattr(JourneyRow, name) for name in ("pk", *_SAME_AS_IN_JOURNEY, "body")]
+_COLUMNS = [*(getattr(JourneyRow, name) for name in JOURNEY_COLUMNS), JourneyRow.pk]
+_IS_STITCHED = JourneyRow.lookback.is_not(None)
 
 
 @dataclass(frozen=True)
@@ -27,117 +39,148 @@ class Totals:
     conversions: float
 
 
-def to_row(journey: Journey) -> dict[str, Any]:
-    """Needs no database, so that it can be done before a transaction starts."""
-    touches = [
-        {
-            name: value
-            for name in Touch.__slots__
-            if (value := getattr(touch, name)) not in (None, {})
-        }
-        for touch in journey.touches
-    ]
-    body = {"touches": touches, "context": journey.context}
-    return {name: getattr(journey, name) for name in _SAME_AS_IN_JOURNEY} | {
-        "last_touch_at": journey.touches[-1].time if journey.touches else None,
-        "eligible_touches": len(journey.eligible_touches()),
-        "body": json.dumps(body, separators=(",", ":"), ensure_ascii=False, allow_nan=False),
-    }
-
-
-def put(session: Session, dataset_pk: int, rows: Sequence[dict[str, Any]]) -> int:
-    """Store rows from `to_row`, and return how many replaced a journey with the same id."""
-    replaced = sum(
-        session.execute(
-            select(func.count()).where(_visible(dataset_pk), JourneyRow.id.in_(ids))
-        ).scalar_one()
-        for ids in in_chunks([row["id"] for row in rows])
-    )
-    keys = {"dataset_pk": dataset_pk, "source_pk": _posted_source(session, dataset_pk)}
-    insert = upsert(session, JourneyRow.__table__)
-    session.execute(
-        insert.on_conflict_do_update(
-            index_elements=["dataset_pk", "id", "source_pk"],
-            set_={name: insert.excluded[name] for name in _REPLACEABLE},
-        ),
-        [row | keys for row in rows],
-    )
-    return replaced
+def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
+    """Store packed journeys, and return how many replaced one with the same id."""
+    source_pk, view = sources.live(session, dataset_pk, "posted"), sources.view(session, dataset_pk)
+    stored = _changeable(session, view, rows["id"].to_list())
+    # A posted journey is changed where it stands, and so keeps its place in the list.
+    in_place = {row.id: row.pk for row in stored if row.source_pk == source_pk}
+    for keys in in_chunks([row.pk for row in stored if row.source_pk != source_pk]):
+        session.execute(delete(JourneyRow).where(JourneyRow.pk.in_(keys)))
+    if in_place:
+        is_stored = pl.col("id").is_in(in_place.keys())
+        changed = [row | {"key": in_place[row["id"]]} for row in rows.filter(is_stored).to_dicts()]
+        session.connection().execute(
+            update(JourneyRow).where(JourneyRow.pk == bindparam("key")), changed
+        )
+        rows = rows.remove(is_stored)
+    bulk.append(session, JourneyRow, rows, dataset_pk, source_pk)
+    return len({row.id for row in stored})
 
 
 def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Journey]:
+    query = select(*_COLUMNS).where(_visible(sources.view(session, dataset_pk)))
     return {
-        row.id: _from_row(row)
+        row.id: unpack_journey(row)
         for some in in_chunks(ids)
-        for row in session.execute(
-            select(*_COLUMNS).where(_visible(dataset_pk), JourneyRow.id.in_(some))
-        )
+        for row in session.execute(query.where(JourneyRow.id.in_(some)))
     }
 
 
+def only_through_events(journey_id: str) -> Conflict:
+    return Conflict(
+        f"The journey {journey_id!r} is stitched from events, and changes only through them: "
+        "use POST /events and DELETE /events/{id}."
+    )
+
+
 def page(session: Session, dataset_pk: int, after: int, size: int) -> list[tuple[int, Journey]]:
-    """Journeys in the order of their first arrival, each with its key."""
-    query = select(*_COLUMNS).where(_visible(dataset_pk), JourneyRow.pk > after)
-    rows = session.execute(query.order_by(JourneyRow.pk).limit(size))
-    return [(row.pk, _from_row(row)) for row in rows]
+    """Journeys in the order in which they were stored, each with its key."""
+    return _page(session, _visible(sources.view(session, dataset_pk)), after, size)
 
 
-def stream(session: Session, dataset_pk: int) -> Iterator[Journey]:
-    after = 0
-    while rows := page(session, dataset_pk, after, _ROWS_PER_FETCH):
+def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> Iterator[Journey]:
+    """`covered_too` adds those that an import has replaced, which undoing it brings back."""
+    view, after = sources.view(session, dataset_pk), 0
+    while rows := _page(
+        session, (_current if covered_too else _visible)(view), after, _ROWS_PER_FETCH
+    ):
         after = rows[-1][0]
         yield from (journey for _, journey in rows)
 
 
 def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = None) -> Totals:
     """Of all journeys, or of those whose number of eligible touches is within `touches`."""
+    conditions = [_visible(sources.view(session, dataset_pk))]
+    if touches is not None:
+        conditions.append(JourneyRow.eligible_touches.between(*touches))
+    return _totals(session, *conditions)
+
+
+def totals_of_source(session: Session, source_pk: int, touches: int | None = None) -> Totals:
+    conditions = [] if touches is None else [JourneyRow.eligible_touches == touches]
+    return _totals(session, JourneyRow.source_pk == source_pk, *conditions)
+
+
+def covered_by(session: Session, view: View, source_pk: int) -> tuple[int, str | None]:
+    """How many shown journeys have the id of one in the source, and one that is stitched."""
+    if not view.shown:
+        return 0, None
+    own = aliased(JourneyRow)
+    same = exists().where(
+        own.dataset_pk == view.dataset_pk, own.id == JourneyRow.id, own.source_pk == source_pk
+    )
+    query = select(func.count(), func.min(case((_IS_STITCHED, JourneyRow.id))))
+    count, stitched = session.execute(query.where(_visible(view), same)).one()
+    return count, stitched
+
+
+def remove(session: Session, dataset_pk: int, journey_id: str) -> bool:
+    keys = [row.pk for row in _changeable(session, sources.view(session, dataset_pk), [journey_id])]
+    session.execute(delete(JourneyRow).where(JourneyRow.pk.in_(keys)))
+    return bool(keys)
+
+
+def remove_stitched(session: Session, view: View, users: Sequence[str]) -> None:
+    for some in in_chunks(users):
+        statement = delete(JourneyRow).where(view.shows(JourneyRow), _stitched_for(some))
+        session.connection().execute(statement)
+
+
+def retire_stitched(session: Session, view: View, users: Sequence[str], by: int) -> None:
+    """Have the users' journeys give way when that source is published."""
+    for some in in_chunks(users):
+        statement = update(JourneyRow).where(_current(view), _stitched_for(some))
+        session.connection().execute(statement.values(retired_by=by))
+
+
+def _changeable(session: Session, view: View, ids: Sequence[str]) -> list[Any]:
+    """Every current row with one of the ids. Refuses if one is stitched."""
+    query = select(JourneyRow.pk, JourneyRow.id, JourneyRow.source_pk, JourneyRow.lookback)
+    query = query.where(_current(view))
+    rows = [
+        row
+        for some in in_chunks(ids)
+        for row in session.execute(query.where(JourneyRow.id.in_(some)))
+    ]
+    for row in rows:
+        if row.lookback is not None:
+            raise only_through_events(row.id)
+    return rows
+
+
+def _stitched_for(users: Sequence[str]) -> ColumnElement[bool]:
+    return and_(_IS_STITCHED, JourneyRow.user_id.in_(users))
+
+
+def _page(
+    session: Session, among: ColumnElement[bool], after: int, size: int
+) -> list[tuple[int, Journey]]:
+    query = select(*_COLUMNS).where(among, JourneyRow.pk > after).order_by(JourneyRow.pk)
+    return [(row.pk, unpack_journey(row)) for row in session.execute(query.limit(size))]
+
+
+def _totals(session: Session, *conditions: ColumnElement[bool]) -> Totals:
     query = select(
         func.count(),
         func.coalesce(func.sum(JourneyRow.count), 0.0),
         func.coalesce(func.sum(case((JourneyRow.converted, JourneyRow.count))), 0.0),
-    ).where(_visible(dataset_pk))
-    if touches is not None:
-        query = query.where(JourneyRow.eligible_touches.between(*touches))
-    return Totals(*session.execute(query).one())
-
-
-def remove(session: Session, dataset_pk: int, journey_id: str) -> bool:
-    statement = delete(JourneyRow).where(_visible(dataset_pk), JourneyRow.id == journey_id)
-    return session.execute(statement.returning(JourneyRow.pk)).first() is not None
-
-
-def remove_some(session: Session, dataset_pk: int) -> bool:
-    """Delete as many rows as suit one short transaction. False once none are left."""
-    some = select(JourneyRow.pk).where(JourneyRow.dataset_pk == dataset_pk).limit(_ROWS_PER_FETCH)
-    statement = delete(JourneyRow).where(JourneyRow.pk.in_(some)).returning(JourneyRow.pk)
-    return bool(session.execute(statement).all())
-
-
-def _visible(dataset_pk: int) -> ColumnElement[bool]:
-    # "Not hidden" rather than "published" keeps the planners off the index of sources.
-    hidden = select(SourceRow.pk).where(SourceRow.dataset_pk == dataset_pk, ~SourceRow.published)
-    return and_(JourneyRow.dataset_pk == dataset_pk, JourneyRow.source_pk.not_in(hidden))
-
-
-def _posted_source(session: Session, dataset_pk: int) -> int:
-    source = session.scalar(select(SourceRow).filter_by(dataset_pk=dataset_pk, kind=POSTED))
-    if source is None:
-        source = SourceRow(dataset_pk=dataset_pk, kind=POSTED, published=True)
-        session.add(source)
-        session.flush()
-    return source.pk
-
-
-def _from_row(row: Any) -> Journey:
-    _, journey_id, user_id, converted, converted_at, value, count, text = row
-    body = json.loads(text)
-    return Journey(
-        touches=[Touch(**touch) for touch in body["touches"]],
-        id=journey_id,
-        user_id=user_id,
-        context=body["context"],
-        converted=converted,
-        converted_at=converted_at,
-        value=value,
-        count=count,
     )
+    return Totals(*session.execute(query.where(*conditions)).one())
+
+
+def _current(view: View, table: Any = JourneyRow) -> ColumnElement[bool]:
+    in_service = or_(table.retired_by.is_(None), table.retired_by.not_in(view.shown))
+    return and_(view.shows(table), in_service)
+
+
+def _visible(view: View) -> ColumnElement[bool]:
+    """Of the current journeys with one id, the newest."""
+    if not view.overlaps:
+        return _current(view)
+    newer = aliased(JourneyRow)
+    # The sum keeps the planners on the index of ids.
+    is_covered = exists().where(
+        _current(view, newer), newer.id == JourneyRow.id, newer.pk + 0 > JourneyRow.pk
+    )
+    return and_(_current(view), ~is_covered)

@@ -13,10 +13,11 @@ from sqlalchemy import (
     MetaData,
     Text,
     UniqueConstraint,
+    text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from swanpath.domain.journey import FeatureKind
+from swanpath.domain.journey import DEFAULT_LOOKBACK_DAYS, FeatureKind
 from swanpath.domain.training import Status
 from swanpath.storage.database import Now
 
@@ -52,6 +53,12 @@ def _owned_by(parent: str) -> ForeignKey:
     return ForeignKey(f"{parent}.pk", ondelete="CASCADE")
 
 
+def _index_where_given(given: str, *columns: str) -> Index:
+    """Costs nothing for the rows in which `given` is null."""
+    where = text(f"{given} IS NOT NULL")
+    return Index(None, *columns, sqlite_where=where, postgresql_where=where)
+
+
 class DatasetRow(Base):
     __tablename__ = "datasets"
     __table_args__ = (_NEVER_REUSE_KEYS,)
@@ -59,8 +66,10 @@ class DatasetRow(Base):
     pk: Mapped[int] = mapped_column(primary_key=True)
     # Null once deleted, while a job clears the rows away.
     name: Mapped[str | None] = mapped_column(unique=True)
-    lookback_days: Mapped[float] = mapped_column(default=30)
+    lookback_days: Mapped[float] = mapped_column(default=DEFAULT_LOOKBACK_DAYS)
     timezone: Mapped[str] = mapped_column(default="UTC")
+    # Null for the default ones.
+    channel_rules: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
     # Grows with every change to what reports are made from, and by one for each journey written.
     revision: Mapped[int] = mapped_column(default=0)
     last_model_version: Mapped[int] = mapped_column(default=0)
@@ -71,7 +80,7 @@ class DatasetRow(Base):
 
 
 class SourceRow(Base):
-    """Where journeys came from. They are visible only while their source is published, so a bulk
+    """Where journeys and events came from. They are visible only while it is published, so a bulk
     load can be written in many short transactions and appear, or be undone, by one update."""
 
     __tablename__ = "sources"
@@ -81,6 +90,10 @@ class SourceRow(Base):
     dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     kind: Mapped[str]
     published: Mapped[bool]
+    # An unpublished source is rubbish, unless this job still fills it...
+    job_pk: Mapped[int | None]
+    # ...or it is kept for undoing the import, with this source, that replaced it.
+    displaced_by: Mapped[int | None]
 
 
 class JourneyRow(Base):
@@ -88,6 +101,8 @@ class JourneyRow(Base):
     __table_args__ = (
         UniqueConstraint("dataset_pk", "id", "source_pk"),
         Index(None, "dataset_pk", "pk"),
+        _index_where_given("lookback", "user_id", "dataset_pk"),
+        _index_where_given("retired_by", "retired_by"),
         _NEVER_REUSE_KEYS,
     )
 
@@ -102,8 +117,80 @@ class JourneyRow(Base):
     value: Mapped[float | None]
     count: Mapped[float]
     eligible_touches: Mapped[int]
-    # JSON: {"touches": [...], "context": {...}}. A journey is always read whole.
     body: Mapped[str]
+    # Both are for stitched journeys alone. One is hidden once the source `retired_by` is published.
+    lookback: Mapped[float | None]
+    retired_by: Mapped[int | None]
+
+
+class EventRow(Base):
+    """Of the visible rows with one id, the newest holds. Undoing its import uncovers the next."""
+
+    __tablename__ = "events"
+    # No index starts with the dataset, so a planner with no statistics cannot pick a poor one.
+    __table_args__ = (
+        Index(None, "id", "dataset_pk"),
+        Index(None, "user_id", "dataset_pk"),
+        Index(None, "source_pk", "pk"),
+        _index_where_given("order_id", "order_id", "dataset_pk"),
+        _NEVER_REUSE_KEYS,
+    )
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    dataset_pk: Mapped[int]
+    source_pk: Mapped[int] = mapped_column(_owned_by("sources"))
+    id: Mapped[str]
+    user_id: Mapped[str]
+    type: Mapped[str]
+    time: Mapped[float]
+    order_id: Mapped[str | None]
+    body: Mapped[str]
+
+
+class StaleUserRow(Base):
+    """A user whom the running job has yet to stitch."""
+
+    __tablename__ = "stale_users"
+
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), primary_key=True)
+    user_id: Mapped[str] = mapped_column(primary_key=True)
+
+
+class ImportRow(Base):
+    __tablename__ = "imports"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    filename: Mapped[str | None]
+    size: Mapped[int]
+    mode: Mapped[str]
+    on_error: Mapped[str]
+    mapping: Mapped[Document]
+    status: Mapped[Status]
+    progress: Mapped[float] = mapped_column(default=0)
+    result: Mapped[Document] = mapped_column(default=dict)
+    error: Mapped[str | None]
+    # Set when it is ready. No foreign key: the record outlives a source that was replaced.
+    source_pk: Mapped[int | None]
+    # The features' kinds before it replaced the dataset.
+    displaced_kinds: Mapped[Document | None]
+    created_at: Mapped[float] = mapped_column(default=Now())
+    finished_at: Mapped[float | None]
+
+    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class UploadChunkRow(Base):
+    """A file that waits to be imported. It outlives its import, to be deleted bit by bit."""
+
+    __tablename__ = "upload_chunks"
+
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), primary_key=True)
+    import_pk: Mapped[int] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    data: Mapped[bytes]
 
 
 class FeatureRow(Base):
@@ -186,6 +273,7 @@ class JobRow(Base):
     kind: Mapped[str]
     dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     model_pk: Mapped[int | None] = mapped_column(_owned_by("models"), index=True)
+    import_pk: Mapped[int | None]
     arguments: Mapped[Document]
     attempt: Mapped[int] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)

@@ -1,7 +1,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body
-from pydantic import BaseModel, Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag
 
 from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, JourneyPath, PageSize
@@ -9,7 +9,7 @@ from swanpath.api.problems import FORM_TAG
 from swanpath.domain import limits
 from swanpath.domain.journey import DEFAULT_DATASET, Journey
 from swanpath.ingest.journeys import JourneyIn, Strict
-from swanpath.ingest.values import TimeOut
+from swanpath.ingest.shown import JourneyOut
 from swanpath.services import journeys
 from swanpath.services.service import Page
 
@@ -29,25 +29,6 @@ def _form_of(body: object) -> str:
 OneOrBatch = Annotated[
     Annotated[JourneyIn, Tag(_ONE)] | Annotated[JourneyBatch, Tag(_BATCH)], Discriminator(_form_of)
 ]
-
-
-class TouchOut(BaseModel, from_attributes=True):
-    channel: str
-    time: TimeOut | None
-    campaign: str | None
-    cost: float | None
-    features: dict[str, str | int | float]
-
-
-class JourneyOut(BaseModel, from_attributes=True):
-    id: str
-    user_id: str | None
-    touchpoints: list[TouchOut] = Field(validation_alias="touches")
-    context: dict[str, str | int | float]
-    converted: bool
-    converted_at: TimeOut | None
-    value: float | None
-    count: float
 
 
 @router.post("", status_code=201)
@@ -70,7 +51,7 @@ def list_journeys(
     cursor: Cursor = None,
     limit: PageSize = 100,
 ) -> Page[JourneyOut]:
-    """In the order in which they first arrived."""
+    """In the order in which they were stored."""
     page = journeys.page(service, dataset, cursor, limit)
     return Page([JourneyOut.model_validate(journey) for journey in page.items], page.next_cursor)
 

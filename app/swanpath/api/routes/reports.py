@@ -4,11 +4,11 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from swanpath.api.parameters import CurrentService, DatasetName
+from swanpath.api.parameters import CurrentService
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.query import ReportQuery
 from swanpath.credit.report.spreadsheet import to_csv
-from swanpath.ingest.values import Text
+from swanpath.ingest.values import DatasetName, Text
 from swanpath.services import reports
 
 router = APIRouter(prefix="/reports", tags=["reports"])

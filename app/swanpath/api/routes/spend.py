@@ -9,7 +9,8 @@ from swanpath.api.parameters import CurrentService, DatasetQuery
 from swanpath.api.problems import FORM_TAG
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.spend import Spend
-from swanpath.ingest.spend import SpendTable, read_csv
+from swanpath.ingest.columns.mapping import DateOrder, DecimalMark, Mapping
+from swanpath.ingest.spend import SpendTable, read_spend
 from swanpath.services import spend
 
 router = APIRouter(prefix="/spend", tags=["reports"])
@@ -26,6 +27,7 @@ JsonOrCsv = Annotated[
 @dataclass(frozen=True)
 class StoredSpend:
     rows: list[Spend]
+    warnings: list[str]
 
 
 @router.put("")
@@ -33,13 +35,18 @@ def replace_spend(
     service: CurrentService,
     body: Annotated[JsonOrCsv, Body(openapi_examples=examples.SPEND)],
     dataset: DatasetQuery = DEFAULT_DATASET,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
 ) -> StoredSpend:
-    """Replace the spend table with these rows, or with a CSV file sent as `text/csv`."""
-    rows = read_csv(body) if isinstance(body, bytes) else [row.to_spend() for row in body.rows]
+    """Replace the spend table with these rows, or with a file sent as the body."""
+    if isinstance(body, bytes):
+        rows, warnings = read_spend(body, Mapping(date_order=date_order, decimal=decimal))
+    else:
+        rows, warnings = [row.to_spend() for row in body.rows], []
     spend.replace(service, dataset, rows)
-    return StoredSpend(rows)
+    return StoredSpend(rows, warnings)
 
 
 @router.get("")
 def get_spend(service: CurrentService, dataset: DatasetQuery = DEFAULT_DATASET) -> StoredSpend:
-    return StoredSpend(spend.get(service, dataset))
+    return StoredSpend(spend.get(service, dataset), warnings=[])

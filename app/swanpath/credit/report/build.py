@@ -12,7 +12,7 @@ from swanpath.credit.report.document import Amounts, Estimate, MethodReport, Rep
 from swanpath.credit.report.ledger import Ledger
 from swanpath.credit.report.methods import Converters, Credit
 from swanpath.credit.report.paths import top_paths
-from swanpath.credit.report.query import PERIODS, Method, ReportQuery
+from swanpath.credit.report.query import LEARNED, PERIODS, Method, ReportQuery
 from swanpath.credit.report.slicing import Slice, slice_of
 from swanpath.learning.arrays import Bools
 from swanpath.learning.model import Model
@@ -35,13 +35,14 @@ def build_report(ledger: Ledger, query: ReportQuery, zone: str, advisor: Advisor
     part = slice_of(ledger, query, ZoneInfo(zone))
     converters = Converters(ledger, part)
     # Rules first, so that one which refuses does so before any slow work.
-    in_turn = sorted(query.method, key=lambda method: method in ("incremental", "attention"))
+    in_turn = sorted(query.method, key=lambda method: method in LEARNED)
     credit = {method: _credit(method, converters, query, advisor) for method in in_turn}
     order = _row_order(part, credit[query.method[0]], by_key=query.by in PERIODS)
     thin = converters.reached() < THIN_BELOW
+    about_data = list(cautions.about_data(ledger, part))
 
     def section(method: Method) -> MethodReport:
-        warnings, model_id = list(cautions.about_data(ledger, part)), None
+        warnings, model_id = list(about_data), None
         if method == "time-decay":
             warnings += cautions.about_ages(converters.table)
         if advisor is not None and credit[method].half_widths is not None:

@@ -21,6 +21,7 @@ class Ledger:
 
     table: JourneyTable  # with the touches after a conversion too, since they cost money
     eligible: Ints  # how many of a journey's touches may get credit
+    expired: Ints  # how many of the first of those are too old for a rule
     values: Floats
     moments: Floats  # of the conversion, or else of the last touch
     costs: Floats  # for each touch
@@ -30,7 +31,8 @@ class Ledger:
 
     @classmethod
     def of(cls, journeys: Iterable[Journey], spend: Sequence[Spend] = ()) -> Self:
-        eligible, values, moments, costs = array("q"), array("d"), array("d"), array("d")
+        eligible, expired = array("q"), array("q")
+        values, moments, costs = array("d"), array("d"), array("d")
 
         def noted() -> Iterator[Journey]:
             for journey in journeys:
@@ -38,6 +40,7 @@ class Ledger:
                 if moment is None and journey.touches:
                     moment = journey.touches[-1].time
                 eligible.append(len(journey.eligible_touches()))
+                expired.append(journey.expired_touches())
                 values.append(_or_nan(journey.value))
                 moments.append(_or_nan(moment))
                 costs.extend(_or_nan(touch.cost) for touch in journey.touches)
@@ -49,6 +52,7 @@ class Ledger:
         return cls(
             table,
             np.asarray(eligible),
+            np.asarray(expired),
             np.asarray(values),
             np.asarray(moments),
             np.asarray(costs),

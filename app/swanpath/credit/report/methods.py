@@ -11,10 +11,10 @@ from swanpath.credit.learned import Shares
 from swanpath.credit.markov import removal_shares
 from swanpath.credit.report.intervals import half_widths
 from swanpath.credit.report.ledger import Ledger
-from swanpath.credit.report.query import Method, ReportQuery
+from swanpath.credit.report.query import Method, ReportQuery, RuleOptions
 from swanpath.credit.report.slicing import Slice
 from swanpath.domain.training import TrainingConfig
-from swanpath.learning.arrays import Floats
+from swanpath.learning.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,27 @@ class Credit:
 
     sums: Floats
     half_widths: Floats | None = None
+
+
+def rule_shares(ledger: Ledger, method: Method, query: RuleOptions, players: Ints) -> Floats:
+    """For each eligible touch of the ledger's converters."""
+    rows, whole = ledger.converters, ledger.take(ledger.converters)
+    if method == "shapley":
+        return rules.player_shapley(whole, players)
+    expired = ledger.expired[rows]
+    recent = (np.arange(len(rows)), whole.lengths - expired, expired)
+    table = whole.take(*recent)
+    rule: dict[Method, Callable[[], Floats]] = {
+        "first-touch": lambda: rules.first_touch(table),
+        "last-touch": lambda: rules.last_touch(table),
+        "last-non-direct": lambda: rules.last_non_direct(table, query.direct),
+        "linear": lambda: rules.linear(table),
+        "time-decay": lambda: rules.time_decay(table, query.half_life_days),
+        "position": lambda: rules.position(table, query.first_weight, query.last_weight),
+    }
+    shares = np.zeros(len(whole.owners))
+    shares[whole.touches_of(*recent)] = rule[method]()
+    return shares
 
 
 class Converters:
@@ -41,23 +62,16 @@ class Converters:
         return np.asarray(self.payoffs[0] @ self._by_journey(np.ones(len(self.key_of))).sign())
 
     def by_rule(self, method: Method, query: ReportQuery) -> Credit:
-        sums, table = np.zeros((2, len(self._part.keys) + 1)), self.table
+        sums = np.zeros((2, len(self._part.keys) + 1))
         if not self.payoffs.any():
             return Credit(sums)
         if method == "markov":
             shares = self._markov(query.order)
             sums[:, : shares.shape[1]] = shares * self.payoffs.sum(1, keepdims=True)
             return Credit(sums)
-        rule: dict[Method, Callable[[], Floats]] = {
-            "first-touch": lambda: rules.first_touch(table),
-            "last-touch": lambda: rules.last_touch(table),
-            "last-non-direct": lambda: rules.last_non_direct(table, query.direct),
-            "linear": lambda: rules.linear(table),
-            "time-decay": lambda: rules.time_decay(table, query.half_life_days),
-            "position": lambda: rules.position(table, query.first_weight, query.last_weight),
-            "shapley": lambda: rules.player_shapley(table, self.key_of),
-        }
-        sums[:, :-1] = self.payoffs @ self._by_journey(rule[method]())
+        sums[:, :-1] = self.payoffs @ self._by_journey(
+            rule_shares(self._ledger, method, query, players=self.key_of)
+        )
         return Credit(sums)
 
     def by_model(self, shares: Shares, config: TrainingConfig) -> Credit:

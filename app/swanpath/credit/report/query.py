@@ -4,8 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from swanpath.ingest.spend import IsoDate
-from swanpath.ingest.values import Text, TimeZone
+from swanpath.ingest.values import IsoDate, Text, TimeZone
 
 Method = Literal[
     "incremental",
@@ -30,9 +29,25 @@ def _comma_separated(given: object) -> object:
     return list(dict.fromkeys(name.strip() for part in parts for name in part.split(",")))
 
 
-class ReportQuery(BaseModel):
+class RuleOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    half_life_days: float = Field(default=7, ge=0.001, description="For time-decay.")
+    first_weight: float = Field(default=0.4, ge=0, le=1, description="For position.")
+    last_weight: float = Field(default=0.4, ge=0, le=1, description="For position.")
+    direct: list[Text] = Field(
+        default=["direct", "(direct)", "(none)", "(direct) / (none)"],
+        description="The channels that last-non-direct passes over, in any letter case.",
+    )
+
+    @model_validator(mode="after")
+    def _weights_fit(self) -> Self:
+        if self.first_weight + self.last_weight > 1 + 1e-9:
+            raise ValueError("first_weight and last_weight add up to more than 1")
+        return self
+
+
+class ReportQuery(RuleOptions):
     method: Annotated[list[Method], BeforeValidator(_comma_separated)] = Field(
         default=["incremental"], description="Several, repeated or with commas, come side by side."
     )
@@ -41,21 +56,12 @@ class ReportQuery(BaseModel):
     end: IsoDate | None = Field(default=None, alias="to", description="The last day.")
     timezone: TimeZone | None = Field(default=None, description="The dataset's by default.")
     top_paths: int = Field(default=10, ge=0, le=1000)
-    half_life_days: float = Field(default=7, ge=0.001, description="For time-decay.")
-    first_weight: float = Field(default=0.4, ge=0, le=1, description="For position.")
-    last_weight: float = Field(default=0.4, ge=0, le=1, description="For position.")
     order: int = Field(default=1, ge=1, le=3, description="For markov.")
-    direct: list[Text] = Field(
-        default=["direct", "(direct)", "(none)", "(direct) / (none)"],
-        description="The channels that last-non-direct passes over, in any letter case.",
-    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.start and self.end and self.start > self.end:
             raise ValueError("`from` is after `to`")
-        if self.first_weight + self.last_weight > 1 + 1e-9:
-            raise ValueError("first_weight and last_weight add up to more than 1")
         if self.by in PERIODS and {"markov", "shapley"}.intersection(self.method):
             raise ValueError(
                 f"markov and shapley share credit among players, and a {self.by} is none; "

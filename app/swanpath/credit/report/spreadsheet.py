@@ -28,12 +28,12 @@ def to_csv(report: Report) -> str:
     for rows in zip(*(section.rows for section in sections), strict=True):
         figures = [figure for row in rows for figure in _figures(row)]
         thin = "true" if rows[0].too_little_data else "false"
-        writer.writerow(["row", _as_text(rows[0].key), *figures, rows[0].spend, thin])
+        writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin])
     for kind in ("baseline", "unattributed", "total"):
         figures = [figure for section in sections for figure in _figures(getattr(section, kind))]
         writer.writerow([kind, None, *figures, None, None])
     for warning in dict.fromkeys(text for section in sections for text in section.warnings):
-        writer.writerow(["warning", _as_text(warning), *[None] * (len(header) - 2)])
+        writer.writerow(["warning", as_text(warning), *[None] * (len(header) - 2)])
     return file.getvalue()
 
 
@@ -48,7 +48,7 @@ def _figures(amounts: Amounts) -> list[float | None]:
     ]
 
 
-def _as_text(text: str | None) -> str | None:
+def as_text(text: str | None) -> str | None:
     """A spreadsheet would run a cell that starts like a formula."""
     if text and (text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)):
         return f"'{text}"

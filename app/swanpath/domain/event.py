@@ -1,0 +1,53 @@
+"""One thing that happened to one user: a touch or a conversion."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from swanpath.domain.journey import FeatureValue
+
+EventType = Literal["touch", "conversion"]
+
+_USER_IN_ID = 64
+
+
+@dataclass(slots=True)
+class Event:
+    id: str
+    user_id: str
+    type: EventType
+    time: float
+    # Of a touch. Without a channel, the dataset's rules find one from source and medium.
+    channel: str | None = None
+    source: str | None = None
+    medium: str | None = None
+    campaign: str | None = None
+    cost: float | None = None
+    features: dict[str, FeatureValue] = field(default_factory=dict)
+    context: dict[str, FeatureValue] = field(default_factory=dict)
+    # Of a conversion.
+    value: float | None = None
+    order_id: str | None = None
+
+    def feature_values(self) -> Iterator[tuple[None, str, FeatureValue]]:
+        """As a journey gives them. An event has no positions."""
+        for group, values in (("features", self.features), ("context", self.context)):
+            for name, value in values.items():
+                yield None, f"{group}.{name}", value
+
+    def generated_id(self, distinction: object = None) -> str:
+        """The same whenever this event is sent. `distinction` tells apart events that are alike."""
+        origin = (self.channel, self.source, self.medium, self.campaign)
+        return id_within_user(
+            self.user_id, self.type, self.time, *origin, self.value, self.order_id, distinction
+        )
+
+
+def id_within_user(user_id: str, *parts: object) -> str:
+    """Stored ids depend on this, so it can never change.
+
+    The user comes first so that a bulk load, which goes by user, fills an index in order.
+    """
+    digest = hashlib.blake2b(ascii((user_id, *parts)).encode(), digest_size=10).hexdigest()
+    return f"{user_id[:_USER_IN_ID]}:{digest}"

@@ -1,0 +1,33 @@
+"""Temporary folders for users' files, which must not outlast a process that was killed."""
+
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    remove_abandoned()
+    with tempfile.TemporaryDirectory(prefix=f"{_prefix()}{os.getpid()}-") as folder:
+        yield Path(folder)
+
+
+def remove_abandoned() -> None:
+    # Elsewhere, asking whether a process lives would end it.
+    if os.name != "posix":
+        return
+    for folder in Path(tempfile.gettempdir()).glob(f"{_prefix()}*"):
+        try:
+            os.kill(int(folder.name.removeprefix(_prefix()).split("-")[0]), 0)
+        except ProcessLookupError:
+            shutil.rmtree(folder, ignore_errors=True)
+        except (PermissionError, ValueError, OverflowError):
+            continue
+
+
+def _prefix() -> str:
+    return f"swanpath@{socket.gethostname()}@"

@@ -1,0 +1,118 @@
+"""A file as a table of text, which is read in chunks and can be read again."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
+
+LINE = "line"
+HEADER_WITHIN = 100
+
+# How many of a row's cells are names of columns that we know.
+Familiarity = Callable[[Sequence[str]], int]
+
+_CELLS_PER_CHUNK = 500_000
+_SAMPLE_ROWS = 1_000
+
+
+@dataclass(frozen=True)
+class Rejection:
+    line: int
+    reason: str
+
+
+Row = tuple[int, Sequence[str | None]]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """`cells` has LINE, and columns named by their position, since a header may hold any text.
+    Cells are trimmed, and null when empty."""
+
+    cells: pl.DataFrame
+    broken: list[Rejection]
+    progress: float
+
+
+@dataclass(frozen=True)
+class Table:
+    format: str
+    header: list[str]
+    chunks: Callable[[], Iterator[Chunk]]
+    encoding: str | None = None
+    separator: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def first_rows(self) -> pl.DataFrame:
+        for chunk in self.chunks():
+            if len(chunk.cells):
+                return chunk.cells.head(_SAMPLE_ROWS)
+        return text_columns(len(self.header)).to_frame()
+
+
+def header_rank(cells: Sequence[str], familiarity: Familiarity) -> tuple[int, int]:
+    """The first of the highest rank is the header. One known name may be a title's or a value."""
+    known = familiarity(cells)
+    return (known, 0) if known > 1 else (0, sum(map(bool, cells)))
+
+
+def require_few_columns(count: int) -> None:
+    if count > limits.COLUMNS:
+        raise InvalidInput(
+            f"The file has more than {limits.COLUMNS:,} columns. Export only those that you need."
+        )
+
+
+def fitted(line: int, cells: Sequence[str | None], width: int) -> Row | Rejection | None:
+    """The row at the header's width; None for an empty row, a comment or a total."""
+    if len(cells) == width:
+        return line, cells
+    filled = [text for cell in cells if cell and (text := cell.strip())]
+    if not filled or filled[-1].lower() == "grand total":
+        return None
+    if filled[0].startswith("# ") or (filled[0].startswith("#") and len(filled) == 1):
+        return None
+    if len(cells) > width and not any(cell and cell.strip() for cell in cells[width:]):
+        return line, cells[:width]
+    more_or_fewer = "more" if len(cells) > width else "fewer"
+    return Rejection(
+        line,
+        f"it has {more_or_fewer} cells than the header ({len(cells)}, not {width}); "
+        "a cell that holds a separator or a line break needs quotes",
+    )
+
+
+def in_chunks(
+    rows: Iterable[Row | Rejection | None], header: list[str], progress: Callable[[], float]
+) -> Iterator[Chunk]:
+    remaining, schema = iter(rows), text_columns(len(header))
+    while some := list(itertools.islice(remaining, _CELLS_PER_CHUNK // max(len(header), 8))):
+        whole = [row for row in some if isinstance(row, tuple)]
+        cells = pl.DataFrame([cells for _, cells in whole], schema, orient="row")
+        cells = cells.with_columns(pl.Series(LINE, [line for line, _ in whole], pl.Int64))
+        broken = [row for row in some if isinstance(row, Rejection)]
+        yield Chunk(without_filler(trimmed(cells), header), broken, progress())
+
+
+def text_columns(width: int) -> pl.Schema:
+    return pl.Schema({str(position): pl.String for position in range(width)})
+
+
+def trimmed(cells: pl.DataFrame) -> pl.DataFrame:
+    cells = cells.with_columns(pl.exclude(LINE).str.strip_chars())
+    return cells.with_columns(pl.exclude(LINE).replace("", None))
+
+
+def without_filler(cells: pl.DataFrame, header: list[str]) -> pl.DataFrame:
+    """Drops empty rows, comments, and the header where joined files repeat it."""
+    first = pl.col("0").str.strip_prefix("\ufeff")
+    alone = pl.all_horizontal(True, pl.exclude(LINE, "0").is_null())
+    is_header = pl.all_horizontal(
+        (pl.col(str(position)) if position else first).eq_missing(name or None)
+        for position, name in enumerate(header)
+    )
+    return cells.remove(is_header | alone & first.str.starts_with("#").fill_null(True))

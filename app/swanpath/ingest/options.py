@@ -1,0 +1,39 @@
+"""What a user chooses about a dataset, and about one import into it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field, StrictBool
+
+from swanpath.ingest.channels import ChannelRules
+from swanpath.ingest.columns.mapping import Mapping
+from swanpath.ingest.journeys import Strict
+from swanpath.ingest.values import TimeZone
+
+Mode = Literal["append", "replace"]
+OnError = Literal["fail", "skip"]
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    mapping: Mapping
+    filename: str | None = None
+    mode: Mode = "append"
+    on_error: OnError = "fail"
+
+
+class DatasetChanges(Strict):
+    lookback_days: float | None = Field(
+        default=None, gt=0, le=3650, strict=True, allow_inf_nan=False
+    )
+    timezone: TimeZone | None = None
+    channel_rules: ChannelRules | None = Field(
+        default=None, description="The whole list. Null brings back the default rules."
+    )
+    pinned: StrictBool | None = None
+
+    def given(self) -> dict[str, Any]:
+        changes = self.model_dump(exclude_none=True)
+        if "channel_rules" in self.model_fields_set:
+            changes.setdefault("channel_rules", None)
+        return changes

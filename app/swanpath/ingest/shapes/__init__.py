@@ -1,0 +1,1 @@
+"""From the rows of a file to events or journeys: one module for each shape of file."""

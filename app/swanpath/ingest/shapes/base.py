@@ -1,0 +1,91 @@
+"""What every shape does, in two steps with a sort between them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import polars as pl
+
+from swanpath.domain import limits
+from swanpath.domain.journey import FeatureKind
+from swanpath.ingest.cells.reader import Cells
+from swanpath.ingest.channels import ChannelOf
+from swanpath.ingest.columns import names
+from swanpath.ingest.columns.layout import Feature, Layout
+from swanpath.ingest.columns.mapping import Mapping
+from swanpath.ingest.files.table import LINE, Rejection
+from swanpath.ingest.findings import MOST_LISTED, Findings
+from swanpath.ingest.grouping import KEY
+
+FINGERPRINT = "fingerprint"
+
+
+@dataclass
+class FileShape(ABC):
+    layout: Layout
+    mapping: Mapping
+    findings: Findings
+    kinds: dict[str, FeatureKind]
+    channel_of: ChannelOf
+
+    most_rows_per_key: ClassVar[int | None] = limits.ROWS_PER_GROUP
+
+    @abstractmethod
+    def rows(self, cells: Cells) -> pl.DataFrame:
+        """The good rows as values. Those with the same KEY will be assembled together."""
+
+    @abstractmethod
+    def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Packed journeys, or packed events."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Say what only the whole file shows."""
+
+    def features(self, group: str | None = None) -> list[Feature]:
+        return [feature for feature in self.layout.features if group in (None, feature.group)]
+
+    def feature_cells(self, cells: Cells, group: str | None = None) -> dict[str, pl.Series]:
+        return {
+            column_of(one): (cells.number if self.is_number(one) else cells.text)(one.column)
+            for one in self.features(group)
+        }
+
+    def is_number(self, feature: Feature) -> bool:
+        return self.kinds[feature.qualified] == "number"
+
+    def struct_of(self, group: str) -> pl.Expr | None:
+        fields = [pl.col(column_of(one)).alias(one.name) for one in self.features(group)]
+        return pl.struct(fields) if fields else None
+
+    def fingerprints(self, cells: Cells) -> pl.Series:
+        """Equal for rows that are the same in every column, used or not."""
+        telling = [
+            str(place)
+            for place, name in enumerate(self.layout.header)
+            if not names.ROW_NUMBERS.fullmatch(names.plain(name))
+        ]
+        return cells.frame.select(telling or LINE).hash_rows()
+
+    def without_repeats(self, rows: pl.DataFrame, among: pl.Expr | bool = True) -> pl.DataFrame:
+        if rows[FINGERPRINT].n_unique() == len(rows):
+            return rows
+        rows = rows.sort(LINE)
+        repeated = rows.select(~pl.struct(KEY, FINGERPRINT).is_first_distinct() & among).to_series()
+        self.findings.repeat(rows[LINE].filter(repeated).to_list())
+        return rows.filter(~repeated)
+
+    def without_faulty(self, journeys: pl.DataFrame, faults: dict[str, pl.Expr]) -> pl.DataFrame:
+        """`journeys` has the first LINE of each, and how many `rows` it has."""
+        for reason, is_faulty in faults.items():
+            if len(faulty := journeys.filter(is_faulty)):
+                listed = faulty.sort(LINE).head(MOST_LISTED).select(LINE, "id").iter_rows()
+                self.findings.reject(
+                    (Rejection(line, f"journey {name[:60]!r}: {reason}") for line, name in listed),
+                    rows=int(faulty["rows"].sum()),
+                )
+                journeys = journeys.remove(is_faulty)
+        return journeys
+
+
+def column_of(feature: Feature) -> str:
+    return f"feature_{feature.column}"

@@ -1,0 +1,182 @@
+"""A log with a row for each event of each user."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
+from swanpath.domain.event import Event
+from swanpath.ingest.cells.reader import Cells
+from swanpath.ingest.channels import unmatched
+from swanpath.ingest.columns import names
+from swanpath.ingest.files.table import LINE
+from swanpath.ingest.grouping import KEY
+from swanpath.ingest.journeys import without_nulls
+from swanpath.ingest.packing import pack_events
+from swanpath.ingest.shapes.base import FINGERPRINT, FileShape
+from swanpath.ingest.shapes.happenings import happenings
+
+_VISIT_SECONDS = 30 * 60
+_OF_THE_SALE = ":conversion"
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass
+class Events(FileShape):
+    _always_converting: str | None = None
+    _some_rows_convert: bool = False
+
+    def rows(self, cells: Cells) -> pl.DataFrame:
+        what = happenings(cells, self.mapping, self.findings)
+        user_id = cells.identifier("user_id")
+        cells.require(user_id, "user_id")
+        cells.require(what.time, "time", where=what.touches | what.converted_at.is_null())
+        cells.refuse(
+            what.touches & (what.converted_at < what.time), "converted_at", "it is before the touch"
+        )
+        return cells.good(
+            self.findings,
+            **{KEY: user_id, FINGERPRINT: self.fingerprints(cells)},
+            **vars(what),
+            id=cells.identifier("event_id"),
+            campaign=cells.text("campaign"),
+            cost=cells.amount("cost"),
+            **self.feature_cells(cells),
+        )
+
+    def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
+        rows = self.without_repeats(rows).sort(KEY, "time", FINGERPRINT)
+        rows = self._one_sale_an_order(self._one_touch_a_visit(rows))
+        self._observe(rows)
+        nothing = pl.lit(None)
+        rows = rows.with_columns(
+            features=nothing if (features := self.struct_of("features")) is None else features,
+            context=nothing if (context := self.struct_of("context")) is None else context,
+        )
+        # Of rows with the same id the last one holds, so those must be stored in the file's order.
+        if rows["id"].null_count() < len(rows):
+            rows = rows.sort(KEY, LINE)
+        alike: Counter[str] = Counter()
+        return pl.concat(
+            pack_events(e for row in some.iter_rows(named=True) for e in _events(row, alike))
+            for some in rows.iter_slices(_ROWS_AT_ONCE)
+        )
+
+    def finish(self) -> None:
+        if self._always_converting and not self._some_rows_convert and not self.mapping.shape:
+            user = self.layout.header[self.layout.columns["user_id"]]
+            raise InvalidInput(
+                f"Every row of {self._always_converting!r} says that it converted, and no user has "
+                "rows of both kinds. If the rows repeat one outcome, send the mapping "
+                f'{{"columns": {{"journey_id": "{user}"}}}}. If each is a conversion of its own, '
+                'send {"shape": "events"}.'
+            )
+        source = self.layout.columns.get("source")
+        if (
+            source is not None
+            and names.plain(self.layout.header[source]) == names.FIRST_VISIT_SOURCE
+        ):
+            self.findings.warn(
+                "In GA4, traffic_source is that of a user's first visit, so all of a user's "
+                "touches get one channel. Export collected_traffic_source too."
+            )
+
+    def _one_touch_a_visit(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A visit's pages are one touch for each origin, and one direct touch if it has none."""
+        if not rows["is_page"].any():
+            return rows
+        is_new = pl.col(KEY).ne_missing(pl.col(KEY).shift()) | (
+            pl.col("time").diff() > _VISIT_SECONDS
+        )
+        origin = pl.struct("visit", "source", "medium", "campaign")
+        tagged = pl.col("source").is_not_null() | pl.col("medium").is_not_null()
+        pages = rows.filter("is_page").with_columns(visit=is_new.cum_sum())
+        kept = pages.filter(origin.is_first_distinct() & (tagged | ~tagged.any().over("visit")))
+        self.findings.tally(
+            "Pages that continue a visit, and so are no new touch", len(pages) - len(kept)
+        )
+        is_kept = pl.col(LINE).is_in(kept[LINE].implode())
+        return rows.with_columns(touches=pl.col("touches") & (~pl.col("is_page") | is_kept))
+
+    def _one_sale_an_order(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Where touches name the order that they led to, it follows the last of them."""
+        led_to = pl.col("touches") & pl.col("order_id").is_not_null() & pl.col("converts")
+        led_to &= pl.col("converted_at").is_null()
+        earlier = led_to & (pl.col("time") < pl.col("time").max().over(KEY, "order_id"))
+        self.findings.tally(
+            "Touches that name the order of a later row, which alone was read as the conversion",
+            rows.select(earlier.sum()).item(),
+        )
+        return rows.with_columns(converts=pl.col("converts") & ~earlier)
+
+    def _observe(self, rows: pl.DataFrame) -> None:
+        touches = rows.filter("touches")
+        on_the_spot = pl.col("converts") & pl.col("converted_at", "order_id").is_null().pipe(
+            pl.all_horizontal
+        )
+        users = touches.group_by(KEY).agg(
+            repeats=on_the_spot.all() & (pl.len() > 1) & (pl.col("value").n_unique() == 1),
+            mixed=pl.col("converts").any() & ~pl.col("converts").all(),
+        )
+        self._some_rows_convert |= users["mixed"].any()
+        if self._always_converting is None and users["repeats"].any():
+            self._always_converting = min(users.filter("repeats")[KEY])
+
+        if not self.layout.from_web_tracker:
+            self.findings.tally(
+                "Rows with a value that are no conversion, so that their value was left out",
+                len(rows.filter(~pl.col("converts"), pl.col("value") > 0)),
+            )
+        origins = touches.unique([KEY, "time", "channel", "source", "medium"])
+        self.findings.tally(
+            "Touches at the same time as one of another channel, so that their order is arbitrary",
+            len(origins) - origins.n_unique([KEY, "time"]),
+        )
+        pairs = touches.filter(pl.col("channel").is_null()).group_by("source", "medium").len()
+        self.findings.name(
+            "Sources and media that no channel rule fits, each of which is a channel of its own",
+            (
+                (channel, count)
+                for source, medium, count in pairs.iter_rows()
+                if (channel := self.channel_of(source, medium)) == unmatched(source, medium)
+            ),
+        )
+
+
+def _events(row: dict[str, Any], alike: Counter[str]) -> Iterator[Event]:
+    """Ids are made from what happened and not from the details, so that a file which is exported
+    or mapped again replaces its events. Rows that differ in their details are numbered."""
+
+    def numbered(event: Event) -> str:
+        first = event.generated_id()
+        alike[first] += 1
+        return first if alike[first] == 1 else event.generated_id(alike[first])
+
+    given = row["id"]
+    if row["touches"]:
+        touch = Event(
+            *("", row[KEY], "touch", row["time"], row["channel"], row["source"], row["medium"]),
+            *(row["campaign"], row["cost"]),
+            features=without_nulls(row["features"]),
+            context=without_nulls(row["context"]),
+        )
+        touch.id = given or numbered(touch)
+        given = given and given[: limits.TEXT_LENGTH - len(_OF_THE_SALE)] + _OF_THE_SALE
+        yield touch
+    if row["converts"]:
+        is_later = row["converted_at"] is not None
+        time = row["converted_at"] if is_later else row["time"]
+        sale = Event("", row[KEY], "conversion", time, value=row["value"], order_id=row["order_id"])
+        if not (is_later and row["touches"]):
+            sale.id = given or numbered(sale)
+            yield sale
+            return
+        # Each touch before the sale may tell of it.
+        sale.id = sale.generated_id()
+        if not alike[sale.id]:
+            alike[sale.id] += 1
+            yield sale

@@ -1,0 +1,131 @@
+"""What one row of a log says happened: a touch, a conversion, both, or something else."""
+
+import re
+from dataclasses import dataclass
+
+import polars as pl
+
+from swanpath.ingest.cells.reader import Cells, blanked
+from swanpath.ingest.columns import names
+from swanpath.ingest.columns.mapping import Mapping
+from swanpath.ingest.findings import Findings
+
+_CONVERSIONS = (
+    "conversion converted convert purchase purchased order ordercompleted completedorder "
+    "orderplaced placedorder checkoutcompleted transaction sale ecommercepurchase"
+).split()
+_PAGES = "sessionstart firstvisit pageview pageviewed page screen screenview".split()
+_TOUCH_WORDS = set(
+    "touch touchpoint impression click clicked visit session view viewed open opened".split()
+)
+
+
+@dataclass(frozen=True)
+class Happenings:
+    time: pl.Series
+    touches: pl.Series
+    # A page of a site, of which a visit has many.
+    is_page: pl.Series
+    channel: pl.Series
+    source: pl.Series
+    medium: pl.Series
+    converts: pl.Series
+    converted_at: pl.Series
+    value: pl.Series
+    order_id: pl.Series
+
+
+def happenings(cells: Cells, mapping: Mapping, findings: Findings) -> Happenings:
+    flag = cells.flag("converted")
+    kind = _kinds(cells, mapping, findings, keep=flag.fill_null(False))
+    is_sale = kind.eq_missing("conversion")
+    cells.refuse(is_sale & ~flag, "converted", "the row's type says that it is a conversion")
+
+    time, converted_at = cells.time("time"), cells.time("converted_at")
+    delay = cells.amount("conversion_delay", unknown=pl.Series([True]))
+    converted_at = converted_at.fill_null(time + blanked(delay, ~flag))
+    cells.refuse(converted_at.is_not_null() & ~flag, "converted", "yet it has a conversion time")
+    value, order_id = cells.amount("value", unknown=~flag), cells.identifier("order_id")
+
+    converts = is_sale | flag.fill_null(False) | converted_at.is_not_null()
+    has_value = (value > 0).fill_null(False)
+    is_said = cells.has("converted", "converted_at", "conversion_delay")
+    if not (is_said or cells.layout.from_web_tracker or mapping.conversion_events is not None):
+        converts = converts | has_value | order_id.is_not_null()
+
+    channel, source, medium = _origin(cells, mapping)
+    has_origin = channel.is_not_null() | source.is_not_null() | medium.is_not_null()
+    touches = ~is_sale & (has_origin | ~converts)
+    if not cells.has("source", "medium", "source_medium"):
+        remedy = "it is missing; fill it in, map its column, or set `default_channel`"
+        cells.refuse(touches & ~has_origin, "channel", remedy)
+    is_page = kind.is_not_null() if cells.layout.from_web_tracker else kind.eq_missing("page")
+    return Happenings(
+        time=time,
+        touches=touches,
+        is_page=touches & is_page & channel.is_null(),
+        channel=channel,
+        source=source,
+        medium=medium,
+        converts=converts,
+        converted_at=converted_at,
+        value=value,
+        order_id=order_id,
+    )
+
+
+def _kinds(cells: Cells, mapping: Mapping, findings: Findings, keep: pl.Series) -> pl.Series:
+    """`touch`, `page` or `conversion`; null for a row with no type. Other rows are passed over."""
+    event, kind = cells.text("event"), cells.text("type")
+    if not cells.has("event", "type"):
+        return kind
+    name = event.fill_null(kind)
+    known = cells.parsed("event", event, lambda text: _kind(text, mapping), pl.String).fill_null(
+        cells.parsed("type", kind, lambda text: _kind(text, mapping), pl.String)
+    )
+    other = known.is_null() & name.is_not_null()
+    findings.name(
+        "Rows that are neither touches nor conversions were left out (`touch_events` and "
+        "`conversion_events` say which are)",
+        name.filter(other & ~keep).alias("name").value_counts().iter_rows(),
+    )
+    cells.pass_over(other & ~keep)
+    return known.set(other, "conversion")
+
+
+def _kind(text: str, mapping: Mapping) -> str | None:
+    name = names.plain(text)
+    if name in map(names.plain, mapping.conversion_events or []):
+        return "conversion"
+    if name in map(names.plain, mapping.touch_events or []):
+        return "page" if name in _PAGES else "touch"
+    if mapping.conversion_events is None and name in _CONVERSIONS:
+        return "conversion"
+    if mapping.touch_events is None and name in _PAGES:
+        return "page"
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text)
+    is_touch = mapping.touch_events is None and _TOUCH_WORDS.intersection(map(str.lower, words))
+    return "touch" if is_touch else None
+
+
+def _origin(cells: Cells, mapping: Mapping) -> tuple[pl.Series, pl.Series, pl.Series]:
+    channel = cells.text("channel")
+    source, medium = cells.identifier("source"), cells.identifier("medium")
+    untagged = source.is_null() & medium.is_null()
+    if cells.has("source_medium"):
+        halves = cells.identifier("source_medium").str.extract_groups(r"^(.*?)(?:\s*/\s*([^/]*))?$")
+        source = halves.struct[0].zip_with(untagged, source)
+        medium = halves.struct[1].zip_with(untagged, medium)
+    elif cells.has("referrer_medium"):
+        referred = untagged & cells.raw("referrer_medium").ne_missing("internal")
+        source = cells.identifier("referrer_source").zip_with(referred, source)
+        medium = (
+            cells.identifier("referrer_medium")
+            .replace("unknown", "referral")
+            .zip_with(referred, medium)
+        )
+    if mapping.default_channel is not None:
+        channel = channel.set(
+            channel.is_null() & source.is_null() & medium.is_null(), mapping.default_channel
+        )
+    return channel, source, medium

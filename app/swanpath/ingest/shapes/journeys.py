@@ -1,0 +1,92 @@
+"""A row for each whole journey, as POST /journeys takes it."""
+
+import hashlib
+from typing import Any
+
+import polars as pl
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
+from swanpath.domain.journey import FeatureKind, Journey, kind_of
+from swanpath.ingest.cells.reader import Cells
+from swanpath.ingest.files.table import LINE, Rejection
+from swanpath.ingest.grouping import KEY
+from swanpath.ingest.journeys import JourneyIn, explain, without_nulls
+from swanpath.ingest.packing import JOURNEY_COLUMNS, pack_journey
+from swanpath.ingest.shapes.base import FINGERPRINT, FileShape
+from swanpath.ingest.shapes.touches import counts
+
+
+class WholeJourneys(FileShape):
+    most_rows_per_key = None
+
+    def rows(self, cells: Cells) -> pl.DataFrame:
+        cells.require(cells.raw("touchpoints"), "touchpoints")
+        context = self.struct_of("context")
+        rows = cells.good(
+            self.findings,
+            id=cells.text("journey_id"),
+            user_id=cells.text("user_id"),
+            touchpoints=cells.raw("touchpoints"),
+            context=cells.raw("context"),
+            converted=cells.flag("converted"),
+            converted_at=cells.time("converted_at"),
+            value=cells.amount("value"),
+            count=counts(cells).fill_null(1),
+            **self.feature_cells(cells),
+        ).with_columns(more_context=pl.lit(None) if context is None else context)
+
+        packed, rejected = [], []
+        for row in rows.iter_rows(named=True):
+            try:
+                fields = pack_journey(self._journey(row))
+            except ValueError as error:
+                rejected.append(Rejection(row[LINE], _reason(error)))
+            else:
+                content = hashlib.blake2b(ascii(fields).encode(), digest_size=10).hexdigest()
+                packed.append((*fields, row["id"] or f"j-{content}", content, row[LINE]))
+        self.findings.reject(rejected, len(rejected))
+        schema = JOURNEY_COLUMNS | pl.Schema({KEY: str, FINGERPRINT: str, LINE: int})
+        return pl.DataFrame(packed, schema, orient="row")
+
+    def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
+        has_id = pl.col("id").is_not_null()
+        # Journeys that are alike and have no id are different people.
+        number = pl.int_range(1, pl.len() + 1).over(KEY)
+        journeys = self.without_repeats(rows, among=has_id).sort(KEY, LINE)
+        journeys = journeys.with_columns(
+            pl.col("id").fill_null(pl.format("{}:{}", KEY, number)), rows=1
+        )
+        faults = {"an earlier row has this id": ~pl.col("id").is_first_distinct()}
+        return self.without_faulty(journeys, faults).select(JOURNEY_COLUMNS.names())
+
+    def _journey(self, row: dict[str, Any]) -> Journey:
+        given = {name: row[name] for name in JourneyIn.model_fields}
+        for name in ("touchpoints", "context"):
+            try:
+                given[name] = row[name] and from_json(row[name])
+            except ValueError:
+                raise ValueError(f"{name}: it is not valid JSON") from None
+        journey = JourneyIn.model_validate(given).to_journey()
+        journey.context |= without_nulls(row["more_context"])
+        kinds: dict[str, FeatureKind] = {}
+        for _, name, value in journey.feature_values():
+            kind = kinds.setdefault(name, self.kinds.get(name, kind_of(value)))
+            if kind != kind_of(value):
+                raise ValueError(f"{name}: it is a {kind_of(value)} here and a {kind} earlier")
+        self.kinds |= kinds
+        if len(self.kinds) > limits.FEATURES_PER_DATASET:
+            raise InvalidInput(
+                f"a dataset can have {limits.FEATURES_PER_DATASET} different features",
+                field=f"line {row[LINE]}",
+            )
+        return journey
+
+
+def _reason(error: ValueError) -> str:
+    if isinstance(error, ValidationError):
+        fault = error.errors()[0]
+        return "{}: {}".format(*explain(fault["loc"], fault))
+    return str(error)

@@ -1,0 +1,186 @@
+"""An import: read the file, stage what it holds in short transactions, and publish it in one."""
+
+import itertools
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain.scratch import scratch_folder
+from swanpath.ingest.batches import FeatureUse
+from swanpath.ingest.columns.header import familiarity
+from swanpath.ingest.columns.mapping import Mapping
+from swanpath.ingest.files.opening import open_table
+from swanpath.ingest.findings import MOST_LISTED, Findings
+from swanpath.ingest.outcome import Outcome, Understanding
+from swanpath.ingest.reading import Reading
+from swanpath.ingest.values import whole_if_so
+from swanpath.jobs import queue
+from swanpath.jobs.restitching import Restitching
+from swanpath.jobs.running import RunningJob
+from swanpath.storage import bulk, events, features, imports, journeys, sources
+from swanpath.storage.sources import Change
+from swanpath.storage.tables import EventRow, ImportRow, JourneyRow
+
+ROWS_PER_WRITE = 25_000
+
+_SECONDS_BETWEEN_PROGRESS = 0.5
+
+
+def run_import(job: RunningJob) -> None:
+    with job.write() as session:
+        row = session.get_one(ImportRow, job.claim.import_pk)
+        source_pk = sources.staged(session, row.dataset_pk, "imported", job.claim.pk)
+    work = _Import(job, row, source_pk)
+    with scratch_folder() as folder:
+        try:
+            work.publish(work.stage(folder))
+        except (InvalidInput, Conflict) as error:
+            work.refuse(str(error))
+
+
+class _Import:
+    def __init__(self, job: RunningJob, row: ImportRow, source_pk: int) -> None:
+        self._job, self._row, self._source_pk = job, row, source_pk
+        self._replaces = row.mode == "replace"
+        self._outcome, self._findings = Outcome(), Findings()
+        self._reported_at = time.monotonic()
+
+    def stage(self, scratch: Path) -> Reading:
+        mapping = Mapping.model_validate(self._row.mapping)
+        table = open_table(
+            self._download(scratch / "upload"), scratch, mapping, familiarity(mapping)
+        )
+        self._outcome.understood = understood = Understanding.of(table)
+        with self._job.database.read() as session:
+            destination = imports.destination(session, self._row.dataset, self._replaces)
+        reading = Reading(table, mapping, destination, self._findings)
+        understood.take(reading.layout, reading.kinds)
+
+        of_events = reading.layout.shape == "events"
+        target, end, stored = (EventRow, 0.6, 0) if of_events else (JourneyRow, 0.98, 0)
+        read, written = self._progress(0.05, end / 2), self._progress(end / 2, end)
+        with closing(reading.batches(table.chunks(), scratch, read)) as batches:
+            for batch, done in batches:
+                for rows in batch.iter_slices(ROWS_PER_WRITE):
+                    self._require_good_rows()
+                    with self._job.write_in_turn() as session:
+                        bulk.append(session, target, rows, self._row.dataset_pk, self._source_pk)
+                stored += len(batch)
+                written(done)
+        self._require_good_rows()
+        if not stored:
+            raise InvalidInput(
+                " ".join(["The file has nothing to import.", *self._findings.warnings])
+            )
+        with self._job.database.write() as session:
+            bulk.update_statistics(session, target)
+        self._outcome.events = stored if of_events else 0
+        return reading
+
+    def publish(self, reading: Reading) -> None:
+        change = Change(show=[self._source_pk], hide_all=self._replaces)
+        restitching = Restitching.of_users_in(
+            self._job, change.show, change, self._progress(0.6, 0.98)
+        )
+        with self._job.database.read() as session:
+            if self._outcome.events:
+                self._measure_events(session, change, restitching.source_pk)
+            else:
+                self._measure_journeys(session)
+        uses = {name: FeatureUse(kind, name) for name, kind in reading.kinds.items()}
+        with restitching.flipping() as session:
+            row = session.get_one(ImportRow, self._row.pk)
+            if self._replaces:
+                row.displaced_kinds = features.kinds(session, row.dataset_pk)
+                features.reset(session, row.dataset_pk, reading.kinds)
+                sources.displace_all(session, row.dataset_pk, by=self._source_pk)
+            else:
+                features.register(session, row.dataset_pk, uses, replaced_ids=())
+            row.source_pk, row.progress, row.result = self._source_pk, 1, self._result()
+            imports.end(session, row, "ready")
+
+    def refuse(self, error: str) -> None:
+        self._outcome.events = self._outcome.journeys = self._outcome.conversions = 0
+        with self._job.write() as session:
+            row = session.get_one(ImportRow, self._row.pk)
+            row.result = self._result()
+            imports.end(session, row, "failed", error)
+            queue.enqueue(session, "tidy", row.dataset_pk)
+
+    def _download(self, file: Path) -> Path:
+        with file.open("wb") as target:
+            for number in itertools.count():
+                with self._job.database.read() as session:
+                    if (data := imports.chunk(session, self._row, number)) is None:
+                        break
+                target.write(data)
+        if file.stat().st_size != self._row.size:
+            raise InvalidInput("The server stopped while it stored the file. Send it again.")
+        return file
+
+    def _measure_events(self, session: Session, change: Change, stitched_pk: int) -> None:
+        totals = self._count(session, stitched_pk)
+        view = sources.view(session, self._row.dataset_pk, change)
+        overlap, tally = events.overlap(session, view, self._source_pk), self._findings.tally
+        tally("Duplicate events, which were stored before and count once", overlap.again)
+        tally(
+            "Events that replace one with the same id but another user or time (if the ids are "
+            "mere row numbers, undo this import and map `event_id` to null)",
+            overlap.changed,
+        )
+        tally(
+            "Conversions that repeat an order's id, so that their values were not added",
+            overlap.repeated_orders,
+        )
+        untouched = journeys.totals_of_source(session, stitched_pk, touches=0).conversions
+        if untouched > totals.conversions / 2:
+            self._findings.warn(
+                "Most of the conversions have no touch before them. Import the touches too, and "
+                "check that both files name their users alike."
+            )
+
+    def _measure_journeys(self, session: Session) -> None:
+        self._count(session, self._source_pk)
+        view = sources.view(session, self._row.dataset_pk, Change(hide_all=self._replaces))
+        covered, stitched_id = journeys.covered_by(session, view, self._source_pk)
+        if stitched_id is not None:
+            raise journeys.only_through_events(stitched_id)
+        self._findings.tally("Journeys that replace a stored one with the same id or path", covered)
+
+    def _count(self, session: Session, source_pk: int) -> journeys.Totals:
+        totals = journeys.totals_of_source(session, source_pk)
+        self._outcome.journeys = whole_if_so(totals.journeys)
+        self._outcome.conversions = whole_if_so(totals.conversions)
+        return totals
+
+    def _require_good_rows(self, allowed: int = 0) -> None:
+        count = self._findings.rejected_rows
+        if count > allowed and self._row.on_error == "fail":
+            first = self._findings.rejected[0]
+            raise InvalidInput(
+                f"{first.reason}. Nothing was stored, and `rejected` lists the bad rows "
+                f"({count:,} found). Correct them, or store the rest with on_error=skip.",
+                field=f"line {first.line}",
+            )
+
+    def _progress(self, start: float, end: float) -> Callable[[float], None]:
+        def report(share: float) -> None:
+            self._job.checkpoint()
+            # With a full list of bad rows, reading on would tell the user nothing more.
+            self._require_good_rows(allowed=MOST_LISTED)
+            if time.monotonic() - self._reported_at > _SECONDS_BETWEEN_PROGRESS:
+                with self._job.write() as session:
+                    row = session.get_one(ImportRow, self._row.pk)
+                    row.progress = max(row.progress, start + share * (end - start))
+                    row.result = {"rows": self._findings.rows}
+                self._reported_at = time.monotonic()
+
+        return report
+
+    def _result(self) -> dict[str, object]:
+        self._outcome.take(self._findings)
+        return self._outcome.model_dump(mode="json")

@@ -1,0 +1,76 @@
+"""Storing, reading and deleting events. Their users' journeys follow in the same transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import NotFound
+from swanpath.domain.event import Event
+from swanpath.ingest.batches import feature_uses
+from swanpath.ingest.packing import pack_events
+from swanpath.jobs import queue
+from swanpath.services.service import Page, Service, page_of
+from swanpath.storage import datasets, events, features, sources, stitched
+from swanpath.storage.tables import DatasetRow
+
+
+@dataclass(frozen=True)
+class StoredEvents:
+    ids: list[str]
+    created: int
+    updated: int
+
+
+def store(service: Service, dataset_name: str, sent: Sequence[Event]) -> StoredEvents:
+    """All or nothing. Of events with the same id, the last holds."""
+    uses = feature_uses(sent, "events[{}].")
+    latest = {event.id: event for event in sent}
+    ids, rows = list(latest), pack_events(latest.values())
+    with service.database.write() as session:
+        dataset = datasets.create_and_lock(session, dataset_name)
+        features.register(session, dataset.pk, uses, replaced_ids=latest)
+        users = events.users_affected_by(session, dataset.pk, ids)
+        updated = len(events.remove(session, sources.view(session, dataset.pk), ids))
+        events.add(session, dataset.pk, rows)
+        _stitch(session, dataset, users | events.users_affected_by(session, dataset.pk, ids))
+    return StoredEvents([event.id for event in sent], len(ids) - updated, updated)
+
+
+def get(service: Service, dataset_name: str, event_id: str) -> Event:
+    with service.database.read() as session:
+        view = sources.view(session, datasets.get(session, dataset_name).pk)
+        if (event := events.by_id(session, view, event_id)) is None:
+            raise _no_such_event(dataset_name, event_id)
+        return event
+
+
+def page(
+    service: Service, dataset_name: str, user_id: str, cursor: int | None, size: int
+) -> Page[Event]:
+    with service.database.read() as session:
+        view = sources.view(session, datasets.get(session, dataset_name).pk)
+        return page_of(events.page(session, view, user_id, cursor or 0, size + 1), size)
+
+
+def delete(service: Service, dataset_name: str, event_id: str) -> None:
+    with service.database.write() as session:
+        dataset = datasets.get(session, dataset_name, lock=True)
+        users = events.users_affected_by(session, dataset.pk, [event_id])
+        if not events.remove(session, sources.view(session, dataset.pk), [event_id]):
+            raise _no_such_event(dataset_name, event_id)
+        _stitch(session, dataset, users)
+
+
+def _stitch(session: Session, dataset: DatasetRow, users: set[str]) -> None:
+    stitched.renew(session, dataset.pk, sorted(users))
+    if queue.bulk_jobs(session, dataset.pk):
+        stitched.mark_stale(session, dataset.pk, users)
+    dataset.revision += 1
+
+
+def _no_such_event(dataset_name: str, event_id: str) -> NotFound:
+    return NotFound(
+        f"The dataset {dataset_name!r} has no event {event_id!r}. "
+        "GET /events?user_id=ID lists a user's."
+    )

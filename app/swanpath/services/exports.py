@@ -1,0 +1,69 @@
+"""Streams a dataset out. Each export is of one moment, however long it takes."""
+
+import itertools
+from collections.abc import Generator, Iterator
+
+from sqlalchemy.orm import Session
+
+from swanpath.credit.export.formats import Format, written
+from swanpath.credit.export.rows import credit_rows, touch_rows
+from swanpath.credit.novelty import input_kinds
+from swanpath.credit.report.query import LEARNED, Method, RuleOptions
+from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain.journey import Journey
+from swanpath.ingest.shown import JourneyOut
+from swanpath.services import reports
+from swanpath.services.service import Service
+from swanpath.storage import datasets, features, journeys
+
+Pieces = Generator[bytes, None, None]
+
+JOURNEYS_AT_ONCE = 5_000
+
+
+def of_journeys(service: Service, dataset_name: str, kind: Format) -> Pieces:
+    """JSON Lines holds whole journeys, and the other formats a row for each touch."""
+    with service.database.read() as session:
+        dataset_pk = datasets.get(session, dataset_name).pk
+        batches = _batches(session, dataset_pk)
+        if kind == "jsonl":
+            for some in batches:
+                lines = (JourneyOut.model_validate(one).model_dump_json() + "\n" for one in some)
+                yield "".join(lines).encode()
+        else:
+            kinds = features.kinds(session, dataset_pk)
+            yield from written((touch_rows(some, kinds) for some in batches), kind)
+
+
+def of_credit(
+    service: Service,
+    dataset_name: str | None,
+    model_id: str | None,
+    method: Method,
+    options: RuleOptions,
+    kind: Format,
+) -> Pieces:
+    if method == "markov":
+        raise InvalidInput(
+            "markov credits channels, not touches; get it from GET /reports/attribution", "method"
+        )
+    with service.database.read() as session:
+        dataset, row = reports.subject(session, dataset_name, model_id, [method])
+        model = service.load_model(row.id) if row and method in LEARNED else None
+        if model is not None:
+            stored = features.kinds(session, dataset.pk)
+            for name, trained in input_kinds(model.manifest.encoder).items():
+                if stored.get(name, trained) != trained:
+                    raise Conflict(
+                        f"Since the model was trained, {name} has become a {stored[name]}. "
+                        "Train again with POST /models."
+                    )
+        batches = _batches(session, dataset.pk)
+        yield from written((credit_rows(some, method, options, model) for some in batches), kind)
+
+
+def _batches(session: Session, dataset_pk: int) -> Iterator[list[Journey]]:
+    """At least one, so that an empty dataset still gives a header."""
+    stored = journeys.stream(session, dataset_pk)
+    yield list(itertools.islice(stored, JOURNEYS_AT_ONCE))
+    yield from iter(lambda: list(itertools.islice(stored, JOURNEYS_AT_ONCE)), [])

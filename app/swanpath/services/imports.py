@@ -1,0 +1,142 @@
+"""Starting, following, previewing and undoing imports."""
+
+import os
+import secrets
+import shutil
+from typing import BinaryIO
+
+from sqlalchemy.orm import Session
+
+from swanpath.domain import limits
+from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain.scratch import scratch_folder
+from swanpath.domain.training import UNFINISHED
+from swanpath.ingest import preview as previews
+from swanpath.ingest.options import ImportOptions
+from swanpath.ingest.outcome import ImportInfo, Preview
+from swanpath.ingest.reading import Destination
+from swanpath.jobs import queue
+from swanpath.jobs.running import RunningJob
+from swanpath.jobs.undoing import change_to_undo
+from swanpath.services import bulk
+from swanpath.services.service import Page, Service, page_of
+from swanpath.storage import datasets, imports, sources
+from swanpath.storage.tables import ImportRow
+
+
+def start(
+    service: Service, dataset_name: str, file: BinaryIO, options: ImportOptions
+) -> ImportInfo:
+    """Stores the file and queues its job. Waking a worker is left to the caller."""
+    size = _checked_size(file)
+    with service.database.write() as session:
+        row = ImportRow(
+            id=f"i-{secrets.token_hex(6)}",
+            dataset=datasets.create_and_lock(session, dataset_name),
+            filename=options.filename,
+            size=size,
+            mode=options.mode,
+            on_error=options.on_error,
+            mapping=options.mapping.model_dump(exclude_defaults=True),
+            status="queued",
+        )
+        session.add(row)
+        session.flush()
+        job = queue.enqueue(session, "import", row.dataset_pk, import_pk=row.pk)
+        # Held while the file is stored. If this process dies, the job finds the file cut short.
+        claim = queue.hold(job, service.settings.lease_seconds)
+        info = _describe(session, row)
+    try:
+        with RunningJob(service.database, service.settings, claim) as storing:
+            for chunk in imports.chunks(row, file):
+                with storing.write_in_turn() as session:
+                    session.add(chunk)
+    except queue.LeaseLost:
+        raise Conflict("The import or its dataset was deleted while the file was stored.") from None
+    finally:
+        queue.release(service.database, claim)
+    return info
+
+
+def preview(service: Service, dataset_name: str, file: BinaryIO, options: ImportOptions) -> Preview:
+    _checked_size(file)
+    with service.database.read() as session:
+        dataset, destination = datasets.find(session, dataset_name), Destination()
+        if dataset is not None:
+            destination = imports.destination(session, dataset, options.mode == "replace")
+    with scratch_folder() as folder:
+        copy = folder / "upload"
+        with copy.open("wb") as target:
+            shutil.copyfileobj(file, target)
+        return previews.preview(copy, folder, options.mapping, destination)
+
+
+def get(service: Service, import_id: str) -> ImportInfo:
+    with service.database.read() as session:
+        return _describe(session, imports.get(session, import_id))
+
+
+def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[ImportInfo]:
+    with service.database.read() as session:
+        rows = imports.page(session, datasets.get(session, dataset_name).pk, cursor, size + 1)
+        return page_of([(row.pk, _describe(session, row)) for row in rows], size)
+
+
+def delete(service: Service, import_id: str) -> ImportInfo | None:
+    """Stops or undoes it. Returns it if that is not done yet."""
+    with service.database.write() as session:
+        row = imports.get(session, import_id, lock=True)
+        if row.status != "ready":
+            if row.status in UNFINISHED:
+                imports.end(session, row, "cancelled")
+            session.delete(row)
+            job, quick = queue.enqueue(session, "tidy", row.dataset_pk), False
+        elif _is_being_undone(session, row):
+            return _describe(session, row)
+        else:
+            change = change_to_undo(session, row)
+            quick = bulk.is_quick(session, row.dataset_pk, [*change.show, *change.hide])
+            job, row.error = queue.enqueue(session, "undo", row.dataset_pk, import_pk=row.pk), None
+    bulk.start(service, job.pk, quick)
+    with service.database.read() as session:
+        remaining = session.get(ImportRow, row.pk)
+        if remaining is not None and remaining.error is not None:
+            raise Conflict(remaining.error)
+        return None if remaining is None else _describe(session, remaining)
+
+
+def _checked_size(file: BinaryIO) -> int:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if size == 0:
+        raise InvalidInput("The file is empty. With curl, send it as --data-binary @FILE.")
+    if size > limits.FILE_BYTES:
+        raise InvalidInput(limits.FILE_TOO_LARGE)
+    return size
+
+
+def _is_being_undone(session: Session, row: ImportRow) -> bool:
+    jobs = queue.bulk_jobs(session, row.dataset_pk)
+    return any(job.kind == "undo" and job.import_pk == row.pk for job in jobs)
+
+
+def _describe(session: Session, row: ImportRow) -> ImportInfo:
+    fields = (
+        "id",
+        "filename",
+        "mode",
+        "on_error",
+        "status",
+        "progress",
+        "error",
+        "created_at",
+        "finished_at",
+    )
+    is_ready = row.status == "ready"
+    return ImportInfo(
+        **row.result,
+        **{name: getattr(row, name) for name in fields},
+        dataset=row.dataset.name or "",
+        replaced=is_ready and row.source_pk not in sources.view(session, row.dataset_pk).shown,
+        being_undone=is_ready and _is_being_undone(session, row),
+    )

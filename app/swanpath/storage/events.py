@@ -1,0 +1,143 @@
+"""Queries on events."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from sqlalchemy import ColumnElement, and_, delete, distinct, exists, func, select
+from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
+
+from swanpath.domain.event import Event
+from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
+from swanpath.storage import bulk, sources
+from swanpath.storage.database import in_chunks
+from swanpath.storage.sources import View
+from swanpath.storage.tables import EventRow
+
+_ROWS_PER_FETCH = 5_000
+_COLUMNS = [getattr(EventRow, name) for name in EVENT_COLUMNS]
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How many of a source's events are stored already, as the same user's at the same time or
+    not; and how many of its conversions repeat an order."""
+
+    again: int
+    changed: int
+    repeated_orders: int
+
+
+def add(session: Session, dataset_pk: int, rows: pl.DataFrame) -> None:
+    bulk.append(session, EventRow, rows, dataset_pk, sources.live(session, dataset_pk, "posted"))
+
+
+def remove(session: Session, view: View, ids: Sequence[str]) -> set[str]:
+    """Returns the ids that there were."""
+    statement = delete(EventRow).where(view.shows(EventRow)).returning(EventRow.id)
+    return {
+        found
+        for some in in_chunks(ids)
+        for found in session.connection().scalars(statement.where(EventRow.id.in_(some)))
+    }
+
+
+def by_id(session: Session, view: View, event_id: str) -> Event | None:
+    row = session.execute(select(*_COLUMNS).where(_visible(view), EventRow.id == event_id)).first()
+    return None if row is None else unpack_event(row)
+
+
+def page(
+    session: Session, view: View, user_id: str, after: int, size: int
+) -> list[tuple[int, Event]]:
+    query = select(*_COLUMNS, EventRow.pk).where(_visible(view), EventRow.user_id == user_id)
+    rows = session.execute(
+        query.where(EventRow.pk + 0 > after).order_by(EventRow.pk + 0).limit(size)
+    )
+    return [(row.pk, unpack_event(row[:-1])) for row in rows]
+
+
+def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[list[Event]]:
+    """One user's events after another's, so that only one user's are in memory."""
+    for some in in_chunks(users):
+        query = select(*_COLUMNS).where(_visible(view), EventRow.user_id.in_(some))
+        query = query.order_by(EventRow.user_id).execution_options(yield_per=_ROWS_PER_FETCH)
+        for _, rows in itertools.groupby(session.execute(query), key=lambda row: row[1]):
+            yield [unpack_event(row) for row in rows]
+
+
+def sharing_an_order(session: Session, view: View, users: Sequence[str]) -> list[Event]:
+    """The conversions of every order that one of the users has."""
+    query = select(*_COLUMNS).where(_visible(view))
+    return [
+        unpack_event(row)
+        for some in in_chunks(_orders(session, view.dataset_pk, EventRow.user_id, users))
+        for row in session.execute(query.where(EventRow.order_id.in_(some)))
+    ]
+
+
+def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> set[str]:
+    """Whoever has an event with one of the ids, or shares an order with one, in any source."""
+    query = select(EventRow.user_id).where(EventRow.dataset_pk == dataset_pk)
+    orders = _orders(session, dataset_pk, EventRow.id, ids)
+    return {
+        user
+        for column, values in ((EventRow.id, ids), (EventRow.order_id, orders))
+        for some in in_chunks(values)
+        for user in session.scalars(query.where(column.in_(some)))
+    }
+
+
+def ids_in_source(session: Session, source_pk: int, after: int) -> tuple[list[str], int]:
+    """Some of them, and the key to go on after."""
+    query = (
+        select(EventRow.id, EventRow.pk).filter_by(source_pk=source_pk).where(EventRow.pk > after)
+    )
+    rows = session.execute(query.order_by(EventRow.pk).limit(_ROWS_PER_FETCH)).all()
+    return [row.id for row in rows], rows[-1].pk if rows else after
+
+
+def stream(session: Session, view: View) -> Iterator[Event]:
+    """Those that an import has replaced are among them."""
+    query = select(*_COLUMNS).where(EventRow.source_pk.in_(view.shown))
+    with session.execute(query.execution_options(yield_per=_ROWS_PER_FETCH)) as rows:
+        yield from map(unpack_event, rows)
+
+
+def count_up_to(session: Session, source_keys: Sequence[int], most: int) -> int:
+    some = select(EventRow.pk).where(EventRow.source_pk.in_(source_keys)).limit(most)
+    return session.execute(select(func.count()).select_from(some.subquery())).scalar_one()
+
+
+def overlap(session: Session, view: View, source_pk: int) -> Overlap:
+    own, other = EventRow.source_pk == source_pk, aliased(EventRow)
+    same_id = and_(view.shows(other), other.id == EventRow.id, other.pk + 0 < EventRow.pk)
+    alike = and_(other.user_id + "" == EventRow.user_id, other.time == EventRow.time)
+    stored, again = (
+        session.execute(select(func.count()).where(own, exists().where(condition))).scalar_one()
+        for condition in (same_id, and_(same_id, alike))
+    )
+    orders = select(func.count(EventRow.order_id) - func.count(distinct(EventRow.order_id)))
+    return Overlap(again, stored - again, session.execute(orders.where(own)).scalar_one())
+
+
+def _orders(
+    session: Session, dataset_pk: int, column: InstrumentedAttribute[str], values: Sequence[str]
+) -> list[str]:
+    query = select(EventRow.order_id).where(EventRow.dataset_pk == dataset_pk)
+    found = {
+        order
+        for some in in_chunks(values)
+        for order in session.scalars(query.where(column.in_(some)))
+    }
+    return [order for order in found if order is not None]
+
+
+def _visible(view: View) -> ColumnElement[bool]:
+    newer = aliased(EventRow)
+    # The sum keeps the planners on the index of ids.
+    is_covered = exists().where(
+        view.shows(newer), newer.id == EventRow.id, newer.pk + 0 > EventRow.pk
+    )
+    return and_(view.shows(EventRow), ~is_covered)

@@ -1,0 +1,63 @@
+"""Queries on imports, and their files, which wait in the database for any worker to read."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import NotFound
+from swanpath.domain.journey import DAY
+from swanpath.domain.training import Status
+from swanpath.ingest.channels import rules_from
+from swanpath.ingest.reading import Destination
+from swanpath.storage import datasets, features
+from swanpath.storage.database import Now
+from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, UploadChunkRow
+
+_CHUNK_BYTES = 4 * 2**20
+
+
+def get(session: Session, import_id: str, *, lock: bool = False) -> ImportRow:
+    query = select(ImportRow).where(ImportRow.id == import_id)
+    row = session.scalar(query)
+    if row is not None and lock:
+        datasets.lock(session, row.dataset_pk)
+        row = session.scalar(query.execution_options(populate_existing=True))
+    if row is None or row.dataset.name is None:
+        raise NotFound(f"There is no import {import_id!r}. GET /imports lists them.")
+    return row
+
+
+def page(session: Session, dataset_pk: int, before: int | None, size: int) -> list[ImportRow]:
+    """The newest first."""
+    query = select(ImportRow).where(ImportRow.dataset_pk == dataset_pk)
+    if before is not None:
+        query = query.where(ImportRow.pk < before)
+    return list(session.scalars(query.order_by(ImportRow.pk.desc()).limit(size)))
+
+
+def destination(session: Session, dataset: DatasetRow, replacing: bool) -> Destination:
+    return Destination(
+        timezone=dataset.timezone,
+        lookback=dataset.lookback_days * DAY,
+        rules=rules_from(dataset.channel_rules),
+        kinds={} if replacing else features.kinds(session, dataset.pk),
+    )
+
+
+def end(session: Session, row: ImportRow, status: Status, error: str | None = None) -> None:
+    """Deleting its job stops it."""
+    row.status, row.error = status, error
+    row.finished_at = session.scalar(select(Now()))
+    session.execute(delete(JobRow).where(JobRow.import_pk == row.pk))
+
+
+def chunks(row: ImportRow, file: BinaryIO) -> Iterator[UploadChunkRow]:
+    for number, data in enumerate(iter(lambda: file.read(_CHUNK_BYTES), b"")):
+        yield UploadChunkRow(dataset_pk=row.dataset_pk, import_pk=row.pk, number=number, data=data)
+
+
+def chunk(session: Session, row: ImportRow, number: int) -> bytes | None:
+    key = {"dataset_pk": row.dataset_pk, "import_pk": row.pk, "number": number}
+    return session.scalar(select(UploadChunkRow.data).filter_by(**key))
