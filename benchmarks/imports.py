@@ -1,6 +1,8 @@
 """Imports generated logs in Criteo's raw format through a server, from upload to `ready`."""
 
 import argparse
+import csv
+import gzip
 import tempfile
 import time
 from pathlib import Path
@@ -10,6 +12,15 @@ from benchmarks.serving import served
 from swanpath.cli.remote import Remote
 from swanpath.ingest.columns.mapping import Mapping
 from swanpath.ingest.options import ImportOptions
+
+
+def csv_module_seconds(file: Path) -> float:
+    """A yardstick for the machine: Python's own modules, splitting the rows and no more."""
+    start = time.perf_counter()
+    with gzip.open(file, "rt") as text:
+        for _ in csv.reader(text, delimiter="\t"):
+            pass
+    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -36,7 +47,8 @@ def main() -> None:
             print(
                 f"{rows:,} rows, {done.journeys:,} journeys: {seconds:.1f} s "
                 f"({seconds / first:.1f} times the first), {rows / seconds:,.0f} rows a second, "
-                f"at most {server.peak_memory / 1e9:.2f} GB",
+                f"at most {server.peak_memory / 1e9:.2f} GB; "
+                f"{seconds / csv_module_seconds(file):.1f} times the csv module's time",
                 flush=True,
             )
 

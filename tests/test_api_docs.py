@@ -10,11 +10,10 @@ def test_every_example_works_on_an_empty_server(client, service):
     sent = 0
     for path, operations in ok(client.get("/openapi.json"))["paths"].items():
         for method, operation in operations.items():
-            if "requestBody" not in operation:
+            content = operation.get("requestBody", {}).get("content", {})
+            if "application/json" not in content:
                 continue
-            for example in operation["requestBody"]["content"]["application/json"][
-                "examples"
-            ].values():
+            for example in content["application/json"]["examples"].values():
                 # The default is 50 members, which would only make the test slow.
                 body = example["value"] | ({"members": 2} if path == "/models" else {})
                 response = client.request(method, path.format(name="default"), json=body)

@@ -3,6 +3,7 @@
 from functools import cache
 
 from swanpath.domain.errors import BadSetup
+from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.settings import load_settings
 from swanpath.jobs.broker import TASK, Broker, celery_app
 from swanpath.jobs.execute import execute
@@ -20,6 +21,7 @@ app = celery_app(settings)
 @cache
 def _connect() -> tuple[Database, Broker]:
     """On first use, so that each forked process gets connections of its own."""
+    collect_less_often()
     database = Database(settings)
     return database, Broker(database, settings)
 

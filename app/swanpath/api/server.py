@@ -6,6 +6,7 @@ import socket
 import uvicorn
 
 from swanpath.domain.errors import BadSetup
+from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.settings import Settings
 
 _SHUTDOWN_SECONDS = 10
@@ -48,4 +49,5 @@ def build_server(settings: Settings, log_level: str) -> uvicorn.Server:
         access_log=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
+    collect_less_often()
     return uvicorn.Server(config)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from swanpath.domain.errors import NotFound
+from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.training import UNFINISHED
 from swanpath.ingest.options import ImportOptions
 from swanpath.ingest.outcome import ImportInfo, Preview
@@ -18,6 +19,7 @@ _POLL_SECONDS = 0.25
 class Local:
     def __init__(self, service: Service, dataset: str) -> None:
         self._service, self._dataset = service, dataset
+        collect_less_often()
 
     def preview(self, path: Path, options: ImportOptions) -> Preview:
         with path.open("rb") as file:

@@ -12,7 +12,7 @@ from swanpath.domain.errors import InvalidInput
 KEY = "key"
 
 ROWS_PER_RUN = 200_000
-ROWS_PER_BLOCK = 2_000
+ROWS_PER_BLOCK = 4_000
 _BYTES_PER_RUN = 64 * 2**20
 
 
@@ -44,7 +44,7 @@ class Grouper:
         fresh: list[pl.DataFrame] = []
         for done, block in enumerate(blocks, 1):
             self._file.seek(block.start)
-            fresh.append(pl.read_ipc(self._file.read(block.size)))
+            fresh.append(pl.DataFrame.deserialize(io.BytesIO(self._file.read(block.size))))
             if done == len(blocks):
                 yield pl.concat(unfinished + fresh), 1.0
             elif _is_a_run(fresh):
@@ -70,11 +70,9 @@ class Grouper:
     def _write_run(self) -> None:
         if self._waiting:
             for block in pl.concat(self._waiting).sort(KEY).iter_slices(ROWS_PER_BLOCK):
-                data = io.BytesIO()
-                block.write_ipc(data, compression="lz4")
                 start = self._file.tell()
                 self._blocks.append(
-                    _Block(block[KEY][0], start, self._file.write(data.getbuffer()))
+                    _Block(block[KEY][0], start, self._file.write(block.serialize()))
                 )
         self._waiting = []
 

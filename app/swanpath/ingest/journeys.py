@@ -82,7 +82,9 @@ class JourneyIn(Strict):
 
 
 def without_nulls(features: Mapping[str, FeatureValue | None] | None) -> dict[str, FeatureValue]:
-    return {name: value for name, value in (features or {}).items() if value is not None}
+    if not features:
+        return {}
+    return {name: value for name, value in features.items() if value is not None}
 
 
 def fault_at(field: str, message: str) -> PydanticCustomError:

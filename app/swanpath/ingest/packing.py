@@ -1,9 +1,14 @@
 """Journeys and events as flat rows, the form in which they are stored.
 
-What no query looks into is JSON in `body`. For a journey that is {"touches": [...], "context":
-{...}}, in which a missing value is left out or null.
+What no query looks into is in `body`. For a journey that has one of two forms:
+
+- JSON: {"touches": [...], "context": {...}}, without the values that are missing.
+- For files with a row a touch, which are the largest: a line of JSON for the context, then a line
+  of CSV for each touch. The columns are named once, by the source, so it is under half the size.
 """
 
+import csv
+import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,7 +16,7 @@ import polars as pl
 from pydantic_core import from_json, to_json
 
 from swanpath.domain.event import Event
-from swanpath.domain.journey import Journey, Touch
+from swanpath.domain.journey import FeatureKind, Journey, Touch
 from swanpath.ingest.journeys import without_nulls
 
 JOURNEY_COLUMNS = pl.Schema(
@@ -38,6 +43,9 @@ EVENT_COLUMNS = pl.Schema(
         "body": pl.String,
     }
 )
+# The columns of the CSV form, such as `channel` and `features.device`, each with its kind.
+TouchFields = dict[str, FeatureKind]
+
 _IN_EVENT_BODY = [name for name in Event.__slots__ if name not in EVENT_COLUMNS]
 
 
@@ -61,14 +69,30 @@ def pack_journey(journey: Journey) -> tuple[Any, ...]:
     )
 
 
-def unpack_journey(row: Sequence[Any]) -> Journey:
-    journey_id, user_id, converted, converted_at, value, count, lookback, text, *_ = row
-    body = from_json(text)
-    touches, context = [Touch(**touch) for touch in body["touches"]], body["context"]
-    if ":null" in text:
-        context = without_nulls(context)
-        for touch in touches:
-            touch.features = without_nulls(touch.features)
+def touch_lines(touches: pl.DataFrame) -> pl.Series:
+    """Each row as a line of the CSV form."""
+    if touches.is_empty():
+        return pl.Series(dtype=pl.String)
+    # A cell may hold a line break, but no NUL.
+    text = touches.write_csv(include_header=False, line_terminator="\0")
+    return pl.Series(text.split("\0")[:-1])
+
+
+def body_of_lines(context: pl.Expr | None, lines: pl.Expr) -> pl.Expr:
+    """`lines` are those of a journey's touches, joined by line breaks."""
+    first = pl.lit("{}") if context is None else context.struct.json_encode()
+    return pl.concat_str(first, lines, separator="\n")
+
+
+def unpack_journey(row: Sequence[Any], fields: TouchFields | None = None) -> Journey:
+    journey_id, user_id, converted, converted_at, value, count, lookback, text = row[:8]
+    if fields is None:
+        body = from_json(text)
+        touches, context = [Touch(**touch) for touch in body["touches"]], body["context"]
+    else:
+        first, _, lines = text.partition("\n")
+        touches = [_touch_from(cells, fields) for cells in csv.reader(io.StringIO(lines))]
+        context = without_nulls(from_json(first))
     return Journey(
         touches, journey_id, user_id, context, converted, converted_at, value, count, lookback
     )
@@ -95,6 +119,18 @@ def _touch(touch: Touch) -> dict[str, Any]:
     if touch.features:
         given["features"] = touch.features
     return given
+
+
+def _touch_from(cells: list[str], fields: TouchFields) -> Touch:
+    touch = Touch("")
+    for (name, kind), cell in zip(fields.items(), cells, strict=True):
+        if cell:
+            value = float(cell) if kind == "number" else cell
+            if name.startswith("features."):
+                touch.features[name.removeprefix("features.")] = value
+            else:
+                setattr(touch, name, value)
+    return touch
 
 
 def _event_body(event: Event) -> str:

@@ -35,15 +35,16 @@ def preview(file: Path, scratch: Path, mapping: Mapping, destination: Destinatio
     try:
         reading = Reading(table, mapping, destination, findings)
         understood.take(reading.layout, reading.kinds)
+        fields = reading.touch_fields
         batches = [rows for rows, _ in reading.batches(_first_rows(table), scratch, lambda _: None)]
     except InvalidInput as error:
-        batches, result.error = [], str(error)
+        batches, fields, result.error = [], None, str(error)
     result.take(findings)
     if batches and understood.shape == "events":
         result.events = sum(map(len, batches))
         journeys = list(_stitched(pl.concat(batches), destination))
     else:
-        journeys = [unpack_journey(row) for rows in batches for row in rows.iter_rows()]
+        journeys = [unpack_journey(row, fields) for rows in batches for row in rows.iter_rows()]
     result.journeys = whole_if_so(sum(one.count for one in journeys))
     result.conversions = whole_if_so(sum(one.count for one in journeys if one.converted))
     won, lost = ([one for one in journeys if one.converted == label] for label in (True, False))

@@ -57,6 +57,7 @@ class Reading:
             self._feature_kinds(destination.kinds),
             channel_finder(destination.rules),
         )
+        self.touch_fields = self._shape.touch_fields
         for warning in table.warnings:
             findings.warn(warning)
 

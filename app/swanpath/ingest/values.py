@@ -39,6 +39,8 @@ def _not_blank(text: str) -> str:
 
 
 def _parse_time(value: object) -> float:
+    if type(value) is int and 0 <= value <= time.time():
+        return value
     if isinstance(value, str) and _RFC_3339.fullmatch(value):
         seconds = datetime.fromisoformat(value.upper()).timestamp()
     elif isinstance(value, int | float) and not isinstance(value, bool):

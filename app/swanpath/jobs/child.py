@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 
+from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.settings import Settings
 from swanpath.jobs import queue
 from swanpath.jobs.execute import execute, step_of
@@ -22,6 +23,7 @@ def main() -> None:
     if hasattr(os, "nice"):
         os.nice(10)  # Requests come before training.
 
+    collect_less_often()
     database = Database(settings)
     idle_since = time.monotonic()
     while time.monotonic() - idle_since < _IDLE_SECONDS:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy.orm import Session
 
@@ -23,7 +24,7 @@ from swanpath.jobs.restitching import Restitching
 from swanpath.jobs.running import RunningJob
 from swanpath.storage import bulk, events, features, imports, journeys, sources
 from swanpath.storage.sources import Change
-from swanpath.storage.tables import EventRow, ImportRow, JourneyRow
+from swanpath.storage.tables import EventRow, ImportRow, JourneyRow, SourceRow
 
 ROWS_PER_WRITE = 25_000
 
@@ -59,6 +60,8 @@ class _Import:
             destination = imports.destination(session, self._row.dataset, self._replaces)
         reading = Reading(table, mapping, destination, self._findings)
         understood.take(reading.layout, reading.kinds)
+        with self._job.write() as session:
+            session.get_one(SourceRow, self._source_pk).touch_fields = reading.touch_fields
 
         of_events = reading.layout.shape == "events"
         target, end, stored = (EventRow, 0.6, 0) if of_events else (JourneyRow, 0.98, 0)
@@ -70,6 +73,8 @@ class _Import:
                     with self._job.write_in_turn() as session:
                         bulk.append(session, target, rows, self._row.dataset_pk, self._source_pk)
                 stored += len(batch)
+                if not of_events:
+                    self._count(batch["count"].sum(), batch.filter("converted")["count"].sum())
                 written(done)
         self._require_good_rows()
         if not stored:
@@ -123,7 +128,8 @@ class _Import:
         return file
 
     def _measure_events(self, session: Session, change: Change, stitched_pk: int) -> None:
-        totals = self._count(session, stitched_pk)
+        totals = journeys.totals_of_source(session, stitched_pk)
+        self._count(totals.journeys, totals.conversions)
         view = sources.view(session, self._row.dataset_pk, change)
         overlap, tally = events.overlap(session, view, self._source_pk), self._findings.tally
         tally("Duplicate events, which were stored before and count once", overlap.again)
@@ -144,18 +150,15 @@ class _Import:
             )
 
     def _measure_journeys(self, session: Session) -> None:
-        self._count(session, self._source_pk)
         view = sources.view(session, self._row.dataset_pk, Change(hide_all=self._replaces))
         covered, stitched_id = journeys.covered_by(session, view, self._source_pk)
         if stitched_id is not None:
             raise journeys.only_through_events(stitched_id)
         self._findings.tally("Journeys that replace a stored one with the same id or path", covered)
 
-    def _count(self, session: Session, source_pk: int) -> journeys.Totals:
-        totals = journeys.totals_of_source(session, source_pk)
-        self._outcome.journeys = whole_if_so(totals.journeys)
-        self._outcome.conversions = whole_if_so(totals.conversions)
-        return totals
+    def _count(self, journeys: Any, conversions: Any) -> None:
+        self._outcome.journeys = whole_if_so(self._outcome.journeys + journeys)
+        self._outcome.conversions = whole_if_so(self._outcome.conversions + conversions)
 
     def _require_good_rows(self, allowed: int = 0) -> None:
         count = self._findings.rejected_rows

@@ -125,7 +125,10 @@ def _sqlite_engine(url: URL) -> Engine:
     def configure(connection: sqlite3.Connection, _: object) -> None:
         # The driver would begin transactions late, and never for a read or for DDL.
         connection.isolation_level = None
+        # Fewer and larger writes. A file that exists keeps the size it has.
+        connection.execute("PRAGMA page_size = 16384")
         _use_wal(connection)
+        connection.execute("PRAGMA cache_size = -32000")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
 

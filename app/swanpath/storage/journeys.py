@@ -28,7 +28,11 @@ from swanpath.storage.sources import View
 from swanpath.storage.tables import JourneyRow
 
 _ROWS_PER_FETCH = 2_000
-_COLUMNS = [*(getattr(JourneyRow, name) for name in JOURNEY_COLUMNS), JourneyRow.pk]
+_COLUMNS = [
+    *(getattr(JourneyRow, name) for name in JOURNEY_COLUMNS),
+    JourneyRow.source_pk,
+    JourneyRow.pk,
+]
 _IS_STITCHED = JourneyRow.lookback.is_not(None)
 
 
@@ -60,11 +64,12 @@ def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
 
 def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Journey]:
     query = select(*_COLUMNS).where(_visible(sources.view(session, dataset_pk)))
-    return {
-        row.id: unpack_journey(row)
+    rows = [
+        row
         for some in in_chunks(ids)
         for row in session.execute(query.where(JourneyRow.id.in_(some)))
-    }
+    ]
+    return {row.id: journey for row, journey in zip(rows, _unpacked(session, rows), strict=True)}
 
 
 def only_through_events(journey_id: str) -> Conflict:
@@ -157,7 +162,13 @@ def _page(
     session: Session, among: ColumnElement[bool], after: int, size: int
 ) -> list[tuple[int, Journey]]:
     query = select(*_COLUMNS).where(among, JourneyRow.pk > after).order_by(JourneyRow.pk)
-    return [(row.pk, unpack_journey(row)) for row in session.execute(query.limit(size))]
+    rows = session.execute(query.limit(size)).all()
+    return [(row[-1], journey) for row, journey in zip(rows, _unpacked(session, rows), strict=True)]
+
+
+def _unpacked(session: Session, rows: Sequence[Any]) -> list[Journey]:
+    fields = sources.touch_fields(session, {row[-2] for row in rows})
+    return [unpack_journey(row, fields[row[-2]]) for row in rows]
 
 
 def _totals(session: Session, *conditions: ColumnElement[bool]) -> Totals:

@@ -66,6 +66,11 @@ def staged(session: Session, dataset_pk: int, kind: SourceKind, job_pk: int) -> 
     )
 
 
+def touch_fields(session: Session, keys: Collection[int]) -> dict[int, Any]:
+    query = select(SourceRow.pk, SourceRow.touch_fields).where(SourceRow.pk.in_(keys))
+    return dict(session.execute(query).all())
+
+
 def displaced_by(session: Session, source_pk: int) -> list[int]:
     return list(session.scalars(select(SourceRow.pk).filter_by(displaced_by=source_pk)))
 

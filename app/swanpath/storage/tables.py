@@ -90,6 +90,8 @@ class SourceRow(Base):
     dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     kind: Mapped[str]
     published: Mapped[bool]
+    # The columns of its journeys' touches, if those are packed as CSV.
+    touch_fields: Mapped[Document | None]
     # An unpublished source is rubbish, unless this job still fills it...
     job_pk: Mapped[int | None]
     # ...or it is kept for undoing the import, with this source, that replaced it.
@@ -107,8 +109,9 @@ class JourneyRow(Base):
     )
 
     pk: Mapped[int] = mapped_column(primary_key=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"))
-    source_pk: Mapped[int] = mapped_column(_owned_by("sources"), index=True)
+    # No foreign keys, here or on events: checking them doubles the time of a load into Postgres.
+    dataset_pk: Mapped[int]
+    source_pk: Mapped[int] = mapped_column(index=True)
     id: Mapped[str]
     user_id: Mapped[str | None]
     converted: Mapped[bool]
@@ -138,7 +141,7 @@ class EventRow(Base):
 
     pk: Mapped[int] = mapped_column(primary_key=True)
     dataset_pk: Mapped[int]
-    source_pk: Mapped[int] = mapped_column(_owned_by("sources"))
+    source_pk: Mapped[int]
     id: Mapped[str]
     user_id: Mapped[str]
     type: Mapped[str]

@@ -1,4 +1,4 @@
-"""Events, stitched journeys and imports. No existing table is rebuilt."""
+"""Events, stitched journeys and imports."""
 
 from typing import Any
 
@@ -28,18 +28,22 @@ def index(table: str, *columns: str, given: str | None = None) -> None:
 
 def upgrade() -> None:
     op.add_column("datasets", sa.Column("channel_rules", sa.JSON))
+    op.add_column("sources", sa.Column("touch_fields", sa.JSON))
     op.add_column("sources", sa.Column("job_pk", INTEGER))
     op.add_column("sources", sa.Column("displaced_by", INTEGER))
     op.add_column("jobs", sa.Column("import_pk", INTEGER))
-    op.add_column("journeys", sa.Column("lookback", sa.Double))
-    op.add_column("journeys", sa.Column("retired_by", INTEGER))
+    with op.batch_alter_table("journeys", table_kwargs={"sqlite_autoincrement": True}) as journeys:
+        journeys.add_column(sa.Column("lookback", sa.Double))
+        journeys.add_column(sa.Column("retired_by", INTEGER))
+        journeys.drop_constraint("fk_journeys_dataset_pk", type_="foreignkey")
+        journeys.drop_constraint("fk_journeys_source_pk", type_="foreignkey")
     index("journeys", "user_id", "dataset_pk", given="lookback")
     index("journeys", "retired_by", given="retired_by")
     op.create_table(
         "events",
         sa.Column("pk", INTEGER, primary_key=True),
         required("dataset_pk", INTEGER),
-        owner("source"),
+        required("source_pk", INTEGER),
         required("id", sa.Text),
         required("user_id", sa.Text),
         required("type", sa.Text),
@@ -88,3 +92,6 @@ def upgrade() -> None:
         required("data", sa.LargeBinary),
         sa.PrimaryKeyConstraint("dataset_pk", "import_pk", "number"),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        # Compressing a file that is read once is a waste.
+        op.execute("ALTER TABLE upload_chunks ALTER data SET STORAGE EXTERNAL")

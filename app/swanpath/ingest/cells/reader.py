@@ -53,7 +53,9 @@ class Cells:
             self.refuse(too_long, column, f"it is longer than {limits.TEXT_LENGTH} characters")
         # A delimited file has lost such rows already, and the search is not free.
         if self._conventions.may_hold_nul:
-            self.refuse(texts.str.contains("\0", literal=True), column, "it holds a NUL")
+            texts = self._within(
+                texts, ~texts.str.contains("\0", literal=True), column, "it holds a NUL"
+            )
         return texts
 
     def identifier(self, role: Role) -> pl.Series:

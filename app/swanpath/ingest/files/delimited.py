@@ -1,13 +1,13 @@
 """CSV and its kin, with any separator."""
 
 import csv
-import io
 import re
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import polars as pl
 
 from swanpath.domain import limits
@@ -95,7 +95,7 @@ def _plain_rows(block: bytes, width: int, separator: str) -> pl.DataFrame | None
         return None
     try:
         cells = pl.read_csv(
-            io.BytesIO(block),
+            block,
             has_header=False,
             separator=separator,
             quote_char=None,
@@ -104,8 +104,9 @@ def _plain_rows(block: bytes, width: int, separator: str) -> pl.DataFrame | None
     except pl.exceptions.PolarsError:
         return None
     # A row with too many cells has raised, so with these counts none can have too few.
-    lines = block.count(b"\n") + (not block.endswith(b"\n"))
-    whole = len(cells) == lines and block.count(separator.encode()) == lines * (width - 1)
+    codes = np.frombuffer(block, np.uint8)
+    lines = np.count_nonzero(codes == ord("\n")) + (not block.endswith(b"\n"))
+    whole = len(cells) == lines and np.count_nonzero(codes == ord(separator)) == lines * (width - 1)
     return cells if whole else None
 
 

@@ -110,6 +110,9 @@ def trimmed(cells: pl.DataFrame) -> pl.DataFrame:
 def without_filler(cells: pl.DataFrame, header: list[str]) -> pl.DataFrame:
     """Drops empty rows, comments, and the header where joined files repeat it."""
     first = pl.col("0").str.strip_prefix("\ufeff")
+    suspect = first.is_null() | first.str.starts_with("#") | (first == header[0])
+    if not cells.select(suspect.any()).item():
+        return cells
     alone = pl.all_horizontal(True, pl.exclude(LINE, "0").is_null())
     is_header = pl.all_horizontal(
         (pl.col(str(position)) if position else first).eq_missing(name or None)

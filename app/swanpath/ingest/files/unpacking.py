@@ -1,13 +1,17 @@
 """Undoes gzip, within limits."""
 
-import gzip
-import zlib
 from pathlib import Path
+from typing import Any
+
+# Three times as quick as the standard library.
+from isal import igzip, isal_zlib
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 
 BLOCK_BYTES = 16 * 2**20
+
+_DAMAGE: tuple[Any, ...] = (igzip.BadGzipFile, EOFError, isal_zlib.error)
 
 
 def head_of(file: Path, size: int) -> bytes:
@@ -20,11 +24,11 @@ def unpacked(file: Path, scratch: Path) -> Path:
         return file
     plain, packed_size = scratch / "unpacked", file.stat().st_size
     try:
-        with gzip.open(file) as source, plain.open("wb") as target:
-            while block := source.read(BLOCK_BYTES):
+        with igzip.open(file) as source, plain.open("wb") as target:  # type: ignore[no-untyped-call]
+            while block := source.read(2**20):
                 require_modest(target.tell() + len(block), packed_size)
                 target.write(block)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+    except _DAMAGE as error:
         raise InvalidInput(
             f"The gzip file is damaged or cut short ({error}). Export or copy it again."
         ) from None

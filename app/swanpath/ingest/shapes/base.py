@@ -16,6 +16,7 @@ from swanpath.ingest.columns.mapping import Mapping
 from swanpath.ingest.files.table import LINE, Rejection
 from swanpath.ingest.findings import MOST_LISTED, Findings
 from swanpath.ingest.grouping import KEY
+from swanpath.ingest.packing import TouchFields
 
 FINGERPRINT = "fingerprint"
 
@@ -29,6 +30,11 @@ class FileShape(ABC):
     channel_of: ChannelOf
 
     most_rows_per_key: ClassVar[int | None] = limits.ROWS_PER_GROUP
+
+    @property
+    def touch_fields(self) -> TouchFields | None:
+        """If its journeys are packed in the CSV form."""
+        return None
 
     @abstractmethod
     def rows(self, cells: Cells) -> pl.DataFrame:

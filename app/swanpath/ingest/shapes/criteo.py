@@ -49,7 +49,7 @@ class CriteoLog(Touches):
             .with_columns(number=starts.cum_sum().set_sorted())
             .group_by("number", maintain_order=True)
             .agg(
-                pl.col("touch").str.join(","),
+                pl.col("touch").str.join("\n"),
                 pl.col("converted_at", "order_id", "value").last(),
                 pl.col(LINE).min(),
                 *self.first_context(),

@@ -6,7 +6,7 @@ from swanpath.domain import limits
 from swanpath.ingest.cells.reader import Cells, blanked
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import JOURNEY_COLUMNS
+from swanpath.ingest.packing import JOURNEY_COLUMNS, TouchFields, body_of_lines, touch_lines
 from swanpath.ingest.shapes.base import FINGERPRINT, FileShape, column_of
 from swanpath.ingest.shapes.happenings import Happenings, happenings
 
@@ -25,6 +25,18 @@ _FAULTS = TOO_MANY_TOUCHES | {
 
 
 class Touches(FileShape):
+    @property
+    def touch_fields(self) -> TouchFields:
+        fields: TouchFields = {
+            "channel": "category",
+            "time": "number",
+            "campaign": "category",
+            "cost": "number",
+        }
+        return fields | {
+            one.qualified: self.kinds[one.qualified] for one in self.features("features")
+        }
+
     def rows(self, cells: Cells) -> pl.DataFrame:
         what = happenings(cells, self.mapping, self.findings)
         user_id, channel = cells.identifier("user_id"), self.channels(what)
@@ -65,7 +77,7 @@ class Touches(FileShape):
             .agg(
                 pl.col("user_id", "count").drop_nulls().first(),
                 pl.col(LINE, "converted_at").min(),
-                pl.col("touch").str.join(","),
+                pl.col("touch").str.join("\n"),
                 value.max(),
                 *self.first_context(),
                 converted=pl.col("converts").any(),
@@ -89,26 +101,15 @@ class Touches(FileShape):
         return pl.Series([c or self.channel_of(s, m) for c, s, m in origins], dtype=pl.String)
 
     def packed_touches(self, cells: Cells, channel: pl.Series, time: pl.Series) -> pl.Series:
-        """Each as the JSON that a packed journey holds."""
         campaign, cost = cells.text("campaign"), cells.amount("cost")
-        fields = {"channel": channel, "time": time, "campaign": campaign, "cost": cost}
-        given = [
-            pl.col(name) for name, column in fields.items() if column.null_count() < len(column)
-        ]
-        if (features := self.struct_of("features")) is not None:
-            given.append(features.alias("features"))
-        frame = pl.DataFrame(fields | self.feature_cells(cells, "features"))
-        return frame.select(pl.struct(given or "channel").struct.json_encode()).to_series()
+        columns = [channel, time, campaign, cost, *self.feature_cells(cells, "features").values()]
+        return touch_lines(pl.DataFrame(dict(zip(self.touch_fields, columns, strict=True))))
 
     def first_context(self) -> list[pl.Expr]:
         return [pl.col(column_of(one)).drop_nulls().first() for one in self.features("context")]
 
     def packed(self, journeys: pl.DataFrame) -> pl.DataFrame:
-        context = self.struct_of("context")
-        text = pl.lit("{}") if context is None else context.struct.json_encode()
-        body = pl.concat_str(
-            pl.lit('{"touches":['), "touch", pl.lit('],"context":'), text, pl.lit("}")
-        )
+        body = body_of_lines(self.struct_of("context"), pl.col("touch"))
         journeys = journeys.with_columns(pl.col("count").fill_null(1), body=body, lookback=None)
         return journeys.select(JOURNEY_COLUMNS.names()).cast(JOURNEY_COLUMNS)
 

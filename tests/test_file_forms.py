@@ -1,0 +1,268 @@
+"""Files as people save them give the same result as a clean one, or a refusal that helps."""
+
+import gzip
+import io
+import json
+import zipfile
+from datetime import datetime
+
+import openpyxl
+import polars as pl
+import pytest
+
+from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
+from swanpath.ingest.files import delimited
+from swanpath.ingest.reading import Destination
+from tests.support.files import LOG, bad_rows, journeys_in, paths, paths_in, read, warned
+
+ROWS = [line.split(",") for line in LOG.splitlines()]
+TYPED = pl.read_csv(LOG.encode(), schema_overrides={"user_id": pl.String}, try_parse_dates=True)
+RECORDS = [
+    {k: v for k, v in row.items() if v is not None} for row in json.loads(TYPED.write_json())
+]
+
+
+def joined(separator=",", cell=str, time=str, number=str):
+    """The log with other separators, and each kind of value written in another way."""
+
+    def written(row):
+        moment = time(datetime.fromisoformat(row[1]))
+        return [row[0], moment, *row[2:4], *(text and number(float(text)) for text in row[4:])]
+
+    rows = [ROWS[0], *map(written, ROWS[1:])]
+    return "".join(separator.join(map(cell, row)) + "\n" for row in rows)
+
+
+def quoted(text):
+    return f'"{text}"'
+
+
+def european(number):
+    return f"{number:,.2f} €".translate(str.maketrans(".,", ",."))
+
+
+def workbook(*sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def parquet(frame):
+    frame.write_parquet(file := io.BytesIO())
+    return file.getvalue()
+
+
+CELLS = [TYPED.columns, *TYPED.with_columns(pl.col("time").dt.replace_time_zone(None)).rows()]
+FORMS = {
+    "tabs": joined("\t"),
+    "bars": joined("|"),
+    "european": joined(";", time=lambda t: f"{t:%d.%m.%Y %H:%M}", number=european),
+    "american": joined(
+        cell=quoted, time=lambda t: f"{t:%m/%d/%y %I:%M %p}", number="${:,.2f}".format
+    ),
+    "spaces": joined(" , "),
+    "spaces around quotes": joined(" , ", cell=quoted),
+    "epoch seconds": joined(time=lambda t: f"{t.timestamp():.0f}"),
+    "epoch milliseconds": joined(time=lambda t: f"{t.timestamp():.0f}000"),
+    "epoch microseconds": joined(time=lambda t: f"{t.timestamp():.0f}000000"),
+    "compact times": joined(time=lambda t: f"{t:%Y%m%d%H%M%S}"),
+    "offsets": joined(time=lambda t: f"{t:%F} {t.hour - 5:02}:{t:%M}:00-05:00"),
+    "date and time apart": joined(time=lambda t: f"{t:%F,%T}").replace("time", "date,time"),
+    "bom": LOG.encode("utf-8-sig"),
+    "utf-16": joined("\t").replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 without a mark": LOG.encode("utf-16-le"),
+    "windows-1252": LOG.encode("windows-1252"),
+    "crlf": LOG.replace("\n", "\r\n"),
+    "cr": LOG.replace("\n", "\r"),
+    "no last line break": LOG.rstrip(),
+    "titles": 'sep=,\n"Report: time, by channel"\nExported;today\n\n# a "note\n' + LOG + "# end\n",
+    "empty rows": LOG.replace("\n", "\n\n,,,,,\n \n"),
+    "trailing separators": LOG.replace("\n", ",\n"),
+    "header in other words": LOG.replace(
+        LOG.split("\n")[0], "Customer ID,TIMESTAMP,Event Type,Channel,Spend,Revenue (EUR)"
+    ),
+    "header repeated": LOG.replace("\n7,", "\n\ufeff" + LOG.split("\n")[0] + "\n7,"),
+    "missing written out": LOG.replace(",\n", ",N/A\n"),
+    "gzip": gzip.compress(LOG.encode()),
+    "json": json.dumps(RECORDS, indent=1),
+    "json body": json.dumps({"events": RECORDS}),
+    "json lines": "".join(json.dumps(record) + "\r\n\n" for record in RECORDS).encode("utf-8-sig"),
+    "parquet": parquet(TYPED),
+    "gzipped parquet": gzip.compress(parquet(TYPED)),
+    "xlsx": workbook([["About this export"]], [["A title"], [], *CELLS]),
+}
+
+
+def test_the_clean_file():
+    won, lost = journeys_in(LOG)
+    assert paths([won, lost]) == [("Vidéo > NA", True), ("Search", False)]
+    assert (won["user_id"], lost["user_id"]) == ("007", "7")
+    assert (won["value"], won["converted_at"]) == (1234.5, "2025-03-14T21:30:00Z")
+    assert [(t["time"], t["cost"]) for t in won["touchpoints"]] == [
+        ("2025-03-13T08:00:00Z", 0.5),
+        ("2025-03-14T08:30:00Z", 1.25),
+    ]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_another_form_gives_the_same_journeys(form):
+    assert journeys_in(FORMS[form]) == journeys_in(LOG)
+
+
+def test_flags():
+    for yes, no in [("yes", "No"), ("TRUE", "FALSE"), ("1.0", "0.0"), ("Y", "")]:
+        assert paths_in(f"journey_id,channel,converted\n1,A,{yes}\n2,B,{no}\n") == [
+            ("A", True),
+            ("B", False),
+        ]
+    assert "neither yes nor no" in bad_rows("journey_id,channel,converted\n1,A,2\n")[2]
+
+
+def test_dates_that_fit_both_orders_are_refused_until_the_order_is_known():
+    text = "user,date,channel\nu,02/03/2025,A\n"
+    assert "line 2, date '02/03/2025'" in read(text).error
+    assert "`date_order`" in read(text).error
+
+    def day(text, **mapping):
+        return journeys_in(text, **mapping)[0]["touchpoints"][0]["time"][:10]
+
+    assert day(text, date_order="day-first") == day(text + "v,13/03/2025,A\n") == "2025-03-02"
+    assert day(text, date_order="month-first") == day(text + "v,03/13/2025,A\n") == "2025-02-03"
+    assert "both orders" in read(text + "v,13/03/2025,A\nw,03/13/2025,A\n").error
+
+
+def test_a_number_that_fits_both_marks_is_settled_by_the_file_or_refused():
+    def count(text, **mapping):
+        return journeys_in(text, **mapping)[0]["count"]
+
+    text = "path;conversions;value\nA;1.234;5\n"
+    assert "`decimal`" in read(text).error
+    assert count(text, decimal="comma") == count(text + "B;1;2,5\n") == 1234
+    assert count(text, decimal="point") == count(text + "B;1;2.5\n") == 1.234
+    assert count('path,conversions\nA,"1,234"\n') == 1234
+    assert warned(read('path,conversions\nA,"1,234"\n'), "`decimal`")
+    typed = [["path", "conversions"], ["A", 1.234]]
+    for data in (
+        workbook(typed),
+        parquet(pl.DataFrame(dict(zip(*typed, strict=True)))),
+        '{"path": "A", "conversions": 1.234}',
+    ):
+        assert count(data) == 1.234
+
+
+def test_what_settles_a_doubt_may_come_late_in_the_file(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 40)
+    text = "user;date;channel;cost\n" + "u;02/03/2025;A;1.234\n" * 9 + "v;13/03/2025;A;0,5\n"
+    (first,) = journeys_in(text)[0]["touchpoints"]
+    assert (first["time"][:10], first["cost"]) == ("2025-03-02", 1234)
+
+
+def test_times_without_an_offset_are_in_the_zone_given_or_the_datasets():
+    def time(text, **options):
+        return read(text, **options).examples[0].model_dump()["touchpoints"][0]["time"][11:16]
+
+    text, chicago = "user,time,channel\nu,2025-01-10 21:00,A\n", Destination("America/Chicago")
+    assert time(text) == time(text.replace("time", "timestamp_utc"), destination=chicago) == "21:00"
+    assert time(text, destination=chicago) == "03:00"
+    assert time(text, destination=chicago, timezone="Europe/Berlin") == "20:00"
+
+
+def test_what_a_spreadsheet_made_of_times_and_ids():
+    serial = "user,time,channel\nu,45729.375,A\n"
+    assert "`time_unit`" in read(serial).error
+    assert (
+        journeys_in(serial, time_unit="spreadsheet-days")[0]["touchpoints"][0]["time"]
+        == "2025-03-13T09:00:00Z"
+    )
+    bad = bad_rows("user,time,channel\nu,1.74E+12,A\n1.23457E+15,1741856400,A\n")
+    assert ["rounded" in bad[line] for line in (2, 3)] == [True, True]
+
+
+@pytest.mark.parametrize("block_bytes", [30, 2**20])
+def test_bad_rows_are_named_by_their_own_line(monkeypatch, block_bytes):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+    lines = [
+        b"A title",
+        b"user,time,channel,cost",
+        b'a,2025-03-01,"two',
+        b'lines",1',
+        b"",
+        b"b,2025-03-01,A",
+        b"c,2025-03-01,A,1,5",
+        b'd,2025-03-01,"unclosed,1',
+        "e,2025-03-01,Vidéo à la télé,1".encode(),
+        b"f,soon,A,1",
+        b"g,2025-03-01,A,-1",
+        b",2025-03-01,A,1",
+        b"null,2025-03-01,A,1",
+        b"h,2025-03-01,,1",
+        b"i,2025-03-01,\xff,1",
+        b"j,2025-03-01,A,inf",
+        b"k,2125-03-01,A,1",
+        b"l,2025-03-01," + b"x" * 513 + b",1",
+        b"#1001,2025-03-01,B,1",
+    ]
+    result = read(b"\n".join(lines))
+    causes = "fewer more quote time negative missing missing missing encoding large future".split()
+    causes.append("longer")
+    assert [row.line for row in result.rejected] == [6, 7, 8, *range(10, 19)]
+    assert all(cause in row.reason for cause, row in zip(causes, result.rejected, strict=True))
+    assert [j.touchpoints[0].channel for j in result.examples] == [
+        "B",
+        "two\nlines",
+        "Vidéo à la télé",
+    ]
+    assert result.rows == 15
+
+
+def test_bad_json_lines_are_named():
+    good = json.dumps(RECORDS[0])
+    deep = '{"a":' * 40 + "1" + "}" * 40
+    nul = json.dumps(RECORDS[0] | {"channel": "a\0"})
+    bad = bad_rows("\n".join([good, good[:-3], "", "[1]", deep, '{"a":' + "[" * 9999, nul]))
+    assert list(bad) == [2, 4, 5, 6, 7]
+    assert all(
+        cause in why
+        for cause, why in zip(
+            ["JSON", "object", "nested", "nested", "NUL"], bad.values(), strict=True
+        )
+    )
+
+
+def zipped(name, data):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, data)
+    return file.getvalue()
+
+
+UNUSABLE = {
+    "empty": (" \n\n", "empty"),
+    "wide": (",".join(f"c{n}" for n in range(limits.COLUMNS + 1)), "1,000 columns"),
+    "wide json": (json.dumps({f"c{n}": n for n in range(limits.COLUMNS + 1)}), "1,000 columns"),
+    "long line": (LOG + "x" * (limits.LINE_BYTES + 1), "line 6: it is longer"),
+    "long json line": ('{"a": 1}\n' + "1" * (limits.LINE_BYTES + 1), "line 2: it is longer"),
+    "deep json": ("[" * 100_000, "nested deeper"),
+    "gzip bomb": (gzip.compress(b"\n" * 2**23), "Unpacked"),
+    "workbook bomb": (zipped("[Content_Types].xml", b" " * 2**23), "Unpacked"),
+    "parquet bomb": (parquet(pl.select(path=pl.repeat("A", 2**22), conversions=1)), "Unpacked"),
+    "cut gzip": (gzip.compress(LOG.encode())[:-9], "cut short"),
+    "cut parquet": (parquet(TYPED)[:-9], "Parquet file cannot be read"),
+    "cut workbook": (FORMS["xlsx"][:-99], "workbook cannot be read"),
+    "cut json": (FORMS["json"][:-9], "not valid JSON"),
+    "zip": (zipped("log.csv", LOG), "zip archive"),
+    "xls": (b"\xd0\xcf\x11\xe0\xa1\xb1", "Save it as xlsx"),
+    "picture": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "not text"),
+}
+
+
+@pytest.mark.parametrize("case", UNUSABLE)
+def test_a_file_that_is_past_a_limit_or_no_table_is_refused(case, monkeypatch):
+    monkeypatch.setattr(limits, "ALWAYS_UNPACKED_BYTES", 2**20)
+    data, cause = UNUSABLE[case]
+    with pytest.raises(InvalidInput, match=cause):
+        read(data)
