@@ -1,43 +1,51 @@
-"""The methods without a model against figures computed elsewhere, on a real path table.
+"""A real path table from file to report: against figures computed elsewhere, and scaled up.
 
-PATHS has the columns path;total_conversions;total_null. EXPECTED has channel and then one column
-for each method.
+EXPECTED has channel and then one column for each method.
 """
 
 import argparse
-import csv
-from collections.abc import Iterator
+import json
+import subprocess
+import sys
+import tempfile
+import time
 from pathlib import Path
-from typing import Any
 
-from swanpath.cli.remote import Remote
-from swanpath.cli.scratch import scratch_server
+import polars as pl
 
 
-def read_journeys(file: Path) -> Iterator[dict[str, Any]]:
-    for row in csv.DictReader(file.read_text().splitlines(), delimiter=";"):
-        touches = [{"channel": channel.strip()} for channel in row["path"].split(">")]
-        for converted, column in [(True, "total_conversions"), (False, "total_null")]:
-            if count := float(row[column]):
-                yield {"touchpoints": touches, "converted": converted, "count": count}
+def report(file: Path, methods: str) -> list[dict]:
+    """The whole command, from its start."""
+    command = [sys.executable, "-m", "swanpath", "report", file, "--format=json"]
+    start = time.perf_counter()
+    whole = json.loads(
+        subprocess.check_output([*command, f"--method={methods}"], stderr=subprocess.DEVNULL)
+    )
+    seconds, total = time.perf_counter() - start, whole["total"]["conversions"]
+    print(f"{total:,.0f} conversions by {methods}: {seconds:.1f} s", flush=True)
+    return [whole, *whole["other_methods"]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", type=Path)
+    parser.add_argument("paths", type=Path, help="path;total_conversions;total_null and so on")
     parser.add_argument("expected", type=Path)
+    parser.add_argument("--conversions", type=int, default=5_000_000)
     options = parser.parse_args()
-    expected = {
-        row.pop("channel"): row for row in csv.DictReader(options.expected.read_text().splitlines())
-    }
-    with scratch_server(port=0) as url:
-        remote = Remote(url)
-        remote.send(read_journeys(options.paths))
-        for method in next(iter(expected.values())):
-            rows = remote.report(method=method.replace("_", "-"))["rows"]
-            ours = {row["key"]: row["conversions"] for row in rows}
-            gap = max(abs(ours[channel] - float(row[method])) for channel, row in expected.items())
-            print(f"{method}: largest difference {gap:.5f} conversions")
+
+    expected = pl.read_csv(options.expected)
+    methods = ",".join(expected.columns[1:]).replace("_", "-")
+    for section, column in zip(report(options.paths, methods), expected.columns[1:], strict=True):
+        ours = {row["key"]: row["conversions"] for row in section["rows"]}
+        gap = max(abs(ours[name] - theirs) for name, theirs in expected["channel", column].rows())
+        print(f"{column}: largest difference {gap:.5f} conversions")
+
+    table = pl.read_csv(options.paths, separator=";", infer_schema_length=None)
+    factor = -(-options.conversions // table["total_conversions"].sum())
+    with tempfile.TemporaryDirectory() as folder:
+        table.with_columns(pl.exclude("path") * factor).write_csv(large := Path(folder, "large"))
+        report(large, methods)
+        report(large, "incremental")
 
 
 if __name__ == "__main__":
