@@ -108,7 +108,7 @@ def test_any_order_batching_or_repetition_gives_the_same_journeys(client, events
 def test_the_same_events_twice_in_reverse_or_from_a_file_give_the_same_journeys(client):
     events = [
         touch("A", 0),
-        order(1, value=5),
+        order(1),
         touch("B", 2),
         touch("A", 2),
         order(3),

@@ -73,6 +73,9 @@ FORMS = {
     "compact times": joined(time=lambda t: f"{t:%Y%m%d%H%M%S}"),
     "offsets": joined(time=lambda t: f"{t:%F} {t.hour - 5:02}:{t:%M}:00-05:00"),
     "date and time apart": joined(time=lambda t: f"{t:%F,%T}").replace("time", "date,time"),
+    "date with a midnight": joined(time=lambda t: f"{t:%F} 00:00:00,{t:%T}").replace(
+        "time", "date,time"
+    ),
     "bom": LOG.encode("utf-8-sig"),
     "utf-16": joined("\t").replace("\n", "\r\n").encode("utf-16"),
     "utf-16 without a mark": LOG.encode("utf-16-le"),

@@ -310,3 +310,56 @@ def test_one_key_cannot_fill_the_memory(monkeypatch):
         grouper.add(pl.DataFrame({"key": ["bot"] * 30}))
         with pytest.raises(InvalidInput, match="rows belong to 'bot'"):
             list(grouper.groups())
+
+
+def sales_in(text, **mapping):
+    return [
+        (path, j["value"]) for j in journeys_in(text, **mapping) for path, won in paths([j]) if won
+    ]
+
+
+def test_a_value_is_a_sale_on_a_session_but_not_on_a_page():
+    sessions = "user_pseudo_id,session_start_time,source,medium,transaction_id,purchase_revenue\n"
+    assert sales_in(sessions + "u,2025-03-01,x,email,T1,10\n") == [("Email", 10)]
+    pages = (
+        "user,date,event,channel,value\nu,2025-03-01,view_item,A,20\nu,2025-03-02,purchase,,20\n"
+    )
+    assert sales_in(pages) == [("A", 20)]
+
+
+def test_a_trackers_origin_may_be_a_click_id_or_a_channel():
+    clicks = "user_pseudo_id,event_timestamp,event_name,source,medium,gclid\n"
+    clicks += "u,1740000000,page_view,,,abc\n"
+    assert paths_in(clicks) == [("Paid Search", False)]
+    rows = [f"u,{1740000000 + n},page_view,Email\n" for n in range(4)]
+    text = "user_pseudo_id,event_timestamp,event_name,session_default_channel_group\n" + "".join(
+        rows
+    )
+    assert paths_in(text) == [("Email", False)]
+
+
+def test_orders_are_not_taken_for_touches():
+    shopify = "Name,Email,Total,Created at,Lineitem name,Source\n"
+    shopify += "#1,a@example.com,30,2025-03-01 10:00:00 -0500,Hat,web\n"
+    shopify += "#1,a@example.com,,2025-03-01 10:00:00 -0500,Scarf,\n"
+    assert sales_in(shopify) == [("", 30)]
+    tills = "order_id,customer_id,created_at,channel,total\n1,u,2025-03-01,Online Store,5\n"
+    assert warned(read(tills), "also an order")
+
+
+def test_touches_that_tell_of_one_sale_give_one():
+    for outcome, first, second in [
+        ("order_date", "2025-03-02,50", "2025-03-02,50"),
+        ("conversion_time", "2025-03-02 12:00,", "2025-03-02 12:00,50"),
+        ("order_id", "o1,50", "o1,"),
+        ("order_id", "NA,NA", "N/A,50"),
+    ]:
+        text = f"user,time,channel,{outcome},revenue\n"
+        text += f"u,2025-03-01 10:00,A,{first}\nu,2025-03-02 09:00,B,{second}\n"
+        assert sales_in(text) == [("A > B", 50)], outcome
+    assert sales_in("user,date,channel\nu,2025-03-01,A\nu,2025-03-01,Conversion\n") == [("A", None)]
+
+
+def test_a_bare_id_is_no_events_id_and_a_sparse_column_no_users():
+    text = "id,user_id,client_id,date,channel\n1,,c,2025-03-01,A\n1,ann,c,2025-03-02,B\n"
+    assert paths_in(text) == [("A > B", False)]

@@ -182,13 +182,14 @@ def test_undoing_a_replace_keeps_what_came_since_and_only_the_last_one_keeps_old
     client, service
 ):
     first = imported(client, as_csv(touch("First", 0)))
-    imported(client, as_csv(touch("Second", 1)), mode="replace")
+    second = imported(client, as_csv(touch("Second", 1)), mode="replace")
     third = imported(client, as_csv(touch("Third", 2)), mode="replace")
     assert ok(client.get(f"/imports/{first['id']}"))["replaced"]
     assert leftovers(service) == (1, 2, 0, 0)
     post(client, order(3))
     undo(client, third)
     undo(client, first)
+    assert "no longer kept" in refusal(client.delete(f"/imports/{second['id']}"), 409)
     assert stored_paths(client) == [("Second", True)]
     assert [one["mode"] for one in ok(client.get("/imports"))["items"]] == ["replace"]
 
@@ -312,3 +313,28 @@ def test_a_file_may_be_larger_than_other_bodies(client, monkeypatch):
     assert imported(client, LOG)["rows"] == 4
     monkeypatch.setattr(limits, "FILE_BYTES", 10)
     assert "Gzip it" in refusal(client.post("/imports", content=iter([LOG.encode()])), 413)
+
+
+def test_a_file_that_is_corrected_or_mapped_again_replaces_its_events(client):
+    text = "user,date,channel,converted,net,tag\nu,2025-03-01,A,0,,x\nu,2025-03-02,B,1,50,x\n"
+    imported(client, text)
+    imported(client, text.replace("50", "45"), {"columns": {"value": "net", "campaign": "tag"}})
+    assert credit(client, figure="value") == {"A": 22.5, "B": 22.5}
+
+
+def test_an_export_that_begins_inside_a_visit_adds_no_touch(client):
+    header = "user_pseudo_id,event_timestamp,event_name,source,medium\n"
+    rows = [f"u,{1740000000 + 1200 * n},page_view,{',' if n else 'google,cpc'}\n" for n in range(4)]
+    imported(client, header + "".join(rows))
+    imported(client, header + rows[-1])
+    assert stored_paths(client) == [("Paid Search", False)]
+
+
+def test_a_file_may_not_leave_a_journey_or_a_path_half_replaced(client):
+    header = "journey_id,date,channel,converted\n"
+    imported(client, header + "j,2025-03-01,A,0\n")
+    imported(client, header + "j,2025-03-01,A,0\nj,2025-03-02,B,0\n")
+    assert "first touches" in attempt(client, header + "j,2025-03-02,B,1\n")["error"]
+    imported(client, "path,conversions,nulls\nC,10,5\n")
+    assert "mode=replace" in attempt(client, "path,conversions,nulls\nC,0,7\n")["error"]
+    assert stored_paths(client) == [("A > B", False), ("C", False), ("C", True)]

@@ -9,6 +9,8 @@ from swanpath.domain.journey import FeatureValue
 
 EventType = Literal["touch", "conversion"]
 
+VISIT_SECONDS = 30 * 60
+
 _USER_IN_ID = 64
 
 
@@ -26,6 +28,8 @@ class Event:
     cost: float | None = None
     features: dict[str, FeatureValue] = field(default_factory=dict)
     context: dict[str, FeatureValue] = field(default_factory=dict)
+    # For a touch that stands for the pages of a visit: when the last of them was seen.
+    visit_ends: float | None = None
     # Of a conversion.
     value: float | None = None
     order_id: str | None = None
@@ -37,11 +41,10 @@ class Event:
                 yield None, f"{group}.{name}", value
 
     def generated_id(self, distinction: object = None) -> str:
-        """The same whenever this event is sent. `distinction` tells apart events that are alike."""
-        origin = (self.channel, self.source, self.medium, self.campaign)
-        return id_within_user(
-            self.user_id, self.type, self.time, *origin, self.value, self.order_id, distinction
-        )
+        """From what happened and not from its details, which a later export may correct.
+        `distinction` tells apart events that are otherwise alike."""
+        what = (self.type, self.time, self.channel, self.source, self.medium, self.order_id)
+        return id_within_user(self.user_id, *what, distinction)
 
 
 def id_within_user(user_id: str, *parts: object) -> str:

@@ -51,6 +51,7 @@ class EventIn(Strict):
 
 
 def _details(event: Event) -> object:
-    if event.cost is None and not event.features and not event.context:
-        return None
-    return event.cost, sorted(event.features.items()), sorted(event.context.items())
+    """Events that differ at all must both stay, or their order of arrival would decide."""
+    inputs = [sorted(values.items()) for values in (event.features, event.context)]
+    details = (event.campaign, event.cost, event.value, *inputs)
+    return None if all(one in (None, []) for one in details) else details

@@ -1,9 +1,10 @@
 """From one user's events to journeys. The result depends on the set of events alone."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from swanpath.domain import limits
-from swanpath.domain.event import Event, id_within_user
+from swanpath.domain.event import VISIT_SECONDS, Event, id_within_user
 from swanpath.domain.journey import FeatureValue, Journey, Touch
 from swanpath.ingest.channels import ChannelOf
 
@@ -16,7 +17,8 @@ def stitch(events: Iterable[Event], lookback: float, channel_of: ChannelOf) -> I
         return _journey(touches, conversion, lookback, channel_of)
 
     unused: list[Event] = []
-    for event in sorted(events, key=lambda one: (one.time, one.type != "touch", one.id)):
+    in_order = sorted(events, key=lambda one: (one.time, one.type != "touch", one.id))
+    for event in _without_continued_visits(in_order):
         if event.type == "touch":
             unused.append(event)
             continue
@@ -33,6 +35,23 @@ def repeated_orders(conversions: Iterable[Event]) -> set[str]:
     counted: dict[str | None, str] = {}
     ranked = sorted(conversions, key=lambda one: (one.time, -(one.value or 0), one.id))
     return {one.id for one in ranked if counted.setdefault(one.order_id, one.id) != one.id}
+
+
+def _without_continued_visits(events: list[Event]) -> Iterator[Event]:
+    """An export that begins in the middle of a visit takes the rest of it for a new one."""
+    ends = -math.inf
+    origins: set[object] = set()
+    for event in events:
+        if event.visit_ends is not None:
+            if event.time - ends > VISIT_SECONDS:
+                origins.clear()
+            origin = (event.channel, event.source, event.medium, event.campaign)
+            continues = origin in origins if any(origin) else bool(origins)
+            ends = max(ends, event.visit_ends)
+            origins.add(origin)
+            if continues:
+                continue
+        yield event
 
 
 def _runs(touches: list[Event], lookback: float) -> list[list[Event]]:

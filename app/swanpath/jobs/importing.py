@@ -1,8 +1,9 @@
 """An import: read the file, stage what it holds in short transactions, and publish it in one."""
 
 import itertools
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain.journey import Journey
 from swanpath.domain.scratch import scratch_folder
 from swanpath.ingest.batches import FeatureUse
 from swanpath.ingest.columns.header import familiarity
@@ -95,14 +97,14 @@ class _Import:
             if self._outcome.events:
                 self._measure_events(session, change, restitching.source_pk)
             else:
-                self._measure_journeys(session)
+                self._measure_journeys(session, reading.layout.shape)
         uses = {name: FeatureUse(kind, name) for name, kind in reading.kinds.items()}
         with restitching.flipping() as session:
             row = session.get_one(ImportRow, self._row.pk)
             if self._replaces:
-                row.displaced_kinds = features.kinds(session, row.dataset_pk)
+                if sources.displace_all(session, row.dataset_pk, by=self._source_pk):
+                    row.displaced_kinds = features.kinds(session, row.dataset_pk)
                 features.reset(session, row.dataset_pk, reading.kinds)
-                sources.displace_all(session, row.dataset_pk, by=self._source_pk)
             else:
                 features.register(session, row.dataset_pk, uses, replaced_ids=())
             row.source_pk, row.progress, row.result = self._source_pk, 1, self._result()
@@ -142,6 +144,11 @@ class _Import:
             "Conversions that repeat an order's id, so that their values were not added",
             overlap.repeated_orders,
         )
+        if not totals.conversions:
+            self._findings.warn(
+                "None of these users has a conversion. If the file has some, map `converted` or "
+                "set `conversion_events`."
+            )
         untouched = journeys.totals_of_source(session, stitched_pk, touches=0).conversions
         if untouched > totals.conversions / 2:
             self._findings.warn(
@@ -149,12 +156,27 @@ class _Import:
                 "check that both files name their users alike."
             )
 
-    def _measure_journeys(self, session: Session) -> None:
+    def _measure_journeys(self, session: Session, shape: str) -> None:
         view = sources.view(session, self._row.dataset_pk, Change(hide_all=self._replaces))
         covered, stitched_id = journeys.covered_by(session, view, self._source_pk)
         if stitched_id is not None:
             raise journeys.only_through_events(stitched_id)
-        self._findings.tally("Journeys that replace a stored one with the same id or path", covered)
+        if covered and shape == "touches":
+            _require_whole_journeys(journeys.some_covered(session, view, self._source_pk))
+        if (
+            covered
+            and shape == "paths"
+            and journeys.covers_half_a_path(session, view, self._source_pk)
+        ):
+            raise Conflict(
+                "The dataset holds other counts for these paths, and the file would replace only "
+                "some of them. Use mode=replace; or, to add up two periods, give the tables a date "
+                "column or join them into one file."
+            )
+        self._findings.tally(
+            "Journeys that replace a stored one with the same id or path, and are not added to it",
+            covered,
+        )
 
     def _count(self, journeys: Any, conversions: Any) -> None:
         self._outcome.journeys = whole_if_so(self._outcome.journeys + journeys)
@@ -187,3 +209,15 @@ class _Import:
     def _result(self) -> dict[str, object]:
         self._outcome.take(self._findings)
         return self._outcome.model_dump(mode="json")
+
+
+def _require_whole_journeys(pairs: Iterable[tuple[Journey, Journey]]) -> None:
+    """Exports that are cut by date each hold only a part of a journey."""
+    for old, new in pairs:
+        before, now = (one.touches[0].time if one.touches else math.inf for one in (old, new))
+        if before is not None and now is not None and before < now:
+            raise Conflict(
+                f"The file lacks the first touches of the stored journey {old.id!r}. "
+                "Put all of a journey's rows in one file; or import both files as events, "
+                "with `user_id` mapped to the journey's id and `journey_id` to null."
+            )

@@ -111,13 +111,32 @@ def covered_by(session: Session, view: View, source_pk: int) -> tuple[int, str |
     """How many shown journeys have the id of one in the source, and one that is stitched."""
     if not view.shown:
         return 0, None
-    own = aliased(JourneyRow)
-    same = exists().where(
-        own.dataset_pk == view.dataset_pk, own.id == JourneyRow.id, own.source_pk == source_pk
-    )
     query = select(func.count(), func.min(case((_IS_STITCHED, JourneyRow.id))))
-    count, stitched = session.execute(query.where(_visible(view), same)).one()
+    count, stitched = session.execute(
+        query.where(_visible(view), _has(view, source_pk, JourneyRow.id))
+    ).one()
     return count, stitched
+
+
+def some_covered(session: Session, view: View, source_pk: int) -> list[tuple[Journey, Journey]]:
+    """A few thousand shown journeys, each with the one in the source that has its id."""
+    is_covered = and_(_visible(view), _has(view, source_pk, JourneyRow.id))
+    old = {journey.id: journey for _, journey in _page(session, is_covered, 0, _ROWS_PER_FETCH)}
+    query = select(*_COLUMNS).where(
+        JourneyRow.dataset_pk == view.dataset_pk, JourneyRow.id.in_(old)
+    )
+    rows = [row for row in session.execute(query) if row.source_pk == source_pk]
+    return [(old[new.id], new) for new in _unpacked(session, rows)]
+
+
+def covers_half_a_path(session: Session, view: View, source_pk: int) -> bool:
+    """Whether the source has a shown path's converters but not its others, or the reverse."""
+    other_half = case(
+        (JourneyRow.converted, func.replace(JourneyRow.id, ":won", ":lost")),
+        else_=func.replace(JourneyRow.id, ":lost", ":won"),
+    )
+    is_left = and_(_has(view, source_pk, other_half), ~_has(view, source_pk, JourneyRow.id))
+    return session.scalar(select(JourneyRow.pk).where(_visible(view), is_left).limit(1)) is not None
 
 
 def remove(session: Session, dataset_pk: int, journey_id: str) -> bool:
@@ -137,6 +156,13 @@ def retire_stitched(session: Session, view: View, users: Sequence[str], by: int)
     for some in in_chunks(users):
         statement = update(JourneyRow).where(_current(view), _stitched_for(some))
         session.connection().execute(statement.values(retired_by=by))
+
+
+def _has(view: View, source_pk: int, journey_id: Any) -> ColumnElement[bool]:
+    own = aliased(JourneyRow)
+    return exists().where(
+        own.dataset_pk == view.dataset_pk, own.id == journey_id, own.source_pk == source_pk
+    )
 
 
 def _changeable(session: Session, view: View, ids: Sequence[str]) -> list[Any]:

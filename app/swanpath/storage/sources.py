@@ -75,14 +75,16 @@ def displaced_by(session: Session, source_pk: int) -> list[int]:
     return list(session.scalars(select(SourceRow.pk).filter_by(displaced_by=source_pk)))
 
 
-def displace_all(session: Session, dataset_pk: int, by: int) -> None:
-    """Hide all that is shown. It is kept until the next time, except for what can be stitched."""
+def displace_all(session: Session, dataset_pk: int, by: int) -> bool:
+    """Hide all that is shown, and say if any is kept. It is, until the next time, unless it can
+    be stitched again."""
     own = update(SourceRow).where(SourceRow.dataset_pk == dataset_pk)
     session.execute(own.values(displaced_by=None))
     session.execute(
         own.where(SourceRow.published, SourceRow.kind != "stitched").values(displaced_by=by)
     )
     session.execute(own.values(published=False))
+    return bool(displaced_by(session, by))
 
 
 def set_published(session: Session, keys: Collection[int], published: bool) -> None:

@@ -177,7 +177,7 @@ class ImportRow(Base):
     error: Mapped[str | None]
     # Set when it is ready. No foreign key: the record outlives a source that was replaced.
     source_pk: Mapped[int | None]
-    # The features' kinds before it replaced the dataset.
+    # The features' kinds before it replaced the dataset; null if it replaced nothing.
     displaced_kinds: Mapped[Document | None]
     created_at: Mapped[float] = mapped_column(default=Now())
     finished_at: Mapped[float | None]

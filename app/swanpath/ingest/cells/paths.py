@@ -8,7 +8,7 @@ from swanpath.domain import limits
 from swanpath.ingest.values import storable
 
 _ARROW = re.compile(r"[-=]?>+|[→»›]")  # noqa: RUF001
-_REPEATED = re.compile(r"(.*?\S)(?: ?× ?| [xX] ?| ?\([xX×] ?)(\d{1,9})\)?", re.DOTALL)
+_REPEATED = re.compile(r"(.*?\S)(?: ?× ?| x ?| ?\([xX×] ?)(\d{1,9})\)?", re.DOTALL)
 # A banner's size, such as 300 x 250, is no repeat.
 _SIZE = re.compile(r"\b\d{2,4} ?[xX×] ?\d{2,4}$")
 _AS_PYTHON_WRITES_IT = re.compile(r"\[\s*'[^'\\]*'(\s*,\s*'[^'\\]*')*\s*\]")

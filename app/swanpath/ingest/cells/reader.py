@@ -25,6 +25,7 @@ _PER_SECOND: dict[TimeUnit, float] = {"seconds": 1, "milliseconds": 1e3, "micros
 _SPREADSHEET_DAY_OF_1970 = 25_569
 _SPREADSHEET_DAYS = (36_526, 55_000)
 _ROUNDED = r"^\d([.,]\d{1,8})?[eE]\+\d\d$"
+_NEVER = r"^((-1|0)(\.0)?$|0000-00-00|1970-01-01([ T]00:00:00|$))"
 _IS_ROUNDED = "a spreadsheet has rounded it; export the column as text"
 
 
@@ -63,7 +64,9 @@ class Cells:
         texts = self.text(role)
         self.refuse(texts.str.contains(_ROUNDED), role, _IS_ROUNDED)
         nothing = ["null", "NULL", "None", "NaN", "nan", "\\N", "undefined", "(not set)"]
-        return blanked(texts, texts.is_in(nothing + ["-1", "0", "-"] * (role == "order_id")))
+        if role == "order_id":
+            return given(blanked(texts, texts.is_in([*nothing, "-1", "0"])))
+        return blanked(texts, texts.is_in(nothing))
 
     def number(self, column: Column) -> pl.Series:
         texts = self.raw(column)
@@ -85,23 +88,32 @@ class Cells:
         values = self.parsed(role, blanked(texts, ~odd), _flag)
         return (values == 1).zip_with(odd, texts == "1")
 
-    def time(self, role: Role) -> pl.Series:
+    def time(self, role: Role, day_ends: pl.Series | bool = False) -> pl.Series:
+        """Where `day_ends`, a bare date is its last second: a sale follows that day's touches."""
         texts, place = self.raw(role), self._place(role)
         if place is None:
             return texts.cast(pl.Float64)
         if role == "time" and self.has("date"):
-            texts = (self.raw("date") + " " + texts).fill_null(self.raw("date"))
+            dates = self.raw("date").str.replace(r"[ T]00:00:00(\.0+)?$", "")
+            texts = (dates + " " + texts).fill_null(dates)
         if role == "converted_at":
-            texts = blanked(texts, texts.is_in(["-1", "0", "-1.0", "0.0"]))
+            texts = blanked(texts, texts.str.contains(_NEVER))
         counted = texts.cast(pl.Float64, strict=False).fill_nan(None)
         if self._conventions.mapping.time_unit is None and (counted >= 2e7).any():
             counted = blanked(counted, texts.str.contains(times.COMPACT))
         self.refuse((counted > 1e9) & texts.str.contains(_ROUNDED), role, _IS_ROUNDED)
 
+        texts = blanked(texts, counted.is_not_null())
+        if texts.null_count() < len(texts):
+            is_bare = given(texts).str.contains(
+                r"^[^:]{6,12}$|^[^:]*[a-z]{3}[^:]*$"
+            ) & ~texts.str.contains(r"^\d{12}$")
+            texts = (texts + " 23:59:59").zip_with((is_bare & day_ends).fill_null(False), texts)
+
         zone, conventions = self._conventions.zone_of(place), self._conventions
         written = self.parsed(
             role,
-            blanked(texts, counted.is_not_null()),
+            texts,
             lambda text: times.parse_moment(text, lambda: conventions.date_order, zone).timestamp(),
         )
         seconds = written.fill_null(self._from_epoch(role, counted))

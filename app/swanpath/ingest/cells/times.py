@@ -85,6 +85,8 @@ def _day(date: re.Match[str], date_order: Callable[[], DateOrder]) -> tuple[int,
             if name.startswith(parts["name"].lower()):
                 return year, month, int(parts["day"])
         raise ValueError(_UNREADABLE)
+    if re.fullmatch(r"\d\d-\d\d-\d\d", date[0]):
+        raise ValueError("its year may come first or last; write it with four digits")
     first, second = int(parts["first"]), int(parts["second"])
     either_way = first == second or min(first, second) > 12
     if either_way or date_order() == "month-first":

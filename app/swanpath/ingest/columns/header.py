@@ -19,14 +19,16 @@ def familiarity(mapping: Mapping) -> Familiarity:
 class Header:
     def __init__(self, header: list[str], sample: pl.DataFrame, mapping: Mapping) -> None:
         self.names, self.plain = header, [names.plain(name) for name in header]
-        self._sample, self._mapping = sample, mapping
+        self._sample = sample
+        self._said = names.SHOPIFY_COLUMNS if names.SHOPIFY_ORDERS.issubset(self.plain) else {}
+        self._said = self._said | mapping.columns
         self.is_segment = self.has_any(names.SEGMENT) and any(
             name.startswith(("context", "properties")) or name in ("receivedat", "messageid")
             for name in self.plain
         )
         self._mapped = {
             role: self.place_of(name, f"mapping.columns.{role}")
-            for role, name in mapping.columns.items()
+            for role, name in self._said.items()
             if name is not None
         }
 
@@ -65,7 +67,7 @@ class Header:
         raise InvalidInput(f"the file has no column {name!r}; it has {shown}", field=field)
 
     def _find(self, role: Role, taken: Collection[int]) -> int | None:
-        if role in self._mapping.columns:
+        if role in self._said:
             return self._mapped.get(role)
         found = [
             place
@@ -75,7 +77,9 @@ class Header:
         if role == "channel" and self.is_segment:
             found = [place for place in found if self.plain[place] != "channel"]
         if role == "user_id":
-            found.sort(key=lambda place: self._sample[str(place)].is_null().all())
+            found.sort(key=lambda place: self._sample[str(place)].null_count())
+        if role == "event_id" and (self.is_segment or names.OWN_EVENTS.issubset(self.plain)):
+            found += [place for place, name in enumerate(self.plain) if name == "id"]
         return found[0] if found else None
 
     def _require_single(self, place: int, spellings: list[str]) -> None:

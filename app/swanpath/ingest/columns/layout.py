@@ -16,7 +16,7 @@ from swanpath.ingest.columns.mapping import Mapping, Role, Shape
 _ORIGIN: tuple[Role, ...] = ("channel", "source", "medium", "source_medium")
 _OF_A_TOUCH: tuple[Role, ...] = (
     *("time", "date", "event", "type", *_ORIGIN),
-    *("referrer_source", "referrer_medium", "campaign", "cost"),
+    *("other_source", "other_medium", "click_id", "campaign", "cost"),
 )
 _OUTCOME: tuple[Role, ...] = ("converted", "converted_at", "value", "currency")
 _ROLES: dict[Shape, tuple[Role, ...]] = {
@@ -108,6 +108,16 @@ def _settle_touch_columns(columns: dict[Role, int], known: Header, mapping: Mapp
         columns["time"] = columns.pop("date")
     elif "date" in columns and not known.looks_like("time", r"^\d\d?:\d\d"):
         del columns["date"]
+    for place, name in enumerate(known.plain):
+        is_free = place not in columns.values() and "converted_at" not in mapping.columns
+        if name in names.TIMES_OF_ORDERS and is_free and known.has("channel"):
+            columns.setdefault("converted_at", place)
+    source, campaign = (
+        known.plain[columns[r]] if r in columns else None for r in ("source", "campaign")
+    )
+    is_first_visits = campaign == names.FIRST_VISIT_CAMPAIGN and "campaign" not in mapping.columns
+    if is_first_visits and source != names.FIRST_VISIT_SOURCE:
+        del columns["campaign"]
     has_origin = mapping.default_channel or any(role in columns for role in _ORIGIN)
     if not has_origin and "campaign" in columns and "channel" not in mapping.columns:
         columns["channel"] = columns.pop("campaign")
@@ -141,10 +151,12 @@ def _features(known: Header, mapping: Mapping, shape: Shape, taken: set[int]) ->
         feature = Feature(place, group, name, "category" if place in categories else kind)
         if (
             len(name) > limits.NAME_LENGTH
+            or "\0" in name
             or features.setdefault(feature.qualified, feature) != feature
         ):
             raise InvalidInput(
-                f"The name of the feature {name[: limits.NAME_LENGTH]!r} is used twice, or is "
+                f"The name of the feature {name[: limits.NAME_LENGTH]!r} is used twice, has a NUL, "
+                f"or is "
                 f"longer than {limits.NAME_LENGTH} characters. Rename the column."
             )
     if len(features) > limits.FEATURES_PER_DATASET:
@@ -187,6 +199,8 @@ def _require_complete(layout: Layout, mapping: Mapping) -> None:
         example = ", ".join(f'"{role}": "COLUMN"' for role in missing)
         advice = {
             "channel": " If all rows are of one channel, set `default_channel`.",
+            "converted": " If the orders come apart, map `user_id` to the journey's id and "
+            "`journey_id` to null.",
             "time": " Without times, name the column that groups the rows as `journey_id`.",
         }
         shown = ", ".join(repr(name[:40]) for name in layout.header[:40])

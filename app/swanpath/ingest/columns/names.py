@@ -35,7 +35,7 @@ USUAL: dict[Role, list[str]] = {
         "user_pseudo_id domain_userid anonymous_id user_id uid customer_id visitor_id "
         "full_visitor_id client_id cookie cookie_id person_id id_cust user customer visitor"
     ),
-    "event_id": _names("event_id message_id insert_id id"),
+    "event_id": _names("event_id message_id insert_id"),
     "order_id": _names(
         "order_id transaction_id ecommerce.transaction_id tr_orderid properties.order_id "
         "conversion_id order_number"
@@ -57,13 +57,15 @@ USUAL: dict[Role, list[str]] = {
     "source": _names(_tagged("source", "source") + " traffic_source"),
     "medium": _names(_tagged("medium", "medium")),
     "source_medium": _names("session_source_medium source_medium"),
-    "referrer_source": _names("refr_source"),
-    "referrer_medium": _names("refr_medium"),
+    # For the rows that have no source and no medium.
+    "other_source": _names("refr_source session_traffic_source_last_click.manual_campaign.source"),
+    "other_medium": _names("refr_medium session_traffic_source_last_click.manual_campaign.medium"),
+    "click_id": _names("gclid collected_traffic_source.gclid"),
     "campaign": _names(_tagged("campaign", "name") + " campaign_id"),
     "cost": _names("cost spend ad_cost ad_spend amount_spent"),
     "converted": _names(
         "converted conversion is_conversion is_converted has_converted sale purchased purchase "
-        "conv conversions"
+        "conv is_purchase is_order has_purchased conversions transactions purchases orders"
     ),
     "converted_at": _names("converted_at conversion_timestamp conversion_time conversion_date"),
     "conversion_delay": _names("time_delay_for_conversion conversion_delay"),
@@ -74,10 +76,11 @@ USUAL: dict[Role, list[str]] = {
         "event_value_in_usd properties.value value amount"
     ),
     "currency": _names("currency currency_code tr_currency properties.currency"),
-    "count": _names("count journeys total_paths total_journeys paths users"),
+    "count": _names("count journeys total_paths total_journeys paths"),
     "path": _names(
         "path channel_path channel_grouping_path mcf_channel_grouping_path conversion_path "
         "basic_channel_grouping_path default_channel_grouping_path source_medium_path source_path "
+        "default_channel_group_path primary_channel_group_path "
         "medium_path campaign_path channels touchpoints journey"
     ),
     "conversions": _names("total_conversions conversions key_events conv purchases transactions"),
@@ -93,7 +96,18 @@ CRITEO = set(_names("uid timestamp campaign conversion conversion_timestamp conv
 # Its `channel` says browser or server, and its `context.*` describes the page.
 SEGMENT = set(_names("anonymous_id message_id"))
 WEB_TRACKERS = SEGMENT | set(_names("user_pseudo_id domain_userid derived_tstamp collector_tstamp"))
-FIRST_VISIT_SOURCE = plain("traffic_source.source")
+FIRST_VISIT_SOURCE, FIRST_VISIT_CAMPAIGN = _names("traffic_source.source traffic_source.name")
+# Elsewhere a bare `id` is a row number, or that of a session.
+OWN_EVENTS = set(_names("id user_id type time"))
+TIMES_OF_ORDERS = _names("order_date order_time purchase_date purchase_time ordered_at")
+# Its `Name` is the order's, and its `Source` the till.
+SHOPIFY_ORDERS = {plain(name) for name in ("Name", "Email", "Lineitem name")}
+SHOPIFY_COLUMNS: dict[Role, str | None] = {
+    "user_id": "Email",
+    "order_id": "Name",
+    "value": "Total",
+    "source": None,
+}
 
 USUAL_CATEGORIES = re.compile(r"cat\d")
 USUAL_QUANTITIES = _names("time_since_last_click")

@@ -18,6 +18,8 @@ from swanpath.ingest.files.text import AS_NUL, HOLDS_NUL, too_long
 from swanpath.ingest.files.unpacking import BLOCK_BYTES
 
 _SEPARATORS = ",;\t|"
+# Bounds the search for a closing quote, which every bad line starts anew.
+_LINES_IN_A_ROW = 200
 _BAD_QUOTES = "a quote is not closed, or text follows the closing one; double a quote in a cell"
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
@@ -123,6 +125,8 @@ class _Lines:
         return self
 
     def __next__(self) -> str:
+        if len(self.taken) > _LINES_IN_A_ROW:
+            raise StopIteration
         text = self.put_back.popleft() if self.put_back else self._read()
         self.number += 1
         self.taken.append(text)

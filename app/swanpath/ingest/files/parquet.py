@@ -66,7 +66,10 @@ def _leaves(
 def _as_text(column: pl.Series) -> pl.Series:
     kind = column.dtype
     if kind.is_nested():
-        texts = [None if one is None else to_json(one).decode() for one in column.to_list()]
+        texts = [
+            None if one is None else to_json(one, bytes_mode="hex").decode()
+            for one in column.to_list()
+        ]
         return pl.Series(column.name, texts, pl.String)
     if kind.is_float() or kind.is_decimal():
         # As records.number_text writes them.

@@ -106,7 +106,7 @@ def _has_a_record_a_line(file: Path) -> bool:
         return False
     first = _parsed(lines[0])
     if isinstance(first, dict):
-        return _wrapped(first) is None
+        return _wrapped(first) is None or any(line.strip() for line in lines[1:])
     return len(lines) > 1 and lines[1].startswith(b"{") and not lines[0].rstrip().endswith(b"[")
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.domain.event import Event
+from swanpath.domain.event import VISIT_SECONDS, Event
 from swanpath.ingest.cells.reader import Cells
 from swanpath.ingest.channels import unmatched
 from swanpath.ingest.columns import names
@@ -20,7 +20,6 @@ from swanpath.ingest.packing import pack_events
 from swanpath.ingest.shapes.base import FINGERPRINT, FileShape
 from swanpath.ingest.shapes.happenings import happenings
 
-_VISIT_SECONDS = 30 * 60
 _OF_THE_SALE = ":conversion"
 _ROWS_AT_ONCE = 20_000
 
@@ -29,6 +28,8 @@ _ROWS_AT_ONCE = 20_000
 class Events(FileShape):
     _always_converting: str | None = None
     _some_rows_convert: bool = False
+    _all_touches_are_orders: bool = True
+    _touches: int = 0
 
     def rows(self, cells: Cells) -> pl.DataFrame:
         what = happenings(cells, self.mapping, self.findings)
@@ -75,6 +76,11 @@ class Events(FileShape):
                 f'{{"columns": {{"journey_id": "{user}"}}}}. If each is a conversion of its own, '
                 'send {"shape": "events"}.'
             )
+        if self._touches and self._all_touches_are_orders:
+            self.findings.warn(
+                "Every touch here is also an order. If the file's channel or source says where the "
+                "sale was made, and not which ad led to it, map that role to null."
+            )
         source = self.layout.columns.get("source")
         if (
             source is not None
@@ -88,18 +94,22 @@ class Events(FileShape):
     def _one_touch_a_visit(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A visit's pages are one touch for each origin, and one direct touch if it has none."""
         if not rows["is_page"].any():
-            return rows
+            return rows.with_columns(visit_ends=None)
         is_new = pl.col(KEY).ne_missing(pl.col(KEY).shift()) | (
-            pl.col("time").diff() > _VISIT_SECONDS
+            pl.col("time").diff() > VISIT_SECONDS
         )
-        origin = pl.struct("visit", "source", "medium", "campaign")
-        tagged = pl.col("source").is_not_null() | pl.col("medium").is_not_null()
+        origin = pl.struct("visit", "channel", "source", "medium", "campaign")
+        tagged = pl.any_horizontal(pl.col("channel", "source", "medium").is_not_null())
         pages = rows.filter("is_page").with_columns(visit=is_new.cum_sum())
+        pages = pages.with_columns(visit_ends=pl.col("time").max().over("visit"))
         kept = pages.filter(origin.is_first_distinct() & (tagged | ~tagged.any().over("visit")))
         self.findings.tally(
             "Pages that continue a visit, and so are no new touch", len(pages) - len(kept)
         )
-        is_kept = pl.col(LINE).is_in(kept[LINE].implode())
+        rows = rows.join(
+            kept.select(LINE, "visit_ends"), on=LINE, how="left", maintain_order="left"
+        )
+        is_kept = pl.col("visit_ends").is_not_null()
         return rows.with_columns(touches=pl.col("touches") & (~pl.col("is_page") | is_kept))
 
     def _one_sale_an_order(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -111,7 +121,13 @@ class Events(FileShape):
             "Touches that name the order of a later row, which alone was read as the conversion",
             rows.select(earlier.sum()).item(),
         )
-        return rows.with_columns(converts=pl.col("converts") & ~earlier)
+        # Of the rows that tell of one sale, any may have its value.
+        told = led_to | pl.col("touches") & pl.col("converted_at").is_not_null()
+        value = pl.col("value").max().over(KEY, "order_id", "converted_at")
+        return rows.with_columns(
+            converts=pl.col("converts") & ~earlier,
+            value=pl.when(earlier).then(None).when(told).then(value).otherwise("value"),
+        )
 
     def _observe(self, rows: pl.DataFrame) -> None:
         touches = rows.filter("touches")
@@ -119,10 +135,21 @@ class Events(FileShape):
             pl.all_horizontal
         )
         users = touches.group_by(KEY).agg(
-            repeats=on_the_spot.all() & (pl.len() > 1) & (pl.col("value").n_unique() == 1),
+            repeats=on_the_spot.all()
+            & (pl.len() > 1)
+            & (pl.col("value").replace(0, None).drop_nulls().n_unique() <= 1),
             mixed=pl.col("converts").any() & ~pl.col("converts").all(),
         )
         self._some_rows_convert |= users["mixed"].any()
+        self.findings.tally(
+            "Users whose every row was read as a conversion of its own (if the rows repeat one "
+            "outcome, map `journey_id` to the user's column)",
+            int(users["repeats"].sum()),
+        )
+        self._all_touches_are_orders &= (
+            touches["order_id"].null_count() == 0 and touches["converts"].all()
+        )
+        self._touches += len(touches)
         if self._always_converting is None and users["repeats"].any():
             self._always_converting = min(users.filter("repeats")[KEY])
 
@@ -148,8 +175,8 @@ class Events(FileShape):
 
 
 def _events(row: dict[str, Any], alike: Counter[str]) -> Iterator[Event]:
-    """Ids are made from what happened and not from the details, so that a file which is exported
-    or mapped again replaces its events. Rows that differ in their details are numbered."""
+    """Rows that differ only in their details are numbered, so that a file which is exported or
+    mapped again replaces its events."""
 
     def numbered(event: Event) -> str:
         first = event.generated_id()
@@ -163,6 +190,7 @@ def _events(row: dict[str, Any], alike: Counter[str]) -> Iterator[Event]:
             *(row["campaign"], row["cost"]),
             features=without_nulls(row["features"]),
             context=without_nulls(row["context"]),
+            visit_ends=row["visit_ends"],
         )
         touch.id = given or numbered(touch)
         given = given and given[: limits.TEXT_LENGTH - len(_OF_THE_SALE)] + _OF_THE_SALE
