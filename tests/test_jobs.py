@@ -4,8 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from swanpath.jobs import execute as executing
-from swanpath.jobs import queue
+from swanpath.jobs import queue, training
 from swanpath.jobs.execute import execute
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, start_training
@@ -66,7 +65,7 @@ def test_a_job_that_keeps_expiring_fails_its_model(client, service, model_id):
 def test_a_job_that_always_crashes_fails_its_model_with_the_reason(
     client, service, model_id, monkeypatch
 ):
-    monkeypatch.setitem(executing._STEPS, "finish", lambda job: 1 / 0)
+    monkeypatch.setattr(training, "finish", lambda job: 1 / 0)
     run_jobs(service)
     model = ok(client.get(f"/models/{model_id}"))
     assert model["status"] == "failed"
@@ -97,7 +96,7 @@ def test_running_work_stops_and_leaves_nothing(client, service, model_id, action
 
     run_jobs(service, most=2)
     assert all(leftovers(service))
-    monkeypatch.setitem(executing._STEPS, "train", endless)
+    monkeypatch.setattr(training, "train", endless)
     settings, job = service.settings.model_copy(update={"lease_seconds": 1}), next_job(service)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(execute, service.database, settings, job)
