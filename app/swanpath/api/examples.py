@@ -90,6 +90,12 @@ TRAINING = {
     "paper": Example(summary="As in the thesis", value={"preset": "paper", "members": 5}),
 }
 
+UPDATE = {"latest": Example(summary="Up to the latest time in the data", value={})}
+
+CONVERSION = {
+    "late": Example(summary="A sale two days later", value={"converted_at": "2025-03-04T08:00:00Z", "value": 80.0})
+}
+
 ATTRIBUTION = {
     "given": Example(
         summary="A journey that is not stored",

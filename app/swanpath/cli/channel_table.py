@@ -53,6 +53,9 @@ def print_report(report: Report) -> None:
     console = Console(width=_ENDLESS, highlight=False)
     console.print(f"Conversions credited, and their value under {report.method}")
     console.print(table)
+    if report.still_expected is not None:
+        more = report.still_expected.conversions
+        console.print(f"Open journeys are expected to bring {more:,.0f} more conversions.")
     if any(row.too_little_data for row in report.rows):
         console.print(f"{_THIN} Too few conversions to rely on.")
     for warning in dict.fromkeys(text for section in sections for text in section.warnings):

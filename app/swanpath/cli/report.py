@@ -73,7 +73,7 @@ def _report(service: Service, request: Request) -> Report:
 
 def _train(service: Service, config: TrainingConfig) -> None:
     try:
-        model = models.train(service, DEFAULT_DATASET, config)
+        model = models.train(service, DEFAULT_DATASET, config, auto_loss=True)
     except InvalidInput as error:
         raise InvalidInput(f"{error} A rule, such as --method linear, needs no training.") from None
     service.start()

@@ -8,6 +8,7 @@ from swanpath.learning.arrays import Floats
 from swanpath.learning.model import Networks, to_numpy
 from swanpath.learning.table import JourneyTable
 from swanpath.nn.layers import spread_to_touches, sum_by_journey
+from swanpath.nn.swan import Swan
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,11 @@ class Attention:
     neuron_weights: Floats  # [K, B]; they weigh `by_neuron` into that member's credit
 
 
-def attend(networks: Networks, table: JourneyTable) -> Attention:
+def attend(networks: Networks, table: JourneyTable) -> Attention | None:
+    """None for a kind that has no attention."""
     network, parts = networks.members, []
+    if not isinstance(network, Swan):
+        return None
     for batch in networks.batches(table, network.members):
         pooled = network.pool(batch)
         # What the no-ad slot takes is left out, and the rest is scaled back to 1.

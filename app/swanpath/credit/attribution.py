@@ -12,6 +12,7 @@ from swanpath.credit.novelty import warnings_for
 from swanpath.credit.uncertainty import INTERVAL, Spread, spreads
 from swanpath.domain.journey import Journey
 from swanpath.learning.arrays import Floats
+from swanpath.learning.delays import still_to_come
 from swanpath.learning.model import Model
 from swanpath.learning.table import JourneyTable, tabulate
 
@@ -24,7 +25,7 @@ _JOURNEYS_AT_ONCE = 250
 
 class TouchCredit(BaseModel):
     channel: str
-    attention_credit: float = Field(description="Where the network looked; not what caused it.")
+    attention_credit: float | None = Field(description="Where the network looked; not what caused it.")
     incremental_credit: float | None = Field(
         default=None, description="The share of the probability that this touch added."
     )
@@ -39,7 +40,7 @@ class Uncertainty(BaseModel):
 
 class Distributions(BaseModel):
     ensemble: list[float] = Field(description="Each member's probability.")
-    mc_dropout: list[float] = Field(description="Each pass's probability.")
+    mc_dropout: list[float] | None = Field(description="Each pass's probability.")
 
 
 class NeuronAttention(BaseModel):
@@ -55,6 +56,9 @@ class Result(BaseModel):
 
     journey_id: str | None
     probability: float
+    pending_probability: float | None = Field(
+        description="For a journey that has not converted by `as_of`, the chance that it still will."
+    )
     baseline_share: float | None = Field(
         default=None, description="The share of the probability that needed no ad."
     )
@@ -65,35 +69,42 @@ class Result(BaseModel):
     warnings: list[str]
 
 
-def attribute(model: Model, journeys: Sequence[Journey], parts: Collection[Part]) -> list[Result]:
+def attribute(
+    model: Model, journeys: Sequence[Journey], parts: Collection[Part], as_of: float | None = None
+) -> list[Result]:
+    """`as_of` is by default the model's own."""
+    as_of = model.manifest.config.as_of if as_of is None else as_of
     return [
         result
         for start in range(0, len(journeys), _JOURNEYS_AT_ONCE)
-        for result in _attribute(model, journeys[start : start + _JOURNEYS_AT_ONCE], parts)
+        for result in _attribute(model, journeys[start : start + _JOURNEYS_AT_ONCE], parts, as_of)
     ]
 
 
-def _attribute(model: Model, journeys: Sequence[Journey], parts: Collection[Part]) -> list[Result]:
+def _attribute(
+    model: Model, journeys: Sequence[Journey], parts: Collection[Part], as_of: float | None
+) -> list[Result]:
     table = tabulate(journeys)
     attention = attend(model.networks, table)
-    members = model.manifest.calibration(attention.logits)
+    logits = model.networks.member_logits(table) if attention is None else attention.logits
+    members = model.manifest.calibration(logits)
     results = [
         Result(
             journey_id=journey.id,
             probability=probability,
-            touchpoints=[
-                TouchCredit(channel=touch.channel, attention_credit=share)
-                for touch, share in zip(journey.touches, credit, strict=True)
-            ],
+            pending_probability=pending,
+            touchpoints=[TouchCredit(channel=t.channel, attention_credit=None) for t in journey.touches],
             warnings=warnings_for(model.manifest.encoder, journey),
         )
-        for journey, probability, credit in zip(
-            journeys,
-            members.mean(0).tolist(),
-            _by_journey(attention.credit.mean(0), table, journeys),
-            strict=True,
+        for journey, probability, pending in zip(
+            journeys, members.mean(0).tolist(), _pending(model, table, members.mean(0), as_of), strict=True
         )
     ]
+    if attention is not None:
+        credit = _by_journey(attention.credit.mean(0), table, journeys)
+        for result, shares in zip(results, credit, strict=True):
+            for touch, share in zip(result.touchpoints, shares, strict=True):
+                touch.attention_credit = share
     if "incremental" in parts:
         _add_incremental(results, model, table, journeys, members)
     if "neurons" in parts:
@@ -101,6 +112,15 @@ def _attribute(model: Model, journeys: Sequence[Journey], parts: Collection[Part
     if not {"ensemble", "mc_dropout", "distributions"}.isdisjoint(parts):
         _add_uncertainty(results, model, table, members, parts)
     return results
+
+
+def _pending(model: Model, table: JourneyTable, probabilities: Floats, as_of: float | None) -> list[float | None]:
+    maturity = None if as_of is None else model.maturity(table, as_of)
+    if maturity is None:
+        return [None] * len(table)
+    is_open = ~table.converted & ~np.isnan(table.last_touch_times)
+    chances = still_to_come(probabilities, maturity).tolist()
+    return [chance if wanted else None for chance, wanted in zip(chances, is_open, strict=True)]
 
 
 def _add_incremental(
@@ -127,11 +147,14 @@ def _add_incremental(
 
 
 def _add_neurons(
-    results: list[Result], attention: Attention, table: JourneyTable, journeys: Sequence[Journey]
+    results: list[Result], attention: Attention | None, table: JourneyTable, journeys: Sequence[Journey]
 ) -> None:
+    for result in results:
+        result.neurons = None
+    if attention is None:
+        return
     by_neuron = (_by_journey(values, table, journeys) for values in attention.by_neuron)
     for result, weights, *rows in zip(results, attention.neuron_weights.T, *by_neuron, strict=True):
-        result.neurons = None
         if result.touchpoints:
             total = weights @ np.array(rows)
             result.neurons = NeuronAttention(
@@ -146,16 +169,15 @@ def _add_uncertainty(
     members: Floats,
     parts: Collection[Part],
 ) -> None:
-    blocks = {}
+    blocks: dict[str, Sequence[Spread | None]] = {}
     if "mc_dropout" in parts or "distributions" in parts:
-        passes = model.dropout_probabilities(table)
+        passes, nothing = model.dropout_probabilities(table), [None] * len(table)
         if "mc_dropout" in parts:
-            blocks["mc_dropout"] = spreads(passes)
+            blocks["mc_dropout"] = nothing if passes is None else spreads(passes)
         if "distributions" in parts:
-            for result, each, every in zip(results, members.T, passes.T, strict=True):
-                result.distributions = Distributions(
-                    ensemble=each.tolist(), mc_dropout=every.tolist()
-                )
+            by_pass = nothing if passes is None else passes.T.tolist()
+            for result, each, every in zip(results, members.T.tolist(), by_pass, strict=True):
+                result.distributions = Distributions(ensemble=each, mc_dropout=every)
     ensemble = spreads(members)
     if "ensemble" in parts:
         blocks["ensemble"] = ensemble

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from swanpath.learning.arrays import Floats
 from swanpath.learning.assembly import HeldOut
 from swanpath.learning.comparison import loss_gap
+from swanpath.domain.training import DELAY_LOSSES
+from swanpath.learning.delays import DelayCurve
 from swanpath.learning.leaks import different_cuts, giveaway
 from swanpath.learning.metrics import Metrics
 from swanpath.learning.model import Model
@@ -19,7 +21,9 @@ from swanpath.learning.table import JourneyTable
 
 Verdict = Literal["pass", "review", "fail"]
 
-_ROWS = 15_000
+# Of each class, for a new model and for an update.
+_ROWS = (15_000, 2_000)
+_FEW_DELAYS = 50
 _NOTABLE_SHARE, _DECISIVE_SHARE = 0.1, 0.5
 _BASELINE_RANGE = (0.02, 0.95)
 _FEW_CONVERSIONS = 500
@@ -39,14 +43,18 @@ def run_checks(
     held_out: HeldOut | None,
     metrics: Metrics | None,
 ) -> list[Check]:
-    table, counts = _training_sample(snapshot)
+    members = model.manifest.config.members
+    table, labels = snapshot.sample(snapshot.training, _ROWS[snapshot.is_update])
+    counts = labels.counts
     checks = [
         _conversions(snapshot),
         _leak(table, counts),
         _cuts(table, counts),
         _exposure(snapshot),
-        _dead_members(dead[:-1], dropout_is_dead=dead[-1]),
+        _dead_members(dead[:members], dropout_is_dead=any(dead[members:])),
     ]
+    if snapshot.curve is not None:
+        checks.append(_delays(snapshot, snapshot.curve))
     if model.scores_empty_journeys:
         checks.append(_baseline(model, table, counts))
     if held_out is None or metrics is None:
@@ -67,9 +75,23 @@ def _conversions(snapshot: Snapshot) -> Check:
     return Check(name="conversions", status="review", message=message)
 
 
-def _training_sample(snapshot: Snapshot) -> tuple[JourneyTable, Floats]:
-    sample = thin(snapshot.table.converted, snapshot.training, _ROWS, np.random.default_rng(0))
-    return snapshot.table.take(sample.rows), sample.counts
+def _delays(snapshot: Snapshot, curve: DelayCurve) -> Check:
+    converted, counts = snapshot.table.converted, snapshot.training
+    missing = 1 - np.average(snapshot.maturity, weights=counts)
+    message = f"About {missing:.0%} of these journeys' conversions are still to come."
+    watched = np.nanmax(snapshot.elapsed[np.isfinite(snapshot.elapsed)])
+    if snapshot.config.loss not in DELAY_LOSSES and missing > _CALIBRATION_TOLERANCE / 2:
+        message += f" The {snapshot.config.loss} loss takes them for failures: use loss auto."
+    elif curve.conversions < min(_FEW_DELAYS, counts[converted].sum() / 2):
+        message += " That rests on few conversion times. Send converted_at with every conversion."
+    elif curve.share_within(np.array([watched / 2]))[0] < 1 - _CALIBRATION_TOLERANCE:
+        message += (
+            " It may be more: the oldest journeys are still converting, so the longest delays have "
+            "not been seen. Send a longer history."
+        )
+    else:
+        return Check(name="delays", status="pass", message=message)
+    return Check(name="delays", status="review", message=message)
 
 
 def _leak(table: JourneyTable, counts: Floats) -> Check:
@@ -155,9 +177,9 @@ def _dead_members(dead: Sequence[bool], dropout_is_dead: bool) -> Check:
 
 def _skill(model: Model, held_out: HeldOut, metrics: Metrics) -> Check:
     predicted = model.manifest.calibration(held_out.logits).mean(0)
-    base_rate = np.full_like(predicted, metrics.held_out_conversions / metrics.held_out_journeys)
+    base_rate = np.full_like(predicted, held_out.labels.base_rate())
     figure = f"on held-out users (RCE {metrics.rce:.1f})"
-    if loss_gap(base_rate, predicted, held_out.table, held_out.counts).first_is_worse:
+    if loss_gap(base_rate, predicted, held_out.table, held_out.labels).first_is_worse:
         return Check(name="skill", status="pass", message=f"It beats the base rate {figure}.")
     claim = "beats the base rate by no more than chance"
     return Check(

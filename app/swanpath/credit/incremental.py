@@ -1,6 +1,6 @@
 """Incremental credit: each touch's Shapley value of the calibrated probability.
 
-A subset of a journey is the journey with the other touches taken out of the softmax's sums. The
+A subset of a journey is the journey with the other touches taken out of the network's sums. The
 touches that remain keep their ages and positions, so each is encoded only once.
 """
 
@@ -63,18 +63,13 @@ class _Game:
     def __init__(self, model: Model, batch: Batch, length: int) -> None:
         self._model = model
         self._pooled = pooled = model.networks.members.pool(batch)
-        # What each touch adds to the numerator of Eq. 3 and, in a last row, to its denominator.
-        terms = pooled.weights[:, :, None] * pad(pooled.vectors, (0, 0, 0, 1), value=1)[:, None]
-        self.terms = terms.view(*terms.shape[:-1], len(batch), length)  # [M, K, d + 1, B, length]
+        terms = model.networks.members.terms(pooled)
+        self.terms = terms.reshape(*terms.shape[:-1], len(batch), length)  # [M, K, rows, B, length]
 
     def worth(self, sums: Tensor) -> Floats:
-        """The probability of each of S subsets: [M, K, d + 1, B, S] -> [M, B, S]."""
-        assert self._pooled.no_ad_weights is not None
+        """The probability of each of S subsets: [M, K, rows, B, S] -> [M, B, S]."""
         members, *_, journeys, subsets = sums.shape
-        totals = sums[:, :, -1] + self._pooled.no_ad_weights[..., None]
-        contexts = (sums[:, :, :-1] / totals[:, :, None]).flatten(-2)
-        offsets = self._pooled.offsets.repeat_interleave(subsets, 1)
-        logits = to_numpy(self._model.networks.members.logits(contexts, offsets))
+        logits = to_numpy(self._model.networks.members.of_subsets(self._pooled, sums))
         return self._model.manifest.calibration(logits).reshape(members, journeys, subsets)
 
 

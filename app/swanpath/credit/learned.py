@@ -26,8 +26,9 @@ def learned_shares(model: Model, table: JourneyTable, method: LearnedMethod) -> 
     if not len(table):
         return Shares(np.empty(0), np.empty((model.manifest.config.members, 0)))
     if method == "attention":
-        credit = attend(model.networks, table).credit
-        return Shares(credit.mean(0), credit)
+        attention = attend(model.networks, table)
+        assert attention is not None
+        return Shares(attention.credit.mean(0), attention.credit)
     return incremental_shares(model, table, model.member_probabilities(table))
 
 

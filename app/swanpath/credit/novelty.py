@@ -12,22 +12,6 @@ Field = CategoryField | NumberField
 _MOST_WARNINGS = 20
 
 
-def input_kinds(encoder: Encoder) -> dict[str, FeatureKind]:
-    return {
-        field.name: "category" if isinstance(field, CategoryField) else "number"
-        for field in (*encoder.touch.all, *encoder.context.all)
-    }
-
-
-def unreadable_input(encoder: Encoder, table: JourneyTable) -> str | None:
-    """A feature that has changed its kind since the model was trained."""
-    columns = table.touch_columns | table.context_columns
-    for name, kind in input_kinds(encoder).items():
-        if name in columns and (columns[name].labels is None) != (kind == "number"):
-            return f"{name} is no longer a {kind}"
-    return None
-
-
 def warnings_for(encoder: Encoder, journey: Journey) -> list[str]:
     """The journey's features must be of the kinds that `input_kinds` gives."""
     return list(dict.fromkeys(_warnings(encoder, journey)))[:_MOST_WARNINGS]

@@ -17,7 +17,7 @@ from swanpath.learning.table import JourneyTable
 
 _BOUNDARY_CASES = 50
 # Rows of each class times passes: MC dropout costs far more for a journey than the members do.
-_DROPOUT_BUDGET = 2_500_000
+_DROPOUT_BUDGET = (2_500_000, 200_000)
 
 
 class BoundaryCase(BaseModel):
@@ -31,26 +31,26 @@ class BoundaryCase(BaseModel):
 class Overview(BaseModel):
     threshold: float = Field(description="The thesis's 0.5, on the real scale.")
     ensemble: Distribution
-    mc_dropout: Distribution
+    mc_dropout: Distribution | None = Field(description="Null for a kind with no hidden layer.")
     needs_review_share: float = Field(description="Of the journeys described.")
     boundary_cases: list[BoundaryCase] = Field(
         description="Journeys whose interval holds the threshold, the most evenly split first."
     )
 
 
-def of_held_out(model: Model, held_out: HeldOut) -> Overview:
-    config, table, counts = model.manifest.config, held_out.table, held_out.counts
+def of_held_out(model: Model, held_out: HeldOut, quickly: bool = False) -> Overview:
+    config, table, counts = model.manifest.config, held_out.table, held_out.labels.counts
     probabilities = model.manifest.calibration(held_out.logits)
     each = spreads(probabilities)
     doubtful = [spread.holds(model.threshold) for spread in each]
 
-    most = _DROPOUT_BUDGET // max(config.dropout_passes, 1_000)
+    most = _DROPOUT_BUDGET[quickly] // max(config.dropout_passes, 1_000)
     some = thin(table.converted, counts, most, np.random.default_rng(0))
-    dropout = spreads(model.dropout_probabilities(table.take(some.rows)))
+    passes = model.dropout_probabilities(table.take(some.rows))
     return Overview(
         threshold=model.threshold,
         ensemble=distribution_of_many(each, counts, config.members),
-        mc_dropout=distribution_of_many(dropout, some.counts, config.dropout_passes),
+        mc_dropout=None if passes is None else distribution_of_many(spreads(passes), some.counts, len(passes)),
         needs_review_share=np.average(doubtful, weights=counts),
         boundary_cases=_boundary_cases(model, table, each, probabilities > model.threshold),
     )
@@ -59,11 +59,11 @@ def of_held_out(model: Model, held_out: HeldOut) -> Overview:
 def of_journey(model: Model, table: JourneyTable) -> Overview:
     """The table holds one journey."""
     probabilities = model.member_probabilities(table)
-    ensemble = distribution_of_one(probabilities[:, 0])
+    ensemble, passes = distribution_of_one(probabilities[:, 0]), model.dropout_probabilities(table)
     return Overview(
         threshold=model.threshold,
         ensemble=ensemble,
-        mc_dropout=distribution_of_one(model.dropout_probabilities(table)[:, 0]),
+        mc_dropout=None if passes is None else distribution_of_one(passes[:, 0]),
         needs_review_share=ensemble.holds(model.threshold),
         boundary_cases=_boundary_cases(model, table, [ensemble], probabilities > model.threshold),
     )

@@ -1,7 +1,7 @@
 """A journey and its touches. Times are seconds since the Unix epoch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 FeatureValue = str | float
@@ -42,6 +42,13 @@ class Journey:
         if end is None:
             return self.touches
         return [touch for touch in self.touches if touch.time is None or touch.time <= end]
+
+    def known_at(self, moment: float) -> "Journey":
+        """Without what happened later. What has no time is taken as known."""
+        touches = [touch for touch in self.touches if touch.time is None or touch.time <= moment]
+        if self.converted_at is not None and self.converted_at > moment:
+            return replace(self, touches=touches, converted=False, converted_at=None, value=None)
+        return self if len(touches) == len(self.touches) else replace(self, touches=touches)
 
     def expired_touches(self) -> int:
         """How many of the first touches lie more than the lookback before the conversion."""

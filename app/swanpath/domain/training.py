@@ -9,8 +9,18 @@ from swanpath.domain.errors import InvalidInput
 Status = Literal["queued", "running", "ready", "failed", "cancelled"]
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
 
-Kind = Literal["ensemble-swan"]
+Kind = Literal["ensemble-swan", "logistic", "wide-deep"]
 Preset = Literal["tuned", "paper"]
+Loss = Literal[
+    "log",
+    "delayed-feedback",
+    "delayed-mixture",
+    "positive-unlabeled",
+    "fake-negative-weighted",
+    "fake-negative-calibration",
+]
+DELAY_LOSSES: tuple[Loss, ...] = ("delayed-feedback", "delayed-mixture")
+STREAM_LOSSES: tuple[Loss, ...] = ("positive-unlabeled", "fake-negative-weighted", "fake-negative-calibration")
 
 # Below this, no split leaves enough of a class to learn from and to check on.
 MIN_PER_CLASS = 20
@@ -20,17 +30,23 @@ MIN_PER_CLASS = 20
 class TrainingConfig:
     kind: Kind = "ensemble-swan"
     preset: Preset = "tuned"
-    loss: Literal["log"] = "log"
+    loss: Loss = "log"
     members: int = 50
     seed: int = 0
     epochs: int = 80
     dropout: float = 0.25
     dropout_passes: int = 1_000
+    # When observation stopped. None for data with no times.
+    as_of: float | None = None
+
+    @property
+    def has_dropout(self) -> bool:
+        return self.kind != "logistic"
 
     @property
     def networks(self) -> int:
         """The members, then one network more that is trained with dropout."""
-        return self.members + 1
+        return self.members + self.has_dropout
 
     @property
     def touch_range(self) -> tuple[int, int]:
@@ -62,3 +78,16 @@ def require_both_classes(config: TrainingConfig, conversions: float, others: flo
         f"{missing}. Training needs at least {MIN_PER_CLASS} journeys that converted and "
         f"{MIN_PER_CLASS} that did not: send more with POST /journeys. {usable}"
     )
+
+
+def chosen_loss(asked: Loss | Literal["auto"], has_delays: bool) -> Loss:
+    """`has_delays` is whether any conversion has a time, as has the touch before it."""
+    if asked == "auto":
+        return "delayed-mixture" if has_delays else "log"
+    if asked in DELAY_LOSSES and not has_delays:
+        raise InvalidInput(
+            f"{asked} learns how long conversions take, and no journey has both converted_at and "
+            "times on its touches; send those, or use another loss",
+            field="loss",
+        )
+    return asked

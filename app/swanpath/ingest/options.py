@@ -31,9 +31,12 @@ class DatasetChanges(Strict):
         default=None, description="The whole list. Null brings back the default rules."
     )
     pinned: StrictBool | None = None
+    update_every_hours: float | None = Field(
+        default=None, ge=1e-4, le=24 * 366, strict=True, description="Null stops the schedule."
+    )
 
     def given(self) -> dict[str, Any]:
         changes = self.model_dump(exclude_none=True)
-        if "channel_rules" in self.model_fields_set:
-            changes.setdefault("channel_rules", None)
+        for name in self.model_fields_set & {"channel_rules", "update_every_hours"}:
+            changes.setdefault(name, None)
         return changes

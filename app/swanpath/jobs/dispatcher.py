@@ -1,4 +1,4 @@
-"""The server's background thread: takes back expired jobs, and gets waiting ones started.
+"""The server's background thread: takes back expired jobs, keeps schedules, and gets jobs started.
 
 A request only commits a job and calls `wake`, so no broker can slow it down.
 """
@@ -12,6 +12,7 @@ from swanpath.domain.settings import Settings
 from swanpath.jobs import queue
 from swanpath.jobs.broker import Broker
 from swanpath.jobs.local import LocalRunner
+from swanpath.jobs.schedule import start_due_updates
 from swanpath.storage.database import Database
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ class Dispatcher:
         while not self._stopping:
             try:
                 queue.take_back_expired(self._database)
+                start_due_updates(self._database)
                 self._runner.dispatch()
             except SQLAlchemyError as error:
                 log.warning("Jobs cannot be dispatched while the database is away: %s", error)

@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from swanpath.credit.checks import Check
-from swanpath.credit.novelty import unreadable_input
+from swanpath.learning.encoding import unreadable_input
 from swanpath.domain.errors import UnreadableModel
 from swanpath.domain.training import TrainingConfig
 from swanpath.jobs.running import RunningJob
 from swanpath.learning.assembly import HeldOut
-from swanpath.learning.comparison import loss_gap
+from swanpath.learning.comparison import loss_gap, recent_rows
+from swanpath.learning.metrics import rce
+from swanpath.learning.snapshot import Snapshot
+from swanpath.domain.journey import DAY
 from swanpath.learning.model import Model
-from swanpath.storage import artifacts, models
+from swanpath.storage import artifacts, journeys, models
 from swanpath.storage.tables import DatasetRow, ModelRow
 
 
@@ -22,6 +25,7 @@ from swanpath.storage.tables import DatasetRow, ModelRow
 class Candidate:
     row: ModelRow
     model: Model
+    snapshot: Snapshot
     held_out: HeldOut | None
     checks: list[Check]
 
@@ -43,7 +47,7 @@ def finishing(job: RunningJob, candidate: Candidate) -> Iterator[Session]:
             dataset = session.get_one(DatasetRow, job.claim.dataset_pk)
             if (dataset.active_model_id, dataset.pinned) == judged_against:
                 if promoted:
-                    dataset.active_model_id = candidate.row.id
+                    models.activate(dataset, candidate.row.id)
                 outcome = "Became the active model" if promoted else "Did not become active"
                 session.get_one(ModelRow, candidate.row.pk).promotion = f"{outcome}: {reason}."
                 yield session
@@ -58,25 +62,38 @@ def _decide(session: Session, dataset: DatasetRow, candidate: Candidate) -> tupl
     failed = [check.name for check in candidate.checks if check.status == "fail"]
     if dataset.pinned:
         return False, f"{active.id} is pinned"
-    if (config.kind, config.preset) != (default.kind, default.preset):
-        return False, "only the default kind and preset do so unasked"
+    continues_active = (candidate.row.lineage or {}).get("parent_id") == active.id
+    if (config.kind, config.preset) != (default.kind, default.preset) and not continues_active:
+        return False, "only the default kind and preset, or an update of the active model, do so unasked"
     if active.version > candidate.row.version:
         return False, f"{active.id} is newer"
+    if _looks_back(session, dataset, config, active):
+        return False, f"its as_of leaves out data that {active.id} has seen"
     if failed or candidate.held_out is None:
         return False, f"it failed a check ({', '.join(failed)})"
-    return _compare(session, active, candidate.model, candidate.held_out)
+    return _compare(session, active, candidate, candidate.held_out, dataset.lookback_days * DAY)
 
 
-def _compare(session: Session, active: ModelRow, new: Model, held_out: HeldOut) -> tuple[bool, str]:
+def _looks_back(session: Session, dataset: DatasetRow, config: TrainingConfig, active: ModelRow) -> bool:
+    if config.as_of is None or config.as_of >= (active.config.get("as_of") or active.created_at):
+        return False
+    return config.as_of < (journeys.latest_time(session, dataset.pk) or 0)
+
+
+def _compare(
+    session: Session, active: ModelRow, new: Candidate, held_out: HeldOut, recent: float
+) -> tuple[bool, str]:
     try:
-        current = artifacts.load_model(session, active, new.networks.device)
+        current = artifacts.load_model(session, active, new.model.networks.device)
     except UnreadableModel:
         return True, f"{active.id} cannot be opened"
-    table = held_out.table
+    rows = recent_rows(held_out.table, held_out.labels, new.snapshot.config.as_of, recent)
+    table, labels = held_out.table.take(rows), held_out.labels.take(rows)
     if change := unreadable_input(current.manifest.encoder, table):
         return True, f"{active.id} cannot read the data, in which {change}"
-    predicted = new.manifest.calibration(held_out.logits).mean(0)
-    gap = loss_gap(predicted, current.member_probabilities(table).mean(0), table, held_out.counts)
-    if gap.first_is_worse:
-        return False, f"it predicts the held-out journeys measurably worse than {active.id}"
-    return True, f"it is not measurably worse than {active.id}"
+    ours = new.model.manifest.calibration(held_out.logits[:, rows]).mean(0)
+    theirs = current.member_probabilities(table).mean(0)
+    figures = f"pooled RCE {rce(ours, labels):.2f} against {rce(theirs, labels):.2f}"
+    if loss_gap(ours, theirs, table, labels).first_is_worse:
+        return False, f"it predicts recent held-out journeys measurably worse than {active.id} ({figures})"
+    return True, f"it is not measurably worse than {active.id} ({figures})"

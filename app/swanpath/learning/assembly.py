@@ -1,14 +1,15 @@
 """Turns trained networks into a calibrated model, and measures it on the held-out users."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 
-from swanpath.domain.training import TrainingConfig
+from swanpath.domain.training import STREAM_LOSSES, TrainingConfig
 from swanpath.learning.arrays import Bools, Floats
-from swanpath.learning.calibration import Calibration
+from swanpath.learning.calibration import Calibration, Labels
 from swanpath.learning.fitting import own_counts
 from swanpath.learning.model import Manifest, Model, Networks, Weights
 from swanpath.learning.recipes import RECIPES
@@ -16,9 +17,10 @@ from swanpath.learning.sampling import Sample, thin
 from swanpath.learning.snapshot import Snapshot
 from swanpath.learning.table import JourneyTable
 
-# Rows of each class. Past these, more rows cost time and hardly move the figures.
-_CALIBRATION_ROWS = 15_000
-_HELD_OUT_ROWS = 100_000
+# Rows of each class, for a new model and for an update, which has to be cheap. Past these, more
+# rows cost time and hardly move the figures.
+_CALIBRATION_ROWS = (15_000, 4_000)
+_HELD_OUT_ROWS = (100_000, 4_000)
 _CALIBRATION_PASSES = 32
 
 
@@ -27,7 +29,7 @@ class HeldOut:
     """The held-out journeys, and the members' logits for them."""
 
     table: JourneyTable
-    counts: Floats
+    labels: Labels
     logits: Floats
 
     @property
@@ -39,20 +41,30 @@ def assemble(
     snapshot: Snapshot, config: TrainingConfig, weights: Sequence[Weights], device: torch.device
 ) -> Model:
     """Calibrate on training users only, each network on those that it did not learn from."""
-    networks = Networks(config, snapshot.encoder, weights, device)
-    rng = np.random.default_rng(config.seed)
-    sample = thin(snapshot.table.converted, snapshot.training, _CALIBRATION_ROWS, rng)
-    table = snapshot.table.take(sample.rows)
+    networks, lessons = Networks(config, snapshot.encoder, weights, device), snapshot.lessons
+    rng, most = np.random.default_rng(config.seed), _CALIBRATION_ROWS[snapshot.is_update]
+    sample = thin(lessons.table.converted, lessons.weights, most, rng)
+    table = lessons.table.take(sample.rows)
     unseen = np.array([_unseen(snapshot, config, n, sample) for n in range(config.networks)])
 
-    members = networks.member_logits(table)
-    passes = networks.dropout_logits(table, _CALIBRATION_PASSES)
-    by_dropout = np.broadcast_to(unseen[-1], passes.shape)
+    # Calibration believes what the loss believes, so that the loss is what makes the difference.
+    labels = Labels(table.converted, sample.counts, stream=config.loss in STREAM_LOSSES)
+    if config.loss == "delayed-mixture":
+        labels = replace(labels, maturity=snapshot.maturity[sample.rows])
+    elif config.loss == "delayed-feedback":
+        labels = replace(labels, maturity=networks.exponential_maturity(table, config.as_of or 0))
+    fit = partial(Calibration.fit, labels=labels, serves_odds=config.loss == "fake-negative-calibration")
+
+    of_dropout = None
+    if config.has_dropout:
+        passes = networks.dropout_logits(table, _CALIBRATION_PASSES)
+        of_dropout = fit(passes, np.broadcast_to(unseen[-1], passes.shape))
     manifest = Manifest(
         config=config,
         encoder=snapshot.encoder,
-        calibration=Calibration.fit(members, unseen[:-1], table.converted, sample.counts),
-        dropout_calibration=Calibration.fit(passes, by_dropout, table.converted, sample.counts),
+        calibration=fit(networks.member_logits(table), unseen[: config.members]),
+        dropout_calibration=of_dropout,
+        delays=snapshot.curve,
     )
     return Model(manifest, networks)
 
@@ -60,11 +72,8 @@ def assemble(
 def predict_held_out(snapshot: Snapshot, model: Model) -> HeldOut | None:
     if not snapshot.held_out.any():
         return None
-    # The same rows for every model, whatever its seed.
-    rng = np.random.default_rng(0)
-    sample = thin(snapshot.table.converted, snapshot.held_out, _HELD_OUT_ROWS, rng)
-    table = snapshot.table.take(sample.rows)
-    return HeldOut(table, sample.counts, model.networks.member_logits(table))
+    table, labels = snapshot.sample(snapshot.held_out, _HELD_OUT_ROWS[snapshot.is_update])
+    return HeldOut(table, labels, model.networks.member_logits(table))
 
 
 def _unseen(snapshot: Snapshot, config: TrainingConfig, number: int, sample: Sample) -> Bools:
@@ -72,7 +81,7 @@ def _unseen(snapshot: Snapshot, config: TrainingConfig, number: int, sample: Sam
     if RECIPES[config.preset].own_share == 1:
         # The thesis sets nothing aside, so there is nothing better than its own training data.
         return np.ones(len(sample.rows), dtype=np.bool_)
-    table, training = snapshot.table, snapshot.training[sample.rows]
+    table, training = snapshot.lessons.table, snapshot.lessons.counts[sample.rows]
     # A row of several journeys is nearly always shared. Choosing among those rows would favour
     # the large ones, and so the common class.
     shared = ~table.has_user[sample.rows] & (training > 1)

@@ -1,19 +1,23 @@
 """From a table of journeys to a packed batch, in the way that a preset asks for."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 
-from swanpath.domain.training import Preset
+from swanpath.domain.journey import FeatureKind
+from swanpath.domain.training import Kind, Preset
 from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.fields import CategoryField, NumberField
 from swanpath.learning.table import Column, JourneyTable
 from swanpath.nn.batch import Batch, Inputs, InputSizes
 from swanpath.nn.layers import Initialiser
-from swanpath.nn.swan import PaperSwan, Swan, TunedSwan
+from swanpath.nn.delay import DelayRate
+from swanpath.nn.network import Network
+from swanpath.nn.swan import PaperSwan, TunedSwan
+from swanpath.nn.wide import Logistic, WideDeep
 
 RARE_BELOW = 10
 PIECES = 6
@@ -113,11 +117,19 @@ class Encoder(BaseModel):
             torch.tensor(table.lengths),
         )
 
-    def new_network(self, members: int = 1, seed: int = 0) -> Swan:
+    def new_network(self, members: int = 1, seed: int = 0, kind: Kind = "ensemble-swan") -> Network[Any]:
         new = Initialiser(members, seed)
+        if kind != "ensemble-swan":
+            return (Logistic if kind == "logistic" else WideDeep)(self.touch.sizes, self.context.sizes, new)
         if self.preset == "paper":
             return PaperSwan(len(self.touch.all), new)
         return TunedSwan(self.touch.sizes, self.age.sizes, self.context.sizes, new)
+
+    def new_delay_rate(self, members: int = 1, seed: int = 0, start: float = 0) -> DelayRate:
+        touch = self.touch.sizes
+        if self.preset == "paper":
+            touch = InputSizes(tokens=0, numbers=len(self.touch.all))
+        return DelayRate(touch, self.context.sizes, Initialiser(members, seed), start)
 
     def _relative(self, ages: dict[str, Column], touches: int) -> Floats:
         """Free of the unit of time, so that one rate of decay suits hours and months alike."""
@@ -126,6 +138,22 @@ class Encoder(BaseModel):
         (field,) = self.age.numbers
         capped = ages["time"].values.clip(max=min(field.knots[-1], _OLDEST_AGE * field.mean))
         return np.asarray(np.nan_to_num(capped / field.mean - 1))
+
+
+def input_kinds(encoder: Encoder) -> dict[str, FeatureKind]:
+    return {
+        field.name: "category" if isinstance(field, CategoryField) else "number"
+        for field in (*encoder.touch.all, *encoder.context.all)
+    }
+
+
+def unreadable_input(encoder: Encoder, table: JourneyTable) -> str | None:
+    """A feature that has changed its kind since the model was trained."""
+    columns = table.touch_columns | table.context_columns
+    for name, kind in input_kinds(encoder).items():
+        if name in columns and (columns[name].labels is None) != (kind == "number"):
+            return f"{name} is no longer a {kind}"
+    return None
 
 
 def _ages(table: JourneyTable) -> dict[str, Column]:

@@ -18,7 +18,14 @@ from swanpath.domain.training import TrainingConfig
 from swanpath.learning import sampling
 from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.hashing import hash_text
-from swanpath.learning.recipes import RECIPES, epoch_size, harm, harm_penalty, optimiser
+from swanpath.learning.recipes import RECIPES, epoch_size, harm_penalty, optimiser, update_steps
+from functools import partial
+from swanpath.domain.journey import DAY
+from swanpath.learning.learner import Learner, MovingAverage
+from swanpath.learning.adam import Adam
+from swanpath.learning.model import Weights
+from swanpath.learning.objectives import Objective
+from swanpath.nn.wide import Logistic
 from swanpath.learning.snapshot import Snapshot
 from swanpath.nn.batch import Batch
 from swanpath.nn.swan import NEURONS, Swan, TunedSwan
@@ -49,9 +56,15 @@ def train_member(
     number: int,
     device: torch.device,
     before_step: Callable[[], None] = lambda: None,
+    start: Weights | None = None,
 ) -> Member:
-    """The network after the last member is the one with dropout. `before_step` may raise."""
+    """The network after the last member is the one with dropout. `before_step` may raise.
+
+    With weights to `start` from, it is an update.
+    """
     trainer = Trainer(snapshot, config, number, device, before_step)
+    if start is not None:
+        return trainer.update(start)
     for _ in range(_MOST_STARTS):
         member = trainer.run()
         # The ReLU of Eq. 7 can die, and a new start usually revives it.
@@ -61,29 +74,11 @@ def train_member(
 
 
 def own_counts(snapshot: Snapshot, config: TrainingConfig, number: int) -> Floats:
-    """How much of each row a network may learn from."""
-    share = RECIPES[config.preset].own_share
+    """How much of each row of the lessons a network may learn from."""
+    share, lessons = RECIPES[config.preset].own_share, snapshot.lessons
     if share == 1:
-        return snapshot.training
-    return sampling.member_counts(snapshot.table, snapshot.training, share, _seed(config, number))
-
-
-def take_step(
-    network: Swan,
-    adam: torch.optim.Optimizer,
-    batch: Batch,
-    mask: Tensor | None = None,
-    penalty: float = 0,
-) -> Tensor:
-    """One update on a batch whose first half converted. Returns the loss."""
-    pooled = network.pool(batch)
-    logits = network.decide(pooled, mask)[0]
-    labels = torch.arange(len(batch), device=logits.device) < len(batch) // 2
-    loss = binary_cross_entropy_with_logits(logits, labels.to(logits.dtype))
-    adam.zero_grad()
-    torch.autograd.backward(loss + penalty * harm(network, pooled) if penalty else loss)
-    adam.step()
-    return loss.detach()
+        return lessons.counts
+    return sampling.member_counts(lessons.table, lessons.counts, share, _seed(config, number))
 
 
 class Trainer:
@@ -98,114 +93,114 @@ class Trainer:
         self.snapshot, self.config, self.device = snapshot, config, device
         self.before_step = before_step
         self.recipe = RECIPES[config.preset]
-        self.has_dropout = number == config.members
+        self.number = number
         self.rng = np.random.default_rng(_seed(config, number))
 
-        converted, own = snapshot.table.converted, own_counts(snapshot, config, number)
-        self.classes = sampling.by_class(converted, own)
+        self.table, emphasis = snapshot.lessons.table, snapshot.lessons.emphasis
+        own = own_counts(snapshot, config, number)
+        self.others = (snapshot.lessons.counts - own) * emphasis
+        self.classes = positives, negatives = sampling.by_class(self.table.converted, own * emphasis)
+        self.objective = Objective(snapshot, config, math.log(positives.total / negatives.total), device)
         self.smaller_class = min(self.classes, key=lambda part: part.total)
+        self.penalty = harm_penalty(config.preset, self.smaller_class, snapshot.exposure_gap)
         self.per_class = epoch_size(config.preset, self.smaller_class)
         if not self.recipe.redraws_undersample:
             first, second = (sampling.draw(c, self.per_class, self.rng) for c in self.classes)
             self.classes = (first, second)
 
-        # Small enough that checking costs a fraction of an epoch.
-        self.check = sampling.thin(
-            converted, snapshot.training - own, self.per_class // 2, self.rng
-        )
-        self.check_batch = self._encode(self.check.rows)
-
     def run(self) -> Member:
-        seed = int(self.rng.integers(2**63))
-        network = self.snapshot.encoder.new_network(seed=seed).to(self.device)
-        adam = optimiser(self.snapshot.encoder, network, self.smaller_class)
-        penalty = harm_penalty(self.config.preset, self.smaller_class, self.snapshot.exposure_gap)
-        average = _MovingAverage(network, self.recipe.averaging)
-        history, lowest, kept = History(), math.inf, average.network
+        # Small enough that checking costs a fraction of an epoch.
+        check = sampling.thin(self.table.converted, self.others, self.per_class // 2, self.rng)
+        check_batch, learner = self._encode(check.rows), self._new_learner()
+        adam = optimiser(self.snapshot.encoder, learner.network, self.smaller_class, learner.delay)
+        average = MovingAverage(learner, self.recipe.averaging)
+        history, lowest, kept = History(), math.inf, average.learner
 
         for epoch in range(1, self.config.epochs + 1):
-            losses = []
-            for batch in self._epoch():
-                self.before_step()
-                losses.append(take_step(network, adam, batch, self._mask(network, batch), penalty))
-                average.update()
-            history.training_loss.append(float(torch.stack(losses).mean()))
+            batch = self._epoch(learner, adam, average, history)
             if self.recipe.patience is None:
                 history.kept_epoch = epoch
                 continue
-            history.check_loss.append(self._check_loss(average.network))
+            history.check_loss.append(self._check_loss(average.learner, check, check_batch))
             if history.check_loss[-1] < lowest - _LEAST_PROGRESS:
                 lowest, history.kept_epoch = history.check_loss[-1], epoch
-                kept = copy.deepcopy(average.network)
+                kept = copy.deepcopy(average.learner)
             elif epoch - history.kept_epoch >= self.recipe.patience:
                 break
+        return self._finished(kept, batch, history)
 
-        logits = kept(batch)
-        history.dead = not bool(logits.max() > logits.min())
-        if isinstance(kept, TunedSwan):
-            self._fill_unlearned_tokens(kept, batch)
-        return Member({name: value.cpu() for name, value in kept.state_dict().items()}, history)
+    def update(self, start: Weights) -> Member:
+        # The member keeps its users, but must not repeat the draws of its earlier updates.
+        self.rng = np.random.default_rng([_seed(self.config, self.number), hash_text(str(self.config.as_of))])
+        learner, history = self._new_learner(), History(kept_epoch=1)
+        learner.take(start)
+        adam = optimiser(self.snapshot.encoder, learner.network, self.smaller_class, learner.delay)
+        average = MovingAverage(learner, self.recipe.averaging)
+        self.per_class = update_steps(self.snapshot.new_conversions) * self.recipe.batch_size // 2
+        batch = self._epoch(learner, adam, average, history)
+        return self._finished(average.learner, batch, history)
 
-    def _epoch(self) -> Iterator[Batch]:
-        """Batches that are each half converters, then half others."""
-        rows = [sampling.shuffled(part, self.per_class, self.rng) for part in self.classes]
-        encoded = self._encode(np.concatenate(rows))
+    def _new_learner(self) -> Learner:
+        encoder, seed, delay = self.snapshot.encoder, int(self.rng.integers(2**63)), None
+        if self.config.loss == "delayed-feedback":
+            mean_days = np.nanmean(self.table.delays.clip(1)) / DAY
+            delay = encoder.new_delay_rate(seed=seed, start=-math.log(mean_days))
+        return Learner(encoder.new_network(seed=seed, kind=self.config.kind), delay).to(self.device)
+
+    def _epoch(
+        self, learner: Learner, adam: Adam, average: MovingAverage, history: History
+    ) -> Batch:
+        """Batches that are each half positives, then half negatives. Returns the last."""
+        rows = np.concatenate([sampling.shuffled(part, self.per_class, self.rng) for part in self.classes])
+        encoded, losses = self._encode(rows), []
         steps = math.ceil(2 * self.per_class / self.recipe.batch_size)
-        for half in torch.arange(self.per_class, device=self.device).tensor_split(steps):
-            yield encoded.take(torch.cat([half, half + self.per_class]))
+        for half in np.array_split(np.arange(self.per_class), steps):
+            self.before_step()
+            places = np.append(half, half + self.per_class)
+            batch = encoded.take(torch.from_numpy(places).to(self.device))
+            loss_of = partial(self.objective, rows[places])
+            losses.append(learner.step(adam, batch, loss_of, self._mask(learner, batch), self.penalty))
+            average.update()
+        history.training_loss.append(float(torch.stack(losses).mean()))
+        return batch
+
+    def _finished(self, learner: Learner, batch: Batch, history: History) -> Member:
+        logits = learner.network(batch)
+        history.dead = not bool(logits.max() > logits.min())
+        if isinstance(learner.network, TunedSwan | Logistic):
+            self._fill_unlearned_tokens(learner.network, batch)
+        return Member(learner.weights(), history)
 
     def _encode(self, rows: Ints) -> Batch:
-        batch = self.snapshot.encoder.encode(self.snapshot.table.take(rows))
-        return batch.to(self.device, torch.float32)
+        return self.snapshot.encoder.encode(self.table.take(rows)).to(self.device, torch.float32)
 
-    def _mask(self, network: Swan, batch: Batch) -> Tensor | None:
-        if not self.has_dropout:
+    def _mask(self, learner: Learner, batch: Batch) -> Tensor | None:
+        if self.number < self.config.members:
             return None
-        kept = self.rng.random((NEURONS, network.width, len(batch))) >= self.config.dropout
+        kept = self.rng.random((*learner.network.context_shape, len(batch))) >= self.config.dropout
         return torch.tensor(kept / (1 - self.config.dropout), dtype=torch.float32).to(self.device)
 
-    def _check_loss(self, network: Swan) -> float:
-        logits = network(self.check_batch)[0].cpu().numpy()
-        converted = self.snapshot.table.converted[self.check.rows]
-        losses = np.logaddexp(0, np.where(converted, -logits, logits))
-        by_class = [
-            np.average(losses, weights=self.check.counts * c) for c in (converted, ~converted)
-        ]
-        return float(np.mean(by_class))
+    def _check_loss(self, learner: Learner, check: sampling.Sample, batch: Batch) -> float:
+        logits, positive = learner.network(batch)[0], self.table.converted[check.rows]
+        losses = self.objective.for_checking(check.rows, logits, learner.log_rates(batch)).cpu().numpy()
+        return float(np.mean([np.average(losses, weights=check.counts * c) for c in (positive, ~positive)]))
 
-    def _fill_unlearned_tokens(self, network: TunedSwan, batch: Batch) -> None:
+    def _fill_unlearned_tokens(self, network: TunedSwan | Logistic, batch: Batch) -> None:
         """Left at zero, a category that training never saw would get a confident "no effect".
 
         Each member treats it as a different known one instead, so that their spread shows how
         little is known. The lone dropout network takes the average.
         """
-        encoder = self.snapshot.encoder
+        encoder, is_member = self.snapshot.encoder, self.number < self.config.members
         for fields, embedding, inputs in (
             (encoder.touch, network.touch_embedding, batch.touches),
             (encoder.context, network.context_embedding, batch.context),
         ):
             for (first, category), seen in zip(fields.token_ranges(), inputs.tokens, strict=True):
-                stand_ins = seen if self.has_dropout else seen[[int(self.rng.integers(len(seen)))]]
+                stand_ins = seen[[int(self.rng.integers(len(seen)))]] if is_member else seen
                 vector = embedding.table[..., stand_ins].mean(-1)
                 for token in category.unlearned_tokens:
                     embedding.table[..., first + token] = vector
-
-
-class _MovingAverage:
-    """Smooths out the noise of small batches at a high learning rate."""
-
-    def __init__(self, source: Swan, rate: float) -> None:
-        self.network = copy.deepcopy(source).requires_grad_(False)
-        self._pairs = [
-            (average, current.detach())
-            for average, current in zip(self.network.parameters(), source.parameters(), strict=True)
-        ]
-        self._rate, self._updates = rate, 0
-
-    def update(self) -> None:
-        self._updates += 1
-        for average, current in self._pairs:
-            average.lerp_(current, max(self._rate, 1 / self._updates))
 
 
 def _seed(config: TrainingConfig, number: int) -> int:

@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
 from swanpath.learning.arrays import Bools, Floats
-from swanpath.learning.calibration import Calibration, log_losses
+from swanpath.learning.calibration import Calibration, Labels, log_losses
 
 _CALIBRATION_BINS = 10
 
@@ -43,51 +43,55 @@ class Metrics(Scores):
     members: dict[str, Band] = Field(description="The same scores for each member on its own.")
 
 
-def measure(logits: Floats, calibration: Calibration, converted: Bools, counts: Floats) -> Metrics:
+def measure(logits: Floats, calibration: Calibration, labels: Labels) -> Metrics:
     """`logits` is [members, journeys]. Both classes must be present."""
     real, balanced = calibration(logits), expit(logits)
-    each = [score(*one, converted, counts).model_dump() for one in zip(real, balanced, strict=True)]
+    each = [score(*one, labels).model_dump() for one in zip(real, balanced, strict=True)]
     return Metrics(
-        **score(real.mean(0), balanced.mean(0), converted, counts).model_dump(),
-        held_out_journeys=counts.sum(),
-        held_out_conversions=counts[converted].sum(),
-        calibration=_calibration_bins(real.mean(0), converted, counts),
+        **score(real.mean(0), balanced.mean(0), labels).model_dump(),
+        held_out_journeys=labels.counts.sum(),
+        held_out_conversions=labels.counts[labels.positive].sum(),
+        calibration=_calibration_bins(real.mean(0), labels),
         members={name: _band([scores[name] for scores in each]) for name in Scores.model_fields},
     )
 
 
-def score(real: Floats, balanced: Floats, converted: Bools, counts: Floats) -> Scores:
-    called = balanced > 0.5
+def score(real: Floats, balanced: Floats, labels: Labels) -> Scores:
+    """A young journey is no sure negative. Predictions are cut down to what could be seen so far,
+    and in the rankings a negative weighs only as much as it is mature."""
+    converted, counts, called = labels.positive, labels.counts, balanced > 0.5
+    weights = counts * np.where(converted, 1, labels.maturity)
     precision, recall, f1, _ = precision_recall_fscore_support(
-        converted, called, average="weighted", sample_weight=counts, zero_division=0
+        converted, called, average="weighted", sample_weight=weights, zero_division=0
     )
-    rate = np.average(converted, weights=counts)
-    loss = np.average(log_losses(real, converted), weights=counts)
-    base_loss = np.average(log_losses(np.full(len(real), rate), converted), weights=counts)
-    bins = _calibration_bins(real, converted, counts)
+    bins = _calibration_bins(real, labels)
     return Scores(
-        accuracy=np.average(called == converted, weights=counts),
+        accuracy=np.average(called == converted, weights=weights),
         precision=precision,
         recall=recall,
         f1=f1,
-        auc_roc=roc_auc_score(converted, real, sample_weight=counts),
-        pr_auc=average_precision_score(converted, real, sample_weight=counts),
-        log_loss=loss,
-        rce=100 * (base_loss - loss) / base_loss,
-        predicted_over_actual=np.average(real, weights=counts) / rate,
+        auc_roc=roc_auc_score(converted, real, sample_weight=weights),
+        pr_auc=average_precision_score(converted, real, sample_weight=weights),
+        log_loss=labels.log_loss(real),
+        rce=rce(real, labels),
+        predicted_over_actual=counts @ labels.chance(real) / counts[converted].sum(),
         calibration_error=sum(b.journeys * abs(b.predicted - b.actual) for b in bins)
         / counts.sum(),
     )
 
 
-def _calibration_bins(real: Floats, converted: Bools, counts: Floats) -> list[CalibrationBin]:
+def rce(real: Floats, labels: Labels) -> float:
+    return 100 * (1 - labels.log_loss(real) / labels.log_loss(np.full(len(real), labels.base_rate())))
+
+
+def _calibration_bins(real: Floats, labels: Labels) -> list[CalibrationBin]:
     """Bins of about equally many journeys. Equal predictions always share a bin."""
-    levels = np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1]
+    counts, levels = labels.counts, np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1]
     # Rounded, so that identical journeys are not told apart by the last bit.
     rounded = real.astype(np.float32)
     edges = np.quantile(rounded, levels, weights=counts, method="inverted_cdf")
     bin_of = np.searchsorted(edges, rounded)
-    sums = (np.bincount(bin_of, counts * values) for values in (1, real, converted))
+    sums = (np.bincount(bin_of, counts * values) for values in (1, labels.chance(real), labels.positive))
     return [
         CalibrationBin(journeys=journeys, predicted=predicted / journeys, actual=actual / journeys)
         for journeys, predicted, actual in zip(*sums, strict=True)

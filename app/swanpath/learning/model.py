@@ -3,6 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
+from swanpath.domain.journey import DAY
+from swanpath.learning.delays import DelayCurve
+from swanpath.nn.losses import exponential_maturity
 
 import numpy as np
 import torch
@@ -19,10 +23,13 @@ from swanpath.nn.batch import Batch
 from swanpath.nn.swan import NEURONS, Swan
 
 Weights = Mapping[str, Tensor]
+M = TypeVar("M", bound=torch.nn.Module)
 
 # Raise it whenever stored weights or manifests come to mean something else, and keep reading
 # the older formats.
-FORMAT = 1
+FORMAT = 2
+# Marks the weights of the delay model that the delayed feedback loss trains beside a network.
+DELAY_PREFIX = "delay."
 
 # Members times touches in one call: about what stays in a CPU's cache.
 _VECTORS_PER_CALL = 12_000
@@ -36,7 +43,8 @@ class Manifest(BaseModel):
     config: TrainingConfig
     encoder: Encoder
     calibration: Calibration
-    dropout_calibration: Calibration
+    dropout_calibration: Calibration | None
+    delays: DelayCurve | None = None
 
 
 class Networks:
@@ -56,8 +64,12 @@ class Networks:
         self.config = config
         self.encoder = encoder
         self.device = device
-        self.members = self._stack(weights[: config.members])
-        self.dropout = self._stack(weights[config.members :])
+        members, lone = weights[: config.members], weights[config.members :]
+        self.members = self._filled(encoder.new_network(len(members), kind=config.kind), members)
+        self.dropout = self._filled(encoder.new_network(kind=config.kind), lone) if lone else None
+        self.delay_rates = None
+        if config.loss == "delayed-feedback":
+            self.delay_rates = self._filled(encoder.new_delay_rate(len(members)), members, DELAY_PREFIX)
 
     def batches(self, table: JourneyTable, cost_per_touch: int) -> Iterator[Batch]:
         """The table in order, in pieces of bounded size. A journey is never cut."""
@@ -71,8 +83,16 @@ class Networks:
         batches = self.batches(table, self.config.members)
         return np.hstack([to_numpy(self.members(batch)) for batch in batches])
 
+    def exponential_maturity(self, table: JourneyTable, as_of: float) -> Floats:
+        """The members' mean, by their own rates of delay."""
+        assert self.delay_rates is not None
+        rates = torch.cat([self.delay_rates(batch) for batch in self.batches(table, 1)], 1).cpu()
+        days = torch.from_numpy(table.elapsed(as_of).clip(1) / DAY)
+        return to_numpy(exponential_maturity(rates, days).mean(0))
+
     def dropout_logits(self, table: JourneyTable, passes: int | None = None) -> Floats:
         """[passes, journeys]. Every journey meets the same masks, so its answer repeats."""
+        assert self.dropout is not None
         masks = self._dropout_masks[..., :passes]
         passes = masks.shape[-1]
         parts = []
@@ -91,17 +111,15 @@ class Networks:
     @cached_property
     def _dropout_masks(self) -> Tensor:
         """[K, d, 1, passes]."""
-        rate, shape = self.config.dropout, (self.config.dropout_passes, NEURONS, self.dropout.width)
+        rate, shape = self.config.dropout, (self.config.dropout_passes, *self.members.context_shape)
         kept = fixed_uniform(shape, f"dropout {self.config.seed}") >= rate
         masks = torch.tensor(kept / (1 - rate), device=self.device)
         return masks.permute(1, 2, 0)[:, :, None].contiguous()
 
-    def _stack(self, weights: Sequence[Weights]) -> Swan:
-        network = self.encoder.new_network(members=len(weights))
-        network.load_state_dict(
-            {name: torch.cat([w[name] for w in weights]) for name in weights[0]}
-        )
-        return network.to(self.device, torch.float64).requires_grad_(False)
+    def _filled(self, module: M, weights: Sequence[Weights], prefix: str = "") -> M:
+        names = module.state_dict()
+        module.load_state_dict({name: torch.cat([w[prefix + name] for w in weights]) for name in names})
+        return module.to(self.device, torch.float64).requires_grad_(False)
 
 
 @dataclass(frozen=True)
@@ -115,15 +133,22 @@ class Model:
 
     @property
     def scores_empty_journeys(self) -> bool:
-        return self.networks.members.no_ad_scores() is not None
+        return self.manifest.config.preset != "paper"
 
     def member_probabilities(self, table: JourneyTable) -> Floats:
         """[members, journeys], on the real scale."""
         return self.manifest.calibration(self.networks.member_logits(table))
 
-    def dropout_probabilities(self, table: JourneyTable) -> Floats:
-        """[passes, journeys], on the real scale."""
-        return self.manifest.dropout_calibration(self.networks.dropout_logits(table))
+    def dropout_probabilities(self, table: JourneyTable) -> Floats | None:
+        """[passes, journeys], on the real scale. None for a kind that has no hidden layer."""
+        calibration = self.manifest.dropout_calibration
+        return None if calibration is None else calibration(self.networks.dropout_logits(table))
+
+    def maturity(self, table: JourneyTable, as_of: float) -> Floats | None:
+        """The share of each journey's conversions that are in by then. None if it cannot tell."""
+        if self.networks.delay_rates is not None:
+            return self.networks.exponential_maturity(table, as_of)
+        return None if self.manifest.delays is None else self.manifest.delays.maturity(table, as_of)
 
 
 def to_numpy(tensor: Tensor) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,10 @@ from torch import Tensor
 from swanpath.domain.training import Preset
 from swanpath.learning.encoding import Encoder
 from swanpath.learning.sampling import Sample
-from swanpath.nn.swan import Pooled, Swan, TunedSwan
+from swanpath.nn.delay import DelayRate
+from swanpath.learning.adam import Adam, Group
+from swanpath.nn.swan import Swan
+from swanpath.nn.network import Network
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,10 @@ CLEAR_EXPOSURE_GAP = 0.1
 
 _PAPER_MOST_REPEATED = 20_000
 _TUNED_STEPS_PER_EPOCH = (25, 200)
+_UPDATE_STEPS = (24, 400)
+_UPDATE_PASSES = 12
 _EMBEDDING_PRIOR_PRECISION = 10.0
+_DELAY_PRIOR_PRECISION = 10.0
 _HARM_PRIOR = 20.0
 
 
@@ -53,44 +60,49 @@ def epoch_size(preset: Preset, smaller_class: Sample) -> int:
     return half_batch * int(np.clip(rows // half_batch, *_TUNED_STEPS_PER_EPOCH))
 
 
-def optimiser(encoder: Encoder, network: Swan, smaller_class: Sample) -> torch.optim.Optimizer:
-    parameters = dict(network.named_parameters())
+def update_steps(new_conversions: float) -> int:
+    """An update has one epoch, in which each new conversion comes up a few times."""
+    half_batch = RECIPES["tuned"].batch_size // 2
+    return int(np.clip(_UPDATE_PASSES * new_conversions / half_batch, *_UPDATE_STEPS))
+
+
+def optimiser(
+    encoder: Encoder, network: Network[Any], smaller_class: Sample, delay_rate: DelayRate | None = None
+) -> Adam:
+    # Each L2 penalty is a prior, so its pull fades as the data grows.
+    unit = 1 / _evidence(smaller_class)
+    parameters: dict[str, Tensor] = dict(network.named_parameters())
+    groups = []
+    if delay_rate is not None:
+        weights = [value for name, value in delay_rate.named_parameters() if name != "bias"]
+        groups += [Group([*weights], 3e-2, _DELAY_PRIOR_PRECISION * unit), Group([delay_rate.bias], 5e-2)]
     if encoder.preset == "paper":
-        groups = [
-            {"params": [parameters.pop("gamma")], "lr": 1e-2},
-            {"params": list(parameters.values()), "lr": 5e-3},
-        ]
-        return torch.optim.Adam(groups, betas=(0.9, 0.98), eps=1e-9, fused=True)
+        groups.append(Group([parameters.pop("gamma")], 1e-2))
+        groups.append(Group(list(parameters.values()), 5e-3, 0 if delay_rate is None else unit))
+        return Adam(groups, betas=(0.9, 0.98), eps=1e-9)
+
     embeddings = [parameters.pop(name) for name in list(parameters) if "embedding" in name]
     # The more inputs a touch has, the less each is likely to matter.
-    precision = _EMBEDDING_PRIOR_PRECISION * math.sqrt(len(encoder.touch.all))
-    groups = [
-        # A prior, so its pull fades as the data grows.
-        {
-            "params": embeddings,
-            "weight_decay": precision / _evidence(smaller_class),
-        },
-        # A slow bias would leave its work to the most frequent channel.
-        {"params": [parameters.pop("bias")], "lr": 1e-1},
-        {"params": [parameters.pop("decay")], "lr": 3e-2},
-        {"params": list(parameters.values())},
-    ]
-    return torch.optim.Adam(groups, lr=1e-2, fused=True)
+    l2 = math.sqrt(len(encoder.touch.all)) * unit
+    # A slow bias would leave its work to the most frequent channel.
+    groups.append(Group([parameters.pop("bias")], 1e-1))
+    if isinstance(network, Swan):
+        groups.append(Group(embeddings, 1e-2, _EMBEDDING_PRIOR_PRECISION * l2))
+        groups.append(Group([parameters.pop("decay")], 3e-2))
+    else:
+        # Here an embedding is itself an effect on the logit, with no gain after it.
+        groups.append(Group(embeddings, 3e-2, l2))
+    return Adam([*groups, Group(list(parameters.values()), 1e-2)])
 
 
 def harm_penalty(preset: Preset, smaller_class: Sample, exposure_gap: float) -> float:
-    """The weight of `harm`: a prior that no ad drives people away, like the thesis's ReLU.
+    """The weight of negative effects: a prior that no ad drives people away, like the thesis's ReLU.
 
     A log that stops at the conversion makes every further ad look harmful, and the data cannot
     tell that from real harm. The prior applies only to data that bears the sign of such a log.
     """
     suspicion = float(np.clip(1 - exposure_gap / CLEAR_EXPOSURE_GAP, 0, 1))
     return 0.0 if preset == "paper" else suspicion * _HARM_PRIOR / _evidence(smaller_class) ** 0.5
-
-
-def harm(network: Swan, pooled: Pooled) -> Tensor:
-    effects = network.output @ pooled.vectors / TunedSwan.GAIN
-    return (-effects).relu().mean()
 
 
 def _evidence(smaller_class: Sample) -> float:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,13 +10,18 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from swanpath.domain.journey import Journey
-from swanpath.domain.training import TrainingConfig, require_both_classes
+from swanpath.domain.training import STREAM_LOSSES, TrainingConfig, require_both_classes
 from swanpath.learning.arrays import Floats
-from swanpath.learning.encoding import Encoder
-from swanpath.learning.sampling import held_out_counts, require_enough_users
+from swanpath.domain.errors import InvalidInput
+from swanpath.learning.delays import DelayCurve
+from swanpath.learning.encoding import Encoder, unreadable_input
+from swanpath.learning.inheritance import grown
+from swanpath.learning.lessons import Lessons, lessons_of
+from swanpath.learning.sampling import held_out_counts, require_enough_users, thin
+from swanpath.learning.calibration import Labels
 from swanpath.learning.table import Column, JourneyTable, tabulate
 
-_PLAIN_ARRAYS = ("user_hashes", "has_user", "converted", "counts", "lengths")
+_PLAIN_ARRAYS = ("user_hashes", "has_user", "converted", "delays", "counts", "lengths")
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,39 @@ class Snapshot:
     table: JourneyTable
     held_out: Floats
     encoder: Encoder
+    config: TrainingConfig = field(default_factory=TrainingConfig)
+    # For an update: where its model left off.
+    since: float | None = None
+
+    @property
+    def is_update(self) -> bool:
+        return self.since is not None
+
+    @cached_property
+    def lessons(self) -> Lessons:
+        return lessons_of(self.table, self.training, self.config.loss in STREAM_LOSSES, self.since)
+
+    @cached_property
+    def curve(self) -> DelayCurve | None:
+        as_of = self.config.as_of
+        return None if as_of is None else DelayCurve.fit(self.table, self.training, as_of)
+
+    @cached_property
+    def maturity(self) -> Floats:
+        if self.curve is None or self.config.as_of is None:
+            return np.ones(len(self.table))
+        return self.curve.maturity(self.table, self.config.as_of)
+
+    @cached_property
+    def new_conversions(self) -> int:
+        """The rows that converted after `since`, or may have."""
+        table = self.table
+        moments = table.last_touch_times + np.nan_to_num(table.delays)
+        return int((table.converted & ~(moments <= (self.since or 0))).sum())
+
+    @cached_property
+    def elapsed(self) -> Floats:
+        return self.table.elapsed(np.inf if self.config.as_of is None else self.config.as_of)
 
     @cached_property
     def training(self) -> Floats:
@@ -44,23 +82,38 @@ class Snapshot:
 
     @classmethod
     def freeze(cls, journeys: Iterable[Journey], config: TrainingConfig) -> Self:
-        # Journeys with no touch stay out, whatever their label: logs hold them only for buyers.
-        shortest, longest = config.touch_range
-        usable = (j for j in journeys if shortest <= len(j.eligible_touches()) <= longest)
-        table = tabulate(usable).in_id_order()
+        return cls.of(training_table(journeys, config), config)
+
+    @classmethod
+    def of(cls, table: JourneyTable, config: TrainingConfig) -> Self:
         require_both_classes(
             config, table.counts[table.converted].sum(), table.counts[~table.converted].sum()
         )
         held_out = held_out_counts(table)
         training = table.counts - held_out
         require_enough_users(table, training)
-        return cls(table, held_out, Encoder.fit(config.preset, table, training))
+        return cls(table, held_out, Encoder.fit(config.preset, table, training), config)
+
+    def continuing(self, encoder: Encoder, as_of: float | None) -> Self:
+        """For an update of the model that has this encoder and this `as_of`."""
+        if change := unreadable_input(encoder, self.table):
+            raise InvalidInput(f"Since the model was trained, {change}. Train a new one.")
+        since = min((one for one in (as_of, self.config.as_of) if one is not None), default=0)
+        return replace(self, encoder=grown(encoder, self.encoder), since=since)
+
+    def sample(self, counts: Floats, most: int) -> tuple[JourneyTable, Labels]:
+        """To judge models on, and the same for each. It has at most `most` rows of a class."""
+        some = thin(self.table.converted, counts, most, np.random.default_rng(0))
+        table = self.table.take(some.rows)
+        return table, Labels(table.converted, some.counts, self.maturity[some.rows])
 
     def to_bytes(self) -> bytes:
         table = self.table
         columns = {"id": table.ids, **table.touch_columns, **table.context_columns}
         header = {
             "encoder": self.encoder.model_dump(),
+            "config": asdict(self.config),
+            "since": self.since,
             "labels": {name: column.labels for name, column in columns.items()},
             "touch_columns": list(table.touch_columns),
             "context_columns": list(table.context_columns),
@@ -74,6 +127,8 @@ class Snapshot:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         arrays = load(data)
+        # A run that began before an upgrade has no delays.
+        arrays.setdefault("delays", np.full(len(arrays["counts"]), np.nan))
         header = json.loads(arrays["header"].tobytes())
         columns = {name: Column(arrays[name], labels) for name, labels in header["labels"].items()}
         table = JourneyTable(
@@ -82,4 +137,14 @@ class Snapshot:
             context_columns={name: columns[name] for name in header["context_columns"]},
             **{name: arrays[name] for name in _PLAIN_ARRAYS},
         )
-        return cls(table, arrays["held_out"], Encoder.model_validate(header["encoder"]))
+        encoder, config = Encoder.model_validate(header["encoder"]), TrainingConfig(**header.get("config", {}))
+        return cls(table, arrays["held_out"], encoder, config, header.get("since"))
+
+
+def training_table(journeys: Iterable[Journey], config: TrainingConfig) -> JourneyTable:
+    if (as_of := config.as_of) is not None:
+        journeys = (journey.known_at(as_of) for journey in journeys)
+    # Journeys with no touch stay out, whatever their label: logs hold them only for buyers.
+    shortest, longest = config.touch_range
+    usable = (j for j in journeys if shortest <= len(j.eligible_touches()) <= longest)
+    return tabulate(usable).in_id_order()

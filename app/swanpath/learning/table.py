@@ -39,6 +39,7 @@ class JourneyTable:
     user_hashes: Hashes  # of `user_id`, or else of `id`
     has_user: Bools
     converted: Bools
+    delays: Floats  # seconds from the last touch to the conversion; NaN if there is no telling
     counts: Floats
     lengths: Ints
     touch_columns: dict[str, Column]
@@ -67,6 +68,21 @@ class JourneyTable:
         times = self.touch_columns["time"].values
         return np.asarray(times[(self.ends - 1)[self.owners]] - times)
 
+    @cached_property
+    def last_touch_times(self) -> Floats:
+        """NaN without times."""
+        if "time" not in self.touch_columns or not self.lengths.any():
+            return np.full(len(self), np.nan)
+        return np.where(self.lengths > 0, self.touch_columns["time"].values[self.ends - 1], np.nan)
+
+    @property
+    def has_delays(self) -> bool:
+        return not np.isnan(self.delays).all()
+
+    def elapsed(self, as_of: float) -> Floats:
+        """The seconds from each journey's last touch; infinite without times."""
+        return np.asarray(np.nan_to_num(as_of - self.last_touch_times, nan=np.inf).clip(0))
+
     def touches_of(self, rows: Ints, lengths: Ints, skipped: Ints | int = 0) -> Ints:
         """The places of `lengths` touches of each of the rows, after the first `skipped`."""
         shifts = (self.ends - self.lengths)[rows] + skipped - (np.cumsum(lengths) - lengths)
@@ -82,6 +98,7 @@ class JourneyTable:
             user_hashes=self.user_hashes[rows],
             has_user=self.has_user[rows],
             converted=self.converted[rows],
+            delays=self.delays[rows],
             counts=self.counts[rows],
             lengths=lengths,
             touch_columns={name: cells.take(touches) for name, cells in self.touch_columns.items()},
@@ -99,7 +116,7 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
     """Read the journeys once, keeping only their eligible touches."""
     ids: list[str] = []
     user_hashes, counts, lengths = array("Q"), array("d"), array("q")
-    has_user, converted = bytearray(), bytearray()
+    has_user, converted, delays = bytearray(), bytearray(), array("d")
     touch_cells, context_cells = _Cells(), _Cells()
     touch_row = 0
     for journey in journeys:
@@ -115,6 +132,8 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
             touch_row += 1
         for name, value in journey.context.items():
             context_cells.put(f"context.{name}", len(ids), value)
+        last, end = touches[-1].time if touches else None, journey.converted_at
+        delays.append(math.nan if last is None or end is None else end - last)
         ids.append(journey.id or "")
         user_hashes.append(hash_text(journey.user_id or journey.id or ""))
         has_user.append(journey.user_id is not None)
@@ -126,6 +145,7 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
         user_hashes=np.asarray(user_hashes, dtype=np.uint64),
         has_user=np.frombuffer(has_user, dtype=np.bool_),
         converted=np.frombuffer(converted, dtype=np.bool_),
+        delays=np.asarray(delays),
         counts=np.asarray(counts, dtype=np.float64),
         lengths=np.asarray(lengths, dtype=np.int64),
         touch_columns=touch_cells.columns(touch_row),

@@ -6,7 +6,8 @@ Shapes: M members, K = 4 neurons, d the width of a vector, T touches, B journeys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import pad
 
 from swanpath.nn.batch import Batch, InputSizes
 from swanpath.nn.layers import (
@@ -18,12 +19,13 @@ from swanpath.nn.layers import (
     spread_to_touches,
     sum_by_journey,
 )
+from swanpath.nn.network import Network, Summary
 
 NEURONS = 4
 
 
 @dataclass(frozen=True)
-class Pooled:
+class Pooled(Summary):
     """The first layer's work on a batch. Its softmax is kept as sums, so that the context
     vectors of any subset of a journey's touches follow without encoding them again."""
 
@@ -31,25 +33,19 @@ class Pooled:
     weights: Tensor  # [M, K, T]: the numerators of Eq. 2
     no_ad_weights: Tensor | None  # [M, K, B]: the same for the no-ad slot
     totals: Tensor  # [M, K, B]: the denominators of Eq. 2
-    contexts: Tensor  # [M, K, d, B]: Eq. 3
-    offsets: Tensor  # [M, B] or [M, 1]: the part of the logit that no touch affects
 
 
-class Swan(nn.Module, ABC):
+class Swan(Network[Pooled]):
     """What the two presets share: four neurons over the touches, then one over their contexts."""
 
     def __init__(self, width: int, new: Initialiser, first_gamma: float = 1.0) -> None:
         super().__init__()
-        self.width = width
+        self.width, self.context_shape = width, (NEURONS, width)
         self.first_layer = Neurons(NEURONS, width, new)
         self.second_layer = Neurons(1, width, new)
         self.output = new((1, width), width**-0.5)
         self.bias = new((1,))
         self.gamma = new((1, 1), centre=first_gamma)
-
-    @property
-    def members(self) -> int:
-        return len(self.bias)
 
     @abstractmethod
     def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -89,7 +85,7 @@ class Swan(nn.Module, ABC):
 
         sums = sum_by_journey(weights[:, :, None] * vectors[:, None], owners, journeys)
         contexts = sums / totals[:, :, None]
-        return Pooled(vectors, weights, no_ad_weights, totals, contexts, self.offsets(batch))
+        return Pooled(contexts, self.offsets(batch), vectors, weights, no_ad_weights, totals)
 
     def neuron_weights(self, contexts: Tensor) -> Tensor:
         """The second layer's attention, v_l of Eq. 5: [M, K, d, n] -> [M, K, n]."""
@@ -103,13 +99,18 @@ class Swan(nn.Module, ABC):
         evidence = (self.output[..., None] * contexts).sum(2)
         return self.activate((self.neuron_weights(contexts) * evidence).sum(1)) + offsets
 
-    def decide(self, pooled: Pooled, dropout_mask: Tensor | None = None) -> Tensor:
-        """Logits on the balanced scale: [M, B]. The mask multiplies the context vectors."""
-        contexts = pooled.contexts if dropout_mask is None else pooled.contexts * dropout_mask
-        return self.logits(contexts, pooled.offsets)
+    def terms(self, pooled: Pooled) -> Tensor:
+        """The numerator of Eq. 3 and, in a last row, its denominator."""
+        return pooled.weights[:, :, None] * pad(pooled.vectors, (0, 0, 0, 1), value=1)[:, None]
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.decide(self.pool(batch))
+    def of_subsets(self, pooled: Pooled, sums: Tensor) -> Tensor:
+        assert pooled.no_ad_weights is not None
+        totals = sums[:, :, -1] + pooled.no_ad_weights[..., None]
+        contexts = (sums[:, :, :-1] / totals[:, :, None]).flatten(-2)
+        return self.logits(contexts, pooled.offsets.repeat_interleave(sums.shape[-1], 1))
+
+    def effects(self, pooled: Pooled) -> Tensor:
+        return self.output @ pooled.vectors / TunedSwan.GAIN
 
 
 class PaperSwan(Swan):

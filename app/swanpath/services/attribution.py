@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from swanpath.credit import attribution, overview
 from swanpath.credit.attribution import Part, Result
-from swanpath.credit.novelty import input_kinds
+from swanpath.learning.encoding import input_kinds
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import Journey
@@ -31,6 +31,7 @@ def attribute(
     asked: Sequence[Journey] | None,
     asked_ids: Sequence[str],
     parts: Collection[Part],
+    as_of: float | None = None,
 ) -> Attribution:
     """For the journeys given, or else for the stored ones with those ids."""
     path = "journeys[{}]." if asked is not None else "journey_ids[{}]."
@@ -48,7 +49,7 @@ def attribute(
     return Attribution(
         model_id=row.id,
         threshold=model.threshold,
-        results=attribution.attribute(model, asked, parts),
+        results=attribution.attribute(model, asked, parts, as_of),
         warnings=models.warnings_of(row),
     )
 

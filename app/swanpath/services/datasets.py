@@ -10,6 +10,7 @@ from swanpath.domain.errors import Conflict
 from swanpath.ingest.channels import ChannelRule, rules_from
 from swanpath.ingest.values import TimeOut, whole_if_so
 from swanpath.jobs import queue
+from swanpath.jobs.schedule import plan_next_update
 from swanpath.services import bulk
 from swanpath.services.service import Page, Service, page_of
 from swanpath.storage import datasets, events, journeys, sources
@@ -27,6 +28,8 @@ class Dataset(BaseModel):
     changing: bool = Field(description="Whether an import, an undoing or a restitching is due.")
     active_model_id: str | None
     pinned: bool = Field(description="Whether the active model stays when a new one is ready.")
+    update_every_hours: float | None
+    next_update_at: TimeOut | None
     created_at: TimeOut
 
 
@@ -49,6 +52,8 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
         cut_by = (dataset.lookback_days, dataset.channel_rules)
         for field, value in changes.items():
             setattr(dataset, field, value)
+        if "update_every_hours" in changes:
+            plan_next_update(session, dataset)
         job, quick = None, False
         if cut_by != (dataset.lookback_days, dataset.channel_rules):
             shown = sources.view(session, dataset.pk).shown
@@ -85,5 +90,7 @@ def _describe(session: Session, row: DatasetRow) -> Dataset:
         changing=bool(queue.bulk_jobs(session, row.pk)),
         active_model_id=row.active_model_id,
         pinned=row.pinned,
+        update_every_hours=row.update_every_hours,
+        next_update_at=row.next_update_at,
         created_at=row.created_at,
     )

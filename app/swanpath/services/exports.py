@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from swanpath.credit.export.formats import Format, written
 from swanpath.credit.export.rows import credit_rows, touch_rows
-from swanpath.credit.novelty import input_kinds
+from swanpath.learning.encoding import input_kinds
 from swanpath.credit.report.query import LEARNED, Method, RuleOptions
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import Journey

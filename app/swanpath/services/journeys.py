@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import NotFound
+from swanpath.domain.errors import Conflict, InvalidInput, NotFound
 from swanpath.domain.journey import Journey
 from swanpath.ingest.batches import feature_uses, require_distinct_ids
 from swanpath.ingest.packing import pack_journeys
@@ -47,6 +47,28 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
         return page_of(journeys.page(session, dataset.pk, cursor or 0, size + 1), size)
+
+
+def convert(
+    service: Service, dataset_name: str, journey_id: str, moment: float, value: float | None
+) -> Journey:
+    with service.database.write() as session:
+        dataset = datasets.get(session, dataset_name, lock=True)
+        (journey,) = read_all(session, dataset, [journey_id])
+        if journey.lookback is not None:
+            raise journeys.only_through_events(journey_id)
+        if journey.count > 1 and not journey.converted:
+            raise Conflict(
+                f"This journey stands for {journey.count:g}, and all of them would convert. "
+                "Send the converters as a journey of their own with POST /journeys."
+            )
+        if journey.touches and moment < (journey.touches[0].time or 0):
+            raise InvalidInput("it is before the journey's first touch; check the time zones", "converted_at")
+        journey.converted, journey.converted_at = True, moment
+        journey.value = journey.value if value is None else value
+        journeys.put(session, dataset.pk, pack_journeys([journey]))
+        dataset.revision += 1
+    return journey
 
 
 def delete(service: Service, dataset_name: str, journey_id: str) -> None:

@@ -1,7 +1,7 @@
 """Starting, following, cancelling, choosing and deleting models."""
 
 import secrets
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
@@ -9,13 +9,34 @@ from sqlalchemy.orm import Session
 from swanpath.credit.checks import Check
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import UNFINISHED, Status, TrainingConfig, require_both_classes
+from swanpath.domain.training import UNFINISHED, Kind, Loss, Preset, Status, chosen_loss, TrainingConfig, require_both_classes
 from swanpath.ingest.values import TimeOut
 from swanpath.jobs import queue
 from swanpath.learning.metrics import Metrics
 from swanpath.services.service import Page, Service, page_of
 from swanpath.storage import datasets, journeys, models
-from swanpath.storage.tables import ModelRow
+from swanpath.storage.tables import DatasetRow, ModelRow
+from sqlalchemy import select
+from swanpath.jobs.starting import start_training
+
+
+class Config(BaseModel):
+    kind: Kind
+    preset: Preset
+    loss: Loss = Field(description="Never `auto`, but what that chose.")
+    members: int
+    seed: int
+    epochs: int
+    dropout: float
+    dropout_passes: int
+    as_of: TimeOut | None = Field(description="When observation stopped.")
+
+
+class Lineage(BaseModel):
+    parent_id: str = Field(description="The model whose weights it started from.")
+    root_id: str = Field(description="The first of the line, which was trained afresh.")
+    updates: int = Field(description="Since that one.")
+    since: TimeOut | None = Field(description="The parent's `as_of`.")
 
 
 class ModelInfo(BaseModel):
@@ -27,7 +48,8 @@ class ModelInfo(BaseModel):
     workers: dict[str, int] = Field(description="How many networks each process has trained.")
     active: bool
     promotion: str | None = Field(description="Why it did or did not become active when ready.")
-    config: TrainingConfig
+    config: Config
+    lineage: Lineage | None = Field(description="Null unless it is an update.")
     metrics: Metrics | None = Field(description="On the held-out users.")
     checks: list[Check]
     warnings: list[str] = Field(description="The messages of the checks that did not pass.")
@@ -36,27 +58,35 @@ class ModelInfo(BaseModel):
     finished_at: TimeOut | None
 
 
-def train(service: Service, dataset_name: str, config: TrainingConfig) -> ModelInfo:
-    # The job checks again on the data that it freezes; this is to answer at once.
+def train(service: Service, dataset_name: str, config: TrainingConfig, auto_loss: bool = False) -> ModelInfo:
+    """A config with no `as_of` gets the latest time in the data."""
+    if config.preset == "paper" and config.kind != TrainingConfig.kind:
+        raise InvalidInput(f"paper is the thesis's Ensemble-SWAN; leave it out for {config.kind}", "preset")
     with service.database.read() as session:
-        dataset = datasets.find(session, dataset_name)
-        usable = journeys.totals(session, dataset.pk, config.touch_range) if dataset else None
-    conversions = usable.conversions if usable else 0
-    require_both_classes(config, conversions, usable.journeys - conversions if usable else 0)
-
+        settled = _settled(session, datasets.find(session, dataset_name), config, auto_loss)
     with service.database.write() as session:
         dataset = datasets.get(session, dataset_name, lock=True)
-        dataset.last_model_version += 1
-        row = ModelRow(
-            id=f"m-{secrets.token_hex(6)}",
-            dataset=dataset,
-            version=dataset.last_model_version,
-            status="queued",
-            config=asdict(config),
-        )
-        session.add(row)
-        session.flush()
-        queue.enqueue(session, "prepare", dataset.pk, row.pk)
+        row = start_training(session, dataset, settled, auto_loss=auto_loss, latest=config.as_of is None)
+        info = _describe(session, row)
+    service.dispatcher.wake()
+    return info
+
+
+def update(service: Service, model_id: str, as_of: float | None) -> ModelInfo:
+    with service.database.read() as session:
+        parent = ready_model(session, None, model_id)
+        config = TrainingConfig(**parent.config)
+        if config.preset == "paper":
+            raise Conflict(
+                "A model of the paper preset cannot be updated: a new category or date would "
+                "shift the scale of its inputs. Train a new one with POST /models."
+            )
+        if as_of is not None and as_of < (config.as_of or 0):
+            raise InvalidInput(f"{model_id} has already seen later data", field="as_of")
+        config = _settled(session, parent.dataset, replace(config, as_of=as_of), auto_loss=False)
+    with service.database.write() as session:
+        parent = models.get(session, model_id, lock=True)
+        row = start_training(session, parent.dataset, config, parent=parent, latest=as_of is None)
         info = _describe(session, row)
     service.dispatcher.wake()
     return info
@@ -86,12 +116,28 @@ def cancel(service: Service, model_id: str) -> ModelInfo:
         return _describe(session, row)
 
 
-def activate(service: Service, model_id: str) -> ModelInfo:
+def activate(service: Service, model_id: str, pin: bool | None = None) -> ModelInfo:
     with service.database.write() as session:
         row = models.get(session, model_id, lock=True)
         require_ready(row)
-        row.dataset.active_model_id = row.id
+        models.activate(row.dataset, row.id)
+        if pin is not None:
+            row.dataset.pinned = pin
         return _describe(session, row)
+
+
+def roll_back(service: Service, dataset_name: str) -> ModelInfo:
+    """The model is pinned, or the next update would undo this."""
+    with service.database.write() as session:
+        dataset = datasets.get(session, dataset_name, lock=True)
+        earlier = list(dataset.earlier_model_ids or [])
+        while earlier:
+            row = session.scalar(select(ModelRow).filter_by(id=earlier.pop()))
+            if row is not None and row.id != dataset.active_model_id:
+                dataset.active_model_id, dataset.earlier_model_ids = row.id, earlier
+                dataset.pinned = True
+                return _describe(session, row)
+    raise Conflict("No earlier active model is left. Choose one with POST /models/{id}/activate.")
 
 
 def delete(service: Service, model_id: str) -> None:
@@ -133,6 +179,19 @@ def warnings_of(row: ModelRow) -> list[str]:
     return [check["message"] for check in row.checks if check["status"] != "pass"]
 
 
+def _settled(
+    session: Session, dataset: DatasetRow | None, config: TrainingConfig, auto_loss: bool
+) -> TrainingConfig:
+    """The job does all this again on the data that it freezes; this is to answer at once."""
+    usable = journeys.totals(session, dataset.pk, config.touch_range) if dataset else None
+    conversions = usable.conversions if usable else 0
+    require_both_classes(config, conversions, usable.journeys - conversions if usable else 0)
+    assert dataset is not None
+    as_of = journeys.latest_time(session, dataset.pk) if config.as_of is None else config.as_of
+    has_delays = as_of is not None and journeys.has_delays(session, dataset.pk, as_of)
+    return replace(config, as_of=as_of, loss=chosen_loss("auto" if auto_loss else config.loss, has_delays))
+
+
 def _advice(row: ModelRow | None) -> str:
     if row is not None and row.status in UNFINISHED:
         return f"Ask GET /models/{row.id} until its status is ready."
@@ -154,7 +213,8 @@ def _describe(session: Session, row: ModelRow) -> ModelInfo:
         workers=workers,
         active=row.dataset.active_model_id == row.id,
         promotion=row.promotion,
-        config=config,
+        config=Config(**asdict(config)),
+        lineage=None if row.lineage is None else Lineage(**row.lineage),
         metrics=None if row.metrics is None else Metrics.model_validate(row.metrics),
         checks=[Check.model_validate(check) for check in row.checks],
         warnings=warnings_of(row),

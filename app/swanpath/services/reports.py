@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from sqlalchemy.orm import Session
 
 from swanpath.credit.learned import LearnedMethod, Shares, learned_shares
-from swanpath.credit.novelty import unreadable_input
+from swanpath.learning.encoding import unreadable_input
 from swanpath.credit.report.build import Advisor, build_report
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.ledger import Ledger
+from swanpath.credit.report.outlook import Outlook
+from swanpath.learning.arrays import Ints
 from swanpath.credit.report.query import LEARNED, Method, ReportQuery
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
@@ -52,6 +54,10 @@ def subject(
             "incremental credit; use method=attention, or a tuned model",
             field="method",
         )
+    if "attention" in methods and model.config["kind"] != "ensemble-swan":
+        raise InvalidInput(
+            f"a {model.config['kind']} model has no attention; use method=incremental", "method"
+        )
     return model.dataset, model
 
 
@@ -65,10 +71,9 @@ def _advisor(service: Service, row: ModelRow, ledger: Ledger) -> Advisor:
     if change := unreadable_input(model.manifest.encoder, ledger.table):
         raise Conflict(f"Since {row.id} was trained, {change}. Train again with POST /models.")
 
-    def shares(method: LearnedMethod) -> Shares:
-        return service.shares.get(
-            (ledger.token, row.id, method),
-            lambda: learned_shares(model, ledger.take(ledger.converters), method),
-        )
+    def shares(method: LearnedMethod, rows: Ints) -> Shares:
+        key = (ledger.token, row.id, method, rows.tobytes())
+        return service.shares.get(key, lambda: learned_shares(model, ledger.take(rows), method))
 
-    return Advisor(row.id, model, models.warnings_of(row), shares)
+    outlook = service.outlooks.get((ledger.token, row.id), lambda: Outlook.of(ledger, model))
+    return Advisor(row.id, model, models.warnings_of(row), shares, outlook)

@@ -10,6 +10,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from swanpath.credit.learned import Shares
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.ledger import Ledger
+from swanpath.credit.report.outlook import Outlook
 from swanpath.domain.settings import Settings
 from swanpath.jobs.dispatcher import Dispatcher
 from swanpath.learning.device import prepare_device
@@ -47,7 +48,9 @@ class Service:
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
         self.ledgers: Cache[Ledger] = Cache(size=2)
-        self.shares: Cache[Shares] = Cache(size=4)
+        self.shares: Cache[Shares] = Cache(size=8)
+        self.outlooks: Cache[Outlook | None] = Cache(size=4)
+        self.comparisons: Cache[object] = Cache(size=16)
         self.reports: Cache[Report] = Cache(size=64)
 
     def start(self) -> None:

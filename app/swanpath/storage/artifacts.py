@@ -43,13 +43,17 @@ def load_weights(session: Session, row: ModelRow, networks: int) -> list[Weights
     return [load(data) for data, _ in stored]
 
 
-def load_model(session: Session, row: ModelRow, device: torch.device) -> Model:
+def load_manifest(row: ModelRow) -> Manifest:
     if row.manifest is None or _digest(row.manifest.encode()) != row.manifest_sha256:
         raise _damaged(row, "manifest")
     document = json.loads(row.manifest)
     if document["format"] > FORMAT:
         raise UnreadableModel(f"Model {row.id} was trained by a newer Swanpath: upgrade to use it.")
-    manifest = Manifest.model_validate(document)
+    return Manifest.model_validate(document)
+
+
+def load_model(session: Session, row: ModelRow, device: torch.device) -> Model:
+    manifest = load_manifest(row)
     weights = load_weights(session, row, manifest.config.networks)
     return Model(manifest, Networks(manifest.config, manifest.encoder, weights, device))
 

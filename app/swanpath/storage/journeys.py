@@ -102,6 +102,19 @@ def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = 
     return _totals(session, *conditions)
 
 
+def latest_time(session: Session, dataset_pk: int) -> float | None:
+    query = select(func.max(JourneyRow.last_touch_at), func.max(JourneyRow.converted_at))
+    times = session.execute(query.where(_visible(sources.view(session, dataset_pk)))).one()
+    return max((time for time in times if time is not None), default=None)
+
+
+def has_delays(session: Session, dataset_pk: int, as_of: float) -> bool:
+    """Whether a conversion by then has a time, as have its touches."""
+    is_timed = and_(JourneyRow.converted_at <= as_of, JourneyRow.last_touch_at.is_not(None))
+    query = select(JourneyRow.pk).where(_visible(sources.view(session, dataset_pk)), is_timed)
+    return session.scalar(query.limit(1)) is not None
+
+
 def totals_of_source(session: Session, source_pk: int, touches: int | None = None) -> Totals:
     conditions = [] if touches is None else [JourneyRow.eligible_touches == touches]
     return _totals(session, JourneyRow.source_pk == source_pk, *conditions)

@@ -9,7 +9,9 @@ from swanpath.domain.errors import NotFound
 from swanpath.domain.training import Status
 from swanpath.storage import datasets
 from swanpath.storage.database import Now
-from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
+from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow, SnapshotChunkRow
+
+_MOST_ROLLBACKS = 100
 
 
 def get(session: Session, model_id: str, *, lock: bool = False) -> ModelRow:
@@ -34,6 +36,13 @@ def page(session: Session, dataset_pk: int, before: int | None, size: int) -> li
 def newest(session: Session, dataset_pk: int, statuses: Sequence[Status]) -> ModelRow | None:
     query = select(ModelRow).where(ModelRow.dataset_pk == dataset_pk, ModelRow.status.in_(statuses))
     return session.scalar(query.order_by(ModelRow.pk.desc()).limit(1))
+
+
+def activate(dataset: DatasetRow, model_id: str) -> None:
+    if dataset.active_model_id not in (None, model_id):
+        earlier = [*(dataset.earlier_model_ids or []), dataset.active_model_id]
+        dataset.earlier_model_ids = earlier[-_MOST_ROLLBACKS:]
+    dataset.active_model_id = model_id
 
 
 def networks_by_worker(session: Session, model_pk: int) -> dict[str, int]:

@@ -76,6 +76,12 @@ class DatasetRow(Base):
     # No foreign key: a cycle between tables would force SQLite to rebuild them.
     active_model_id: Mapped[str | None]
     pinned: Mapped[bool] = mapped_column(default=False)
+    # Those that were active before, the latest last.
+    earlier_model_ids: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    update_every_hours: Mapped[float | None]
+    next_update_at: Mapped[float | None]
+    # The revision when training last started, so that a schedule can tell that nothing is new.
+    trained_revision: Mapped[int | None]
     created_at: Mapped[float] = mapped_column(default=Now())
 
 
@@ -230,6 +236,7 @@ class ModelRow(Base):
     version: Mapped[int]
     status: Mapped[Status]
     config: Mapped[Document]
+    lineage: Mapped[Document | None]
     error: Mapped[str | None]
     checks: Mapped[list[Any]] = mapped_column(default=list)
     # Why it did or did not become the active model when it finished.

@@ -8,7 +8,7 @@ from swanpath.api.parameters import CurrentService, ImpliedDataset
 from swanpath.credit.attribution import DEFAULT_PARTS, Part
 from swanpath.domain import limits
 from swanpath.ingest.journeys import JourneyIn, Strict
-from swanpath.ingest.values import Text
+from swanpath.ingest.values import Text, TimeIn
 from swanpath.services import attribution
 
 router = APIRouter(tags=["attribution"])
@@ -23,6 +23,9 @@ class AttributionRequest(Strict):
         description="Journeys stored in the model's dataset.",
     )
     include: list[Part] = Field(default=list(DEFAULT_PARTS))
+    as_of: TimeIn | None = Field(
+        default=None, description="For `pending_probability`. By default, the model's."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -40,5 +43,5 @@ def attribute(
     """Each journey's chance of converting, its touches' credit, and how sure both are."""
     given = None if request.journeys is None else [j.to_journey() for j in request.journeys]
     return attribution.attribute(
-        service, dataset, request.model_id, given, request.journey_ids or [], request.include
+        service, dataset, request.model_id, given, request.journey_ids or [], request.include, request.as_of
     )

@@ -5,7 +5,8 @@ from fastapi import APIRouter, Body
 from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetPath, PageSize
 from swanpath.ingest.options import DatasetChanges
-from swanpath.services import datasets
+from swanpath.services import datasets, models
+from swanpath.services.models import ModelInfo
 from swanpath.services.datasets import Dataset
 from swanpath.services.service import Page
 
@@ -32,6 +33,12 @@ def change_dataset(
 ) -> Dataset:
     """Change the fields that are given. Like any write, it creates the dataset."""
     return datasets.change(service, name, changes.given())
+
+
+@router.post("/{name}/rollback")
+def roll_back_model(service: CurrentService, name: DatasetPath) -> ModelInfo:
+    """Make the model that was active before this one active again, and pin it."""
+    return models.roll_back(service, name)
 
 
 @router.delete("/{name}", status_code=204)

@@ -10,6 +10,7 @@ from swanpath.domain import limits
 from swanpath.domain.journey import DEFAULT_DATASET, Journey
 from swanpath.ingest.journeys import JourneyIn, Strict
 from swanpath.ingest.shown import JourneyOut
+from swanpath.ingest.values import Amount, TimeIn
 from swanpath.services import journeys
 from swanpath.services.service import Page
 
@@ -20,6 +21,11 @@ _ONE, _BATCH = f"{FORM_TAG}one", f"{FORM_TAG}batch"
 
 class JourneyBatch(Strict):
     journeys: list[JourneyIn] = Field(min_length=1, max_length=limits.JOURNEYS_PER_REQUEST)
+
+
+class Conversion(Strict):
+    converted_at: TimeIn
+    value: Amount | None = Field(default=None, description="If missing, the journey keeps its own.")
 
 
 def _form_of(body: object) -> str:
@@ -61,6 +67,17 @@ def get_journey(
     service: CurrentService, id: JourneyPath, dataset: DatasetQuery = DEFAULT_DATASET
 ) -> Journey:
     return journeys.get(service, dataset, id)
+
+
+@router.post("/{id:text}/conversion", response_model=JourneyOut)
+def record_conversion(
+    service: CurrentService,
+    id: JourneyPath,
+    conversion: Annotated[Conversion, Body(openapi_examples=examples.CONVERSION)],
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> Journey:
+    """Record that a stored journey has converted, or correct its conversion."""
+    return journeys.convert(service, dataset, id, conversion.converted_at, conversion.value)
 
 
 @router.delete("/{id:text}", status_code=204)

@@ -8,9 +8,9 @@ from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, ModelP
 from swanpath.credit.overview import Overview
 from swanpath.domain import limits
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import Kind, Preset, TrainingConfig
+from swanpath.domain.training import Kind, Loss, Preset, TrainingConfig
 from swanpath.ingest.journeys import Strict
-from swanpath.ingest.values import Text
+from swanpath.ingest.values import Text, TimeIn
 from swanpath.services import attribution, models
 from swanpath.services.models import ModelInfo
 from swanpath.services.service import Page
@@ -20,10 +20,18 @@ router = APIRouter(prefix="/models", tags=["models"])
 _DEFAULT = TrainingConfig()
 
 
-class TrainingRequest(Strict, strict=True):
+class UpdateRequest(Strict, strict=True):
+    as_of: TimeIn | None = Field(
+        default=None, description="Learn what was known by then; by default, the latest time in the data."
+    )
+
+
+class TrainingRequest(UpdateRequest):
     kind: Kind = _DEFAULT.kind
     preset: Preset = _DEFAULT.preset
-    loss: Literal["auto", "log"] = "auto"
+    loss: Loss | Literal["auto"] = Field(
+        default="auto", description="`auto` is delayed-mixture if conversions have times, else log."
+    )
     members: int = Field(default=_DEFAULT.members, ge=1, le=limits.MEMBERS)
     seed: int = Field(default=_DEFAULT.seed, ge=0, lt=2**63)
     epochs: int = Field(
@@ -40,8 +48,10 @@ def train_model(
     dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> ModelInfo:
     """Start training. Ask `GET /models/{id}` until the status is `ready`."""
-    chosen = request.model_dump(exclude={"loss"}) if request else {}
-    return models.train(service, dataset, TrainingConfig(**chosen))
+    asked = request or TrainingRequest()
+    loss = _DEFAULT.loss if asked.loss == "auto" else asked.loss
+    config = TrainingConfig(**dict(asked) | {"loss": loss})
+    return models.train(service, dataset, config, auto_loss=asked.loss == "auto")
 
 
 @router.get("")
@@ -71,9 +81,23 @@ def cancel_training(service: CurrentService, id: ModelPath) -> ModelInfo:
 
 
 @router.post("/{id}/activate")
-def activate_model(service: CurrentService, id: ModelPath) -> ModelInfo:
+def activate_model(
+    service: CurrentService,
+    id: ModelPath,
+    pin: Annotated[bool | None, Query(description="Whether it stays when a new one is ready.")] = None,
+) -> ModelInfo:
     """Make it the model that answers when a request names none."""
-    return models.activate(service, id)
+    return models.activate(service, id, pin)
+
+
+@router.post("/{id}/update", status_code=202)
+def update_model(
+    service: CurrentService,
+    id: ModelPath,
+    request: Annotated[UpdateRequest | None, Body(openapi_examples=examples.UPDATE)] = None,
+) -> ModelInfo:
+    """Start a new version from this model's weights, which learns what has arrived since."""
+    return models.update(service, id, request.as_of if request else None)
 
 
 @router.get("/{id}/uncertainty")

@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
@@ -9,9 +9,12 @@ from swanpath.credit.report.document import Report
 from swanpath.credit.report.query import ReportQuery
 from swanpath.credit.report.spreadsheet import to_csv
 from swanpath.ingest.values import DatasetName, Text
-from swanpath.services import reports
+from swanpath.services import comparison, reports
+from swanpath.services.comparison import Comparison
 
 router = APIRouter(prefix="/reports", tags=["reports"])
+
+_BEING_COMPUTED: dict[int | str, dict[str, Any]] = {202: {"description": "It is being computed: ask again"}}
 
 
 class ReportRequest(ReportQuery):
@@ -26,10 +29,7 @@ class ReportRequest(ReportQuery):
 @router.get(
     "/attribution",
     response_model=Report,
-    responses={
-        200: {"content": {"text/csv": {}}},
-        202: {"description": "It is being computed: ask again"},
-    },
+    responses={200: {"content": {"text/csv": {}}}, **_BEING_COMPUTED},
 )
 def attribution_report(
     service: CurrentService, request: Annotated[ReportRequest, Query()]
@@ -37,9 +37,26 @@ def attribution_report(
     """Conversions, value and spend by channel or anything else, under one method or several."""
     report = reports.attribution_report(service, request.dataset, request.model_id, request)
     if report is None:
-        return JSONResponse({"status": "running"}, 202, headers={"Retry-After": "1"})
+        return _ask_again()
     if request.format == "csv":
         download = {"Content-Disposition": 'attachment; filename="attribution.csv"'}
         # The byte order mark tells Excel that the file is UTF-8.
         return Response(to_csv(report).encode("utf-8-sig"), headers=download, media_type="text/csv")
     return report
+
+
+@router.get("/comparison", response_model=Comparison, responses=_BEING_COMPUTED)
+def compare_models(
+    service: CurrentService,
+    models: Annotated[Text, Query(description="Ids of one dataset's models, with commas.")],
+    days: Annotated[
+        float | None, Query(gt=0, le=36_500, description="How recent. By default, the lookback.")
+    ] = None,
+) -> Comparison | Response:
+    """How well each model predicts the same recent held-out journeys."""
+    ids = list(dict.fromkeys(name.strip() for name in models.split(",")))
+    return comparison.compare(service, ids, days) or _ask_again()
+
+
+def _ask_again() -> Response:
+    return JSONResponse({"status": "running"}, 202, headers={"Retry-After": "1"})

@@ -1,7 +1,7 @@
 """Puts a report together."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,7 +14,8 @@ from swanpath.credit.report.methods import Converters, Credit
 from swanpath.credit.report.paths import top_paths
 from swanpath.credit.report.query import LEARNED, PERIODS, Method, ReportQuery
 from swanpath.credit.report.slicing import Slice, slice_of
-from swanpath.learning.arrays import Bools
+from swanpath.learning.arrays import Bools, Ints
+from swanpath.credit.report.outlook import Outlook, expected_by_key
 from swanpath.learning.model import Model
 
 THIN_BELOW = 30
@@ -27,8 +28,9 @@ class Advisor:
     id: str
     model: Model
     warnings: list[str]
-    # For all of the ledger's converters. It is the slow part, so the caller may remember it.
-    shares: Callable[[LearnedMethod], Shares]
+    # For those rows of the ledger. It is the slow part, so the caller may remember it.
+    shares: Callable[[LearnedMethod, Ints], Shares]
+    outlook: Outlook | None
 
 
 def build_report(ledger: Ledger, query: ReportQuery, zone: str, advisor: Advisor | None) -> Report:
@@ -36,7 +38,7 @@ def build_report(ledger: Ledger, query: ReportQuery, zone: str, advisor: Advisor
     converters = Converters(ledger, part)
     # Rules first, so that one which refuses does so before any slow work.
     in_turn = sorted(query.method, key=lambda method: method in LEARNED)
-    credit = {method: _credit(method, converters, query, advisor) for method in in_turn}
+    credit = {method: _credit(method, ledger, part, converters, query, advisor) for method in in_turn}
     order = _row_order(part, credit[query.method[0]], by_key=query.by in PERIODS)
     thin = converters.reached() < THIN_BELOW
     about_data = list(cautions.about_data(ledger, part))
@@ -56,6 +58,7 @@ def build_report(ledger: Ledger, query: ReportQuery, zone: str, advisor: Advisor
             baseline=_estimate(credit[method], -1),
             unattributed=_amounts(ledger, part.in_range & (ledger.eligible == 0)),
             total=_amounts(ledger, part.in_range),
+            still_expected=_still_expected(ledger, credit[method]),
         )
 
     first, *others = map(section, query.method)
@@ -64,12 +67,24 @@ def build_report(ledger: Ledger, query: ReportQuery, zone: str, advisor: Advisor
 
 
 def _credit(
-    method: Method, converters: Converters, query: ReportQuery, advisor: Advisor | None
+    method: Method, ledger: Ledger, part: Slice, converters: Converters, query: ReportQuery, advisor: Advisor | None
 ) -> Credit:
-    if method == "incremental" or method == "attention":
-        assert advisor is not None
-        return converters.by_model(advisor.shares(method), advisor.model.manifest.config)
-    return converters.by_rule(method, query)
+    if method != "incremental" and method != "attention":
+        return converters.by_rule(method, query)
+    assert advisor is not None
+    credit = converters.by_model(advisor.shares(method, ledger.converters), advisor.model.manifest.config)
+    if advisor.outlook is None:
+        return credit
+    sample = advisor.outlook.sample(part)
+    return replace(credit, expected=expected_by_key(ledger, part, sample, advisor.shares(method, sample.rows)))
+
+
+def _still_expected(ledger: Ledger, credit: Credit) -> Amounts | None:
+    """Each is worth the mean of those seen."""
+    if credit.expected is None:
+        return None
+    seen, conversions = ledger.conversions.sum(), credit.expected.sum()
+    return Amounts(conversions=conversions, value=conversions * ledger.revenue.sum() / seen if seen else 0)
 
 
 def _row_order(part: Slice, credit: Credit, by_key: bool) -> list[int]:
@@ -105,6 +120,7 @@ def _estimate(credit: Credit, column: int) -> Estimate:
         value=value,
         conversions_interval=(conversions - of_conversions, conversions + of_conversions),
         value_interval=(value - of_value, value + of_value),
+        still_expected=None if credit.expected is None else credit.expected[column],
     )
 
 

@@ -13,6 +13,7 @@ class Amounts(BaseModel):
 class Estimate(Amounts):
     conversions_interval: Interval | None = Field(default=None, description="90%; learned only.")
     value_interval: Interval | None = None
+    still_expected: float | None = Field(default=None, description="Conversions, beside those seen.")
 
 
 class Row(Estimate):
@@ -40,6 +41,9 @@ class MethodReport(BaseModel):
     baseline: Estimate = Field(description="What would have happened with no ad.")
     unattributed: Amounts = Field(description="Conversions with no touch.")
     total: Amounts
+    still_expected: Amounts | None = Field(
+        description="From open journeys, and no part of the total. It needs a model with delays."
+    )
 
 
 class Report(MethodReport):

@@ -23,6 +23,8 @@ class Credit:
 
     sums: Floats
     half_widths: Floats | None = None
+    # [keys + 1]: the conversions that are still to come.
+    expected: Floats | None = None
 
 
 def rule_shares(ledger: Ledger, method: Method, query: RuleOptions, players: Ints) -> Floats:

@@ -22,19 +22,30 @@ def to_csv(report: Report) -> str:
     prefixes = [f"{section.method}_" for section in sections] if report.other_methods else [""]
     names = [prefix + figure for prefix in prefixes for figure in _FIGURES]
     header = ["kind", "key", *names, "spend", "too_little_data"]
+    # Of the first method that has it.
+    outlook = next((section for section in sections if section.still_expected), None)
+    header += ["still_expected"] if outlook else []
     file = io.StringIO()
     writer = csv.writer(file)
     writer.writerow(header)
-    for rows in zip(*(section.rows for section in sections), strict=True):
+    for place, rows in enumerate(zip(*(section.rows for section in sections), strict=True)):
         figures = [figure for row in rows for figure in _figures(row)]
         thin = "true" if rows[0].too_little_data else "false"
-        writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin])
+        expected = [outlook.rows[place].still_expected] if outlook else []
+        writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin, *expected])
     for kind in ("baseline", "unattributed", "total"):
         figures = [figure for section in sections for figure in _figures(getattr(section, kind))]
-        writer.writerow([kind, None, *figures, None, None])
+        expected = [_still_expected(outlook, kind)] if outlook else []
+        writer.writerow([kind, None, *figures, None, None, *expected])
     for warning in dict.fromkeys(text for section in sections for text in section.warnings):
         writer.writerow(["warning", as_text(warning), *[None] * (len(header) - 2)])
     return file.getvalue()
+
+
+def _still_expected(section: MethodReport, kind: str) -> float | None:
+    assert section.still_expected is not None
+    parts = {"baseline": section.baseline.still_expected, "total": section.still_expected.conversions}
+    return parts.get(kind)
 
 
 def _figures(amounts: Amounts) -> list[float | None]:

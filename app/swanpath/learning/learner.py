@@ -1,0 +1,66 @@
+"""A network while it trains."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from swanpath.learning.adam import Adam
+from swanpath.learning.model import Weights
+from swanpath.nn.batch import Batch
+from swanpath.nn.delay import DelayRate
+from swanpath.nn.network import Network
+
+
+class Learner(torch.nn.Module):
+    """One network, with its rate of delay if the loss needs one."""
+
+    def __init__(self, network: Network[Any], delay: DelayRate | None = None) -> None:
+        super().__init__()
+        self.network, self.delay = network, delay
+
+    def step(
+        self,
+        adam: Adam,
+        batch: Batch,
+        loss_of: Callable[[Tensor, Tensor | None], Tensor],
+        mask: Tensor | None = None,
+        harm_penalty: float = 0,
+    ) -> Tensor:
+        """`loss_of` takes the logits and the log rates. Returns the mean loss."""
+        pooled = self.network.pool(batch)
+        loss = total = loss_of(self.network.decide(pooled, mask)[0], self.log_rates(batch)).mean()
+        if harm_penalty:
+            total = loss + harm_penalty * (-self.network.effects(pooled)).relu().mean()
+        adam.minimise(total)
+        return loss.detach()
+
+    def log_rates(self, batch: Batch) -> Tensor | None:
+        return None if self.delay is None else self.delay(batch)[0]
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name.removeprefix("network."): value.cpu() for name, value in self.state_dict().items()}
+
+    def take(self, weights: Weights) -> None:
+        self.load_state_dict({name: weights[name.removeprefix("network.")] for name in self.state_dict()})
+
+
+class MovingAverage:
+    """Smooths out the noise of small batches at a high learning rate."""
+
+    def __init__(self, source: Learner, rate: float) -> None:
+        self.learner = copy.deepcopy(source).requires_grad_(False)
+        self._pairs = [
+            (average, current.detach())
+            for average, current in zip(self.learner.parameters(), source.parameters(), strict=True)
+        ]
+        self._rate, self._updates = rate, 0
+
+    def update(self) -> None:
+        self._updates += 1
+        for average, current in self._pairs:
+            average.lerp_(current, max(self._rate, 1 / self._updates))
+
+
