@@ -22,7 +22,7 @@ from swanpath.credit.report.document import MethodReport
 from swanpath.credit.report.ledger import Ledger
 from swanpath.credit.report.query import Method, ReportQuery
 from swanpath.domain.settings import SINGLE_THREADED
-from swanpath.domain.training import TrainingConfig
+from swanpath.domain.training import TrainingConfig, chosen_loss
 from swanpath.ingest.journeys import JourneyIn
 from swanpath.learning.assembly import assemble
 from swanpath.learning.device import prepare_device
@@ -84,14 +84,22 @@ def shares_of(section: MethodReport) -> dict[str | None, float]:
 def run(case: Case) -> Outcome:
     sent, truth = load(case)
     journeys = [JourneyIn(**j).to_journey() for j in (path_table(sent) if case.as_paths else sent)]
-    config, device = TrainingConfig(members=case.members), prepare_device("cpu")
+    # What a request with no options settles on.
+    times = [time for j in journeys for time in (j.converted_at, j.touches[-1].time) if time]
+    has_delays = any(j.converted_at and j.touches[-1].time for j in journeys)
+    loss, as_of = chosen_loss("auto", has_delays), max(times, default=None)
+    config, device = (
+        TrainingConfig(members=case.members, loss=loss, as_of=as_of),
+        prepare_device("cpu"),
+    )
     snapshot, ledger = Snapshot.freeze(journeys, config), Ledger.of(journeys)
     members = [train_member(snapshot, config, number, device) for number in range(config.networks)]
     model = assemble(snapshot, config, [member.weights for member in members], device)
     checks = run_checks(snapshot, model, [member.history.dead for member in members], None, None)
 
-    converters = ledger.take(ledger.converters)
-    advisor = Advisor("", model, [], lambda method: learned_shares(model, converters, method))
+    advisor = Advisor(
+        "", model, [], lambda how, rows: learned_shares(model, ledger.take(rows), how), None
+    )
     report = build_report(ledger, ReportQuery(method=METHODS, top_paths=0), "UTC", advisor)
     true_conversions = truth.get("channel_conversions", {})
     return Outcome(

@@ -18,6 +18,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 from swanpath.cli.remote import Remote
 from swanpath.cli.scratch import scratch_server
 from swanpath.ingest.journeys import JourneyIn
+from swanpath.learning.calibration import Labels
 from swanpath.learning.metrics import Scores, score
 from swanpath.learning.sampling import held_out_counts
 from swanpath.learning.table import JourneyTable, tabulate
@@ -46,12 +47,11 @@ def read_journeys(path: Path, split: int) -> list[dict[str, Any]]:
 
 def designs(table: JourneyTable) -> list[sparse.csr_array]:
     """Each category's count or share in the journey, beside its length and its touches' ages."""
-    owners = np.repeat(np.arange(len(table)), table.lengths)
+    owners = table.owners
     categories = [column for column in table.touch_columns.values() if column.labels]
     ones = np.ones(len(owners))
     counts = sparse.hstack([sparse.csr_array((ones, (owners, c.values))) for c in categories])
-    times = table.touch_columns["time"].values
-    ages = np.log1p(times[table.ends - 1][owners] - times) / 5
+    ages = np.log1p(table.ages()) / 5
     oldest, mean_age = ages[table.ends - table.lengths], np.bincount(owners, ages) / table.lengths
     rest = np.column_stack([np.log(table.lengths), oldest, mean_age])
     shares = sparse.diags_array(1 / table.lengths) @ counts
@@ -71,7 +71,7 @@ def logistic_scores(table: JourneyTable, held: np.ndarray) -> Scores:
     models = [LogisticRegression(C=c, max_iter=1000) for c in (0.03, 0.1, 0.3, 1, 3, 10)]
     design, model = max(itertools.product(designs(table), models), key=cross_validated)
     predicted = model.fit(design[~held], labels).predict_proba(design[held])[:, 1]
-    return score(predicted, predicted, table.converted[held], np.ones(held.sum()))
+    return score(predicted, predicted, Labels(table.converted[held], np.ones(held.sum())))
 
 
 def main() -> None:

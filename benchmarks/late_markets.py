@@ -53,7 +53,9 @@ class LateMarket:
         converts = rng.random(self.people) < expit(-3.7 + np.bincount(owners, pushes))
         moments = days[ends - 1] + DELAYS[self.delays](rng, self.people)
 
-        touches = [Touch(names[c], self.day(d)) for c, d in zip(channels, days.tolist(), strict=True)]
+        touches = [
+            Touch(names[c], self.day(d)) for c, d in zip(channels, days.tolist(), strict=True)
+        ]
         return [
             Journey(
                 touches[end - length : end],

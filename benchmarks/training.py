@@ -28,7 +28,9 @@ class Trained:
         old = self.model.manifest
         snapshot = Snapshot.of(table, replace(old.config, as_of=as_of))
         snapshot = snapshot.continuing(old.encoder, old.config.as_of)
-        return self._fit(snapshot, [inherited(w, old.encoder, snapshot.encoder) for w in self.weights])
+        return self._fit(
+            snapshot, [inherited(w, old.encoder, snapshot.encoder) for w in self.weights]
+        )
 
     def predict(self, table: JourneyTable):
         return self.model.member_probabilities(table).mean(0)
@@ -36,7 +38,9 @@ class Trained:
     @classmethod
     def _fit(cls, snapshot: Snapshot, starts: Sequence[Weights | None]) -> "Trained":
         config, cpu = snapshot.config, prepare_device("cpu")
-        weights = [train_member(snapshot, config, n, cpu, start=s).weights for n, s in enumerate(starts)]
+        weights = [
+            train_member(snapshot, config, n, cpu, start=s).weights for n, s in enumerate(starts)
+        ]
         return cls(assemble(snapshot, config, weights, cpu), weights)
 
 

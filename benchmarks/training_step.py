@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from swanpath.learning.fitting import take_step
+from swanpath.learning.adam import Adam, Group
+from swanpath.learning.learner import Learner
 from swanpath.nn.batch import Batch, Inputs
 from swanpath.nn.layers import Initialiser, Neurons, sinusoids
+from swanpath.nn.losses import log_loss
 from swanpath.nn.swan import NEURONS, PaperSwan
 
 JOURNEYS, WIDTH, LONGEST, MEAN_LENGTH = 1024, 12, 20, 5.7
@@ -79,7 +81,8 @@ def main() -> None:
     packed.output.data.abs_()  # A dead ReLU would make the comparison below empty.
     padded = PaddedSwan(packed)
     torch.testing.assert_close(packed(batch)[0], padded(inputs, padding))
-    packed_adam = torch.optim.Adam(packed.parameters(), lr=5e-3, fused=True)
+    packed_adam = Adam([Group(list(packed.parameters()), 5e-3)])
+    learner = Learner(packed)
     padded_adam = torch.optim.Adam(padded.parameters(), lr=5e-3)
 
     rows = torch.arange(JOURNEYS)  # Both gather their batch, as a training loop must.
@@ -92,7 +95,7 @@ def main() -> None:
         padded_adam.step()
 
     def packed_step() -> None:
-        take_step(packed, packed_adam, batch.take(rows))
+        learner.step(packed_adam, batch.take(rows), lambda logits, _: log_loss(logits, labels))
 
     # In turns, so that a busy machine slows both alike.
     rounds = [(milliseconds(padded_step), milliseconds(packed_step)) for _ in range(ROUNDS)]

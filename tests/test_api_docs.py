@@ -2,10 +2,12 @@
 
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.api import sqlite_only
 from tests.support.api import ok, run_jobs
 from tests.support.processes import Server, program
 
 
+@sqlite_only
 def test_every_example_works_on_an_empty_server(client, service):
     sent = 0
     for path, operations in ok(client.get("/openapi.json"))["paths"].items():
@@ -16,7 +18,9 @@ def test_every_example_works_on_an_empty_server(client, service):
             for example in content["application/json"]["examples"].values():
                 # The default is 50 members, which would only make the test slow.
                 body = example["value"] | ({"members": 2} if path == "/models" else {})
-                response = client.request(method, path.format(name="default"), json=body)
+                stored = client.get("/models").json().get("items") or [{"id": None}]
+                owner = stored[-1]["id"] if "models" in path else "j-1"
+                response = client.request(method, path.format(name="default", id=owner), json=body)
                 assert response.is_success, response.text
                 run_jobs(service)
                 sent += 1

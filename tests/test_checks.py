@@ -18,7 +18,7 @@ def verdicts(journeys, model, dead=(False, False), shift=0.0):
     snapshot = Snapshot.freeze(parsed(journeys), TrainingConfig())
     held_out, fitted = predict_held_out(snapshot, model), model.manifest.calibration
     calibration = Calibration(slope=fitted.slope, intercept=fitted.intercept + shift)
-    metrics = measure(held_out.logits, calibration, held_out.table.converted, held_out.counts)
+    metrics = measure(held_out.logits, calibration, held_out.labels)
     checks = run_checks(snapshot, model, dead, held_out, metrics)
     return {check.name: (check.status, check.message) for check in checks if check.status != "pass"}
 

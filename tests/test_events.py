@@ -13,6 +13,7 @@ from swanpath.ingest.events import EventIn
 from swanpath.ingest.stitching import stitch
 from swanpath.services import bulk
 from swanpath.storage import sources, stitched
+from tests.support.api import sqlite_only
 from tests.support.api import ok, refusal, run_jobs, send
 from tests.support.data import path
 from tests.support.events import as_csv, order, post, touch
@@ -133,7 +134,7 @@ def test_concurrent_senders_end_in_the_same_journeys(client):
     assert stored(client) == stored(client, "calm")
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@sqlite_only
 def test_a_user_with_100_000_touches_and_1_000_orders(client, service):
     events = [order(n / 1000) if n % 101 == 100 else touch("A", n / 1000) for n in range(101_000)]
     done = imported(client, as_csv(*events))

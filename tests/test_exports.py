@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from swanpath.services import exports
+from tests.support.api import sqlite_only
 from tests.support.api import refusal, send, train
 from tests.support.data import START, market, path, timed
 from tests.support.events import order, post, touch
@@ -61,7 +62,7 @@ def test_text_that_starts_like_a_formula_stays_text_in_a_csv(client):
     assert json.loads(download(client, "journeys", format="jsonl"))["id"] == "+1"
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@sqlite_only
 def test_credit_by_touch_adds_up_to_the_report(client, monkeypatch):
     monkeypatch.setattr(exports, "JOURNEYS_AT_ONCE", 500)
     send(

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit, logit
 
 from swanpath.credit.uncertainty import distribution_of_one, spreads
-from swanpath.learning.calibration import Calibration
+from swanpath.learning.calibration import Calibration, Labels
 from swanpath.learning.comparison import loss_gap
 from swanpath.learning.metrics import measure, score
 from swanpath.learning.table import tabulate
@@ -16,7 +16,7 @@ def test_scores_of_a_small_case_worked_out_by_formula():
     converted = np.array([True, True, False, False, False])
     balanced = np.array([0.9, 0.4, 0.6, 0.2, 0.1])
     real = balanced / 2
-    scores = score(real, balanced, converted, np.ones(5))
+    scores = score(real, balanced, Labels(converted, np.ones(5)))
     loss = -math.log(0.45 * 0.2 * 0.7 * 0.9 * 0.95) / 5
     base_loss = -(0.4 * math.log(0.4) + 0.6 * math.log(0.6))
     assert scores.model_dump() == pytest.approx(
@@ -38,16 +38,16 @@ def test_scores_of_a_small_case_worked_out_by_formula():
 def test_a_count_weighs_as_much_as_repeating_the_journey():
     rng = np.random.default_rng(0)
     real, converted, counts = rng.random(40), rng.random(40) < 0.4, rng.integers(1, 6, 40)
-    weighted = score(real, real, converted, counts.astype(float))
+    weighted = score(real, real, Labels(converted, counts.astype(float)))
     real, converted = np.repeat(real, counts), np.repeat(converted, counts)
-    repeated = score(real, real, converted, np.ones(len(real)))
+    repeated = score(real, real, Labels(converted, np.ones(len(real))))
     assert weighted.model_dump() == pytest.approx(repeated.model_dump())
 
 
 def test_the_band_is_of_the_members_own_scores():
     converted = np.array([True, False])
     logits = np.array([[1.0, -1.0]] * 8 + [[-1.0, 1.0]] * 3)
-    metrics = measure(logits, Calibration(slope=1, intercept=-2), converted, np.ones(2))
+    metrics = measure(logits, Calibration(slope=1, intercept=-2), Labels(converted, np.ones(2)))
     assert (metrics.accuracy, metrics.auc_roc) == (1, 1)
     assert metrics.members["accuracy"].model_dump() == {"mean": 8 / 11, "p10": 0, "p90": 1}
 
@@ -58,7 +58,7 @@ def test_calibration_recovers_the_line_and_ignores_unusable_networks():
     converted = rng.random(len(logits)) < expit(0.7 * logits - 3)
     both = np.stack([logits, 50 * converted])
     usable = np.array([[True], [False]]).repeat(len(logits), 1)
-    fitted = Calibration.fit(both, usable, converted, np.ones(len(logits)))
+    fitted = Calibration.fit(both, usable, Labels(converted, np.ones(len(logits))))
     assert (fitted.slope, fitted.intercept) == pytest.approx((0.7, -3), abs=0.05)
     assert fitted.threshold == fitted(logit(0.5))
 
@@ -83,7 +83,8 @@ def test_one_users_many_journeys_are_not_many_observations():
     def gap(user_of):
         journeys = [path("a", id=str(n), user_id=user_of(n)) for n in range(200)]
         first = np.where(np.arange(200) < 100, 0.6, 0.05)
-        return loss_gap(first, np.full(200, 0.1), tabulate(parsed(journeys)), np.ones(200))
+        table = tabulate(parsed(journeys))
+        return loss_gap(first, np.full(200, 0.1), table, Labels(table.converted, np.ones(200)))
 
     assert gap(lambda n: f"u{n}").first_is_worse
     assert not gap(lambda n: f"u{n // 100}").first_is_worse

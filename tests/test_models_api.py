@@ -5,6 +5,7 @@ import pytest
 from sqlalchemy import select, update
 
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
+from tests.support.api import sqlite_only
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, start_training, train
 from tests.support.data import market, path, timed
 
@@ -129,6 +130,7 @@ def test_bad_questions_are_refused(client):
     assert "'shop'" in refusal(client.post("/attribute?dataset=other", json=elsewhere))
 
 
+@sqlite_only
 def test_uncertainty_agrees_with_attribution(loaded):
     model = train(loaded, members=6)
     url = f"/models/{model['id']}/uncertainty"
@@ -151,6 +153,7 @@ def test_uncertainty_agrees_with_attribution(loaded):
     refusal(loaded.get(url, params={"journey_id": "nobody"}), 404)
 
 
+@sqlite_only
 def test_a_model_of_noise_says_so_in_every_answer(client):
     send(client, [path("a", converted=True, count=300), path("a", count=3000)])
     model = train(client)
@@ -177,6 +180,7 @@ def test_which_model_becomes_active(loaded):
     assert "/activate" in refusal(loaded.post("/attribute", json=ASKED), 409)
 
 
+@sqlite_only
 def test_a_measurably_worse_model_does_not_take_over(client):
     rng = np.random.default_rng(0)
     # Many rare campaigns, which one short epoch cannot learn.
@@ -190,6 +194,7 @@ def test_a_measurably_worse_model_does_not_take_over(client):
     assert active_id(client) == good["id"]
 
 
+@sqlite_only
 def test_a_ready_model_never_changes(loaded, service):
     def stored():
         with service.database.read() as session:

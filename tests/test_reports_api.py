@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from swanpath.services import reports
+from tests.support.api import sqlite_only
 from tests.support.api import ok, refusal, send, train
 from tests.support.data import market
 from tests.support.processes import wait_until
@@ -29,6 +30,7 @@ def put_csv(client, text):
     return client.put("/spend", content=text.encode(), headers={"content-type": "text/csv"})
 
 
+@sqlite_only
 def test_a_learned_report_sums_what_attribute_says(client):
     journeys = market(2000)
     send(client, journeys)

@@ -1,5 +1,6 @@
 """Steps that many tests of the API take."""
 
+import pytest
 from sqlalchemy import func, select
 
 from swanpath.jobs import queue
@@ -55,3 +56,7 @@ def wait_for_model(http, model_id, condition=lambda model: model["status"] == "r
 def count_rows(service, table):
     with service.database.read() as session:
         return session.scalar(select(func.count()).select_from(table))
+
+
+# For tests that train much and ask nothing of the database that others do not.
+sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -5,6 +5,7 @@ from typing import get_args
 from swanpath.credit.learned import learned_shares
 from swanpath.credit.report.build import Advisor, build_report
 from swanpath.credit.report.ledger import Ledger
+from swanpath.credit.report.outlook import Outlook
 from swanpath.credit.report.query import LEARNED, Method, ReportQuery
 from tests.support.data import parsed, path
 
@@ -22,8 +23,11 @@ def lost(channels, **fields):
 
 def report(journeys, method, model=None, spend=(), timezone="UTC", **query):
     ledger = Ledger.of(parsed(journeys), spend)
-    converters = ledger.take(ledger.converters)
-    advisor = model and Advisor("m", model, [], lambda how: learned_shares(model, converters, how))
+
+    def shares(how, rows):
+        return learned_shares(model, ledger.take(rows), how)
+
+    advisor = model and Advisor("m", model, [], shares, Outlook.of(ledger, model))
     return build_report(ledger, ReportQuery(method=method, **query), timezone, advisor)
 
 

@@ -93,7 +93,10 @@ TRAINING = {
 UPDATE = {"latest": Example(summary="Up to the latest time in the data", value={})}
 
 CONVERSION = {
-    "late": Example(summary="A sale two days later", value={"converted_at": "2025-03-04T08:00:00Z", "value": 80.0})
+    "late": Example(
+        summary="A sale two days later",
+        value={"converted_at": "2025-03-04T08:00:00Z", "value": 80.0},
+    )
 }
 
 ATTRIBUTION = {

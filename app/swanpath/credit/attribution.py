@@ -25,7 +25,9 @@ _JOURNEYS_AT_ONCE = 250
 
 class TouchCredit(BaseModel):
     channel: str
-    attention_credit: float | None = Field(description="Where the network looked; not what caused it.")
+    attention_credit: float | None = Field(
+        description="Where the network looked; not what caused it."
+    )
     incremental_credit: float | None = Field(
         default=None, description="The share of the probability that this touch added."
     )
@@ -57,7 +59,7 @@ class Result(BaseModel):
     journey_id: str | None
     probability: float
     pending_probability: float | None = Field(
-        description="For a journey that has not converted by `as_of`, the chance that it still will."
+        description="If it has not converted by `as_of`, the chance that it still will."
     )
     baseline_share: float | None = Field(
         default=None, description="The share of the probability that needed no ad."
@@ -93,11 +95,16 @@ def _attribute(
             journey_id=journey.id,
             probability=probability,
             pending_probability=pending,
-            touchpoints=[TouchCredit(channel=t.channel, attention_credit=None) for t in journey.touches],
+            touchpoints=[
+                TouchCredit(channel=t.channel, attention_credit=None) for t in journey.touches
+            ],
             warnings=warnings_for(model.manifest.encoder, journey),
         )
         for journey, probability, pending in zip(
-            journeys, members.mean(0).tolist(), _pending(model, table, members.mean(0), as_of), strict=True
+            journeys,
+            members.mean(0).tolist(),
+            _pending(model, table, members.mean(0), as_of),
+            strict=True,
         )
     ]
     if attention is not None:
@@ -114,7 +121,9 @@ def _attribute(
     return results
 
 
-def _pending(model: Model, table: JourneyTable, probabilities: Floats, as_of: float | None) -> list[float | None]:
+def _pending(
+    model: Model, table: JourneyTable, probabilities: Floats, as_of: float | None
+) -> list[float | None]:
     maturity = None if as_of is None else model.maturity(table, as_of)
     if maturity is None:
         return [None] * len(table)
@@ -147,7 +156,10 @@ def _add_incremental(
 
 
 def _add_neurons(
-    results: list[Result], attention: Attention | None, table: JourneyTable, journeys: Sequence[Journey]
+    results: list[Result],
+    attention: Attention | None,
+    table: JourneyTable,
+    journeys: Sequence[Journey],
 ) -> None:
     for result in results:
         result.neurons = None

@@ -6,16 +6,15 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from swanpath.domain.training import DELAY_LOSSES
 from swanpath.learning.arrays import Floats
 from swanpath.learning.assembly import HeldOut
 from swanpath.learning.comparison import loss_gap
-from swanpath.domain.training import DELAY_LOSSES
 from swanpath.learning.delays import DelayCurve
 from swanpath.learning.leaks import different_cuts, giveaway
 from swanpath.learning.metrics import Metrics
 from swanpath.learning.model import Model
 from swanpath.learning.recipes import CLEAR_EXPOSURE_GAP
-from swanpath.learning.sampling import thin
 from swanpath.learning.snapshot import Snapshot
 from swanpath.learning.table import JourneyTable
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from swanpath.domain.journey import FeatureKind, FeatureValue, Journey, Touch
+from swanpath.domain.journey import FeatureValue, Journey, Touch
 from swanpath.learning.encoding import Encoder
 from swanpath.learning.fields import CategoryField, NumberField
-from swanpath.learning.table import JourneyTable
 
 Field = CategoryField | NumberField
 

@@ -50,7 +50,9 @@ def of_held_out(model: Model, held_out: HeldOut, quickly: bool = False) -> Overv
     return Overview(
         threshold=model.threshold,
         ensemble=distribution_of_many(each, counts, config.members),
-        mc_dropout=None if passes is None else distribution_of_many(spreads(passes), some.counts, len(passes)),
+        mc_dropout=None
+        if passes is None
+        else distribution_of_many(spreads(passes), some.counts, len(passes)),
         needs_review_share=np.average(doubtful, weights=counts),
         boundary_cases=_boundary_cases(model, table, each, probabilities > model.threshold),
     )

@@ -20,7 +20,11 @@ Loss = Literal[
     "fake-negative-calibration",
 ]
 DELAY_LOSSES: tuple[Loss, ...] = ("delayed-feedback", "delayed-mixture")
-STREAM_LOSSES: tuple[Loss, ...] = ("positive-unlabeled", "fake-negative-weighted", "fake-negative-calibration")
+STREAM_LOSSES: tuple[Loss, ...] = (
+    "positive-unlabeled",
+    "fake-negative-weighted",
+    "fake-negative-calibration",
+)
 
 # Below this, no split leaves enough of a class to learn from and to check on.
 MIN_PER_CLASS = 20

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from swanpath.credit.checks import Check
-from swanpath.learning.encoding import unreadable_input
 from swanpath.domain.errors import UnreadableModel
+from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
 from swanpath.jobs.running import RunningJob
 from swanpath.learning.assembly import HeldOut
 from swanpath.learning.comparison import loss_gap, recent_rows
+from swanpath.learning.encoding import unreadable_input
 from swanpath.learning.metrics import rce
-from swanpath.learning.snapshot import Snapshot
-from swanpath.domain.journey import DAY
 from swanpath.learning.model import Model
+from swanpath.learning.snapshot import Snapshot
 from swanpath.storage import artifacts, journeys, models
 from swanpath.storage.tables import DatasetRow, ModelRow
 
@@ -64,7 +64,10 @@ def _decide(session: Session, dataset: DatasetRow, candidate: Candidate) -> tupl
         return False, f"{active.id} is pinned"
     continues_active = (candidate.row.lineage or {}).get("parent_id") == active.id
     if (config.kind, config.preset) != (default.kind, default.preset) and not continues_active:
-        return False, "only the default kind and preset, or an update of the active model, do so unasked"
+        return (
+            False,
+            "only the default kind and preset, or an update of the active model, do so unasked",
+        )
     if active.version > candidate.row.version:
         return False, f"{active.id} is newer"
     if _looks_back(session, dataset, config, active):
@@ -74,7 +77,9 @@ def _decide(session: Session, dataset: DatasetRow, candidate: Candidate) -> tupl
     return _compare(session, active, candidate, candidate.held_out, dataset.lookback_days * DAY)
 
 
-def _looks_back(session: Session, dataset: DatasetRow, config: TrainingConfig, active: ModelRow) -> bool:
+def _looks_back(
+    session: Session, dataset: DatasetRow, config: TrainingConfig, active: ModelRow
+) -> bool:
     if config.as_of is None or config.as_of >= (active.config.get("as_of") or active.created_at):
         return False
     return config.as_of < (journeys.latest_time(session, dataset.pk) or 0)
@@ -95,5 +100,8 @@ def _compare(
     theirs = current.member_probabilities(table).mean(0)
     figures = f"pooled RCE {rce(ours, labels):.2f} against {rce(theirs, labels):.2f}"
     if loss_gap(ours, theirs, table, labels).first_is_worse:
-        return False, f"it predicts recent held-out journeys measurably worse than {active.id} ({figures})"
+        return (
+            False,
+            f"it predicts recent held-out journeys measurably worse than {active.id} ({figures})",
+        )
     return True, f"it is not measurably worse than {active.id} ({figures})"

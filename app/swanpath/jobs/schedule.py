@@ -31,9 +31,13 @@ def plan_next_update(session: Session, dataset: DatasetRow) -> None:
 
 
 def _start(session: Session, dataset: DatasetRow) -> None:
-    if dataset.trained_revision == dataset.revision or models.newest(session, dataset.pk, UNFINISHED):
+    if dataset.trained_revision == dataset.revision or models.newest(
+        session, dataset.pk, UNFINISHED
+    ):
         return
-    active = None if dataset.active_model_id is None else models.get(session, dataset.active_model_id)
+    active = (
+        None if dataset.active_model_id is None else models.get(session, dataset.active_model_id)
+    )
     if active is None or active.config["preset"] == "paper":
         start_training(session, dataset, TrainingConfig(), auto_loss=True)
     else:

@@ -19,7 +19,7 @@ def start_training(
     auto_loss: bool = False,
     latest: bool = True,
 ) -> ModelRow:
-    """With `auto_loss` and `latest`, the job settles the loss and `as_of` on the data it freezes."""
+    """With `auto_loss` and `latest`, the job settles the loss and `as_of` by its snapshot."""
     dataset.last_model_version += 1
     row = ModelRow(
         id=f"m-{secrets.token_hex(6)}",

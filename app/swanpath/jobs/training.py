@@ -46,7 +46,9 @@ def prepare(job: RunningJob) -> None:
     for chunk in snapshots.chunks(row.pk, snapshot.to_bytes()):
         with job.write() as session:
             session.add(chunk)
-    size = math.ceil(config.networks / (_MOST_GROUPS if parent is None else _MOST_GROUPS_OF_AN_UPDATE))
+    size = math.ceil(
+        config.networks / (_MOST_GROUPS if parent is None else _MOST_GROUPS_OF_AN_UPDATE)
+    )
     with job.finish() as session:
         session.get_one(ModelRow, row.pk).config = asdict(config)
         for first in range(0, config.networks, size):

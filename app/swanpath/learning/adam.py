@@ -1,4 +1,4 @@
-"""PyTorch's fused Adam, without its optimiser class, whose first use loads a compiler for seconds."""
+"""PyTorch's fused Adam, without its optimiser class, which takes seconds to load a compiler."""
 
 from dataclasses import dataclass, field
 

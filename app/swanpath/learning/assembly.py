@@ -53,7 +53,9 @@ def assemble(
         labels = replace(labels, maturity=snapshot.maturity[sample.rows])
     elif config.loss == "delayed-feedback":
         labels = replace(labels, maturity=networks.exponential_maturity(table, config.as_of or 0))
-    fit = partial(Calibration.fit, labels=labels, serves_odds=config.loss == "fake-negative-calibration")
+    fit = partial(
+        Calibration.fit, labels=labels, serves_odds=config.loss == "fake-negative-calibration"
+    )
 
     of_dropout = None
     if config.has_dropout:

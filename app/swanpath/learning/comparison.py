@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from swanpath.domain.training import MIN_PER_CLASS
 from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.calibration import Labels, log_losses
-from swanpath.learning.snapshot import Snapshot
-from swanpath.domain.training import MIN_PER_CLASS
 from swanpath.learning.table import JourneyTable
 
 _STANDARD_ERRORS = 1.96
@@ -28,7 +27,9 @@ class LossGap:
 
 def loss_gap(first: Floats, second: Floats, table: JourneyTable, labels: Labels) -> LossGap:
     counts = labels.counts
-    gaps = log_losses(labels.chance(first), labels.positive) - log_losses(labels.chance(second), labels.positive)
+    gaps = log_losses(labels.chance(first), labels.positive) - log_losses(
+        labels.chance(second), labels.positive
+    )
     mean = np.average(gaps, weights=counts)
     residuals, known = gaps - mean, table.has_user
     # One user's journeys are not independent, so each user is one observation.

@@ -13,8 +13,8 @@ from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.fields import CategoryField, NumberField
 from swanpath.learning.table import Column, JourneyTable
 from swanpath.nn.batch import Batch, Inputs, InputSizes
-from swanpath.nn.layers import Initialiser
 from swanpath.nn.delay import DelayRate
+from swanpath.nn.layers import Initialiser
 from swanpath.nn.network import Network
 from swanpath.nn.swan import PaperSwan, TunedSwan
 from swanpath.nn.wide import Logistic, WideDeep
@@ -117,10 +117,14 @@ class Encoder(BaseModel):
             torch.tensor(table.lengths),
         )
 
-    def new_network(self, members: int = 1, seed: int = 0, kind: Kind = "ensemble-swan") -> Network[Any]:
+    def new_network(
+        self, members: int = 1, seed: int = 0, kind: Kind = "ensemble-swan"
+    ) -> Network[Any]:
         new = Initialiser(members, seed)
         if kind != "ensemble-swan":
-            return (Logistic if kind == "logistic" else WideDeep)(self.touch.sizes, self.context.sizes, new)
+            return (Logistic if kind == "logistic" else WideDeep)(
+                self.touch.sizes, self.context.sizes, new
+            )
         if self.preset == "paper":
             return PaperSwan(len(self.touch.all), new)
         return TunedSwan(self.touch.sizes, self.age.sizes, self.context.sizes, new)

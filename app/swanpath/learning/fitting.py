@@ -6,29 +6,28 @@ matter which process trains it, or after what.
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
+from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
 from swanpath.learning import sampling
+from swanpath.learning.adam import Adam
 from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.hashing import hash_text
-from swanpath.learning.recipes import RECIPES, epoch_size, harm_penalty, optimiser, update_steps
-from functools import partial
-from swanpath.domain.journey import DAY
 from swanpath.learning.learner import Learner, MovingAverage
-from swanpath.learning.adam import Adam
 from swanpath.learning.model import Weights
 from swanpath.learning.objectives import Objective
-from swanpath.nn.wide import Logistic
+from swanpath.learning.recipes import RECIPES, epoch_size, harm_penalty, optimiser, update_steps
 from swanpath.learning.snapshot import Snapshot
 from swanpath.nn.batch import Batch
-from swanpath.nn.swan import NEURONS, Swan, TunedSwan
+from swanpath.nn.swan import TunedSwan
+from swanpath.nn.wide import Logistic
 
 _MOST_STARTS = 3
 _LEAST_PROGRESS = 1e-4
@@ -99,8 +98,12 @@ class Trainer:
         self.table, emphasis = snapshot.lessons.table, snapshot.lessons.emphasis
         own = own_counts(snapshot, config, number)
         self.others = (snapshot.lessons.counts - own) * emphasis
-        self.classes = positives, negatives = sampling.by_class(self.table.converted, own * emphasis)
-        self.objective = Objective(snapshot, config, math.log(positives.total / negatives.total), device)
+        self.classes = positives, negatives = sampling.by_class(
+            self.table.converted, own * emphasis
+        )
+        self.objective = Objective(
+            snapshot, config, math.log(positives.total / negatives.total), device
+        )
         self.smaller_class = min(self.classes, key=lambda part: part.total)
         self.penalty = harm_penalty(config.preset, self.smaller_class, snapshot.exposure_gap)
         self.per_class = epoch_size(config.preset, self.smaller_class)
@@ -131,7 +134,9 @@ class Trainer:
 
     def update(self, start: Weights) -> Member:
         # The member keeps its users, but must not repeat the draws of its earlier updates.
-        self.rng = np.random.default_rng([_seed(self.config, self.number), hash_text(str(self.config.as_of))])
+        self.rng = np.random.default_rng(
+            [_seed(self.config, self.number), hash_text(str(self.config.as_of))]
+        )
         learner, history = self._new_learner(), History(kept_epoch=1)
         learner.take(start)
         adam = optimiser(self.snapshot.encoder, learner.network, self.smaller_class, learner.delay)
@@ -151,7 +156,9 @@ class Trainer:
         self, learner: Learner, adam: Adam, average: MovingAverage, history: History
     ) -> Batch:
         """Batches that are each half positives, then half negatives. Returns the last."""
-        rows = np.concatenate([sampling.shuffled(part, self.per_class, self.rng) for part in self.classes])
+        rows = np.concatenate(
+            [sampling.shuffled(part, self.per_class, self.rng) for part in self.classes]
+        )
         encoded, losses = self._encode(rows), []
         steps = math.ceil(2 * self.per_class / self.recipe.batch_size)
         for half in np.array_split(np.arange(self.per_class), steps):
@@ -159,7 +166,9 @@ class Trainer:
             places = np.append(half, half + self.per_class)
             batch = encoded.take(torch.from_numpy(places).to(self.device))
             loss_of = partial(self.objective, rows[places])
-            losses.append(learner.step(adam, batch, loss_of, self._mask(learner, batch), self.penalty))
+            losses.append(
+                learner.step(adam, batch, loss_of, self._mask(learner, batch), self.penalty)
+            )
             average.update()
         history.training_loss.append(float(torch.stack(losses).mean()))
         return batch
@@ -182,8 +191,12 @@ class Trainer:
 
     def _check_loss(self, learner: Learner, check: sampling.Sample, batch: Batch) -> float:
         logits, positive = learner.network(batch)[0], self.table.converted[check.rows]
-        losses = self.objective.for_checking(check.rows, logits, learner.log_rates(batch)).cpu().numpy()
-        return float(np.mean([np.average(losses, weights=check.counts * c) for c in (positive, ~positive)]))
+        losses = (
+            self.objective.for_checking(check.rows, logits, learner.log_rates(batch)).cpu().numpy()
+        )
+        return float(
+            np.mean([np.average(losses, weights=check.counts * c) for c in (positive, ~positive)])
+        )
 
     def _fill_unlearned_tokens(self, network: TunedSwan | Logistic, batch: Batch) -> None:
         """Left at zero, a category that training never saw would get a confident "no effect".

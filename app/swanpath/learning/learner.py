@@ -41,10 +41,14 @@ class Learner(torch.nn.Module):
         return None if self.delay is None else self.delay(batch)[0]
 
     def weights(self) -> dict[str, Tensor]:
-        return {name.removeprefix("network."): value.cpu() for name, value in self.state_dict().items()}
+        return {
+            name.removeprefix("network."): value.cpu() for name, value in self.state_dict().items()
+        }
 
     def take(self, weights: Weights) -> None:
-        self.load_state_dict({name: weights[name.removeprefix("network.")] for name in self.state_dict()})
+        self.load_state_dict(
+            {name: weights[name.removeprefix("network.")] for name in self.state_dict()}
+        )
 
 
 class MovingAverage:
@@ -62,5 +66,3 @@ class MovingAverage:
         self._updates += 1
         for average, current in self._pairs:
             average.lerp_(current, max(self._rate, 1 / self._updates))
-
-

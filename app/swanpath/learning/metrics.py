@@ -5,8 +5,8 @@ from pydantic import BaseModel, Field
 from scipy.special import expit
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
-from swanpath.learning.arrays import Bools, Floats
-from swanpath.learning.calibration import Calibration, Labels, log_losses
+from swanpath.learning.arrays import Floats
+from swanpath.learning.calibration import Calibration, Labels
 
 _CALIBRATION_BINS = 10
 
@@ -81,7 +81,9 @@ def score(real: Floats, balanced: Floats, labels: Labels) -> Scores:
 
 
 def rce(real: Floats, labels: Labels) -> float:
-    return 100 * (1 - labels.log_loss(real) / labels.log_loss(np.full(len(real), labels.base_rate())))
+    return 100 * (
+        1 - labels.log_loss(real) / labels.log_loss(np.full(len(real), labels.base_rate()))
+    )
 
 
 def _calibration_bins(real: Floats, labels: Labels) -> list[CalibrationBin]:
@@ -91,7 +93,9 @@ def _calibration_bins(real: Floats, labels: Labels) -> list[CalibrationBin]:
     rounded = real.astype(np.float32)
     edges = np.quantile(rounded, levels, weights=counts, method="inverted_cdf")
     bin_of = np.searchsorted(edges, rounded)
-    sums = (np.bincount(bin_of, counts * values) for values in (1, labels.chance(real), labels.positive))
+    sums = (
+        np.bincount(bin_of, counts * values) for values in (1, labels.chance(real), labels.positive)
+    )
     return [
         CalibrationBin(journeys=journeys, predicted=predicted / journeys, actual=actual / journeys)
         for journeys, predicted, actual in zip(*sums, strict=True)

@@ -4,23 +4,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
-from swanpath.domain.journey import DAY
-from swanpath.learning.delays import DelayCurve
-from swanpath.nn.losses import exponential_maturity
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
 from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.calibration import Calibration
+from swanpath.learning.delays import DelayCurve
 from swanpath.learning.encoding import Encoder
 from swanpath.learning.hashing import fixed_uniform
 from swanpath.learning.table import JourneyTable
 from swanpath.nn.batch import Batch
-from swanpath.nn.swan import NEURONS, Swan
+from swanpath.nn.losses import exponential_maturity
+from swanpath.nn.swan import NEURONS
 
 Weights = Mapping[str, Tensor]
 M = TypeVar("M", bound=torch.nn.Module)
@@ -69,7 +69,9 @@ class Networks:
         self.dropout = self._filled(encoder.new_network(kind=config.kind), lone) if lone else None
         self.delay_rates = None
         if config.loss == "delayed-feedback":
-            self.delay_rates = self._filled(encoder.new_delay_rate(len(members)), members, DELAY_PREFIX)
+            self.delay_rates = self._filled(
+                encoder.new_delay_rate(len(members)), members, DELAY_PREFIX
+            )
 
     def batches(self, table: JourneyTable, cost_per_touch: int) -> Iterator[Batch]:
         """The table in order, in pieces of bounded size. A journey is never cut."""
@@ -118,7 +120,9 @@ class Networks:
 
     def _filled(self, module: M, weights: Sequence[Weights], prefix: str = "") -> M:
         names = module.state_dict()
-        module.load_state_dict({name: torch.cat([w[prefix + name] for w in weights]) for name in names})
+        module.load_state_dict(
+            {name: torch.cat([w[prefix + name] for w in weights]) for name in names}
+        )
         return module.to(self.device, torch.float64).requires_grad_(False)
 
 

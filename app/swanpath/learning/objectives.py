@@ -14,7 +14,9 @@ from swanpath.nn import losses
 
 
 class Objective:
-    def __init__(self, snapshot: Snapshot, config: TrainingConfig, log_r: float, device: torch.device) -> None:
+    def __init__(
+        self, snapshot: Snapshot, config: TrainingConfig, log_r: float, device: torch.device
+    ) -> None:
         """`log_r` is the log of the rate at which a balanced batch keeps the negatives."""
         self._snapshot, self._loss, self._log_r, self._device = snapshot, config.loss, log_r, device
         self._table = snapshot.lessons.table
@@ -24,10 +26,15 @@ class Objective:
         positive, log_r = self._tensor(self._table.converted[rows], torch.bool), self._log_r
         match self._loss:
             case "delayed-mixture":
-                return losses.censored(logits, positive, log_r, self._tensor(self._snapshot.maturity[rows]))
+                return losses.censored(
+                    logits, positive, log_r, self._tensor(self._snapshot.maturity[rows])
+                )
             case "delayed-feedback":
                 assert log_rate is not None
-                delay, elapsed = self._days(self._table.delays, rows), self._days(self._snapshot.elapsed, rows)
+                delay, elapsed = (
+                    self._days(self._table.delays, rows),
+                    self._days(self._snapshot.elapsed, rows),
+                )
                 return losses.delayed_feedback(logits, positive, log_r, log_rate, delay, elapsed)
             case "positive-unlabeled":
                 return losses.positive_unlabeled(logits, positive, log_r)
@@ -42,7 +49,9 @@ class Objective:
         if self._loss not in ("positive-unlabeled", "fake-negative-weighted"):
             return self(rows, logits, log_rate)
         log_f = torch.nn.functional.logsigmoid(logits + self._log_r)
-        return losses.log_loss(log_f - self._log_r, self._tensor(self._table.converted[rows], torch.bool))
+        return losses.log_loss(
+            log_f - self._log_r, self._tensor(self._table.converted[rows], torch.bool)
+        )
 
     def _days(self, seconds: Floats, rows: Ints) -> Tensor:
         return self._tensor(seconds[rows].clip(1) / DAY)

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from swanpath.domain.training import Preset
+from swanpath.learning.adam import Adam, Group
 from swanpath.learning.encoding import Encoder
 from swanpath.learning.sampling import Sample
 from swanpath.nn.delay import DelayRate
-from swanpath.learning.adam import Adam, Group
-from swanpath.nn.swan import Swan
 from swanpath.nn.network import Network
+from swanpath.nn.swan import Swan
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,10 @@ def update_steps(new_conversions: float) -> int:
 
 
 def optimiser(
-    encoder: Encoder, network: Network[Any], smaller_class: Sample, delay_rate: DelayRate | None = None
+    encoder: Encoder,
+    network: Network[Any],
+    smaller_class: Sample,
+    delay_rate: DelayRate | None = None,
 ) -> Adam:
     # Each L2 penalty is a prior, so its pull fades as the data grows.
     unit = 1 / _evidence(smaller_class)
@@ -75,7 +77,10 @@ def optimiser(
     groups = []
     if delay_rate is not None:
         weights = [value for name, value in delay_rate.named_parameters() if name != "bias"]
-        groups += [Group([*weights], 3e-2, _DELAY_PRIOR_PRECISION * unit), Group([delay_rate.bias], 5e-2)]
+        groups += [
+            Group([*weights], 3e-2, _DELAY_PRIOR_PRECISION * unit),
+            Group([delay_rate.bias], 5e-2),
+        ]
     if encoder.preset == "paper":
         groups.append(Group([parameters.pop("gamma")], 1e-2))
         groups.append(Group(list(parameters.values()), 5e-3, 0 if delay_rate is None else unit))
@@ -96,7 +101,7 @@ def optimiser(
 
 
 def harm_penalty(preset: Preset, smaller_class: Sample, exposure_gap: float) -> float:
-    """The weight of negative effects: a prior that no ad drives people away, like the thesis's ReLU.
+    """The cost of negative effects: a prior that no ad drives people away, like the thesis's ReLU.
 
     A log that stops at the conversion makes every further ad look harmful, and the data cannot
     tell that from real harm. The prior applies only to data that bears the sign of such a log.

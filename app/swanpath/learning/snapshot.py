@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 from safetensors.numpy import load, save
 
+from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import Journey
 from swanpath.domain.training import STREAM_LOSSES, TrainingConfig, require_both_classes
 from swanpath.learning.arrays import Floats
-from swanpath.domain.errors import InvalidInput
+from swanpath.learning.calibration import Labels
 from swanpath.learning.delays import DelayCurve
 from swanpath.learning.encoding import Encoder, unreadable_input
 from swanpath.learning.inheritance import grown
 from swanpath.learning.lessons import Lessons, lessons_of
 from swanpath.learning.sampling import held_out_counts, require_enough_users, thin
-from swanpath.learning.calibration import Labels
 from swanpath.learning.table import Column, JourneyTable, tabulate
 
 _PLAIN_ARRAYS = ("user_hashes", "has_user", "converted", "delays", "counts", "lengths")
@@ -137,7 +137,10 @@ class Snapshot:
             context_columns={name: columns[name] for name in header["context_columns"]},
             **{name: arrays[name] for name in _PLAIN_ARRAYS},
         )
-        encoder, config = Encoder.model_validate(header["encoder"]), TrainingConfig(**header.get("config", {}))
+        encoder, config = (
+            Encoder.model_validate(header["encoder"]),
+            TrainingConfig(**header.get("config", {})),
+        )
         return cls(table, arrays["held_out"], encoder, config, header.get("since"))
 
 

@@ -11,7 +11,9 @@ _LOG_RATES = (-12.0, 16.0)
 class DelayRate(nn.Module):
     """log λ(x) = w·x, in conversions a day, where x is the mean touch and the context."""
 
-    def __init__(self, touch: InputSizes, context: InputSizes, new: Initialiser, start: float) -> None:
+    def __init__(
+        self, touch: InputSizes, context: InputSizes, new: Initialiser, start: float
+    ) -> None:
         super().__init__()
         self.touch_embedding = Embedding(touch, 1, new)
         self.context_embedding = Embedding(context, 1, new)

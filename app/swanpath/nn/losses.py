@@ -40,7 +40,7 @@ def exponential_maturity(log_rate: Tensor, elapsed: Tensor) -> Tensor:
 
 
 def positive_unlabeled(logits: Tensor, positive: Tensor, log_r: float) -> Tensor:
-    """A positive takes back the fake negative that it entered as, at the rate that those are kept."""
+    """A positive takes back the fake negative that it entered as, at the rate that keeps those."""
     return log_loss(logits, positive) - math.exp(log_r) * softplus(logits) * positive
 
 

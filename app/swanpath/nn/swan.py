@@ -3,7 +3,7 @@
 Shapes: M members, K = 4 neurons, d the width of a vector, T touches, B journeys.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 
 from torch import Tensor

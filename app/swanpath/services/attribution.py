@@ -6,11 +6,11 @@ from pydantic import BaseModel, Field
 
 from swanpath.credit import attribution, overview
 from swanpath.credit.attribution import Part, Result
-from swanpath.learning.encoding import input_kinds
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import Journey
 from swanpath.ingest.batches import clashes, feature_uses, kind_clash
+from swanpath.learning.encoding import input_kinds
 from swanpath.learning.model import Model
 from swanpath.learning.table import tabulate
 from swanpath.services import journeys, models

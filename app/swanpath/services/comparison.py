@@ -55,7 +55,9 @@ def compare(service: Service, model_ids: Sequence[str], days: float | None) -> C
     return result
 
 
-def _compare(service: Service, dataset_pk: int, model_ids: Sequence[str], seconds: float) -> Comparison:
+def _compare(
+    service: Service, dataset_pk: int, model_ids: Sequence[str], seconds: float
+) -> Comparison:
     with service.database.read() as session:
         config = TrainingConfig(as_of=journeys.latest_time(session, dataset_pk))
         snapshot = Snapshot.freeze(journeys.stream(session, dataset_pk), config)

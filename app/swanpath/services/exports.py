@@ -7,11 +7,11 @@ from sqlalchemy.orm import Session
 
 from swanpath.credit.export.formats import Format, written
 from swanpath.credit.export.rows import credit_rows, touch_rows
-from swanpath.learning.encoding import input_kinds
 from swanpath.credit.report.query import LEARNED, Method, RuleOptions
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import Journey
 from swanpath.ingest.shown import JourneyOut
+from swanpath.learning.encoding import input_kinds
 from swanpath.services import reports
 from swanpath.services.service import Service
 from swanpath.storage import datasets, features, journeys

@@ -63,7 +63,9 @@ def convert(
                 "Send the converters as a journey of their own with POST /journeys."
             )
         if journey.touches and moment < (journey.touches[0].time or 0):
-            raise InvalidInput("it is before the journey's first touch; check the time zones", "converted_at")
+            raise InvalidInput(
+                "it is before the journey's first touch; check the time zones", "converted_at"
+            )
         journey.converted, journey.converted_at = True, moment
         journey.value = journey.value if value is None else value
         journeys.put(session, dataset.pk, pack_journeys([journey]))

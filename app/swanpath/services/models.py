@@ -1,23 +1,30 @@
 """Starting, following, cancelling, choosing and deleting models."""
 
-import secrets
 from dataclasses import asdict, replace
 
 from pydantic import BaseModel, Field
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.credit.checks import Check
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import UNFINISHED, Kind, Loss, Preset, Status, chosen_loss, TrainingConfig, require_both_classes
+from swanpath.domain.training import (
+    UNFINISHED,
+    Kind,
+    Loss,
+    Preset,
+    Status,
+    TrainingConfig,
+    chosen_loss,
+    require_both_classes,
+)
 from swanpath.ingest.values import TimeOut
-from swanpath.jobs import queue
+from swanpath.jobs.starting import start_training
 from swanpath.learning.metrics import Metrics
 from swanpath.services.service import Page, Service, page_of
 from swanpath.storage import datasets, journeys, models
 from swanpath.storage.tables import DatasetRow, ModelRow
-from sqlalchemy import select
-from swanpath.jobs.starting import start_training
 
 
 class Config(BaseModel):
@@ -58,15 +65,21 @@ class ModelInfo(BaseModel):
     finished_at: TimeOut | None
 
 
-def train(service: Service, dataset_name: str, config: TrainingConfig, auto_loss: bool = False) -> ModelInfo:
+def train(
+    service: Service, dataset_name: str, config: TrainingConfig, auto_loss: bool = False
+) -> ModelInfo:
     """A config with no `as_of` gets the latest time in the data."""
     if config.preset == "paper" and config.kind != TrainingConfig.kind:
-        raise InvalidInput(f"paper is the thesis's Ensemble-SWAN; leave it out for {config.kind}", "preset")
+        raise InvalidInput(
+            f"paper is the thesis's Ensemble-SWAN; leave it out for {config.kind}", "preset"
+        )
     with service.database.read() as session:
         settled = _settled(session, datasets.find(session, dataset_name), config, auto_loss)
     with service.database.write() as session:
         dataset = datasets.get(session, dataset_name, lock=True)
-        row = start_training(session, dataset, settled, auto_loss=auto_loss, latest=config.as_of is None)
+        row = start_training(
+            session, dataset, settled, auto_loss=auto_loss, latest=config.as_of is None
+        )
         info = _describe(session, row)
     service.dispatcher.wake()
     return info
@@ -189,7 +202,9 @@ def _settled(
     assert dataset is not None
     as_of = journeys.latest_time(session, dataset.pk) if config.as_of is None else config.as_of
     has_delays = as_of is not None and journeys.has_delays(session, dataset.pk, as_of)
-    return replace(config, as_of=as_of, loss=chosen_loss("auto" if auto_loss else config.loss, has_delays))
+    return replace(
+        config, as_of=as_of, loss=chosen_loss("auto" if auto_loss else config.loss, has_delays)
+    )
 
 
 def _advice(row: ModelRow | None) -> str:

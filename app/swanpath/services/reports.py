@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from sqlalchemy.orm import Session
 
 from swanpath.credit.learned import LearnedMethod, Shares, learned_shares
-from swanpath.learning.encoding import unreadable_input
 from swanpath.credit.report.build import Advisor, build_report
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.ledger import Ledger
 from swanpath.credit.report.outlook import Outlook
-from swanpath.learning.arrays import Ints
 from swanpath.credit.report.query import LEARNED, Method, ReportQuery
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.learning.arrays import Ints
+from swanpath.learning.encoding import unreadable_input
 from swanpath.services import models
 from swanpath.services.service import Service
 from swanpath.storage import datasets, journeys, spend

@@ -43,5 +43,11 @@ def attribute(
     """Each journey's chance of converting, its touches' credit, and how sure both are."""
     given = None if request.journeys is None else [j.to_journey() for j in request.journeys]
     return attribution.attribute(
-        service, dataset, request.model_id, given, request.journey_ids or [], request.include, request.as_of
+        service,
+        dataset,
+        request.model_id,
+        given,
+        request.journey_ids or [],
+        request.include,
+        request.as_of,
     )

@@ -6,8 +6,8 @@ from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetPath, PageSize
 from swanpath.ingest.options import DatasetChanges
 from swanpath.services import datasets, models
-from swanpath.services.models import ModelInfo
 from swanpath.services.datasets import Dataset
+from swanpath.services.models import ModelInfo
 from swanpath.services.service import Page
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])

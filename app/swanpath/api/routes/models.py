@@ -22,7 +22,8 @@ _DEFAULT = TrainingConfig()
 
 class UpdateRequest(Strict, strict=True):
     as_of: TimeIn | None = Field(
-        default=None, description="Learn what was known by then; by default, the latest time in the data."
+        default=None,
+        description="Learn what was known by then; by default, the latest time in the data.",
     )
 
 
@@ -50,7 +51,7 @@ def train_model(
     """Start training. Ask `GET /models/{id}` until the status is `ready`."""
     asked = request or TrainingRequest()
     loss = _DEFAULT.loss if asked.loss == "auto" else asked.loss
-    config = TrainingConfig(**dict(asked) | {"loss": loss})
+    config = TrainingConfig(**asked.model_dump(exclude={"loss"}), loss=loss)
     return models.train(service, dataset, config, auto_loss=asked.loss == "auto")
 
 
@@ -84,7 +85,9 @@ def cancel_training(service: CurrentService, id: ModelPath) -> ModelInfo:
 def activate_model(
     service: CurrentService,
     id: ModelPath,
-    pin: Annotated[bool | None, Query(description="Whether it stays when a new one is ready.")] = None,
+    pin: Annotated[
+        bool | None, Query(description="Whether it stays when a new one is ready.")
+    ] = None,
 ) -> ModelInfo:
     """Make it the model that answers when a request names none."""
     return models.activate(service, id, pin)

@@ -14,7 +14,9 @@ from swanpath.services.comparison import Comparison
 
 router = APIRouter(prefix="/reports", tags=["reports"])
 
-_BEING_COMPUTED: dict[int | str, dict[str, Any]] = {202: {"description": "It is being computed: ask again"}}
+_BEING_COMPUTED: dict[int | str, dict[str, Any]] = {
+    202: {"description": "It is being computed: ask again"}
+}
 
 
 class ReportRequest(ReportQuery):

@@ -11,11 +11,11 @@ from swanpath.credit.report import cautions
 from swanpath.credit.report.document import Amounts, Estimate, MethodReport, Report, Row
 from swanpath.credit.report.ledger import Ledger
 from swanpath.credit.report.methods import Converters, Credit
+from swanpath.credit.report.outlook import Outlook, expected_by_key
 from swanpath.credit.report.paths import top_paths
 from swanpath.credit.report.query import LEARNED, PERIODS, Method, ReportQuery
 from swanpath.credit.report.slicing import Slice, slice_of
 from swanpath.learning.arrays import Bools, Ints
-from swanpath.credit.report.outlook import Outlook, expected_by_key
 from swanpath.learning.model import Model
 
 THIN_BELOW = 30
@@ -38,7 +38,9 @@ def build_report(ledger: Ledger, query: ReportQuery, zone: str, advisor: Advisor
     converters = Converters(ledger, part)
     # Rules first, so that one which refuses does so before any slow work.
     in_turn = sorted(query.method, key=lambda method: method in LEARNED)
-    credit = {method: _credit(method, ledger, part, converters, query, advisor) for method in in_turn}
+    credit = {
+        method: _credit(method, ledger, part, converters, query, advisor) for method in in_turn
+    }
     order = _row_order(part, credit[query.method[0]], by_key=query.by in PERIODS)
     thin = converters.reached() < THIN_BELOW
     about_data = list(cautions.about_data(ledger, part))
@@ -67,16 +69,25 @@ def build_report(ledger: Ledger, query: ReportQuery, zone: str, advisor: Advisor
 
 
 def _credit(
-    method: Method, ledger: Ledger, part: Slice, converters: Converters, query: ReportQuery, advisor: Advisor | None
+    method: Method,
+    ledger: Ledger,
+    part: Slice,
+    converters: Converters,
+    query: ReportQuery,
+    advisor: Advisor | None,
 ) -> Credit:
     if method != "incremental" and method != "attention":
         return converters.by_rule(method, query)
     assert advisor is not None
-    credit = converters.by_model(advisor.shares(method, ledger.converters), advisor.model.manifest.config)
+    credit = converters.by_model(
+        advisor.shares(method, ledger.converters), advisor.model.manifest.config
+    )
     if advisor.outlook is None:
         return credit
     sample = advisor.outlook.sample(part)
-    return replace(credit, expected=expected_by_key(ledger, part, sample, advisor.shares(method, sample.rows)))
+    return replace(
+        credit, expected=expected_by_key(ledger, part, sample, advisor.shares(method, sample.rows))
+    )
 
 
 def _still_expected(ledger: Ledger, credit: Credit) -> Amounts | None:
@@ -84,7 +95,9 @@ def _still_expected(ledger: Ledger, credit: Credit) -> Amounts | None:
     if credit.expected is None:
         return None
     seen, conversions = ledger.conversions.sum(), credit.expected.sum()
-    return Amounts(conversions=conversions, value=conversions * ledger.revenue.sum() / seen if seen else 0)
+    return Amounts(
+        conversions=conversions, value=conversions * ledger.revenue.sum() / seen if seen else 0
+    )
 
 
 def _row_order(part: Slice, credit: Credit, by_key: bool) -> list[int]:

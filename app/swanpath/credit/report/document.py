@@ -13,7 +13,9 @@ class Amounts(BaseModel):
 class Estimate(Amounts):
     conversions_interval: Interval | None = Field(default=None, description="90%; learned only.")
     value_interval: Interval | None = None
-    still_expected: float | None = Field(default=None, description="Conversions, beside those seen.")
+    still_expected: float | None = Field(
+        default=None, description="Conversions, beside those seen."
+    )
 
 
 class Row(Estimate):

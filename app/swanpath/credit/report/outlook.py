@@ -31,7 +31,11 @@ class Outlook:
         if model.manifest.delays is None or np.isnan(ledger.moments).all():
             return None
         rows = np.flatnonzero(~ledger.table.converted & ~np.isnan(ledger.moments))
-        maturity = model.maturity(ledger.take(rows), np.nanmax(ledger.moments)) if len(rows) else None
+        maturity = (
+            model.maturity(ledger.take(rows), float(np.nanmax(ledger.moments)))
+            if len(rows)
+            else None
+        )
         if maturity is None or not (is_young := maturity < 1 - _NEGLIGIBLE).any():
             return cls(rows[:0], np.empty(0))
         table = ledger.take(rows[is_young])

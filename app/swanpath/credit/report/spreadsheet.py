@@ -44,7 +44,10 @@ def to_csv(report: Report) -> str:
 
 def _still_expected(section: MethodReport, kind: str) -> float | None:
     assert section.still_expected is not None
-    parts = {"baseline": section.baseline.still_expected, "total": section.still_expected.conversions}
+    parts = {
+        "baseline": section.baseline.still_expected,
+        "total": section.still_expected.conversions,
+    }
     return parts.get(kind)
 
 

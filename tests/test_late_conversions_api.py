@@ -1,0 +1,274 @@
+"""Late labels, `as_of`, the other kinds, updates, schedules and promotion, over HTTP."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import update
+
+from swanpath.domain.journey import DAY
+from swanpath.ingest.values import format_time
+from swanpath.jobs.schedule import start_due_updates
+from swanpath.services import reports
+from swanpath.storage.tables import DatasetRow
+from tests.support.api import (
+    ok,
+    refusal,
+    run_jobs,
+    send,
+    sqlite_only,
+    start_training,
+    train,
+    wait_for_model,
+)
+from tests.support.data import START, market, path, timed
+from tests.support.events import post, touch
+from tests.support.files import stored
+from tests.support.processes import Server, Worker, wait_until
+
+END = START + 30 * DAY
+
+
+def late_market(size):
+    """Spread over 30 days. Conversions take up to four, and those after the end are not in yet."""
+    journeys = market(size)
+    for number, journey in enumerate(journeys):
+        last = END - 30 * DAY * number / size
+        for age, one in enumerate(reversed(journey["touchpoints"])):
+            one["time"] = last - 3600 * age
+        moment = last + 4 * DAY * (number % 97) / 97
+        if journey.pop("converted") and moment <= END:
+            journey["converted_at"] = moment
+    return journeys
+
+
+def updated(client, model, **body):
+    started = ok(client.post(f"/models/{model['id']}/update", json=body), 202)
+    run_jobs(client.app.state.service)
+    return ok(client.get(f"/models/{started['id']}"))
+
+
+def test_a_late_conversion_is_recorded(client):
+    send(client, [timed("A", "B", id="a/conversion", value=3), path("A", id="many", count=9)])
+    post(client, touch("A", 0))
+    url, sale = "/journeys/a/conversion/conversion", {"converted_at": START + DAY}
+    assert ok(client.post(url, json=sale))["value"] == 3
+    journey = ok(client.post(url, json=sale | {"value": 8}))
+    assert (journey["converted"], journey["converted_at"], journey["value"]) == (
+        True,
+        format_time(START + DAY),
+        8,
+    )
+    assert journey == ok(client.get("/journeys/a/conversion"))
+    assert ok(client.get("/reports/attribution?method=linear"))["total"] == {
+        "conversions": 1,
+        "value": 8,
+    }
+
+    assert "first touch" in refusal(client.post(url, json={"converted_at": START - 1}))
+    assert "stands for 9" in refusal(client.post("/journeys/many/conversion", json=sale), 409)
+    assert "events" in refusal(
+        client.post(f"/journeys/{stored(client)[-1]['id']}/conversion", json=sale), 409
+    )
+    refusal(client.post("/journeys/none/conversion", json=sale), 404)
+
+
+@sqlite_only
+def test_auto_says_which_loss_it_chose_and_as_of_hides_what_came_later(client):
+    send(client, market(600), dataset="undated")
+    assert ok(client.post("/models?dataset=undated"), 202)["config"]["loss"] == "log"
+    assert "converted_at" in refusal(
+        client.post("/models?dataset=undated", json={"loss": "delayed-feedback"})
+    )
+    ok(client.delete("/datasets/undated"), 204)
+
+    journeys, then = late_market(2000), END - 10 * DAY
+    send(client, journeys)
+    latest, earlier = train(client, members=1), train(client, members=1, as_of=then)
+    assert (latest["config"]["loss"], latest["config"]["as_of"]) == (
+        "delayed-mixture",
+        format_time(END),
+    )
+    assert "leaves out data" in earlier["promotion"]
+
+    for journey in journeys:
+        journey["touchpoints"] = [one for one in journey["touchpoints"] if one["time"] <= then]
+        if journey.get("converted_at", 0) > then:
+            del journey["converted_at"]
+    send(client, journeys, dataset="then")
+    assert train(client, "then", members=1, as_of=then)["metrics"] == earlier["metrics"]
+    assert any("use loss auto" in text for text in train(client, members=1, loss="log")["warnings"])
+
+
+@sqlite_only
+def test_open_journeys_have_a_chance_to_convert_yet_and_the_report_adds_those_up(
+    client, monkeypatch
+):
+    monkeypatch.setattr(reports, "WAIT_SECONDS", 120)
+    journeys = late_market(3000)
+    send(client, journeys)
+    train(client)
+
+    def ask(sent, **more):
+        return ok(client.post("/attribute", json={"journeys": sent, "include": []} | more))[
+            "results"
+        ]
+
+    def aged(days, **fields):
+        return {"touchpoints": [{"channel": "strong", "time": END - days * DAY}], **fields}
+
+    fresh, halfway, old, won, undated = ask(
+        [aged(0), aged(2), aged(9), aged(2, converted=True), path("strong")]
+    )
+    p = fresh["probability"]
+    assert fresh["pending_probability"] == pytest.approx(p, rel=0.03)
+    assert halfway["pending_probability"] == pytest.approx(p / 2 / (1 - p / 2), rel=0.25)
+    assert [one["pending_probability"] for one in (old, won, undated)] == [0, None, None]
+    assert ask([aged(0)], as_of=END + 9 * DAY)[0]["pending_probability"] == 0
+
+    report = ok(client.get("/reports/attribution?method=incremental,linear"))
+    expected = sum(result["pending_probability"] or 0 for result in ask(journeys))
+    parts = [part["still_expected"] for part in (*report["rows"], report["baseline"])]
+    assert (
+        report["still_expected"]["conversions"] == pytest.approx(expected, rel=1e-3) == sum(parts)
+    )
+    assert parts[0] == max(parts)
+    assert report["total"]["conversions"] == sum("converted_at" in one for one in journeys)
+    assert report["other_methods"][0]["still_expected"] is None
+    assert (
+        ok(client.get("/reports/attribution?to=2025-03-10"))["still_expected"]["conversions"] == 0
+    )
+    assert (
+        client.get("/reports/attribution?format=csv")
+        .text.splitlines()[0]
+        .endswith(",still_expected")
+    )
+
+
+@sqlite_only
+@pytest.mark.parametrize("kind", ["logistic", "wide-deep"])
+def test_the_slides_models_serve_with_null_for_what_they_lack(client, kind, monkeypatch):
+    monkeypatch.setattr(reports, "WAIT_SECONDS", 120)
+    send(client, late_market(3000))
+    assert "preset" in refusal(client.post("/models", json={"kind": kind, "preset": "paper"}))
+    model = train(client, kind=kind, loss="delayed-feedback")
+    assert model["metrics"]["auc_roc"] > 0.75
+    everything = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons"]
+    asked = [timed("strong", "useless"), timed(*["useless", "weak"] * 5), path()]
+    results = ok(client.post("/attribute", json={"journeys": asked, "include": everything}))[
+        "results"
+    ]
+    for result in results:
+        credit = [one["incremental_credit"] for one in result["touchpoints"]]
+        assert result["baseline_share"] * result["probability"] == pytest.approx(
+            results[2]["probability"], rel=1e-6
+        )
+        assert sum(credit) + result["baseline_share"] == pytest.approx(1)
+        assert {result["neurons"], *(one["attention_credit"] for one in result["touchpoints"])} == {
+            None
+        }
+        assert (result["uncertainty"]["mc_dropout"] is None) == (kind == "logistic")
+    strong, useless = results[0]["touchpoints"]
+    assert strong["incremental_credit"] > 0.4 > useless["incremental_credit"]
+    assert (ok(client.get(f"/models/{model['id']}/uncertainty"))["mc_dropout"] is None) == (
+        kind == "logistic"
+    )
+    assert ok(client.get("/reports/attribution"))["rows"][0]["key"] == "strong"
+    assert "no attention" in refusal(client.get("/reports/attribution?method=attention"))
+    assert updated(client, model)["active"]
+
+
+def test_updates_have_a_lineage_and_can_be_compared_pinned_and_rolled_back(client, monkeypatch):
+    monkeypatch.setattr("swanpath.services.comparison.WAIT_SECONDS", 120)
+    send(client, late_market(3000))
+    first = train(client, members=2, as_of=END - 5 * DAY)
+    second = updated(client, first, as_of=END - 2 * DAY)
+    third = updated(client, second)
+    since = second["config"]["as_of"]
+    assert third["lineage"] == {
+        "parent_id": second["id"],
+        "root_id": first["id"],
+        "updates": 2,
+        "since": since,
+    }
+    assert (third["version"], third["active"], "pooled RCE" in third["promotion"]) == (
+        3,
+        True,
+        True,
+    )
+    assert "later data" in refusal(
+        client.post(f"/models/{third['id']}/update", json={"as_of": START})
+    )
+
+    poor = train(client, members=1, epochs=1, preset="paper")
+    assert "cannot be updated" in refusal(client.post(f"/models/{poor['id']}/update"), 409)
+    compared = ok(
+        client.get(
+            "/reports/comparison", params={"models": f"{poor['id']},{third['id']}", "days": 25}
+        )
+    )
+    assert [one["measurably_worse"] for one in compared["models"]] == [True, False]
+    assert compared["journeys"] < third["metrics"]["held_out_journeys"]
+
+    ok(client.delete(f"/models/{second['id']}"), 204)
+    assert ok(client.post("/datasets/default/rollback"))["id"] == first["id"]
+    assert "is pinned" in updated(client, first)["promotion"]
+    refusal(client.post("/datasets/default/rollback"), 409)
+    ok(client.post(f"/models/{third['id']}/activate?pin=false"))
+    assert not ok(client.get("/datasets/default"))["pinned"]
+
+    orphan = ok(client.post(f"/models/{third['id']}/update"), 202)
+    ok(client.delete(f"/models/{third['id']}"), 204)
+    run_jobs(client.app.state.service)
+    assert "was deleted" in ok(client.get(f"/models/{orphan['id']}"))["error"]
+
+
+def test_a_schedule_starts_one_update_however_many_servers_ask(client, service):
+    def versions_after_a_turn():
+        with service.database.write() as session:
+            session.execute(
+                update(DatasetRow).where(DatasetRow.next_update_at > 0).values(next_update_at=1)
+            )
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(start_due_updates, [service.database] * 4))
+        return len(ok(client.get("/models"))["items"])
+
+    send(client, late_market(600))
+    first = train(client, kind="logistic", members=1)
+    assert ok(client.patch("/datasets/default", json={"update_every_hours": 24}))["next_update_at"]
+    assert versions_after_a_turn() == 1
+    send(client, [timed("new")])
+    start_due_updates(service.database)
+    assert len(ok(client.get("/models"))["items"]) == 1
+    assert versions_after_a_turn() == 2
+    assert ok(client.get("/models"))["items"][0]["lineage"]["parent_id"] == first["id"]
+    send(client, [timed("newer")])
+    assert versions_after_a_turn() == 2
+    run_jobs(service)
+    assert (
+        ok(client.patch("/datasets/default", json={"update_every_hours": None}))["next_update_at"]
+        is None
+    )
+    assert versions_after_a_turn() == 2
+
+
+def follow_the_schedule(server):
+    send(server.http, late_market(600))
+    first = wait_for_model(server.http, start_training(server.http, kind="logistic", members=1))
+    ok(server.http.patch("/datasets/default", json={"update_every_hours": 0.0002}))
+    send(server.http, [timed("new")])
+    second, _ = wait_until(
+        lambda: (m := ok(server.http.get("/models"))["items"])[1:] and m, "it is due"
+    )
+    assert wait_for_model(server.http, second["id"])["lineage"]["parent_id"] == first["id"]
+    assert len(ok(server.http.get("/models"))["items"]) == 2
+
+
+def test_a_schedule_runs_with_the_local_runner(tmp_path):
+    with Server(home=tmp_path, workers=1) as server:
+        follow_the_schedule(server)
+
+
+def test_a_schedule_runs_with_celery_and_two_servers(postgres_url, redis_server):
+    settings = {"database_url": postgres_url, "broker_url": redis_server.url}
+    with Worker(**settings), Server(**settings), Server(**settings) as server:
+        follow_the_schedule(server)
