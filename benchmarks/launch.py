@@ -60,10 +60,10 @@ def main() -> None:
         def finish(title: str, model_id: str) -> str:
             seconds = run_jobs(service)
             predicted = service.load_model(model_id).member_probabilities(table).mean(0)
-            ratios = (
-                f"{name} {predicted[rows].sum():.0f} ({predicted[rows].sum() / converts[rows].sum():.3f})"
+            ratios = [
+                f"{name} {predicted[rows].sum() / converts[rows].sum():.3f} of the eventual"
                 for name, rows in groups.items()
-            )
+            ]
             info = models.get(service, model_id)
             print(
                 f"{title}: {seconds:.1f} s; {', '.join(ratios)}. {info.promotion} {info.warnings}",

@@ -2,8 +2,7 @@
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.api import sqlite_only
-from tests.support.api import ok, run_jobs
+from tests.support.api import ok, run_jobs, sqlite_only
 from tests.support.processes import Server, program
 
 

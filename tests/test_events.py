@@ -2,7 +2,6 @@ import tracemalloc
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -13,8 +12,7 @@ from swanpath.ingest.events import EventIn
 from swanpath.ingest.stitching import stitch
 from swanpath.services import bulk
 from swanpath.storage import sources, stitched
-from tests.support.api import sqlite_only
-from tests.support.api import ok, refusal, run_jobs, send
+from tests.support.api import ok, refusal, run_jobs, send, sqlite_only
 from tests.support.data import path
 from tests.support.events import as_csv, order, post, touch
 from tests.support.files import credit, imported, stored, stored_paths

@@ -7,8 +7,7 @@ import polars as pl
 import pytest
 
 from swanpath.services import exports
-from tests.support.api import sqlite_only
-from tests.support.api import refusal, send, train
+from tests.support.api import refusal, send, sqlite_only, train
 from tests.support.data import START, market, path, timed
 from tests.support.events import order, post, touch
 from tests.support.files import imported, stored

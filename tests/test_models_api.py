@@ -5,8 +5,16 @@ import pytest
 from sqlalchemy import select, update
 
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
-from tests.support.api import sqlite_only
-from tests.support.api import count_rows, ok, refusal, run_jobs, send, start_training, train
+from tests.support.api import (
+    count_rows,
+    ok,
+    refusal,
+    run_jobs,
+    send,
+    sqlite_only,
+    start_training,
+    train,
+)
 from tests.support.data import market, path, timed
 
 ASKED = {"journeys": [timed("weak", "strong", "weak")]}

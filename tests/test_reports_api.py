@@ -5,8 +5,7 @@ import threading
 import pytest
 
 from swanpath.services import reports
-from tests.support.api import sqlite_only
-from tests.support.api import ok, refusal, send, train
+from tests.support.api import ok, refusal, send, sqlite_only, train
 from tests.support.data import market
 from tests.support.processes import wait_until
 from tests.support.reports import won

@@ -1,6 +1,7 @@
 """A journey as a user sends it."""
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
@@ -67,8 +68,9 @@ class JourneyIn(Strict):
             Touch(sent.channel, sent.time, sent.campaign, sent.cost, without_nulls(sent.features))
             for sent in self.touchpoints
         ]
-        # The sort is stable, so touches with no time or the same time keep their order.
-        touches.sort(key=lambda touch: touch.time or 0)
+        if touches and touches[0].time is not None:
+            # The sort is stable, so touches with the same time keep their order.
+            touches.sort(key=attrgetter("time"))
         return Journey(
             touches=touches,
             id=self.id,

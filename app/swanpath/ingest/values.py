@@ -35,7 +35,7 @@ def storable(text: str) -> str:
 def _not_blank(text: str) -> str:
     if text.isspace():
         raise ValueError("text cannot be blank")
-    return storable(text)
+    return text if text.isprintable() else storable(text)
 
 
 def _parse_time(value: object) -> float:

@@ -1,9 +1,8 @@
 """An import: read the file, stage what it holds in short transactions, and publish it in one."""
 
 import itertools
-import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.domain.journey import Journey
 from swanpath.domain.scratch import scratch_folder
 from swanpath.ingest.batches import FeatureUse
 from swanpath.ingest.columns.header import familiarity
@@ -21,10 +19,10 @@ from swanpath.ingest.findings import MOST_LISTED, Findings
 from swanpath.ingest.outcome import Outcome, Understanding
 from swanpath.ingest.reading import Reading
 from swanpath.ingest.values import whole_if_so
-from swanpath.jobs import queue
+from swanpath.jobs import overlaps, queue
 from swanpath.jobs.restitching import Restitching
 from swanpath.jobs.running import RunningJob
-from swanpath.storage import bulk, events, features, imports, journeys, sources
+from swanpath.storage import bulk, features, imports, journeys, sources
 from swanpath.storage.sources import Change
 from swanpath.storage.tables import EventRow, ImportRow, JourneyRow, SourceRow
 
@@ -94,10 +92,7 @@ class _Import:
             self._job, change.show, change, self._progress(0.6, 0.98)
         )
         with self._job.database.read() as session:
-            if self._outcome.events:
-                self._measure_events(session, change, restitching.source_pk)
-            else:
-                self._measure_journeys(session, reading.layout.shape)
+            self._judge(session, change, restitching.source_pk, reading.layout.shape)
         uses = {name: FeatureUse(kind, name) for name, kind in reading.kinds.items()}
         with restitching.flipping() as session:
             row = session.get_one(ImportRow, self._row.pk)
@@ -129,57 +124,18 @@ class _Import:
             raise InvalidInput("The server stopped while it stored the file. Send it again.")
         return file
 
-    def _measure_events(self, session: Session, change: Change, stitched_pk: int) -> None:
-        totals = journeys.totals_of_source(session, stitched_pk)
-        self._count(totals.journeys, totals.conversions)
-        view = sources.view(session, self._row.dataset_pk, change)
-        overlap, tally = events.overlap(session, view, self._source_pk), self._findings.tally
-        tally("Duplicate events, which were stored before and count once", overlap.again)
-        tally(
-            "Events that replace one with the same id but another user or time (if the ids are "
-            "mere row numbers, undo this import and map `event_id` to null)",
-            overlap.changed,
-        )
-        tally(
-            "Conversions that repeat an order's id, so that their values were not added",
-            overlap.repeated_orders,
-        )
-        if not totals.conversions:
-            self._findings.warn(
-                "None of these users has a conversion. If the file has some, map `converted` or "
-                "set `conversion_events`."
-            )
-        untouched = journeys.totals_of_source(session, stitched_pk, touches=0).conversions
-        if untouched > totals.conversions / 2:
-            self._findings.warn(
-                "Most of the conversions have no touch before them. Import the touches too, and "
-                "check that both files name their users alike."
-            )
+    def _judge(self, session: Session, change: Change, stitched_pk: int, shape: str) -> None:
+        if shape == "events":
+            totals = journeys.totals_of_source(session, stitched_pk)
+            self._count(totals.journeys, totals.conversions)
+            view = sources.view(session, self._row.dataset_pk, change)
+            overlaps.judge_events(session, view, self._source_pk, stitched_pk, self._findings)
+        else:
+            view = sources.view(session, self._row.dataset_pk, Change(hide_all=self._replaces))
+            overlaps.judge_journeys(session, view, self._source_pk, shape, self._findings)
 
-    def _measure_journeys(self, session: Session, shape: str) -> None:
-        view = sources.view(session, self._row.dataset_pk, Change(hide_all=self._replaces))
-        covered, stitched_id = journeys.covered_by(session, view, self._source_pk)
-        if stitched_id is not None:
-            raise journeys.only_through_events(stitched_id)
-        if covered and shape == "touches":
-            _require_whole_journeys(journeys.some_covered(session, view, self._source_pk))
-        if (
-            covered
-            and shape == "paths"
-            and journeys.covers_half_a_path(session, view, self._source_pk)
-        ):
-            raise Conflict(
-                "The dataset holds other counts for these paths, and the file would replace only "
-                "some of them. Use mode=replace; or, to add up two periods, give the tables a date "
-                "column or join them into one file."
-            )
-        self._findings.tally(
-            "Journeys that replace a stored one with the same id or path, and are not added to it",
-            covered,
-        )
-
-    def _count(self, journeys: Any, conversions: Any) -> None:
-        self._outcome.journeys = whole_if_so(self._outcome.journeys + journeys)
+    def _count(self, people: Any, conversions: Any) -> None:
+        self._outcome.journeys = whole_if_so(self._outcome.journeys + people)
         self._outcome.conversions = whole_if_so(self._outcome.conversions + conversions)
 
     def _require_good_rows(self, allowed: int = 0) -> None:
@@ -209,15 +165,3 @@ class _Import:
     def _result(self) -> dict[str, object]:
         self._outcome.take(self._findings)
         return self._outcome.model_dump(mode="json")
-
-
-def _require_whole_journeys(pairs: Iterable[tuple[Journey, Journey]]) -> None:
-    """Exports that are cut by date each hold only a part of a journey."""
-    for old, new in pairs:
-        before, now = (one.touches[0].time if one.touches else math.inf for one in (old, new))
-        if before is not None and now is not None and before < now:
-            raise Conflict(
-                f"The file lacks the first touches of the stored journey {old.id!r}. "
-                "Put all of a journey's rows in one file; or import both files as events, "
-                "with `user_id` mapped to the journey's id and `journey_id` to null."
-            )

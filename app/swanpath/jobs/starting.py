@@ -32,7 +32,8 @@ def start_training(
     session.add(row)
     session.flush()
     queue.enqueue(session, "prepare", dataset.pk, row.pk, auto_loss=auto_loss, latest=latest)
-    dataset.trained_revision = dataset.revision
+    if latest:
+        dataset.trained_revision = dataset.revision
     return row
 
 

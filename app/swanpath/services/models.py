@@ -1,9 +1,8 @@
-"""Starting, following, cancelling, choosing and deleting models."""
+"""Starting, following, cancelling, updating and deleting models."""
 
 from dataclasses import asdict, replace
 
 from pydantic import BaseModel, Field
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.credit.checks import Check
@@ -80,7 +79,7 @@ def train(
         row = start_training(
             session, dataset, settled, auto_loss=auto_loss, latest=config.as_of is None
         )
-        info = _describe(session, row)
+        info = describe(session, row)
     service.dispatcher.wake()
     return info
 
@@ -100,20 +99,20 @@ def update(service: Service, model_id: str, as_of: float | None) -> ModelInfo:
     with service.database.write() as session:
         parent = models.get(session, model_id, lock=True)
         row = start_training(session, parent.dataset, config, parent=parent, latest=as_of is None)
-        info = _describe(session, row)
+        info = describe(session, row)
     service.dispatcher.wake()
     return info
 
 
 def get(service: Service, model_id: str) -> ModelInfo:
     with service.database.read() as session:
-        return _describe(session, models.get(session, model_id))
+        return describe(session, models.get(session, model_id))
 
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[ModelInfo]:
     with service.database.read() as session:
         rows = models.page(session, datasets.get(session, dataset_name).pk, cursor, size + 1)
-        return page_of([(row.pk, _describe(session, row)) for row in rows], size)
+        return page_of([(row.pk, describe(session, row)) for row in rows], size)
 
 
 def cancel(service: Service, model_id: str) -> ModelInfo:
@@ -126,31 +125,7 @@ def cancel(service: Service, model_id: str) -> ModelInfo:
                 f"Model {row.id} is already {row.status}, so there is nothing to cancel. "
                 f"DELETE /models/{row.id} removes it."
             )
-        return _describe(session, row)
-
-
-def activate(service: Service, model_id: str, pin: bool | None = None) -> ModelInfo:
-    with service.database.write() as session:
-        row = models.get(session, model_id, lock=True)
-        require_ready(row)
-        models.activate(row.dataset, row.id)
-        if pin is not None:
-            row.dataset.pinned = pin
-        return _describe(session, row)
-
-
-def roll_back(service: Service, dataset_name: str) -> ModelInfo:
-    """The model is pinned, or the next update would undo this."""
-    with service.database.write() as session:
-        dataset = datasets.get(session, dataset_name, lock=True)
-        earlier = list(dataset.earlier_model_ids or [])
-        while earlier:
-            row = session.scalar(select(ModelRow).filter_by(id=earlier.pop()))
-            if row is not None and row.id != dataset.active_model_id:
-                dataset.active_model_id, dataset.earlier_model_ids = row.id, earlier
-                dataset.pinned = True
-                return _describe(session, row)
-    raise Conflict("No earlier active model is left. Choose one with POST /models/{id}/activate.")
+        return describe(session, row)
 
 
 def delete(service: Service, model_id: str) -> None:
@@ -215,7 +190,7 @@ def _advice(row: ModelRow | None) -> str:
     return "Send journeys with POST /journeys, then train a model with POST /models."
 
 
-def _describe(session: Session, row: ModelRow) -> ModelInfo:
+def describe(session: Session, row: ModelRow) -> ModelInfo:
     assert row.dataset.name is not None
     config, workers = TrainingConfig(**row.config), models.networks_by_worker(session, row.pk)
     return ModelInfo(

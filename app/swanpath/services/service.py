@@ -11,6 +11,7 @@ from swanpath.credit.learned import Shares
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.ledger import Ledger
 from swanpath.credit.report.outlook import Outlook
+from swanpath.credit.standings import Comparison
 from swanpath.domain.settings import Settings
 from swanpath.jobs.dispatcher import Dispatcher
 from swanpath.learning.device import prepare_device
@@ -50,7 +51,7 @@ class Service:
         self.ledgers: Cache[Ledger] = Cache(size=2)
         self.shares: Cache[Shares] = Cache(size=8)
         self.outlooks: Cache[Outlook | None] = Cache(size=4)
-        self.comparisons: Cache[object] = Cache(size=16)
+        self.comparisons: Cache[Comparison] = Cache(size=16)
         self.reports: Cache[Report] = Cache(size=64)
 
     def start(self) -> None:

@@ -63,13 +63,21 @@ def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
 
 
 def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Journey]:
-    query = select(*_COLUMNS).where(_visible(sources.view(session, dataset_pk)))
+    query = select(*_COLUMNS).where(visible(sources.view(session, dataset_pk)))
     rows = [
         row
         for some in in_chunks(ids)
         for row in session.execute(query.where(JourneyRow.id.in_(some)))
     ]
     return {row.id: journey for row, journey in zip(rows, _unpacked(session, rows), strict=True)}
+
+
+def of_source(session: Session, view: View, source_pk: int, ids: Sequence[str]) -> list[Journey]:
+    """Whether or not the source is published."""
+    query = select(*_COLUMNS).where(
+        JourneyRow.dataset_pk == view.dataset_pk, JourneyRow.id.in_(ids)
+    )
+    return _unpacked(session, [row for row in session.execute(query) if row.source_pk == source_pk])
 
 
 def only_through_events(journey_id: str) -> Conflict:
@@ -81,22 +89,20 @@ def only_through_events(journey_id: str) -> Conflict:
 
 def page(session: Session, dataset_pk: int, after: int, size: int) -> list[tuple[int, Journey]]:
     """Journeys in the order in which they were stored, each with its key."""
-    return _page(session, _visible(sources.view(session, dataset_pk)), after, size)
+    return _page(session, visible(sources.view(session, dataset_pk)), after, size)
 
 
 def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> Iterator[Journey]:
     """`covered_too` adds those that an import has replaced, which undoing it brings back."""
-    view, after = sources.view(session, dataset_pk), 0
-    while rows := _page(
-        session, (_current if covered_too else _visible)(view), after, _ROWS_PER_FETCH
-    ):
+    among, after = (_current if covered_too else visible)(sources.view(session, dataset_pk)), 0
+    while rows := _page(session, among, after, _ROWS_PER_FETCH):
         after = rows[-1][0]
         yield from (journey for _, journey in rows)
 
 
 def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = None) -> Totals:
     """Of all journeys, or of those whose number of eligible touches is within `touches`."""
-    conditions = [_visible(sources.view(session, dataset_pk))]
+    conditions = [visible(sources.view(session, dataset_pk))]
     if touches is not None:
         conditions.append(JourneyRow.eligible_touches.between(*touches))
     return _totals(session, *conditions)
@@ -104,52 +110,20 @@ def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = 
 
 def latest_time(session: Session, dataset_pk: int) -> float | None:
     query = select(func.max(JourneyRow.last_touch_at), func.max(JourneyRow.converted_at))
-    times = session.execute(query.where(_visible(sources.view(session, dataset_pk)))).one()
+    times = session.execute(query.where(visible(sources.view(session, dataset_pk)))).one()
     return max((time for time in times if time is not None), default=None)
 
 
 def has_delays(session: Session, dataset_pk: int, as_of: float) -> bool:
     """Whether a conversion by then has a time, as have its touches."""
     is_timed = and_(JourneyRow.converted_at <= as_of, JourneyRow.last_touch_at.is_not(None))
-    query = select(JourneyRow.pk).where(_visible(sources.view(session, dataset_pk)), is_timed)
+    query = select(JourneyRow.pk).where(visible(sources.view(session, dataset_pk)), is_timed)
     return session.scalar(query.limit(1)) is not None
 
 
 def totals_of_source(session: Session, source_pk: int, touches: int | None = None) -> Totals:
     conditions = [] if touches is None else [JourneyRow.eligible_touches == touches]
     return _totals(session, JourneyRow.source_pk == source_pk, *conditions)
-
-
-def covered_by(session: Session, view: View, source_pk: int) -> tuple[int, str | None]:
-    """How many shown journeys have the id of one in the source, and one that is stitched."""
-    if not view.shown:
-        return 0, None
-    query = select(func.count(), func.min(case((_IS_STITCHED, JourneyRow.id))))
-    count, stitched = session.execute(
-        query.where(_visible(view), _has(view, source_pk, JourneyRow.id))
-    ).one()
-    return count, stitched
-
-
-def some_covered(session: Session, view: View, source_pk: int) -> list[tuple[Journey, Journey]]:
-    """A few thousand shown journeys, each with the one in the source that has its id."""
-    is_covered = and_(_visible(view), _has(view, source_pk, JourneyRow.id))
-    old = {journey.id: journey for _, journey in _page(session, is_covered, 0, _ROWS_PER_FETCH)}
-    query = select(*_COLUMNS).where(
-        JourneyRow.dataset_pk == view.dataset_pk, JourneyRow.id.in_(old)
-    )
-    rows = [row for row in session.execute(query) if row.source_pk == source_pk]
-    return [(old[new.id], new) for new in _unpacked(session, rows)]
-
-
-def covers_half_a_path(session: Session, view: View, source_pk: int) -> bool:
-    """Whether the source has a shown path's converters but not its others, or the reverse."""
-    other_half = case(
-        (JourneyRow.converted, func.replace(JourneyRow.id, ":won", ":lost")),
-        else_=func.replace(JourneyRow.id, ":lost", ":won"),
-    )
-    is_left = and_(_has(view, source_pk, other_half), ~_has(view, source_pk, JourneyRow.id))
-    return session.scalar(select(JourneyRow.pk).where(_visible(view), is_left).limit(1)) is not None
 
 
 def remove(session: Session, dataset_pk: int, journey_id: str) -> bool:
@@ -169,13 +143,6 @@ def retire_stitched(session: Session, view: View, users: Sequence[str], by: int)
     for some in in_chunks(users):
         statement = update(JourneyRow).where(_current(view), _stitched_for(some))
         session.connection().execute(statement.values(retired_by=by))
-
-
-def _has(view: View, source_pk: int, journey_id: Any) -> ColumnElement[bool]:
-    own = aliased(JourneyRow)
-    return exists().where(
-        own.dataset_pk == view.dataset_pk, own.id == journey_id, own.source_pk == source_pk
-    )
 
 
 def _changeable(session: Session, view: View, ids: Sequence[str]) -> list[Any]:
@@ -224,7 +191,7 @@ def _current(view: View, table: Any = JourneyRow) -> ColumnElement[bool]:
     return and_(view.shows(table), in_service)
 
 
-def _visible(view: View) -> ColumnElement[bool]:
+def visible(view: View) -> ColumnElement[bool]:
     """Of the current journeys with one id, the newest."""
     if not view.overlaps:
         return _current(view)

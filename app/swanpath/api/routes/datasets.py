@@ -5,7 +5,7 @@ from fastapi import APIRouter, Body
 from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetPath, PageSize
 from swanpath.ingest.options import DatasetChanges
-from swanpath.services import datasets, models
+from swanpath.services import activation, datasets
 from swanpath.services.datasets import Dataset
 from swanpath.services.models import ModelInfo
 from swanpath.services.service import Page
@@ -38,7 +38,7 @@ def change_dataset(
 @router.post("/{name}/rollback")
 def roll_back_model(service: CurrentService, name: DatasetPath) -> ModelInfo:
     """Make the model that was active before this one active again, and pin it."""
-    return models.roll_back(service, name)
+    return activation.roll_back(service, name)
 
 
 @router.delete("/{name}", status_code=204)

@@ -11,7 +11,7 @@ from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import Kind, Loss, Preset, TrainingConfig
 from swanpath.ingest.journeys import Strict
 from swanpath.ingest.values import Text, TimeIn
-from swanpath.services import attribution, models
+from swanpath.services import activation, attribution, models
 from swanpath.services.models import ModelInfo
 from swanpath.services.service import Page
 
@@ -90,7 +90,7 @@ def activate_model(
     ] = None,
 ) -> ModelInfo:
     """Make it the model that answers when a request names none."""
-    return models.activate(service, id, pin)
+    return activation.activate(service, id, pin)
 
 
 @router.post("/{id}/update", status_code=202)

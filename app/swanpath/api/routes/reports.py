@@ -8,9 +8,9 @@ from swanpath.api.parameters import CurrentService
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.query import ReportQuery
 from swanpath.credit.report.spreadsheet import to_csv
+from swanpath.credit.standings import Comparison
 from swanpath.ingest.values import DatasetName, Text
 from swanpath.services import comparison, reports
-from swanpath.services.comparison import Comparison
 
 router = APIRouter(prefix="/reports", tags=["reports"])
 

@@ -105,9 +105,7 @@ class Cells:
 
         texts = blanked(texts, counted.is_not_null())
         if texts.null_count() < len(texts):
-            is_bare = given(texts).str.contains(
-                r"^[^:]{6,12}$|^[^:]*[a-z]{3}[^:]*$"
-            ) & ~texts.str.contains(r"^\d{12}$")
+            is_bare = given(texts).str.contains(times.WITHOUT_CLOCK)
             texts = (texts + " 23:59:59").zip_with((is_bare & day_ends).fill_null(False), texts)
 
         zone, conventions = self._conventions.zone_of(place), self._conventions

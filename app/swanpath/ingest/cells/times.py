@@ -10,6 +10,7 @@ from swanpath.ingest.values import known_time_zone
 
 # As numbers these would be seconds in 1970, or milliseconds in 1976 or after the year 2600.
 COMPACT = r"^20\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])(([01]\d|2[0-3])[0-5]\d([0-5]\d)?)?$"
+WITHOUT_CLOCK = r"^\d{8}$|^[^:]*[-/. ][^:]*$"
 
 _MONTHS = (
     "january february march april may june july august september october november december"

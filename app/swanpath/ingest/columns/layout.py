@@ -1,16 +1,13 @@
 """Decides a file's shape and the role of each column, from its header and first rows."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.domain.journey import FeatureKind
 from swanpath.ingest.columns import names
 from swanpath.ingest.columns.header import Header
+from swanpath.ingest.columns.inputs import Feature, features_of
 from swanpath.ingest.columns.mapping import Mapping, Role, Shape
 
 _ORIGIN: tuple[Role, ...] = ("channel", "source", "medium", "source_medium")
@@ -30,19 +27,6 @@ _ROLES: dict[Shape, tuple[Role, ...]] = {
     "paths": ("path", "conversions", "nulls", "count", "journey_id", "user_id", "date", *_OUTCOME),
     "journeys": ("touchpoints", "context", "journey_id", "user_id", "count", *_OUTCOME),
 }
-_PREFIXED = re.compile(r"(features|context)\.(.+)", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Feature:
-    column: int
-    group: str  # `features` or `context`
-    name: str
-    kind: FeatureKind | None  # None leaves it to the values
-
-    @property
-    def qualified(self) -> str:
-        return f"{self.group}.{self.name}"
 
 
 @dataclass(frozen=True)
@@ -82,7 +66,7 @@ def recognise(header: list[str], sample: pl.DataFrame, mapping: Mapping) -> Layo
             columns["journey_id"] = known.plain.index("id")
     else:
         _settle_touch_columns(columns, known, mapping)
-    features = _features(known, mapping, shape, taken=set(columns.values()))
+    features = features_of(known, mapping, shape, taken=set(columns.values()))
     layout = Layout(shape, header, columns, features, known.has_any(names.WEB_TRACKERS))
     _require_complete(layout, mapping)
     return layout
@@ -121,61 +105,6 @@ def _settle_touch_columns(columns: dict[Role, int], known: Header, mapping: Mapp
     has_origin = mapping.default_channel or any(role in columns for role in _ORIGIN)
     if not has_origin and "campaign" in columns and "channel" not in mapping.columns:
         columns["channel"] = columns.pop("campaign")
-
-
-def _features(known: Header, mapping: Mapping, shape: Shape, taken: set[int]) -> list[Feature]:
-    def places(field: str, listed: Sequence[str] | None) -> list[int]:
-        return [known.place_of(name, f"mapping.{field}") for name in listed or []]
-
-    categories, context = (
-        places("categories", mapping.categories),
-        places("context", mapping.context),
-    )
-    of_touch = [*places("features", mapping.features), *categories]
-    if shape in ("paths", "journeys") and set(of_touch) - set(context):
-        raise InvalidInput(
-            f"a row of {shape} holds many touches, so its other columns can only be `context`",
-            field="mapping.features",
-        )
-    groups = {**_usual_groups(known, mapping, shape, taken)}
-    groups |= dict.fromkeys(of_touch, "features") | dict.fromkeys(context, "context")
-
-    features: dict[str, Feature] = {}
-    for place, group in sorted(groups.items()):
-        name = known.names[place].removeprefix(f"{group}.")
-        if names.USUAL_CATEGORIES.fullmatch(name.lower()):
-            name, categories = name.lower(), [*categories, place]
-        kind: FeatureKind | None = (
-            "number" if known.plain[place] in names.USUAL_QUANTITIES else None
-        )
-        feature = Feature(place, group, name, "category" if place in categories else kind)
-        if (
-            len(name) > limits.NAME_LENGTH
-            or "\0" in name
-            or features.setdefault(feature.qualified, feature) != feature
-        ):
-            raise InvalidInput(
-                f"The name of the feature {name[: limits.NAME_LENGTH]!r} is used twice, has a NUL, "
-                f"or is "
-                f"longer than {limits.NAME_LENGTH} characters. Rename the column."
-            )
-    if len(features) > limits.FEATURES_PER_DATASET:
-        raise InvalidInput(f"A dataset can have {limits.FEATURES_PER_DATASET} features.")
-    return list(features.values())
-
-
-def _usual_groups(known: Header, mapping: Mapping, shape: Shape, taken: set[int]) -> dict[int, str]:
-    """Few columns are inputs unasked: an unknown one may well give the outcome away."""
-    unsaid = {"context"} if mapping.context is None else set()
-    if mapping.features is None and shape not in ("paths", "journeys"):
-        unsaid.add("features")
-    groups = {}
-    for place, (name, plain) in enumerate(zip(known.names, known.plain, strict=True)):
-        if (prefixed := _PREFIXED.fullmatch(name)) and not known.is_segment:
-            groups[place] = prefixed[1]
-        elif names.USUAL_CATEGORIES.fullmatch(plain) or plain in names.USUAL_QUANTITIES:
-            groups[place] = "features"
-    return {place: g for place, g in groups.items() if g in unsaid and place not in taken}
 
 
 def _require_complete(layout: Layout, mapping: Mapping) -> None:

@@ -11,7 +11,8 @@ from swanpath.domain.journey import FeatureKind
 from swanpath.ingest.cells.reader import Cells
 from swanpath.ingest.channels import ChannelOf
 from swanpath.ingest.columns import names
-from swanpath.ingest.columns.layout import Feature, Layout
+from swanpath.ingest.columns.inputs import Feature
+from swanpath.ingest.columns.layout import Layout
 from swanpath.ingest.columns.mapping import Mapping
 from swanpath.ingest.files.table import LINE, Rejection
 from swanpath.ingest.findings import MOST_LISTED, Findings

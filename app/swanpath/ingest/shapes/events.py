@@ -2,34 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from swanpath.domain import limits
-from swanpath.domain.errors import InvalidInput
 from swanpath.domain.event import VISIT_SECONDS, Event
 from swanpath.ingest.cells.reader import Cells
-from swanpath.ingest.channels import unmatched
-from swanpath.ingest.columns import names
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
 from swanpath.ingest.journeys import without_nulls
 from swanpath.ingest.packing import pack_events
 from swanpath.ingest.shapes.base import FINGERPRINT, FileShape
+from swanpath.ingest.shapes.doubts import Doubts
 from swanpath.ingest.shapes.happenings import happenings
 
 _OF_THE_SALE = ":conversion"
 _ROWS_AT_ONCE = 20_000
 
 
-@dataclass
 class Events(FileShape):
-    _always_converting: str | None = None
-    _some_rows_convert: bool = False
-    _all_touches_are_orders: bool = True
-    _touches: int = 0
+    @cached_property
+    def _doubts(self) -> Doubts:
+        return Doubts(self.layout, self.mapping, self.findings, self.channel_of)
 
     def rows(self, cells: Cells) -> pl.DataFrame:
         what = happenings(cells, self.mapping, self.findings)
@@ -52,7 +48,7 @@ class Events(FileShape):
     def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
         rows = self.without_repeats(rows).sort(KEY, "time", FINGERPRINT)
         rows = self._one_sale_an_order(self._one_touch_a_visit(rows))
-        self._observe(rows)
+        self._doubts.observe(rows)
         nothing = pl.lit(None)
         rows = rows.with_columns(
             features=nothing if (features := self.struct_of("features")) is None else features,
@@ -68,28 +64,7 @@ class Events(FileShape):
         )
 
     def finish(self) -> None:
-        if self._always_converting and not self._some_rows_convert and not self.mapping.shape:
-            user = self.layout.header[self.layout.columns["user_id"]]
-            raise InvalidInput(
-                f"Every row of {self._always_converting!r} says that it converted, and no user has "
-                "rows of both kinds. If the rows repeat one outcome, send the mapping "
-                f'{{"columns": {{"journey_id": "{user}"}}}}. If each is a conversion of its own, '
-                'send {"shape": "events"}.'
-            )
-        if self._touches and self._all_touches_are_orders:
-            self.findings.warn(
-                "Every touch here is also an order. If the file's channel or source says where the "
-                "sale was made, and not which ad led to it, map that role to null."
-            )
-        source = self.layout.columns.get("source")
-        if (
-            source is not None
-            and names.plain(self.layout.header[source]) == names.FIRST_VISIT_SOURCE
-        ):
-            self.findings.warn(
-                "In GA4, traffic_source is that of a user's first visit, so all of a user's "
-                "touches get one channel. Export collected_traffic_source too."
-            )
+        self._doubts.conclude()
 
     def _one_touch_a_visit(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A visit's pages are one touch for each origin, and one direct touch if it has none."""
@@ -127,50 +102,6 @@ class Events(FileShape):
         return rows.with_columns(
             converts=pl.col("converts") & ~earlier,
             value=pl.when(earlier).then(None).when(told).then(value).otherwise("value"),
-        )
-
-    def _observe(self, rows: pl.DataFrame) -> None:
-        touches = rows.filter("touches")
-        on_the_spot = pl.col("converts") & pl.col("converted_at", "order_id").is_null().pipe(
-            pl.all_horizontal
-        )
-        users = touches.group_by(KEY).agg(
-            repeats=on_the_spot.all()
-            & (pl.len() > 1)
-            & (pl.col("value").replace(0, None).drop_nulls().n_unique() <= 1),
-            mixed=pl.col("converts").any() & ~pl.col("converts").all(),
-        )
-        self._some_rows_convert |= users["mixed"].any()
-        self.findings.tally(
-            "Users whose every row was read as a conversion of its own (if the rows repeat one "
-            "outcome, map `journey_id` to the user's column)",
-            int(users["repeats"].sum()),
-        )
-        self._all_touches_are_orders &= (
-            touches["order_id"].null_count() == 0 and touches["converts"].all()
-        )
-        self._touches += len(touches)
-        if self._always_converting is None and users["repeats"].any():
-            self._always_converting = min(users.filter("repeats")[KEY])
-
-        if not self.layout.from_web_tracker:
-            self.findings.tally(
-                "Rows with a value that are no conversion, so that their value was left out",
-                len(rows.filter(~pl.col("converts"), pl.col("value") > 0)),
-            )
-        origins = touches.unique([KEY, "time", "channel", "source", "medium"])
-        self.findings.tally(
-            "Touches at the same time as one of another channel, so that their order is arbitrary",
-            len(origins) - origins.n_unique([KEY, "time"]),
-        )
-        pairs = touches.filter(pl.col("channel").is_null()).group_by("source", "medium").len()
-        self.findings.name(
-            "Sources and media that no channel rule fits, each of which is a channel of its own",
-            (
-                (channel, count)
-                for source, medium, count in pairs.iter_rows()
-                if (channel := self.channel_of(source, medium)) == unmatched(source, medium)
-            ),
         )
 
 

@@ -46,9 +46,8 @@ def happenings(cells: Cells, mapping: Mapping, findings: Findings) -> Happenings
 
     value, order_id = cells.amount("value", unknown=~flag), cells.identifier("order_id")
     converts = is_sale | flag.fill_null(False)
-    if mapping.conversion_events is None and not cells.has(
-        "converted", "converted_at", "conversion_delay"
-    ):
+    is_said = cells.has("converted", "converted_at", "conversion_delay")
+    if not is_said and mapping.conversion_events is None:
         # A session's revenue is a sale. The value of a page or a click is not.
         may_sell = kind.is_null() | kind.eq_missing("session")
         converts = converts | may_sell & ((value > 0).fill_null(False) | order_id.is_not_null())
