@@ -6,7 +6,9 @@ from alembic import command
 from sqlalchemy import text
 
 from swanpath.domain.errors import BadSetup
+from swanpath.domain.journey import Journey, Touch
 from swanpath.domain.settings import Settings
+from swanpath.storage import journeys
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import alembic_config, migrate
 
@@ -14,6 +16,24 @@ from swanpath.storage.migrate import alembic_config, migrate
 def test_the_migrations_build_the_tables_that_the_code_declares(service):
     with service.database.engine.begin() as connection:
         command.check(alembic_config(connection))
+
+
+def test_journeys_of_the_first_schema_outlast_the_migrations(database_url):
+    database = Database(Settings(database_url=database_url))
+    with database.engine.begin() as connection:
+        command.upgrade(alembic_config(connection), "0001")
+        for values in [
+            "datasets VALUES (1, 'default', 30, 'UTC', 1, 0, NULL, false, 0)",
+            "sources VALUES (1, 1, 'posted', true)",
+            "journeys VALUES (1, 1, 1, 'j', NULL, true, NULL, NULL, 5, 2, 1, :body)",
+        ]:
+            body = '{"touches":[{"channel":"A"}],"context":{}}'
+            connection.execute(text(f"INSERT INTO {values}"), {"body": body})
+    migrate(database)
+    with database.read() as session:
+        expected = Journey([Touch("A")], "j", converted=True, value=5, count=2)
+        assert list(journeys.stream(session, 1)) == [expected]
+    database.close()
 
 
 def test_foreign_keys_are_enforced_after_migrating(service):

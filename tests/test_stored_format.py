@@ -1,4 +1,6 @@
-"""A database of schema 0001 and model format 1 must always open, and give the same answers.
+"""Databases of earlier versions must always open, and give the same answers.
+
+format-1 has schema 0001. format-2 has schema 0003, with events, imports, every kind and an update.
 
 Never write these fixtures again: a change that breaks this test needs a migration or a new format.
 """
@@ -13,9 +15,14 @@ from fastapi.testclient import TestClient
 from swanpath.api.app import create_app
 from swanpath.domain.settings import Settings
 from swanpath.services.service import Service
-from tests.support.api import ok
+from tests.support.api import ok, run_jobs
 
 FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def opened(home, name):
+    (home / "swanpath.db").write_bytes(gzip.decompress((FIXTURES / f"{name}.db.gz").read_bytes()))
+    return TestClient(create_app(Service(Settings(home=home))))
 
 
 def assert_still_holds(recorded, answer):
@@ -30,12 +37,18 @@ def assert_still_holds(recorded, answer):
         assert answer == pytest.approx(recorded, abs=1e-6)
 
 
-def test_the_first_format_opens_with_the_same_answers(tmp_path):
-    (tmp_path / "swanpath.db").write_bytes(
-        gzip.decompress((FIXTURES / "format-1.db.gz").read_bytes())
-    )
-    client = TestClient(create_app(Service(Settings(home=tmp_path))))
-    exchanges = json.loads((FIXTURES / "format-1.json").read_text())
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_it_opens_with_the_same_answers(tmp_path, name):
+    client = opened(tmp_path, name)
+    exchanges = json.loads((FIXTURES / f"{name}.json").read_text())
     assert len(exchanges) > 5
     for exchange in exchanges:
         assert_still_holds(exchange["answer"], ok(client.request(**exchange["request"])))
+
+
+def test_a_model_of_the_first_format_can_be_updated(tmp_path):
+    client = opened(tmp_path, "format-1")
+    parent = next(m for m in ok(client.get("/models"))["items"] if m["config"]["preset"] == "tuned")
+    started = ok(client.post(f"/models/{parent['id']}/update"), 202)
+    run_jobs(client.app.state.service)
+    assert ok(client.get(f"/models/{started['id']}"))["status"] == "ready"

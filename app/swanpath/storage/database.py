@@ -5,9 +5,20 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from sqlalchemy import URL, Connection, Double, Engine, create_engine, event, make_url
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Double,
+    Engine,
+    any_,
+    create_engine,
+    event,
+    literal,
+    make_url,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.ext.compiler import compiles
@@ -77,6 +88,13 @@ def upsert(session: Session, table: Any) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that can say what to do on a conflict."""
     is_sqlite = session.get_bind().dialect.name == "sqlite"
     return sqlite.insert(table) if is_sqlite else postgresql.insert(table)
+
+
+def one_of(session: Session, column: Any, values: Sequence[Any]) -> ColumnElement[bool]:
+    """For a chunk of values. Postgres takes one array far quicker than thousands of parameters."""
+    if session.get_bind().dialect.name == "sqlite":
+        return cast(ColumnElement[bool], column.in_(values))
+    return any_(literal(list(values), postgresql.ARRAY(column.type))) == column
 
 
 def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 from swanpath.domain.event import Event
 from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
 from swanpath.storage import bulk, sources
-from swanpath.storage.database import in_chunks
+from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.sources import View
 from swanpath.storage.tables import EventRow
 
@@ -36,11 +36,8 @@ def add(session: Session, dataset_pk: int, rows: pl.DataFrame) -> None:
 def remove(session: Session, view: View, ids: Sequence[str]) -> set[str]:
     """Returns the ids that there were."""
     statement = delete(EventRow).where(view.shows(EventRow)).returning(EventRow.id)
-    return {
-        found
-        for some in in_chunks(ids)
-        for found in session.connection().scalars(statement.where(EventRow.id.in_(some)))
-    }
+    chunks = (statement.where(one_of(session, EventRow.id, some)) for some in in_chunks(ids))
+    return {found for chunk in chunks for found in session.connection().scalars(chunk)}
 
 
 def by_id(session: Session, view: View, event_id: str) -> Event | None:
@@ -61,7 +58,7 @@ def page(
 def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[list[Event]]:
     """One user's events after another's, so that only one user's are in memory."""
     for some in in_chunks(users):
-        query = select(*_COLUMNS).where(_visible(view), EventRow.user_id.in_(some))
+        query = select(*_COLUMNS).where(_visible(view), one_of(session, EventRow.user_id, some))
         query = query.order_by(EventRow.user_id).execution_options(yield_per=_ROWS_PER_FETCH)
         for _, rows in itertools.groupby(session.execute(query), key=lambda row: row[1]):
             yield [unpack_event(row) for row in rows]
@@ -73,7 +70,7 @@ def sharing_an_order(session: Session, view: View, users: Sequence[str]) -> list
     return [
         unpack_event(row)
         for some in in_chunks(_orders(session, view.dataset_pk, EventRow.user_id, users))
-        for row in session.execute(query.where(EventRow.order_id.in_(some)))
+        for row in session.execute(query.where(one_of(session, EventRow.order_id, some)))
     ]
 
 
@@ -85,7 +82,7 @@ def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> 
         user
         for column, values in ((EventRow.id, ids), (EventRow.order_id, orders))
         for some in in_chunks(values)
-        for user in session.scalars(query.where(column.in_(some)))
+        for user in session.scalars(query.where(one_of(session, column, some)))
     }
 
 
@@ -129,7 +126,7 @@ def _orders(
     found = {
         order
         for some in in_chunks(values)
-        for order in session.scalars(query.where(column.in_(some)))
+        for order in session.scalars(query.where(one_of(session, column, some)))
     }
     return [order for order in found if order is not None]
 

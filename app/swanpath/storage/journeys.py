@@ -23,7 +23,7 @@ from swanpath.domain.errors import Conflict
 from swanpath.domain.journey import Journey
 from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
 from swanpath.storage import bulk, sources
-from swanpath.storage.database import in_chunks
+from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.sources import View
 from swanpath.storage.tables import JourneyRow
 
@@ -50,7 +50,7 @@ def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
     # A posted journey is changed where it stands, and so keeps its place in the list.
     in_place = {row.id: row.pk for row in stored if row.source_pk == source_pk}
     for keys in in_chunks([row.pk for row in stored if row.source_pk != source_pk]):
-        session.execute(delete(JourneyRow).where(JourneyRow.pk.in_(keys)))
+        session.execute(delete(JourneyRow).where(one_of(session, JourneyRow.pk, keys)))
     if in_place:
         is_stored = pl.col("id").is_in(in_place.keys())
         changed = [row | {"key": in_place[row["id"]]} for row in rows.filter(is_stored).to_dicts()]
@@ -67,7 +67,7 @@ def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Jo
     rows = [
         row
         for some in in_chunks(ids)
-        for row in session.execute(query.where(JourneyRow.id.in_(some)))
+        for row in session.execute(query.where(one_of(session, JourneyRow.id, some)))
     ]
     return {row.id: journey for row, journey in zip(rows, _unpacked(session, rows), strict=True)}
 
@@ -75,7 +75,7 @@ def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Jo
 def of_source(session: Session, view: View, source_pk: int, ids: Sequence[str]) -> list[Journey]:
     """Whether or not the source is published."""
     query = select(*_COLUMNS).where(
-        JourneyRow.dataset_pk == view.dataset_pk, JourneyRow.id.in_(ids)
+        JourneyRow.dataset_pk == view.dataset_pk, one_of(session, JourneyRow.id, ids)
     )
     return _unpacked(session, [row for row in session.execute(query) if row.source_pk == source_pk])
 
@@ -128,20 +128,20 @@ def totals_of_source(session: Session, source_pk: int, touches: int | None = Non
 
 def remove(session: Session, dataset_pk: int, journey_id: str) -> bool:
     keys = [row.pk for row in _changeable(session, sources.view(session, dataset_pk), [journey_id])]
-    session.execute(delete(JourneyRow).where(JourneyRow.pk.in_(keys)))
+    session.execute(delete(JourneyRow).where(one_of(session, JourneyRow.pk, keys)))
     return bool(keys)
 
 
 def remove_stitched(session: Session, view: View, users: Sequence[str]) -> None:
     for some in in_chunks(users):
-        statement = delete(JourneyRow).where(view.shows(JourneyRow), _stitched_for(some))
+        statement = delete(JourneyRow).where(view.shows(JourneyRow), _stitched_for(session, some))
         session.connection().execute(statement)
 
 
 def retire_stitched(session: Session, view: View, users: Sequence[str], by: int) -> None:
     """Have the users' journeys give way when that source is published."""
     for some in in_chunks(users):
-        statement = update(JourneyRow).where(_current(view), _stitched_for(some))
+        statement = update(JourneyRow).where(_current(view), _stitched_for(session, some))
         session.connection().execute(statement.values(retired_by=by))
 
 
@@ -152,7 +152,7 @@ def _changeable(session: Session, view: View, ids: Sequence[str]) -> list[Any]:
     rows = [
         row
         for some in in_chunks(ids)
-        for row in session.execute(query.where(JourneyRow.id.in_(some)))
+        for row in session.execute(query.where(one_of(session, JourneyRow.id, some)))
     ]
     for row in rows:
         if row.lookback is not None:
@@ -160,8 +160,8 @@ def _changeable(session: Session, view: View, ids: Sequence[str]) -> list[Any]:
     return rows
 
 
-def _stitched_for(users: Sequence[str]) -> ColumnElement[bool]:
-    return and_(_IS_STITCHED, JourneyRow.user_id.in_(users))
+def _stitched_for(session: Session, users: Sequence[str]) -> ColumnElement[bool]:
+    return and_(_IS_STITCHED, one_of(session, JourneyRow.user_id, users))
 
 
 def _page(

@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, delete, exists, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.training import UNFINISHED
+from swanpath.storage.database import one_of
 from swanpath.storage.tables import (
     EventRow,
     ImportRow,
@@ -42,7 +43,7 @@ def remove_some(session: Session, dataset_pk: int) -> bool:
 def _remove_rows(session: Session, table: Any, condition: ColumnElement[bool]) -> bool:
     keys = session.scalars(select(table.pk).where(condition).limit(_ROWS_AT_ONCE)).all()
     if keys:
-        session.connection().execute(delete(table).where(table.pk.in_(keys)))
+        session.connection().execute(delete(table).where(one_of(session, table.pk, keys)))
     return bool(keys)
 
 
