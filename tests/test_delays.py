@@ -63,8 +63,9 @@ def test_sales_at_the_moment_of_the_touch_leave_nothing_to_wait_for():
 def test_a_new_channel_is_valued_at_its_eventual_rate_afresh_and_after_an_update():
     found = ratios(LateMarket(60_000, days=24, launch_day=20, delays="humped", seed=5), members=2)
     assert found.pop("seen")[0] < 0.6
+    # With 400 conversions seen and two members, chance alone moves the first by about 6%.
     for new, everyone in found.values():
-        assert (new, everyone) == (pytest.approx(1, abs=0.1), pytest.approx(1, abs=0.05))
+        assert (new, everyone) == (pytest.approx(1, abs=0.15), pytest.approx(1, abs=0.05))
 
 
 @pytest.fixture(scope="module")

@@ -139,9 +139,12 @@ class Trainer:
         )
         learner, history = self._new_learner(), History(kept_epoch=1)
         learner.take(start)
+        learner.hurried_tokens = self.snapshot.new_tokens
         adam = optimiser(self.snapshot.encoder, learner.network, self.smaller_class, learner.delay)
-        average = MovingAverage(learner, self.recipe.averaging)
-        self.per_class = update_steps(self.snapshot.new_conversions) * self.recipe.batch_size // 2
+        steps = update_steps(self.snapshot.new_conversions)
+        self.per_class = steps * self.recipe.batch_size // 2
+        # The first steps are still on their way from the old weights, and would hold it back.
+        average = MovingAverage(learner, self.recipe.averaging, skipped_steps=steps // 2)
         batch = self._epoch(learner, adam, average, history)
         return self._finished(average.learner, batch, history)
 

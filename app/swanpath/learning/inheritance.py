@@ -34,6 +34,17 @@ def inherited(weights: Mapping[str, Tensor], old: Encoder, new: Encoder) -> dict
     return moved
 
 
+def new_touch_tokens(old: Encoder, new: Encoder) -> list[int]:
+    """The columns of the new embedding table whose labels the old one did not know."""
+    known = {field.name: field.token_of for field in old.touch.categories}
+    return [
+        first + token
+        for first, field in new.touch.token_ranges()
+        for label, token in field.token_of.items()
+        if label not in known.get(field.name, {})
+    ]
+
+
 def _grown(old: FieldSet, fresh: FieldSet) -> FieldSet:
     fields = {field.name: field for field in old.categories}
     for now in fresh.categories:

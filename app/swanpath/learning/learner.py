@@ -1,7 +1,8 @@
 """A network while it trains."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from swanpath.nn.batch import Batch
 from swanpath.nn.delay import DelayRate
 from swanpath.nn.network import Network
 
+_HURRY = 4.0
+
 
 class Learner(torch.nn.Module):
     """One network, with its rate of delay if the loss needs one."""
@@ -20,6 +23,7 @@ class Learner(torch.nn.Module):
     def __init__(self, network: Network[Any], delay: DelayRate | None = None) -> None:
         super().__init__()
         self.network, self.delay = network, delay
+        self.hurried_tokens: list[int] = []
 
     def step(
         self,
@@ -34,7 +38,8 @@ class Learner(torch.nn.Module):
         loss = total = loss_of(self.network.decide(pooled, mask)[0], self.log_rates(batch)).mean()
         if harm_penalty:
             total = loss + harm_penalty * (-self.network.effects(pooled)).relu().mean()
-        adam.minimise(total)
+        with self._hurrying():
+            adam.minimise(total)
         return loss.detach()
 
     def log_rates(self, batch: Batch) -> Tensor | None:
@@ -50,19 +55,30 @@ class Learner(torch.nn.Module):
             {name: weights[name.removeprefix("network.")] for name in self.state_dict()}
         )
 
+    @contextmanager
+    def _hurrying(self) -> Iterator[None]:
+        """Lengthens a step for those tokens. An update is too short for a new one to arrive."""
+        if not self.hurried_tokens:
+            yield
+            return
+        table = self.network.get_parameter("touch_embedding.table").data
+        before = table[..., self.hurried_tokens]
+        yield
+        table[..., self.hurried_tokens] = before.lerp(table[..., self.hurried_tokens], _HURRY)
+
 
 class MovingAverage:
     """Smooths out the noise of small batches at a high learning rate."""
 
-    def __init__(self, source: Learner, rate: float) -> None:
+    def __init__(self, source: Learner, rate: float, skipped_steps: int = 0) -> None:
         self.learner = copy.deepcopy(source).requires_grad_(False)
         self._pairs = [
             (average, current.detach())
             for average, current in zip(self.learner.parameters(), source.parameters(), strict=True)
         ]
-        self._rate, self._updates = rate, 0
+        self._rate, self._updates = rate, -skipped_steps
 
     def update(self) -> None:
         self._updates += 1
         for average, current in self._pairs:
-            average.lerp_(current, max(self._rate, 1 / self._updates))
+            average.lerp_(current, max(self._rate, 1 / max(self._updates, 1)))

@@ -16,7 +16,7 @@ from swanpath.learning.arrays import Floats
 from swanpath.learning.calibration import Labels
 from swanpath.learning.delays import DelayCurve
 from swanpath.learning.encoding import Encoder, unreadable_input
-from swanpath.learning.inheritance import grown
+from swanpath.learning.inheritance import grown, new_touch_tokens
 from swanpath.learning.lessons import Lessons, lessons_of
 from swanpath.learning.sampling import held_out_counts, require_enough_users, thin
 from swanpath.learning.table import Column, JourneyTable, tabulate
@@ -30,8 +30,9 @@ class Snapshot:
     held_out: Floats
     encoder: Encoder
     config: TrainingConfig = field(default_factory=TrainingConfig)
-    # For an update: where its model left off.
+    # For an update: where its model left off, and the tokens that it did not know.
     since: float | None = None
+    new_tokens: list[int] = field(default_factory=list)
 
     @property
     def is_update(self) -> bool:
@@ -99,7 +100,10 @@ class Snapshot:
         if change := unreadable_input(encoder, self.table):
             raise InvalidInput(f"Since the model was trained, {change}. Train a new one.")
         since = min((one for one in (as_of, self.config.as_of) if one is not None), default=0)
-        return replace(self, encoder=grown(encoder, self.encoder), since=since)
+        wider = grown(encoder, self.encoder)
+        return replace(
+            self, encoder=wider, since=since, new_tokens=new_touch_tokens(encoder, wider)
+        )
 
     def sample(self, counts: Floats, most: int) -> tuple[JourneyTable, Labels]:
         """To judge models on, and the same for each. It has at most `most` rows of a class."""
@@ -113,7 +117,7 @@ class Snapshot:
         header = {
             "encoder": self.encoder.model_dump(),
             "config": asdict(self.config),
-            "since": self.since,
+            "update": {"since": self.since, "new_tokens": self.new_tokens},
             "labels": {name: column.labels for name, column in columns.items()},
             "touch_columns": list(table.touch_columns),
             "context_columns": list(table.context_columns),
@@ -141,7 +145,7 @@ class Snapshot:
             Encoder.model_validate(header["encoder"]),
             TrainingConfig(**header.get("config", {})),
         )
-        return cls(table, arrays["held_out"], encoder, config, header.get("since"))
+        return cls(table, arrays["held_out"], encoder, config, **header.get("update", {}))
 
 
 def training_table(journeys: Iterable[Journey], config: TrainingConfig) -> JourneyTable:

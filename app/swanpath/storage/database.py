@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from sqlalchemy import (
     URL,
@@ -22,7 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import QueryableAttribute, Session
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
@@ -90,11 +90,13 @@ def upsert(session: Session, table: Any) -> postgresql.Insert | sqlite.Insert:
     return sqlite.insert(table) if is_sqlite else postgresql.insert(table)
 
 
-def one_of(session: Session, column: Any, values: Sequence[Any]) -> ColumnElement[bool]:
+def one_of(
+    session: Session, column: QueryableAttribute[Any], values: Sequence[Any]
+) -> ColumnElement[bool]:
     """For a chunk of values. Postgres takes one array far quicker than thousands of parameters."""
     if session.get_bind().dialect.name == "sqlite":
-        return cast(ColumnElement[bool], column.in_(values))
-    return any_(literal(list(values), postgresql.ARRAY(column.type))) == column
+        return column.in_(values)
+    return column == any_(literal(list(values), postgresql.ARRAY(column.type)))
 
 
 def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
