@@ -95,27 +95,27 @@ def _delays(snapshot: Snapshot, curve: DelayCurve) -> Check:
 
 def _leak(table: JourneyTable, counts: Floats) -> Check:
     found = giveaway(table, counts)
-    if found.share < _NOTABLE_SHARE:
-        return Check(name="leak", status="pass", message="No input gives the label away alone.")
-    return Check(
-        name="leak",
-        status="fail" if found.share >= _DECISIVE_SHARE else "review",
-        message=f"{found.name} alone gives away {found.share:.0%} of the conversions: some of its "
-        "values, or its absence, occur only with a sale. If that is known only afterwards, remove "
-        "it and train again.",
+    fault = (
+        f"{found.name} alone gives away {found.share:.0%} of the conversions: some of its values, "
+        "or its absence, occur only with a sale. If that is known only afterwards, remove it and "
+        "train again."
     )
+    return _by_share("leak", found.share, "No input gives the label away alone.", fault)
 
 
 def _cuts(table: JourneyTable, counts: Floats) -> Check:
     found = different_cuts(table, counts)
-    if found.share < _NOTABLE_SHARE:
-        return Check(name="cuts", status="pass", message="Both classes span the same range.")
-    return Check(
-        name="cuts",
-        status="fail" if found.share >= _DECISIVE_SHARE else "review",
-        message=f"By {found.name}, {found.share:.0%} of one class lie outside the range of the "
-        "other, so converters and others seem cut by different rules. Export both by one rule.",
+    fault = (
+        f"By {found.name}, {found.share:.0%} of one class lie outside the range of the other, so "
+        "converters and others seem cut by different rules. Export both by one rule."
     )
+    return _by_share("cuts", found.share, "Both classes span the same range.", fault)
+
+
+def _by_share(name: str, share: float, fine: str, fault: str) -> Check:
+    if share < _NOTABLE_SHARE:
+        return Check(name=name, status="pass", message=fine)
+    return Check(name=name, status="fail" if share >= _DECISIVE_SHARE else "review", message=fault)
 
 
 def _exposure(snapshot: Snapshot) -> Check:
