@@ -95,6 +95,7 @@ FORMS = {
     "json": json.dumps(RECORDS, indent=1),
     "json body": json.dumps({"events": RECORDS}),
     "json lines": "".join(json.dumps(record) + "\r\n\n" for record in RECORDS).encode("utf-8-sig"),
+    "json lines with comments": "// An export\n" + "\n# more\n".join(map(json.dumps, RECORDS)),
     "parquet": parquet(TYPED),
     "gzipped parquet": gzip.compress(parquet(TYPED)),
     "xlsx": workbook([["About this export"]], [["A title"], [], *CELLS]),

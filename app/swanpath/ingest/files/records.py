@@ -15,7 +15,8 @@ from swanpath.ingest.files.table import Chunk, Rejection, Row, Table
 from swanpath.ingest.files.text import too_long
 from swanpath.ingest.files.unpacking import head_of
 
-STARTS_AS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[{\]])')
+_BEFORE_THE_DATA = re.compile(rb"(\xef\xbb\xbf)?\s*((#|//)[^\n]*\n\s*)*")
+STARTS_AS_JSON = re.compile(_BEFORE_THE_DATA.pattern + rb'(\{\s*["}]|\[\s*[\[{\]])')
 
 _WRAPPERS = ("journeys", "events", "batch", "items", "rows", "data")
 _BOM = b"\xef\xbb\xbf"
@@ -101,7 +102,8 @@ def _cells(line: int, record: Any) -> dict[str, str | None] | Rejection:
 
 
 def _has_a_record_a_line(file: Path) -> bool:
-    lines = head_of(file, 2 * limits.LINE_BYTES).removeprefix(_BOM).lstrip().split(b"\n", 2)
+    head = _BEFORE_THE_DATA.sub(b"", head_of(file, 2 * limits.LINE_BYTES), count=1)
+    lines = head.split(b"\n", 2)
     if not lines[0].startswith(b"{"):
         return False
     first = _parsed(lines[0])
@@ -118,7 +120,7 @@ def _lines(file: Path) -> _Records:
                 return
             if len(line) > limits.LINE_BYTES:
                 raise too_long(number)
-            if line := line.removeprefix(_BOM).strip():
+            if (line := line.removeprefix(_BOM).strip()) and not line.startswith((b"#", b"//")):
                 yield number, _parsed(line), opened.tell() / size
 
 
@@ -128,7 +130,7 @@ def _document(file: Path) -> list[Any]:
             f"A JSON document can have {limits.JSON_DOCUMENT_BYTES // 2**20} MiB. "
             "Save a larger one as JSON Lines."
         )
-    document = _parsed(file.read_bytes().removeprefix(_BOM))
+    document = _parsed(_BEFORE_THE_DATA.sub(b"", file.read_bytes(), count=1))
     if isinstance(document, ValueError):
         raise InvalidInput(f"The file cannot be read: {_json_fault(document)}.")
     if isinstance(document, list):
