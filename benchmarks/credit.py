@@ -41,6 +41,7 @@ class Case:
     kind: str
     source: int | Path  # a seed of the simulator, or a folder of markets
     members: int
+    loss: str
     as_paths: bool = False
 
     @property
@@ -84,10 +85,13 @@ def shares_of(section: MethodReport) -> dict[str | None, float]:
 def run(case: Case) -> Outcome:
     sent, truth = load(case)
     journeys = [JourneyIn(**j).to_journey() for j in (path_table(sent) if case.as_paths else sent)]
-    # What a request with no options settles on.
+    # As a request would settle them.
     times = [time for j in journeys for time in (j.converted_at, j.touches[-1].time) if time]
     has_delays = any(j.converted_at and j.touches[-1].time for j in journeys)
-    loss, as_of = chosen_loss("auto", has_delays), max(times, default=None)
+    loss, as_of = (
+        chosen_loss(case.loss if has_delays else "auto", has_delays),
+        max(times, default=None),
+    )
     config, device = (
         TrainingConfig(members=case.members, loss=loss, as_of=as_of),
         prepare_device("cpu"),
@@ -142,12 +146,15 @@ def main() -> None:
     parser.add_argument("--markets", type=Path, help="a folder of KIND.jsonl.gz, with truth.json")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--members", type=int, default=TrainingConfig().members)
+    parser.add_argument("--loss", default="auto")
     options = parser.parse_args()
     sources = [*filter(None, [options.markets]), *options.seeds]
-    fair = [Case(kind, source, options.members) for source in sources for kind in KINDS]
+    fair = [
+        Case(kind, source, options.members, options.loss) for source in sources for kind in KINDS
+    ]
     unfair = [
-        Case("confounded", options.seeds[0], options.members),
-        Case("streaming", options.seeds[0], options.members, as_paths=True),
+        Case("confounded", options.seeds[0], options.members, options.loss),
+        Case("streaming", options.seeds[0], options.members, options.loss, as_paths=True),
     ]
 
     print(f"| market | {' | '.join(METHODS)} | useless | baseline error | covered | checks |")

@@ -122,11 +122,11 @@ def test_open_journeys_have_a_chance_to_convert_yet_and_the_report_adds_those_up
     p = fresh["probability"]
     assert fresh["pending_probability"] == pytest.approx(p, rel=0.03)
     assert halfway["pending_probability"] == pytest.approx(p / 2 / (1 - p / 2), rel=0.25)
-    assert [one["pending_probability"] for one in (old, won, undated)] == [0, None, None]
+    assert [one.get("pending_probability") for one in (old, won, undated)] == [0, None, None]
     assert ask([aged(0)], as_of=END + 9 * DAY)[0]["pending_probability"] == 0
 
     report = ok(client.get("/reports/attribution?method=incremental,linear"))
-    expected = sum(result["pending_probability"] or 0 for result in ask(journeys))
+    expected = sum(result.get("pending_probability", 0) for result in ask(journeys))
     parts = [part["still_expected"] for part in (*report["rows"], report["baseline"])]
     assert (
         report["still_expected"]["conversions"] == pytest.approx(expected, rel=1e-3) == sum(parts)

@@ -117,6 +117,12 @@ def test_spend_as_a_spreadsheet_saves_it(client):
         {"date": "2025-01-02", "channel": "NA", "campaign": "007", "cost": 12.5},
         {"date": "2025-01-03", "channel": "Vidéo", "campaign": None, "cost": 4},
     ]
+    assert (
+        ok(put_csv(client, "date,channel,cost,campaign\n2025-01-03,Vidéo,4"))["rows"]
+        == expected[1:]
+    )
+    european = "Day;Channel;Campaign;Spend\n13.01.2025;A;;1.234,50 €"
+    assert ok(put_csv(client, european))["rows"][0]["cost"] == 1234.5
     assert ok(put_csv(client, saved))["rows"] == expected
     for text, cause in [
         ("date,channel\n2025-01-02,A", "date, channel and cost"),

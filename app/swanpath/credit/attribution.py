@@ -59,7 +59,8 @@ class Result(BaseModel):
     journey_id: str | None
     probability: float
     pending_probability: float | None = Field(
-        description="If it has not converted by `as_of`, the chance that it still will."
+        default=None,
+        description="If it has not converted by `as_of`, the chance that it still will.",
     )
     baseline_share: float | None = Field(
         default=None, description="The share of the probability that needed no ad."
@@ -94,19 +95,17 @@ def _attribute(
         Result(
             journey_id=journey.id,
             probability=probability,
-            pending_probability=pending,
             touchpoints=[
                 TouchCredit(channel=t.channel, attention_credit=None) for t in journey.touches
             ],
             warnings=warnings_for(model.manifest.encoder, journey),
         )
-        for journey, probability, pending in zip(
-            journeys,
-            members.mean(0).tolist(),
-            _pending(model, table, members.mean(0), as_of),
-            strict=True,
-        )
+        for journey, probability in zip(journeys, members.mean(0).tolist(), strict=True)
     ]
+    if as_of is not None and (maturity := model.maturity(table, as_of)) is not None:
+        chances = still_to_come(members.mean(0), maturity)
+        for row in np.flatnonzero(~table.converted & ~np.isnan(table.last_touch_times)):
+            results[row].pending_probability = float(chances[row])
     if attention is not None:
         credit = _by_journey(attention.credit.mean(0), table, journeys)
         for result, shares in zip(results, credit, strict=True):
@@ -119,17 +118,6 @@ def _attribute(
     if not {"ensemble", "mc_dropout", "distributions"}.isdisjoint(parts):
         _add_uncertainty(results, model, table, members, parts)
     return results
-
-
-def _pending(
-    model: Model, table: JourneyTable, probabilities: Floats, as_of: float | None
-) -> list[float | None]:
-    maturity = None if as_of is None else model.maturity(table, as_of)
-    if maturity is None:
-        return [None] * len(table)
-    is_open = ~table.converted & ~np.isnan(table.last_touch_times)
-    chances = still_to_come(probabilities, maturity).tolist()
-    return [chance if wanted else None for chance, wanted in zip(chances, is_open, strict=True)]
 
 
 def _add_incremental(

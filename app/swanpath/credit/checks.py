@@ -42,7 +42,7 @@ def run_checks(
     held_out: HeldOut | None,
     metrics: Metrics | None,
 ) -> list[Check]:
-    members = model.manifest.config.members
+    members = len(dead) - model.manifest.config.has_dropout
     table, labels = snapshot.sample(snapshot.training, _ROWS[snapshot.is_update])
     counts = labels.counts
     checks = [

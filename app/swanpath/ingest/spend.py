@@ -40,7 +40,8 @@ def read_spend(data: bytes, mapping: Mapping) -> tuple[list[Spend], list[str]]:
     with scratch_folder() as folder:
         file = folder / "spend"
         file.write_bytes(data)
-        table, findings = open_table(file, folder, mapping, familiarity(mapping)), Findings()
+        table = open_table(file, folder, mapping, familiarity(mapping), pad_rows=True)
+        findings = Findings()
         entries = _entries(table, mapping, findings)
     if not entries:
         raise InvalidInput('The file has no rows. To clear the table, send {"rows": []} as JSON.')

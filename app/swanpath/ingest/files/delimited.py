@@ -26,7 +26,7 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
 
 
 def open_delimited(
-    file: Path, encoding: str, separator: str | None, familiarity: Familiarity
+    file: Path, encoding: str, separator: str | None, familiarity: Familiarity, pad_rows: bool
 ) -> Table:
     candidates = []
     with file.open("rb") as opened:
@@ -51,7 +51,11 @@ def open_delimited(
         header.pop()
     table.require_few_columns(len(header))
     return Table(
-        "csv", header, lambda: _chunks(file, start, -above, header, separator), encoding, separator
+        "csv",
+        header,
+        lambda: _chunks(file, start, -above, header, separator, pad_rows),
+        encoding,
+        separator,
     )
 
 
@@ -63,7 +67,7 @@ def _loosely_split(line: str, separator: str) -> list[str]:
 
 
 def _chunks(
-    file: Path, start: int, line: int, header: list[str], separator: str
+    file: Path, start: int, line: int, header: list[str], separator: str, pad_rows: bool
 ) -> Iterator[Chunk]:
     size = file.stat().st_size
     with file.open("rb") as opened:
@@ -74,7 +78,7 @@ def _chunks(
             if cells is None:
                 opened.seek(end - len(block))
                 lines = _Lines(opened, separator, done=line)
-                rows = _rows(lines, end, len(header))
+                rows = _rows(lines, end, len(header), pad_rows)
                 yield from table.in_chunks(rows, header, lambda: opened.tell() / size)
                 line = lines.number
             else:
@@ -146,13 +150,14 @@ class _Lines:
         return self._spaces_after_quote.sub("", text) if '" ' in text else text
 
 
-def _rows(lines: _Lines, end: int, width: int) -> Iterator[Row | Rejection | None]:
+def _rows(lines: _Lines, end: int, width: int, pad_rows: bool) -> Iterator[Row | Rejection | None]:
     reader = csv.reader(lines, delimiter=lines.separator, skipinitialspace=True, strict=True)
     while lines.put_back or lines.file.tell() < end:
         first = lines.number + 1
         lines.taken.clear()
         try:
-            row = table.fitted(first, next(reader), width)
+            cells = next(reader)
+            row = table.fitted(first, cells + [""] * (width - len(cells)) * pad_rows, width)
         except csv.Error:
             row = None if lines.taken[0].startswith("# ") else Rejection(first, _BAD_QUOTES)
         if not isinstance(row, tuple):

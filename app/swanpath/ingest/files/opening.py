@@ -23,8 +23,11 @@ _UNREADABLE = {
 }
 
 
-def open_table(file: Path, scratch: Path, mapping: Mapping, familiarity: Familiarity) -> Table:
-    """`scratch` is a folder that lasts as long as the table is read."""
+def open_table(
+    file: Path, scratch: Path, mapping: Mapping, familiarity: Familiarity, pad_rows: bool = False
+) -> Table:
+    """`scratch` is a folder that lasts as long as the table is read. With `pad_rows`, a row that
+    lacks its last cells is not taken for broken."""
     file = unpacked(file, scratch)
     head = head_of(file, 8)
     for start, what in _UNREADABLE.items():
@@ -39,7 +42,7 @@ def open_table(file: Path, scratch: Path, mapping: Mapping, familiarity: Familia
     if STARTS_AS_JSON.match(head_of(file, 4096)):
         table = open_records(file, encoding)
     else:
-        table = open_delimited(file, encoding, mapping.separator, familiarity)
+        table = open_delimited(file, encoding, mapping.separator, familiarity, pad_rows)
     if encoding == "windows-1252" and mapping.encoding is None:
         guess = "The file was read as Windows-1252. If accents look wrong, set `encoding`."
         return replace(table, warnings=[guess])
