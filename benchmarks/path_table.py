@@ -45,7 +45,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         table.with_columns(pl.exclude("path") * factor).write_csv(large := Path(folder, "large"))
         report(large, methods)
-        report(large, "incremental")
 
 
 if __name__ == "__main__":
