@@ -1,12 +1,14 @@
 """Works on a database directly, with no server."""
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from swanpath.domain.errors import NotFound
 from swanpath.domain.garbage import collect_less_often
+from swanpath.domain.scratch import scratch_folder
+from swanpath.domain.settings import Settings
 from swanpath.domain.training import UNFINISHED
 from swanpath.ingest.options import ImportOptions
 from swanpath.ingest.outcome import ImportInfo, Preview
@@ -48,3 +50,14 @@ class Local:
         finally:
             ended.set()
         return imports.get(service, import_id)
+
+
+@contextmanager
+def scratch_service() -> Iterator[Service]:
+    """On a database that is deleted afterwards."""
+    with scratch_folder() as home:
+        service = Service(Settings(home=home, database_url=None, broker_url=None, api_keys=[]))
+        try:
+            yield service
+        finally:
+            service.stop()

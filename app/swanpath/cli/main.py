@@ -175,6 +175,34 @@ def report(
 
 
 @app.command()
+def experiments(
+    files: options.Files,
+    output: Annotated[Path, typer.Option(help="A new or empty folder.")] = Path("experiments"),
+    members: Annotated[
+        int, typer.Option(min=4, max=limits.MEMBERS, help="Of the largest ensemble.")
+    ] = 200,
+    epochs: Annotated[
+        int, typer.Option(min=1, max=limits.EPOCHS, help="Of its members.")
+    ] = TrainingConfig.epochs,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = TrainingConfig.seed,
+    mapping: options.Mappings = None,
+    on_error: options.OnError = "fail",
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+    timezone: options.TimeZone = None,
+) -> None:
+    """Repeat the thesis's experiments on these files, and write a table and its figures."""
+    from swanpath.cli import arguments
+    from swanpath.cli.experiments import write_experiments
+
+    mapped = arguments.with_mappings(
+        files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
+    )
+    config = TrainingConfig(preset="paper", members=members, epochs=epochs, seed=seed)
+    write_experiments(mapped, on_error, config, output)
+
+
+@app.command()
 def demo(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="8000 by default, or else a free one.")

@@ -8,15 +8,13 @@ from pathlib import Path
 
 from swanpath.cli.channel_table import print_report
 from swanpath.cli.importing import import_files
-from swanpath.cli.local import Local
+from swanpath.cli.local import Local, scratch_service
 from swanpath.cli.terminal import notes, plain, progress_bars
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.query import LEARNED, ReportQuery
 from swanpath.credit.report.spreadsheet import to_csv
 from swanpath.domain.errors import InvalidInput, SwanpathError
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.scratch import scratch_folder
-from swanpath.domain.settings import Settings
 from swanpath.domain.training import UNFINISHED, TrainingConfig
 from swanpath.ingest.columns.mapping import Habits, Mapping
 from swanpath.ingest.options import DatasetChanges, ImportOptions, OnError
@@ -38,12 +36,8 @@ class Request:
 
 
 def run_report(request: Request, kind: str) -> None:
-    with scratch_folder() as home:
-        service = Service(Settings(home=home, database_url=None, broker_url=None, api_keys=[]))
-        try:
-            report = _report(service, request)
-        finally:
-            service.stop()
+    with scratch_service() as service:
+        report = _report(service, request)
     if kind == "table":
         print_report(report)
     else:

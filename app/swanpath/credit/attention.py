@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from swanpath.learning.arrays import Floats
 from swanpath.learning.model import Networks, to_numpy
 from swanpath.learning.table import JourneyTable
+from swanpath.nn.arnn import Arnn
+from swanpath.nn.batch import Batch
 from swanpath.nn.layers import spread_to_touches, sum_by_journey
 from swanpath.nn.swan import Swan
 
@@ -16,23 +19,33 @@ class Attention:
     logits: Floats  # [M, B], since the same pass gives them
     credit: Floats  # [M, T]; sums to 1 in each journey
     # Of the first member alone: a neuron has no counterpart in another member to average with.
-    by_neuron: Floats  # [K, T]; each neuron sums to 1 in each journey
-    neuron_weights: Floats  # [K, B]; they weigh `by_neuron` into that member's credit
+    by_neuron: Floats | None = None  # [K, T]; each neuron sums to 1 in each journey
+    neuron_weights: Floats | None = None  # [K, B]; they weigh those into that member's credit
 
 
 def attend(networks: Networks, table: JourneyTable) -> Attention | None:
     """None for a kind that has no attention."""
-    network, parts = networks.members, []
-    if not isinstance(network, Swan):
+    network = networks.members
+    if not isinstance(network, Swan | Arnn):
         return None
-    for batch in networks.batches(table, network.members):
-        pooled = network.pool(batch)
-        # What the no-ad slot takes is left out, and the rest is scaled back to 1.
-        on_touches = sum_by_journey(pooled.weights, batch.owners, len(batch))
-        by_neuron = pooled.weights / spread_to_touches(on_touches, batch.owners)
-        weights = network.neuron_weights(pooled.contexts) * on_touches / pooled.totals
-        weights = weights / weights.sum(1, keepdim=True)
-        credit = (by_neuron * spread_to_touches(weights, batch.owners)).sum(1)
-        logits = network.logits(pooled.contexts, pooled.offsets)
-        parts.append([to_numpy(part) for part in (logits, credit, by_neuron[0], weights[0])])
-    return Attention(*(np.concatenate(part, axis=-1) for part in zip(*parts, strict=True)))
+    parts = [
+        _of_swan(network, batch) if isinstance(network, Swan) else _of_arnn(network, batch)
+        for batch in networks.batches(table, network.members)
+    ]
+    return Attention(*(to_numpy(torch.cat(part, -1)) for part in zip(*parts, strict=True)))
+
+
+def _of_swan(network: Swan, batch: Batch) -> tuple[Tensor, ...]:
+    pooled = network.pool(batch)
+    # What the no-ad slot takes is left out, and the rest is scaled back to 1.
+    on_touches = sum_by_journey(pooled.weights, batch.owners, len(batch))
+    by_neuron = pooled.weights / spread_to_touches(on_touches, batch.owners)
+    weights = network.neuron_weights(pooled.contexts) * on_touches / pooled.totals
+    weights = weights / weights.sum(1, keepdim=True)
+    credit = (by_neuron * spread_to_touches(weights, batch.owners)).sum(1)
+    return network.decide(pooled), credit, by_neuron[0], weights[0]
+
+
+def _of_arnn(network: Arnn, batch: Batch) -> tuple[Tensor, ...]:
+    pooled = network.pool(batch)
+    return network.decide(pooled), pooled.attention

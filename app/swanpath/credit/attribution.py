@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from swanpath.credit.attention import Attention, attend
 from swanpath.credit.learned import incremental_shares
 from swanpath.credit.novelty import warnings_for
-from swanpath.credit.uncertainty import INTERVAL, Spread, spreads
+from swanpath.credit.uncertainty import INTERVAL, ONE_MEMBER, Spread, spreads
 from swanpath.domain.journey import Journey
 from swanpath.learning.arrays import Floats
 from swanpath.learning.delays import still_to_come
@@ -151,7 +151,7 @@ def _add_neurons(
 ) -> None:
     for result in results:
         result.neurons = None
-    if attention is None:
+    if attention is None or attention.by_neuron is None or attention.neuron_weights is None:
         return
     by_neuron = (_by_journey(values, table, journeys) for values in attention.by_neuron)
     for result, weights, *rows in zip(results, attention.neuron_weights.T, *by_neuron, strict=True):
@@ -181,6 +181,9 @@ def _add_uncertainty(
     ensemble = spreads(members)
     if "ensemble" in parts:
         blocks["ensemble"] = ensemble
+    if blocks and len(members) == 1:
+        for result in results:
+            result.warnings.append(ONE_MEMBER)
     for row, result in enumerate(results if blocks else ()):
         result.uncertainty = Uncertainty(
             needs_review=ensemble[row].holds(model.threshold),

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from swanpath.credit.uncertainty import ONE_MEMBER
 from swanpath.domain.training import DELAY_LOSSES
 from swanpath.learning.arrays import Floats
 from swanpath.learning.assembly import HeldOut
@@ -52,6 +53,8 @@ def run_checks(
         _exposure(snapshot),
         _dead_members(dead[:members], dropout_is_dead=any(dead[members:])),
     ]
+    if members == 1:
+        checks.append(Check(name="members", status="review", message=ONE_MEMBER))
     if snapshot.curve is not None:
         checks.append(_delays(snapshot, snapshot.curve))
     if model.scores_empty_journeys:

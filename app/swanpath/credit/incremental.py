@@ -17,6 +17,7 @@ from swanpath.learning.hashing import fixed_uniform
 from swanpath.learning.model import Model, to_numpy
 from swanpath.learning.table import JourneyTable
 from swanpath.nn.batch import Batch
+from swanpath.nn.network import SummingNetwork
 
 EXACT_UP_TO = 7
 _SAMPLED_SUBSETS = 128
@@ -61,16 +62,18 @@ class _Game:
     """Journeys of one length, ready to be scored with any of their touches left out."""
 
     def __init__(self, model: Model, batch: Batch, length: int) -> None:
-        self._model = model
-        self._pooled = pooled = model.networks.members.pool(batch)
-        terms = model.networks.members.terms(pooled)
+        network = model.networks.members
+        assert isinstance(network, SummingNetwork)
+        self._network, self._calibration = network, model.manifest.calibration
+        self._pooled = network.pool(batch)
+        terms = network.terms(self._pooled)
         self.terms = terms.reshape(*terms.shape[:-1], len(batch), length)  # [M, K, rows, B, length]
 
     def worth(self, sums: Tensor) -> Floats:
         """The probability of each of S subsets: [M, K, rows, B, S] -> [M, B, S]."""
         members, *_, journeys, subsets = sums.shape
-        logits = to_numpy(self._model.networks.members.of_subsets(self._pooled, sums))
-        return self._model.manifest.calibration(logits).reshape(members, journeys, subsets)
+        logits = to_numpy(self._network.of_subsets(self._pooled, sums))
+        return self._calibration(logits).reshape(members, journeys, subsets)
 
 
 @lru_cache

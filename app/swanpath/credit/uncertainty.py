@@ -7,6 +7,10 @@ from scipy.special import entr
 from swanpath.learning.arrays import Floats
 
 INTERVAL = (0.05, 0.95)
+ONE_MEMBER = (
+    "The model has one member, so the ensemble shows no spread and no journey needs review, "
+    "however unsure it is. Read mc_dropout, or train an ensemble."
+)
 _BINS = 20
 
 

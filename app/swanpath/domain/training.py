@@ -1,7 +1,7 @@
 """What a user chooses about a training run, and the states that a run goes through."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
@@ -9,7 +9,10 @@ from swanpath.domain.errors import InvalidInput
 Status = Literal["queued", "running", "ready", "failed", "cancelled"]
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
 
-Kind = Literal["ensemble-swan", "logistic", "wide-deep"]
+Kind = Literal["ensemble-swan", "swan", "arnn", "logistic", "wide-deep"]
+# The thesis's single networks, which learn from data that ADASYN has balanced.
+OVERSAMPLED_KINDS: tuple[Kind, ...] = ("swan", "arnn")
+KINDS_WITH_ATTENTION: tuple[Kind, ...] = ("ensemble-swan", *OVERSAMPLED_KINDS)
 Preset = Literal["tuned", "paper"]
 Loss = Literal[
     "log",
@@ -28,6 +31,7 @@ STREAM_LOSSES: tuple[Loss, ...] = (
 
 # Below this, no split leaves enough of a class to learn from and to check on.
 MIN_PER_CLASS = 20
+_OVERSAMPLED_EPOCHS = 7
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,10 @@ class TrainingConfig:
     as_of: float | None = None
 
     @property
+    def oversamples(self) -> bool:
+        return self.kind in OVERSAMPLED_KINDS
+
+    @property
     def has_dropout(self) -> bool:
         return self.kind != "logistic"
 
@@ -56,6 +64,25 @@ class TrainingConfig:
     def touch_range(self) -> tuple[int, int]:
         """The shortest and the longest journey that training uses."""
         return (3, 20) if self.preset == "paper" else (1, limits.TOUCHES_PER_JOURNEY)
+
+
+def config_for(kind: Kind, **choices: Any) -> TrainingConfig:
+    """The kind's own defaults for what was not chosen. Refuses what the kind cannot do."""
+    if kind not in OVERSAMPLED_KINDS:
+        config = TrainingConfig(kind, **choices)
+        if config.preset == "paper" and kind != "ensemble-swan":
+            raise InvalidInput(
+                f"paper is the thesis's Ensemble-SWAN; leave it out for {kind}", "preset"
+            )
+        return config
+    fixed: dict[str, Any] = {"preset": "paper", "members": 1, "loss": "log"}
+    for name, value in fixed.items():
+        if choices.get(name, value) != value:
+            raise InvalidInput(
+                f"{kind} is one network, trained as in the thesis; leave {name} out", name
+            )
+    choices.setdefault("epochs", _OVERSAMPLED_EPOCHS)
+    return TrainingConfig(kind, **(fixed | choices))
 
 
 def require_both_classes(config: TrainingConfig, conversions: float, others: float) -> None:

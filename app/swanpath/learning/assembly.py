@@ -10,12 +10,12 @@ import torch
 from swanpath.domain.training import STREAM_LOSSES, TrainingConfig
 from swanpath.learning.arrays import Bools, Floats
 from swanpath.learning.calibration import Calibration, Labels
-from swanpath.learning.fitting import own_counts
 from swanpath.learning.model import Manifest, Model, Networks, Weights
 from swanpath.learning.recipes import RECIPES
 from swanpath.learning.sampling import Sample, thin
 from swanpath.learning.snapshot import Snapshot
 from swanpath.learning.table import JourneyTable
+from swanpath.learning.trainer import own_counts
 
 # Rows of each class, for a new model and for an update, which has to be cheap. Past these, more
 # rows cost time and hardly move the figures.

@@ -12,6 +12,7 @@ from swanpath.domain.training import Kind, Preset
 from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.fields import CategoryField, NumberField
 from swanpath.learning.table import Column, JourneyTable
+from swanpath.nn.arnn import Arnn
 from swanpath.nn.batch import Batch, Inputs, InputSizes
 from swanpath.nn.delay import DelayRate
 from swanpath.nn.layers import Initialiser
@@ -121,7 +122,9 @@ class Encoder(BaseModel):
         self, members: int = 1, seed: int = 0, kind: Kind = "ensemble-swan"
     ) -> Network[Any]:
         new = Initialiser(members, seed)
-        if kind != "ensemble-swan":
+        if kind == "arnn":
+            return Arnn(len(self.touch.all), new)
+        if kind in ("logistic", "wide-deep"):
             return (Logistic if kind == "logistic" else WideDeep)(
                 self.touch.sizes, self.context.sizes, new
             )

@@ -12,9 +12,12 @@ from swanpath.learning.adam import Adam
 from swanpath.learning.model import Weights
 from swanpath.nn.batch import Batch
 from swanpath.nn.delay import DelayRate
-from swanpath.nn.network import Network
+from swanpath.nn.network import Network, SummingNetwork
 
 _HURRY = 4.0
+
+# From the logits and the log rates of delay to each journey's loss.
+LossOf = Callable[[Tensor, Tensor | None], Tensor]
 
 
 class Learner(torch.nn.Module):
@@ -29,14 +32,15 @@ class Learner(torch.nn.Module):
         self,
         adam: Adam,
         batch: Batch,
-        loss_of: Callable[[Tensor, Tensor | None], Tensor],
+        loss_of: LossOf,
         mask: Tensor | None = None,
         harm_penalty: float = 0,
     ) -> Tensor:
-        """`loss_of` takes the logits and the log rates. Returns the mean loss."""
+        """Returns the mean loss."""
         pooled = self.network.pool(batch)
         loss = total = loss_of(self.network.decide(pooled, mask)[0], self.log_rates(batch)).mean()
         if harm_penalty:
+            assert isinstance(self.network, SummingNetwork)
             total = loss + harm_penalty * (-self.network.effects(pooled)).relu().mean()
         with self._hurrying():
             adam.minimise(total)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from swanpath.domain.training import Preset
+from swanpath.domain.training import OVERSAMPLED_KINDS, Kind, Preset
 from swanpath.learning.adam import Adam, Group
 from swanpath.learning.encoding import Encoder
 from swanpath.learning.sampling import Sample
@@ -70,6 +70,7 @@ def optimiser(
     network: Network[Any],
     smaller_class: Sample,
     delay_rate: DelayRate | None = None,
+    kind: Kind = "ensemble-swan",
 ) -> Adam:
     # Each L2 penalty is a prior, so its pull fades as the data grows.
     unit = 1 / _evidence(smaller_class)
@@ -82,8 +83,10 @@ def optimiser(
             Group([delay_rate.bias], 5e-2),
         ]
     if encoder.preset == "paper":
-        groups.append(Group([parameters.pop("gamma")], 1e-2))
-        groups.append(Group(list(parameters.values()), 5e-3, 0 if delay_rate is None else unit))
+        if isinstance(network, Swan):
+            groups.append(Group([parameters.pop("gamma")], 1e-2))
+        rate = 1e-2 if kind in OVERSAMPLED_KINDS else 5e-3
+        groups.append(Group(list(parameters.values()), rate, 0 if delay_rate is None else unit))
         return Adam(groups, betas=(0.9, 0.98), eps=1e-9)
 
     embeddings = [parameters.pop(name) for name in list(parameters) if "embedding" in name]

@@ -20,6 +20,10 @@ class Inputs:
     tokens: Tensor  # [categorical inputs, n]: columns of one embedding table
     numbers: Tensor  # [numeric inputs, n]
 
+    @classmethod
+    def none(cls, n: int) -> "Inputs":
+        return cls(torch.zeros(0, n, dtype=torch.int64), torch.zeros(0, n))
+
     def take(self, index: Tensor) -> "Inputs":
         return Inputs(self.tokens.index_select(1, index), self.numbers.index_select(1, index))
 

@@ -21,9 +21,6 @@ S = TypeVar("S", bound=Summary)
 
 
 class Network(nn.Module, ABC, Generic[S]):
-    """A journey's logit is a function of sums over its touches. So any subset of them can be
-    scored without encoding them again, which is what incremental credit needs."""
-
     bias: nn.Parameter
     # K and d.
     context_shape: tuple[int, int]
@@ -39,6 +36,19 @@ class Network(nn.Module, ABC, Generic[S]):
     def logits(self, contexts: Tensor, offsets: Tensor) -> Tensor:
         """[M, K, d, n] -> [M, n]."""
 
+    def decide(self, pooled: S, dropout_mask: Tensor | None = None) -> Tensor:
+        """Logits on the balanced scale: [M, B]. The mask multiplies the context vectors."""
+        contexts = pooled.contexts if dropout_mask is None else pooled.contexts * dropout_mask
+        return self.logits(contexts, pooled.offsets)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.decide(self.pool(batch))
+
+
+class SummingNetwork(Network[S]):
+    """A journey's logit is a function of sums over its touches. So any subset of them can be
+    scored without encoding them again, which is what incremental credit needs."""
+
     @abstractmethod
     def terms(self, pooled: S) -> Tensor:
         """What each touch adds to the sums: [M, K, rows, T]."""
@@ -50,11 +60,3 @@ class Network(nn.Module, ABC, Generic[S]):
     @abstractmethod
     def effects(self, pooled: S) -> Tensor:
         """Roughly what each touch adds to the logit."""
-
-    def decide(self, pooled: S, dropout_mask: Tensor | None = None) -> Tensor:
-        """Logits on the balanced scale: [M, B]. The mask multiplies the context vectors."""
-        contexts = pooled.contexts if dropout_mask is None else pooled.contexts * dropout_mask
-        return self.logits(contexts, pooled.offsets)
-
-    def forward(self, batch: Batch) -> Tensor:
-        return self.decide(self.pool(batch))

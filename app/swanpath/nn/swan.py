@@ -19,7 +19,7 @@ from swanpath.nn.layers import (
     spread_to_touches,
     sum_by_journey,
 )
-from swanpath.nn.network import Network, Summary
+from swanpath.nn.network import Summary, SummingNetwork
 
 NEURONS = 4
 
@@ -35,7 +35,7 @@ class Pooled(Summary):
     totals: Tensor  # [M, K, B]: the denominators of Eq. 2
 
 
-class Swan(Network[Pooled]):
+class Swan(SummingNetwork[Pooled]):
     """What the two presets share: four neurons over the touches, then one over their contexts."""
 
     def __init__(self, width: int, new: Initialiser, first_gamma: float = 1.0) -> None:

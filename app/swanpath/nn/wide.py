@@ -7,7 +7,7 @@ from torch import Tensor
 
 from swanpath.nn.batch import Batch, InputSizes
 from swanpath.nn.layers import Embedding, Initialiser, sum_by_journey
-from swanpath.nn.network import Network, Summary
+from swanpath.nn.network import Summary, SummingNetwork
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Sums(Summary):
     person: Tensor  # [M, 1 + d, B]: the same for the context, with the bias
 
 
-class Logistic(Network[Sums]):
+class Logistic(SummingNetwork[Sums]):
     """Linear in the counts of a journey's categories, and in the same counts with each touch
     weighed by how fresh it is. An age on its own would stand in for the bias."""
 

@@ -68,10 +68,6 @@ def train(
     service: Service, dataset_name: str, config: TrainingConfig, auto_loss: bool = False
 ) -> ModelInfo:
     """A config with no `as_of` gets the latest time in the data."""
-    if config.preset == "paper" and config.kind != TrainingConfig.kind:
-        raise InvalidInput(
-            f"paper is the thesis's Ensemble-SWAN; leave it out for {config.kind}", "preset"
-        )
     with service.database.read() as session:
         settled = _settled(session, datasets.find(session, dataset_name), config, auto_loss)
     with service.database.write() as session:

@@ -12,6 +12,7 @@ from swanpath.credit.report.outlook import Outlook
 from swanpath.credit.report.query import LEARNED, Method, ReportQuery
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.domain.training import KINDS_WITH_ATTENTION
 from swanpath.learning.arrays import Ints
 from swanpath.learning.encoding import unreadable_input
 from swanpath.services import models
@@ -54,7 +55,7 @@ def subject(
             "incremental credit; use method=attention, or a tuned model",
             field="method",
         )
-    if "attention" in methods and model.config["kind"] != "ensemble-swan":
+    if "attention" in methods and model.config["kind"] not in KINDS_WITH_ATTENTION:
         raise InvalidInput(
             f"a {model.config['kind']} model has no attention; use method=incremental", "method"
         )

@@ -13,8 +13,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import UnreadableModel
-from swanpath.learning.fitting import Member
 from swanpath.learning.model import FORMAT, Manifest, Model, Networks, Weights
+from swanpath.learning.trainer import Member
 from swanpath.storage.tables import MemberRow, ModelRow
 
 

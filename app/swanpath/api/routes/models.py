@@ -8,7 +8,7 @@ from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, ModelP
 from swanpath.credit.overview import Overview
 from swanpath.domain import limits
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import Kind, Loss, Preset, TrainingConfig
+from swanpath.domain.training import Kind, Loss, Preset, TrainingConfig, config_for
 from swanpath.ingest.journeys import Strict
 from swanpath.ingest.values import Text, TimeIn
 from swanpath.services import activation, attribution, models
@@ -28,7 +28,10 @@ class UpdateRequest(Strict, strict=True):
 
 
 class TrainingRequest(UpdateRequest):
-    kind: Kind = _DEFAULT.kind
+    kind: Kind = Field(
+        default=_DEFAULT.kind,
+        description="`swan` and `arnn` are one network of the `paper` preset, for 7 epochs.",
+    )
     preset: Preset = _DEFAULT.preset
     loss: Loss | Literal["auto"] = Field(
         default="auto", description="`auto` is delayed-mixture if conversions have times, else log."
@@ -50,9 +53,12 @@ def train_model(
 ) -> ModelInfo:
     """Start training. Ask `GET /models/{id}` until the status is `ready`."""
     asked = request or TrainingRequest()
-    loss = _DEFAULT.loss if asked.loss == "auto" else asked.loss
-    config = TrainingConfig(**asked.model_dump(exclude={"loss"}), loss=loss)
-    return models.train(service, dataset, config, auto_loss=asked.loss == "auto")
+    chosen = asked.model_dump(exclude_unset=True, exclude={"kind"})
+    if asked.loss == "auto":
+        chosen.pop("loss", None)
+    config = config_for(asked.kind, **chosen)
+    auto_loss = asked.loss == "auto" and not config.oversamples
+    return models.train(service, dataset, config, auto_loss)
 
 
 @router.get("")

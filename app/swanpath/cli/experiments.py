@@ -1,0 +1,60 @@
+"""`swanpath experiments`: from files to the thesis's table and figures, on a temporary database."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from swanpath.cli.importing import import_files
+from swanpath.cli.local import Local, scratch_service
+from swanpath.cli.terminal import notes, plain, progress_bars
+from swanpath.domain.errors import InvalidInput
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.domain.settings import load_settings
+from swanpath.domain.training import TrainingConfig
+from swanpath.experiments.figures import draw_all
+from swanpath.experiments.results import run_experiments
+from swanpath.experiments.table import as_markdown
+from swanpath.ingest.columns.mapping import Mapping
+from swanpath.ingest.options import ImportOptions, OnError
+from swanpath.learning.snapshot import Snapshot
+from swanpath.storage import datasets, journeys
+
+
+def write_experiments(
+    files: Sequence[tuple[Path, Mapping]], on_error: OnError, config: TrainingConfig, folder: Path
+) -> None:
+    _require_empty(folder)
+    snapshot = _snapshot(files, on_error, config)
+    with progress_bars() as bars:
+        bar = bars.add_task("Training", total=None)
+        results = run_experiments(
+            snapshot,
+            load_settings().workers,
+            on_network=lambda total: bars.update(bar, total=total, advance=1),
+        )
+    table = as_markdown(results)
+    print(table, end="")
+    (folder / "table.md").write_text(table, encoding="utf-8")
+    for name, figure in draw_all(results).items():
+        figure.savefig(folder / f"{name}.png", dpi=120)
+    notes().print(plain(f"The table and the figures are in {folder}."))
+
+
+def _require_empty(folder: Path) -> None:
+    """Before the training, which may take hours."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise InvalidInput(f"{folder} is not empty; name a new folder", "--output")
+    except OSError as error:
+        raise InvalidInput(f"cannot write to {folder}: {error.strerror}", "--output") from None
+
+
+def _snapshot(
+    files: Sequence[tuple[Path, Mapping]], on_error: OnError, config: TrainingConfig
+) -> Snapshot:
+    with scratch_service() as service:
+        options = ImportOptions(Mapping(), on_error=on_error)
+        import_files(Local(service, DEFAULT_DATASET), files, options)
+        with service.database.read() as session:
+            dataset = datasets.get(session, DEFAULT_DATASET)
+            return Snapshot.freeze(journeys.stream(session, dataset.pk), config)
