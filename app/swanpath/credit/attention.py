@@ -10,8 +10,9 @@ from swanpath.learning.model import Networks, to_numpy
 from swanpath.learning.table import JourneyTable
 from swanpath.nn.arnn import Arnn
 from swanpath.nn.batch import Batch
+from swanpath.nn.interactions import RefinedSwan
 from swanpath.nn.layers import spread_to_touches, sum_by_journey
-from swanpath.nn.swan import Swan
+from swanpath.nn.swan import Pooled, Swan
 
 
 @dataclass(frozen=True)
@@ -26,26 +27,29 @@ class Attention:
 def attend(networks: Networks, table: JourneyTable) -> Attention | None:
     """None for a kind that has no attention."""
     network = networks.members
-    if not isinstance(network, Swan | Arnn):
+    if not isinstance(network, Swan | RefinedSwan | Arnn):
         return None
-    parts = [
-        _of_swan(network, batch) if isinstance(network, Swan) else _of_arnn(network, batch)
-        for batch in networks.batches(table, network.members)
-    ]
+    parts = [_attend(network, batch) for batch in networks.batches(table, network.members)]
     return Attention(*(to_numpy(torch.cat(part, -1)) for part in zip(*parts, strict=True)))
 
 
-def _of_swan(network: Swan, batch: Batch) -> tuple[Tensor, ...]:
-    pooled = network.pool(batch)
+def _attend(network: Swan | RefinedSwan | Arnn, batch: Batch) -> tuple[Tensor, ...]:
+    if isinstance(network, Arnn):
+        read = network.pool(batch)
+        return network.decide(read), read.attention
+    if isinstance(network, RefinedSwan):
+        refined = network.pool(batch)
+        return network.decide(refined), *_of_swan(network.swan, refined.of_swan, batch)[1:]
+    return _of_swan(network, network.pool(batch), batch)
+
+
+def _of_swan(network: Swan, pooled: Pooled, batch: Batch) -> tuple[Tensor, ...]:
+    of_neurons = network.neuron_weights(pooled.contexts)
     # What the no-ad slot takes is left out, and the rest is scaled back to 1.
     on_touches = sum_by_journey(pooled.weights, batch.owners, len(batch))
     by_neuron = pooled.weights / spread_to_touches(on_touches, batch.owners)
-    weights = network.neuron_weights(pooled.contexts) * on_touches / pooled.totals
+    weights = of_neurons * on_touches / pooled.totals
     weights = weights / weights.sum(1, keepdim=True)
     credit = (by_neuron * spread_to_touches(weights, batch.owners)).sum(1)
-    return network.decide(pooled), credit, by_neuron[0], weights[0]
-
-
-def _of_arnn(network: Arnn, batch: Batch) -> tuple[Tensor, ...]:
-    pooled = network.pool(batch)
-    return network.decide(pooled), pooled.attention
+    logits = network.weighed(of_neurons, pooled.contexts, pooled.offsets)
+    return logits, credit, by_neuron[0], weights[0]

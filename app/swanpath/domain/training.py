@@ -46,10 +46,16 @@ class TrainingConfig:
     dropout_passes: int = 1_000
     # When observation stopped. None for data with no times.
     as_of: float | None = None
+    # Whether the network has its layer over the whole journey. None leaves it to a trial.
+    interactions: bool | None = None
 
     @property
     def oversamples(self) -> bool:
         return self.kind in OVERSAMPLED_KINDS
+
+    @property
+    def allows_interactions(self) -> bool:
+        return (self.kind, self.preset) == ("ensemble-swan", "tuned")
 
     @property
     def has_dropout(self) -> bool:
@@ -68,21 +74,24 @@ class TrainingConfig:
 
 def config_for(kind: Kind, **choices: Any) -> TrainingConfig:
     """The kind's own defaults for what was not chosen. Refuses what the kind cannot do."""
-    if kind not in OVERSAMPLED_KINDS:
-        config = TrainingConfig(kind, **choices)
-        if config.preset == "paper" and kind != "ensemble-swan":
-            raise InvalidInput(
-                f"paper is the thesis's Ensemble-SWAN; leave it out for {kind}", "preset"
-            )
-        return config
-    fixed: dict[str, Any] = {"preset": "paper", "members": 1, "loss": "log"}
-    for name, value in fixed.items():
-        if choices.get(name, value) != value:
-            raise InvalidInput(
-                f"{kind} is one network, trained as in the thesis; leave {name} out", name
-            )
-    choices.setdefault("epochs", _OVERSAMPLED_EPOCHS)
-    return TrainingConfig(kind, **(fixed | choices))
+    if kind in OVERSAMPLED_KINDS:
+        fixed: dict[str, Any] = {"preset": "paper", "members": 1, "loss": "log"}
+        for name, value in fixed.items():
+            if choices.get(name, value) != value:
+                raise InvalidInput(
+                    f"{kind} is one network, trained as in the thesis; leave {name} out", name
+                )
+        choices = {"epochs": _OVERSAMPLED_EPOCHS} | fixed | choices
+    config = TrainingConfig(kind, **choices)
+    if config.preset == "paper" and kind not in KINDS_WITH_ATTENTION:
+        raise InvalidInput(
+            f"paper is the thesis's Ensemble-SWAN; leave it out for {kind}", "preset"
+        )
+    if config.interactions and not config.allows_interactions:
+        raise InvalidInput(
+            "only a tuned ensemble-swan has this layer; leave it out", "interactions"
+        )
+    return config
 
 
 def require_both_classes(config: TrainingConfig, conversions: float, others: float) -> None:

@@ -14,6 +14,7 @@ from swanpath.domain.journey import Journey
 from swanpath.domain.training import TrainingConfig, chosen_loss
 from swanpath.jobs import promotion, queue
 from swanpath.jobs.running import RunningJob
+from swanpath.learning import trial
 from swanpath.learning.assembly import assemble, predict_held_out
 from swanpath.learning.device import prepare_device
 from swanpath.learning.fitting import train_member
@@ -39,7 +40,9 @@ def prepare(job: RunningJob) -> None:
     asked = "auto" if job.claim.arguments.get("auto_loss") else config.loss
     config = replace(config, loss=chosen_loss(asked, table.has_delays))
     snapshot = Snapshot.of(table, config)
-    if parent is not None:
+    if parent is None:
+        snapshot = trial.settled(snapshot, prepare_device(job.settings.device), job.checkpoint)
+    else:
         snapshot = snapshot.continuing(parent.encoder, parent.config.as_of)
     with job.write() as session:
         snapshots.clear(session, row.pk)
@@ -50,7 +53,7 @@ def prepare(job: RunningJob) -> None:
         config.networks / (_MOST_GROUPS if parent is None else _MOST_GROUPS_OF_AN_UPDATE)
     )
     with job.finish() as session:
-        session.get_one(ModelRow, row.pk).config = asdict(config)
+        session.get_one(ModelRow, row.pk).config = asdict(snapshot.config)
         for first in range(0, config.networks, size):
             numbers = list(range(config.networks)[first : first + size])
             queue.enqueue(session, "train", row.dataset_pk, row.pk, numbers=numbers)

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
 
-from swanpath.domain.training import STREAM_LOSSES, TrainingConfig
+from swanpath.domain.training import DELAY_LOSSES, STREAM_LOSSES, TrainingConfig
 from swanpath.learning.arrays import Bools, Floats
 from swanpath.learning.calibration import Calibration, Labels
 from swanpath.learning.model import Manifest, Model, Networks, Weights
@@ -37,34 +37,52 @@ class HeldOut:
         return bool(self.table.converted.any() and not self.table.converted.all())
 
 
+@dataclass(frozen=True)
+class Unseen:
+    """Training journeys to judge networks on, each network on those that it did not learn from."""
+
+    table: JourneyTable
+    labels: Labels
+    usable: Bools  # [networks, rows]
+    serves_odds: bool
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, config: TrainingConfig) -> Self:
+        lessons = snapshot.lessons
+        rng, most = np.random.default_rng(config.seed), _CALIBRATION_ROWS[snapshot.is_update]
+        sample = thin(lessons.table.converted, lessons.weights, most, rng)
+        table = lessons.table.take(sample.rows)
+        usable = np.array([_unseen(snapshot, config, n, sample) for n in range(config.networks)])
+        # They believe what the loss believes, so that the loss is what makes the difference.
+        labels = Labels(table.converted, sample.counts, stream=config.loss in STREAM_LOSSES)
+        if config.loss in DELAY_LOSSES:
+            labels = replace(labels, maturity=snapshot.maturity[sample.rows])
+        return cls(table, labels, usable, config.loss == "fake-negative-calibration")
+
+    def calibration(self, logits: Floats, usable: Bools) -> Calibration:
+        return Calibration.fit(logits, usable, self.labels, self.serves_odds)
+
+
 def assemble(
     snapshot: Snapshot, config: TrainingConfig, weights: Sequence[Weights], device: torch.device
 ) -> Model:
-    """Calibrate on training users only, each network on those that it did not learn from."""
-    networks, lessons = Networks(config, snapshot.encoder, weights, device), snapshot.lessons
-    rng, most = np.random.default_rng(config.seed), _CALIBRATION_ROWS[snapshot.is_update]
-    sample = thin(lessons.table.converted, lessons.weights, most, rng)
-    table = lessons.table.take(sample.rows)
-    unseen = np.array([_unseen(snapshot, config, n, sample) for n in range(config.networks)])
-
-    # Calibration believes what the loss believes, so that the loss is what makes the difference.
-    labels = Labels(table.converted, sample.counts, stream=config.loss in STREAM_LOSSES)
-    if config.loss == "delayed-mixture":
-        labels = replace(labels, maturity=snapshot.maturity[sample.rows])
-    elif config.loss == "delayed-feedback":
-        labels = replace(labels, maturity=networks.exponential_maturity(table, config.as_of or 0))
-    fit = partial(
-        Calibration.fit, labels=labels, serves_odds=config.loss == "fake-negative-calibration"
+    """Calibrates on training users only."""
+    networks, unseen = (
+        Networks(config, snapshot.encoder, weights, device),
+        Unseen.of(snapshot, config),
     )
-
+    if config.loss == "delayed-feedback":
+        maturity = networks.exponential_maturity(unseen.table, config.as_of or 0)
+        unseen = replace(unseen, labels=replace(unseen.labels, maturity=maturity))
     of_dropout = None
     if config.has_dropout:
-        passes = networks.dropout_logits(table, _CALIBRATION_PASSES)
-        of_dropout = fit(passes, np.broadcast_to(unseen[-1], passes.shape))
+        passes = networks.dropout_logits(unseen.table, _CALIBRATION_PASSES)
+        of_dropout = unseen.calibration(passes, np.broadcast_to(unseen.usable[-1], passes.shape))
+    logits = networks.member_logits(unseen.table)
     manifest = Manifest(
         config=config,
         encoder=snapshot.encoder,
-        calibration=fit(networks.member_logits(table), unseen[: config.members]),
+        calibration=unseen.calibration(logits, unseen.usable[: config.members]),
         dropout_calibration=of_dropout,
         delays=snapshot.curve,
     )

@@ -15,6 +15,7 @@ from swanpath.learning.table import Column, JourneyTable
 from swanpath.nn.arnn import Arnn
 from swanpath.nn.batch import Batch, Inputs, InputSizes
 from swanpath.nn.delay import DelayRate
+from swanpath.nn.interactions import JourneyLayer, RefinedSwan
 from swanpath.nn.layers import Initialiser
 from swanpath.nn.network import Network
 from swanpath.nn.swan import PaperSwan, TunedSwan
@@ -55,6 +56,7 @@ class FieldSet(BaseModel):
         return InputSizes(
             tokens=sum(field.size for field in self.categories),
             numbers=sum(field.size for field in self.numbers),
+            categories=len(self.categories),
         )
 
     def token_ranges(self) -> Iterator[tuple[int, CategoryField]]:
@@ -82,6 +84,8 @@ class Encoder(BaseModel):
     context: FieldSet
     shortest: int
     longest: int
+    # Whether the tuned SWAN has beside it the layer over the whole journey.
+    interactions: bool = False
 
     @classmethod
     def fit(cls, preset: Preset, table: JourneyTable, counts: Floats) -> Self:
@@ -130,7 +134,12 @@ class Encoder(BaseModel):
             )
         if self.preset == "paper":
             return PaperSwan(len(self.touch.all), new)
-        return TunedSwan(self.touch.sizes, self.age.sizes, self.context.sizes, new)
+        swan = TunedSwan(self.touch.sizes, self.age.sizes, self.context.sizes, new)
+        return RefinedSwan(swan, self.new_layer(members, seed)) if self.interactions else swan
+
+    def new_layer(self, members: int = 1, seed: int = 0) -> JourneyLayer:
+        new = Initialiser(members, seed)
+        return JourneyLayer(self.touch.sizes, self.age.sizes, self.context.sizes, new)
 
     def new_delay_rate(self, members: int = 1, seed: int = 0, start: float = 0) -> DelayRate:
         touch = self.touch.sizes

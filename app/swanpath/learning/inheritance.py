@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from swanpath.learning.encoding import Encoder, FieldSet
 from swanpath.learning.fields import MISSING_TOKEN, MOST_LABELS, OTHER_TOKEN, CategoryField
@@ -18,6 +19,7 @@ def grown(old: Encoder, fresh: Encoder) -> Encoder:
         context=_grown(old.context, fresh.context),
         shortest=min(old.shortest, fresh.shortest),
         longest=max(old.longest, fresh.longest),
+        interactions=old.interactions,
     )
 
 
@@ -30,7 +32,10 @@ def inherited(weights: Mapping[str, Tensor], old: Encoder, new: Encoder) -> dict
     ):
         columns = torch.tensor(_old_columns(before, after), dtype=torch.int64)
         for name in [name for name in weights if name.endswith(suffix)]:
-            moved[name] = torch.nn.functional.pad(weights[name], (0, 1))[..., columns]
+            moved[name] = pad(weights[name], (0, 1))[..., columns]
+    if old.interactions:
+        added = len(new.touch.categories) - len(old.touch.categories)
+        moved["layer.repeats"] = pad(weights["layer.repeats"], (0, added))
     return moved
 
 

@@ -12,12 +12,14 @@ from swanpath.learning.adam import Adam
 from swanpath.learning.model import Weights
 from swanpath.nn.batch import Batch
 from swanpath.nn.delay import DelayRate
-from swanpath.nn.network import Network, SummingNetwork
+from swanpath.nn.network import Network
 
 _HURRY = 4.0
 
 # From the logits and the log rates of delay to each journey's loss.
 LossOf = Callable[[Tensor, Tensor | None], Tensor]
+# From a network and its work on a batch to what is added to the mean loss.
+Penalty = Callable[[Any, Any], Tensor]
 
 
 class Learner(torch.nn.Module):
@@ -34,14 +36,13 @@ class Learner(torch.nn.Module):
         batch: Batch,
         loss_of: LossOf,
         mask: Tensor | None = None,
-        harm_penalty: float = 0,
+        penalty: Penalty | None = None,
     ) -> Tensor:
         """Returns the mean loss."""
         pooled = self.network.pool(batch)
         loss = total = loss_of(self.network.decide(pooled, mask)[0], self.log_rates(batch)).mean()
-        if harm_penalty:
-            assert isinstance(self.network, SummingNetwork)
-            total = loss + harm_penalty * (-self.network.effects(pooled)).relu().mean()
+        if penalty is not None:
+            total = loss + penalty(self.network, pooled)
         with self._hurrying():
             adam.minimise(total)
         return loss.detach()

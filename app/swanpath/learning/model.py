@@ -27,7 +27,7 @@ M = TypeVar("M", bound=torch.nn.Module)
 
 # Raise it whenever stored weights or manifests come to mean something else, and keep reading
 # the older formats.
-FORMAT = 2
+FORMAT = 3
 # Marks the weights of the delay model that the delayed feedback loss trains beside a network.
 DELAY_PREFIX = "delay."
 

@@ -18,12 +18,18 @@ class Objective:
         self, snapshot: Snapshot, config: TrainingConfig, log_r: float, device: torch.device
     ) -> None:
         """`log_r` is the log of the rate at which a balanced batch keeps the negatives."""
-        self._snapshot, self._loss, self._log_r, self._device = snapshot, config.loss, log_r, device
+        self._snapshot, self._loss, self.log_r, self._device = snapshot, config.loss, log_r, device
         self._table = snapshot.lessons.table
 
-    def __call__(self, rows: Ints, logits: Tensor, log_rate: Tensor | None) -> Tensor:
-        """The loss of each of those rows of the lessons."""
-        positive, log_r = self._tensor(self._table.converted[rows], torch.bool), self._log_r
+    def __call__(
+        self, rows: Ints, log_boost: Floats, logits: Tensor, log_rate: Tensor | None
+    ) -> Tensor:
+        """The loss of each of those rows of the lessons.
+
+        A row's boost is how many times that rate its negatives were kept at, or would have been.
+        """
+        positive = self._tensor(self._table.converted[rows], torch.bool)
+        logits, log_r = logits - self._tensor(log_boost), self._tensor(self.log_r + log_boost)
         match self._loss:
             case "delayed-mixture":
                 return losses.censored(
@@ -43,14 +49,17 @@ class Objective:
             case "log" | "fake-negative-calibration":
                 return losses.log_loss(logits, positive)
 
-    def for_checking(self, rows: Ints, logits: Tensor, log_rate: Tensor | None) -> Tensor:
+    def for_checking(
+        self, rows: Ints, log_boost: Floats, logits: Tensor, log_rate: Tensor | None
+    ) -> Tensor:
         """Two of the stream losses cannot rank networks: one has no floor, and the other's weights
         move with the network. The stream's own likelihood can."""
         if self._loss not in ("positive-unlabeled", "fake-negative-weighted"):
-            return self(rows, logits, log_rate)
-        log_f = torch.nn.functional.logsigmoid(logits + self._log_r)
+            return self(rows, log_boost, logits, log_rate)
+        log_f = torch.nn.functional.logsigmoid(logits + self.log_r)
         return losses.log_loss(
-            log_f - self._log_r, self._tensor(self._table.converted[rows], torch.bool)
+            log_f - self._tensor(self.log_r + log_boost),
+            self._tensor(self._table.converted[rows], torch.bool),
         )
 
     def _days(self, seconds: Floats, rows: Ints) -> Tensor:

@@ -1,7 +1,7 @@
 """How each preset trains a network. docs/models.md gives the reasons."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from swanpath.learning.adam import Adam, Group
 from swanpath.learning.encoding import Encoder
 from swanpath.learning.sampling import Sample
 from swanpath.nn.delay import DelayRate
+from swanpath.nn.interactions import JourneyLayer
 from swanpath.nn.network import Network
 from swanpath.nn.swan import Swan
 
@@ -26,6 +27,8 @@ class Recipe:
     patience: int | None
     # The weights that are kept are a moving average, which forgets at this rate each step.
     averaging: float
+    # The most journeys of each class that check it, for each one of that class in an epoch.
+    check_share: float = 0.5
 
 
 RECIPES: dict[Preset, Recipe] = {
@@ -36,6 +39,7 @@ RECIPES: dict[Preset, Recipe] = {
         batch_size=256, own_share=2 / 3, redraws_undersample=True, patience=4, averaging=0.05
     ),
 }
+LAYER_RECIPE = replace(RECIPES["tuned"], patience=6, averaging=0.01, check_share=2)
 
 # See Snapshot.exposure_gap.
 CLEAR_EXPOSURE_GAP = 0.1
@@ -47,6 +51,7 @@ _UPDATE_PASSES = 12
 _EMBEDDING_PRIOR_PRECISION = 10.0
 _DELAY_PRIOR_PRECISION = 10.0
 _HARM_PRIOR = 20.0
+_SIZE_PRIOR = 5.0
 
 
 def epoch_size(preset: Preset, smaller_class: Sample) -> int:
@@ -75,13 +80,7 @@ def optimiser(
     # Each L2 penalty is a prior, so its pull fades as the data grows.
     unit = 1 / _evidence(smaller_class)
     parameters: dict[str, Tensor] = dict(network.named_parameters())
-    groups = []
-    if delay_rate is not None:
-        weights = [value for name, value in delay_rate.named_parameters() if name != "bias"]
-        groups += [
-            Group([*weights], 3e-2, _DELAY_PRIOR_PRECISION * unit),
-            Group([delay_rate.bias], 5e-2),
-        ]
+    groups = _of_delay(delay_rate, unit)
     if encoder.preset == "paper":
         if isinstance(network, Swan):
             groups.append(Group([parameters.pop("gamma")], 1e-2))
@@ -103,6 +102,22 @@ def optimiser(
     return Adam([*groups, Group(list(parameters.values()), 1e-2)])
 
 
+def layer_optimiser(
+    layer: JourneyLayer, smaller_class: Sample, delay_rate: DelayRate | None
+) -> Adam:
+    unit = 1 / _evidence(smaller_class)
+    parameters: dict[str, Tensor] = dict(layer.named_parameters())
+    # These have `size_penalty` instead of L2.
+    tables = [parameters.pop(name) for name in list(parameters) if name.endswith(".table")]
+    groups = [Group(tables, 2e-2), Group([parameters.pop("bias")], 1e-1)]
+    return Adam([*_of_delay(delay_rate, unit), *groups, Group([*parameters.values()], 2e-2, unit)])
+
+
+def size_penalty(smaller_class: Sample) -> float:
+    """The cost of a token's vector in the journey layer, for each unit of its length."""
+    return _SIZE_PRIOR / _evidence(smaller_class)
+
+
 def harm_penalty(preset: Preset, smaller_class: Sample, exposure_gap: float) -> float:
     """The cost of negative effects: a prior that no ad drives people away, like the thesis's ReLU.
 
@@ -111,6 +126,13 @@ def harm_penalty(preset: Preset, smaller_class: Sample, exposure_gap: float) -> 
     """
     suspicion = float(np.clip(1 - exposure_gap / CLEAR_EXPOSURE_GAP, 0, 1))
     return 0.0 if preset == "paper" else suspicion * _HARM_PRIOR / _evidence(smaller_class) ** 0.5
+
+
+def _of_delay(delay_rate: DelayRate | None, unit: float) -> list[Group]:
+    if delay_rate is None:
+        return []
+    weights = [value for name, value in delay_rate.named_parameters() if name != "bias"]
+    return [Group([*weights], 3e-2, _DELAY_PRIOR_PRECISION * unit), Group([delay_rate.bias], 5e-2)]
 
 
 def _evidence(smaller_class: Sample) -> float:

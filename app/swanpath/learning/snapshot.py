@@ -93,7 +93,17 @@ class Snapshot:
         held_out = held_out_counts(table)
         training = table.counts - held_out
         require_enough_users(table, training)
-        return cls(table, held_out, Encoder.fit(config.preset, table, training), config)
+        encoder = Encoder.fit(config.preset, table, training)
+        encoder.interactions = bool(config.interactions)
+        return cls(table, held_out, encoder, config)
+
+    def with_interactions(self, wanted: bool) -> Self:
+        encoder = self.encoder.model_copy(update={"interactions": wanted})
+        return replace(self, encoder=encoder, config=replace(self.config, interactions=wanted))
+
+    @cached_property
+    def without_layer(self) -> Self:
+        return self.with_interactions(False)
 
     def continuing(self, encoder: Encoder, as_of: float | None) -> Self:
         """For an update of the model that has this encoder and this `as_of`."""
@@ -103,7 +113,7 @@ class Snapshot:
         wider = grown(encoder, self.encoder)
         return replace(
             self, encoder=wider, since=since, new_tokens=new_touch_tokens(encoder, wider)
-        )
+        ).with_interactions(encoder.interactions)
 
     def sample(self, counts: Floats, most: int) -> tuple[JourneyTable, Labels]:
         """To judge models on, and the same for each. It has at most `most` rows of a class."""

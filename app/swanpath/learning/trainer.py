@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,12 +17,14 @@ from swanpath.learning import sampling
 from swanpath.learning.adam import Adam
 from swanpath.learning.arrays import Floats, Ints
 from swanpath.learning.hashing import hash_text
-from swanpath.learning.learner import Learner, LossOf, MovingAverage
-from swanpath.learning.model import Weights
+from swanpath.learning.learner import Learner, LossOf, MovingAverage, Penalty
+from swanpath.learning.model import Weights, to_numpy
 from swanpath.learning.objectives import Objective
-from swanpath.learning.recipes import RECIPES, epoch_size, harm_penalty, optimiser, update_steps
+from swanpath.learning.recipes import RECIPES, Recipe, epoch_size, harm_penalty, optimiser, update_steps
 from swanpath.learning.snapshot import Snapshot
 from swanpath.nn.batch import Batch
+from swanpath.nn.interactions import JourneyLayer
+from swanpath.nn.network import Network
 from swanpath.nn.swan import TunedSwan
 from swanpath.nn.wide import Logistic
 
@@ -33,7 +36,7 @@ AfterEpoch = Callable[[int, Learner], None]
 
 @dataclass
 class History:
-    """Losses are on the balanced scale, one for each epoch."""
+    """One loss for each epoch, on the balanced scale. See also `LayerTrainer`."""
 
     training_loss: list[float] = field(default_factory=list)
     check_loss: list[float] = field(default_factory=list)
@@ -66,29 +69,32 @@ class Trainer:
     ) -> None:
         self.snapshot, self.config, self.device = snapshot, config, device
         self.before_step = before_step
-        self.recipe = RECIPES[config.preset]
         self.number = number
         self.rng = np.random.default_rng(_seed(config, number))
 
         self.table, emphasis = snapshot.lessons.table, snapshot.lessons.emphasis
         own = own_counts(snapshot, config, number)
         self.others = (snapshot.lessons.counts - own) * emphasis
-        self.classes = positives, negatives = sampling.by_class(
-            self.table.converted, own * emphasis
-        )
+        self.own = own * emphasis
+        self.classes = positives, negatives = sampling.by_class(self.table.converted, self.own)
+        # See `Objective`.
+        self.log_boosts = np.zeros(len(self.table))
         self.objective = Objective(
             snapshot, config, math.log(positives.total / negatives.total), device
         )
         self.smaller_class = min(self.classes, key=lambda part: part.total)
-        self.penalty = harm_penalty(config.preset, self.smaller_class, snapshot.exposure_gap)
         self.per_class = epoch_size(config.preset, self.smaller_class)
         if not self.recipe.redraws_undersample:
             first, second = (sampling.draw(c, self.per_class, self.rng) for c in self.classes)
             self.classes = (first, second)
 
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.config.preset]
+
     def run(self, after_epoch: AfterEpoch | None = None) -> Member:
-        # Small enough that checking costs a fraction of an epoch.
-        check = sampling.thin(self.table.converted, self.others, self.per_class // 2, self.rng)
+        most = int(self.per_class * self.recipe.check_share)
+        check = sampling.thin(self.table.converted, self.others, most, self.rng)
         check_batch, learner = self._encode(check.rows), self._new_learner()
         adam = self._optimiser(learner)
         average = MovingAverage(learner, self.recipe.averaging)
@@ -130,33 +136,42 @@ class Trainer:
         rows = np.concatenate(
             [sampling.shuffled(part, self.per_class, self.rng) for part in self.classes]
         )
-        encoded = self._encode(rows)
+        encoded, log_boosts = self._encode(rows), self.log_boosts[rows]
         steps = math.ceil(2 * self.per_class / self.recipe.batch_size)
         for half in np.array_split(np.arange(self.per_class), steps):
             places = np.append(half, half + self.per_class)
             batch = encoded.take(torch.from_numpy(places).to(self.device))
-            yield batch, partial(self.objective, rows[places])
+            yield batch, partial(self.objective, rows[places], log_boosts[places])
 
     def _optimiser(self, learner: Learner) -> Adam:
         encoder, kind = self.snapshot.encoder, self.config.kind
         return optimiser(encoder, learner.network, self.smaller_class, learner.delay, kind)
+
+    def _penalty(self) -> Penalty | None:
+        cost = harm_penalty(self.config.preset, self.smaller_class, self.snapshot.exposure_gap)
+        if not cost:
+            return None
+        return lambda network, pooled: cost * (-network.effects(pooled)).relu().mean()
+
+    def _new_network(self, seed: int) -> Network[Any]:
+        return self.snapshot.encoder.new_network(seed=seed, kind=self.config.kind)
 
     def _new_learner(self) -> Learner:
         encoder, seed, delay = self.snapshot.encoder, int(self.rng.integers(2**63)), None
         if self.config.loss == "delayed-feedback":
             mean_days = np.nanmean(self.table.delays.clip(1)) / DAY
             delay = encoder.new_delay_rate(seed=seed, start=-math.log(mean_days))
-        return Learner(encoder.new_network(seed=seed, kind=self.config.kind), delay).to(self.device)
+        return Learner(self._new_network(seed), delay).to(self.device)
 
     def _epoch(
         self, learner: Learner, adam: Adam, average: MovingAverage, history: History
     ) -> Batch:
         """Returns the last batch."""
-        losses = []
+        losses, penalty = [], self._penalty()
         for batch, loss_of in self.batches():
             self.before_step()
             losses.append(
-                learner.step(adam, batch, loss_of, self._mask(learner, batch), self.penalty)
+                learner.step(adam, batch, loss_of, self._mask(learner, batch), penalty)
             )
             average.update()
         history.training_loss.append(float(torch.stack(losses).mean()))
@@ -165,7 +180,7 @@ class Trainer:
     def _finished(self, learner: Learner, batch: Batch, history: History) -> Member:
         logits = learner.network(batch)
         history.dead = not bool(logits.max() > logits.min())
-        if isinstance(learner.network, TunedSwan | Logistic):
+        if isinstance(learner.network, TunedSwan | Logistic | JourneyLayer):
             self._fill_unlearned_tokens(learner.network, batch)
         return Member(learner.weights(), history)
 
@@ -179,15 +194,19 @@ class Trainer:
         return torch.tensor(kept / (1 - self.config.dropout), dtype=torch.float32).to(self.device)
 
     def _check_loss(self, learner: Learner, check: sampling.Sample, batch: Batch) -> float:
-        logits, positive = learner.network(batch)[0], self.table.converted[check.rows]
-        losses = (
-            self.objective.for_checking(check.rows, logits, learner.log_rates(batch)).cpu().numpy()
-        )
+        losses, positive = self._check_losses(learner, check, batch), self.table.converted[check.rows]
         return float(
             np.mean([np.average(losses, weights=check.counts * c) for c in (positive, ~positive)])
         )
 
-    def _fill_unlearned_tokens(self, network: TunedSwan | Logistic, batch: Batch) -> None:
+    def _check_losses(
+        self, learner: Learner, check: sampling.Sample, batch: Batch, log_boost: float = 0
+    ) -> Floats:
+        logits, log_rates = learner.network(batch)[0], learner.log_rates(batch)
+        log_boosts = np.full(len(batch), log_boost)
+        return to_numpy(self.objective.for_checking(check.rows, log_boosts, logits, log_rates))
+
+    def _fill_unlearned_tokens(self, network: TunedSwan | Logistic | JourneyLayer, batch: Batch) -> None:
         """Left at zero, a category that training never saw would get a confident "no effect".
 
         Each member treats it as a different known one instead, so that their spread shows how

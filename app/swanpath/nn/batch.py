@@ -11,6 +11,7 @@ from torch import Tensor
 class InputSizes:
     tokens: int  # different tokens, over all categorical inputs
     numbers: int
+    categories: int = 0  # categorical inputs
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,9 @@
 
 A batch keeps its negatives at the rate r and all of its positives. `logits` are on that scale, so
 the true probability is f = sigmoid(logit + log r). With r = 1 these are the slides' own formulas.
+r may differ from journey to journey, as long as it goes by the inputs and not by the label.
 docs/late-conversions.md has the derivations. Each gives one loss for each journey.
 """
-
-import math
 
 import torch
 from torch import Tensor
@@ -18,7 +17,7 @@ def log_loss(logits: Tensor, positive: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(logits, positive.to(logits.dtype), reduction="none")
 
 
-def censored(logits: Tensor, positive: Tensor, log_r: float, maturity: Tensor) -> Tensor:
+def censored(logits: Tensor, positive: Tensor, log_r: Tensor, maturity: Tensor) -> Tensor:
     """Log loss on the chance f·s that a conversion has been seen, s being the `maturity`."""
     maturity = maturity.clamp(min=_LEAST_MATURITY)
     odds = (logits + log_r).clamp(max=30).exp()
@@ -26,7 +25,12 @@ def censored(logits: Tensor, positive: Tensor, log_r: float, maturity: Tensor) -
 
 
 def delayed_feedback(
-    logits: Tensor, positive: Tensor, log_r: float, log_rate: Tensor, delay: Tensor, elapsed: Tensor
+    logits: Tensor,
+    positive: Tensor,
+    log_r: Tensor,
+    log_rate: Tensor,
+    delay: Tensor,
+    elapsed: Tensor,
 ) -> Tensor:
     """Exponential delays. `delay` is NaN where it is unknown, and `elapsed` may be infinite."""
     rate, maturity = log_rate.exp(), exponential_maturity(log_rate, elapsed)
@@ -39,11 +43,11 @@ def exponential_maturity(log_rate: Tensor, elapsed: Tensor) -> Tensor:
     return -torch.expm1(-log_rate.exp() * elapsed.clamp(max=1e9))
 
 
-def positive_unlabeled(logits: Tensor, positive: Tensor, log_r: float) -> Tensor:
+def positive_unlabeled(logits: Tensor, positive: Tensor, log_r: Tensor) -> Tensor:
     """A positive takes back the fake negative that it entered as, at the rate that keeps those."""
-    return log_loss(logits, positive) - math.exp(log_r) * softplus(logits) * positive
+    return log_loss(logits, positive) - log_r.exp() * softplus(logits) * positive
 
 
-def fake_negative_weighted(logits: Tensor, positive: Tensor, log_r: float) -> Tensor:
+def fake_negative_weighted(logits: Tensor, positive: Tensor, log_r: Tensor) -> Tensor:
     f = (logits.detach() + log_r).sigmoid()
     return torch.where(positive, 1 + f, (1 - f) * (1 + f)) * log_loss(logits, positive)

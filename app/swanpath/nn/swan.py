@@ -96,8 +96,11 @@ class Swan(SummingNetwork[Pooled]):
 
     def logits(self, contexts: Tensor, offsets: Tensor) -> Tensor:
         """Eq. 5 and 7, before the sigmoid: [M, K, d, n] -> [M, n]."""
+        return self.weighed(self.neuron_weights(contexts), contexts, offsets)
+
+    def weighed(self, neuron_weights: Tensor, contexts: Tensor, offsets: Tensor) -> Tensor:
         evidence = (self.output[..., None] * contexts).sum(2)
-        return self.activate((self.neuron_weights(contexts) * evidence).sum(1)) + offsets
+        return self.activate((neuron_weights * evidence).sum(1)) + offsets
 
     def terms(self, pooled: Pooled) -> Tensor:
         """The numerator of Eq. 3 and, in a last row, its denominator."""

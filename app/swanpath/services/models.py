@@ -36,6 +36,9 @@ class Config(BaseModel):
     dropout: float
     dropout_passes: int
     as_of: TimeOut | None = Field(description="When observation stopped.")
+    interactions: bool | None = Field(
+        description="Whether it has the layer over the whole journey. Null until that is decided."
+    )
 
 
 class Lineage(BaseModel):
@@ -188,7 +191,9 @@ def _advice(row: ModelRow | None) -> str:
 
 def describe(session: Session, row: ModelRow) -> ModelInfo:
     assert row.dataset.name is not None
-    config, workers = TrainingConfig(**row.config), models.networks_by_worker(session, row.pk)
+    # A config without the option was stored before the layer existed.
+    config = TrainingConfig(**{"interactions": False, **row.config})
+    workers = models.networks_by_worker(session, row.pk)
     return ModelInfo(
         id=row.id,
         dataset=row.dataset.name,

@@ -43,6 +43,10 @@ class TrainingRequest(UpdateRequest):
     )
     dropout: float = Field(default=_DEFAULT.dropout, gt=0, le=0.9, allow_inf_nan=False)
     dropout_passes: int = Field(default=_DEFAULT.dropout_passes, ge=2, le=limits.DROPOUT_PASSES)
+    interactions: bool | None = Field(
+        default=None,
+        description="Add a layer that learns how inputs combine. By default, a trial decides.",
+    )
 
 
 @router.post("", status_code=202)
