@@ -20,7 +20,14 @@ from swanpath.learning.hashing import hash_text
 from swanpath.learning.learner import Learner, LossOf, MovingAverage, Penalty
 from swanpath.learning.model import Weights, to_numpy
 from swanpath.learning.objectives import Objective
-from swanpath.learning.recipes import RECIPES, Recipe, epoch_size, harm_penalty, optimiser, update_steps
+from swanpath.learning.recipes import (
+    RECIPES,
+    Recipe,
+    epoch_size,
+    harm_penalty,
+    optimiser,
+    update_steps,
+)
 from swanpath.learning.snapshot import Snapshot
 from swanpath.nn.batch import Batch
 from swanpath.nn.interactions import JourneyLayer
@@ -170,9 +177,7 @@ class Trainer:
         losses, penalty = [], self._penalty()
         for batch, loss_of in self.batches():
             self.before_step()
-            losses.append(
-                learner.step(adam, batch, loss_of, self._mask(learner, batch), penalty)
-            )
+            losses.append(learner.step(adam, batch, loss_of, self._mask(learner, batch), penalty))
             average.update()
         history.training_loss.append(float(torch.stack(losses).mean()))
         return batch
@@ -194,7 +199,10 @@ class Trainer:
         return torch.tensor(kept / (1 - self.config.dropout), dtype=torch.float32).to(self.device)
 
     def _check_loss(self, learner: Learner, check: sampling.Sample, batch: Batch) -> float:
-        losses, positive = self._check_losses(learner, check, batch), self.table.converted[check.rows]
+        losses, positive = (
+            self._check_losses(learner, check, batch),
+            self.table.converted[check.rows],
+        )
         return float(
             np.mean([np.average(losses, weights=check.counts * c) for c in (positive, ~positive)])
         )
@@ -206,7 +214,9 @@ class Trainer:
         log_boosts = np.full(len(batch), log_boost)
         return to_numpy(self.objective.for_checking(check.rows, log_boosts, logits, log_rates))
 
-    def _fill_unlearned_tokens(self, network: TunedSwan | Logistic | JourneyLayer, batch: Batch) -> None:
+    def _fill_unlearned_tokens(
+        self, network: TunedSwan | Logistic | JourneyLayer, batch: Batch
+    ) -> None:
         """Left at zero, a category that training never saw would get a confident "no effect".
 
         Each member treats it as a different known one instead, so that their spread shows how

@@ -1,7 +1,7 @@
 """Decides whether a model gets the layer over the whole journey.
 
-The layer helps where inputs act together, and elsewhere only adds noise and time. So a few
-members are trained, and their layers compared with their SWANs on training users that they did not see.
+The layer helps where inputs act together, and elsewhere only adds noise and time. So a few members
+are trained, and their layers compared with their SWANs on training users that they did not see.
 """
 
 from collections.abc import Callable, Sequence
@@ -42,7 +42,9 @@ def _layer_wins(snapshot: Snapshot, device: torch.device, before_step: Callable[
     rows = np.flatnonzero(usable.any(0))
 
     layered = snapshot.with_interactions(True)
-    weights = [train_member(layered, config, n, device, before_step).weights for n in range(_NETWORKS)]
+    weights = [
+        train_member(layered, config, n, device, before_step).weights for n in range(_NETWORKS)
+    ]
 
     def predictions(encoder: Encoder, members: Sequence[Weights]) -> Floats:
         logits = Networks(config, encoder, members, device).member_logits(unseen.table)
@@ -51,6 +53,5 @@ def _layer_wins(snapshot: Snapshot, device: torch.device, before_step: Callable[
 
     without = predictions(layered.without_layer.encoder, [part_of(one, "swan") for one in weights])
     with_it = predictions(layered.encoder, weights)
-    return loss_gap(
-        plain, layered, unseen.table.take(rows), unseen.labels.take(rows)
-    ).first_is_worse
+    gap = loss_gap(without, with_it, unseen.table.take(rows), unseen.labels.take(rows))
+    return gap.first_is_worse

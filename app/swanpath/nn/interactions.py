@@ -105,7 +105,11 @@ class RefinedSwan(SummingNetwork[Refined]):
         return self.swan.members
 
     def pool(self, batch: Batch) -> Refined:
-        of_swan, of_layer, touched = self.swan.pool(batch), self.layer.pool(batch), batch.lengths > 0
+        of_swan, of_layer, touched = (
+            self.swan.pool(batch),
+            self.layer.pool(batch),
+            batch.lengths > 0,
+        )
         # With no touch, SWAN's logit is its offset.
         offsets = torch.where(touched, of_layer.offsets, of_swan.offsets)
         return Refined(of_layer.contexts * touched, offsets, of_swan, batch.owners)
@@ -120,7 +124,9 @@ class RefinedSwan(SummingNetwork[Refined]):
         attention = (of_swan.weights * spread_to_touches(scales, owners)).sum(1)
         sizes = (attention * self.effects(pooled)[:, 0]).abs() + _LEAST_EFFECT
         difference = self.decide(pooled) - self.swan.decide(of_swan)
-        parts = sizes * spread_to_touches(difference / sum_by_journey(sizes, owners, journeys), owners)
+        parts = sizes * spread_to_touches(
+            difference / sum_by_journey(sizes, owners, journeys), owners
+        )
         row = parts[:, None, None].expand(-1, NEURONS, 1, -1)
         return torch.cat([self.swan.terms(of_swan), row], 2)
 
