@@ -1,0 +1,32 @@
+"""The Python client of a Swanpath server. Only the names below are public: see docs/client.md."""
+
+from swanpath.client.calls import Client
+from swanpath.client.documents import Dataset, Import, Model, Preview, Stored, Uncertainty
+from swanpath.client.errors import (
+    ClientError,
+    Conflict,
+    InvalidRequest,
+    JobFailed,
+    NotFound,
+    SwanpathWarning,
+    Unauthorized,
+    Unavailable,
+)
+
+__all__ = [
+    "Client",
+    "ClientError",
+    "Conflict",
+    "Dataset",
+    "Import",
+    "InvalidRequest",
+    "JobFailed",
+    "Model",
+    "NotFound",
+    "Preview",
+    "Stored",
+    "SwanpathWarning",
+    "Unauthorized",
+    "Unavailable",
+    "Uncertainty",
+]

@@ -1,0 +1,327 @@
+"""The client's methods. docs/client.md describes them, and every one of them must keep working."""
+
+import io
+import json
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
+from typing import Any, Literal, Self, Unpack, cast
+
+import polars as pl
+
+from swanpath.client import frames, shaping, steps
+from swanpath.client.connection import Connection
+from swanpath.client.documents import (
+    Dataset,
+    DatasetChanges,
+    Import,
+    Model,
+    Preview,
+    Stored,
+    Uncertainty,
+)
+from swanpath.client.errors import InvalidRequest, SwanpathWarning, require_ready
+from swanpath.client.records import Rows, Source, as_file, jsonable
+from swanpath.client.steps import Progress
+from swanpath.domain.training import Kind, Loss, Preset
+
+Time = datetime | str | float
+
+
+class Client:
+    """Works on one dataset of a Swanpath server.
+
+    `url` defaults to SWANPATH_URL or else this machine's port 8000, `key` to SWANPATH_API_KEY, and
+    `dataset` to that of the model named, or else `default`. `timeout` is for a single request.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        key: str | None = None,
+        dataset: str | None = None,
+        timeout: float = 600,
+    ) -> None:
+        url = url or os.environ.get("SWANPATH_URL") or "http://127.0.0.1:8000"
+        key = os.environ.get("SWANPATH_API_KEY") if key is None else key
+        self._api = Connection(url, key, dataset, timeout)
+
+    def close(self) -> None:
+        self._api.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def request(
+        self, method: str, path: str, *, params: Mapping[str, Any] | None = None, json: Any = None
+    ) -> Any:
+        """The JSON answer of any route, for what the other methods leave out."""
+        if not path.startswith("/") or path.startswith("//"):
+            raise InvalidRequest("Give a path on the server, such as /health.")
+        if method.upper() == "GET":
+            return self._api.computed(path, jsonable(params))
+        return self._api.call(method, path, params=jsonable(params), json=jsonable(json))
+
+    # Datasets
+
+    def datasets(self) -> pl.DataFrame:
+        return frames.datasets(self._api.items("/datasets"))
+
+    def dataset(self) -> Dataset:
+        return cast(Dataset, self._api.call("GET", "/datasets/{}", steps.dataset_name(self._api)))
+
+    def change_dataset(self, **changes: Unpack[DatasetChanges]) -> Dataset:
+        """Creates it if need be, and waits until its events are stitched by the new settings."""
+        return cast(Dataset, steps.change_dataset(self._api, jsonable(changes)))
+
+    def delete_dataset(self, name: str) -> None:
+        """With all its data and models."""
+        self._api.call("DELETE", "/datasets/{}", name)
+
+    # Journeys, events and spend
+
+    def send_journeys(self, rows: Rows) -> Stored:
+        """A row is a journey with `touchpoints`, or a touch with a `journey_id`."""
+        return steps.store(self._api, "journeys", shaping.journeys_of(rows), None)
+
+    def journeys(self) -> pl.DataFrame:
+        """A row for each touch, which repeats its journey's outcome, value and count."""
+        return self._export("/exports/journeys", {})
+
+    def journey(self, id: str) -> dict[str, Any]:
+        return dict(self._api.call("GET", "/journeys/{}", id))
+
+    def record_conversion(
+        self, id: str, converted_at: Time, *, value: float | None = None
+    ) -> dict[str, Any]:
+        body = jsonable({"converted_at": converted_at, "value": value})
+        return dict(self._api.call("POST", "/journeys/{}/conversion", id, json=body))
+
+    def delete_journey(self, id: str) -> None:
+        self._api.call("DELETE", "/journeys/{}", id)
+
+    def send_events(self, rows: Rows) -> Stored:
+        return steps.store(self._api, "events", shaping.events_of(rows), None)
+
+    def events(self, user_id: str) -> pl.DataFrame:
+        return frames.events(list(self._api.items("/events", {"user_id": user_id})))
+
+    def delete_event(self, id: str) -> None:
+        self._api.call("DELETE", "/events/{}", id)
+
+    def set_spend(
+        self,
+        source: Source,
+        *,
+        date_order: Literal["day-first", "month-first"] | None = None,
+        decimal: Literal["point", "comma"] | None = None,
+    ) -> pl.DataFrame:
+        """Replaces the table of date, channel, campaign and cost. `[]` clears it."""
+        if isinstance(source, list) and not source:
+            answer = self._api.call("PUT", "/spend", json={"rows": []})
+        else:
+            with as_file(source) as (file, _):
+                answer = steps.put_spend(self._api, file, date_order, decimal)
+        _warn(answer["warnings"])
+        return frames.spend(answer["rows"])
+
+    def spend(self) -> pl.DataFrame:
+        return frames.spend(self._api.call("GET", "/spend")["rows"])
+
+    # Imports
+
+    def import_data(
+        self,
+        source: Source,
+        *,
+        mapping: Mapping[str, Any] | None = None,
+        mode: Literal["append", "replace"] = "append",
+        on_error: Literal["fail", "skip"] = "fail",
+        progress: Progress = None,
+    ) -> Import:
+        """A file or a frame, in any shape that the server reads. Waits until it is stored."""
+        started = self._upload("/imports", source, mapping, mode=mode, on_error=on_error)
+        done = steps.finished(self._api, "/imports/{}", started["id"], progress)
+        require_ready(done)
+        skipped = f"Bad rows were left out: {done['rejected_rows']:,}. `rejected` says why."
+        _warn(done["warnings"] + [skipped] * bool(done["rejected_rows"]))
+        return cast(Import, done)
+
+    def preview(self, source: Source, *, mapping: Mapping[str, Any] | None = None) -> Preview:
+        """What an import would make of the first rows. Nothing is stored."""
+        return cast(Preview, self._upload("/imports/preview", source, mapping))
+
+    def imports(self) -> pl.DataFrame:
+        return frames.imports(self._api.items("/imports"))
+
+    def undo_import(self, id: str) -> None:
+        """Stops it, or takes back what it stored. Waits until that is done."""
+        steps.undo_import(self._api, id)
+
+    # Models
+
+    def train(
+        self,
+        *,
+        kind: Kind | None = None,
+        preset: Preset | None = None,
+        loss: Loss | Literal["auto"] | None = None,
+        members: int | None = None,
+        seed: int | None = None,
+        as_of: Time | None = None,
+        wait: bool = True,
+        progress: Progress = None,
+        **settings: Any,
+    ) -> Model:
+        """Takes any field of POST /models. The server chooses those that are left out."""
+        named = {"kind": kind, "preset": preset, "loss": loss, "members": members, "seed": seed}
+        body = jsonable(steps.chosen(**named, as_of=as_of, **settings))
+        model = self._api.call("POST", "/models", json=body)
+        return self._warned(self._ready(model["id"], progress) if wait else model)
+
+    def update(
+        self,
+        model_id: str | None = None,
+        *,
+        as_of: Time | None = None,
+        wait: bool = True,
+        progress: Progress = None,
+    ) -> Model:
+        """A new version from that model's weights, which learns what has arrived since."""
+        parent, body = steps.model(self._api, model_id), jsonable(steps.chosen(as_of=as_of))
+        model = self._api.call("POST", "/models/{}/update", parent["id"], json=body)
+        return self._warned(self._ready(model["id"], progress) if wait else model)
+
+    def wait(
+        self, model_id: str, *, timeout: float | None = None, progress: Progress = None
+    ) -> Model:
+        """After `timeout` seconds it raises TimeoutError, and the training carries on."""
+        return self._warned(self._ready(model_id, progress, timeout))
+
+    def models(self) -> pl.DataFrame:
+        """The newest first."""
+        return frames.models(self._api.items("/models"))
+
+    def model(self, model_id: str | None = None) -> Model:
+        return self._warned(steps.model(self._api, model_id))
+
+    def activate(self, model_id: str, *, pin: bool | None = None) -> Model:
+        route = "/models/{}/activate"
+        return self._warned(self._api.call("POST", route, model_id, params={"pin": pin}))
+
+    def roll_back(self) -> Model:
+        """Makes the model that was active before active again, and pins it."""
+        name = steps.dataset_name(self._api)
+        return self._warned(self._api.call("POST", "/datasets/{}/rollback", name))
+
+    def cancel(self, model_id: str) -> Model:
+        return cast(Model, self._api.call("POST", "/models/{}/cancel", model_id))
+
+    def delete_model(self, model_id: str) -> None:
+        self._api.call("DELETE", "/models/{}", model_id)
+
+    def compare(self, model_ids: Iterable[str], *, days: float | None = None) -> pl.DataFrame:
+        """How well each predicts the same recent held-out journeys."""
+        answer = steps.comparison(self._api, _listed(model_ids), days)
+        _warn(f"{one['model_id']}: {text}" for one in answer["models"] for text in one["warnings"])
+        return frames.comparison(answer)
+
+    # Credit
+
+    def attribute(
+        self,
+        journeys: Rows | None = None,
+        *,
+        journey_ids: Iterable[str] | None = None,
+        model_id: str | None = None,
+        include: Sequence[Literal["incremental", "ensemble", "mc_dropout"]] | None = None,
+        as_of: Time | None = None,
+        progress: Progress = None,
+    ) -> pl.DataFrame:
+        """A row for each touch, of the journeys given or of the stored ones with those ids."""
+        asked: list[Any]
+        if journeys is not None and journey_ids is None:
+            field, asked = "journeys", shaping.journeys_of(journeys)
+        elif journey_ids is not None and journeys is None:
+            field, asked = "journey_ids", _listed(journey_ids)
+        else:
+            raise InvalidRequest("Give either journeys or journey_ids, and not both.")
+        request = jsonable(steps.chosen(model_id=model_id, include=include, as_of=as_of))
+        answer = steps.attribute(self._api, field, asked, request, progress)
+        own = [result["warnings"][0] for result in answer["results"] if result["warnings"]]
+        summary = [f"Journeys with warnings: {len(own):,}. The first: {text}" for text in own[:1]]
+        _warn(answer["warnings"] + summary)
+        return frames.attribution(answer)
+
+    def uncertainty(
+        self, model_id: str | None = None, *, journey_id: str | None = None
+    ) -> Uncertainty:
+        """Of one stored journey's predictions, or else of the held-out journeys'."""
+        model, query = steps.model(self._api, model_id), {"journey_id": journey_id}
+        answer = self._api.call("GET", "/models/{}/uncertainty", model["id"], params=query)
+        _warn(model["warnings"])
+        return cast(Uncertainty, answer)
+
+    def report(
+        self,
+        method: str | Sequence[str] = "incremental",
+        *,
+        by: str = "channel",
+        start: date | str | None = None,
+        end: date | str | None = None,
+        model_id: str | None = None,
+        **parameters: Any,
+    ) -> pl.DataFrame:
+        """Each method's rows, baseline and unattributed conversions, which add up to its total."""
+        query = {"method": ",".join(_listed(method)), "by": by, "from": start, "to": end}
+        query |= {"model_id": model_id, **parameters}
+        answer = self._api.computed("/reports/attribution", jsonable(query))
+        _warn(text for one in (answer, *answer["other_methods"]) for text in one["warnings"])
+        return frames.report(answer)
+
+    def credit(
+        self, method: str = "incremental", *, model_id: str | None = None, **parameters: Any
+    ) -> pl.DataFrame:
+        """The credit of each touch of each stored conversion. It adds up to the report."""
+        query, cautions = steps.credit_query(self._api, method, model_id)
+        frame = self._export("/exports/credit", query | jsonable(parameters))
+        _warn(cautions)
+        return frame
+
+    def _ready(self, model_id: str, progress: Progress, timeout: float | None = None) -> Any:
+        model = steps.finished(self._api, "/models/{}", model_id, progress, timeout)
+        require_ready(model)
+        return model
+
+    def _warned(self, model: Any) -> Model:
+        _warn(model["warnings"], depth=4)
+        return cast(Model, model)
+
+    def _upload(
+        self, route: str, source: Source, mapping: Mapping[str, Any] | None, **query: str
+    ) -> Any:
+        with as_file(source) as (file, name):
+            params = {**query, "filename": name, "mapping": json.dumps(jsonable(mapping or {}))}
+            return self._api.call("POST", route, params=params, content=file)
+
+    def _export(self, route: str, query: dict[str, Any]) -> pl.DataFrame:
+        file = io.BytesIO()
+        self._api.download(route, query | {"format": "parquet"}, file)
+        return pl.read_parquet(file.getvalue())
+
+
+def _listed(given: Iterable[str]) -> list[str]:
+    """A lone string is one item, not its letters."""
+    items = [given] if isinstance(given, str) else given
+    return [shaping.as_text(jsonable(item)) for item in items]
+
+
+def _warn(texts: Iterable[str], depth: int = 3) -> None:
+    """`depth` makes the warning point at the user's own line."""
+    for text in dict.fromkeys(texts):
+        warnings.warn(text, SwanpathWarning, stacklevel=depth)

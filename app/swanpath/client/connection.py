@@ -1,0 +1,152 @@
+"""The one HTTP layer, under both the client and the commands: keys, errors, paging and polling."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+from urllib.parse import quote
+
+import httpx
+
+from swanpath.client.errors import InvalidRequest, Unavailable, error_of
+from swanpath.domain import limits
+
+Params = Mapping[str, Any] | None
+
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.25
+# A job outlives a restart of its server, so waiting for one does too.
+_OUTAGE_SECONDS = 60
+_THIS_MACHINE = ("127.0.0.1", "::1", "localhost")
+
+
+class Connection:
+    """A route has `{}` for each id that follows it. Parameters that are None are not sent."""
+
+    def __init__(
+        self, url: str, key: str | None = None, dataset: str | None = None, timeout: float = 600
+    ) -> None:
+        address = _address(url)
+        self.dataset = dataset
+        # Messages end up in logs, where a password for a proxy must not.
+        self._shown = str(address.copy_with(username=None, password=None))
+        self._http = httpx.Client(
+            base_url=address,
+            headers=_authorization(key),
+            timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+            # For a server on this machine, a proxy from the environment would be wrong.
+            trust_env=address.host not in _THIS_MACHINE,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, method: str, route: str, *ids: str, params: Params = None, **body: Any) -> Any:
+        """The JSON of the answer, or None if it has no content."""
+        with self._answer(method, route, ids, params, **body) as response:
+            return self._json(response)
+
+    def items(self, route: str, params: Params = None) -> Iterator[dict[str, Any]]:
+        query = {**(params or {}), "limit": limits.PAGE_SIZE}
+        while True:
+            page = self.call("GET", route, params=query)
+            yield from page["items"]
+            if page["next_cursor"] is None:
+                return
+            query["cursor"] = page["next_cursor"]
+
+    def computed(self, route: str, params: Params) -> Any:
+        """Asks for as long as the answer is 202. The server waits a while each time."""
+        while True:
+            with self._answer("GET", route, (), params) as response:
+                answer = self._json(response)
+                if response.status_code != 202:
+                    return answer
+            time.sleep(_POLL_SECONDS)
+
+    def poll(
+        self, route: str, id: str, until: Callable[[Any], bool], timeout: float | None = None
+    ) -> Any:
+        started = answered = time.monotonic()
+        while True:
+            try:
+                answer = self.call("GET", route, id)
+            except Unavailable:
+                # A server that never answered is more likely a wrong address than a restart.
+                if answered == started or time.monotonic() - answered > _OUTAGE_SECONDS:
+                    raise
+            else:
+                answered = time.monotonic()
+                if until(answer):
+                    return answer
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise TimeoutError(f"{id} is not done after {timeout:g} seconds. It carries on.")
+            time.sleep(_POLL_SECONDS)
+
+    def download(self, route: str, params: Params, file: BinaryIO) -> None:
+        with self._answer("GET", route, (), params) as response:
+            if "attachment" not in response.headers.get("content-disposition", ""):
+                raise self._stranger(response)
+            file.writelines(response.iter_bytes())
+
+    @contextmanager
+    def _answer(
+        self, method: str, route: str, ids: tuple[str, ...], params: Params, **body: Any
+    ) -> Iterator[httpx.Response]:
+        given = {"dataset": self.dataset, **(params or {})}
+        query = {name: value for name, value in given.items() if value is not None}
+        try:
+            path = route.format(*map(_segment, ids)) if ids else route
+            url = httpx.URL(path).copy_merge_params(query)
+            with self._http.stream(method, url, **body) as response:
+                if not response.is_success:
+                    if "problem+json" not in response.headers.get("content-type", ""):
+                        raise self._stranger(response)
+                    raise error_of(response.status_code, self._json(response))
+                yield response
+        except (httpx.InvalidURL, UnicodeEncodeError) as error:
+            raise InvalidRequest(f"The request cannot be sent: {error}") from None
+        except httpx.HTTPError as error:
+            raise Unavailable(
+                f"No answer from {self._shown}: {error}. Check the URL, and that the server runs."
+            ) from None
+
+    def _json(self, response: httpx.Response) -> Any:
+        if response.status_code == 204:
+            return None
+        response.read()
+        try:
+            return response.json()
+        except ValueError:
+            raise self._stranger(response) from None
+
+    def _stranger(self, response: httpx.Response) -> Unavailable:
+        moved = f" It points to {response.headers['location']}." if response.is_redirect else ""
+        return Unavailable(
+            f"{self._shown} answered {response.status_code}, and not as Swanpath does.{moved}"
+        )
+
+
+def _address(url: str) -> httpx.URL:
+    try:
+        address = httpx.URL(url)
+        if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
+            return address
+    except (httpx.InvalidURL, UnicodeError):
+        pass
+    raise InvalidRequest("The URL cannot be used. Write it like http://127.0.0.1:8000.")
+
+
+def _authorization(key: str | None) -> dict[str, str]:
+    key = (key or "").strip()
+    # httpx would refuse it too, and quote it in the message.
+    if not (key.isascii() and key.isprintable()):
+        raise InvalidRequest("The key cannot be used: it must be printable ASCII.")
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def _segment(id: str) -> str:
+    if id == "":
+        raise InvalidRequest("An id or a name cannot be empty.")
+    # Left as they are, the ids `.` and `..` would be resolved like folders.
+    return quote(str(id), safe="").replace(".", "%2E")

@@ -1,0 +1,113 @@
+"""The answers that are no tables. They are the API's own, and may hold more fields than these."""
+
+from typing import Any, TypedDict
+
+from swanpath.domain.training import Status
+
+
+class Stored(TypedDict):
+    ids: list[str]
+    created: int
+    updated: int
+
+
+class Dataset(TypedDict):
+    name: str
+    journeys: float
+    conversions: float
+    rows: int
+    lookback_days: float
+    timezone: str
+    channel_rules: list[dict[str, Any]]
+    changing: bool
+    active_model_id: str | None
+    pinned: bool
+    update_every_hours: float | None
+    next_update_at: str | None
+    created_at: str
+
+
+class DatasetChanges(TypedDict, total=False):
+    lookback_days: float
+    timezone: str
+    channel_rules: list[dict[str, Any]] | None
+    pinned: bool
+    update_every_hours: float | None
+
+
+class Rejection(TypedDict):
+    line: int
+    reason: str
+
+
+class Outcome(TypedDict):
+    understood: dict[str, Any] | None
+    rows: int
+    events: int
+    journeys: float
+    conversions: float
+    rejected_rows: int
+    rejected: list[Rejection]
+    warnings: list[str]
+    error: str | None
+
+
+class Preview(Outcome):
+    examples: list[dict[str, Any]]
+
+
+class Import(Outcome):
+    id: str
+    dataset: str
+    filename: str | None
+    mode: str
+    on_error: str
+    status: Status
+    progress: float
+    replaced: bool
+    being_undone: bool
+    created_at: str
+    finished_at: str | None
+
+
+class Check(TypedDict):
+    name: str
+    status: str
+    message: str
+
+
+class Model(TypedDict):
+    id: str
+    dataset: str
+    version: int
+    status: Status
+    progress: float
+    workers: dict[str, int]
+    active: bool
+    promotion: str | None
+    config: dict[str, Any]
+    lineage: dict[str, Any] | None
+    metrics: dict[str, Any] | None
+    checks: list[Check]
+    warnings: list[str]
+    error: str | None
+    created_at: str
+    finished_at: str | None
+
+
+class Distribution(TypedDict):
+    mean: float
+    std: float
+    interval: list[float]
+    epistemic: float
+    aleatoric: float
+    samples: int
+    histogram: dict[str, list[float]]
+
+
+class Uncertainty(TypedDict):
+    threshold: float
+    ensemble: Distribution | None
+    mc_dropout: Distribution | None
+    needs_review_share: float | None
+    boundary_cases: list[dict[str, Any]]

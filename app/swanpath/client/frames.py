@@ -1,0 +1,173 @@
+"""From answers to frames. Columns and types are fixed, also when there are no rows."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+Document = Mapping[str, Any]
+
+_TIME = pl.Datetime("us", "UTC")
+
+
+def _columns(kind: Any, names: str) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), kind)
+
+
+_DATASETS = (
+    _columns(pl.String, "name")
+    | _columns(pl.Float64, "journeys conversions lookback_days")
+    | _columns(pl.String, "timezone active_model_id")
+    | _columns(pl.Boolean, "pinned changing")
+    | _columns(pl.Float64, "update_every_hours")
+    | _columns(_TIME, "created_at")
+)
+_IMPORTS = (
+    _columns(pl.String, "id filename status mode")
+    | _columns(pl.Int64, "rows rejected_rows events")
+    | _columns(pl.Float64, "journeys conversions")
+    | _columns(pl.Boolean, "replaced")
+    | _columns(_TIME, "created_at finished_at")
+    | _columns(pl.String, "error warnings")
+)
+_EVENTS = (
+    _columns(pl.String, "id user_id type")
+    | _columns(_TIME, "time")
+    | _columns(pl.String, "channel source medium campaign")
+    | _columns(pl.Float64, "cost value")
+    | _columns(pl.String, "order_id")
+)
+_SPEND = {"date": pl.Date, "channel": pl.String, "campaign": pl.String, "cost": pl.Float64}
+_MODELS = (
+    {"id": pl.String, "version": pl.Int64, "status": pl.String, "active": pl.Boolean}
+    | _columns(pl.String, "kind preset loss")
+    | _columns(pl.Int64, "members")
+    | _columns(pl.Float64, "progress auc_roc pr_auc rce predicted_over_actual")
+    | _columns(_TIME, "as_of created_at finished_at")
+    | _columns(pl.String, "error failed_checks warnings")
+)
+_COMPARISON = (
+    _columns(pl.String, "model_id")
+    | _columns(pl.Float64, "log_loss rce pr_auc predicted_over_actual")
+    | _columns(pl.Float64, "loss_over_best standard_error")
+    | _columns(pl.Boolean, "measurably_worse")
+    | _columns(pl.Float64, "journeys conversions")
+    | _columns(pl.String, "warnings")
+)
+_ATTRIBUTION = (
+    {"journey": pl.Int64, "journey_id": pl.String, "position": pl.Int64, "channel": pl.String}
+    | _columns(pl.Float64, "incremental_credit incremental_low incremental_high attention_credit")
+    | _columns(pl.Float64, "baseline_share probability ensemble_low ensemble_high")
+    | _columns(pl.Float64, "mc_dropout_low mc_dropout_high pending_probability")
+    | _columns(pl.Boolean, "needs_review")
+    | _columns(pl.String, "model_id warnings")
+)
+_REPORT = (
+    _columns(pl.String, "method kind key")
+    | _columns(pl.Float64, "conversions conversions_low conversions_high")
+    | _columns(pl.Float64, "value value_low value_high")
+    | _columns(pl.Float64, "spend cost_per_conversion roas roas_low roas_high still_expected")
+    | _columns(pl.Boolean, "too_little_data")
+    | _columns(pl.Float64, "total_conversions total_value")
+    | _columns(pl.String, "model_id warnings")
+)
+
+
+def datasets(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _DATASETS)
+
+
+def imports(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _IMPORTS)
+
+
+def spend(rows: Iterable[Document]) -> pl.DataFrame:
+    return _frame(rows, _SPEND)
+
+
+def events(items: Sequence[Document]) -> pl.DataFrame:
+    inputs = [
+        {f"{group}.{n}": v for group in ("features", "context") for n, v in event[group].items()}
+        for event in items
+    ]
+    kinds = {
+        name: pl.String if isinstance(value, str) else pl.Float64
+        for own in inputs
+        for name, value in own.items()
+    }
+    rows = ({**event, **own} for event, own in zip(items, inputs, strict=True))
+    return _frame(rows, _EVENTS | dict(sorted(kinds.items())))
+
+
+def models(items: Iterable[Document]) -> pl.DataFrame:
+    def row(model: Document) -> Document:
+        failed = [check["name"] for check in model["checks"] if check["status"] == "fail"]
+        return {**(model["metrics"] or {}), **model["config"], **model, "failed_checks": failed}
+
+    return _frame(map(row, items), _MODELS)
+
+
+def comparison(answer: Document) -> pl.DataFrame:
+    return _frame(({**answer, **standing} for standing in answer["models"]), _COMPARISON)
+
+
+def attribution(answer: Document) -> pl.DataFrame:
+    """A row for each touch, and one for a journey that has none."""
+
+    def rows() -> Iterator[Document]:
+        for number, result in enumerate(answer["results"]):
+            doubt = result.get("uncertainty") or {}
+            shared = result | {
+                "journey": number,
+                "ensemble_interval": (doubt.get("ensemble") or {}).get("interval"),
+                "mc_dropout_interval": (doubt.get("mc_dropout") or {}).get("interval"),
+                "needs_review": doubt.get("needs_review"),
+                "model_id": answer["model_id"],
+                "warnings": answer["warnings"] + result["warnings"],
+            }
+            for position, touch in enumerate(result["touchpoints"], 1):
+                yield _with_ends(shared | touch | {"position": position})
+            if not result["touchpoints"]:
+                yield _with_ends(shared)
+
+    return _frame(rows(), _ATTRIBUTION)
+
+
+def report(answer: Document) -> pl.DataFrame:
+    """The total is in columns. As a row, it would double every sum that is taken of the frame."""
+
+    def rows() -> Iterator[Document]:
+        for section in (answer, *answer["other_methods"]):
+            shared = {name: section[name] for name in ("method", "model_id", "warnings")}
+            shared |= {f"total_{name}": amount for name, amount in section["total"].items()}
+            for row in section["rows"]:
+                yield _with_ends(shared | row | {"kind": "row"})
+            for kind in ("baseline", "unattributed"):
+                yield _with_ends(shared | section[kind] | {"kind": kind})
+
+    return _frame(rows(), _REPORT)
+
+
+def _with_ends(row: dict[str, Any]) -> dict[str, Any]:
+    for name in [name for name in row if name.endswith("_interval") and row[name]]:
+        stem = name.removesuffix("interval")
+        row[f"{stem}low"], row[f"{stem}high"] = row[name]
+    return row
+
+
+def _frame(rows: Iterable[Document], schema: Mapping[str, Any]) -> pl.DataFrame:
+    listed = list(rows)
+    return pl.DataFrame(
+        [_column(name, [row.get(name) for row in listed], kind) for name, kind in schema.items()]
+    )
+
+
+def _column(name: str, values: list[Any], kind: Any) -> pl.Series:
+    if kind is _TIME:
+        return pl.Series(name, values, pl.String).str.to_datetime("%+", time_unit="us")
+    if kind is pl.Date:
+        return pl.Series(name, values, pl.String).str.to_date("%F")
+    if kind is pl.String:
+        # Lines of text, since a frame with a column of lists cannot be written as CSV.
+        values = ["\n".join(one) or None if isinstance(one, list) else one for one in values]
+    return pl.Series(name, values, kind)

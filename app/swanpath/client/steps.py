@@ -1,0 +1,142 @@
+"""What takes several requests, in the API's own documents. The commands use these too."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+from swanpath.client.connection import Connection
+from swanpath.client.documents import Stored
+from swanpath.client.errors import ClientError, Conflict, InvalidRequest, JobFailed, NotFound
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.domain.training import UNFINISHED
+
+Progress = Callable[[float], object] | None
+
+# Well below the server's limit, so that long journeys stay within its limit on bytes too.
+BATCH = 2_000
+
+
+def chosen(**settings: Any) -> dict[str, Any]:
+    """Without those that are None, for which the server knows the defaults."""
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def dataset_name(api: Connection) -> str:
+    return DEFAULT_DATASET if api.dataset is None else api.dataset
+
+
+def store(
+    api: Connection, what: str, records: Iterable[Any], on_sent: Callable[[int], object] | None
+) -> Stored:
+    """`what` is `journeys` or `events`. Each batch is all or nothing."""
+    total = Stored(ids=[], created=0, updated=0)
+    for start, batch in _batches(records):
+        with _counting_from(start, what, f" The first {start:,} were stored."):
+            stored = api.call("POST", f"/{what}", json={what: batch})
+        total["ids"] += stored["ids"]
+        total["created"] += stored["created"]
+        total["updated"] += stored["updated"]
+        if on_sent:
+            on_sent(len(batch))
+    return total
+
+
+def finished(
+    api: Connection, route: str, id: str, progress: Progress, timeout: float | None = None
+) -> Any:
+    """A model or an import, once it is ready, has failed or was cancelled."""
+
+    def has_ended(job: dict[str, Any]) -> bool:
+        if progress:
+            progress(job["progress"])
+        return job["status"] not in UNFINISHED
+
+    return api.poll(route, id, has_ended, timeout)
+
+
+def change_dataset(api: Connection, changes: Mapping[str, Any]) -> Any:
+    """Waits for the events to be stitched again. Until then, reports would show the old cut."""
+    dataset = api.call("PATCH", "/datasets/{}", dataset_name(api), json=changes)
+    if dataset["changing"] and changes.keys() & {"lookback_days", "channel_rules"}:
+        return api.poll("/datasets/{}", dataset["name"], lambda now: not now["changing"])
+    return dataset
+
+
+def put_spend(api: Connection, file: BinaryIO, date_order: str | None, decimal: str | None) -> Any:
+    habits = {"date_order": date_order, "decimal": decimal}
+    as_bytes = {"Content-Type": "application/octet-stream"}
+    return api.call("PUT", "/spend", params=habits, content=file, headers=as_bytes)
+
+
+def undo_import(api: Connection, id: str) -> None:
+    if api.call("DELETE", "/imports/{}", id) is not None:
+        with suppress(NotFound):
+            left = api.poll("/imports/{}", id, lambda now: not now["being_undone"])
+            raise JobFailed(left["error"] or f"{id} was not undone.", left)
+
+
+def model(api: Connection, id: str | None) -> Any:
+    """With no id, the dataset's active model."""
+    if id is None:
+        name = dataset_name(api)
+        id = api.call("GET", "/datasets/{}", name)["active_model_id"]
+        if id is None:
+            raise Conflict(f"The dataset {name!r} has no active model. Train or activate one.")
+    return api.call("GET", "/models/{}", id)
+
+
+def attribute(
+    api: Connection, field: str, asked: list[Any], request: dict[str, Any], progress: Progress
+) -> Any:
+    """`field` is `journeys` or `journey_ids`. One answer, however many requests it takes."""
+    results: list[Any] = []
+    for start in range(0, max(len(asked), 1), BATCH):
+        with _counting_from(start, field):
+            answer = api.call(
+                "POST", "/attribute", json=request | {field: asked[start : start + BATCH]}
+            )
+        # Another model may become active between two batches.
+        request = request | {"model_id": answer["model_id"]}
+        results += answer["results"]
+        if progress and asked:
+            progress(len(results) / len(asked))
+    return answer | {"results": results}
+
+
+def comparison(api: Connection, ids: Iterable[str], days: float | None) -> Any:
+    """Each model gets its warnings, which the route leaves out."""
+    answer = api.computed("/reports/comparison", {"models": ",".join(ids), "days": days})
+    for standing in answer["models"]:
+        standing["warnings"] = model(api, standing["model_id"])["warnings"]
+    return answer
+
+
+def credit_query(api: Connection, method: str, model_id: str | None) -> tuple[Any, list[str]]:
+    """For an export of credit, and the warnings for which its file has no place."""
+    if method not in ("incremental", "attention"):
+        return {"method": method, "model_id": model_id}, []
+    used = model(api, model_id)
+    return {"method": method, "model_id": used["id"]}, used["warnings"]
+
+
+def _batches(records: Iterable[Any]) -> Iterator[tuple[int, list[Any]]]:
+    remaining = iter(records)
+    batches = iter(lambda: list(itertools.islice(remaining, BATCH)), [])
+    return zip(itertools.count(0, BATCH), batches, strict=False)
+
+
+@contextmanager
+def _counting_from(start: int, field: str, note: str = "") -> Iterator[None]:
+    """The server counts within the batch, and the user within all that they gave."""
+    try:
+        yield
+    except ClientError as error:
+        if start:
+            message = str(error)
+            if isinstance(error, InvalidRequest):
+                place = rf"(?<=\b{field}\[)\d+"
+                message = re.sub(place, lambda found: str(int(found[0]) + start), message)
+            error.args = (f"{message.removesuffix('.')}.{note}",)
+        raise
