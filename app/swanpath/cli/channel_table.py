@@ -1,66 +1,63 @@
-"""A report as a table in the terminal."""
+"""A report in the terminal: as a table, CSV or JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from rich.console import Console
-from rich.table import Table
-
-from swanpath.cli.terminal import plain
-from swanpath.credit.report.document import Amounts, Estimate, Report, Row
+from swanpath.cli.output import warn
+from swanpath.cli.terminal import figure, print_data, print_table, say, span
+from swanpath.credit.report.document import Amounts, Estimate, MethodReport, Report, Row
+from swanpath.credit.report.spreadsheet import to_csv
 
 _THIN = "*"
-# So that a table which is piped, or wider than the terminal, is never cut.
-_ENDLESS = 10_000
+_INTERVAL = "90% interval"
 
 
-def print_report(report: Report) -> None:
-    """The first method in full, and the conversions of the others beside it."""
+def print_report(report: Report, kind: str, strict: bool) -> None:
     sections = [report, *report.other_methods]
-    has_intervals = report.baseline.conversions_interval is not None
+    if kind == "table":
+        _print_table(report, sections)
+    else:
+        print_data(to_csv(report) if kind == "csv" else report.model_dump_json(indent=2) + "\n")
+    warnings = (text for section in sections for text in section.warnings)
+    warn(warnings, apart=kind != "table", strict=strict)
+
+
+def _print_table(report: Report, sections: Sequence[MethodReport]) -> None:
+    """The first method in full, and the conversions of the others beside it."""
     has_spend = any(row.spend is not None for row in report.rows)
-    names = [
-        report.method,
-        *["90% interval"] * has_intervals,
-        "value",
-        *["spend", "ROAS"] * has_spend,
+
+    def cells(amounts: Sequence[Amounts]) -> Iterator[tuple[str, str]]:
+        """Each with the name of its column."""
+        for section, own in zip(sections, amounts, strict=True):
+            is_learned = section.baseline.conversions_interval is not None
+            yield section.method, figure(own.conversions)
+            if is_learned:
+                yield _INTERVAL, span(own.conversions_interval if isinstance(own, Estimate) else ())
+            if section is report:
+                yield "value", figure(own.value)
+            if section is report and has_spend:
+                row = own if isinstance(own, Row) else None
+                yield "spend", figure(row.spend if row else None)
+                yield "ROAS", figure(row.roas if row else None)
+                if is_learned:
+                    yield _INTERVAL, span(row.roas_interval if row else None)
+
+    lines: list[tuple[str, Sequence[Amounts]]] = [
+        ((rows[0].key or "(none)") + (f" {_THIN}" if rows[0].too_little_data else ""), rows)
+        for rows in zip(*(section.rows for section in sections), strict=True)
     ]
-    table = Table(box=None, pad_edge=False)
-    table.add_column(plain(report.by))
-    for name in (*names, *(section.method for section in report.other_methods)):
-        table.add_column(name, justify="right")
-
-    def add(label: str, amounts: Sequence[Amounts]) -> None:
-        first, *others = amounts
-        interval = first.conversions_interval if isinstance(first, Estimate) else None
-        money = (first.spend, first.roas) if isinstance(first, Row) else (None, None)
-        table.add_row(
-            plain(label),
-            _figure(first.conversions),
-            *[" to ".join(map(_figure, interval or ()))] * has_intervals,
-            _figure(first.value),
-            *list(map(_figure, money)) * has_spend,
-            *(_figure(other.conversions) for other in others),
-        )
-
-    for rows in zip(*(section.rows for section in sections), strict=True):
-        add((rows[0].key or "(none)") + (f" {_THIN}" if rows[0].too_little_data else ""), rows)
     for label, part in (("(no ad)", "baseline"), ("(unattributed)", "unattributed")):
         amounts = [getattr(section, part) for section in sections]
         if any(one.conversions for one in amounts):
-            add(label, amounts)
-    add("Total", [section.total for section in sections])
+            lines.append((label, amounts))
+    totals = [section.total for section in sections]
 
-    console = Console(width=_ENDLESS, highlight=False)
-    console.print(f"Conversions credited, and their value under {report.method}")
-    console.print(table)
+    say(f"Conversions credited, and their value under {report.method}")
+    print_table(
+        [report.by, *(name for name, _ in cells(totals))],
+        ([label, *(cell for _, cell in cells(own))] for label, own in [*lines, ("Total", totals)]),
+    )
     if report.still_expected is not None:
         more = report.still_expected.conversions
-        console.print(f"Open journeys are expected to bring {more:,.0f} more conversions.")
+        say(f"Open journeys are expected to bring {more:,.0f} more conversions.")
     if any(row.too_little_data for row in report.rows):
-        console.print(f"{_THIN} Too few conversions to rely on.")
-    for warning in dict.fromkeys(text for section in sections for text in section.warnings):
-        console.print(plain(f"Warning: {warning}"))
-
-
-def _figure(number: float | None) -> str:
-    return "" if number is None else f"{number:,.2f}"
+        say(f"{_THIN} Too few conversions to rely on.")

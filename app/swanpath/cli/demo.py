@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Table
 
 from swanpath.cli.remote import Remote
 from swanpath.cli.scratch import scratch_server
+from swanpath.cli.terminal import progress_bar
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market, Truth
 
@@ -22,15 +22,14 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
     market = Market(MarketKind.ADDITIVE, people, seed=0)
     with scratch_server(port) as url:
         remote = Remote(url)
-        with Progress(console=console) as progress:
-            loading = progress.add_task(f"Sending {people:,} simulated journeys", total=people)
-            remote.send(market.journeys(), lambda sent: progress.advance(loading, sent))
-            training = progress.add_task(f"Training {members} members", total=1)
-            remote.train(lambda done: progress.update(training, completed=done), members=members)
+        with progress_bar(f"Sending {people:,} simulated journeys") as advance:
+            remote.send(market.journeys(), lambda sent: advance(sent / people))
+        with progress_bar(f"Training {members} members") as advance:
+            remote.train(advance, members=members)
         report = remote.report(method="incremental,attention,markov,last-touch")
         console.print(_channel_table(report, market.truth()))
         if keep_serving:
-            console.print(f"Try the API at {url}/docs")
+            console.print(f"Open {url} in a browser. The API is described at /docs.")
             console.print("Ctrl-C stops the demo and deletes its data.")
             with suppress(KeyboardInterrupt):
                 while True:

@@ -1,11 +1,12 @@
 """`swanpath experiments`: from files to the thesis's table and figures, on a temporary database."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 from swanpath.cli.importing import import_files
 from swanpath.cli.local import Local, scratch_service
-from swanpath.cli.terminal import notes, plain, progress_bars
+from swanpath.cli.terminal import note, progress_bar
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.settings import load_settings
@@ -24,19 +25,19 @@ def write_experiments(
 ) -> None:
     _require_empty(folder)
     snapshot = _snapshot(files, on_error, config)
-    with progress_bars() as bars:
-        bar = bars.add_task("Training", total=None)
+    trained = itertools.count(1)
+    with progress_bar("Training") as advance:
         results = run_experiments(
             snapshot,
             load_settings().workers,
-            on_network=lambda total: bars.update(bar, total=total, advance=1),
+            on_network=lambda total: advance(next(trained) / total),
         )
     table = as_markdown(results)
     print(table, end="")
     (folder / "table.md").write_text(table, encoding="utf-8")
     for name, figure in draw_all(results).items():
         figure.savefig(folder / f"{name}.png", dpi=120)
-    notes().print(plain(f"The table and the figures are in {folder}."))
+    note(f"The table and the figures are in {folder}.")
 
 
 def _require_empty(folder: Path) -> None:

@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from rich.console import Console
-
 from swanpath.cli.remote import Remote
-from swanpath.cli.terminal import notes, plain, printable, progress_bars
+from swanpath.cli.terminal import note, printable, progress_bar, say
 from swanpath.domain.errors import InvalidInput, SwanpathError
 from swanpath.domain.settings import load_settings
 from swanpath.ingest.columns.mapping import Mapping
@@ -49,12 +47,12 @@ def import_files(
     for path, mapping in files:
         name = printable(path.name)
         info = _with_a_bar(target, path, replace(options, mapping=mapping, filename=name))
-        _describe(notes(), info)
+        _describe(note, info)
         if as_json:
             print(info.model_dump_json())
         if info.status != "ready":
-            raise SwanpathError(printable(f"{name}: {info.error}"))
-        notes().print(f"Stored as import {info.id}: {_totals(info)}.")
+            raise SwanpathError(f"{name}: {info.error}")
+        note(f"Stored as import {info.id}: {_totals(info)}.")
 
 
 def preview_files(
@@ -65,27 +63,25 @@ def preview_files(
         if as_json:
             print(preview.model_dump_json())
         else:
-            console = Console(soft_wrap=True)
-            _describe(console, preview)
+            _describe(say, preview)
             for journey in preview.examples:
                 steps = [touch.channel for touch in journey.touchpoints]
                 shown = " > ".join(steps[:_MOST_STEPS]) + (" > ..." if steps[_MOST_STEPS:] else "")
                 outcome = "converted" if journey.converted else "did not convert"
-                console.print(plain(f"Example: {shown or 'no touch'} ({outcome})"))
+                say(f"Example: {shown or 'no touch'} ({outcome})")
         if preview.error is not None:
-            raise SwanpathError(printable(f"{path.name}: {preview.error}"))
-        notes().print(f"Nothing was stored. The first rows: {_totals(preview)}.")
+            raise SwanpathError(f"{path.name}: {preview.error}")
+        note(f"Nothing was stored. The first rows: {_totals(preview)}.")
 
 
 def _with_a_bar(target: Target, path: Path, options: ImportOptions) -> ImportInfo:
-    with progress_bars() as bars:
-        bar = bars.add_task(f"Importing {options.filename}", total=1)
-        info = target.import_file(path, options, lambda done: bars.update(bar, completed=done))
-        bars.update(bar, completed=info.progress)
+    with progress_bar(f"Importing {options.filename}") as advance:
+        info = target.import_file(path, options, advance)
+        advance(info.progress)
     return info
 
 
-def _describe(console: Console, outcome: Outcome) -> None:
+def _describe(write: Callable[[str], None], outcome: Outcome) -> None:
     lines = []
     if (read := outcome.understood) and read.shape:
         roles = ", ".join(
@@ -105,7 +101,7 @@ def _describe(console: Console, outcome: Outcome) -> None:
     if outcome.rejected_rows > _MOST_BAD_ROWS:
         lines.append(f"Bad rows in all: {outcome.rejected_rows:,}")
     for line in lines:
-        console.print(plain(line))
+        write(line)
 
 
 def _totals(outcome: Outcome) -> str:

@@ -9,6 +9,18 @@ import typer
 
 from swanpath import __version__
 from swanpath.cli import options
+from swanpath.cli.commands import (
+    attribute,
+    datasets,
+    exports,
+    imports,
+    models,
+    report,
+    spend,
+    training,
+)
+from swanpath.cli.failures import Code, Failure
+from swanpath.cli.terminal import note
 from swanpath.domain import limits
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.training import TrainingConfig
@@ -41,7 +53,7 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help=_PORT_HELP)] = 8000,
 ) -> None:
-    """Bring the database up to date and serve the API."""
+    """Bring the database up to date and serve the pages and the API."""
     import logging
 
     from swanpath.api.server import build_server, listen, url_of
@@ -51,7 +63,9 @@ def serve(
     settings = load_settings()
     listener = listen(host, port, settings)
     server = build_server(settings, log_level="info")
-    print(f"Swanpath is at {url_of(listener)} and its API is described at /docs", flush=True)
+    print(
+        f"Swanpath is at {url_of(listener)} (open it in a browser; the API is at /docs)", flush=True
+    )
     server.run([listener])
 
 
@@ -87,7 +101,7 @@ def worker(
 @app.command("import")
 def import_(
     files: options.Files,
-    dataset: str = "default",
+    dataset: options.Dataset = "default",
     mode: Annotated[
         Literal["append", "replace"], typer.Option(help="replace swaps the whole dataset at once.")
     ] = "append",
@@ -97,12 +111,8 @@ def import_(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each result as a line of JSON.")
     ] = False,
-    url: Annotated[
-        str | None, typer.Option(help="A server to send to, not the local database.")
-    ] = None,
-    key: Annotated[
-        str | None, typer.Option(envvar="SWANPATH_API_KEY", help="For that server.")
-    ] = None,
+    url: options.Url = None,
+    key: options.Key = None,
     mapping: options.Mappings = None,
     on_error: options.OnError = "fail",
     date_order: options.DateOrder = None,
@@ -122,56 +132,14 @@ def import_(
     run(target, mapped, ImportOptions(Mapping(), mode=mode, on_error=on_error), as_json)
 
 
-@app.command()
-def report(
-    files: options.Files,
-    method: Annotated[
-        str,
-        typer.Option(help="One, or several with commas. incremental and attention train first."),
-    ] = "incremental",
-    kind: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
-    by: Annotated[str, typer.Option(help="Or campaign, day, week or a touch feature.")] = "channel",
-    start: Annotated[
-        str | None, typer.Option("--from", help="The first day, as YYYY-MM-DD.")
-    ] = None,
-    end: Annotated[str | None, typer.Option("--to", help="The last day.")] = None,
-    spend: Annotated[
-        Path | None,
-        typer.Option(exists=True, dir_okay=False, help="A table of date, channel and cost."),
-    ] = None,
-    lookback_days: Annotated[float | None, typer.Option(help="For events; 30 by default.")] = None,
-    channel_rules: Annotated[
-        str | None,
-        typer.Option(help="JSON, or a file of it, that maps source and medium to channels."),
-    ] = None,
-    members: Annotated[int, typer.Option(min=1, max=limits.MEMBERS)] = TrainingConfig.members,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = TrainingConfig.seed,
-    mapping: options.Mappings = None,
-    on_error: options.OnError = "fail",
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
-    timezone: options.TimeZone = None,
-) -> None:
-    """From files to each channel's credit, with no server and nothing kept."""
-    from swanpath.cli import arguments
-    from swanpath.cli.report import Request, run_report
-    from swanpath.credit.report.query import ReportQuery
-    from swanpath.ingest.options import DatasetChanges
-
-    rules = channel_rules and arguments.parsed_json(channel_rules, "--channel-rules")
-    request = Request(
-        files=arguments.with_mappings(
-            files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
-        ),
-        on_error=on_error,
-        spend=spend,
-        dataset=arguments.checked(
-            DatasetChanges, lookback_days=lookback_days, timezone=timezone, channel_rules=rules
-        ),
-        training=TrainingConfig(members=members, seed=seed),
-        query=arguments.checked(ReportQuery, method=method, by=by, **{"from": start, "to": end}),
-    )
-    run_report(request, kind)
+app.command()(training.train)
+app.command()(report.report)
+app.command()(attribute.attribute)
+app.add_typer(datasets.app, name="datasets")
+app.add_typer(imports.app, name="imports")
+app.add_typer(spend.app, name="spend")
+app.add_typer(models.app, name="models")
+app.add_typer(exports.app, name="export")
 
 
 @app.command()
@@ -236,4 +204,5 @@ def main() -> None:
     try:
         app(prog_name="swanpath")
     except SwanpathError as error:
-        sys.exit(f"swanpath: {error}")
+        note(f"swanpath: {error}")
+        sys.exit(int(error.code if isinstance(error, Failure) else Code.REFUSED))

@@ -1,11 +1,16 @@
-"""The options that the commands which read files share."""
+"""The options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from swanpath.cli.failures import Code, Failure
+
+FILE_KINDS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not."
+RULES = "Settings of the rules"
 _READING = "Reading the file"
+_SERVER = "Using a server"
 
 Files = Annotated[
     list[Path],
@@ -13,7 +18,7 @@ Files = Annotated[
         exists=True,
         dir_okay=False,
         metavar="FILE...",
-        help="CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not.",
+        help=FILE_KINDS,
     ),
 ]
 Mappings = Annotated[
@@ -39,3 +44,55 @@ TimeZone = Annotated[
     str | None,
     typer.Option(help="Such as Europe/Berlin; for times with no offset.", rich_help_panel=_READING),
 ]
+
+Dataset = Annotated[str, typer.Option(help="One for each brand or conversion goal.")]
+ImpliedDataset = Annotated[
+    str | None, typer.Option(help="That of the model, if one is named; else default.")
+]
+Model = Annotated[str | None, typer.Option(metavar="ID", help="The active one by default.")]
+ModelId = Annotated[str, typer.Argument(metavar="ID")]
+ModelOrActive = Annotated[
+    str | None, typer.Argument(metavar="[ID]", help="The dataset's active model by default.")
+]
+AsOf = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="When observation stopped, as 2025-03-01T00:00:00Z."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+FormatName = Literal["table", "csv", "json"]
+Format = Annotated[FormatName, typer.Option("--format")]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit with 8 if there is a warning.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+Url = Annotated[
+    str | None,
+    typer.Option(help="A server to use, not the local database.", rich_help_panel=_SERVER),
+]
+Key = Annotated[
+    str | None,
+    typer.Option(envvar="SWANPATH_API_KEY", help="For that server.", rich_help_panel=_SERVER),
+]
+
+HalfLife = Annotated[
+    float | None, typer.Option(help="For time-decay; 7 by default.", rich_help_panel=RULES)
+]
+EndWeight = Annotated[
+    float | None, typer.Option(help="For position; 0.4 by default.", rich_help_panel=RULES)
+]
+Direct = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="A channel that last-non-direct passes over. Repeat it.", rich_help_panel=RULES
+    ),
+]
+
+
+def format_of(kind: FormatName, as_json: bool) -> FormatName:
+    if as_json and kind == "csv":
+        raise Failure("Give --json or --format csv, not both.", Code.USAGE)
+    return "json" if as_json else kind
+
+
+def time_of(typed: str | None) -> str | int | None:
+    """The API takes epoch seconds only as a number."""
+    return int(typed) if typed and typed.isdecimal() else typed

@@ -1,18 +1,15 @@
-"""`swanpath report`: from files to a channel table, on a temporary database."""
+"""From files to a report, on a temporary database."""
 
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from swanpath.cli.channel_table import print_report
 from swanpath.cli.importing import import_files
 from swanpath.cli.local import Local, scratch_service
-from swanpath.cli.terminal import notes, plain, progress_bars
+from swanpath.cli.terminal import note, progress_bar
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.query import LEARNED, ReportQuery
-from swanpath.credit.report.spreadsheet import to_csv
 from swanpath.domain.errors import InvalidInput, SwanpathError
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import UNFINISHED, TrainingConfig
@@ -35,14 +32,9 @@ class Request:
     query: ReportQuery
 
 
-def run_report(request: Request, kind: str) -> None:
+def report_of_files(request: Request) -> Report:
     with scratch_service() as service:
-        report = _report(service, request)
-    if kind == "table":
-        print_report(report)
-    else:
-        text = to_csv(report) if kind == "csv" else report.model_dump_json(indent=2) + "\n"
-        sys.stdout.buffer.write(text.encode())
+        return _report(service, request)
 
 
 def _report(service: Service, request: Request) -> Report:
@@ -52,16 +44,14 @@ def _report(service: Service, request: Request) -> Report:
         rows, warnings = read_spend(request.spend.read_bytes(), Mapping(**habits))
         spend.replace(service, DEFAULT_DATASET, rows)
         for warning in warnings:
-            notes().print(plain(f"Warning: {request.spend.name}: {warning}"))
+            note(f"Warning: {request.spend.name}: {warning}")
     options = ImportOptions(Mapping(), on_error=request.on_error)
     import_files(Local(service, DEFAULT_DATASET), request.files, options)
     if set(request.query.method).intersection(LEARNED):
         _train(service, request.training)
-    with progress_bars() as bars:
-        bar = bars.add_task("Giving credit", total=None)
+    with progress_bar("Giving credit"):
         while (report := reports.attribution_report(service, None, None, request.query)) is None:
             continue
-        bars.update(bar, total=1, completed=1)
     return report
 
 
@@ -71,11 +61,10 @@ def _train(service: Service, config: TrainingConfig) -> None:
     except InvalidInput as error:
         raise InvalidInput(f"{error} A rule, such as --method linear, needs no training.") from None
     service.start()
-    with progress_bars() as bars:
-        bar = bars.add_task(f"Training {config.members} members", total=1)
+    with progress_bar(f"Training {config.members} members") as advance:
         while model.status in UNFINISHED:
             time.sleep(_POLL_SECONDS)
             model = models.get(service, model.id)
-            bars.update(bar, completed=model.progress)
+            advance(model.progress)
     if model.status != "ready":
         raise SwanpathError(model.error)

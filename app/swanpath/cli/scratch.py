@@ -2,12 +2,12 @@
 
 import socket
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from swanpath.api.server import build_server, listen, url_of
+from swanpath.api.server import build_server, listen
+from swanpath.cli.own_server import in_background
 from swanpath.domain.errors import BadSetup
 from swanpath.domain.settings import Settings
 
@@ -20,14 +20,8 @@ def scratch_server(port: int | None) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="swanpath-") as home:
         settings = Settings(home=Path(home), database_url=None, broker_url=None, api_keys=[])
         listener = _listen(port, settings)
-        url, server = url_of(listener), build_server(settings, log_level="warning")
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        try:
+        with in_background(build_server(settings, log_level="warning"), listener) as url:
             yield url
-        finally:
-            server.should_exit = True
-            thread.join()
 
 
 def _listen(port: int | None, settings: Settings) -> socket.socket:

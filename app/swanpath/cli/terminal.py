@@ -1,8 +1,16 @@
 """Writes to the terminal. What came from a user's file stays text: no markup, no escape codes."""
 
+import sys
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
 from rich.text import Text
+
+# So that a table which is piped, or wider than the terminal, is never cut.
+_ENDLESS = 100_000
 
 
 def printable(text: str) -> str:
@@ -13,16 +21,64 @@ def plain(text: str) -> Text:
     return Text(printable(text))
 
 
-def notes() -> Console:
+def figure(number: float | None, form: str = ",.2f") -> str:
+    return "" if number is None else format(number, form)
+
+
+def span(interval: Sequence[float] | None, form: str = ",.2f") -> str:
+    return " to ".join(figure(end, form) for end in interval or ())
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def note(text: str) -> None:
     """For all but the result, so that the result can be piped."""
-    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    print(printable(text), file=sys.stderr)
 
 
-def progress_bars() -> Progress:
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-        console=notes(),
-    )
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: Container[int] = (0,)
+) -> None:
+    """`left` holds the places of the columns of words. Figures go to the right."""
+    table = Table(box=None, pad_edge=False)
+    for place, name in enumerate(header):
+        table.add_column(plain(name), justify="left" if place in left else "right")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    Console(width=_ENDLESS, highlight=False).print(table)
+
+
+def print_fields(fields: dict[str, object]) -> None:
+    """Those that are None are left out."""
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        if value is not None:
+            say(f"{name:{width}}  {value}")
+
+
+def print_data(text: str) -> None:
+    """CSV or JSON: exact for a pipe or a file, and harmless for a terminal."""
+    if sys.stdout.isatty():
+        for line in text.removeprefix("\ufeff").splitlines():
+            say(line)
+    else:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the share done. A log gets one line and no bar."""
+    if not sys.stderr.isatty():
+        note(description)
+        yield lambda _: None
+        return
+    words = TextColumn("{task.description}", markup=False)
+    columns = (words, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bars:
+        bar = bars.add_task(printable(description), total=None)
+        yield lambda done: bars.update(bar, total=1, completed=done)
+        if not bars.tasks[0].total:
+            bars.update(bar, total=1, completed=1)

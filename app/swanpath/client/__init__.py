@@ -1,4 +1,4 @@
-"""The Python client of a Swanpath server. Only the names below are public: see docs/client.md."""
+"""The Python client of a Swanpath server. Only the names below are public: see docs/python.md."""
 
 from swanpath.client.calls import Client
 from swanpath.client.documents import Dataset, Import, Model, Preview, Stored, Uncertainty

@@ -1,4 +1,4 @@
-"""The client's methods. docs/client.md describes them, and every one of them must keep working."""
+"""The client's methods. docs/python.md describes them, and every one of them must keep working."""
 
 import io
 import json
@@ -32,19 +32,18 @@ Time = datetime | str | float
 class Client:
     """Works on one dataset of a Swanpath server.
 
-    `url` defaults to SWANPATH_URL or else this machine's port 8000, `key` to SWANPATH_API_KEY, and
-    `dataset` to that of the model named, or else `default`. `timeout` is for a single request.
+    `key` defaults to SWANPATH_API_KEY, and `dataset` to that of the model named, or else to
+    `default`. `timeout` is for a single request, in seconds.
     """
 
     def __init__(
         self,
-        url: str | None = None,
+        url: str = "http://127.0.0.1:8000",
         *,
         key: str | None = None,
         dataset: str | None = None,
         timeout: float = 600,
     ) -> None:
-        url = url or os.environ.get("SWANPATH_URL") or "http://127.0.0.1:8000"
         key = os.environ.get("SWANPATH_API_KEY") if key is None else key
         self._api = Connection(url, key, dataset, timeout)
 
@@ -87,7 +86,9 @@ class Client:
 
     def send_journeys(self, rows: Rows) -> Stored:
         """A row is a journey with `touchpoints`, or a touch with a `journey_id`."""
-        return steps.store(self._api, "journeys", shaping.journeys_of(rows), None)
+        journeys = shaping.journeys_of(rows)
+        shaping.require_distinct_ids(journeys)
+        return steps.store(self._api, "journeys", journeys, None)
 
     def journeys(self) -> pl.DataFrame:
         """A row for each touch, which repeats its journey's outcome, value and count."""
@@ -228,7 +229,7 @@ class Client:
     def compare(self, model_ids: Iterable[str], *, days: float | None = None) -> pl.DataFrame:
         """How well each predicts the same recent held-out journeys."""
         answer = steps.comparison(self._api, _listed(model_ids), days)
-        _warn(f"{one['model_id']}: {text}" for one in answer["models"] for text in one["warnings"])
+        _warn(steps.warnings_by_model(answer))
         return frames.comparison(answer)
 
     # Credit
@@ -253,18 +254,15 @@ class Client:
             raise InvalidRequest("Give either journeys or journey_ids, and not both.")
         request = jsonable(steps.chosen(model_id=model_id, include=include, as_of=as_of))
         answer = steps.attribute(self._api, field, asked, request, progress)
-        own = [result["warnings"][0] for result in answer["results"] if result["warnings"]]
-        summary = [f"Journeys with warnings: {len(own):,}. The first: {text}" for text in own[:1]]
-        _warn(answer["warnings"] + summary)
+        _warn(steps.attribution_warnings(answer))
         return frames.attribution(answer)
 
     def uncertainty(
         self, model_id: str | None = None, *, journey_id: str | None = None
     ) -> Uncertainty:
         """Of one stored journey's predictions, or else of the held-out journeys'."""
-        model, query = steps.model(self._api, model_id), {"journey_id": journey_id}
-        answer = self._api.call("GET", "/models/{}/uncertainty", model["id"], params=query)
-        _warn(model["warnings"])
+        answer = steps.uncertainty(self._api, model_id, journey_id)
+        _warn(answer["warnings"])
         return cast(Uncertainty, answer)
 
     def report(
@@ -279,7 +277,7 @@ class Client:
     ) -> pl.DataFrame:
         """Each method's rows, baseline and unattributed conversions, which add up to its total."""
         query = {"method": ",".join(_listed(method)), "by": by, "from": start, "to": end}
-        query |= {"model_id": model_id, **parameters}
+        query |= {"model_id": model_id, **parameters, "format": "json"}
         answer = self._api.computed("/reports/attribution", jsonable(query))
         _warn(text for one in (answer, *answer["other_methods"]) for text in one["warnings"])
         return frames.report(answer)

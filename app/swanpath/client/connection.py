@@ -29,7 +29,7 @@ class Connection:
         address = _address(url)
         self.dataset = dataset
         # Messages end up in logs, where a password for a proxy must not.
-        self._shown = str(address.copy_with(username=None, password=None))
+        self.address = str(address.copy_with(username=None, password=None))
         self._http = httpx.Client(
             base_url=address,
             headers=_authorization(key),
@@ -108,7 +108,7 @@ class Connection:
             raise InvalidRequest(f"The request cannot be sent: {error}") from None
         except httpx.HTTPError as error:
             raise Unavailable(
-                f"No answer from {self._shown}: {error}. Check the URL, and that the server runs."
+                f"No answer from {self.address}: {error}. Check the URL, and that the server runs."
             ) from None
 
     def _json(self, response: httpx.Response) -> Any:
@@ -123,7 +123,7 @@ class Connection:
     def _stranger(self, response: httpx.Response) -> Unavailable:
         moved = f" It points to {response.headers['location']}." if response.is_redirect else ""
         return Unavailable(
-            f"{self._shown} answered {response.status_code}, and not as Swanpath does.{moved}"
+            f"{self.address} answered {response.status_code}, and not as Swanpath does.{moved}"
         )
 
 

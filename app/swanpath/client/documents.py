@@ -107,7 +107,8 @@ class Distribution(TypedDict):
 
 class Uncertainty(TypedDict):
     threshold: float
-    ensemble: Distribution | None
+    ensemble: Distribution
     mc_dropout: Distribution | None
-    needs_review_share: float | None
+    needs_review_share: float
     boundary_cases: list[dict[str, Any]]
+    warnings: list[str]

@@ -1,4 +1,4 @@
-"""From rows to journeys and events as the API takes them. It checks them, so little is done here."""
+"""From rows to journeys and events as the API takes them. The server checks their fields."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -29,6 +29,15 @@ def journeys_of(rows: Rows) -> list[dict[str, Any]]:
             )
         by_journey.setdefault(row.pop("journey_id"), []).append(row)
     return [_joined(id, own) for id, own in by_journey.items()]
+
+
+def require_distinct_ids(journeys: list[dict[str, Any]]) -> None:
+    """The server sees one batch at a time, and would let the later journey replace the earlier."""
+    first_at: dict[str, int] = {}
+    for number, journey in enumerate(journeys):
+        id = journey.get("id")
+        if isinstance(id, str) and first_at.setdefault(id, number) != number:
+            raise InvalidRequest(f"Rows {first_at[id]} and {number} have the same id, {id!r}.")
 
 
 def as_text(value: Any) -> Any:

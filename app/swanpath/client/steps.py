@@ -1,6 +1,5 @@
 """What takes several requests, in the API's own documents. The commands use these too."""
 
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,8 +13,9 @@ from swanpath.domain.training import UNFINISHED
 
 Progress = Callable[[float], object] | None
 
-# Well below the server's limit, so that long journeys stay within its limit on bytes too.
-BATCH = 2_000
+_BATCH = 2_000
+# So that long journeys stay within the server's limit on bytes.
+_TOUCHES_IN_A_BATCH = 20_000
 
 
 def chosen(**settings: Any) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def store(
         total["created"] += stored["created"]
         total["updated"] += stored["updated"]
         if on_sent:
-            on_sent(len(batch))
+            on_sent(start + len(batch))
     return total
 
 
@@ -92,11 +92,9 @@ def attribute(
 ) -> Any:
     """`field` is `journeys` or `journey_ids`. One answer, however many requests it takes."""
     results: list[Any] = []
-    for start in range(0, max(len(asked), 1), BATCH):
+    for start, batch in _batches(asked) if asked else [(0, [])]:
         with _counting_from(start, field):
-            answer = api.call(
-                "POST", "/attribute", json=request | {field: asked[start : start + BATCH]}
-            )
+            answer = api.call("POST", "/attribute", json=request | {field: batch})
         # Another model may become active between two batches.
         request = request | {"model_id": answer["model_id"]}
         results += answer["results"]
@@ -105,12 +103,31 @@ def attribute(
     return answer | {"results": results}
 
 
+def attribution_warnings(answer: Any) -> list[str]:
+    """The model's, and one for all the journeys that have their own."""
+    own = [result["warnings"][0] for result in answer["results"] if result["warnings"]]
+    summary = [f"Journeys with warnings: {len(own):,}. The first: {text}" for text in own[:1]]
+    return [*answer["warnings"], *summary]
+
+
+def uncertainty(api: Connection, model_id: str | None, journey_id: str | None) -> Any:
+    """With the model's warnings, which the route leaves out."""
+    used, query = model(api, model_id), {"journey_id": journey_id}
+    answer = api.call("GET", "/models/{}/uncertainty", used["id"], params=query)
+    return answer | {"warnings": used["warnings"]}
+
+
 def comparison(api: Connection, ids: Iterable[str], days: float | None) -> Any:
     """Each model gets its warnings, which the route leaves out."""
     answer = api.computed("/reports/comparison", {"models": ",".join(ids), "days": days})
     for standing in answer["models"]:
         standing["warnings"] = model(api, standing["model_id"])["warnings"]
     return answer
+
+
+def warnings_by_model(comparison: Any) -> list[str]:
+    standings = comparison["models"]
+    return [f"{one['model_id']}: {text}" for one in standings for text in one["warnings"]]
 
 
 def credit_query(api: Connection, method: str, model_id: str | None) -> tuple[Any, list[str]]:
@@ -122,9 +139,18 @@ def credit_query(api: Connection, method: str, model_id: str | None) -> tuple[An
 
 
 def _batches(records: Iterable[Any]) -> Iterator[tuple[int, list[Any]]]:
-    remaining = iter(records)
-    batches = iter(lambda: list(itertools.islice(remaining, BATCH)), [])
-    return zip(itertools.count(0, BATCH), batches, strict=False)
+    """Each with the number of its first record."""
+    start = touches = 0
+    batch: list[Any] = []
+    for record in records:
+        batch.append(record)
+        own = record.get("touchpoints") if isinstance(record, dict) else None
+        touches += len(own) if isinstance(own, list) else 0
+        if len(batch) == _BATCH or touches >= _TOUCHES_IN_A_BATCH:
+            yield start, batch
+            start, touches, batch = start + len(batch), 0, []
+    if batch:
+        yield start, batch
 
 
 @contextmanager
