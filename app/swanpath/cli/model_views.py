@@ -113,6 +113,10 @@ def attribution(answer: Any) -> None:
     for number, result in enumerate(answer["results"], 1):
         say()
         _journey(result["journey_id"] or str(number), result)
+        # Those of a lone journey follow with the model's.
+        if len(answer["results"]) > 1:
+            for text in result["warnings"]:
+                say(f"Warning: {text}")
 
 
 def _journey(name: str, result: Any) -> None:
@@ -138,8 +142,6 @@ def _journey(name: str, result: Any) -> None:
         say(f"The chance that it still converts is {pending:{_CHANCE}}.")
     if doubt["needs_review"]:
         say("Needs review: the members disagree about which side of the threshold it is on.")
-    for text in result["warnings"]:
-        say(f"Warning: {text}")
 
 
 def _held_out(journeys: float, conversions: float) -> str:

@@ -104,7 +104,9 @@ def attribute(
 
 
 def attribution_warnings(answer: Any) -> list[str]:
-    """The model's, and one for all the journeys that have their own."""
+    """The model's, and the journeys' own. For several journeys, those are summed up in one."""
+    if len(answer["results"]) == 1:
+        return [*answer["results"][0]["warnings"], *answer["warnings"]]
     own = [result["warnings"][0] for result in answer["results"] if result["warnings"]]
     summary = [f"Journeys with warnings: {len(own):,}. The first: {text}" for text in own[:1]]
     return [*answer["warnings"], *summary]

@@ -1,0 +1,62 @@
+"""What docs/python.md and docs/command-line.md promise."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from swanpath import client
+from swanpath.cli.main import app
+from tests.tools.conftest import KEY
+
+DOCS = Path(__file__).parents[2] / "docs"
+PYTHON, COMMANDS = ((DOCS / name).read_text() for name in ("python.md", "command-line.md"))
+
+
+def examples(page, language):
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.M | re.S))
+
+
+@pytest.mark.filterwarnings("ignore::swanpath.client.SwanpathWarning")
+def test_the_python_examples_work_as_written(served, monkeypatch):
+    monkeypatch.setenv("SWANPATH_API_KEY", KEY)
+    names = {}
+    exec(examples(PYTHON, "python").replace("http://127.0.0.1:8000", served.url), names)
+    assert names["report"].filter(method="incremental")["key"][0] == "search"
+
+
+def test_the_commands_work_as_written(swanpath, remote):
+    simulate, *others = (
+        shlex.split(line, comments=True)[1:] for line in examples(COMMANDS, "sh").splitlines()
+    )
+    for ran in (swanpath(*simulate), *(remote(*command) for command in others)):
+        assert ran.code == 0, ran.err
+
+
+def test_all_that_is_public_is_in_the_manuals():
+    methods = [name for name in vars(client.Client) if not name.startswith("_")]
+    assert [n for n in (*client.__all__, *methods) if not re.search(rf"`{n}[`(]", PYTHON)] == []
+    for name, command in get_command(app).commands.items():
+        rows = "".join(re.findall(rf"^\|[^|]*`swanpath {name}\b[^|]*", COMMANDS, re.M))
+        assert all(word in rows for word in (name, *getattr(command, "commands", ())))
+
+
+def test_help_is_light_and_the_client_needs_no_torch(served, model):
+    probe = f"""
+import sys
+from swanpath.cli.main import app
+def loaded(*names): return set(names).intersection(sys.modules)
+app(["--help"], standalone_mode=False)
+assert not loaded("torch", "polars", "fastapi", "httpx", "pydantic", "numpy")
+from swanpath.client import Client
+Client("{served.url}", key="{KEY}").report()
+app(["report", "--url={served.url}", "--key={KEY}"], standalone_mode=False)
+app(["attribute", "--id=j1", "--url={served.url}", "--key={KEY}"], standalone_mode=False)
+assert not loaded("torch", "pandas", "fastapi", "sqlalchemy")
+"""
+    subprocess.run([sys.executable, "-c", probe], check=True)
+    assert (Path(client.__file__).parents[1] / "py.typed").exists()
