@@ -114,7 +114,7 @@ def test_attribute_reads_journeys_in_each_form(remote, model):
         ("", "no journeys"),
         (LOG, "swanpath import"),
         ('{"value": NaN}', "holds NaN"),
-        ('{"value": 1e999}', "cannot be sent"),
+        ('{"value": 1e999}', "holds 1e999"),
         ("[3]", "journeys[0]"),
     ]:
         ran = remote("attribute", "-", piped=text)

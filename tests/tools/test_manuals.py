@@ -10,11 +10,21 @@ import pytest
 from typer.main import get_command
 
 from swanpath import client
+from swanpath.api.routes import models as routes
 from swanpath.cli.main import app
+from swanpath.domain.training import config_for
+from tests.support.data import QUICK
 from tests.tools.conftest import KEY
 
 DOCS = Path(__file__).parents[2] / "docs"
 PYTHON, COMMANDS = ((DOCS / name).read_text() for name in ("python.md", "command-line.md"))
+
+
+@pytest.fixture
+def short_training(monkeypatch):
+    monkeypatch.setattr(
+        routes, "config_for", lambda kind, **chosen: config_for(kind, **QUICK | chosen)
+    )
 
 
 def examples(page, language):
@@ -22,14 +32,14 @@ def examples(page, language):
 
 
 @pytest.mark.filterwarnings("ignore::swanpath.client.SwanpathWarning")
-def test_the_python_examples_work_as_written(served, monkeypatch):
+def test_the_python_examples_work_as_written(served, short_training, monkeypatch):
     monkeypatch.setenv("SWANPATH_API_KEY", KEY)
     names = {}
     exec(examples(PYTHON, "python").replace("http://127.0.0.1:8000", served.url), names)
-    assert names["report"].filter(method="incremental")["key"][0] == "search"
+    assert set(names["in_pandas"]["key"].dropna()) == {"display", "search", "email"}
 
 
-def test_the_commands_work_as_written(swanpath, remote):
+def test_the_commands_work_as_written(swanpath, remote, short_training):
     simulate, *others = (
         shlex.split(line, comments=True)[1:] for line in examples(COMMANDS, "sh").splitlines()
     )

@@ -2,10 +2,11 @@
 
 import gzip
 import json
+import math
 import sys
 import zlib
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from swanpath.domain.errors import InvalidInput
 
@@ -45,10 +46,13 @@ def _text(file: Path) -> str:
 
 
 def _documents(text: str, file: Path) -> list[Any]:
-    def refuse(constant: str) -> NoReturn:
-        raise InvalidInput(f"{file} holds {constant}. Leave out a number that is unknown.")
+    def finite(number: str) -> float:
+        if not math.isfinite(value := float(number)):
+            raise InvalidInput(f"{file} holds {number}. Leave out a number that is unknown.")
+        return value
 
-    decoder, documents, at = json.JSONDecoder(parse_constant=refuse), [], 0
+    decoder = json.JSONDecoder(parse_float=finite, parse_constant=finite)
+    documents, at = [], 0
     while at < len(text):
         if text[at].isspace():
             at += 1

@@ -58,3 +58,10 @@ def connected(
             if url is None and code is Code.NOT_FOUND:
                 message += " This is the local database; --url names a server."
             raise Failure(message, code) from None
+
+
+def require_dataset(api: "Connection") -> None:
+    """A misspelt name would otherwise be taken for a dataset that lacks data or a model."""
+    if api.dataset is not None:
+        # Cheaper than the dataset's own route, which adds up its journeys.
+        api.call("GET", "/models", params={"limit": 1})

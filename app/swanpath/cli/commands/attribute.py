@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from swanpath.cli import model_views, options
-from swanpath.cli.connecting import connected
+from swanpath.cli.connecting import connected, require_dataset
 from swanpath.cli.failures import Code, Failure
 from swanpath.cli.output import show, warn
 from swanpath.cli.terminal import print_data, progress_bar
@@ -53,6 +53,7 @@ def attribute(
     )
     request = steps.chosen(model_id=model, as_of=options.time_of(as_of))
     with connected(url, key, dataset) as api, progress_bar("Giving credit") as advance:
+        require_dataset(api)
         answer = steps.attribute(api, "journey_ids" if ids else "journeys", asked, request, advance)
     if kind == "csv":
         print_data(b"".join(written([frames.attribution(answer)], "csv")).decode())

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from swanpath.cli import options
-from swanpath.cli.connecting import connected
+from swanpath.cli.connecting import connected, require_dataset
 from swanpath.cli.failures import Code, Failure
 from swanpath.cli.terminal import progress_bar
 from swanpath.domain import limits
@@ -140,6 +140,7 @@ def report(
         )
         arguments.checked(ReportQuery, **asked)
         with connected(url, key, dataset) as api, progress_bar("Giving credit"):
+            require_dataset(api)
             answer = api.computed("/reports/attribution", asked | {"model_id": model})
         result = Report.model_validate(answer)
     print_report(result, kind, strict)

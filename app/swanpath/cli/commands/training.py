@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from swanpath.cli import model_views, options
-from swanpath.cli.connecting import connected
+from swanpath.cli.connecting import connected, require_dataset
 from swanpath.cli.failures import Code, Failure
 from swanpath.cli.output import show, warn
 from swanpath.cli.terminal import note, progress_bar
@@ -60,8 +60,7 @@ def train(
         as_of=options.time_of(as_of),
     )
     with connected(url, key, dataset, jobs=True) as api:
-        # A misspelt name would otherwise be refused for having too few journeys.
-        api.call("GET", "/datasets/{}", dataset)
+        require_dataset(api)
         model = api.call("POST", "/models", json=body)
         model = _followed(api, model, cancel=url is None) if wait else model
     _conclude(model, as_json, strict)
