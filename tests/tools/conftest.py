@@ -17,9 +17,10 @@ from swanpath.client import Client, SwanpathWarning, connection
 from swanpath.domain.settings import Settings
 from swanpath.services.service import Service
 from tests.support.api import run_jobs
-from tests.support.data import QUICK, market
+from tests.support.data import market
 
 KEY = "secret"
+QUICK = {"members": 2, "epochs": 2, "dropout_passes": 20, "interactions": False}
 # Markup, HTML, an emoji code and an escape code, behind the start of a formula.
 ODD = "=[bold]x<script>alert(1)<script>:smile:\x1b[31m"
 SHOWN = ODD.replace("\x1b", "\\x1b")
@@ -64,7 +65,7 @@ def served(tmp_path_factory):
 @pytest.fixture(scope="package")
 def model(served):
     """The active one of `default`, where the weak channel is called ODD. Tests leave both alone."""
-    journeys = market(1500)
+    journeys = market(1000)
     for touch in (touch for journey in journeys for touch in journey["touchpoints"]):
         touch["cost"] = 0.1
         touch["channel"] = touch["channel"].replace("weak", ODD)

@@ -22,10 +22,10 @@ from swanpath.client import (
 )
 from swanpath.domain import limits
 from swanpath.services import reports
-from tests.support.data import QUICK, market, path, timed
+from tests.support.data import market, path, timed
 from tests.support.files import LOG
 from tests.support.processes import free_port
-from tests.tools.conftest import KEY, ODD
+from tests.tools.conftest import KEY, ODD, QUICK
 
 pytestmark = pytest.mark.filterwarnings("ignore::swanpath.client.SwanpathWarning")
 
@@ -165,7 +165,7 @@ def test_a_model_goes_through_its_life(served, own):
         own.wait(queued["id"])
     own.delete_model(queued["id"])
 
-    first = own.train(**QUICK | {"kind": "logistic", "members": 2})["id"]
+    first = own.train(kind="logistic", **QUICK)["id"]
     second = own.update()
     assert second["lineage"]["parent_id"] == first
     assert own.activate(second["id"])["active"]

@@ -19,7 +19,7 @@ from tests.support.files import LOG
 from tests.support.processes import free_port
 from tests.tools.conftest import ODD, SHOWN
 
-QUICKLY = ["--kind=logistic", "--members=2", "--epochs=2"]
+QUICKLY = ["--kind=logistic", "--members=2", "--epochs=2", "--loss=log"]
 
 
 def write_market(name, size):
@@ -35,7 +35,8 @@ def test_numbers_come_with_their_intervals_and_warnings(remote, model):
         (["report", "--method=last-touch,incremental"], "90% interval"),
         (["attribute", "--id=j1", "--id=j2"], "90% interval"),
         (["models", "show"], "80% of members"),
-        (["models", "uncertainty"], "90% interval"),
+        (["models", "uncertainty"], "middle 90% of journeys"),
+        (["models", "uncertainty", "--id=j1"], "90% interval"),
         (["models", "compare", model["id"]], "standard error"),
     ]:
         table, as_json = remote(*command), remote(*command, "--json")
@@ -130,6 +131,7 @@ def test_each_failure_has_its_exit_code_and_names_its_cause(remote, swanpath, se
         (["train", "--dataset=bare"], 1, "send more with `swanpath import`"),
         (["report", "--method=best"], 1, "--method"),
         (["datasets", "set", "--lookback-days=nan"], 1, "--lookback-days"),
+        (["datasets", "show", "a/b"], 1, "no slash"),
         (["attribute", "--path=a >"], 1, "empty step"),
         (["export", "journeys", "nowhere/j.csv"], 1, "Cannot write"),
         (["import", "log", "--key=wrong"], 1, "SWANPATH_API_KEYS"),

@@ -13,8 +13,7 @@ from swanpath import client
 from swanpath.api.routes import models as routes
 from swanpath.cli.main import app
 from swanpath.domain.training import config_for
-from tests.support.data import QUICK
-from tests.tools.conftest import KEY
+from tests.tools.conftest import KEY, QUICK
 
 DOCS = Path(__file__).parents[2] / "docs"
 PYTHON, COMMANDS = ((DOCS / name).read_text() for name in ("python.md", "command-line.md"))

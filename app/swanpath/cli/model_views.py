@@ -36,7 +36,7 @@ def models(items: list[Any]) -> None:
 
 def model(one: Any) -> None:
     config, metrics = one["config"], one["metrics"]
-    settings = ("preset", "loss", "members", "epochs", "seed")
+    settings = ("preset", "loss", "members", "epochs", "interactions", "seed")
     print_fields(
         {
             "Model": f"{one['id']}, version {one['version']} of {one['dataset']}",
@@ -44,7 +44,9 @@ def model(one: Any) -> None:
             "Error": one["error"],
             "Promotion": one["promotion"],
             "Kind": config["kind"],
-            "Settings": ", ".join(f"{name} {config[name]}" for name in settings),
+            "Settings": ", ".join(
+                f"{name} {config[name]}" for name in settings if config[name] is not None
+            ),
             "Data as of": moment(config["as_of"]),
             "Update of": (one["lineage"] or {}).get("parent_id"),
             "Checks": _verdicts(one) or None,
@@ -82,7 +84,7 @@ def comparison(answer: Any) -> None:
     print_table(["model", *figures.values(), "measurably worse", *scores.values()], rows)
 
 
-def uncertainty(answer: Any) -> None:
+def uncertainty(answer: Any, journey_id: str | None) -> None:
     rows = (
         [
             *(label, figure(one["mean"], _CHANCE), span(one["interval"], _CHANCE)),
@@ -91,11 +93,19 @@ def uncertainty(answer: Any) -> None:
         for name, label in _SPREADS.items()
         if (one := answer[name])
     )
-    print_table(["", "probability", "90% interval", "std", "samples"], rows)
-    say(
-        f"The interval holds the threshold of {answer['threshold']:{_CHANCE}} for "
-        f"{answer['needs_review_share']:{_SHARE}} of the journeys, which need review."
+    threshold, share = (
+        f"the threshold of {answer['threshold']:{_CHANCE}}",
+        answer["needs_review_share"],
     )
+    if journey_id is not None:
+        print_table([journey_id, "probability", "90% interval", "std", "samples"], rows)
+        verdict = "holds" if share else "does not hold"
+        say(f"The ensemble's interval {verdict} {threshold}{', so it needs review' * bool(share)}.")
+        return
+    # Here the range is of the journeys, and says nothing of how sure their mean is.
+    header = ["held out", "mean probability", "middle 90% of journeys", "std of one", "samples"]
+    print_table(header, rows)
+    say(f"{share:{_SHARE}} of the journeys need review: their own interval holds {threshold}.")
     if answer["boundary_cases"]:
         say()
         cases = (
@@ -138,7 +148,7 @@ def _journey(name: str, result: Any) -> None:
     if result["baseline_share"] is not None:
         rows.append(["(no ad)", figure(result["baseline_share"], _SHARE), "", ""])
     print_table(["touch", "incremental", "90% interval", "attention"], rows)
-    if (pending := result.get("pending_probability")) is not None:
+    if pending := result.get("pending_probability"):
         say(f"The chance that it still converts is {pending:{_CHANCE}}.")
     if doubt["needs_review"]:
         say("Needs review: the members disagree about which side of the threshold it is on.")

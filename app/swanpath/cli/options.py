@@ -52,7 +52,7 @@ ImpliedDataset = Annotated[
 Model = Annotated[str | None, typer.Option(metavar="ID", help="The active one by default.")]
 ModelId = Annotated[str, typer.Argument(metavar="ID")]
 ModelOrActive = Annotated[
-    str | None, typer.Argument(metavar="[ID]", help="The dataset's active model by default.")
+    str | None, typer.Argument(metavar="ID", help="The dataset's active model by default.")
 ]
 AsOf = Annotated[
     str | None,

@@ -93,6 +93,9 @@ class Connection:
     def _answer(
         self, method: str, route: str, ids: tuple[str, ...], params: Params, **body: Any
     ) -> Iterator[httpx.Response]:
+        # The server would take the rest for a route. Only these ids may hold any text.
+        if "/" in "".join(map(str, ids)) and not route.startswith(("/journeys", "/events")):
+            raise InvalidRequest("A dataset's name, or a model's or import's id, has no slash.")
         given = {"dataset": self.dataset, **(params or {})}
         query = {name: value for name, value in given.items() if value is not None}
         try:

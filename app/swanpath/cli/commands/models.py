@@ -1,5 +1,6 @@
 """`swanpath models`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -60,13 +61,13 @@ def uncertainty(
 
     with connected(url, key, dataset) as api:
         answer = steps.uncertainty(api, id, journey_id)
-    show(answer, as_json, model_views.uncertainty)
+    show(answer, as_json, partial(model_views.uncertainty, journey_id=journey_id))
     warn(answer["warnings"], apart=as_json)
 
 
 @app.command()
 def compare(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    ids: Annotated[list[str], typer.Argument(metavar="ID")],
     days: Annotated[float | None, typer.Option(help="How recent; the lookback by default.")] = None,
     as_json: options.Json = False,
     url: options.Url = None,

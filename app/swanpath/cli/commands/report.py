@@ -18,7 +18,7 @@ _FILES = "Only with files"
 def report(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(exists=True, dir_okay=False, metavar="[FILE]...", help=options.FILE_KINDS),
+        typer.Argument(exists=True, dir_okay=False, metavar="FILE", help=options.FILE_KINDS),
     ] = None,
     dataset: Annotated[str | None, typer.Option(help="A stored one, in place of files.")] = None,
     model: options.Model = None,

@@ -1,7 +1,7 @@
 """`swanpath train`, and the commands of `swanpath models` that also wait for a training."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
@@ -16,7 +16,13 @@ from swanpath.domain.training import Kind, Loss, Preset
 if TYPE_CHECKING:
     from swanpath.client.connection import Connection
 
+LossOrAuto = Literal["auto", Loss]
 Wait = Annotated[bool, typer.Option(help="Without waiting, the server at --url carries on.")]
+
+
+def _choice(names: object) -> Any:
+    """The help's own column for choices is narrow, and breaks long lists inside their words."""
+    return typer.Option(metavar="NAME", help=f"One of: {', '.join(get_args(names))}.")
 
 
 def _dropout_share(number: float | None) -> float | None:
@@ -27,15 +33,18 @@ def _dropout_share(number: float | None) -> float | None:
 
 def train(
     dataset: options.Dataset = "default",
-    kind: Annotated[Kind | None, typer.Option(help="ensemble-swan by default.")] = None,
-    preset: Annotated[Preset | None, typer.Option(help="paper follows the thesis.")] = None,
-    loss: Annotated[Literal["auto", Loss] | None, typer.Option(help="auto by default.")] = None,
+    kind: Annotated[Kind | None, _choice(Kind)] = None,
+    preset: Annotated[Preset | None, _choice(Preset)] = None,
+    loss: Annotated[LossOrAuto | None, _choice(LossOrAuto)] = None,
     members: Annotated[
         int | None, typer.Option(min=1, max=limits.MEMBERS, help="Networks in the ensemble.")
     ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, max=limits.EPOCHS)] = None,
     dropout: Annotated[float | None, typer.Option(callback=_dropout_share)] = None,
     dropout_passes: Annotated[int | None, typer.Option(min=2, max=limits.DROPOUT_PASSES)] = None,
+    interactions: Annotated[
+        bool | None, typer.Option(help="A layer that combines inputs. By default, a trial decides.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**63 - 1)] = None,
     as_of: options.AsOf = None,
     wait: Wait = True,
@@ -44,7 +53,7 @@ def train(
     url: options.Url = None,
     key: options.Key = None,
 ) -> None:
-    """Train a model on a stored dataset. Each kind has its own defaults."""
+    """Train a model on a stored dataset, by default a tuned ensemble-swan."""
     from swanpath.client import steps
 
     _require_someone_to_train(url, wait, strict)
@@ -56,6 +65,7 @@ def train(
         epochs=epochs,
         dropout=dropout,
         dropout_passes=dropout_passes,
+        interactions=interactions,
         seed=seed,
         as_of=options.time_of(as_of),
     )
