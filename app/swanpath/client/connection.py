@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
@@ -18,6 +19,8 @@ _POLL_SECONDS = 0.25
 # A job outlives a restart of its server, so waiting for one does too.
 _OUTAGE_SECONDS = 60
 _THIS_MACHINE = ("127.0.0.1", "::1", "localhost")
+# Loading them takes longer than most requests do, so connections share them.
+_certificates = cache(httpx.create_ssl_context)
 
 
 class Connection:
@@ -34,6 +37,7 @@ class Connection:
             base_url=address,
             headers=_authorization(key),
             timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+            verify=_certificates(),
             # For a server on this machine, a proxy from the environment would be wrong.
             trust_env=address.host not in _THIS_MACHINE,
         )
