@@ -8,6 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from swanpath.cli.output import warn
 from swanpath.cli.remote import Remote
 from swanpath.cli.scratch import scratch_server
 from swanpath.cli.terminal import progress_bar
@@ -28,6 +29,7 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
             remote.train(advance, members=members)
         report = remote.report(method="incremental,attention,markov,last-touch")
         console.print(_channel_table(report, market.truth()))
+        warn(report["warnings"], apart=False)
         if keep_serving:
             console.print(f"Open {url} in a browser. The API is described at /docs.")
             console.print("Ctrl-C stops the demo and deletes its data.")
