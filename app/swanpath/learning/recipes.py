@@ -51,7 +51,7 @@ _UPDATE_PASSES = 12
 _EMBEDDING_PRIOR_PRECISION = 10.0
 _DELAY_PRIOR_PRECISION = 10.0
 _HARM_PRIOR = 20.0
-_SIZE_PRIOR = 5.0
+_SIZE_PRIOR = 3.0
 
 
 def epoch_size(preset: Preset, smaller_class: Sample) -> int:
