@@ -41,7 +41,7 @@ def test_the_docs_page_sends_an_example_and_needs_no_other_host(tmp_path):
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.route("**/*", stay_on_the_server)
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.goto(server.url)
+        page.goto(f"{server.url}/docs")
         page.get_by_role("button", name="Authorize").click()
         page.locator(".modal-ux input").fill("secret")
         page.locator(".modal-ux button.authorize").click()

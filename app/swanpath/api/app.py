@@ -9,7 +9,7 @@ from fastapi_offline import FastAPIOffline
 
 from swanpath import __version__
 from swanpath.api import problems
-from swanpath.api.gate import DOCS_ASSETS, OPEN_PATHS, Gate
+from swanpath.api.gate import DOCS_ASSETS, OPEN_PATHS, PAGES, Gate
 from swanpath.api.routes import (
     attribution,
     datasets,
@@ -23,6 +23,7 @@ from swanpath.api.routes import (
     spend,
 )
 from swanpath.services.service import Service
+from swanpath.web.app import create_pages
 
 _DESCRIPTION = """
 Send data with `POST /journeys`, `POST /events` or `POST /imports`. Train with `POST /models`, then
@@ -67,6 +68,7 @@ def create_app(service: Service) -> FastAPI:
     problems.install(app)
     for routes in _ROUTES:
         app.include_router(routes.router)
+    app.mount(PAGES, create_pages(service))
     document = _completed(app.openapi())
     app.openapi = lambda: document  # type: ignore[method-assign]
     return app

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from swanpath.api.problems import body_limit, problem
 
 DOCS_ASSETS = "/docs-assets"
+PAGES = "/ui"
 OPEN_PATHS = ("/", "/health", "/ready", "/docs", "/openapi.json")
 
 
@@ -22,17 +23,18 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        limited = RequestBodyLimitMiddleware(self._app, max_body_size=body_limit(scope["path"])[0])
+        limited = RequestBodyLimitMiddleware(self._app, max_body_size=_limit(scope["path"])[0])
         return await (self._refusal(scope) or limited)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers, path = Headers(scope=scope), scope["path"]
-        is_open = path in OPEN_PATHS or path.startswith(f"{DOCS_ASSETS}/")
+        # The pages ask for a key themselves, since a browser sends no Authorization header.
+        is_open = path in (*OPEN_PATHS, PAGES) or path.startswith((f"{DOCS_ASSETS}/", f"{PAGES}/"))
         if self._keys and not is_open and not self._has_key(headers):
             detail = "Send one of the server's SWANPATH_API_KEYS as 'Authorization: Bearer KEY'."
             return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
         # The framework's own limit catches bodies of unstated size, but answers this in plain text.
-        most, too_large = body_limit(path)
+        most, too_large = _limit(path)
         if int(headers.get("content-length", 0)) > most:
             return problem(413, too_large)
         return None
@@ -41,3 +43,8 @@ class Gate:
         scheme, _, given = headers.get("authorization", "").partition(" ")
         matches = [hmac.compare_digest(given.strip().encode("latin-1"), k) for k in self._keys]
         return scheme.lower() == "bearer" and any(matches)
+
+
+def _limit(path: str) -> tuple[int, str]:
+    """The pages take files at the same paths as the API does."""
+    return body_limit(path.removeprefix(PAGES))

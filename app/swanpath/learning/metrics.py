@@ -3,12 +3,19 @@
 import numpy as np
 from pydantic import BaseModel, Field
 from scipy.special import expit
-from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
+from sklearn.metrics import (
+    average_precision_score,
+    precision_recall_curve,
+    precision_recall_fscore_support,
+    roc_auc_score,
+    roc_curve,
+)
 
 from swanpath.learning.arrays import Floats
 from swanpath.learning.calibration import Calibration, Labels
 
 _CALIBRATION_BINS = 10
+_CURVE_POINTS = 80
 
 
 class Scores(BaseModel):
@@ -36,23 +43,39 @@ class CalibrationBin(BaseModel):
     actual: float
 
 
+class Curve(BaseModel):
+    """Some of its points, from the strictest threshold to the loosest."""
+
+    x: list[float]
+    y: list[float]
+
+
 class Metrics(Scores):
     held_out_journeys: float
     held_out_conversions: float
     calibration: list[CalibrationBin]
     members: dict[str, Band] = Field(description="The same scores for each member on its own.")
+    roc_curve: Curve | None = Field(
+        default=None, description="Recall by false positive rate. Older models lack it."
+    )
+    pr_curve: Curve | None = Field(
+        default=None, description="Precision by recall. Older models lack it."
+    )
 
 
 def measure(logits: Floats, calibration: Calibration, labels: Labels) -> Metrics:
     """`logits` is [members, journeys]. Both classes must be present."""
     real, balanced = calibration(logits), expit(logits)
     each = [score(*one, labels).model_dump() for one in zip(real, balanced, strict=True)]
+    roc, precision_recall = _curves(real.mean(0), labels)
     return Metrics(
         **score(real.mean(0), balanced.mean(0), labels).model_dump(),
         held_out_journeys=labels.counts.sum(),
         held_out_conversions=labels.counts[labels.positive].sum(),
         calibration=_calibration_bins(real.mean(0), labels),
         members={name: _band([scores[name] for scores in each]) for name in Scores.model_fields},
+        roc_curve=roc,
+        pr_curve=precision_recall,
     )
 
 
@@ -60,7 +83,7 @@ def score(real: Floats, balanced: Floats, labels: Labels) -> Scores:
     """A young journey is no sure negative. Predictions are cut down to what could be seen so far,
     and in the rankings a negative weighs only as much as it is mature."""
     converted, counts, called = labels.positive, labels.counts, balanced > 0.5
-    weights = counts * np.where(converted, 1, labels.maturity)
+    weights = _ranking_weights(labels)
     precision, recall, f1, _ = precision_recall_fscore_support(
         converted, called, average="weighted", sample_weight=weights, zero_division=0
     )
@@ -84,6 +107,29 @@ def rce(real: Floats, labels: Labels) -> float:
     return 100 * (
         1 - labels.log_loss(real) / labels.log_loss(np.full(len(real), labels.base_rate()))
     )
+
+
+def _ranking_weights(labels: Labels) -> Floats:
+    return np.asarray(labels.counts * np.where(labels.positive, 1, labels.maturity))
+
+
+def _curves(real: Floats, labels: Labels) -> tuple[Curve, Curve]:
+    weights = _ranking_weights(labels)
+    false_rate, true_rate, _ = roc_curve(labels.positive, real, sample_weight=weights)
+    precision, recall, _ = precision_recall_curve(labels.positive, real, sample_weight=weights)
+    # The last point, a precision of 1 at no recall, is a convention and not a measurement.
+    precision, recall = precision[-2::-1], recall[-2::-1]
+    return (
+        _thinned(false_rate, true_rate, along=false_rate + true_rate),
+        _thinned(recall, precision, along=recall),
+    )
+
+
+def _thinned(x: Floats, y: Floats, along: Floats) -> Curve:
+    """Both ends, and points at even steps of `along`, which never falls."""
+    steps = np.linspace(along[0], along[-1], _CURVE_POINTS)
+    kept = np.unique([*np.searchsorted(along, steps[:-1]), len(x) - 1])
+    return Curve(x=x[kept].round(5).tolist(), y=y[kept].round(5).tolist())
 
 
 def _calibration_bins(real: Floats, labels: Labels) -> list[CalibrationBin]:

@@ -15,7 +15,7 @@ class Health(BaseModel):
 
 @router.get("/", include_in_schema=False)
 async def start_page() -> RedirectResponse:
-    return RedirectResponse("docs")
+    return RedirectResponse("ui/")
 
 
 @router.get("/health")

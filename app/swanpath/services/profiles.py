@@ -1,0 +1,89 @@
+"""What a ready model can do and what it learned, beyond its metrics."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import select
+
+from swanpath.credit.report.query import LEARNED, Method
+from swanpath.domain.errors import InvalidInput
+from swanpath.services import models, reports
+from swanpath.services.service import Service
+from swanpath.storage.tables import MemberRow
+
+_DELAY_POINTS = 80
+
+
+@dataclass(frozen=True)
+class LossCurve:
+    """For each epoch, over the members that were still training."""
+
+    members: list[int]
+    mean: list[float]
+    p10: list[float]
+    p90: list[float]
+
+
+@dataclass(frozen=True)
+class Delays:
+    """The share of conversions that come within so long of the last touch."""
+
+    seconds: list[float]
+    shares: list[float]
+    conversions: float
+
+    def time_for(self, share: float) -> float:
+        return float(np.interp(share, self.shares, self.seconds))
+
+
+def learned_methods(service: Service, model_id: str) -> list[Method]:
+    """Those by which the model can make a report."""
+    methods = []
+    with service.database.read() as session:
+        for method in LEARNED:
+            with suppress(InvalidInput):
+                reports.subject(session, None, model_id, [method])
+                methods.append(method)
+    return methods
+
+
+def known_labels(service: Service, model_id: str, field: str) -> list[str]:
+    """The channels or the campaigns that the model saw often enough to learn."""
+    categories = service.load_model(model_id).manifest.encoder.touch.categories
+    return next((category.labels for category in categories if category.name == field), [])
+
+
+def loss_curves(service: Service, model_id: str) -> dict[str, LossCurve]:
+    """`training_loss` and `check_loss`, if they were recorded."""
+    with service.database.read() as session:
+        row = models.ready_model(session, None, model_id)
+        # The network after the members is the one with dropout.
+        is_member = MemberRow.number < row.config["members"]
+        query = select(MemberRow.history).filter_by(model_pk=row.pk).where(is_member)
+        histories = session.scalars(query).all()
+    runs = {
+        name: [history[name] for history in histories if history.get(name)]
+        for name in ("training_loss", "check_loss")
+    }
+    return {name: _loss_curve(losses) for name, losses in runs.items() if losses}
+
+
+def delays(service: Service, model_id: str) -> Delays | None:
+    curve = service.load_model(model_id).manifest.delays
+    if curve is None:
+        return None
+    seconds = np.geomspace(curve.edges[0], curve.edges[-1], _DELAY_POINTS)
+    return Delays(seconds.tolist(), curve.share_within(seconds).tolist(), curve.conversions)
+
+
+def _loss_curve(runs: list[list[float]]) -> LossCurve:
+    """It ends when most members have stopped: the few that go on are not typical."""
+    epochs = sorted(map(len, runs))[len(runs) // 2]
+    losses = [[run[epoch] for run in runs if epoch < len(run)] for epoch in range(epochs)]
+    return LossCurve(
+        members=[len(each) for each in losses],
+        mean=[float(np.mean(each)) for each in losses],
+        p10=[float(np.percentile(each, 10)) for each in losses],
+        p90=[float(np.percentile(each, 90)) for each in losses],
+    )

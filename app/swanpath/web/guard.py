@@ -1,0 +1,62 @@
+"""What every request for a page must pass, and the headers that every answer carries."""
+
+from collections.abc import Sequence
+
+from fastapi import Request, Response
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from swanpath.web import sessions
+from swanpath.web.rendering import error_page, page_path, redirect
+
+# plotly.js adds an empty <style>, and fills it through the DOM. This is the hash of no text.
+_EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
+_HEADERS = {
+    "Content-Security-Policy": (
+        f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    # Addresses hold ids of journeys.
+    "Referrer-Policy": "same-origin",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
+        self._app, self._keys = app, keys
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request = Request(scope)
+        is_static = page_path(request).startswith("static/")
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                headers.setdefault("Cache-Control", "no-cache" if is_static else "no-store")
+            await send(message)
+
+        refusal = None if is_static else self._refusal(request)
+        return await (refusal or self._app)(scope, receive, send_with_headers)
+
+    def _refusal(self, request: Request) -> Response | None:
+        reads, page = request.method in ("GET", "HEAD"), page_path(request)
+        if not reads and not _is_from_here(request):
+            message = "This form was sent from another site, so nothing was changed."
+            return error_page(request, 403, message)
+        token = request.cookies.get(sessions.COOKIE, "")
+        if not self._keys or page == "sign-in" or sessions.is_valid(token, self._keys):
+            return None
+        query = request.scope["query_string"].decode("latin-1")
+        return redirect(request, "sign-in", then=f"{page}?{query}" if reads else None)
+
+
+def _is_from_here(request: Request) -> bool:
+    """Browsers send Sec-Fetch-Site only over HTTPS and to loopback, but Origin with every POST."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    origin = request.headers.get("origin", "")
+    return origin.partition("://")[2] == request.headers.get("host")

@@ -1,0 +1,126 @@
+"""Channels: what each channel or campaign added, beside what the rules give it."""
+
+import math
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, Field, ValidationError
+
+from swanpath.credit.report.build import THIN_BELOW
+from swanpath.credit.report.document import MethodReport, Report
+from swanpath.credit.report.query import LEARNED, Method, ReportQuery
+from swanpath.credit.report.spreadsheet import to_csv
+from swanpath.domain.errors import InvalidInput, SwanpathError
+from swanpath.ingest.values import Text
+from swanpath.services import profiles, reports
+from swanpath.services.models import ModelInfo
+from swanpath.web import finding, lines
+from swanpath.web.plots import channels as plots
+from swanpath.web.visit import CurrentVisit, Visit
+from swanpath.web.wording import METHODS, first_fault
+
+router = APIRouter()
+
+_RULES = [method for method in METHODS if method not in LEARNED]
+
+
+class Filters(BaseModel):
+    model: Text | None = None
+    by: Literal["channel", "campaign"] = "channel"
+    # As typed, so that a bad date is explained beside the form.
+    start: str = Field(default="", alias="from")
+    end: str = Field(default="", alias="to")
+    compare: Method = "last-touch"
+    sort: lines.Order = "credit"
+    find: str = ""
+    page: int = Field(default=1, ge=1)
+    format: Literal["html", "csv"] = "html"
+
+    def link(self, visit: Visit, **changes: object) -> str:
+        kept = self.model_dump(by_alias=True, exclude_defaults=True)
+        return visit.link("channels", **kept | changes)
+
+
+@router.get("/channels")
+def channels_page(visit: CurrentVisit, filters: Annotated[Filters, Query()]) -> Response:
+    if visit.dataset is None:
+        return visit.render("no_data.html", page="channels")
+    model = visit.model(filters.model)
+    page = partial(
+        visit.render,
+        "channels.html",
+        filters=filters,
+        here=partial(filters.link, visit),
+        model=model,
+        versions=visit.versions(),
+        rules=_RULES,
+    )
+    try:
+        report, left_out = _report(visit, model, filters)
+    except ValidationError as error:
+        return page(report=None, error=first_fault(error))
+    except SwanpathError as error:
+        return page(report=None, error=str(error))
+    if report is None:
+        return page(report=None, error=None)
+    if filters.format == "csv":
+        download = {"Content-Disposition": f'attachment; filename="credit-by-{filters.by}.csv"'}
+        # The byte order mark tells Excel that the file is UTF-8.
+        return Response(to_csv(report).encode("utf-8-sig"), headers=download, media_type="text/csv")
+    return page(report=report, error=None, **_contents(visit, model, filters, report, left_out))
+
+
+def _report(
+    visit: Visit, model: ModelInfo | None, filters: Filters
+) -> tuple[Report | None, list[str]]:
+    """By every method that is possible, with a note on any that had to be left out."""
+    learned = profiles.learned_methods(visit.service, model.id) if model else []
+
+    def by(rules: list[str]) -> Report | None:
+        dates = {"from": filters.start or None, "to": filters.end or None}
+        query = ReportQuery.model_validate(
+            {"method": [*learned, *rules], "by": filters.by, "top_paths": 0, **dates}
+        )
+        model_id = model.id if model else None
+        return reports.attribution_report(visit.service, visit.dataset, model_id, query)
+
+    try:
+        return by(_RULES), []
+    except InvalidInput as error:
+        # Markov alone refuses too many campaigns. Any other refusal comes again.
+        return by([rule for rule in _RULES if rule != "markov"]), [f"Markov is left out: {error}"]
+
+
+def _contents(
+    visit: Visit, model: ModelInfo | None, filters: Filters, report: Report, left_out: list[str]
+) -> dict[str, Any]:
+    sections: list[MethodReport] = [report, *report.other_methods]
+    rules = {s.method: s for s in report.other_methods if s.method not in LEARNED}
+    compared = rules.get(filters.compare) or rules.get("last-touch") or rules["first-touch"]
+    grounds = model and finding.Grounds(
+        members=model.config.members,
+        failed_a_check=any(check.status == "fail" for check in model.checks),
+        learned_keys=set(profiles.known_labels(visit.service, model.id, filters.by)),
+    )
+    found = finding.find(report, compared, filters.by, grounds)
+    every = lines.lines_of(sections, compared, filters.by)
+    charted = lines.charted(every, found.key)
+    # A conversion with no value counts as 1, which would make a meaningless return.
+    has_values = not math.isclose(report.total.value, report.total.conversions)
+    priced = [line for line in charted if line.main.roas is not None and has_values]
+    warnings = dict.fromkeys(text for section in sections for text in section.warnings)
+    return {
+        "sections": sections,
+        "compared": compared,
+        "finding": found,
+        "warnings": [*warnings, *left_out],
+        "sheet": lines.sheet(every, filters.sort, filters.find.strip(), filters.page),
+        "charted": len(charted),
+        "is_thin": any(line.main.too_little_data for line in charted),
+        "THIN_BELOW": THIN_BELOW,
+        "has_values": has_values,
+        "has_spend": any(row.spend is not None for row in report.rows),
+        "credit_plot": plots.credit(charted, report, compared),
+        "return_plot": plots.returns(priced, report, compared) if priced else None,
+    }

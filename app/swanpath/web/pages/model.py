@@ -1,0 +1,66 @@
+"""Model: whether to trust a version, and which version answers."""
+
+from contextlib import suppress
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from swanpath.api.parameters import CurrentService
+from swanpath.domain.errors import Conflict, UnreadableModel
+from swanpath.ingest.values import Text
+from swanpath.services import activation, attribution, browsing, models, profiles
+from swanpath.services.models import ModelInfo
+from swanpath.services.service import Service
+from swanpath.web.plots import model as plots
+from swanpath.web.rendering import redirect
+from swanpath.web.visit import CurrentVisit
+
+router = APIRouter()
+
+
+@router.get("/model")
+def model_page(visit: CurrentVisit, model: Text | None = None) -> Response:
+    if visit.dataset is None:
+        return visit.render("no_data.html", page="model")
+    versions = visit.versions()
+    shown = visit.model(model) or next(iter(versions), None)
+    return visit.render(
+        "model.html",
+        model=shown,
+        versions=versions,
+        zone=browsing.time_zone(visit.service, visit.dataset),
+        **_evidence(visit.service, shown) if shown and shown.status == "ready" else {},
+    )
+
+
+@router.post("/activate")
+def activate(request: Request, service: CurrentService, id: Text) -> Response:
+    return redirect(request, "model", dataset=activation.activate(service, id).dataset)
+
+
+@router.post("/cancel")
+def cancel(request: Request, service: CurrentService, id: Text) -> Response:
+    return redirect(request, "", "#train", dataset=models.cancel(service, id).dataset)
+
+
+def _evidence(service: Service, model: ModelInfo) -> dict[str, Any]:
+    metrics, overview, delays, damage = model.metrics, None, None, None
+    # With no user held out, there is none.
+    with suppress(Conflict):
+        overview = attribution.uncertainty(service, model.id, None)
+    try:
+        delays = profiles.delays(service, model.id)
+    except UnreadableModel as error:
+        damage = str(error)
+    return {
+        "overview": overview,
+        "damage": damage,
+        "delays": delays,
+        "plots": {
+            "learning": plots.learning(profiles.loss_curves(service, model.id)),
+            "roc": metrics and metrics.roc_curve and plots.roc(metrics.roc_curve),
+            "pr": metrics and metrics.pr_curve and plots.precision_recall(metrics.pr_curve),
+            "calibration": metrics and plots.calibration(metrics.calibration),
+            "delays": delays and plots.delays(delays),
+        },
+    }

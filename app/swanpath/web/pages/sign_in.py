@@ -1,0 +1,52 @@
+"""Signing in with one of the server's keys, and out again."""
+
+import re
+import time
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from swanpath.api.parameters import CurrentService
+from swanpath.web import sessions
+from swanpath.web.rendering import address, redirect, render
+
+router = APIRouter()
+
+_A_PAGE = re.compile(r"(channels|journey|model)?\?[!-~]*")
+
+
+@router.get("/sign-in")
+def sign_in_page(request: Request, service: CurrentService, then: str = "") -> Response:
+    if not service.settings.api_keys:
+        return redirect(request, "")
+    return render(request, "sign_in.html", then=then, refused=False)
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request, service: CurrentService, then: str = "") -> Response:
+    # Anyone may send this form, so it is kept small.
+    form = await request.form(max_files=0, max_fields=2)
+    key = str(form.get("key", "")).strip()
+    if not sessions.is_among(key, service.settings.api_keys):
+        return render(request, "sign_in.html", 403, then=then, refused=True)
+    page = then.rstrip("?") if _A_PAGE.fullmatch(then) else ""
+    response = RedirectResponse(address(request, page), 303)
+    response.set_cookie(
+        sessions.COOKIE,
+        sessions.issue(key, time.time()),
+        max_age=sessions.SECONDS,
+        # The browser then takes the folder of this page, wherever a proxy has put it.
+        path=None,
+        # Behind a proxy, only the browser knows that the connection is encrypted.
+        secure=request.headers.get("origin", "").startswith("https:"),
+        httponly=True,
+        samesite="strict",
+    )
+    return response
+
+
+@router.post("/sign-out")
+def sign_out(request: Request) -> Response:
+    response = redirect(request, "sign-in")
+    response.set_cookie(sessions.COOKIE, max_age=0, path=None, httponly=True, samesite="strict")
+    return response

@@ -1,0 +1,110 @@
+"""Credit and return on spend, a row for each channel or campaign."""
+
+from swanpath.credit.report.document import Estimate, MethodReport, Row
+from swanpath.web.formats import amount, ratio
+from swanpath.web.lines import Line
+from swanpath.web.plots import figure as base
+from swanpath.web.plots.figure import Figure, Trace
+from swanpath.web.wording import METHODS
+
+_BASELINE = "No ad needed"
+_HATCHED = {"shape": "/", "fgcolor": base.SECOND, "bgcolor": "#fbeedb", "size": 5, "solidity": 0.3}
+
+
+def credit(lines: list[Line], main: MethodReport, compared: MethodReport) -> Figure:
+    names = [line.name for line in lines]
+    ours: list[Estimate] = [line.main for line in lines]
+    theirs: list[Estimate] = [line.compared for line in lines]
+    labels, colours = [_label(line) for line in lines], [base.MAIN] * len(lines)
+    if main.method == "incremental":
+        names.append(_BASELINE)
+        ours.append(main.baseline)
+        labels.append((_BASELINE, " (baseline)"))
+        colours.append("#94a5b0")
+    first = _bars(main, names, ours, offset=-0.3) | {"marker": {"color": colours}}
+    marker = {"pattern": _HATCHED, "line": {"color": base.SECOND, "width": 1}}
+    second = _bars(compared, names, theirs, offset=0.02) | {"marker": marker}
+    return _by_row([first, second], labels, "Conversions", barmode="overlay")
+
+
+def returns(lines: list[Line], main: MethodReport, compared: MethodReport) -> Figure:
+    names = [line.name for line in lines]
+    first = _dots(main, names, [line.main for line in lines], offset=-0.12)
+    second = _dots(compared, names, [line.compared for line in lines], offset=0.14)
+    traces = [
+        first | {"marker": {"color": base.MAIN, "size": 11}},
+        second | {"marker": {"color": base.SECOND, "size": 9, "symbol": "diamond-open"}},
+        base.guide("Value equals spend", [1, 1], [-1, len(lines)]),
+    ]
+    return _by_row(traces, [_label(line) for line in lines], "Value for each unit of spend")
+
+
+def _bars(section: MethodReport, names: list[str], rows: list[Estimate], offset: float) -> Trace:
+    values = [row.conversions for row in rows]
+    intervals = [row.conversions_interval for row in rows]
+    texts = [
+        f"{amount(value)} conversions" + _range(*map(amount, interval or ()))
+        for value, interval in zip(values, intervals, strict=True)
+    ]
+    shape = {"type": "bar", "orientation": "h", "width": 0.3, "offset": offset}
+    return shape | _series(section, names, values, intervals, texts) | {"y": [*range(len(rows))]}
+
+
+def _dots(section: MethodReport, names: list[str], rows: list[Row], offset: float) -> Trace:
+    values, intervals = [row.roas or 0 for row in rows], [row.roas_interval for row in rows]
+    texts = [ratio(row.roas) + _range(*map(ratio, row.roas_interval or ())) for row in rows]
+    places = [place + offset for place in range(len(rows))]
+    return {"mode": "markers", "y": places} | _series(section, names, values, intervals, texts)
+
+
+def _series(
+    section: MethodReport,
+    names: list[str],
+    values: list[float],
+    intervals: list[tuple[float, float] | None],
+    texts: list[str],
+) -> Trace:
+    method = METHODS[section.method]
+    tooltips = (base.tooltip(n, f"{method}: {t}") for n, t in zip(names, texts, strict=False))
+    trace = {"name": method, "x": values, **base.hover(tooltips)}
+    if any(intervals):
+        trace["name"] = f"{method}, with 90% interval"
+        trace["error_x"] = base.whiskers(values, intervals)
+    return trace
+
+
+def _range(*ends: str) -> str:
+    return f" ({ends[0]} to {ends[1]})" if ends else ""
+
+
+def _label(line: Line) -> tuple[str, str]:
+    return line.name, " †" if line.main.too_little_data else ""
+
+
+def _by_row(
+    traces: list[Trace], labels: list[tuple[str, str]], title: str, **layout: str
+) -> Figure:
+    """Rows go by number: plotly.js would take a name such as 007 or 2025-03 for a value."""
+    rows = len(labels)
+    figure = base.figure(
+        traces,
+        height=90 + 40 * rows,
+        xaxis=base.axis(title, rangemode="tozero", tickformat=",~r"),
+        yaxis=base.axis(
+            tickvals=[*range(rows)],
+            ticktext=[base.text(name, 36) + mark for name, mark in labels],
+            range=[rows - 0.5, -0.5],
+            showgrid=False,
+            zeroline=False,
+            ticklabelstandoff=8,
+        ),
+        **layout,
+    )
+    # On a phone, each name goes above its bars.
+    names = [
+        {"text": base.text(name, 40) + mark, "x": 0, "xref": "paper", "y": place - 0.3}
+        | {"xanchor": "left", "yanchor": "bottom", "showarrow": False, "bgcolor": "white"}
+        for place, (name, mark) in enumerate(labels)
+    ]
+    yaxis = base.axis(visible=False, range=[rows - 0.55, -0.75])
+    return figure | {"narrow": {"height": 120 + 60 * rows, "yaxis": yaxis, "annotations": names}}

@@ -1,0 +1,82 @@
+// What the pages do in the browser. The server renders everything; this fetches and swaps it in.
+
+import { drawPlots } from "./plots.js";
+import { announce, parse, swap } from "./regions.js";
+import { watchUpload } from "./upload.js";
+
+const POLL_MILLISECONDS = 700;
+
+let timer;
+let shown = location.search;
+// Each request outdates the earlier ones, so that a slow answer cannot replace a newer one.
+let latest = 0;
+
+async function load(url, regionId) {
+  const mine = ++latest;
+  clearTimeout(timer);
+  const response = await fetch(url);
+  const fresh = parse(await response.text()).getElementById(regionId);
+  if (mine !== latest) return false;
+  if (!response.ok || response.redirected || !fresh) {
+    location.assign(url);
+    return false;
+  }
+  swap(document.getElementById(regionId), fresh);
+  settle();
+  return true;
+}
+
+async function go(url) {
+  document.getElementById("main").ariaBusy = "true";
+  try {
+    if (!(await load(url, "main"))) return;
+    history.pushState(null, "", url);
+    shown = location.search;
+  } catch {
+    location.assign(url);
+  }
+}
+
+function settle() {
+  drawPlots();
+  const busy = document.querySelector("[data-poll]");
+  if (busy) timer = setTimeout(poll, POLL_MILLISECONDS, busy);
+}
+
+async function poll(busy) {
+  try {
+    await load(busy.dataset.poll, busy.dataset.region ?? busy.id);
+  } catch {
+    busy.classList.add("offline");
+    announce("The server does not answer. Trying again.");
+    timer = setTimeout(poll, 4 * POLL_MILLISECONDS, busy);
+  }
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-swap]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  go(link.href);
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  const { swap: inPlace, confirm: question, busy } = form.dataset;
+  if (question && !confirm(question)) {
+    event.preventDefault();
+  } else if (inPlace !== undefined) {
+    event.preventDefault();
+    go(`${form.getAttribute("action")}?${new URLSearchParams(new FormData(form))}`);
+  } else if (busy && event.submitter) {
+    event.submitter.textContent = busy;
+    event.submitter.disabled = true;
+  }
+});
+
+// Going back must show what the address says. A jump within the page needs nothing.
+addEventListener("popstate", () => location.search !== shown && location.reload());
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
+watchUpload(document.getElementById("upload"));
+settle();
