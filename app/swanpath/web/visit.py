@@ -4,16 +4,23 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request, Response
 
-from swanpath.api.parameters import CurrentService
 from swanpath.domain.errors import NotFound
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.ingest.values import DatasetName
 from swanpath.services import browsing, models
 from swanpath.services.models import ModelInfo
+from swanpath.services.service import Service
 from swanpath.web import rendering
 
-
 _VERSIONS = 30
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+CurrentService = Annotated[Service, Depends(_service)]
 
 
 class Visit:

@@ -62,7 +62,7 @@ class Edits(BaseModel):
         return replace(journey, touches=[step.touch for step in self.steps(journey)])
 
     def _without_added(self, number: int) -> Self:
-        lists = {"channel": self.channel, "campaign": self.campaign, "before": self.before}
+        lists = self.model_dump(include={"channel", "campaign", "before"})
         return self._changed(**{k: v[:number] + v[number + 1 :] for k, v in lists.items()})
 
     def _changed(self, **changes: object) -> Self:

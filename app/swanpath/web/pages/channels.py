@@ -98,11 +98,7 @@ def _contents(
     sections: list[MethodReport] = [report, *report.other_methods]
     rules = {s.method: s for s in report.other_methods if s.method not in LEARNED}
     compared = rules.get(filters.compare) or rules.get("last-touch") or rules["first-touch"]
-    grounds = model and finding.Grounds(
-        members=model.config.members,
-        failed_a_check=any(check.status == "fail" for check in model.checks),
-        learned_keys=set(profiles.known_labels(visit.service, model.id, filters.by)),
-    )
+    grounds = _grounds(visit, model, filters.by) if model else None
     found = finding.find(report, compared, filters.by, grounds)
     every = lines.lines_of(sections, compared, filters.by)
     charted = lines.charted(every, found.key)
@@ -124,3 +120,11 @@ def _contents(
         "credit_plot": plots.credit(charted, report, compared),
         "return_plot": plots.returns(priced, report, compared) if priced else None,
     }
+
+
+def _grounds(visit: Visit, model: ModelInfo, by: str) -> finding.Grounds:
+    return finding.Grounds(
+        members=model.config.members,
+        failed_a_check=any(check.status == "fail" for check in model.checks),
+        learned_keys=set(profiles.known_labels(visit.service, model.id, by)),
+    )

@@ -5,7 +5,6 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from swanpath.api.parameters import CurrentService
 from swanpath.domain.errors import Conflict, UnreadableModel
 from swanpath.ingest.values import Text
 from swanpath.services import activation, attribution, browsing, models, profiles
@@ -13,7 +12,7 @@ from swanpath.services.models import ModelInfo
 from swanpath.services.service import Service
 from swanpath.web.plots import model as plots
 from swanpath.web.rendering import redirect
-from swanpath.web.visit import CurrentVisit
+from swanpath.web.visit import CurrentService, CurrentVisit
 
 router = APIRouter()
 

@@ -6,9 +6,9 @@ import time
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from swanpath.api.parameters import CurrentService
 from swanpath.web import sessions
 from swanpath.web.rendering import address, redirect, render
+from swanpath.web.visit import CurrentService
 
 router = APIRouter()
 

@@ -1,20 +1,19 @@
 """Start: from no data to a trained model."""
 
-from typing import Annotated, get_args
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ValidationError
 
-from swanpath.api.parameters import CurrentService
-from swanpath.api.routes.models import TrainingRequest, train_model
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import UNFINISHED, Kind, Loss, Preset
+from swanpath.domain.training import UNFINISHED
 from swanpath.ingest.values import Text
-from swanpath.services import datasets, demo, imports
+from swanpath.services import datasets, demo, imports, models
 from swanpath.web.rendering import redirect
-from swanpath.web.visit import CurrentVisit, Visit
+from swanpath.web.training_form import CHOICES, TrainingForm
+from swanpath.web.visit import CurrentService, CurrentVisit, Visit
 from swanpath.web.wording import first_fault
 
 router = APIRouter()
@@ -48,10 +47,10 @@ async def _filled_fields(request: Request) -> dict[str, str]:
 def train(
     visit: CurrentVisit, chosen: Annotated[dict[str, str], Depends(_filled_fields)]
 ) -> Response:
-    """Through the API's own route, so that each kind gets the same defaults and limits."""
+    dataset = visit.dataset or DEFAULT_DATASET
     try:
-        asked = TrainingRequest.model_validate_strings(chosen)
-        train_model(visit.service, asked, visit.dataset or DEFAULT_DATASET)
+        form = TrainingForm.model_validate(chosen)
+        models.train(visit.service, dataset, form.config(), auto_loss=form.loss is None)
     except ValidationError as error:
         return _page(visit, chosen, first_fault(error))
     except InvalidInput as error:
@@ -76,7 +75,7 @@ def _page(visit: Visit, chosen: dict[str, str], refusal: str | None) -> Response
         changing=importing or (totals is not None and totals.changing),
         newest=versions[0] if versions else None,
         training=[model for model in versions if model.status in UNFINISHED],
-        choices={"kind": get_args(Kind), "preset": get_args(Preset), "loss": get_args(Loss)},
+        choices=CHOICES,
         chosen=chosen,
         refusal=refusal,
         limits=limits,

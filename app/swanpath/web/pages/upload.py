@@ -10,7 +10,6 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData, UploadFile
 
-from swanpath.api.parameters import CurrentService
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.ingest.options import ImportOptions, Mode, OnError
@@ -19,6 +18,7 @@ from swanpath.ingest.values import DatasetName
 from swanpath.services import browsing, imports, samples
 from swanpath.web import column_form
 from swanpath.web.rendering import redirect, render
+from swanpath.web.visit import CurrentService
 from swanpath.web.wording import first_fault
 
 router = APIRouter()

@@ -50,7 +50,7 @@ def guide(name: str, x: list[float], y: list[float]) -> Trace:
     return {"name": name, "x": x, "y": y, "mode": "lines", "line": line, "hoverinfo": "skip"}
 
 
-def axis(title: str = "", **settings: Any) -> dict[str, Any]:
+def axis(title: str = "", /, **settings: Any) -> dict[str, Any]:
     return {
         "title": {"text": title, "font": {"size": 12, "color": MUTED}, "standoff": 8},
         "gridcolor": GRID,
