@@ -1,4 +1,4 @@
-"""What a request must pass before its body is used: the API key, and the limit on its size."""
+"""What a request must pass before its body is used: its key, its origin and its size."""
 
 import hmac
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from swanpath.api.problems import body_limit, problem
+from swanpath.web import origins
 
 DOCS_ASSETS = "/docs-assets"
 PAGES = "/ui"
@@ -29,10 +30,14 @@ class Gate:
     def _refusal(self, scope: Scope) -> Response | None:
         headers, path = Headers(scope=scope), scope["path"]
         # The pages ask for a key themselves, since a browser sends no Authorization header.
-        is_open = path in (*OPEN_PATHS, PAGES) or path.startswith((f"{DOCS_ASSETS}/", f"{PAGES}/"))
+        is_page = path == PAGES or path.startswith(f"{PAGES}/")
+        is_open = is_page or path in OPEN_PATHS or path.startswith(f"{DOCS_ASSETS}/")
         if self._keys and not is_open and not self._has_key(headers):
             detail = "Send one of the server's SWANPATH_API_KEYS as 'Authorization: Bearer KEY'."
             return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+        # With no keys, any site that the user visits could post a file to this machine.
+        if not self._keys and not is_page and origins.is_foreign_write(scope):
+            return problem(403, f"{origins.REFUSAL} To allow it, set SWANPATH_API_KEYS.")
         # The framework's own limit catches bodies of unstated size, but answers this in plain text.
         most, too_large = _limit(path)
         if int(headers.get("content-length", 0)) > most:

@@ -37,6 +37,10 @@ class Delays:
         return float(np.interp(share, self.shares, self.seconds))
 
 
+def is_unsound(model: models.ModelInfo) -> bool:
+    return any(check.status == "fail" for check in model.checks)
+
+
 def learned_methods(service: Service, model_id: str) -> list[Method]:
     """Those by which the model can make a report."""
     methods = []

@@ -6,6 +6,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from pydantic import ValidationError
+from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
@@ -52,6 +54,8 @@ def _on_error(request: Request, error: Exception) -> Response:
             message = "There is no such page." if status in (404, 405) else error.detail
         case ClientDisconnect():
             status, message = 400, "The upload was cut short. Send the file again."
+        case OperationalError() | InterfaceError() | PoolTimeout():
+            status, message = 503, "The database did not answer. Reload the page shortly."
         case _:
             status = 500
             message = "Swanpath met an unexpected error. The server's log has the details."

@@ -27,6 +27,7 @@ class Grounds:
 
     members: int
     failed_a_check: bool
+    has_warnings: bool
     learned_keys: Collection[str]
 
 
@@ -83,8 +84,9 @@ def _overpayment(
         return None
     top = max(clear, key=lambda gap: gap.size)
     most = " most" if len(main.rows) > 1 and _leads(top, in_share) and _leads(top, in_all) else ""
+    verb = "seems to overpay" if grounds.has_warnings else "overpays"
     return Finding(
-        f"{METHODS[rule.method]} overpays {top.row.key}{most}.",
+        f"{METHODS[rule.method]} {verb} {top.row.key}{most}.",
         f"It gives this {noun} {counted(top.paid, 'conversion')}; the model estimates that the "
         f"{noun} added {_with_interval(top.row)}.",
         top.row.key,

@@ -6,14 +6,16 @@ from fastapi import Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from swanpath.web import sessions
+from swanpath.web import origins, sessions
 from swanpath.web.rendering import error_page, page_path, redirect
 
 # plotly.js adds an empty <style>, and fills it through the DOM. This is the hash of no text.
 _EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
 _HEADERS = {
     "Content-Security-Policy": (
-        f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; img-src 'self'; "
+        f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; "
+        # It draws a heatmap as an image.
+        "img-src 'self' data:; "
         "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
@@ -43,20 +45,11 @@ class Guard:
         return await (refusal or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, request: Request) -> Response | None:
-        reads, page = request.method in ("GET", "HEAD"), page_path(request)
-        if not reads and not _is_from_here(request):
-            message = "This form was sent from another site, so nothing was changed."
-            return error_page(request, 403, message)
+        if origins.is_foreign_write(request.scope):
+            return error_page(request, 403, origins.REFUSAL)
+        reads, page = request.method == "GET", page_path(request)
         token = request.cookies.get(sessions.COOKIE, "")
         if not self._keys or page == "sign-in" or sessions.is_valid(token, self._keys):
             return None
         query = request.scope["query_string"].decode("latin-1")
         return redirect(request, "sign-in", then=f"{page}?{query}" if reads else None)
-
-
-def _is_from_here(request: Request) -> bool:
-    """Browsers send Sec-Fetch-Site only over HTTPS and to loopback, but Origin with every POST."""
-    if site := request.headers.get("sec-fetch-site"):
-        return site == "same-origin"
-    origin = request.headers.get("origin", "")
-    return origin.partition("://")[2] == request.headers.get("host")

@@ -10,7 +10,7 @@ from swanpath.credit.report.document import MethodReport, Row
 Order = Literal["credit", "compared", "difference", "spend", "roas", "name"]
 
 CHARTED = 12
-PAGE = 25
+PAGE = 15
 
 
 @dataclass(frozen=True)

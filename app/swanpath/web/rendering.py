@@ -8,6 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from swanpath.services.profiles import is_unsound
 from swanpath.web import formats, plotly_bundle, wording
 
 _templates = Environment(
@@ -26,6 +27,7 @@ _templates.filters |= {
     "ratio": formats.ratio,
     "for_pages": wording.for_pages,
 }
+_templates.tests |= {"unsound": is_unsound}
 _templates.globals |= {"plotly": plotly_bundle.find, "METHODS": wording.METHODS}
 
 
@@ -35,7 +37,7 @@ def page_path(request: Request) -> str:
     return path.removeprefix(request.scope["root_path"]).removeprefix("/")
 
 
-def address(request: Request, page: str, **query: object) -> str:
+def address(request: Request, page: str, /, **query: object) -> str:
     """Relative, so that it holds behind a proxy that serves Swanpath under a path of its own."""
     root = "../" * page_path(request).count("/") or "./"
     given = urlencode({k: v for k, v in query.items() if v not in (None, "")}, doseq=True)

@@ -56,7 +56,7 @@ class Visit:
             raise NotFound(f"The dataset {self.dataset!r} has no model {model_id!r}.")
         return model
 
-    def link(self, page: str, **query: object) -> str:
+    def link(self, page: str, /, **query: object) -> str:
         return rendering.address(self.request, page, dataset=self.dataset, **query)
 
     def render(self, template: str, **context: Any) -> Response:

@@ -125,6 +125,7 @@ def _contents(
 def _grounds(visit: Visit, model: ModelInfo, by: str) -> finding.Grounds:
     return finding.Grounds(
         members=model.config.members,
-        failed_a_check=any(check.status == "fail" for check in model.checks),
+        failed_a_check=profiles.is_unsound(model),
+        has_warnings=bool(model.warnings),
         learned_keys=set(profiles.known_labels(visit.service, model.id, by)),
     )

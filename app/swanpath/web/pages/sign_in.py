@@ -40,7 +40,8 @@ async def sign_in(request: Request, service: CurrentService, then: str = "") -> 
         # Behind a proxy, only the browser knows that the connection is encrypted.
         secure=request.headers.get("origin", "").startswith("https:"),
         httponly=True,
-        samesite="strict",
+        # Not strict, or a link in a colleague's message would always ask for the key.
+        samesite="lax",
     )
     return response
 
@@ -48,5 +49,5 @@ async def sign_in(request: Request, service: CurrentService, then: str = "") -> 
 @router.post("/sign-out")
 def sign_out(request: Request) -> Response:
     response = redirect(request, "sign-in")
-    response.set_cookie(sessions.COOKIE, max_age=0, path=None, httponly=True, samesite="strict")
+    response.set_cookie(sessions.COOKIE, max_age=0, path=None, httponly=True, samesite="lax")
     return response

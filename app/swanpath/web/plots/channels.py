@@ -88,21 +88,20 @@ def _by_row(
     rows = len(labels)
     figure = base.figure(
         traces,
-        height=90 + 40 * rows,
+        height=100 + (48 if rows <= 8 else 36) * rows,
         xaxis=base.axis(title, rangemode="tozero", tickformat=",~r"),
         yaxis=base.axis(
             tickvals=[*range(rows)],
-            ticktext=[base.text(name, 36) + mark for name, mark in labels],
+            ticktext=[base.text(name, 48) + mark for name, mark in labels],
             range=[rows - 0.5, -0.5],
             showgrid=False,
             zeroline=False,
-            ticklabelstandoff=8,
         ),
         **layout,
     )
     # On a phone, each name goes above its bars.
     names = [
-        {"text": base.text(name, 40) + mark, "x": 0, "xref": "paper", "y": place - 0.3}
+        {"text": base.text(name, 36) + mark, "x": 0, "xref": "paper", "y": place - 0.3}
         | {"xanchor": "left", "yanchor": "bottom", "showarrow": False, "bgcolor": "white"}
         for place, (name, mark) in enumerate(labels)
     ]

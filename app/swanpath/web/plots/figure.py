@@ -56,6 +56,7 @@ def axis(title: str = "", /, **settings: Any) -> dict[str, Any]:
         "gridcolor": GRID,
         "zerolinecolor": "#aab6be",
         "automargin": True,
+        "ticklabelstandoff": 5,
         # So that a finger on a plot scrolls the page.
         "fixedrange": True,
         **settings,
@@ -63,7 +64,7 @@ def axis(title: str = "", /, **settings: Any) -> dict[str, Any]:
 
 
 def figure(traces: list[Trace], height: int = 300, **layout: Any) -> Figure:
-    legend = {"orientation": "h", "x": 0, "xref": "container", "y": 1, "yanchor": "bottom"}
+    legend = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"}
     return {
         "data": traces,
         "layout": {

@@ -48,7 +48,10 @@ def heatmap(result: Result) -> Figure | None:
         "x": places,
         "z": rows,
         "zmin": 0,
-        "colorscale": [[0, "#f1f7f8"], [0.5, "#6db6c4"], [1, "#0a4f5e"]],
+        "zmax": max(map(max, rows)),
+        # Light throughout, so that every cell's number can be read.
+        "colorscale": [[0, "#f7fbfb"], [1, "#45a5b8"]],
+        "textfont": {"color": base.INK},
         "xgap": 2 if len(places) <= _MOST_NUMBERED else 0,
         "ygap": 2,
         "hoverinfo": "text",

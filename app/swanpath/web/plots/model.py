@@ -14,7 +14,7 @@ _LOSSES = {
 _DELAY_TICKS = {"1 s": 1, "1 min": 60, "1 hour": 3600, "1 day": DAY, "30 days": 30 * DAY}
 _MORE_DELAY_TICKS = {"10 s": 10, "10 min": 600, "6 hours": DAY / 4, "7 days": 7 * DAY}
 _SHARES = {"tickformat": ".1~%", "rangemode": "tozero"}
-_WHOLE = _SHARES | {"range": [0, 1.02]}
+_WHOLE = _SHARES | {"range": [0, 1.02], "dtick": 0.25}
 
 
 def learning(curves: dict[str, LossCurve]) -> Figure | None:
