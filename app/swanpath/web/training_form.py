@@ -5,7 +5,7 @@ from typing import get_args
 from pydantic import BaseModel, Field
 
 from swanpath.domain import limits
-from swanpath.domain.training import Kind, Loss, Preset, TrainingConfig
+from swanpath.domain.training import Kind, Loss, Preset, TrainingConfig, config_for
 
 CHOICES = {"kind": get_args(Kind), "preset": get_args(Preset), "loss": get_args(Loss)}
 
@@ -19,4 +19,4 @@ class TrainingForm(BaseModel):
     seed: int | None = Field(default=None, ge=0, lt=2**63)
 
     def config(self) -> TrainingConfig:
-        return TrainingConfig(**self.model_dump(exclude_none=True))
+        return config_for(self.kind, **self.model_dump(exclude_none=True, exclude={"kind"}))

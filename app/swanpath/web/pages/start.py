@@ -50,7 +50,9 @@ def train(
     dataset = visit.dataset or DEFAULT_DATASET
     try:
         form = TrainingForm.model_validate(chosen)
-        models.train(visit.service, dataset, form.config(), auto_loss=form.loss is None)
+        config = form.config()
+        auto_loss = form.loss is None and not config.oversamples
+        models.train(visit.service, dataset, config, auto_loss)
     except ValidationError as error:
         return _page(visit, chosen, first_fault(error))
     except InvalidInput as error:
