@@ -117,8 +117,8 @@ def _curves(real: Floats, labels: Labels) -> tuple[Curve, Curve]:
     weights = _ranking_weights(labels)
     false_rate, true_rate, _ = roc_curve(labels.positive, real, sample_weight=weights)
     precision, recall, _ = precision_recall_curve(labels.positive, real, sample_weight=weights)
-    # The last point, a precision of 1 at no recall, is a convention and not a measurement.
-    precision, recall = precision[-2::-1], recall[-2::-1]
+    # Until a first converter is found, precision is 0 or, by convention, 1.
+    precision, recall = precision[recall > 0][::-1], recall[recall > 0][::-1]
     return (
         _thinned(false_rate, true_rate, along=false_rate + true_rate),
         _thinned(recall, precision, along=recall),

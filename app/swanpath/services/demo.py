@@ -17,9 +17,9 @@ FILENAME = "simulated-market.jsonl"
 PEOPLE = 60_000
 
 
-def load(service: Service, people: int = PEOPLE) -> ImportInfo:
+def load(service: Service) -> ImportInfo:
     """Always into a new dataset, so that simulated journeys never join real ones."""
-    market = Market(MarketKind.ADDITIVE, people, seed=0)
+    market = Market(MarketKind.ADDITIVE, PEOPLE, seed=0)
     with tempfile.TemporaryFile() as file:
         file.writelines(f"{json.dumps(journey)}\n".encode() for journey in market.journeys())
         name = free_name("demo", browsing.active_models(service))

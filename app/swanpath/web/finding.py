@@ -27,6 +27,7 @@ class Grounds:
 
     members: int
     failed_a_check: bool
+    may_be_noise: bool
     has_warnings: bool
     learned_keys: Collection[str]
 
@@ -59,6 +60,11 @@ def find(main: MethodReport, rule: MethodReport, noun: str, grounds: Grounds | N
             f"A model of one member cannot tell whether any {noun} is overpaid.",
             "Its intervals leave out its own uncertainty. Train one with more members.",
         )
+    if grounds.may_be_noise:
+        return Finding(
+            f"This data cannot show whether any {noun} is overpaid.",
+            "The model's credit may be noise. The warnings below say why.",
+        )
     return _overpayment(main, rule, noun, grounds) or _no_verdict(main, rule, noun)
 
 
@@ -87,10 +93,16 @@ def _overpayment(
     verb = "seems to overpay" if grounds.has_warnings else "overpays"
     return Finding(
         f"{METHODS[rule.method]} {verb} {top.row.key}{most}.",
-        f"It gives this {noun} {counted(top.paid, 'conversion')}; the model estimates that the "
-        f"{noun} added {_with_interval(top.row)}.",
+        f"It gives this {noun} {counted(top.paid, 'conversion')}; {_effect(top.row)}.",
         top.row.key,
     )
+
+
+def _effect(row: Row) -> str:
+    """An interval that holds zero does not show even the sign."""
+    if abs(row.conversions) <= _half_width(row):
+        return f"the model cannot tell its effect from zero (90% interval {_interval(row)})"
+    return f"the model estimates that it added {_with_interval(row)}"
 
 
 def _gaps(main: MethodReport, rule: MethodReport, scale: float) -> list[_Gap]:
@@ -144,5 +156,8 @@ def _half_width(estimate: Estimate) -> float:
 
 
 def _with_interval(estimate: Estimate) -> str:
-    low, high = map(amount, estimate.conversions_interval or (None, None))
-    return f"{amount(estimate.conversions)} (90% interval {low} to {high})"
+    return f"{amount(estimate.conversions)} (90% interval {_interval(estimate)})"
+
+
+def _interval(estimate: Estimate) -> str:
+    return " to ".join(map(amount, estimate.conversions_interval or ()))

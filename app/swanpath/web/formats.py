@@ -1,7 +1,11 @@
-"""Numbers and times, with no more digits than a reader can use."""
+"""Numbers, times and names, in forms that a reader can take in."""
 
+import math
+import re
 from datetime import datetime
 from zoneinfo import ZoneInfo
+
+from markupsafe import Markup
 
 from swanpath.domain.journey import DAY
 
@@ -13,7 +17,8 @@ _UNITS = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
 def amount(number: float | None) -> str:
     if number is None:
         return UNKNOWN
-    return _fixed(number, 0 if abs(number) >= 10 or number == round(number) else 1)
+    is_whole = math.isclose(number, round(number), abs_tol=1e-9)
+    return _fixed(number, 0 if is_whole or abs(number) >= 9.95 else 1)
 
 
 def counted(number: float, one: str, many: str | None = None) -> str:
@@ -24,7 +29,7 @@ def counted(number: float, one: str, many: str | None = None) -> str:
 def ratio(number: float | None) -> str:
     if number is None:
         return UNKNOWN
-    return _fixed(number, 0 if abs(number) >= 100 else 1 if abs(number) >= 10 else 2) + "×"
+    return _fixed(number, 0 if abs(number) >= 99.95 else 1 if abs(number) >= 9.995 else 2) + "×"
 
 
 def percent(share: float, decimals: int | None = None) -> str:
@@ -46,6 +51,11 @@ def duration(seconds: float) -> str:
 def moment(seconds: float, zone: str = "UTC") -> str:
     time = datetime.fromtimestamp(seconds, ZoneInfo(zone))
     return f"{time.day} {time:%b %Y, %H:%M %Z}"
+
+
+def breakable(name: str) -> Markup:
+    """Lets a name such as spring_sale_emea wrap between its words. `join` escapes the pieces."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_|/])", name))
 
 
 def _fixed(number: float, decimals: int) -> str:

@@ -20,6 +20,7 @@ _templates = Environment(
 )
 _templates.filters |= {
     "amount": formats.amount,
+    "breakable": formats.breakable,
     "counted": formats.counted,
     "duration": formats.duration,
     "moment": formats.moment,

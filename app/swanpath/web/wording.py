@@ -32,6 +32,11 @@ _REMEDIES = {
     r" DELETE /models/\S+ removes it\.": "",
     r", and `rejected` lists the bad rows \(([\d,]+) found\)": r" (bad rows found: \1)",
     r"store the rest with on_error=skip": "choose the file again and tick “Skip bad rows”",
+    r"Read mc_dropout": "Read the MC-dropout passes",
+    r"^journeys\[\d+\]\.touchpoints: a model of the paper preset .*": (
+        "A model of the paper preset needs at least one touch."
+    ),
+    r"^journeys\[\d+\]\.": "",
     r"leave out `from` and `to`": "clear the dates",
     r"`from` is after `to`": "The first day is after the last.",
 }

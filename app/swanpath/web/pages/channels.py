@@ -105,12 +105,11 @@ def _contents(
     # A conversion with no value counts as 1, which would make a meaningless return.
     has_values = not math.isclose(report.total.value, report.total.conversions)
     priced = [line for line in charted if line.main.roas is not None and has_values]
-    warnings = dict.fromkeys(text for section in sections for text in section.warnings)
     return {
         "sections": sections,
         "compared": compared,
         "finding": found,
-        "warnings": [*warnings, *left_out],
+        "warnings": [*_warnings(sections), *left_out],
         "sheet": lines.sheet(every, filters.sort, filters.find.strip(), filters.page),
         "charted": len(charted),
         "is_thin": any(line.main.too_little_data for line in charted),
@@ -122,10 +121,20 @@ def _contents(
     }
 
 
+def _warnings(sections: list[MethodReport]) -> list[str]:
+    """One that is not about the first method says which method it is about."""
+    shown = {text: text for text in sections[0].warnings}
+    for section in sections[1:]:
+        for text in section.warnings:
+            shown.setdefault(text, f"{METHODS[section.method]}: {text}")
+    return list(shown.values())
+
+
 def _grounds(visit: Visit, model: ModelInfo, by: str) -> finding.Grounds:
     return finding.Grounds(
         members=model.config.members,
         failed_a_check=profiles.is_unsound(model),
+        may_be_noise=profiles.may_be_noise(visit.service, model),
         has_warnings=bool(model.warnings),
         learned_keys=set(profiles.known_labels(visit.service, model.id, by)),
     )

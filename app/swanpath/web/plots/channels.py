@@ -16,7 +16,8 @@ def credit(lines: list[Line], main: MethodReport, compared: MethodReport) -> Fig
     ours: list[Estimate] = [line.main for line in lines]
     theirs: list[Estimate] = [line.compared for line in lines]
     labels, colours = [_label(line) for line in lines], [base.MAIN] * len(lines)
-    if main.method == "incremental":
+    # Beside only a few of many rows, the baseline would dwarf them.
+    if main.method == "incremental" and len(lines) == len(main.rows):
         names.append(_BASELINE)
         ours.append(main.baseline)
         labels.append((_BASELINE, " (baseline)"))
@@ -33,7 +34,7 @@ def returns(lines: list[Line], main: MethodReport, compared: MethodReport) -> Fi
     second = _dots(compared, names, [line.compared for line in lines], offset=0.14)
     traces = [
         first | {"marker": {"color": base.MAIN, "size": 11}},
-        second | {"marker": {"color": base.SECOND, "size": 9, "symbol": "diamond-open"}},
+        second | {"marker": {"color": base.SECOND, "size": 10, "symbol": "diamond"}},
         base.guide("Value equals spend", [1, 1], [-1, len(lines)]),
     ]
     return _by_row(traces, [_label(line) for line in lines], "Value for each unit of spend")
