@@ -62,10 +62,11 @@ document.addEventListener("click", (event) => {
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  const { swap: inPlace, confirm: question, busy } = form.dataset;
+  // Not `form.dataset`, which the field of that name hides.
+  const [question, busy] = [form.getAttribute("data-confirm"), form.getAttribute("data-busy")];
   if (question && !confirm(question)) {
     event.preventDefault();
-  } else if (inPlace !== undefined) {
+  } else if (form.hasAttribute("data-swap")) {
     event.preventDefault();
     go(`${form.getAttribute("action")}?${new URLSearchParams(new FormData(form))}`);
   } else if (busy && event.submitter) {

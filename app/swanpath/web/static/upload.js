@@ -41,12 +41,14 @@ export function watchUpload(form) {
 async function check(form) {
   const [file] = element("file").files;
   if (!file) return;
-  if (file.size > Number(form.dataset.mostBytes)) return fail(form.dataset.tooLarge);
+  // Not `form.dataset`, which the field of that name hides.
+  const data = (name) => form.getAttribute(`data-${name}`);
+  if (file.size > Number(data("most-bytes"))) return fail(data("too-large"));
   if (element("import")) element("import").disabled = true;
   const start = await startOf(file).catch(() => file);
-  const data = new FormData(form);
-  data.set("file", start, file.name);
-  send(form.dataset.check, data, "Checking", (answer) => {
+  const fields = new FormData(form);
+  fields.set("file", start, file.name);
+  send(data("check"), fields, "Checking", (answer) => {
     const fresh = parse(answer.responseText).getElementById("preview");
     if (fresh) swap(element("preview"), fresh);
     else location.reload();
