@@ -4,18 +4,25 @@ import { parse, swap } from "./regions.js";
 
 // A check reads only the first rows, so of a large file of lines it gets only the start.
 const CHECKED_BYTES = 16 * 2 ** 20;
+const TYPING_MILLISECONDS = 400;
 const MADE_OF_LINES = /\.(csv|tsv|txt|jsonl|ndjson)$/i;
 
 const element = (id) => document.getElementById(id);
-let request;
+let request, pause;
 
 export function watchUpload(form) {
   if (!form) return;
   form.addEventListener("change", (event) => {
-    if (event.target.id === "skip") return;
+    if (["skip", "destination"].includes(event.target.id)) return;
     // What was said of one file's columns does not hold for the next.
     if (event.target.id === "file") element("preview").replaceChildren();
     check(form);
+  });
+  // Checked while it is typed: a check on leaving the field would swallow a click on Import.
+  element("destination").addEventListener("input", () => {
+    if (element("import")) element("import").disabled = true;
+    clearTimeout(pause);
+    pause = setTimeout(check, TYPING_MILLISECONDS, form);
   });
   form.addEventListener("submit", (event) => {
     event.preventDefault();
@@ -39,6 +46,7 @@ export function watchUpload(form) {
 }
 
 async function check(form) {
+  clearTimeout(pause);
   const [file] = element("file").files;
   if (!file) return;
   // Not `form.dataset`, which the field of that name hides.
