@@ -88,3 +88,14 @@ def test_one_users_many_journeys_are_not_many_observations():
 
     assert gap(lambda n: f"u{n}").first_is_worse
     assert not gap(lambda n: f"u{n // 100}").first_is_worse
+
+
+def test_the_thinned_curves_keep_their_areas():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-1, 1.5, (1, 5_000))
+    converted = rng.random(5_000) < expit(logits[0])
+    metrics = measure(logits, CALIBRATION, Labels(converted, rng.integers(1, 4, 5_000) * 1.0))
+    roc, pr = metrics.roc_curve, metrics.pr_curve
+    assert max(len(roc.x), len(pr.x)) <= 80
+    assert np.trapezoid(roc.y, roc.x) == pytest.approx(metrics.auc_roc, abs=0.002)
+    assert np.diff([0, *pr.x]) @ pr.y == pytest.approx(metrics.pr_auc, abs=0.01)

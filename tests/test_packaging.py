@@ -11,6 +11,10 @@ import yaml
 ROOT = Path(__file__).parent.parent
 
 
+def names_in(folder):
+    return {entry.name for entry in folder.iterdir()}
+
+
 def test_the_wheel_runs_the_demo_from_a_folder_with_clashing_files(tmp_path):
     build = [
         sys.executable,
@@ -28,6 +32,8 @@ def test_the_wheel_runs_the_demo_from_a_folder_with_clashing_files(tmp_path):
         wheel.extractall(site)
     packages = {entry.name for entry in site.iterdir() if not entry.name.endswith(".dist-info")}
     assert packages == {"swanpath", "swanpath_worker", "swanpath_migrations"}
+    for part in ("swanpath/web/templates", "swanpath/web/static"):
+        assert names_in(site / part) == names_in(ROOT / "app" / part)
 
     folder.mkdir()
     for name in ("app", "worker", "migrations", "torch"):

@@ -39,6 +39,8 @@ _REMEDIES = {
     r"^journeys\[\d+\]\.": "",
     r"leave out `from` and `to`": "clear the dates",
     r"`from` is after `to`": "The first day is after the last.",
+    r"map `journey_id` to null": "set the journey id's column to “Not used”",
+    r"`([a-z_]+)`": r"“\1”",
 }
 
 

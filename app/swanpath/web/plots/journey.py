@@ -69,9 +69,9 @@ def heatmap(result: Result) -> Figure | None:
     plain = {"showgrid": False, "zeroline": False, "ticks": ""}
     xaxis = numbered = base.axis("Touch", dtick=1 + len(places) // _MOST_NAMED, **plain)
     if len(places) <= _MOST_NAMED:
-        most = 110 // len(places)
+        most = 125 // len(places)
         ticks = [f"{p}<br>{base.text(c, most)}" for p, c in zip(places, channels, strict=True)]
-        xaxis = base.axis("Touch", tickvals=places, ticktext=ticks, tickangle=0, **plain)
+        xaxis = base.axis("Touch", tickvals=places, ticktext=ticks, **plain)
     yaxis = base.axis(tickvals=[*range(len(rows))], ticktext=labels, autorange="reversed", **plain)
     margin = {"l": 8, "r": 8, "t": 4, "b": 8}
     figure = base.figure([trace], xaxis=xaxis, yaxis=yaxis, showlegend=False, margin=margin)

@@ -25,6 +25,8 @@ export function swap(region, fresh) {
   scrollTo(scrollX, scrollY);
   if (focused) {
     const same = focused.id && document.getElementById(focused.id);
+    // What was typed while the answer was on its way.
+    if (same?.type === "text") same.value = focused.value;
     if (same) same.focus({ preventScroll: true });
     else fresh.querySelector("[data-refocus]")?.focus();
   }

@@ -1,0 +1,196 @@
+"""The pages in a real browser."""
+
+import csv
+import io
+import re
+import socket
+import threading
+
+import pytest
+import uvicorn
+from fastapi.testclient import TestClient
+from playwright.sync_api import expect, sync_playwright
+
+from swanpath.api.app import create_app
+from swanpath.domain.settings import Settings
+from swanpath.services.service import Service
+from tests.support.api import run_jobs, send, train
+from tests.support.pages import NAMES, SCRIPT, shop
+from tests.support.processes import program, wait_until
+
+KEY = "secret"
+# The limit only ends a hang.
+MILLISECONDS = 60_000
+LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 390, "height": 844}
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    service = Service(Settings(home=tmp_path_factory.mktemp("browser"), api_keys=KEY))
+    yield service
+    service.database.close()
+
+
+@pytest.fixture(scope="module")
+def url(service):
+    """Its dispatcher is not started, so a test can see a job wait and then run it."""
+    config = uvicorn.Config(create_app(service), lifespan="off", log_config=None)
+    server = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        wait_until(lambda: server.started, "the server has started")
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=MILLISECONDS)
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def page(chromium, url):
+    """Signed in. The test fails on an error, a dialog, or a request for another host."""
+    faults = []
+
+    def refuse(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    page = chromium.new_page(viewport=LAPTOP)
+    page.set_default_timeout(MILLISECONDS)
+    page.route(lambda address: not address.startswith(f"{url}/"), refuse)
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error.message))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.goto(url)
+    page.get_by_label("Key").fill(KEY)
+    page.keyboard.press("Enter")
+    page.wait_for_url(f"{url}/ui/")
+    yield page
+    page.close()
+    assert faults == []
+
+
+def touches_file(journeys):
+    """Nothing tells that the column `Woher` holds the channel."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["journey_id", "time", "Woher", "cost", "converted", "value"])
+    for journey in journeys:
+        outcome = [int("value" in journey), journey.get("value")]
+        for touch in journey["touchpoints"]:
+            writer.writerow([journey["id"], touch["time"], touch["channel"], 0.5, *outcome])
+    return {"name": f"{SCRIPT[:8]}.csv", "mimeType": "text/csv", "buffer": text.getvalue().encode()}
+
+
+def fits_the_window(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def tab_to(page, target):
+    for _ in range(60):
+        if target.evaluate("element => element === document.activeElement"):
+            assert target.evaluate("element => getComputedStyle(element).outlineStyle") != "none"
+            return
+        page.keyboard.press("Tab")
+    pytest.fail(f"Tab does not reach {target}")
+
+
+def press(page, target):
+    tab_to(page, target)
+    page.keyboard.press("Enter")
+
+
+def test_from_a_file_to_a_journey_with_names_that_look_like_markup(page, service):
+    page.get_by_label("Into the dataset").fill("shop")
+    page.locator("#file").set_input_files(touches_file(shop(500)))
+    expect(page.get_by_role("alert")).to_contain_text("no column was recognised as channel")
+    expect(page.locator("#preview")).to_contain_text(SCRIPT)
+    page.get_by_label("Woher").select_option("channel")
+    expect(page.locator("#preview")).to_contain_text("500 journeys")
+    page.get_by_role("button", name="Import", exact=True).click()
+    expect(page.get_by_role("progressbar", name="Importing <script>.csv")).to_be_visible()
+    run_jobs(service)
+
+    page.get_by_text("Training options").click()
+    page.get_by_label("Members").fill("2")
+    page.get_by_label("Epochs").fill("3")
+    page.get_by_role("button", name="Train a model").click()
+    expect(page.get_by_role("progressbar", name="Training version 1")).to_be_visible()
+    run_jobs(service)
+    page.get_by_role("link", name="See the channels").click()
+
+    credit, returns = page.locator(".plot").nth(0), page.locator(".plot").nth(1)
+    expect(returns.locator(".ytick")).to_have_count(len(NAMES))
+    order = page.locator("#rows tbody bdi").all_inner_texts()
+    assert sorted(order) == sorted(NAMES)
+    expect(credit.locator(".ytick")).to_contain_text(order)
+    expect(returns.locator(".ytick")).to_contain_text(order)
+    for plot, marks in ((credit, ".trace.bars:last-child .point"), (returns, ".point")):
+        for place, name in enumerate(order):
+            plot.locator(marks).nth(place).hover(force=True)
+            expect(plot.locator(".hovertext .line").first).to_have_text(name)
+    page.set_viewport_size(PHONE)
+    expect(credit.locator(".annotation")).to_contain_text(order)
+    expect(returns.locator(".annotation")).to_contain_text(order)
+    assert fits_the_window(page)
+    page.set_viewport_size(LAPTOP)
+
+    page.get_by_role("link", name="Journey", exact=True).click()
+    page.get_by_label("Journey id").fill("j/0")
+    page.get_by_role("button", name="Show").click()
+    page.wait_for_url(re.compile("id=j%2F0"))
+    heatmap = page.locator(".plot").first
+    expect(page.locator(".timeline bdi")).to_have_text(NAMES)
+    expect(heatmap.locator(".xtick")).to_contain_text(NAMES)
+    cells = heatmap.locator(".nsewdrag")
+    for place, name in enumerate(NAMES):
+        x = cells.bounding_box()["width"] * (place + 0.5) / len(NAMES)
+        cells.hover(position={"x": x, "y": 20}, force=True)
+        expect(heatmap.locator(".hovertext .line").first).to_have_text(name)
+    expect(page.locator(".plot .barlayer .trace")).to_have_count(2)
+    expect(page.locator(".plot a")).to_have_count(0)
+
+    page.get_by_role("link", name="Model", exact=True).click()
+    expect(page.locator(".plot .cartesianlayer")).to_have_count(4)
+
+
+def test_the_keyboard_is_enough_and_keeps_its_place(page, service, url):
+    client = TestClient(create_app(service), headers={"Authorization": f"Bearer {KEY}"})
+    send(client, shop(200, campaigns=40), dataset="keys")
+    train(client, "keys", kind="logistic", members=2)
+    page.set_viewport_size(PHONE)
+    page.goto(f"{url}/ui/?dataset=keys")
+    tab_to(page, page.locator("#file"))
+    press(page, page.get_by_role("link", name="See the channels"))
+
+    page.wait_for_url(re.compile("/channels"))
+    press(page, page.get_by_role("link", name="Skip to the content"))
+    tab_to(page, page.get_by_label("Group by"))
+    page.keyboard.press("ArrowDown")
+    press(page, page.get_by_role("button", name="Apply"))
+    expect(page.get_by_role("heading", name="Every campaign")).to_be_visible()
+    expect(page.get_by_role("button", name="Apply")).to_be_focused()
+    press(page, page.get_by_role("link", name="Next"))
+    expect(page.get_by_text("Page 2 of 3")).to_be_visible()
+    expect(page.get_by_role("link", name="Next")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Page 3 of 3")).to_be_focused()
+    assert fits_the_window(page)
+
+    page.goto(f"{url}/ui/journey?dataset=keys&id=j/0")
+    chance = page.locator("#probability")
+    before = chance.inner_text()
+    press(page, page.get_by_role("link", name=f"Remove touch 1, {SCRIPT}"))
+    expect(page.get_by_role("status")).to_contain_text(f"from {before}")
+    expect(page.locator("#answer")).to_be_focused()
+    press(page, page.get_by_role("button", name="Add", exact=True))
+    expect(page.locator(".timeline")).to_contain_text("Added")
+    press(page, page.get_by_role("link", name="Undo all changes"))
+    expect(page.get_by_role("heading", level=1)).to_have_text(re.compile(f"^This .* {before}"))
+    assert fits_the_window(page)

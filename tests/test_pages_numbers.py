@@ -1,0 +1,198 @@
+"""The pages show the API's numbers, for every kind of model."""
+
+import pytest
+from fastapi.testclient import TestClient
+
+from swanpath.api.app import create_app
+from swanpath.domain.settings import Settings
+from swanpath.services.service import Service
+from swanpath.web.formats import amount, percent, ratio
+from swanpath.web.wording import METHODS, for_pages
+from tests.support.api import ok, run_jobs, send, train
+from tests.support.pages import NAMES, SCRIPT, USELESS, Page, shop, submit, visit
+
+EVERYTHING = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons"]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    service = Service(Settings(home=tmp_path_factory.mktemp("pages")))
+    client = TestClient(create_app(service))
+    send(client, [*shop(1500, campaigns=300), {"touchpoints": [], "converted_at": 1_740_000_000}])
+    train(client, members=4, epochs=12)
+    yield client
+    service.database.close()
+
+
+def report(site, **query):
+    return ok(site.get("/reports/attribution", params=query))
+
+
+def attribute(site, **body):
+    return ok(site.post("/attribute", json={"include": EVERYTHING, **body}))["results"][0]
+
+
+def with_interval(form, value, interval):
+    return f"{form(value)} {form(interval[0])} to {form(interval[1])}"
+
+
+@pytest.mark.parametrize("dates", [{}, {"from": "2025-02-25", "to": "2025-03-15"}])
+def test_channels_shows_the_report(site, dates):
+    page, ours = visit(site, "channels", **dates), report(site, method=",".join(METHODS), **dates)
+    sections = [ours, *ours["other_methods"]]
+    table, last_touch = page.tables["Credit and return by channel"], sections[2]
+    for row, paid in zip(ours["rows"], last_touch["rows"], strict=True):
+        credit, by_rule, _, *money = table[row["key"]]
+        assert credit == with_interval(amount, row["conversions"], row["conversions_interval"])
+        assert by_rule == amount(paid["conversions"])
+        returns = [with_interval(ratio, row["roas"], row["roas_interval"]), ratio(paid["roas"])]
+        assert money == [amount(row["value"]), amount(row["spend"]), *returns]
+    baseline = ours["baseline"]
+    shown = with_interval(amount, baseline["conversions"], baseline["conversions_interval"])
+    assert table["No ad needed"][0] == shown
+    assert table["Total"][0] == amount(ours["total"]["conversions"])
+    assert ("With no touch" in table) == (not dates)
+
+    methods = page.tables["Conversions by channel under every method"]
+    assert methods["Channel"] == list(METHODS.values())
+    for rows in zip(*(section["rows"] for section in sections), strict=True):
+        assert methods[rows[0]["key"]] == [amount(row["conversions"]) for row in rows]
+
+    bars, rule = page.figure("Conversions by channel")["data"]
+    estimates = [*ours["rows"], baseline]
+    assert bars["x"] == [one["conversions"] for one in estimates]
+    tops = [x + more for x, more in zip(bars["x"], bars["error_x"]["array"], strict=True)]
+    assert tops == pytest.approx([one["conversions_interval"][1] for one in estimates])
+    assert rule["x"] == [row["conversions"] for row in last_touch["rows"]]
+    assert page.figure("Return on")["data"][0]["x"] == [row["roas"] for row in ours["rows"]]
+    assert all(for_pages(warning) in page.text for warning in ours["warnings"])
+
+
+def test_the_sentence_names_the_channel_that_does_nothing(site):
+    assert USELESS in visit(site, "channels").heading
+
+
+def test_the_download_is_the_apis(site):
+    query = {"format": "csv", "from": "2025-03-01", "by": "campaign"}
+    theirs = site.get("/reports/attribution", params=query | {"method": ",".join(METHODS)})
+    assert site.get("/ui/channels", params=query).content == theirs.content
+
+
+def test_many_campaigns_are_paged_and_still_add_up(site):
+    ours = report(site, by="campaign")
+    page = visit(site, "channels", by="campaign", page=2)
+    table = page.tables["Credit and return by campaign"]
+    names = [name.removesuffix(" †") for name in table if name.startswith("sale")]
+    assert names == [row["key"] for row in ours["rows"][15:30]]
+    rest = sum(row["conversions"] for row in ours["rows"] if row["key"] not in names)
+    assert table["285 other campaigns"][0] == amount(rest)
+    assert len(page.figure("Conversions by campaign")["data"][0]["x"]) == 12
+    assert "The 12 largest of 300 campaigns" in page.text
+
+    found = visit(site, "channels", by="campaign", find="SALE_29", sort="name", page=9)
+    names = [name[:8] for name in found.tables["Credit and return by campaign"]]
+    assert names[1:11] == [f"sale_29{digit}" for digit in range(10)]
+    assert "No campaign has “zz”" in visit(site, "channels", by="campaign", find="zz").text
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ({"from": "2030-01-01"}, "No conversions in these dates"),
+        ({"from": "2025-03-02", "to": "2025-03-01"}, "The first day is after the last."),
+        ({"from": "soon"}, "This report cannot be made"),
+    ],
+)
+def test_dates_that_give_no_report_are_explained(site, query, words):
+    page = visit(site, "channels", **query)
+    assert words in page.text
+    assert not page.figures
+
+
+def test_journey_shows_the_apis_answer(site):
+    page, result = visit(site, "journey", id="j/0"), attribute(site, journey_ids=["j/0"])
+    assert percent(result["probability"]) in page.heading
+    assert " to ".join(map(percent, result["uncertainty"]["ensemble"]["interval"])) in page.text
+    for touch in result["touchpoints"]:
+        credit = touch["incremental_credit"], touch["incremental_interval"]
+        shown = with_interval(lambda share: percent(share, 0), *credit)
+        assert f"{shown} Attention {percent(touch['attention_credit'], 0)}" in page.text
+    neurons = result["neurons"]
+    assert page.figure("Heatmap")["data"][0]["z"] == [*neurons["attention"], neurons["total"]]
+    threshold = ok(site.post("/attribute", json={"journey_ids": ["j/0"]}))["threshold"]
+    for words, samples in (("members", 4), ("MC-dropout", 50)):
+        bars, line = page.figure(words)["data"]
+        assert (sum(bars["y"]), line["x"]) == (samples, [threshold] * 2)
+
+
+def test_a_changed_journey_is_scored_as_the_api_scores_it(site):
+    stored = ok(site.get("/journeys/j/0"))
+    first, second, _, *rest = shop(1, campaigns=300)[0]["touchpoints"]
+    added = {"channel": SCRIPT, "time": second["time"]}
+    result = attribute(site, journeys=[{"touchpoints": [first, added, second, *rest]}])
+    page = visit(site, "journey", id="j/0", remove=2, channel=SCRIPT, campaign="", before=1)
+    assert percent(result["probability"]) in page.heading
+    assert f"Up from {percent(attribute(site, journey_ids=['j/0'])['probability'])}" in page.text
+    assert ok(site.get("/journeys/j/0")) == stored
+
+    bare = visit(site, "journey", id="j/0", remove=list(range(len(NAMES))))
+    assert percent(attribute(site, journeys=[{"touchpoints": []}])["probability"]) in bare.heading
+    assert visit(site, "journey", id="nobody").heading == "No such journey"
+    Page(site.get("/ui/journey", params={"channel": "with no place"}), 422)
+
+
+def test_model_shows_the_apis_checks_metrics_and_doubts(site):
+    page = visit(site, "model")
+    model = ok(site.get(f"/models/{ok(site.get('/datasets/default'))['active_model_id']}"))
+    metrics, overview = model["metrics"], ok(site.get(f"/models/{model['id']}/uncertainty"))
+    assert all(for_pages(check["message"]) in page.text for check in model["checks"])
+    auc = next(cells for name, cells in page.tables["Metrics"].items() if name.startswith("AUC"))
+    band = metrics["members"]["auc_roc"]
+    assert auc == [f"{metrics['auc_roc']:.3f}", f"{band['p10']:.3f} to {band['p90']:.3f}"]
+    assert page.figure("ROC")["data"][0]["y"] == metrics["roc_curve"]["y"]
+    assert page.figure("Precision")["data"][0]["y"][1:] == metrics["pr_curve"]["y"]
+    actual = [one["actual"] for one in metrics["calibration"]]
+    assert page.figure("Calibration")["data"][0]["y"] == actual
+    assert page.figure("Learning")
+    assert page.figure("How long")
+    doubted = [case["journey_id"] for case in overview["boundary_cases"]]
+    assert list(page.tables["Journeys that need review"])[1:] == doubted
+
+
+@pytest.mark.parametrize(
+    ("options", "method", "plots"),
+    [
+        ({"preset": "paper", "members": 2}, "attention", ["Heatmap", "members", "MC-dropout"]),
+        ({"kind": "swan"}, "attention", ["Heatmap", "MC-dropout"]),
+        ({"kind": "arnn"}, "attention", ["MC-dropout"]),
+        ({"kind": "logistic", "members": 2}, "incremental", ["members"]),
+        ({"kind": "wide-deep", "members": 1}, "incremental", ["MC-dropout"]),
+    ],
+)
+def test_every_kind_trains_from_the_form_and_has_every_page(site, options, method, plots):
+    dataset = "-".join(map(str, options.values()))
+    send(site, shop(250), dataset=dataset)
+    submit(site, "train", options | {"epochs": 1, "seed": "", "loss": ""}, dataset=dataset)
+    run_jobs(site.app.state.service)
+    (model,) = ok(site.get("/models", params={"dataset": dataset}))["items"]
+    assert options.items() <= model["config"].items()
+
+    start, channels, journey, checks = pages = [
+        visit(site, name, dataset=dataset) for name in ("", "channels", "journey", "model")
+    ]
+    assert model["warnings"]
+    for page in pages:
+        assert all(page.text.count(for_pages(warning)) == 1 for warning in model["warnings"])
+    assert "Version 1 is trained" in start.text
+    assert "Active" in checks.tables["Versions"]["Version 1 shown above"][0]
+    rows = report(site, dataset=dataset, method=method)["rows"]
+    bars = channels.figure("Conversions by channel")["data"][0]
+    assert bars["x"][: len(rows)] == [row["conversions"] for row in rows]
+    result = attribute(site, model_id=model["id"], journey_ids=["j/0"])
+    assert percent(result["probability"]) in journey.heading
+    assert len(journey.figures) == len(plots)
+    assert all(journey.figure(words) for words in plots)
+
+    bare = visit(site, "journey", dataset=dataset, remove=list(range(len(NAMES))))
+    assert ("needs at least one touch" in bare.text) == (method == "attention")
+    assert "Undo all changes" in bare.text

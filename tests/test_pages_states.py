@@ -1,0 +1,191 @@
+"""What the pages say when data is missing, work is under way, or something failed."""
+
+from sqlalchemy import update
+
+from swanpath.services import demo, reports
+from swanpath.storage.tables import MemberRow, ModelRow
+from tests.support.api import ok, run_jobs, send, sqlite_only, start_training, train
+from tests.support.data import path
+from tests.support.files import LOG, stored
+from tests.support.pages import Page, shop, submit, visit
+
+PAGES = ("", "channels", "journey", "model")
+QUICKEST = {"kind": "logistic", "members": 2, "epochs": 1}
+GERMAN = """\
+user_id;time;Quelle;type;Betrag;device
+a;03/04/2025 10:00;google;click;;mobile
+a;04/04/2025 11:00;;purchase;12,50;mobile
+b;05/04/2025 10:00;mail;click;;desktop
+"""
+
+
+def is_polling(page):
+    return bool(page.values("data-poll"))
+
+
+def choices(recognised, **corrections):
+    """The fields that a browser sends for the columns."""
+    chosen = recognised | corrections
+    return {"column": [*chosen], "recognised": [*recognised.values()], "choice": [*chosen.values()]}
+
+
+def change(service, table, **values):
+    with service.database.write() as session:
+        session.execute(update(table).values(**values))
+
+
+@sqlite_only
+def test_an_empty_server_says_where_to_start(client):
+    assert "Load the demo" in Page(client.get("/")).text
+    for name in PAGES[1:]:
+        assert visit(client, name).heading == "There is no data yet"
+    assert "no dataset 'gone'" in Page(client.get("/ui/channels?dataset=gone"), 404).text
+    assert "no such page" in Page(client.get("/ui/no/where"), 404).text
+    assert "no journeys to train on" in submit(client, "train").text
+
+
+@sqlite_only
+def test_the_demo_never_joins_other_data(client, service, monkeypatch):
+    monkeypatch.setattr(demo, "PEOPLE", 50)
+    send(client, [path("real")], dataset="demo")
+    page = submit(client, "demo")
+    assert "Waiting for a worker" in page.text
+    assert is_polling(page)
+    run_jobs(service)
+    page = visit(client, "", dataset="demo-2")
+    assert "demo-2 has 50 journeys" in page.text
+    assert "simulated." in page.text
+    assert not is_polling(page)
+    assert len(stored(client, "demo")) == 1
+
+
+@sqlite_only
+def test_columns_are_corrected_and_the_import_follows_the_corrections(client, service):
+    fields = {"dataset": "default"}
+    page = submit(client, "imports/preview", fields, GERMAN)
+    assert "no column was recognised as channel. Say below" in page.text
+    assert "google · mail" in page.text
+
+    unknown = dict.fromkeys(GERMAN.splitlines()[0].split(";"), "")
+    fields |= choices(unknown, Quelle="channel", Betrag="channel")
+    assert "Change one of them" in submit(client, "imports/preview", fields, GERMAN).text
+    fields |= choices(unknown, Quelle="channel", Betrag="value", device="input:feature")
+    assert "set “date_order”" in submit(client, "imports/preview", fields, GERMAN).text
+    fields |= {"date_order": "day-first"}
+    page = submit(client, "imports/preview", fields, GERMAN)
+    assert "2 journeys and 1 conversion" in page.text
+    assert ok(client.get("/datasets"))["items"] == []
+
+    submit(client, "imports", fields, GERMAN)
+    run_jobs(service)
+    (sale,) = [journey for journey in stored(client) if journey["converted"]]
+    (touch,) = sale["touchpoints"]
+    assert (sale["value"], touch["channel"], touch["time"][:10]) == (12.5, "google", "2025-04-03")
+    assert touch["features"] == {"device": "mobile"}
+
+
+@sqlite_only
+def test_bad_rows_fail_an_import_unless_they_are_skipped(client, service):
+    fields, bad = {"dataset": "default"}, LOG + "9,never,touch,Search,,\n"
+    assert "1 row cannot be read" in submit(client, "imports/preview", fields, bad).text
+    submit(client, "imports", fields, bad)
+    run_jobs(service)
+    page = visit(client, "")
+    assert "Nothing was changed" in page.text
+    assert "tick “Skip bad rows”" in page.text
+    assert visit(client, "channels").heading == "This dataset has no conversions"
+    assert visit(client, "journey").heading == "This dataset has no journeys with touches"
+
+    submit(client, "imports", fields | {"on_error": "skip"}, bad)
+    run_jobs(service)
+    assert "Skipped 1 bad row" in visit(client, "").text
+    submit(client, "undo", id=ok(client.get("/imports"))["items"][0]["id"])
+    run_jobs(service)
+    assert stored(client) == []
+
+
+def test_a_model_from_its_training_to_its_replacement(client, service):
+    send(client, shop(200))
+    assert visit(client, "model").heading == "This dataset has no model yet"
+    assert "only the rules are shown" in visit(client, "channels").text
+    assert "A rule only shares out" in visit(client, "channels").text
+    assert "leave members out" in submit(client, "train", {"kind": "swan", "members": 3}).text
+    assert "Training did not start" in submit(client, "train", {"epochs": 0}).text
+
+    assert is_polling(submit(client, "train", QUICKEST))
+    assert is_polling(visit(client, "model"))
+    for name in ("channels", "journey"):
+        assert "One is being trained" in visit(client, name).text
+    run_jobs(service)
+    assert visit(client, "model").figure("Learning")
+    assert "j/0" in visit(client, "journey").values("value")
+
+    cancelled = start_training(client, **QUICKEST)
+    assert "Version 2 was cancelled" in submit(client, "cancel", id=cancelled).text
+    for name in ("channels", "journey"):
+        assert "is cancelled" in visit(client, name, model=cancelled).text
+
+    third = train(client, **QUICKEST)["id"]
+    for name in ("channels", "journey"):
+        assert "not the active one" in visit(client, name, model=third).text
+    versions = submit(client, "activate", id=third).tables["Versions"]
+    statuses = [cells[0] for cells in versions.values()]
+    assert statuses[1:] == ["★ Active", "• Cancelled", "✓ Ready"]
+
+
+@sqlite_only
+def test_a_failed_training_shows_its_reason(client, service):
+    send(client, shop(200))
+    start_training(client, **QUICKEST)
+    change(service, ModelRow, status="failed", error="The disk is full.")
+    for name in ("", "model"):
+        assert "The disk is full." in visit(client, name).text
+    assert "The last training failed" in visit(client, "channels").text
+
+
+@sqlite_only
+def test_paths_with_no_times_spend_campaigns_or_values(client):
+    buyers = [path("a", converted=True, count=300), path("b", "a", converted=True, count=20)]
+    send(client, [*buyers, path("b", "b", "a", count=900), path("a", "b", count=900)])
+    model = train(client, **QUICKEST)
+    assert "fail" in [check["status"] for check in model["checks"]]
+    page = visit(client, "channels")
+    assert page.heading.startswith("This model failed a check")
+    assert "These conversions have no values" in page.text
+    assert "Time decay: Journeys with no times" in page.text
+    assert page.figure("Return on") is None
+    assert "clear the dates" in visit(client, "channels", to="2025-01-01").text
+    assert visit(client, "channels", by="campaign").heading == "No touch here has a campaign."
+    assert "do not rely on it" in visit(client, "model").heading
+    assert "no delay curve" in visit(client, "model").text
+    changed = visit(client, "journey", channel="b", campaign="", before=0)
+    assert changed.heading.startswith("With your changes")
+    assert "alert" in changed.values("role")
+
+
+@sqlite_only
+def test_an_old_or_damaged_model_leaves_every_page_standing(client, service):
+    send(client, shop(200))
+    metrics = train(client, **QUICKEST)["metrics"]
+    older = {name: value for name, value in metrics.items() if not name.endswith("_curve")}
+    change(service, ModelRow, metrics=older)
+    assert "older than this plot" in visit(client, "model").text
+    change(service, ModelRow, metrics=None, uncertainty=None)
+    assert "too few to measure" in visit(client, "model").text
+
+    change(service, MemberRow, weights=b"damaged")
+    service.load_model.cache_clear()
+    assert "cannot be opened" in visit(client, "model").heading
+    for name in ("channels", "journey"):
+        page = visit(client, name)
+        assert "train a new model on the Start page" in page.text
+        assert not page.figures
+
+
+@sqlite_only
+def test_a_slow_report_is_waited_for(client, monkeypatch):
+    send(client, shop(20))
+    monkeypatch.setattr(reports, "attribution_report", lambda *_: None)
+    page = visit(client, "channels", by="campaign", format="csv")
+    assert page.heading == "Working out the credit"
+    assert page.values("data-poll") == ["./channels?dataset=default&by=campaign"]
