@@ -94,7 +94,8 @@ def test_the_thinned_curves_keep_their_areas():
     rng = np.random.default_rng(0)
     logits = rng.normal(-1, 1.5, (1, 5_000))
     converted = rng.random(5_000) < expit(logits[0])
-    metrics = measure(logits, CALIBRATION, Labels(converted, rng.integers(1, 4, 5_000) * 1.0))
+    labels = Labels(converted, rng.integers(1, 4, 5_000).astype(float))
+    metrics = measure(logits, Calibration(slope=1, intercept=0), labels)
     roc, pr = metrics.roc_curve, metrics.pr_curve
     assert max(len(roc.x), len(pr.x)) <= 80
     assert np.trapezoid(roc.y, roc.x) == pytest.approx(metrics.auc_roc, abs=0.002)

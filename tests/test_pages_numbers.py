@@ -1,9 +1,12 @@
 """The pages show the API's numbers, for every kind of model."""
 
+from functools import partial
+
 import pytest
 from fastapi.testclient import TestClient
 
 from swanpath.api.app import create_app
+from swanpath.domain import limits
 from swanpath.domain.settings import Settings
 from swanpath.services.service import Service
 from swanpath.web.formats import amount, percent, ratio
@@ -18,7 +21,7 @@ EVERYTHING = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons
 def site(tmp_path_factory):
     service = Service(Settings(home=tmp_path_factory.mktemp("pages")))
     client = TestClient(create_app(service))
-    send(client, [*shop(1500, campaigns=300), {"touchpoints": [], "converted_at": 1_740_000_000}])
+    send(client, [*shop(1500), {"touchpoints": [], "converted_at": 1_740_000_000}])
     train(client, members=4, epochs=12)
     yield client
     service.database.close()
@@ -79,8 +82,10 @@ def test_the_download_is_the_apis(site):
 
 
 def test_many_campaigns_are_paged_and_still_add_up(site):
-    ours = report(site, by="campaign")
-    page = visit(site, "channels", by="campaign", page=2)
+    send(site, shop(700, campaigns=300), dataset="many")
+    ours = report(site, dataset="many", by="campaign", method="last-touch")
+    campaigns = partial(visit, site, "channels", dataset="many", by="campaign")
+    page = campaigns(page=2)
     table = page.tables["Credit and return by campaign"]
     names = [name.removesuffix(" †") for name in table if name.startswith("sale")]
     assert names == [row["key"] for row in ours["rows"][15:30]]
@@ -89,10 +94,17 @@ def test_many_campaigns_are_paged_and_still_add_up(site):
     assert len(page.figure("Conversions by campaign")["data"][0]["x"]) == 12
     assert "The 12 largest of 300 campaigns" in page.text
 
-    found = visit(site, "channels", by="campaign", find="SALE_29", sort="name", page=9)
+    found = campaigns(find="SALE_29", sort="name", page=9)
     names = [name[:8] for name in found.tables["Credit and return by campaign"]]
     assert names[1:11] == [f"sale_29{digit}" for digit in range(10)]
-    assert "No campaign has “zz”" in visit(site, "channels", by="campaign", find="zz").text
+    assert "No campaign has “zz”" in campaigns(find="zz").text
+
+
+def test_markov_is_left_out_if_it_cannot_be_solved(site, monkeypatch):
+    monkeypatch.setattr(limits, "MARKOV_STATES", 2)
+    page = visit(site, "channels", compare="markov", to="2025-03-20")
+    assert "Markov is left out" in page.text
+    assert page.tables["Credit and return by channel"]["Channel"][1] == "Last touch"
 
 
 @pytest.mark.parametrize(
@@ -127,7 +139,7 @@ def test_journey_shows_the_apis_answer(site):
 
 def test_a_changed_journey_is_scored_as_the_api_scores_it(site):
     stored = ok(site.get("/journeys/j/0"))
-    first, second, _, *rest = shop(1, campaigns=300)[0]["touchpoints"]
+    first, second, _, *rest = shop(1)[0]["touchpoints"]
     added = {"channel": SCRIPT, "time": second["time"]}
     result = attribute(site, journeys=[{"touchpoints": [first, added, second, *rest]}])
     page = visit(site, "journey", id="j/0", remove=2, channel=SCRIPT, campaign="", before=1)

@@ -84,7 +84,7 @@ class Page(HTMLParser):
         return " ".join("".join(self._pieces[start:]).split())
 
 
-def visit(client, page, **query):
+def visit(client, page, /, **query):
     return Page(client.get(f"/ui/{page}", params=query))
 
 

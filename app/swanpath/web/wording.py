@@ -22,6 +22,8 @@ METHODS: dict[str, str] = {
 
 _REMEDIES = {
     r"Send the mapping \{.*?\}\}\.": "Say below what each column holds.",
+    r'send the mapping \{"columns": \{"journey_id": "(.*?)"\}\}': r"set \1 to “Journey id”",
+    r'send \{"shape": "events"\}': "set “shape” to an event of a user",
     r" Its columns are '.*": "",
     r" With curl, .*": "",
     r"send more with POST /journeys": "import more",
