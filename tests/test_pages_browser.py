@@ -49,7 +49,12 @@ def url(service):
 def chromium():
     with sync_playwright() as playwright:
         expect.set_options(timeout=MILLISECONDS)
-        yield playwright.chromium.launch(executable_path=program("chromium"))
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(
+            executable_path=program("chromium"), args=[offline, "--disable-gpu"]
+        )
+        yield browser
+        browser.close()
 
 
 @pytest.fixture
@@ -57,13 +62,13 @@ def page(chromium, url):
     """Signed in. The test fails on an error, a dialog, or a request for another host."""
     faults = []
 
-    def refuse(route):
-        faults.append(route.request.url)
-        route.abort()
+    def note(request):
+        if not request.url.startswith((f"{url}/", "data:")):
+            faults.append(request.url)
 
     page = chromium.new_page(viewport=LAPTOP)
     page.set_default_timeout(MILLISECONDS)
-    page.route(lambda address: not address.startswith(f"{url}/"), refuse)
+    page.on("request", note)
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(error.message))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
@@ -93,9 +98,10 @@ def fits_the_window(page):
 
 
 def tab_to(page, target):
+    element = target.element_handle()
     for _ in range(60):
-        if target.evaluate("element => element === document.activeElement"):
-            assert target.evaluate("element => getComputedStyle(element).outlineStyle") != "none"
+        if element.evaluate("element => element === document.activeElement"):
+            assert element.evaluate("element => getComputedStyle(element).outlineStyle") != "none"
             return
         page.keyboard.press("Tab")
     pytest.fail(f"Tab does not reach {target}")

@@ -12,7 +12,7 @@ from tests.support.pages import Page, shop, submit, visit
 PAGES = ("", "channels", "journey", "model")
 QUICKEST = {"kind": "logistic", "members": 2, "epochs": 1}
 GERMAN = """\
-user_id;time;Woher;type;Betrag;device
+user_id;Wann;Woher;type;Betrag;device
 a;03/04/2025 10:00;google;click;;mobile
 a;04/04/2025 11:00;;purchase;12,50;mobile
 b;05/04/2025 10:00;mail;click;;desktop
@@ -63,13 +63,13 @@ def test_the_demo_never_joins_other_data(client, service, monkeypatch):
 def test_columns_are_corrected_and_the_import_follows_the_corrections(client, service):
     fields = {"dataset": "default"}
     page = submit(client, "imports/preview", fields, GERMAN)
-    assert "no column was recognised as channel. Say below" in page.text
+    assert "no column was recognised as time. Say below" in page.text
     assert "google · mail" in page.text
 
     unknown = dict.fromkeys(GERMAN.splitlines()[0].split(";"), "")
     fields |= choices(unknown, Woher="channel", Betrag="channel")
     assert "Change one of them" in submit(client, "imports/preview", fields, GERMAN).text
-    fields |= choices(unknown, Woher="channel", Betrag="value", device="input:feature")
+    fields |= choices(unknown, Wann="time", Woher="channel", Betrag="value", device="input:feature")
     assert "set “date_order”" in submit(client, "imports/preview", fields, GERMAN).text
     fields |= {"date_order": "day-first"}
     page = submit(client, "imports/preview", fields, GERMAN)
