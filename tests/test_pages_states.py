@@ -110,6 +110,8 @@ def test_a_model_from_its_training_to_its_replacement(client, service):
     assert "only the rules are shown" in visit(client, "channels").text
     assert "A rule only shares out" in visit(client, "channels").text
     assert "leave members out" in submit(client, "train", {"kind": "swan", "members": 3}).text
+    layered = {"kind": "logistic", "interactions": "yes"}
+    assert "only a tuned ensemble-swan" in submit(client, "train", layered).text
     assert "Training did not start" in submit(client, "train", {"epochs": 0}).text
 
     assert is_polling(submit(client, "train", QUICKEST))
