@@ -1,10 +1,15 @@
 """What the pages say when data is missing, work is under way, or something failed."""
 
+import pytest
+from fastapi.testclient import TestClient
 from sqlalchemy import update
 
+from swanpath.api.app import create_app
+from swanpath.domain.settings import Settings
 from swanpath.services import demo, reports
+from swanpath.services.service import Service
 from swanpath.storage.tables import MemberRow, ModelRow
-from tests.support.api import ok, run_jobs, send, sqlite_only, start_training, train
+from tests.support.api import ok, run_jobs, send, start_training, train
 from tests.support.data import path
 from tests.support.files import LOG, stored
 from tests.support.pages import Page, shop, submit, visit
@@ -17,6 +22,27 @@ a;03/04/2025 10:00;google;click;;mobile
 a;04/04/2025 11:00;;purchase;12,50;mobile
 b;05/04/2025 10:00;mail;click;;desktop
 """
+
+
+@pytest.fixture(scope="module")
+def shared_client(tmp_path_factory):
+    service = Service(Settings(home=tmp_path_factory.mktemp("states")))
+    yield TestClient(create_app(service))
+    service.database.close()
+
+
+@pytest.fixture
+def service(shared_client):
+    return shared_client.app.state.service
+
+
+@pytest.fixture
+def client(shared_client, service):
+    """One application on SQLite, emptied for each test, since building it is the slow part."""
+    for dataset in ok(shared_client.get("/datasets"))["items"]:
+        shared_client.delete(f"/datasets/{dataset['name']}")
+    run_jobs(service)
+    return shared_client
 
 
 def is_polling(page):
@@ -34,7 +60,6 @@ def change(service, table, **values):
         session.execute(update(table).values(**values))
 
 
-@sqlite_only
 def test_an_empty_server_says_where_to_start(client):
     assert "Load the demo" in Page(client.get("/")).text
     for name in PAGES[1:]:
@@ -44,7 +69,6 @@ def test_an_empty_server_says_where_to_start(client):
     assert "no journeys to train on" in submit(client, "train").text
 
 
-@sqlite_only
 def test_the_demo_never_joins_other_data(client, service, monkeypatch):
     monkeypatch.setattr(demo, "PEOPLE", 50)
     send(client, [path("real")], dataset="demo")
@@ -59,7 +83,6 @@ def test_the_demo_never_joins_other_data(client, service, monkeypatch):
     assert len(stored(client, "demo")) == 1
 
 
-@sqlite_only
 def test_columns_are_corrected_and_the_import_follows_the_corrections(client, service):
     fields = {"dataset": "default"}
     page = submit(client, "imports/preview", fields, GERMAN)
@@ -84,7 +107,6 @@ def test_columns_are_corrected_and_the_import_follows_the_corrections(client, se
     assert touch["features"] == {"device": "mobile"}
 
 
-@sqlite_only
 def test_bad_rows_fail_an_import_unless_they_are_skipped(client, service):
     fields, bad = {"dataset": "default"}, LOG + "9,never,touch,Search,,\n"
     assert "1 row cannot be read" in submit(client, "imports/preview", fields, bad).text
@@ -135,7 +157,6 @@ def test_a_model_from_its_training_to_its_replacement(client, service):
     assert statuses[1:] == ["★ Active", "• Cancelled", "✓ Ready"]
 
 
-@sqlite_only
 def test_a_failed_training_shows_its_reason(client, service):
     send(client, shop(200))
     start_training(client, **QUICKEST)
@@ -145,7 +166,6 @@ def test_a_failed_training_shows_its_reason(client, service):
     assert "The last training failed" in visit(client, "channels").text
 
 
-@sqlite_only
 def test_paths_with_no_times_spend_campaigns_or_values(client):
     buyers = [path("a", converted=True, count=300), path("b", "a", converted=True, count=20)]
     send(client, [*buyers, path("b", "b", "a", count=900), path("a", "b", count=900)])
@@ -165,7 +185,6 @@ def test_paths_with_no_times_spend_campaigns_or_values(client):
     assert "alert" in changed.values("role")
 
 
-@sqlite_only
 def test_an_old_or_damaged_model_leaves_every_page_standing(client, service):
     send(client, shop(200))
     metrics = train(client, **QUICKEST)["metrics"]
@@ -184,7 +203,6 @@ def test_an_old_or_damaged_model_leaves_every_page_standing(client, service):
         assert not page.figures
 
 
-@sqlite_only
 def test_a_slow_report_is_waited_for(client, monkeypatch):
     send(client, shop(20))
     monkeypatch.setattr(reports, "attribution_report", lambda *_: None)

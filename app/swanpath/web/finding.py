@@ -143,7 +143,7 @@ def _description(main: MethodReport, noun: str) -> Finding:
         else "A rule only shares out conversions"
     )
     return Finding(
-        f"{METHODS[main.method]} gives {top.key} {amount(top.conversions)} of "
+        f"{METHODS[main.method]} credits {top.key} with {amount(top.conversions)} of "
         f"{counted(main.total.conversions, 'conversion')}.",
         f"{caveat}: it does not say what a {noun} added.",
         top.key,

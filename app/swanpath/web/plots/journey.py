@@ -62,8 +62,8 @@ def heatmap(result: Result) -> Figure | None:
             ]
             for name, row in zip(names, rows, strict=True)
         ],
-        "showscale": len(places) > _MOST_NUMBERED,
-        "colorbar": {"tickformat": ".1~%", "thickness": 10, "outlinewidth": 0},
+        # A colour bar sets inline styles, which the Content-Security-Policy refuses.
+        "showscale": False,
         "texttemplate": "%{z:.0%}" if len(places) <= _MOST_NUMBERED else "",
     }
     plain = {"showgrid": False, "zeroline": False, "ticks": ""}
