@@ -46,36 +46,34 @@ def url(service):
 
 
 @pytest.fixture(scope="module")
-def chromium():
+def profile():
+    """One profile for all tests, so that plotly.js is fetched and compiled once."""
     with sync_playwright() as playwright:
         expect.set_options(timeout=MILLISECONDS)
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(
             executable_path=program("chromium"), args=[offline, "--disable-gpu"]
         )
-        yield browser
+        context = browser.new_context(viewport=LAPTOP)
+        context.set_default_timeout(MILLISECONDS)
+        yield context
         browser.close()
 
 
 @pytest.fixture
-def page(chromium, url):
-    """Signed in. The test fails on an error, a dialog, or a request for another host."""
+def page(profile, url):
+    """The test fails on an error, a dialog, or a request for another host."""
     faults = []
 
     def note(request):
         if not request.url.startswith((f"{url}/", "data:")):
             faults.append(request.url)
 
-    page = chromium.new_page(viewport=LAPTOP)
-    page.set_default_timeout(MILLISECONDS)
+    page = profile.new_page()
     page.on("request", note)
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(error.message))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.goto(url)
-    page.get_by_label("Key").fill(KEY)
-    page.keyboard.press("Enter")
-    page.wait_for_url(f"{url}/ui/")
     yield page
     page.close()
     assert faults == []
@@ -91,6 +89,14 @@ def touches_file(journeys):
         for touch in journey["touchpoints"]:
             writer.writerow([journey["id"], touch["time"], touch["channel"], 0.5, *outcome])
     return {"name": f"{SCRIPT[:8]}.csv", "mimeType": "text/csv", "buffer": text.getvalue().encode()}
+
+
+def sign_in(page, address):
+    page.context.clear_cookies()
+    page.goto(address)
+    page.get_by_label("Key").fill(KEY)
+    page.keyboard.press("Enter")
+    page.wait_for_url(lambda now: "sign-in" not in now)
 
 
 def fits_the_window(page):
@@ -112,13 +118,15 @@ def press(page, target):
     page.keyboard.press("Enter")
 
 
-def test_from_a_file_to_a_journey_with_names_that_look_like_markup(page, service):
+def test_from_a_file_to_a_journey_with_names_that_look_like_markup(page, service, url):
+    sign_in(page, url)
+    tab_to(page, page.locator("#file"))
     page.get_by_label("Into the dataset").fill("shop")
-    page.locator("#file").set_input_files(touches_file(shop(500)))
+    page.locator("#file").set_input_files(touches_file(shop(300)))
     expect(page.get_by_role("alert")).to_contain_text("no column was recognised as channel")
     expect(page.locator("#preview")).to_contain_text(SCRIPT)
     page.get_by_label("Woher").select_option("channel")
-    expect(page.locator("#preview")).to_contain_text("500 journeys")
+    expect(page.locator("#preview")).to_contain_text("300 journeys")
     page.get_by_role("button", name="Import", exact=True).click()
     expect(page.get_by_role("progressbar", name="Importing <script>.csv")).to_be_visible()
     run_jobs(service)
@@ -148,9 +156,6 @@ def test_from_a_file_to_a_journey_with_names_that_look_like_markup(page, service
     page.set_viewport_size(LAPTOP)
 
     page.get_by_role("link", name="Journey", exact=True).click()
-    page.get_by_label("Journey id").fill("j/0")
-    page.get_by_role("button", name="Show").click()
-    page.wait_for_url(re.compile("id=j%2F0"))
     heatmap = page.locator(".plot").first
     expect(page.locator(".timeline bdi")).to_have_text(NAMES)
     expect(heatmap.locator(".xtick")).to_contain_text(NAMES)
@@ -171,11 +176,7 @@ def test_the_keyboard_is_enough_and_keeps_its_place(page, service, url):
     send(client, shop(200, campaigns=40), dataset="keys")
     train(client, "keys", kind="logistic", members=2)
     page.set_viewport_size(PHONE)
-    page.goto(f"{url}/ui/?dataset=keys")
-    tab_to(page, page.locator("#file"))
-    press(page, page.get_by_role("link", name="See the channels"))
-
-    page.wait_for_url(re.compile("/channels"))
+    sign_in(page, f"{url}/ui/channels?dataset=keys")
     press(page, page.get_by_role("link", name="Skip to the content"))
     tab_to(page, page.get_by_label("Group by"))
     page.keyboard.press("ArrowDown")

@@ -9,7 +9,7 @@ from scipy.special import expit
 from tests.support.data import START
 
 SCRIPT, LINK = "<script>alert(1)</script>", '<a href="/x">y</a>'
-# Each is markup to HTML, to a terminal or to plotly.js. The last does nothing, and often comes last.
+# Each is markup to HTML, to a terminal or to plotly.js. The last has no effect.
 EFFECTS = {SCRIPT: 1.3, "[bold]x": 0.7, "<b>x</b>": 0.4, LINK: 0.2, "%{x} &amp;": 0.0}
 NAMES = list(EFFECTS)
 USELESS = NAMES[-1]
