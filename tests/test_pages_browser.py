@@ -21,6 +21,8 @@ from tests.support.processes import program, wait_until
 KEY = "secret"
 # The limit only ends a hang.
 MILLISECONDS = 60_000
+# Not by the mouse, since a bar may have no width.
+SHOW_TOOLTIP = "(plot, pointNumber) => Plotly.Fx.hover(plot, [{curveNumber: 0, pointNumber}])"
 LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 390, "height": 844}
 
 
@@ -145,9 +147,9 @@ def test_from_a_file_to_a_journey_with_names_that_look_like_markup(page, service
     assert sorted(order) == sorted(NAMES)
     expect(credit.locator(".ytick")).to_contain_text(order)
     expect(returns.locator(".ytick")).to_contain_text(order)
-    for plot, marks in ((credit, ".trace.bars:last-child .point"), (returns, ".point")):
+    for plot in (credit, returns):
         for place, name in enumerate(order):
-            plot.locator(marks).nth(place).hover(force=True)
+            plot.evaluate(SHOW_TOOLTIP, place)
             expect(plot.locator(".hovertext .line").first).to_have_text(name)
     page.set_viewport_size(PHONE)
     expect(credit.locator(".annotation")).to_contain_text(order)
