@@ -61,7 +61,7 @@ def test_the_stream_losses_recover_the_rate_where_log_loss_does_not(r):
 @pytest.mark.parametrize("r", [1, 0.2])
 def test_the_delay_losses_recover_the_eventual_rate_where_log_loss_falls_short(r):
     groups, converts, delays, ages = people(40_000, oldest=12)
-    seen, log_r = converts & (delays <= ages), math.log(r)
+    seen, log_r = converts & (delays <= ages), torch.tensor(math.log(r))
     delay, age = torch.tensor(np.where(seen, delays, np.nan)).float(), torch.tensor(ages).float()
     maturity = 1 - (-age / MEAN_DELAY).exp()
 

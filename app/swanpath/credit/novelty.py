@@ -35,7 +35,7 @@ def _warnings(encoder: Encoder, journey: Journey) -> Iterator[str]:
         {field.name: field for field in encoder.context.all},
         {f"context.{name}": value for name, value in journey.context.items()},
     )
-    for age in encoder.age.numbers if touches else ():
+    for age in encoder.age.numbers if touches and not encoder.ages_in_touches else ():
         first, last = touches[0].time, touches[-1].time
         if first is None or last is None:
             yield from _compare({"time": age}, {})

@@ -12,6 +12,8 @@ class Group:
     parameters: list[Tensor]
     rate: float
     l2: float = 0
+    # Steps that it still sits out.
+    waits: int = 0
     # The first moments, the second moments and the counts of steps.
     state: list[list[Tensor]] = field(init=False)
 
@@ -34,6 +36,9 @@ class Adam:
             for group in self.groups:
                 first, second, steps = group.state
                 own = [next(gradients).contiguous() for _ in group.parameters]
+                if group.waits:
+                    group.waits -= 1
+                    continue
                 adam(
                     *(group.parameters, own, first, second, [], steps),
                     fused=True,

@@ -86,11 +86,14 @@ class Encoder(BaseModel):
     longest: int
     # Whether the tuned SWAN has beside it the layer over the whole journey.
     interactions: bool = False
+    # For data with no times: a touch's age is the number of touches after it.
+    ages_in_touches: bool = False
 
     @classmethod
     def fit(cls, preset: Preset, table: JourneyTable, counts: Floats) -> Self:
         """`counts` is zero for the rows that training must not see."""
         touch_counts = np.repeat(counts, table.lengths)
+        ages_in_touches = preset != "paper" and not np.nan_to_num(table.ages()).any()
         if preset == "paper":
             least = counts[counts > 0].min()
             touch = FieldSet.fit(table.touch_columns, touch_counts, least, pieces=1)
@@ -99,7 +102,7 @@ class Encoder(BaseModel):
             # The date itself would leak the label: late journeys have had less time to convert.
             undated = {name: cells for name, cells in table.touch_columns.items() if name != "time"}
             touch = FieldSet.fit(undated, touch_counts, RARE_BELOW, PIECES)
-            age = FieldSet.fit(_ages(table), touch_counts, RARE_BELOW, PIECES)
+            age = FieldSet.fit(_ages(table, ages_in_touches), touch_counts, RARE_BELOW, PIECES)
             context = FieldSet.fit(table.context_columns, counts, RARE_BELOW, PIECES)
         lengths = table.lengths[counts > 0]
         return cls(
@@ -109,11 +112,12 @@ class Encoder(BaseModel):
             context=context,
             shortest=int(lengths.min()),
             longest=int(lengths.max()),
+            ages_in_touches=ages_in_touches,
         )
 
     def encode(self, table: JourneyTable) -> Batch:
         convert = FieldSet.min_max if self.preset == "paper" else FieldSet.for_embedding
-        touches, ages = int(table.lengths.sum()), _ages(table)
+        touches, ages = int(table.lengths.sum()), _ages(table, self.ages_in_touches)
         return Batch(
             convert(self.touch, table.touch_columns, touches),
             convert(self.age, ages, touches),
@@ -172,8 +176,10 @@ def unreadable_input(encoder: Encoder, table: JourneyTable) -> str | None:
     return None
 
 
-def _ages(table: JourneyTable) -> dict[str, Column]:
-    return {"time": Column(table.ages())}
+def _ages(table: JourneyTable, in_touches: bool) -> dict[str, Column]:
+    if not in_touches:
+        return {"time": Column(table.ages())}
+    return {"time": Column((table.ends - 1.0)[table.owners] - np.arange(len(table.owners)))}
 
 
 def _inputs(tokens: list[Ints], numbers: list[Floats], rows: int) -> Inputs:

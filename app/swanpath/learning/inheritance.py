@@ -20,6 +20,7 @@ def grown(old: Encoder, fresh: Encoder) -> Encoder:
         shortest=min(old.shortest, fresh.shortest),
         longest=max(old.longest, fresh.longest),
         interactions=old.interactions,
+        ages_in_touches=old.ages_in_touches,
     )
 
 

@@ -48,6 +48,7 @@ _PAPER_MOST_REPEATED = 20_000
 _TUNED_STEPS_PER_EPOCH = (25, 200)
 _UPDATE_STEPS = (24, 400)
 _UPDATE_PASSES = 12
+_AGES_WAIT = 50
 _EMBEDDING_PRIOR_PRECISION = 10.0
 _DELAY_PRIOR_PRECISION = 10.0
 _HARM_PRIOR = 20.0
@@ -76,6 +77,7 @@ def optimiser(
     smaller_class: Sample,
     delay_rate: DelayRate | None = None,
     kind: Kind = "ensemble-swan",
+    afresh: bool = True,
 ) -> Adam:
     # Each L2 penalty is a prior, so its pull fades as the data grows.
     unit = 1 / _evidence(smaller_class)
@@ -88,17 +90,23 @@ def optimiser(
         groups.append(Group(list(parameters.values()), rate, 0 if delay_rate is None else unit))
         return Adam(groups, betas=(0.9, 0.98), eps=1e-9)
 
-    embeddings = [parameters.pop(name) for name in list(parameters) if "embedding" in name]
     # The more inputs a touch has, the less each is likely to matter.
     l2 = math.sqrt(len(encoder.touch.all)) * unit
     # A slow bias would leave its work to the most frequent channel.
     groups.append(Group([parameters.pop("bias")], 1e-1))
     if isinstance(network, Swan):
-        groups.append(Group(embeddings, 1e-2, _EMBEDDING_PRIOR_PRECISION * l2))
-        groups.append(Group([parameters.pop("decay")], 3e-2))
+        waits, l2 = 0, _EMBEDDING_PRIOR_PRECISION * l2
+        if encoder.ages_in_touches:
+            # A position tells of the touches before it, and so would take over their credit.
+            del parameters["gamma"]
+            # Until the bias settles, weak channels look harmful, and ages would learn to hide them.
+            waits = _AGES_WAIT * afresh
+        groups.append(Group(_taken(parameters, "decay"), 3e-2, waits=waits))
+        groups.append(Group(_taken(parameters, "age_embedding"), 1e-2, l2, waits))
+        groups.append(Group(_taken(parameters, "embedding"), 1e-2, l2))
     else:
         # Here an embedding is itself an effect on the logit, with no gain after it.
-        groups.append(Group(embeddings, 3e-2, l2))
+        groups.append(Group(_taken(parameters, "embedding"), 3e-2, l2))
     return Adam([*groups, Group(list(parameters.values()), 1e-2)])
 
 
@@ -108,7 +116,7 @@ def layer_optimiser(
     unit = 1 / _evidence(smaller_class)
     parameters: dict[str, Tensor] = dict(layer.named_parameters())
     # These have `size_penalty` instead of L2.
-    tables = [parameters.pop(name) for name in list(parameters) if name.endswith(".table")]
+    tables = _taken(parameters, ".table")
     groups = [Group(tables, 2e-2), Group([parameters.pop("bias")], 1e-1)]
     return Adam([*_of_delay(delay_rate, unit), *groups, Group([*parameters.values()], 2e-2, unit)])
 
@@ -126,6 +134,10 @@ def harm_penalty(preset: Preset, smaller_class: Sample, exposure_gap: float) -> 
     """
     suspicion = float(np.clip(1 - exposure_gap / CLEAR_EXPOSURE_GAP, 0, 1))
     return 0.0 if preset == "paper" else suspicion * _HARM_PRIOR / _evidence(smaller_class) ** 0.5
+
+
+def _taken(parameters: dict[str, Tensor], word: str) -> list[Tensor]:
+    return [parameters.pop(name) for name in list(parameters) if word in name]
 
 
 def _of_delay(delay_rate: DelayRate | None, unit: float) -> list[Group]:
