@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install constraints
+.PHONY: demo test lint bench install constraints
 
 demo: install
 	$(BIN)/swanpath demo
@@ -15,6 +15,17 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Smaller than the runs in docs/benchmarks.md. With CRITEO=FILE it also compares predictions.
+bench: install
+	$(BIN)/python -m benchmarks.starting
+	$(BIN)/python -m benchmarks.training_step
+	$(BIN)/python -m benchmarks.ensemble --timed 2
+	$(BIN)/python -m benchmarks.answering
+	$(BIN)/python -m benchmarks.workers --members 16
+	$(BIN)/python -m benchmarks.scale --journeys 20000 --members 4
+	$(BIN)/python -m benchmarks.credit --seeds 1 --members 4
+	$(if $(CRITEO),$(BIN)/python -m benchmarks.criteo "$(CRITEO)" --members 4,@echo "Give CRITEO=FILE to compare with LightGBM.")
 
 install: $(INSTALLED)
 

@@ -11,6 +11,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import Any, get_args
@@ -43,6 +44,7 @@ class Case:
     members: int
     loss: str
     as_paths: bool = False
+    interactions: bool = False
 
     @property
     def name(self) -> str:
@@ -93,7 +95,9 @@ def run(case: Case) -> Outcome:
         max(times, default=None),
     )
     config, device = (
-        TrainingConfig(members=case.members, loss=loss, as_of=as_of),
+        TrainingConfig(
+            members=case.members, loss=loss, as_of=as_of, interactions=case.interactions
+        ),
         prepare_device("cpu"),
     )
     snapshot, ledger = Snapshot.freeze(journeys, config), Ledger.of(journeys)
@@ -147,15 +151,20 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--members", type=int, default=TrainingConfig().members)
     parser.add_argument("--loss", default="auto")
+    parser.add_argument("--interactions", action="store_true", help="force the journey layer on")
+    parser.add_argument("--paths", action="store_true", help="as path tables, with no times")
     options = parser.parse_args()
     sources = [*filter(None, [options.markets]), *options.seeds]
-    fair = [
-        Case(kind, source, options.members, options.loss) for source in sources for kind in KINDS
-    ]
-    unfair = [
-        Case("confounded", options.seeds[0], options.members, options.loss),
-        Case("streaming", options.seeds[0], options.members, options.loss, as_paths=True),
-    ]
+    case_of = partial(
+        Case,
+        members=options.members,
+        loss=options.loss,
+        as_paths=options.paths,
+        interactions=options.interactions,
+    )
+    fair = [case_of(kind, source) for source in sources for kind in KINDS]
+    seed = options.seeds[0]
+    unfair = [case_of("confounded", seed), case_of("streaming", seed, as_paths=True)]
 
     print(f"| market | {' | '.join(METHODS)} | useless | baseline error | covered | checks |")
     os.environ.update(SINGLE_THREADED)

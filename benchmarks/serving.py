@@ -18,24 +18,33 @@ from sqlalchemy import make_url
 @dataclass
 class Served:
     url: str
+    environment: dict[str, str]
     # Resident bytes of the server and its children together, at the fullest moment.
     peak_memory: int = 0
+    # The same of the largest single process.
+    peak_of_one: int = 0
 
 
 @contextmanager
-def served(postgres: str | None) -> Iterator[Served]:
+def served(postgres: str | None = None, broker_url: str = "") -> Iterator[Served]:
     """On SQLite; or, given the URL of a Postgres server, on a database that is made for this."""
     with tempfile.TemporaryDirectory() as home, _database(postgres) as database_url:
         others = {k: v for k, v in os.environ.items() if not k.startswith("SWANPATH_")}
+        environment = others | {
+            "SWANPATH_HOME": home,
+            "SWANPATH_DATABASE_URL": database_url,
+            "SWANPATH_BROKER_URL": broker_url,
+        }
         process = subprocess.Popen(
             [sys.executable, "-m", "swanpath", "serve", "--port", "0"],
-            env=others | {"SWANPATH_HOME": home, "SWANPATH_DATABASE_URL": database_url},
+            env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
         )
         try:
-            server = Served(next(w for w in process.stdout.readline().split() if "://" in w))
+            url = next(word for word in process.stdout.readline().split() if "://" in word)
+            server = Served(url, environment)
             threading.Thread(target=_watch_memory, args=(process, server), daemon=True).start()
             yield server
         finally:
@@ -61,6 +70,7 @@ def _watch_memory(process: subprocess.Popen, server: Served) -> None:
     parent, pause = psutil.Process(process.pid), threading.Event()
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            used = sum(one.memory_info().rss for one in [parent, *parent.children()])
-            server.peak_memory = max(server.peak_memory, used)
+            used = [one.memory_info().rss for one in [parent, *parent.children()]]
+            server.peak_memory = max(server.peak_memory, sum(used))
+            server.peak_of_one = max(server.peak_of_one, *used)
         pause.wait(0.2)

@@ -154,3 +154,23 @@ def test_a_dead_relu_is_detected_and_started_again(monkeypatch, dead_starts, sta
     config = TrainingConfig(preset="paper", epochs=2)
     member = train_member(Snapshot.freeze(parsed(market(1000)), config), config, 0, CPU)
     assert member.history.dead == stays_dead
+
+
+def test_without_times_a_position_does_not_take_the_credit_of_the_touch_before():
+    seen = {
+        ("display",): (60, 5900),
+        ("search",): (310, 4700),
+        ("email",): (140, 4800),
+        ("display", "search"): (410, 3200),
+        ("email", "search"): (520, 2900),
+    }
+    rows = [
+        path(*channels, id=f"{channels} {converted}", converted=converted, count=count)
+        for channels, counts in seen.items()
+        for converted, count in zip((True, False), counts, strict=True)
+    ]
+    model = trained(rows, members=2, dropout_passes=2)
+    (result,) = attribute(model, parsed([path("display", "search")]), ["incremental"])
+    # Display lifts 6.2% to 11.4%, and adds between nothing and 1% alone: 0.23 to 0.27.
+    assert result.touchpoints[0].incremental_credit == pytest.approx(0.25, abs=0.06)
+    assert result.warnings == []

@@ -54,8 +54,12 @@ def test_the_stream_losses_recover_the_rate_where_log_loss_does_not(r):
     biased = rates(losses.log_loss)
     assert biased == pytest.approx(RATES / (1 + RATES), rel=0.05)
     assert biased / (1 - biased) == pytest.approx(RATES, rel=0.05)
-    assert rates(losses.positive_unlabeled, math.log(r)) == pytest.approx(RATES, rel=0.05)
-    assert rates(losses.fake_negative_weighted, math.log(r)) == pytest.approx(RATES, rel=0.05)
+    assert rates(losses.positive_unlabeled, torch.tensor(math.log(r))) == pytest.approx(
+        RATES, rel=0.05
+    )
+    assert rates(losses.fake_negative_weighted, torch.tensor(math.log(r))) == pytest.approx(
+        RATES, rel=0.05
+    )
 
 
 @pytest.mark.parametrize("r", [1, 0.2])
@@ -84,15 +88,15 @@ def test_without_undersampling_the_losses_are_the_slides_formulas():
     times = (torch.tensor([value, value], dtype=torch.float64) for value in (math.log(rate), d, e))
     for ours, theirs in [
         (
-            losses.delayed_feedback(z, positive, 0, *times),
+            losses.delayed_feedback(z, positive, torch.zeros(2), *times),
             [-math.log(f) - math.log(rate) + rate * d, -math.log(1 - g + g * math.exp(-rate * e))],
         ),
         (
-            losses.positive_unlabeled(z, positive, 0),
+            losses.positive_unlabeled(z, positive, torch.zeros(2)),
             [-math.log(f) + math.log(1 - f), -math.log(1 - g)],
         ),
         (
-            losses.fake_negative_weighted(z, positive, 0),
+            losses.fake_negative_weighted(z, positive, torch.zeros(2)),
             [-(1 + f) * math.log(f), -(1 - g) * (1 + g) * math.log(1 - g)],
         ),
     ]:

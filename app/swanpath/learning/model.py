@@ -75,6 +75,10 @@ class Networks:
 
     def batches(self, table: JourneyTable, cost_per_touch: int) -> Iterator[Batch]:
         """The table in order, in pieces of bounded size. A journey is never cut."""
+        if (table.lengths[:-1] + 1).sum() * cost_per_touch < _VECTORS_PER_CALL:
+            # Cutting would take a good part of a small request's time.
+            yield self.encoder.encode(table).to(self.device, torch.float64)
+            return
         for rows in np.array_split(np.arange(len(table)), len(table) // _JOURNEYS_PER_ENCODING + 1):
             encoded = self.encoder.encode(table.take(rows))
             for piece in _pieces((table.lengths[rows] + 1) * cost_per_touch):
