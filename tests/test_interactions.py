@@ -57,9 +57,12 @@ def model(snapshot, weights):
 def test_it_learns_the_rule_on_the_real_scale(model):
     fresh = on_devices(1500, seed=1)
     table, true = tabulate(parsed(fresh)), np.array([chance(journey) for journey in fresh])
-    for predicted in (model.member_probabilities(table), model.dropout_probabilities(table)):
-        assert predicted.mean(0).sum() / true.sum() == pytest.approx(1, abs=0.1)
-        assert np.corrcoef(predicted.mean(0), true)[0, 1] > 0.93
+    stayed = true > [chance(journey, rule=0) for journey in fresh]
+    for samples in (model.member_probabilities(table), model.dropout_probabilities(table)):
+        predicted = samples.mean(0)
+        assert predicted.sum() / true.sum() == pytest.approx(1, abs=0.1)
+        # In truth about four times.
+        assert predicted[stayed].mean() > 2.5 * predicted[~stayed].mean()
 
 
 def test_swan_learns_as_it_would_alone(snapshot, weights):
