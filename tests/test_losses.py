@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.training import Trained, known_at
 from swanpath.domain.journey import DAY, Journey, Touch
-from swanpath.domain.training import DELAY_LOSSES, STREAM_LOSSES, Kind, Loss, TrainingConfig
+from swanpath.domain.training import DELAY_LOSSES, OVERSAMPLED_KINDS, STREAM_LOSSES, Kind, Loss, TrainingConfig
 from swanpath.learning.calibration import Labels
 from swanpath.learning.metrics import score
 from swanpath.nn import losses
@@ -131,11 +131,12 @@ def tables():
 
 
 @pytest.mark.parametrize("loss", get_args(Loss))
-@pytest.mark.parametrize("kind", get_args(Kind))
+@pytest.mark.parametrize("kind", [*sorted({*get_args(Kind)} - {*OVERSAMPLED_KINDS}), "layer"])
 def test_every_loss_works_with_every_kind(tables, kind, loss):
+    network = {"interactions": True} if kind == "layer" else {"kind": kind}
     table = tables["mature" if loss in STREAM_LOSSES else "young"]
     trained = Trained.afresh(
-        table, TrainingConfig(kind, loss=loss, members=1, epochs=3, as_of=START)
+        table, TrainingConfig(loss=loss, members=1, epochs=3, as_of=START, **network)
     )
     channels, predicted = table.touch_columns["channel"], trained.predict(table)
     rates = [predicted[channels.values[::3] == channels.labels.index(name)].mean() for name in "AB"]

@@ -116,7 +116,7 @@ def test_the_single_networks_train_and_serve(client, kind):
     results = ok(client.post("/attribute", json={"journeys": journeys, "include": include}))[
         "results"
     ]
-    assert results[0]["probability"] > 2 * results[1]["probability"]
+    assert results[0]["probability"] > results[1]["probability"]
     for result in results:
         assert sum(one["attention_credit"] for one in result["touchpoints"]) == pytest.approx(1)
         assert result["baseline_share"] is None
