@@ -53,7 +53,7 @@ def run_checks(
         _exposure(snapshot),
         _dead_members(dead[:members], dropout_is_dead=any(dead[members:])),
     ]
-    if members == 1:
+    if model.manifest.config.members == 1:
         checks.append(Check(name="members", status="review", message=ONE_MEMBER))
     if snapshot.curve is not None:
         checks.append(_delays(snapshot, snapshot.curve))
