@@ -9,7 +9,8 @@ from fastapi_offline import FastAPIOffline
 
 from swanpath import __version__
 from swanpath.api import problems
-from swanpath.api.gate import DOCS_ASSETS, OPEN_PATHS, PAGES, Gate
+from swanpath.api.gate import PAGES, Gate
+from swanpath.api.permissions import DOCS_ASSETS, OPEN_PATHS
 from swanpath.api.routes import (
     attribution,
     datasets,
@@ -21,6 +22,7 @@ from swanpath.api.routes import (
     models,
     reports,
     spend,
+    users,
 )
 from swanpath.services.service import Service
 from swanpath.web.app import create_pages
@@ -39,6 +41,7 @@ _ROUTES = (
     reports,
     spend,
     exports,
+    users,
     datasets,
     health,
 )
@@ -64,7 +67,7 @@ def create_app(service: Service) -> FastAPI:
         responses={"default": {"model": problems.Problem, "description": "What went wrong"}},
     )
     app.state.service = service
-    app.add_middleware(Gate, keys=service.settings.api_keys)
+    app.add_middleware(Gate, keyring=service.keyring)
     problems.install(app)
     for routes in _ROUTES:
         app.include_router(routes.router)

@@ -1,55 +1,66 @@
 """What a request must pass before its body is used: its key, its origin and its size."""
 
-import hmac
-from collections.abc import Sequence
-
 from starlette.datastructures import Headers
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from swanpath.api import permissions
 from swanpath.api.problems import body_limit, problem
+from swanpath.domain.keys import lacking
+from swanpath.services.keyring import Keyring
 from swanpath.web import origins
 
-DOCS_ASSETS = "/docs-assets"
 PAGES = "/ui"
-OPEN_PATHS = ("/", "/health", "/ready", "/docs", "/openapi.json")
+
+_SET_KEYS = "To allow it, set SWANPATH_API_KEYS or run `swanpath keys create`."
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
-        self._app = app
-        self._keys = [key.encode() for key in keys]
+    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
+        self._app, self._keyring = app, keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        limited = RequestBodyLimitMiddleware(self._app, max_body_size=_limit(scope["path"])[0])
-        return await (self._refusal(scope) or limited)(scope, receive, send)
-
-    def _refusal(self, scope: Scope) -> Response | None:
-        headers, path = Headers(scope=scope), scope["path"]
-        # The pages ask for a key themselves, since a browser sends no Authorization header.
-        is_page = path == PAGES or path.startswith(f"{PAGES}/")
-        is_open = is_page or path in OPEN_PATHS or path.startswith(f"{DOCS_ASSETS}/")
-        if self._keys and not is_open and not self._has_key(headers):
-            detail = "Send one of the server's SWANPATH_API_KEYS as 'Authorization: Bearer KEY'."
-            return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
-        # With no keys, any site that the user visits could post a file to this machine.
-        if not self._keys and not is_page and origins.is_foreign_write(scope):
-            return problem(403, f"{origins.REFUSAL} To allow it, set SWANPATH_API_KEYS.")
+        # The pages take files at the same paths as the API does.
+        most, too_large = body_limit(scope["path"].removeprefix(PAGES))
+        headers = Headers(scope=scope)
+        refusal = await self._refusal(scope, headers)
         # The framework's own limit catches bodies of unstated size, but answers this in plain text.
-        most, too_large = _limit(path)
-        if int(headers.get("content-length", 0)) > most:
-            return problem(413, too_large)
-        return None
+        if refusal is None and int(headers.get("content-length", 0)) > most:
+            refusal = problem(413, too_large)
+        limited = RequestBodyLimitMiddleware(self._app, max_body_size=most)
+        return await (refusal or limited)(scope, receive, send)
 
-    def _has_key(self, headers: Headers) -> bool:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        matches = [hmac.compare_digest(given.strip().encode("latin-1"), k) for k in self._keys]
-        return scheme.lower() == "bearer" and any(matches)
+    async def _refusal(self, scope: Scope, headers: Headers) -> Response | None:
+        keyring, path = self._keyring, scope["path"]
+        # Any site can point its own name at 127.0.0.1, and its pages could then read the answers.
+        if not keyring.required and origins.is_foreign_host(scope):
+            await keyring.refresh()
+            if not keyring.required:
+                detail = "A server with no keys answers only when the Host header is localhost."
+                return problem(403, f"{detail} {_SET_KEYS}")
+        # The pages ask for a key themselves, since a browser sends no Authorization header.
+        if path == PAGES or path.startswith(f"{PAGES}/") or permissions.is_open(path):
+            return None
+        secret = bearer(headers)
+        if keyring.is_fixed(keyring.find(secret)):
+            return None
+        await keyring.refresh()
+        if not keyring.required:
+            # Any site that the user visits could post a file to this machine.
+            is_foreign = origins.is_foreign_write(scope)
+            return problem(403, f"{origins.REFUSAL} {_SET_KEYS}") if is_foreign else None
+        if (key := keyring.find(secret)) is None:
+            detail = "Send one of the server's keys as 'Authorization: Bearer KEY'."
+            return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+        scopes = permissions.scopes_for(scope["method"], path)
+        return None if key.allows(scopes) else problem(403, lacking(scopes))
 
 
-def _limit(path: str) -> tuple[int, str]:
-    """The pages take files at the same paths as the API does."""
-    return body_limit(path.removeprefix(PAGES))
+def bearer(headers: Headers) -> str:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    # Headers are decoded as Latin-1, and keys in the settings as UTF-8.
+    secret = given.encode("latin-1").strip().decode(errors="surrogateescape")
+    return secret if scheme.lower() == "bearer" else ""

@@ -13,7 +13,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
 from swanpath.domain import limits
-from swanpath.domain.errors import InvalidInput, NotFound, SwanpathError
+from swanpath.domain.errors import InvalidInput, NotFound, SwanpathError, TooBusy
 from swanpath.ingest.journeys import explain
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,8 @@ def _on_user_error(request: Request, error: SwanpathError) -> Response:
     if isinstance(error, InvalidInput):
         fields = [FieldError(field=error.field, message=error.message)] if error.field else []
         return problem(422, str(error), fields)
+    if isinstance(error, TooBusy):
+        return problem(429, str(error), headers={"Retry-After": "30"})
     return problem(404 if isinstance(error, NotFound) else 409, str(error))
 
 
@@ -92,8 +94,10 @@ def _field_error(fault: Mapping[str, Any]) -> FieldError:
 
 
 def _on_http_error(request: Request, error: HTTPException) -> Response:
+    if isinstance(error.__cause__, RecursionError):
+        return problem(422, f"body: its depth is over the limit of {limits.NESTING} levels")
     details = {
-        400: "The body is not readable JSON: check its encoding (UTF-8) and its depth.",
+        400: "The body is not readable JSON: check its encoding (UTF-8).",
         413: body_limit(request.scope["path"])[1],
         404: "There is no such route. /docs lists them.",
     }

@@ -8,6 +8,7 @@ import uvicorn
 from swanpath.domain.errors import BadSetup
 from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.settings import Settings
+from swanpath.services import keys
 
 _SHUTDOWN_SECONDS = 10
 
@@ -19,10 +20,11 @@ def listen(host: str, port: int, settings: Settings) -> socket.socket:
             host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
         )
         family, kind, protocol, _, address = min(found, key=lambda one: one[0] != socket.AF_INET)
-        if not settings.api_keys and not ipaddress.ip_address(address[0]).is_loopback:
+        if not ipaddress.ip_address(address[0]).is_loopback and not keys.any_in_force(settings):
             raise BadSetup(
                 f"Other machines could reach {address[0]}, so serving there needs keys. "
-                "Set SWANPATH_API_KEYS to one or more long secrets, separated by commas."
+                "Set SWANPATH_API_KEYS to one or more long secrets, separated by commas, "
+                "or run `swanpath keys create`."
             )
         bound = socket.create_server(address, family=family)
     except OSError as error:

@@ -14,10 +14,12 @@ from swanpath.cli.commands import (
     datasets,
     exports,
     imports,
+    keys,
     models,
     report,
     spend,
     training,
+    users,
 )
 from swanpath.cli.failures import Code, Failure
 from swanpath.cli.terminal import note
@@ -48,9 +50,7 @@ def swanpath(
 
 @app.command()
 def serve(
-    host: Annotated[
-        str, typer.Option(help="Beyond loopback, set SWANPATH_API_KEYS.")
-    ] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Beyond loopback, it needs a key.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help=_PORT_HELP)] = 8000,
 ) -> None:
     """Bring the database up to date and serve the pages and the API."""
@@ -140,6 +140,8 @@ app.add_typer(imports.app, name="imports")
 app.add_typer(spend.app, name="spend")
 app.add_typer(models.app, name="models")
 app.add_typer(exports.app, name="export")
+app.add_typer(users.app, name="users")
+app.add_typer(keys.app, name="keys")
 
 
 @app.command()

@@ -37,6 +37,7 @@ def dataset(one: Any) -> None:
             "Channel rules": f"{len(one['channel_rules'])}; --json lists them",
             "Active model": _active(one),
             "Updates": schedule or "not scheduled",
+            "Models kept": one.get("keep_models") or "all",
             "Created": moment(one["created_at"]),
         }
     )

@@ -1,7 +1,7 @@
 """The Python client of a Swanpath server. Only the names below are public: see docs/python.md."""
 
 from swanpath.client.calls import Client
-from swanpath.client.documents import Dataset, Import, Model, Preview, Stored, Uncertainty
+from swanpath.client.documents import Dataset, Erased, Import, Model, Preview, Stored, Uncertainty
 from swanpath.client.errors import (
     ClientError,
     Conflict,
@@ -18,6 +18,7 @@ __all__ = [
     "ClientError",
     "Conflict",
     "Dataset",
+    "Erased",
     "Import",
     "InvalidRequest",
     "JobFailed",

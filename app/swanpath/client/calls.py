@@ -15,6 +15,7 @@ from swanpath.client.connection import Connection
 from swanpath.client.documents import (
     Dataset,
     DatasetChanges,
+    Erased,
     Import,
     Model,
     Preview,
@@ -114,6 +115,10 @@ class Client:
 
     def delete_event(self, id: str) -> None:
         self._api.call("DELETE", "/events/{}", id)
+
+    def erase_user(self, user_id: str) -> Erased:
+        """Removes the user's events and journeys from this dataset for good."""
+        return cast(Erased, self._api.call("DELETE", "/users/{}", user_id))
 
     def set_spend(
         self,
@@ -225,6 +230,11 @@ class Client:
 
     def delete_model(self, model_id: str) -> None:
         self._api.call("DELETE", "/models/{}", model_id)
+
+    def prune_models(self, keep: int, *, dry_run: bool = False) -> list[str]:
+        """Deletes old models that nothing needs, and gives their ids."""
+        name, query = steps.dataset_name(self._api), {"keep": keep, "dry_run": dry_run}
+        return list(self._api.call("POST", "/datasets/{}/prune", name, params=query)["deleted"])
 
     def compare(self, model_ids: Iterable[str], *, days: float | None = None) -> pl.DataFrame:
         """How well each predicts the same recent held-out journeys."""

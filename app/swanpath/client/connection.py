@@ -19,6 +19,7 @@ _POLL_SECONDS = 0.25
 # A job outlives a restart of its server, so waiting for one does too.
 _OUTAGE_SECONDS = 60
 _THIS_MACHINE = ("127.0.0.1", "::1", "localhost")
+_WITH_ANY_ID = ("/journeys", "/events", "/users")
 # Loading them takes longer than most requests do, so connections share them.
 _certificates = cache(httpx.create_ssl_context)
 
@@ -98,7 +99,7 @@ class Connection:
         self, method: str, route: str, ids: tuple[str, ...], params: Params, **body: Any
     ) -> Iterator[httpx.Response]:
         # The server would take the rest for a route. Only these ids may hold any text.
-        if "/" in "".join(map(str, ids)) and not route.startswith(("/journeys", "/events")):
+        if "/" in "".join(map(str, ids)) and not route.startswith(_WITH_ANY_ID):
             raise InvalidRequest("A dataset's name, or a model's or import's id, has no slash.")
         given = {"dataset": self.dataset, **(params or {})}
         query = {name: value for name, value in given.items() if value is not None}

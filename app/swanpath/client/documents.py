@@ -24,6 +24,7 @@ class Dataset(TypedDict):
     pinned: bool
     update_every_hours: float | None
     next_update_at: str | None
+    keep_models: int | None
     created_at: str
 
 
@@ -33,6 +34,14 @@ class DatasetChanges(TypedDict, total=False):
     channel_rules: list[dict[str, Any]] | None
     pinned: bool
     update_every_hours: float | None
+    keep_models: int | None
+
+
+class Erased(TypedDict):
+    events: int
+    journeys: int
+    restarted_models: list[str]
+    pending_imports: list[str]
 
 
 class Rejection(TypedDict):

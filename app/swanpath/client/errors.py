@@ -20,7 +20,7 @@ class InvalidRequest(ClientError):
 
 
 class Unauthorized(ClientError):
-    """The key is missing or wrong."""
+    """The key is missing or wrong, or its scope does not allow this."""
 
 
 class NotFound(ClientError):
@@ -32,7 +32,7 @@ class Conflict(ClientError):
 
 
 class Unavailable(ClientError):
-    """No Swanpath server answered, or its database did not. Trying again may help."""
+    """No Swanpath server answered, its database did not, or its queue is full. Try again later."""
 
 
 class JobFailed(ClientError):
@@ -46,11 +46,13 @@ class JobFailed(ClientError):
 _BY_STATUS: dict[int, type[ClientError]] = {
     400: InvalidRequest,
     401: Unauthorized,
+    403: Unauthorized,
     404: NotFound,
     409: Conflict,
     413: InvalidRequest,
     415: InvalidRequest,
     422: InvalidRequest,
+    429: Unavailable,
     503: Unavailable,
 }
 

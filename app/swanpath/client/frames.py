@@ -21,6 +21,7 @@ _DATASETS = (
     | _columns(pl.Boolean, "pinned changing")
     | _columns(pl.Float64, "update_every_hours")
     | _columns(_TIME, "created_at")
+    | _columns(pl.Int64, "keep_models")
 )
 _IMPORTS = (
     _columns(pl.String, "id filename status mode")

@@ -20,6 +20,10 @@ class Conflict(SwanpathError):
     """The request is valid, but not in the present state."""
 
 
+class TooBusy(SwanpathError):
+    """Unlike the others, it passes: the same request will do later."""
+
+
 class UnreadableModel(SwanpathError):
     pass
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, StrictBool
 
+from swanpath.domain import limits
 from swanpath.ingest.channels import ChannelRules
 from swanpath.ingest.columns.mapping import Mapping
 from swanpath.ingest.journeys import Strict
@@ -34,9 +35,16 @@ class DatasetChanges(Strict):
     update_every_hours: float | None = Field(
         default=None, ge=1e-4, le=24 * 366, strict=True, description="Null stops the schedule."
     )
+    keep_models: int | None = Field(
+        default=None,
+        ge=1,
+        le=limits.KEPT_MODELS,
+        strict=True,
+        description="Prune to so many whenever a model becomes ready. Null keeps them all.",
+    )
 
     def given(self) -> dict[str, Any]:
         changes = self.model_dump(exclude_none=True)
-        for name in self.model_fields_set & {"channel_rules", "update_every_hours"}:
+        for name in self.model_fields_set & {"channel_rules", "update_every_hours", "keep_models"}:
             changes.setdefault(name, None)
         return changes

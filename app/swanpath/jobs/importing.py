@@ -7,10 +7,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.scratch import scratch_folder
+from swanpath.domain.training import Status
 from swanpath.ingest.batches import FeatureUse
 from swanpath.ingest.columns.header import familiarity
 from swanpath.ingest.columns.mapping import Mapping
@@ -19,10 +21,10 @@ from swanpath.ingest.findings import MOST_LISTED, Findings
 from swanpath.ingest.outcome import Outcome, Understanding
 from swanpath.ingest.reading import Reading
 from swanpath.ingest.values import whole_if_so
-from swanpath.jobs import overlaps, queue
+from swanpath.jobs import forgetting, overlaps, queue
 from swanpath.jobs.restitching import Restitching
 from swanpath.jobs.running import RunningJob
-from swanpath.storage import bulk, features, imports, journeys, sources
+from swanpath.storage import bulk, erasure, features, imports, journeys, sources
 from swanpath.storage.sources import Change
 from swanpath.storage.tables import EventRow, ImportRow, JourneyRow, SourceRow
 
@@ -71,7 +73,9 @@ class _Import:
                 for rows in batch.iter_slices(ROWS_PER_WRITE):
                     self._require_good_rows()
                     with self._job.write_in_turn() as session:
-                        bulk.append(session, target, rows, self._row.dataset_pk, self._source_pk)
+                        erased = forgetting.erased_users(session, self._job.claim.pk)
+                        kept = rows.remove(pl.col("user_id").is_in(erased)) if erased else rows
+                        bulk.append(session, target, kept, self._row.dataset_pk, self._source_pk)
                 stored += len(batch)
                 if not of_events:
                     self._count(batch["count"].sum(), batch.filter("converted")["count"].sum())
@@ -102,15 +106,14 @@ class _Import:
                 features.reset(session, row.dataset_pk, reading.kinds)
             else:
                 features.register(session, row.dataset_pk, uses, replaced_ids=())
-            row.source_pk, row.progress, row.result = self._source_pk, 1, self._result()
-            imports.end(session, row, "ready")
+            row.source_pk, row.progress = self._source_pk, 1
+            self._end(session, row, "ready")
 
     def refuse(self, error: str) -> None:
         self._outcome.events = self._outcome.journeys = self._outcome.conversions = 0
         with self._job.write() as session:
             row = session.get_one(ImportRow, self._row.pk)
-            row.result = self._result()
-            imports.end(session, row, "failed", error)
+            self._end(session, row, "failed", error)
             queue.enqueue(session, "tidy", row.dataset_pk)
 
     def _download(self, file: Path) -> Path:
@@ -162,6 +165,11 @@ class _Import:
 
         return report
 
-    def _result(self) -> dict[str, object]:
+    def _end(
+        self, session: Session, row: ImportRow, status: Status, error: str | None = None
+    ) -> None:
+        erased = forgetting.erased_users(session, self._job.claim.pk)
         self._outcome.take(self._findings)
-        return self._outcome.model_dump(mode="json")
+        row.result = self._outcome.model_dump(mode="json")
+        imports.end(session, row, status, error)
+        erasure.blank_quotes(row, erased)

@@ -17,8 +17,11 @@ from swanpath.learning.encoding import unreadable_input
 from swanpath.learning.metrics import rce
 from swanpath.learning.model import Model
 from swanpath.learning.snapshot import Snapshot
-from swanpath.storage import artifacts, journeys, models
+from swanpath.storage import artifacts, journeys, models, pruning
 from swanpath.storage.tables import DatasetRow, ModelRow
+
+# So that the transaction stays short when a long history is first pruned.
+_MOST_PRUNED = 20
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,16 @@ def finishing(job: RunningJob, candidate: Candidate) -> Iterator[Session]:
                 outcome = "Became the active model" if promoted else "Did not become active"
                 session.get_one(ModelRow, candidate.row.pk).promotion = f"{outcome}: {reason}."
                 yield session
+                _prune(session, dataset, candidate.row.id)
                 return
+
+
+def _prune(session: Session, dataset: DatasetRow, new_id: str) -> None:
+    if dataset.keep_models is not None:
+        for row in pruning.surplus(session, dataset, dataset.keep_models)[:_MOST_PRUNED]:
+            # Someone may be waiting for it, even if newer models have overtaken it.
+            if row.id != new_id:
+                session.delete(row)
 
 
 def _decide(session: Session, dataset: DatasetRow, candidate: Candidate) -> tuple[bool, str]:

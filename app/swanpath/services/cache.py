@@ -28,6 +28,10 @@ class Cache(Generic[T]):
         done, _ = wait([self._future(key, compute)], seconds)
         return self.get(key, compute) if done else None
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+
     def _future(self, key: Hashable, compute: Callable[[], T]) -> Future[T]:
         with self._lock:
             entries = self._entries

@@ -11,10 +11,10 @@ from swanpath.ingest.channels import ChannelRule, rules_from
 from swanpath.ingest.values import TimeOut, whole_if_so
 from swanpath.jobs import queue
 from swanpath.jobs.schedule import plan_next_update
-from swanpath.services import bulk
+from swanpath.services import backlog, bulk
 from swanpath.services.service import Page, Service, page_of
 from swanpath.storage import datasets, events, journeys, sources
-from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, ModelRow
+from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, ModelRow, ReceiptRow
 
 
 class Dataset(BaseModel):
@@ -30,6 +30,7 @@ class Dataset(BaseModel):
     pinned: bool = Field(description="Whether the active model stays when a new one is ready.")
     update_every_hours: float | None
     next_update_at: TimeOut | None
+    keep_models: int | None = Field(description="Older ones are pruned. Null keeps them all.")
     created_at: TimeOut
 
 
@@ -58,6 +59,7 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
         if cut_by != (dataset.lookback_days, dataset.channel_rules):
             shown = sources.view(session, dataset.pk).shown
             if events.count_up_to(session, shown, 1) or queue.bulk_jobs(session, dataset.pk):
+                backlog.require_room(session)
                 quick = bulk.is_quick(session, dataset.pk, shown)
                 job = queue.enqueue(session, "restitch", dataset.pk)
     if job is not None:
@@ -70,7 +72,7 @@ def delete(service: Service, name: str) -> None:
     with service.database.write() as session:
         dataset = datasets.get(session, name, lock=True)
         dataset.name = dataset.active_model_id = None
-        for table in (JobRow, ModelRow, ImportRow):
+        for table in (JobRow, ModelRow, ImportRow, ReceiptRow):
             session.execute(delete_rows(table).filter_by(dataset_pk=dataset.pk))
         queue.enqueue(session, "purge", dataset.pk)
     service.dispatcher.wake()
@@ -92,5 +94,6 @@ def _describe(session: Session, row: DatasetRow) -> Dataset:
         pinned=row.pinned,
         update_every_hours=row.update_every_hours,
         next_update_at=row.next_update_at,
+        keep_models=row.keep_models,
         created_at=row.created_at,
     )

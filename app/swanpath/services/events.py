@@ -11,7 +11,8 @@ from swanpath.ingest.batches import feature_uses
 from swanpath.ingest.packing import pack_events
 from swanpath.jobs import queue
 from swanpath.services.service import Page, Service, page_of
-from swanpath.storage import datasets, events, features, sources, stitched
+from swanpath.storage import datasets, events, features, receipts, sources, stitched
+from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow
 
 
@@ -22,19 +23,23 @@ class StoredEvents:
     updated: int
 
 
-def store(service: Service, dataset_name: str, sent: Sequence[Event]) -> StoredEvents:
+def store(
+    service: Service, dataset_name: str, sent: Sequence[Event], attempt: Attempt | None = None
+) -> StoredEvents:
     """All or nothing. Of events with the same id, the last holds."""
     uses = feature_uses(sent, "events[{}].")
     latest = {event.id: event for event in sent}
     ids, rows = list(latest), pack_events(latest.values())
     with service.database.write() as session:
         dataset = datasets.create_and_lock(session, dataset_name)
-        features.register(session, dataset.pk, uses, replaced_ids=latest)
-        users = events.users_affected_by(session, dataset.pk, ids)
-        updated = len(events.remove(session, sources.view(session, dataset.pk), ids))
-        events.add(session, dataset.pk, rows)
-        _stitch(session, dataset, users | events.users_affected_by(session, dataset.pk, ids))
-    return StoredEvents([event.id for event in sent], len(ids) - updated, updated)
+        if (note := receipts.find(session, attempt)) is None:
+            features.register(session, dataset.pk, uses, replaced_ids=latest)
+            users = events.users_affected_by(session, dataset.pk, ids)
+            note = {"updated": len(events.remove(session, sources.view(session, dataset.pk), ids))}
+            events.add(session, dataset.pk, rows)
+            stitch(session, dataset, users | events.users_affected_by(session, dataset.pk, ids))
+            receipts.add(session, attempt, dataset.pk, note)
+    return StoredEvents([event.id for event in sent], len(ids) - note["updated"], note["updated"])
 
 
 def get(service: Service, dataset_name: str, event_id: str) -> Event:
@@ -59,10 +64,10 @@ def delete(service: Service, dataset_name: str, event_id: str) -> None:
         users = events.users_affected_by(session, dataset.pk, [event_id])
         if not events.remove(session, sources.view(session, dataset.pk), [event_id]):
             raise _no_such_event(dataset_name, event_id)
-        _stitch(session, dataset, users)
+        stitch(session, dataset, users)
 
 
-def _stitch(session: Session, dataset: DatasetRow, users: set[str]) -> None:
+def stitch(session: Session, dataset: DatasetRow, users: set[str]) -> None:
     stitched.renew(session, dataset.pk, sorted(users))
     if queue.bulk_jobs(session, dataset.pk):
         stitched.mark_stale(session, dataset.pk, users)

@@ -18,18 +18,26 @@ from swanpath.ingest.reading import Destination
 from swanpath.jobs import queue
 from swanpath.jobs.running import RunningJob
 from swanpath.jobs.undoing import change_to_undo
-from swanpath.services import bulk
+from swanpath.services import backlog, bulk
 from swanpath.services.service import Page, Service, page_of
-from swanpath.storage import datasets, imports, sources
+from swanpath.storage import datasets, imports, receipts, sources
+from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import ImportRow
 
 
 def start(
-    service: Service, dataset_name: str, file: BinaryIO, options: ImportOptions
+    service: Service,
+    dataset_name: str,
+    file: BinaryIO,
+    options: ImportOptions,
+    attempt: Attempt | None = None,
 ) -> ImportInfo:
     """Stores the file and queues its job. Waking a worker is left to the caller."""
     size = _checked_size(file)
     with service.database.write() as session:
+        if note := receipts.find(session, attempt):
+            return ImportInfo.model_validate(note)
+        backlog.require_room(session)
         row = ImportRow(
             id=f"i-{secrets.token_hex(6)}",
             dataset=datasets.create_and_lock(session, dataset_name),
@@ -51,6 +59,16 @@ def start(
             for chunk in imports.chunks(row, file):
                 with storing.write_in_turn() as session:
                     session.add(chunk)
+                    # With the last chunk, so that a file which is cut short can be sent again.
+                    if file.tell() == size:
+                        receipts.add(session, attempt, row.dataset_pk, info.model_dump())
+    except receipts.KeyTaken:
+        # A duplicate was stored meanwhile.
+        delete(service, info.id)
+        with service.database.read() as session:
+            if note := receipts.find(session, attempt):
+                return ImportInfo.model_validate(note)
+        raise
     except queue.LeaseLost:
         raise Conflict("The import or its dataset was deleted while the file was stored.") from None
     finally:

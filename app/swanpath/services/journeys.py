@@ -12,7 +12,8 @@ from swanpath.domain.journey import Journey
 from swanpath.ingest.batches import feature_uses, require_distinct_ids
 from swanpath.ingest.packing import pack_journeys
 from swanpath.services.service import Page, Service, page_of
-from swanpath.storage import datasets, features, journeys
+from swanpath.storage import datasets, features, journeys, receipts
+from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow
 
 
@@ -23,19 +24,31 @@ class Stored:
     updated: int
 
 
-def store(service: Service, dataset_name: str, sent: Sequence[Journey], path: str) -> Stored:
+def store(
+    service: Service,
+    dataset_name: str,
+    sent: Sequence[Journey],
+    path: str,
+    attempt: Attempt | None = None,
+) -> Stored:
     """All or nothing. `path` formats a journey's index into the prefix of its fields."""
     require_distinct_ids(sent)
     uses = feature_uses(sent, path)
     rows = pack_journeys(sent)
     with service.database.write() as session:
         dataset = datasets.create_and_lock(session, dataset_name)
-        numbered = enumerate(rows.select("id", "body").iter_rows(), dataset.revision)
+        # A receipt keeps no ids, which may name people. They follow from the request.
+        note = receipts.find(session, attempt)
+        first = dataset.revision if note is None else note["first"]
+        numbered = enumerate(rows.select("id", "body").iter_rows(), first)
         ids = [given or _new_id(number, body) for number, (given, body) in numbered]
-        features.register(session, dataset.pk, uses, replaced_ids=set(ids))
-        updated = journeys.put(session, dataset.pk, rows.with_columns(id=pl.Series(ids)))
-        dataset.revision += len(rows)
-    return Stored(ids, created=len(ids) - updated, updated=updated)
+        if note is None:
+            features.register(session, dataset.pk, uses, replaced_ids=set(ids))
+            updated = journeys.put(session, dataset.pk, rows.with_columns(id=pl.Series(ids)))
+            dataset.revision += len(rows)
+            note = {"first": first, "updated": updated}
+            receipts.add(session, attempt, dataset.pk, note)
+    return Stored(ids, created=len(ids) - note["updated"], updated=note["updated"])
 
 
 def get(service: Service, dataset_name: str, journey_id: str) -> Journey:

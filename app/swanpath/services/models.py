@@ -1,6 +1,8 @@
 """Starting, following, cancelling, updating and deleting models."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
@@ -21,8 +23,10 @@ from swanpath.domain.training import (
 from swanpath.ingest.values import TimeOut
 from swanpath.jobs.starting import start_training
 from swanpath.learning.metrics import Metrics
+from swanpath.services import backlog
 from swanpath.services.service import Page, Service, page_of
-from swanpath.storage import datasets, journeys, models
+from swanpath.storage import datasets, journeys, models, receipts
+from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, ModelRow
 
 
@@ -68,23 +72,40 @@ class ModelInfo(BaseModel):
 
 
 def train(
-    service: Service, dataset_name: str, config: TrainingConfig, auto_loss: bool = False
+    service: Service,
+    dataset_name: str,
+    config: TrainingConfig,
+    auto_loss: bool = False,
+    attempt: Attempt | None = None,
 ) -> ModelInfo:
     """A config with no `as_of` gets the latest time in the data."""
     with service.database.read() as session:
+        if note := receipts.find(session, attempt):
+            return ModelInfo.model_validate(note)
+        backlog.require_room(session)
         settled = _settled(session, datasets.find(session, dataset_name), config, auto_loss)
     with service.database.write() as session:
         dataset = datasets.get(session, dataset_name, lock=True)
-        row = start_training(
-            session, dataset, settled, auto_loss=auto_loss, latest=config.as_of is None
+        start = partial(
+            start_training,
+            session,
+            dataset,
+            settled,
+            auto_loss=auto_loss,
+            latest=config.as_of is None,
         )
-        info = describe(session, row)
+        info = _start_once(session, attempt, start)
     service.dispatcher.wake()
     return info
 
 
-def update(service: Service, model_id: str, as_of: float | None) -> ModelInfo:
+def update(
+    service: Service, model_id: str, as_of: float | None, attempt: Attempt | None = None
+) -> ModelInfo:
     with service.database.read() as session:
+        if note := receipts.find(session, attempt):
+            return ModelInfo.model_validate(note)
+        backlog.require_room(session)
         parent = ready_model(session, None, model_id)
         config = TrainingConfig(**parent.config)
         if config.preset == "paper":
@@ -97,8 +118,10 @@ def update(service: Service, model_id: str, as_of: float | None) -> ModelInfo:
         config = _settled(session, parent.dataset, replace(config, as_of=as_of), auto_loss=False)
     with service.database.write() as session:
         parent = models.get(session, model_id, lock=True)
-        row = start_training(session, parent.dataset, config, parent=parent, latest=as_of is None)
-        info = describe(session, row)
+        start = partial(
+            start_training, session, parent.dataset, config, parent=parent, latest=as_of is None
+        )
+        info = _start_once(session, attempt, start)
     service.dispatcher.wake()
     return info
 
@@ -164,6 +187,19 @@ def require_own_dataset(row: ModelRow, dataset_name: str | None) -> None:
 
 def warnings_of(row: ModelRow) -> list[str]:
     return [check["message"] for check in row.checks if check["status"] != "pass"]
+
+
+def _start_once(
+    session: Session, attempt: Attempt | None, start: Callable[[], ModelRow]
+) -> ModelInfo:
+    """Under the dataset's lock, where a duplicate that was sent at the same time shows."""
+    if note := receipts.find(session, attempt):
+        return ModelInfo.model_validate(note)
+    backlog.require_room(session)
+    row = start()
+    info = describe(session, row)
+    receipts.add(session, attempt, row.dataset_pk, info.model_dump())
+    return info
 
 
 def _settled(

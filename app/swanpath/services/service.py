@@ -17,6 +17,7 @@ from swanpath.jobs.dispatcher import Dispatcher
 from swanpath.learning.device import prepare_device
 from swanpath.learning.model import Model
 from swanpath.services.cache import Cache
+from swanpath.services.keyring import Keyring
 from swanpath.storage import artifacts, models
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import migrate
@@ -44,6 +45,7 @@ class Service:
         self.settings = settings
         self.database = Database(settings)
         migrate(self.database)
+        self.keyring = Keyring(self.database, settings.api_keys)
         self.dispatcher = Dispatcher(self.database, settings)
         self._device = prepare_device(settings.device)
         # A ready model never changes and its id is never reused, so an entry cannot go stale.

@@ -37,7 +37,7 @@ def remove_some(session: Session, dataset_pk: int) -> bool:
         return True
     is_empty = ~exists().where(JourneyRow.source_pk == SourceRow.pk)
     session.execute(delete(SourceRow).where(SourceRow.pk.in_(stitchings), is_empty))
-    return _remove_a_chunk(session, dataset_pk)
+    return remove_a_chunk(session, dataset_pk)
 
 
 def _remove_rows(session: Session, table: Any, condition: ColumnElement[bool]) -> bool:
@@ -47,7 +47,8 @@ def _remove_rows(session: Session, table: Any, condition: ColumnElement[bool]) -
     return bool(keys)
 
 
-def _remove_a_chunk(session: Session, dataset_pk: int) -> bool:
+def remove_a_chunk(session: Session, dataset_pk: int) -> bool:
+    """Of a file whose import has ended. False once there is none."""
     is_needed = exists().where(
         ImportRow.pk == UploadChunkRow.import_pk, ImportRow.status.in_(UNFINISHED)
     )

@@ -82,6 +82,8 @@ class DatasetRow(Base):
     next_update_at: Mapped[float | None]
     # The revision when training last started, so that a schedule can tell that nothing is new.
     trained_revision: Mapped[int | None]
+    # Null keeps them all.
+    keep_models: Mapped[int | None]
     created_at: Mapped[float] = mapped_column(default=Now())
 
 
@@ -225,7 +227,7 @@ class SpendRow(Base):
 
 
 class ModelRow(Base):
-    """One version of a dataset's model. Nothing writes to it once it is ready."""
+    """One version of a dataset's model. Once it is ready, only an erasure writes to it."""
 
     __tablename__ = "models"
     __table_args__ = (UniqueConstraint("dataset_pk", "version"), _NEVER_REUSE_KEYS)
@@ -292,3 +294,30 @@ class JobRow(Base):
     lease_ends_at: Mapped[float | None]
     published_at: Mapped[float | None]
     created_at: Mapped[float] = mapped_column(default=Now())
+
+
+class KeyRow(Base):
+    """It stays when it is revoked, so that a database which has had keys always asks for one."""
+
+    __tablename__ = "api_keys"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    scopes: Mapped[list[Any]]
+    digest: Mapped[str]
+    proof_digest: Mapped[str]
+    created_at: Mapped[float] = mapped_column(default=Now())
+    revoked_at: Mapped[float | None]
+
+
+class ReceiptRow(Base):
+    """A request with an Idempotency-Key that was carried out."""
+
+    __tablename__ = "receipts"
+    __table_args__ = (Index(None, "dataset_pk", "created_at"),)
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    request: Mapped[str]
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"))
+    note: Mapped[Document]
+    created_at: Mapped[float]

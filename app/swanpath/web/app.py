@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from swanpath.domain.errors import InvalidInput, NotFound, SwanpathError
+from swanpath.domain.errors import InvalidInput, NotFound, SwanpathError, TooBusy
 from swanpath.services.service import Service
 from swanpath.web import plotly_bundle
 from swanpath.web.guard import Guard
@@ -32,7 +32,7 @@ def create_pages(service: Service) -> ASGIApp:
     expected = (SwanpathError, RequestValidationError, ValidationError, HTTPException)
     for error in (*expected, ClientDisconnect, Exception):
         app.exception_handler(error)(_on_error)
-    return Guard(app, service.settings.api_keys)
+    return Guard(app, service.keyring)
 
 
 def _plotly() -> FileResponse:
@@ -47,6 +47,8 @@ def _on_error(request: Request, error: Exception) -> Response:
             status, message = 422, first_fault(error)
         case InvalidInput():
             status, message = 422, str(error)
+        case TooBusy():
+            status, message = 429, str(error)
         case SwanpathError():
             status, message = 404 if isinstance(error, NotFound) else 409, str(error)
         case HTTPException():

@@ -1,11 +1,11 @@
 """What every request for a page must pass, and the headers that every answer carries."""
 
-from collections.abc import Sequence
-
 from fastapi import Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from swanpath.domain import keys
+from swanpath.services.keyring import Keyring
 from swanpath.web import origins, sessions
 from swanpath.web.rendering import error_page, page_path, redirect
 
@@ -23,10 +23,26 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
 }
 
+OPEN_PAGES = ("sign-in", "sign-out")
+# One that is not listed needs admin.
+SCOPES = {
+    "GET /": keys.Scope.READ,
+    "GET /channels": keys.Scope.READ,
+    "GET /journey": keys.Scope.READ,
+    "GET /model": keys.Scope.READ,
+    "POST /imports/preview": keys.Scope.INGEST,
+    "POST /imports": keys.Scope.INGEST,
+    "POST /demo": keys.Scope.INGEST,
+    "POST /undo": keys.Scope.ADMIN,
+    "POST /train": keys.Scope.ADMIN,
+    "POST /activate": keys.Scope.ADMIN,
+    "POST /cancel": keys.Scope.ADMIN,
+}
+
 
 class Guard:
-    def __init__(self, app: ASGIApp, keys: Sequence[str]) -> None:
-        self._app, self._keys = app, keys
+    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
+        self._app, self._keyring = app, keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -41,15 +57,18 @@ class Guard:
                 headers.setdefault("Cache-Control", "no-cache" if is_static else "no-store")
             await send(message)
 
-        refusal = None if is_static else self._refusal(request)
+        refusal = None if is_static else await self._refusal(request)
         return await (refusal or self._app)(scope, receive, send_with_headers)
 
-    def _refusal(self, request: Request) -> Response | None:
+    async def _refusal(self, request: Request) -> Response | None:
         if origins.is_foreign_write(request.scope):
             return error_page(request, 403, origins.REFUSAL)
         reads, page = request.method == "GET", page_path(request)
-        token = request.cookies.get(sessions.COOKIE, "")
-        if not self._keys or page == "sign-in" or sessions.is_valid(token, self._keys):
+        await self._keyring.refresh()
+        if not self._keyring.required or page in OPEN_PAGES:
             return None
+        if key := sessions.key_of(request.cookies.get(sessions.COOKIE, ""), self._keyring):
+            needed = [SCOPES.get(f"{request.method} /{page}", keys.Scope.ADMIN)]
+            return None if key.allows(needed) else error_page(request, 403, keys.lacking(needed))
         query = request.scope["query_string"].decode("latin-1")
         return redirect(request, "sign-in", then=f"{page}?{query}" if reads else None)

@@ -1,5 +1,8 @@
 """Whether another site made a user's browser send a request."""
 
+import ipaddress
+import re
+
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
@@ -17,3 +20,17 @@ def is_foreign_write(scope: Scope) -> bool:
     if (origin := headers.get("origin")) is None:
         return False
     return origin.partition("://")[2] not in (headers.get("host"), headers.get("x-forwarded-host"))
+
+
+def is_foreign_host(scope: Scope) -> bool:
+    """Whether the request calls the server by a name that someone else could control."""
+    if (host := Headers(scope=scope).get("host")) is None:
+        return False
+    name = re.sub(r":\d*$", "", host).strip("[]").removesuffix(".").lower()
+    own_address = (scope.get("server") or [None])[0]
+    if name in (own_address, "localhost") or name.endswith(".localhost"):
+        return False
+    try:
+        return not ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return True

@@ -1,27 +1,32 @@
-"""The cookie that stands for a key. It is signed by that key, so every server can check it, it
-does not reveal the key, and it ends when the key is withdrawn."""
+"""The cookie that stands for a key. Every server can check it, and it ends with its key.
+
+It holds a proof that only the key gives, so a copy of the database cannot make one. It is signed
+with the key's digest, so a browser cannot prolong it.
+"""
 
 import hmac
 import time
-from collections.abc import Sequence
+
+from swanpath.domain.keys import Key, digest, proof_of
+from swanpath.services.keyring import Keyring
 
 COOKIE = "swanpath_session"
 SECONDS = 12 * 3600
 
 
-def issue(key: str, now: float) -> str:
-    return _signed(key, str(int(now + SECONDS)))
+def issue(secret: str, now: float) -> str:
+    return _signed(digest(secret), str(int(now + SECONDS)), proof_of(secret))
 
 
-def is_valid(token: str, keys: Sequence[str]) -> bool:
-    ends = token.partition(".")[0]
-    return is_among(token, [_signed(key, ends) for key in keys]) and time.time() < int(ends)
+def key_of(token: str, keyring: Keyring) -> Key | None:
+    ends, _, rest = token.partition(".")
+    proof = rest.partition(".")[0]
+    key = keyring.find_by_proof(proof)
+    if key and hmac.compare_digest(token.encode(), _signed(key.digest, ends, proof).encode()):
+        return key if time.time() < int(ends) else None
+    return None
 
 
-def _signed(key: str, ends: str) -> str:
-    return f"{ends}.{hmac.new(key.encode(), f'session {ends}'.encode(), 'sha256').hexdigest()}"
-
-
-def is_among(given: str, secrets: Sequence[str]) -> bool:
-    matches = [hmac.compare_digest(given.encode(), secret.encode()) for secret in secrets]
-    return any(matches)
+def _signed(key_digest: str, ends: str, proof: str) -> str:
+    signature = hmac.new(key_digest.encode(), f"session {ends}".encode(), "sha256").hexdigest()
+    return f"{ends}.{proof}.{signature}"

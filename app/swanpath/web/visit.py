@@ -66,7 +66,7 @@ class Visit:
             dataset=self.dataset,
             datasets=self.names,
             link=self.link,
-            signed_in=bool(self.service.settings.api_keys),
+            signed_in=self.service.keyring.required,
             **context,
         )
 

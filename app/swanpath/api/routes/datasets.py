@@ -1,11 +1,12 @@
 from typing import Annotated
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Query
 
 from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetPath, PageSize
+from swanpath.domain import limits
 from swanpath.ingest.options import DatasetChanges
-from swanpath.services import activation, datasets
+from swanpath.services import activation, datasets, pruning
 from swanpath.services.datasets import Dataset
 from swanpath.services.models import ModelInfo
 from swanpath.services.service import Page
@@ -39,6 +40,18 @@ def change_dataset(
 def roll_back_model(service: CurrentService, name: DatasetPath) -> ModelInfo:
     """Make the model that was active before this one active again, and pin it."""
     return activation.roll_back(service, name)
+
+
+@router.post("/{name}/prune")
+def prune_models(
+    service: CurrentService,
+    name: DatasetPath,
+    keep: Annotated[int, Query(ge=1, le=limits.KEPT_MODELS, description="The newest ready ones.")],
+    dry_run: Annotated[bool, Query(description="Only list what would go.")] = False,
+) -> pruning.Pruned:
+    """Delete old models, but never the active one, the one that a rollback would bring back, or
+    the parent of an unfinished update."""
+    return pruning.prune(service, name, keep, dry_run)
 
 
 @router.delete("/{name}", status_code=204)

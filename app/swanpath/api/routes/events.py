@@ -5,6 +5,7 @@ from pydantic import Field
 
 from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, EventPath, PageSize
+from swanpath.api.retries import BodyAttempt
 from swanpath.domain import limits
 from swanpath.domain.event import Event
 from swanpath.domain.journey import DEFAULT_DATASET
@@ -26,10 +27,11 @@ class EventBatch(Strict):
 def store_events(
     service: CurrentService,
     body: Annotated[EventBatch, Body(openapi_examples=examples.EVENTS)],
+    attempt: BodyAttempt,
     dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> events.StoredEvents:
     """Store them and stitch their users' journeys, all or nothing. The same `id` replaces."""
-    return events.store(service, dataset, [event.to_event() for event in body.events])
+    return events.store(service, dataset, [event.to_event() for event in body.events], attempt)
 
 
 @router.get("")

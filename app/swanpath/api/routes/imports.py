@@ -2,6 +2,7 @@ from fastapi import APIRouter, Response
 
 from swanpath.api import uploads
 from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, ImportPath, PageSize
+from swanpath.api.retries import UploadAttempt
 from swanpath.api.uploads import CurrentUpload
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.ingest.outcome import ImportInfo, Preview
@@ -12,10 +13,12 @@ router = APIRouter(prefix="/imports", tags=["imports"])
 
 
 @router.post("", status_code=202, openapi_extra=uploads.DESCRIPTION)
-def start_import(service: CurrentService, upload: CurrentUpload) -> ImportInfo:
+def start_import(
+    service: CurrentService, attempt: UploadAttempt, upload: CurrentUpload
+) -> ImportInfo:
     """Import CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not. Ask `GET /imports/{id}`
     until the status is `ready` or `failed`."""
-    info = imports.start(service, upload.dataset, upload.file, upload.options)
+    info = imports.start(service, upload.dataset, upload.file, upload.options, attempt)
     service.dispatcher.wake()
     return info
 

@@ -6,6 +6,7 @@ from pydantic import Discriminator, Field, Tag
 from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, JourneyPath, PageSize
 from swanpath.api.problems import FORM_TAG
+from swanpath.api.retries import BodyAttempt
 from swanpath.domain import limits
 from swanpath.domain.journey import DEFAULT_DATASET, Journey
 from swanpath.ingest.journeys import JourneyIn, Strict
@@ -41,13 +42,14 @@ OneOrBatch = Annotated[
 def store_journeys(
     service: CurrentService,
     body: Annotated[OneOrBatch, Body(openapi_examples=examples.JOURNEYS)],
+    attempt: BodyAttempt,
     dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> journeys.Stored:
     """Store one journey or a batch, all or nothing. The same `id` replaces."""
     if isinstance(body, JourneyIn):
-        return journeys.store(service, dataset, [body.to_journey()], path="")
+        return journeys.store(service, dataset, [body.to_journey()], path="", attempt=attempt)
     sent = [journey.to_journey() for journey in body.journeys]
-    return journeys.store(service, dataset, sent, path="journeys[{}].")
+    return journeys.store(service, dataset, sent, path="journeys[{}].", attempt=attempt)
 
 
 @router.get("")

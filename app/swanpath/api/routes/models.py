@@ -5,6 +5,7 @@ from pydantic import Field
 
 from swanpath.api import examples
 from swanpath.api.parameters import CurrentService, Cursor, DatasetQuery, ModelPath, PageSize
+from swanpath.api.retries import BodyAttempt
 from swanpath.credit.overview import Overview
 from swanpath.domain import limits
 from swanpath.domain.journey import DEFAULT_DATASET
@@ -52,6 +53,7 @@ class TrainingRequest(UpdateRequest):
 @router.post("", status_code=202)
 def train_model(
     service: CurrentService,
+    attempt: BodyAttempt,
     request: Annotated[TrainingRequest | None, Body(openapi_examples=examples.TRAINING)] = None,
     dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> ModelInfo:
@@ -62,7 +64,7 @@ def train_model(
         chosen.pop("loss", None)
     config = config_for(asked.kind, **chosen)
     auto_loss = asked.loss == "auto" and not config.oversamples
-    return models.train(service, dataset, config, auto_loss)
+    return models.train(service, dataset, config, auto_loss, attempt)
 
 
 @router.get("")
@@ -107,10 +109,11 @@ def activate_model(
 def update_model(
     service: CurrentService,
     id: ModelPath,
+    attempt: BodyAttempt,
     request: Annotated[UpdateRequest | None, Body(openapi_examples=examples.UPDATE)] = None,
 ) -> ModelInfo:
     """Start a new version from this model's weights, which learns what has arrived since."""
-    return models.update(service, id, request.as_of if request else None)
+    return models.update(service, id, request.as_of if request else None, attempt)
 
 
 @router.get("/{id}/uncertainty")

@@ -45,6 +45,9 @@ def set_(
     update_every_hours: Annotated[
         float | None, typer.Option(min=0, help="How often a server updates the model; 0 is never.")
     ] = None,
+    keep_models: Annotated[
+        int | None, typer.Option(min=0, help="Prune to so many after each training; 0 keeps all.")
+    ] = None,
     pin: Annotated[
         bool | None, typer.Option(help="Whether the active model stays when a new one is ready.")
     ] = None,
@@ -64,6 +67,8 @@ def set_(
         changes["channel_rules"] = arguments.parsed_json(channel_rules, "--channel-rules")
     if update_every_hours is not None:
         changes["update_every_hours"] = update_every_hours or None
+    if keep_models is not None:
+        changes["keep_models"] = keep_models or None
     if not changes:
         raise Failure("Give a setting to change, such as --timezone.", Code.USAGE)
     arguments.checked(DatasetChanges, **changes)

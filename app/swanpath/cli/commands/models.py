@@ -144,3 +144,22 @@ def delete(
         confirm(f"delete {id}, {role} of {model['dataset']!r}", yes)
         api.call("DELETE", "/models/{}", id)
     done({"deleted": id}, as_json, f"Deleted the model {id}.")
+
+
+@app.command()
+def prune(
+    keep: Annotated[int, typer.Option(min=1, help="How many of the newest ready models stay.")],
+    dataset: options.Dataset = "default",
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """Delete old models. The active one stays, as do those that rollback or an update needs."""
+    with connected(url, key) as api:
+        ask = partial(api.call, "POST", "/datasets/{}/prune", dataset)
+        pruned = ask(params={"keep": keep, "dry_run": True})
+        if pruned["deleted"]:
+            confirm(f"delete {len(pruned['deleted']):,} of the models of {dataset!r}", yes)
+            pruned = ask(params={"keep": keep})
+    done(pruned, as_json, f"Models deleted: {len(pruned['deleted']):,}.")

@@ -6,6 +6,7 @@ import time
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from swanpath.domain.keys import Scope
 from swanpath.web import sessions
 from swanpath.web.rendering import address, redirect, render
 from swanpath.web.visit import CurrentService
@@ -13,27 +14,30 @@ from swanpath.web.visit import CurrentService
 router = APIRouter()
 
 _A_PAGE = re.compile(r"(channels|journey|model)?\?[!-~]*")
+_CANNOT_READ = "That key can only send data. The pages need one with the read scope."
 
 
 @router.get("/sign-in")
 def sign_in_page(request: Request, service: CurrentService, then: str = "") -> Response:
-    if not service.settings.api_keys:
+    if not service.keyring.required:
         return redirect(request, "")
-    return render(request, "sign_in.html", then=then, refused=False)
+    return render(request, "sign_in.html", then=then, refusal=None)
 
 
 @router.post("/sign-in")
 async def sign_in(request: Request, service: CurrentService, then: str = "") -> Response:
     # Anyone may send this form, so it is kept small.
     form = await request.form(max_files=0, max_fields=2)
-    key = str(form.get("key", "")).strip()
-    if not sessions.is_among(key, service.settings.api_keys):
-        return render(request, "sign_in.html", 403, then=then, refused=True)
+    secret = str(form.get("key", "")).strip()
+    key = service.keyring.find(secret)
+    if key is None or not key.allows([Scope.READ]):
+        refusal = _CANNOT_READ if key else "That is not one of this server's keys."
+        return render(request, "sign_in.html", 403, then=then, refusal=refusal)
     page = then.rstrip("?") if _A_PAGE.fullmatch(then) else ""
     response = RedirectResponse(address(request, page), 303)
     response.set_cookie(
         sessions.COOKIE,
-        sessions.issue(key, time.time()),
+        sessions.issue(secret, time.time()),
         max_age=sessions.SECONDS,
         # The browser then takes the folder of this page, wherever a proxy has put it.
         path=None,

@@ -1,0 +1,65 @@
+"""Which scopes open which route. Admin opens all, and is needed for one that is not listed."""
+
+import re
+
+from swanpath.domain.keys import Scope
+
+DOCS_ASSETS = "/docs-assets"
+OPEN_PATHS = ("/", "/health", "/ready", "/docs", "/openapi.json")
+
+_READ, _INGEST, _ADMIN = (Scope.READ,), (Scope.INGEST,), (Scope.ADMIN,)
+
+ROUTES: dict[str, tuple[Scope, ...]] = {
+    "POST /attribute": _READ,
+    "POST /journeys": _INGEST,
+    "GET /journeys": _READ,
+    "GET /journeys/{id:text}": _READ,
+    "POST /journeys/{id:text}/conversion": _INGEST,
+    "DELETE /journeys/{id:text}": _ADMIN,
+    "POST /events": _INGEST,
+    "GET /events": _READ,
+    "GET /events/{id:text}": _READ,
+    "DELETE /events/{id:text}": _ADMIN,
+    "DELETE /users/{id:text}": _ADMIN,
+    "POST /imports": _INGEST,
+    "POST /imports/preview": _INGEST,
+    "GET /imports": _READ,
+    # Whoever sends a file must be able to learn what became of it.
+    "GET /imports/{id}": _READ + _INGEST,
+    "DELETE /imports/{id}": _ADMIN,
+    "POST /models": _ADMIN,
+    "GET /models": _READ,
+    "GET /models/{id}": _READ,
+    "DELETE /models/{id}": _ADMIN,
+    "POST /models/{id}/cancel": _ADMIN,
+    "POST /models/{id}/activate": _ADMIN,
+    "POST /models/{id}/update": _ADMIN,
+    "GET /models/{id}/uncertainty": _READ,
+    "GET /reports/attribution": _READ,
+    "GET /reports/comparison": _READ,
+    "PUT /spend": _INGEST,
+    "GET /spend": _READ,
+    "GET /exports/journeys": _READ,
+    "GET /exports/credit": _READ,
+    "GET /datasets": _READ,
+    "GET /datasets/{name}": _READ,
+    "PATCH /datasets/{name}": _ADMIN,
+    "POST /datasets/{name}/rollback": _ADMIN,
+    "POST /datasets/{name}/prune": _ADMIN,
+    "DELETE /datasets/{name}": _ADMIN,
+    "GET /metrics": _READ,
+}
+
+_PATTERNS = [
+    (re.compile(re.sub(r"\{\w+\}", "[^/]+", route.replace("{id:text}", ".+")), re.S), scopes)
+    for route, scopes in ROUTES.items()
+]
+
+
+def is_open(path: str) -> bool:
+    return path in OPEN_PATHS or path.startswith(f"{DOCS_ASSETS}/")
+
+
+def scopes_for(method: str, path: str) -> tuple[Scope, ...]:
+    asked = f"{method} {path}"
+    return next((scopes for pattern, scopes in _PATTERNS if pattern.fullmatch(asked)), _ADMIN)

@@ -1,0 +1,46 @@
+"""Keys, and what they allow. Only digests are kept, from which no key can be worked out."""
+
+import hashlib
+import hmac
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
+
+# How long a server goes on using its list of the stored keys.
+REFRESH_SECONDS = 1.0
+
+
+class Scope(StrEnum):
+    READ = "read"
+    INGEST = "ingest"
+    ADMIN = "admin"
+
+
+@dataclass(frozen=True)
+class Key:
+    digest: str
+    proof_digest: str
+    scopes: frozenset[Scope]
+
+    @classmethod
+    def of(cls, secret: str, scopes: Collection[Scope]) -> Self:
+        return cls(digest(secret), digest(proof_of(secret)), frozenset(scopes))
+
+    def allows(self, any_of: Collection[Scope]) -> bool:
+        return Scope.ADMIN in self.scopes or not self.scopes.isdisjoint(any_of)
+
+
+def digest(secret: str) -> str:
+    # A stored key is 256 random bits, so a slow hash would protect it no better.
+    return hashlib.sha256(secret.encode(errors="surrogateescape")).hexdigest()
+
+
+def proof_of(secret: str) -> str:
+    """What a browser keeps. It shows that the key was known, and does not open the API."""
+    return hmac.new(secret.encode(errors="surrogateescape"), b"pages", "sha256").hexdigest()
+
+
+def lacking(any_of: Collection[Scope]) -> str:
+    needed = " or ".join(scope for scope in Scope if scope in any_of)
+    return f"This needs a key with the {needed} scope. `swanpath keys create` makes one."

@@ -1,0 +1,57 @@
+"""Erasing a user. docs/privacy.md says what that reaches and what it does not."""
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+
+from swanpath.jobs import forgetting
+from swanpath.services import events
+from swanpath.services.service import Service
+from swanpath.storage import datasets, erasure, rubbish
+from swanpath.storage.tables import ImportRow
+
+
+class Erased(BaseModel):
+    events: int = Field(description="Those that were kept out of sight are counted too.")
+    journeys: int
+    restarted_models: list[str] = Field(description="Their training begins again.")
+    pending_imports: list[str] = Field(
+        description="They will leave the user out. Each keeps its file until it ends."
+    )
+
+
+def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
+    with service.database.read() as session:
+        dataset_pk = datasets.get(session, dataset_name).pk
+        search = erasure.search_journeys(session, dataset_pk, user_id)
+    with service.database.write() as session:
+        dataset = datasets.get(session, dataset_name, lock=True)
+        if dataset.pk != dataset_pk:
+            search = erasure.search_journeys(session, dataset.pk, user_id)
+        journey_ids = erasure.remove_journeys(session, dataset.pk, user_id, search)
+        event_count, affected = erasure.remove_events(session, dataset.pk, user_id)
+        if affected:
+            events.stitch(session, dataset, affected)
+        dataset.revision += len(journey_ids)
+        erasure.drop_orphaned_examples(session, dataset.pk, journey_ids)
+        for row in session.scalars(select(ImportRow).filter_by(dataset_pk=dataset.pk)).all():
+            erasure.blank_quotes(row, {user_id, *journey_ids})
+        erased = Erased(
+            events=event_count,
+            journeys=len(journey_ids),
+            restarted_models=forgetting.restart_trainings(session, dataset.pk),
+            pending_imports=forgetting.exclude_from_imports(session, dataset.pk, user_id),
+        )
+    for cache in (service.ledgers, service.shares, service.outlooks, service.reports):
+        cache.clear()
+    service.dispatcher.wake()
+    _remove_spent_files(service, dataset.pk)
+    return erased
+
+
+def _remove_spent_files(service: Service, dataset_pk: int) -> None:
+    """A job would do it too, but that may be waiting behind hours of training."""
+    more = True
+    while more:
+        with service.database.write() as session:
+            datasets.lock(session, dataset_pk)
+            more = rubbish.remove_a_chunk(session, dataset_pk)
