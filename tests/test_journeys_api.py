@@ -164,7 +164,7 @@ def test_bad_requests_get_problem_documents(client):
     assert "body" in refusal(post("[]"))
     refusal(post('{"touchpoints": [], "context": {"\\ud800": 1}, "\\ud800": 1}'))
     assert "Content-Type" in refusal(post("{}", headers={}), 415)
-    assert "depth" in refusal(post("[" * 100_000), 400)
+    assert "depth" in refusal(post("[" * 100_000))
     assert "64 MiB" in refusal(post(b" " * (limits.BODY_BYTES + 1)), 413)
     assert "64 MiB" in refusal(post(iter([b" " * limits.BODY_BYTES, b" "])), 413)
     assert "journeys[0]" in refusal(client.post("/journeys", json={"journeys": [path(id="j")] * 2}))

@@ -7,6 +7,7 @@ from fastapi.testclient import TestClient
 
 from swanpath.api.app import create_app
 from swanpath.domain.settings import Settings
+from swanpath.services.keyring import Keyring
 from swanpath.services.service import Service
 from swanpath.web import sessions
 from swanpath.web.pages import channels, journey, model, start, upload
@@ -66,13 +67,13 @@ def test_signing_in_leads_back_only_to_a_page(browser, then, place):
     assert sign_in(browser, "first", then=then).headers["location"] == place
 
 
-def test_a_session_ends_with_its_time_or_its_key():
-    token = sessions.issue("first", time.time())
-    assert sessions.is_valid(token, ["second", "first"])
-    assert not sessions.is_valid(token, ["second"])
+def test_a_session_ends_with_its_time_or_its_key(app):
+    service, token = app.state.service, sessions.issue("first", time.time())
+    assert sessions.key_of(token, service.keyring)
+    assert not sessions.key_of(token, Keyring(service.database, ["second"]))
     expired = sessions.issue("first", time.time() - sessions.SECONDS - 1)
     for bad in (expired, f"9{token}", "", "é.é"):
-        assert not sessions.is_valid(bad, ["first"])
+        assert not sessions.key_of(bad, service.keyring)
 
 
 def test_a_signed_in_browser_sends_no_form_for_another_site(browser):

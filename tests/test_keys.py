@@ -1,0 +1,132 @@
+"""Stored keys, their scopes, and a server that has none."""
+
+import re
+
+import pytest
+from fastapi.routing import iter_route_contexts
+from fastapi.testclient import TestClient
+from sqlalchemy import event, text
+
+from swanpath.api import permissions
+from swanpath.api.app import create_app
+from swanpath.domain import keys as rules
+from swanpath.domain.settings import Settings
+from swanpath.services import keys
+from swanpath.services.service import Service
+from swanpath.web import guard, sessions
+from swanpath.web.app import create_pages
+from tests.support.api import ok, refusal, sqlite_only
+from tests.support.keys import bearing, new_key
+
+
+@pytest.fixture(autouse=True)
+def keys_are_read_at_each_request(monkeypatch):
+    monkeypatch.setattr(rules, "REFRESH_SECONDS", 0)
+
+
+@pytest.fixture(scope="module")
+def shut(tmp_path_factory):
+    service = Service(Settings(home=tmp_path_factory.mktemp("shut")))
+    secrets = {scope: new_key(service, scope)[1] for scope in rules.Scope}
+    yield create_app(service), secrets
+    service.database.close()
+
+
+def routes_of(app):
+    routes = iter_route_contexts(app.routes)
+    return {(method, route.path) for route in routes for method in route.methods or ()}
+
+
+def signed_in(app, secret):
+    browser = TestClient(app, follow_redirects=False)
+    browser.post("/ui/sign-in", data={"key": secret})
+    return browser
+
+
+def test_every_route_has_a_decided_scope_and_holds_to_it(shut):
+    app, secrets = shut
+    client, routes = TestClient(app), routes_of(app)
+    assert len(routes) > 30
+    for method, route in routes:
+        if permissions.is_open(route) or route == app.swagger_ui_oauth2_redirect_url:
+            continue
+        allowed = {"admin", *permissions.ROUTES[f"{method} {route}"]}
+        path = re.sub(r"\{.*?\}", "x", route.replace("{id:text}", "a%2Fb%0Ac"))
+        refusal(client.request(method, path), 401)
+        for scope, secret in secrets.items():
+            status = client.request(method, path, headers=bearing(secret)).status_code
+            assert status not in (401, 500)
+            assert (status != 403) == (scope in allowed), (method, route, scope)
+
+
+def test_reading_changes_nothing_and_ingest_reads_no_data():
+    def opened_by(scope):
+        return {route for route, scopes in permissions.ROUTES.items() if scope in scopes}
+
+    assert {route for route in opened_by("read") if route[:3] != "GET"} == {"POST /attribute"}
+    assert {r for r in opened_by("ingest") if r.startswith(("GET", "DELETE"))} == {
+        "GET /imports/{id}"
+    }
+    assert permissions.scopes_for("GET", "/a-new-route") == ("admin",)
+
+
+def test_every_page_has_a_decided_scope_and_holds_to_it(shut):
+    app, secrets = shut
+    reader = signed_in(app, secrets["read"])
+    pages = {
+        (method, path)
+        for method, path in routes_of(create_pages(app.state.service)._app)
+        if path[1:] not in guard.OPEN_PAGES and not path.startswith("/static/")
+    }
+    assert {" ".join(page) for page in pages} == guard.SCOPES.keys()
+    for method, path in pages:
+        assert reader.request(method, f"/ui{path}").status_code == (200 if method == "GET" else 403)
+    assert signed_in(app, secrets["admin"]).post("/ui/cancel?id=m-1").status_code == 404
+    assert "can only send" in reader.post("/ui/sign-in", data={"key": secrets["ingest"]}).text
+
+
+def test_another_server_follows_keys_and_the_last_revocation_leaves_it_shut(service, client):
+    elsewhere = Service(service.settings)
+    ok(client.get("/datasets"))
+    assert not keys.any_in_force(service.settings)
+    key_id, secret = new_key(elsewhere, "read", "ingest")
+    assert keys.any_in_force(service.settings)
+    refusal(client.get("/datasets"), 401)
+    ok(client.get("/datasets", headers=bearing(secret) | {"Host": "swanpath.test"}))
+    browser = signed_in(client.app, secret)
+    assert browser.get("/ui/").status_code == 200
+
+    with service.database.read() as session:
+        stored = repr(session.execute(text("SELECT * FROM api_keys")).all())
+    for kept_apart in (secret[-64:], *browser.cookies[sessions.COOKIE].split(".")[1:]):
+        assert kept_apart not in stored
+
+    keys.revoke(elsewhere.database, key_id)
+    assert not keys.any_in_force(service.settings)
+    assert browser.get("/ui/").status_code == 303
+    for headers in (bearing(secret), {}):
+        refusal(client.get("/datasets", headers=headers), 401)
+    ok(client.get("/health"))
+    elsewhere.database.close()
+    restarted = Service(service.settings)
+    assert restarted.keyring.required
+    restarted.database.close()
+
+
+def test_between_refreshes_a_key_costs_no_query(shut, monkeypatch):
+    app, secrets = shut
+    client, queries = TestClient(app), []
+    refusal(client.get("/nothing", headers=bearing(secrets["admin"])), 404)
+    monkeypatch.setattr(rules, "REFRESH_SECONDS", 3600)
+    event.listen(app.state.service.database.engine, "begin", queries.append)
+    refusal(client.get("/nothing", headers=bearing(secrets["admin"])), 404)
+    assert queries == []
+
+
+@sqlite_only
+def test_with_no_keys_only_this_machines_names_are_answered(client):
+    for host in ("localhost:8000", "LOCALHOST.", "127.0.0.1", "[::1]:80", "[::1]", "a.localhost"):
+        ok(client.get("/datasets", headers={"Host": host}))
+    for host in ("elsewhere.test", "localhost.elsewhere.test:80", "127.0.0.1.test", "0.0.0.0"):
+        for path in ("/datasets", "/ui/", "/health"):
+            assert "Host" in refusal(client.get(path, headers={"Host": host}), 403)
