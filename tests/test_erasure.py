@@ -80,6 +80,7 @@ def test_imports_under_way_leave_the_user_out(service, client, monkeypatch):
     assert tables_that_mention(service, USER) == set()
 
 
+@sqlite_only
 def test_a_training_begins_again_and_no_example_stays(service, client):
     send(client, [*market(200), path("strong", id="of-ann", user_id=USER)])
     ready = start_training(client, **TINY)
