@@ -22,6 +22,7 @@ class Keyring:
         self._database = database
         self._fixed = [Key.of(secret, [Scope.ADMIN]) for secret in from_settings]
         self._reading = threading.Lock()
+        self._read_at = 0.0
         self.required = bool(self._fixed)
         self._read()
 
@@ -64,4 +65,4 @@ class Keyring:
         self._by_proof = {key.proof_digest: key for key in in_force}
         # Revoked keys count, so that revoking the last one shuts a server and never opens it.
         self.required |= bool(rows)
-        self._read_at: float = began
+        self._read_at = began
