@@ -13,6 +13,10 @@ from swanpath.web import origins
 
 PAGES = "/ui"
 
+_SEND_A_KEY = (
+    "Send a key as 'Authorization: Bearer KEY'. "
+    "The server takes its SWANPATH_API_KEYS, and those of `swanpath keys create`."
+)
 _SET_KEYS = "To allow it, set SWANPATH_API_KEYS or run `swanpath keys create`."
 
 
@@ -53,8 +57,7 @@ class Gate:
             is_foreign = origins.is_foreign_write(scope)
             return problem(403, f"{origins.REFUSAL} {_SET_KEYS}") if is_foreign else None
         if (key := keyring.find(secret)) is None:
-            detail = "Send one of the server's keys as 'Authorization: Bearer KEY'."
-            return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
+            return problem(401, _SEND_A_KEY, headers={"WWW-Authenticate": "Bearer"})
         scopes = permissions.scopes_for(scope["method"], path)
         return None if key.allows(scopes) else problem(403, lacking(scopes))
 
