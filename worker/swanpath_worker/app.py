@@ -1,13 +1,24 @@
 """The Celery application: `swanpath worker`, or `celery -A swanpath_worker.app worker`."""
 
+import ctypes
+import logging
+import multiprocessing
+from contextlib import closing, suppress
 from functools import cache
 
+from celery import signals
+from sqlalchemy.exc import SQLAlchemyError
+
+from swanpath.domain import logs
 from swanpath.domain.errors import BadSetup
-from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.settings import load_settings
 from swanpath.jobs.broker import TASK, Broker, celery_app
 from swanpath.jobs.execute import execute
+from swanpath.jobs.process import dedicate_to_jobs
 from swanpath.storage.database import Database
+from swanpath.storage.migrate import is_current
+
+log = logging.getLogger("swanpath.worker")
 
 settings = load_settings()
 if settings.broker_url is None:
@@ -17,21 +28,57 @@ if settings.broker_url is None:
     )
 app = celery_app(settings)
 
+# In shared memory: the main process gets the signal, and its forks run the jobs.
+_stopping = multiprocessing.RawValue(ctypes.c_bool)
+
+
+def run_job(job_pk: int) -> None:
+    """A message that is dropped here is sent again, for as long as its job waits."""
+    if _stopping.value:
+        return
+    database, broker = _connect()
+    try:
+        if not is_current(database):
+            log.warning("The database is not yet migrated to this version. Start the server.")
+            return
+        # It loads PyTorch only now: that can hang in a process which was forked after it loaded.
+        execute(database, settings, job_pk, lambda: _stopping.value)
+        # The jobs that follow this one start at once, even while no server is running.
+        broker.dispatch()
+    except BadSetup as error:
+        log.error(str(error))
+    except SQLAlchemyError as error:
+        log.warning("The database did not answer: %s", error)
+
 
 @cache
 def _connect() -> tuple[Database, Broker]:
     """On first use, so that each forked process gets connections of its own."""
-    collect_less_often()
+    dedicate_to_jobs()
     database = Database(settings)
     return database, Broker(database, settings)
 
 
-def run_job(job_pk: int) -> None:
-    # It loads PyTorch only now: that can hang in a process which was forked after it loaded.
-    database, broker = _connect()
-    execute(database, settings, job_pk)
-    # The jobs that follow this one start at once, even while no server is running.
-    broker.dispatch()
+def _refuse_a_newer_database() -> None:
+    """One that is away or older is no reason not to start: each job looks again."""
+    with closing(Database(settings)) as database, suppress(SQLAlchemyError):
+        is_current(database)
 
 
+def _set_up_logs(**_: object) -> None:
+    logs.configure(settings.log_level)
+
+
+def _announce(**_: object) -> None:
+    log.info("Worker ready")
+
+
+def _hand_jobs_back(**_: object) -> None:
+    _stopping.value = True
+
+
+_refuse_a_newer_database()
 app.task(name=TASK)(run_job)
+signals.setup_logging.connect(_set_up_logs)
+signals.worker_ready.connect(_announce)
+signals.worker_shutting_down.connect(_hand_jobs_back)

@@ -10,6 +10,8 @@ from fastapi_offline import FastAPIOffline
 from swanpath import __version__
 from swanpath.api import problems
 from swanpath.api.gate import DOCS_ASSETS, OPEN_PATHS, PAGES, Gate
+from swanpath.api.metrics import Metrics
+from swanpath.api.observer import Observer
 from swanpath.api.routes import (
     attribution,
     datasets,
@@ -71,6 +73,9 @@ def create_app(service: Service) -> FastAPI:
     app.mount(PAGES, create_pages(service))
     document = _completed(app.openapi())
     app.openapi = lambda: document  # type: ignore[method-assign]
+    app.state.metrics = Metrics()
+    # Around the framework's own middleware too, which is what answers a bug with a 500.
+    app.middleware_stack = Observer(app.build_middleware_stack(), app.state.metrics)
     return app
 
 
@@ -80,7 +85,7 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
     for path, operations in document["paths"].items():
         for operation in operations.values():
             content = operation["responses"]["default"]["content"]
-            content[problems.MEDIA_TYPE] = content.pop("application/json")
+            content[problems.MEDIA_TYPE] = content.pop(next(iter(content)))
             if path not in OPEN_PATHS:
                 operation["security"] = [{"key": []}]
     return document

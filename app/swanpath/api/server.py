@@ -45,7 +45,8 @@ def build_server(settings: Settings, log_level: str) -> uvicorn.Server:
     config = uvicorn.Config(
         create_app(Service(settings)),
         log_level=log_level,
-        # The lines would hold ids of journeys, which may identify people.
+        log_config=None,
+        # Its lines would hold paths, and so ids of journeys. The observer writes ours.
         access_log=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )

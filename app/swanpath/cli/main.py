@@ -54,15 +54,14 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help=_PORT_HELP)] = 8000,
 ) -> None:
     """Bring the database up to date and serve the pages and the API."""
-    import logging
-
     from swanpath.api.server import build_server, listen, url_of
+    from swanpath.domain import logs
     from swanpath.domain.settings import load_settings
 
-    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     settings = load_settings()
+    logs.configure(settings.log_level)
     listener = listen(host, port, settings)
-    server = build_server(settings, log_level="info")
+    server = build_server(settings, settings.log_level)
     print(
         f"Swanpath is at {url_of(listener)} (open it in a browser; the API is at /docs)", flush=True
     )
@@ -86,11 +85,11 @@ def worker(
     pool = "prefork" if sys.platform == "linux" else "solo"
     celery.worker_main(
         [
+            "--quiet",
             "worker",
             f"--pool={pool}",
             f"--concurrency={processes}",
             f"--hostname=swanpath-{os.getpid()}@%h",
-            "--loglevel=INFO",
             "--without-gossip",
             "--without-mingle",
             "--without-heartbeat",

@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     broker_url: str | None = Field(default=None, repr=False)
     api_keys: Annotated[list[str], NoDecode] = Field(default=[], repr=False)
     workers: int = Field(default_factory=_default_workers, ge=1)
+    log_level: Literal["info", "warning", "error"] = "info"
     device: DeviceChoice = "auto"
     lease_seconds: float = Field(default=60.0, ge=1)
 

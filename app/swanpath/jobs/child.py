@@ -1,4 +1,4 @@
-"""A child process of the local runner. Its settings arrive as one line on standard input."""
+"""A child of the local runner. It takes a log level as its argument, and settings as a line."""
 
 import logging
 import os
@@ -6,34 +6,41 @@ import sys
 import threading
 import time
 
-from swanpath.domain.garbage import collect_less_often
+from sqlalchemy.exc import SQLAlchemyError
+
+from swanpath.domain import logs
 from swanpath.domain.settings import Settings
 from swanpath.jobs import queue
 from swanpath.jobs.execute import execute, step_of
+from swanpath.jobs.process import dedicate_to_jobs
 from swanpath.storage.database import Database
 
+log = logging.getLogger("swanpath.jobs.child")
+
 _POLL_SECONDS = 0.1
+_OUTAGE_SECONDS = 2
 _IDLE_SECONDS = 60
 
 
 def main() -> None:
+    logs.configure(int(sys.argv[1]))
     settings = Settings.model_validate_json(sys.stdin.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    logging.basicConfig(level=logging.WARNING)
-    if hasattr(os, "nice"):
-        os.nice(10)  # Requests come before training.
-
-    collect_less_often()
+    dedicate_to_jobs()
     database = Database(settings)
     idle_since = time.monotonic()
     while time.monotonic() - idle_since < _IDLE_SECONDS:
-        if jobs := queue.waiting(database, 1):
-            execute(database, settings, jobs[0])
-            idle_since = time.monotonic()
-        else:
-            if queue.is_training(database):
-                step_of("train")  # Loads PyTorch while another child freezes the data.
-            time.sleep(_POLL_SECONDS)
+        try:
+            if jobs := queue.waiting(database, 1):
+                execute(database, settings, jobs[0])
+                idle_since = time.monotonic()
+            else:
+                if queue.is_training(database):
+                    step_of("train")  # Loads PyTorch while another child freezes the data.
+                time.sleep(_POLL_SECONDS)
+        except SQLAlchemyError as error:
+            log.warning("The database did not answer: %s", error)
+            time.sleep(_OUTAGE_SECONDS)
 
 
 def _end_with_parent() -> None:

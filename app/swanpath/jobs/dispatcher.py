@@ -18,6 +18,7 @@ from swanpath.storage.database import Database
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 1.0
+_STOP_SECONDS = 10.0
 
 
 class Dispatcher:
@@ -39,8 +40,8 @@ class Dispatcher:
         self._stopping = True
         self.wake()
         if self._thread.is_alive():
-            self._thread.join()
-        self._runner.close()
+            # A frozen database must not hold up the end. Leases give the jobs back in that case.
+            self._thread.join(_STOP_SECONDS)
 
     def _run(self) -> None:
         while not self._stopping:
@@ -54,3 +55,7 @@ class Dispatcher:
                 log.exception("Dispatching failed, and will be tried again")
             self._woken.wait(_SWEEP_SECONDS)
             self._woken.clear()
+        try:
+            self._runner.close()
+        except SQLAlchemyError as error:
+            log.warning("Jobs cannot be handed back while the database is away: %s", error)

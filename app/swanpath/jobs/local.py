@@ -1,5 +1,6 @@
 """Runs jobs in child processes when there is no broker."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from swanpath.domain.scratch import remove_abandoned
 from swanpath.domain.settings import SINGLE_THREADED, Settings
 from swanpath.jobs import queue
 from swanpath.storage.database import Database
+
+log = logging.getLogger(__name__)
 
 
 class LocalRunner:
@@ -21,6 +24,8 @@ class LocalRunner:
         for child in [child for child in self._children if child.poll() is not None]:
             reason = f"its process ended with code {child.returncode}, perhaps for lack of memory"
             self._forget(child, reason)
+            if child.returncode:
+                log.warning("Process %d ended with code %d", child.pid, child.returncode)
         # All of them at once: the others load PyTorch while the first freezes the data.
         if len(self._children) < self._settings.workers and queue.waiting(self._database, 1):
             for _ in range(self._settings.workers - len(self._children)):
@@ -36,7 +41,7 @@ class LocalRunner:
     def _start_child(self) -> subprocess.Popen[bytes]:
         child = subprocess.Popen(
             # -P keeps files in the current folder from shadowing installed packages.
-            [sys.executable, "-P", "-m", "swanpath.jobs.child"],
+            [sys.executable, "-P", "-m", "swanpath.jobs.child", str(log.getEffectiveLevel())],
             stdin=subprocess.PIPE,
             env=os.environ | SINGLE_THREADED,
             # Ctrl-C is for the server, which then stops its children in order.

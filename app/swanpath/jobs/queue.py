@@ -1,5 +1,6 @@
 """The queue of jobs. SQL is the record; a message or a poll only prompts a claim."""
 
+import logging
 import os
 import socket
 from collections.abc import Iterator
@@ -7,13 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, and_, exists, or_, select, update
+from sqlalchemy import ColumnElement, and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
+from swanpath.domain import logs
 from swanpath.domain.training import UNFINISHED
 from swanpath.storage import datasets, imports, models
 from swanpath.storage.database import Database, Now
 from swanpath.storage.tables import ImportRow, JobRow, ModelRow
+
+log = logging.getLogger(__name__)
 
 JobKind = Literal["prepare", "train", "finish", "import", "undo", "restitch", "tidy", "purge"]
 
@@ -50,6 +54,14 @@ class Claim:
         return and_(JobRow.pk == self.pk, JobRow.attempt == self.attempt, ~_WAITING)
 
 
+@dataclass(frozen=True)
+class Backlog:
+    kind: str
+    is_waiting: bool
+    jobs: int
+    oldest_age: float
+
+
 def worker_name(process_id: int | None = None) -> str:
     return f"{socket.gethostname()}:{process_id or os.getpid()}"
 
@@ -83,6 +95,12 @@ def waiting(database: Database, most: int) -> list[int]:
     with database.read() as session:
         query = select(JobRow.pk).where(_MAY_START).order_by(JobRow.pk).limit(most)
         return list(session.scalars(query))
+
+
+def backlog(database: Database) -> list[Backlog]:
+    query = select(JobRow.kind, _WAITING, func.count(), Now() - func.min(JobRow.created_at))
+    with database.read() as session:
+        return [Backlog(*row) for row in session.execute(query.group_by(JobRow.kind, _WAITING))]
 
 
 def is_training(database: Database) -> bool:
@@ -167,6 +185,8 @@ def _take_back_all(database: Database, condition: ColumnElement[bool], reason: s
     for job_pk in keys:
         with _locked(database, job_pk, condition) as (session, job):
             if job is not None:
+                if reason is not None:
+                    log.warning("Job taken back: %s", reason, extra=logs.fields(job=job_pk))
                 _take_back(session, job, reason, retry=True)
 
 
@@ -177,6 +197,8 @@ def _take_back(session: Session, job: JobRow, reason: str | None, *, retry: bool
         job.worker = job.lease_ends_at = job.published_at = None
         return
     error = f"The {job.kind} step failed {failures} times: {reason}" if retry else reason
+    if retry:
+        log.error("Job given up", extra=logs.fields(job=job.pk, kind=job.kind))
     if job.model_pk is not None:
         models.end_training(session, session.get_one(ModelRow, job.model_pk), "failed", error)
         return

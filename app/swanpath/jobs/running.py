@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from sqlalchemy import delete
@@ -25,8 +25,15 @@ _SECONDS_BETWEEN_GAPS = 2.0
 
 
 class RunningJob:
-    def __init__(self, database: Database, settings: Settings, claim: queue.Claim) -> None:
+    def __init__(
+        self,
+        database: Database,
+        settings: Settings,
+        claim: queue.Claim,
+        is_stopping: Callable[[], bool] = lambda: False,
+    ) -> None:
         self.database, self.settings, self.claim = database, settings, claim
+        self._is_stopping = is_stopping
         self._paused_at = time.monotonic()
         self._lost = threading.Event()
         self._ended = threading.Event()
@@ -42,7 +49,7 @@ class RunningJob:
 
     def checkpoint(self) -> None:
         """Cheap enough to call at every step of long work."""
-        if self._lost.is_set():
+        if self._lost.is_set() or self._is_stopping():
             raise queue.LeaseLost
 
     def write(self) -> AbstractContextManager[Session]:
@@ -51,6 +58,7 @@ class RunningJob:
     @contextmanager
     def write_in_turn(self) -> Iterator[Session]:
         """For one write after another. SQLite's waiting writers only poll, and need a gap."""
+        self.checkpoint()
         with self.write() as session:
             yield session
         if self.database.is_sqlite and time.monotonic() - self._paused_at > _SECONDS_BETWEEN_GAPS:

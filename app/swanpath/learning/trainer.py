@@ -152,7 +152,14 @@ class Trainer:
 
     def _optimiser(self, learner: Learner) -> Adam:
         encoder, kind = self.snapshot.encoder, self.config.kind
-        return optimiser(encoder, learner.network, self.smaller_class, learner.delay, kind, not self.snapshot.is_update)
+        return optimiser(
+            encoder,
+            learner.network,
+            self.smaller_class,
+            learner.delay,
+            kind,
+            not self.snapshot.is_update,
+        )
 
     def _penalty(self) -> Penalty | None:
         cost = harm_penalty(self.config.preset, self.smaller_class, self.snapshot.exposure_gap)

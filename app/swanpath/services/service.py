@@ -4,9 +4,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Generic, TypeVar
 
-from sqlalchemy import select
-from sqlalchemy.exc import SQLAlchemyError
-
 from swanpath.credit.learned import Shares
 from swanpath.credit.report.document import Report
 from swanpath.credit.report.ledger import Ledger
@@ -17,10 +14,10 @@ from swanpath.jobs.dispatcher import Dispatcher
 from swanpath.learning.device import prepare_device
 from swanpath.learning.model import Model
 from swanpath.services.cache import Cache
+from swanpath.services.monitor import Monitor
 from swanpath.storage import artifacts, models
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import migrate
-from swanpath.storage.tables import DatasetRow
 
 T = TypeVar("T")
 
@@ -45,6 +42,7 @@ class Service:
         self.database = Database(settings)
         migrate(self.database)
         self.dispatcher = Dispatcher(self.database, settings)
+        self.monitor = Monitor(self.database, self.dispatcher.broker)
         self._device = prepare_device(settings.device)
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
@@ -60,18 +58,6 @@ class Service:
     def stop(self) -> None:
         self.dispatcher.stop()
         self.database.close()
-
-    def reachable(self) -> dict[str, bool]:
-        """Whether each thing that the service depends on answers."""
-        try:
-            with self.database.read() as session:
-                session.execute(select(DatasetRow.pk).limit(1))
-            parts = {"database": True}
-        except SQLAlchemyError:
-            parts = {"database": False}
-        if self.dispatcher.broker is not None:
-            parts["broker"] = self.dispatcher.broker.is_reachable()
-        return parts
 
     def _load_model(self, model_id: str) -> Model:
         with self.database.read() as session:

@@ -20,6 +20,7 @@ from sqlalchemy import (
     make_url,
 )
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import QueryableAttribute, Session
@@ -127,13 +128,20 @@ def _url(settings: Settings) -> URL:
 
 
 def _postgres_engine(url: URL) -> Engine:
-    return create_engine(
-        url,
-        pool_pre_ping=True,
-        pool_size=10,
-        hide_parameters=True,
-        connect_args={"connect_timeout": 5, "client_encoding": "utf8"},
+    """Both ends probe a silent connection. The system would take two hours to notice a machine
+    that has vanished, while a request waits for it or a dataset stays locked by it."""
+    probes = {"keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
+    options = {"connect_timeout": 5, "client_encoding": "utf8", "tcp_user_timeout": 60_000}
+    engine = create_engine(
+        url, pool_pre_ping=True, pool_size=10, hide_parameters=True, connect_args=options | probes
     )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: DBAPIConnection, _: object) -> None:
+        connection.cursor().execute("; ".join(f"SET tcp_{k} = {v}" for k, v in probes.items()))
+        connection.commit()
+
+    return engine
 
 
 def _sqlite_engine(url: URL) -> Engine:

@@ -1,5 +1,7 @@
 """Brings a database to the current schema."""
 
+from functools import cache
+
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
@@ -30,7 +32,13 @@ def migrate(database: Database) -> None:
         ) from error
 
 
-def alembic_config(connection: Connection) -> Config:
+def is_current(database: Database) -> bool:
+    """Whether it needs no migration. A newer database is refused."""
+    with database.engine.connect() as connection:
+        return _is_at_head(connection)
+
+
+def alembic_config(connection: Connection | None) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "swanpath_migrations:")
     return config
@@ -50,15 +58,25 @@ def _migrate_sqlite(connection: Connection) -> None:
 
 
 def _upgrade(connection: Connection) -> bool:
-    config = alembic_config(connection)
-    scripts = ScriptDirectory.from_config(config)
-    current = MigrationContext.configure(connection).get_current_revision()
-    if current == scripts.get_current_head():
+    if _is_at_head(connection):
         return False
-    if current is not None and current not in {s.revision for s in scripts.walk_revisions()}:
+    command.upgrade(alembic_config(connection), "head")
+    return True
+
+
+def _is_at_head(connection: Connection) -> bool:
+    known = _revisions()
+    current = MigrationContext.configure(connection).get_current_revision()
+    if current is not None and current not in known:
         raise BadSetup(
             f"The database has schema {current!r}, which this version does not know. It belongs "
             "to a newer Swanpath or to another program: upgrade, or use another database."
         )
-    command.upgrade(config, "head")
-    return True
+    return current == known[0]
+
+
+@cache
+def _revisions() -> list[str]:
+    """The newest first."""
+    scripts = ScriptDirectory.from_config(alembic_config(None))
+    return [script.revision for script in scripts.walk_revisions()]
