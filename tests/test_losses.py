@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.training import Trained, known_at
 from swanpath.domain.journey import DAY, Journey, Touch
-from swanpath.domain.training import DELAY_LOSSES, STREAM_LOSSES, Kind, Loss, TrainingConfig
+from swanpath.domain.training import DELAY_LOSSES, OVERSAMPLED_KINDS, STREAM_LOSSES, Kind, Loss, TrainingConfig
 from swanpath.learning.calibration import Labels
 from swanpath.learning.metrics import score
 from swanpath.nn import losses
@@ -54,8 +54,12 @@ def test_the_stream_losses_recover_the_rate_where_log_loss_does_not(r):
     biased = rates(losses.log_loss)
     assert biased == pytest.approx(RATES / (1 + RATES), rel=0.05)
     assert biased / (1 - biased) == pytest.approx(RATES, rel=0.05)
-    assert rates(losses.positive_unlabeled, math.log(r)) == pytest.approx(RATES, rel=0.05)
-    assert rates(losses.fake_negative_weighted, math.log(r)) == pytest.approx(RATES, rel=0.05)
+    assert rates(losses.positive_unlabeled, torch.tensor(math.log(r))) == pytest.approx(
+        RATES, rel=0.05
+    )
+    assert rates(losses.fake_negative_weighted, torch.tensor(math.log(r))) == pytest.approx(
+        RATES, rel=0.05
+    )
 
 
 @pytest.mark.parametrize("r", [1, 0.2])
@@ -84,15 +88,15 @@ def test_without_undersampling_the_losses_are_the_slides_formulas():
     times = (torch.tensor([value, value], dtype=torch.float64) for value in (math.log(rate), d, e))
     for ours, theirs in [
         (
-            losses.delayed_feedback(z, positive, 0, *times),
+            losses.delayed_feedback(z, positive, torch.zeros(2), *times),
             [-math.log(f) - math.log(rate) + rate * d, -math.log(1 - g + g * math.exp(-rate * e))],
         ),
         (
-            losses.positive_unlabeled(z, positive, 0),
+            losses.positive_unlabeled(z, positive, torch.zeros(2)),
             [-math.log(f) + math.log(1 - f), -math.log(1 - g)],
         ),
         (
-            losses.fake_negative_weighted(z, positive, 0),
+            losses.fake_negative_weighted(z, positive, torch.zeros(2)),
             [-(1 + f) * math.log(f), -(1 - g) * (1 + g) * math.log(1 - g)],
         ),
     ]:
@@ -127,11 +131,12 @@ def tables():
 
 
 @pytest.mark.parametrize("loss", get_args(Loss))
-@pytest.mark.parametrize("kind", get_args(Kind))
+@pytest.mark.parametrize("kind", [*sorted({*get_args(Kind)} - {*OVERSAMPLED_KINDS}), "layer"])
 def test_every_loss_works_with_every_kind(tables, kind, loss):
+    network = {"interactions": True} if kind == "layer" else {"kind": kind}
     table = tables["mature" if loss in STREAM_LOSSES else "young"]
     trained = Trained.afresh(
-        table, TrainingConfig(kind, loss=loss, members=1, epochs=3, as_of=START)
+        table, TrainingConfig(loss=loss, members=1, epochs=3, as_of=START, **network)
     )
     channels, predicted = table.touch_columns["channel"], trained.predict(table)
     rates = [predicted[channels.values[::3] == channels.labels.index(name)].mean() for name in "AB"]
