@@ -2,6 +2,8 @@ x-swanpath: &swanpath
   build: .
   init: true
   restart: unless-stopped
+  # Open requests get 10 seconds, and then jobs are handed back.
+  stop_grace_period: 30s
 
 x-connections: &connections
   SWANPATH_DATABASE_URL: postgresql://swanpath@postgres/swanpath

@@ -1,21 +1,19 @@
-"""`swanpath import` and `swanpath report`, and imports on real servers and workers."""
+"""`swanpath import` and `swanpath report`."""
 
 import csv
 import io
 import json
-import signal
 import subprocess
 
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.criteo_log import write_log
 from swanpath.cli.main import app
 from swanpath.domain.errors import SwanpathError
 from tests.support.api import ok
 from tests.support.data import market
-from tests.support.files import LOG, start_import, stored_paths
-from tests.support.processes import SWANPATH, Server, Worker, environment, wait_until
+from tests.support.files import LOG, stored_paths
+from tests.support.processes import SWANPATH, Server, environment
 
 
 @pytest.fixture
@@ -92,25 +90,3 @@ def test_import_stores_locally_or_through_a_server(run, tmp_path):
         [*SWANPATH, "import", "log"], env=environment(), capture_output=True, text=True
     )
     assert (failed.returncode, "line 6: time 'never'" in failed.stderr) == (1, True)
-
-
-def test_a_worker_that_is_killed_during_an_import_leaves_no_half(
-    tmp_path, postgres_url, redis_server, monkeypatch
-):
-    write_log(tmp_path / "log.gz", 150_000)
-    (scratch := tmp_path / "scratch").mkdir()
-    monkeypatch.setenv("TMPDIR", str(scratch))
-    settings = {"database_url": postgres_url, "broker_url": redis_server.url, "lease_seconds": 3}
-    with Server(**settings) as server, Worker(**settings) as worker:
-        url = f"/imports/{start_import(server.http, (tmp_path / 'log.gz').read_bytes())}"
-        wait_until(lambda: any(scratch.glob("swanpath@*/unpacked")), "the file is being read")
-        worker.kill()
-        assert worker.popen.returncode == -signal.SIGKILL
-        assert ok(server.http.get("/datasets/default"))["journeys"] == 0
-        worker.start()
-        done = wait_until(
-            lambda: (i := ok(server.http.get(url)))["finished_at"] and i, "it has ended"
-        )
-        assert (done["status"], done["rows"]) == ("ready", 150_000)
-        assert ok(server.http.get("/datasets/default"))["journeys"] == done["journeys"]
-        wait_until(lambda: not any(scratch.glob("swanpath@*")), "both attempts' files are gone")

@@ -81,6 +81,13 @@ def test_stopping_the_server_is_no_failure(client, service, model_id):
     assert ok(client.get(f"/models/{model_id}"))["status"] == "ready"
 
 
+def test_a_worker_that_is_stopping_hands_its_job_back(service, model_id):
+    job = next_job(service)
+    for _ in range(queue.MOST_FAILURES + 1):
+        execute(service.database, service.settings, job, is_stopping=lambda: True)
+        assert next_job(service) == job
+
+
 def test_a_waiting_job_is_published_again_after_a_while(service, model_id):
     job = next_job(service)
     assert queue.due_for_publishing(service.database, again_after=60) == [job]

@@ -16,14 +16,11 @@ from tests.support.api import (
     run_jobs,
     send,
     sqlite_only,
-    start_training,
     train,
-    wait_for_model,
 )
 from tests.support.data import START, market, path, timed
 from tests.support.events import post, touch
 from tests.support.files import stored
-from tests.support.processes import Server, Worker, wait_until
 
 END = START + 30 * DAY
 
@@ -249,26 +246,3 @@ def test_a_schedule_starts_one_update_however_many_servers_ask(client, service):
         is None
     )
     assert versions_after_a_turn() == 2
-
-
-def follow_the_schedule(server):
-    send(server.http, late_market(600))
-    first = wait_for_model(server.http, start_training(server.http, kind="logistic", members=1))
-    ok(server.http.patch("/datasets/default", json={"update_every_hours": 0.0002}))
-    send(server.http, [timed("new")])
-    second, _ = wait_until(
-        lambda: (m := ok(server.http.get("/models"))["items"])[1:] and m, "it is due"
-    )
-    assert wait_for_model(server.http, second["id"])["lineage"]["parent_id"] == first["id"]
-    assert len(ok(server.http.get("/models"))["items"]) == 2
-
-
-def test_a_schedule_runs_with_the_local_runner(tmp_path):
-    with Server(home=tmp_path, workers=1) as server:
-        follow_the_schedule(server)
-
-
-def test_a_schedule_runs_with_celery_and_two_servers(postgres_url, redis_server):
-    settings = {"database_url": postgres_url, "broker_url": redis_server.url}
-    with Worker(**settings), Server(**settings), Server(**settings) as server:
-        follow_the_schedule(server)

@@ -9,7 +9,14 @@ import torch
 
 from benchmarks.training import Trained, known_at
 from swanpath.domain.journey import DAY, Journey, Touch
-from swanpath.domain.training import DELAY_LOSSES, OVERSAMPLED_KINDS, STREAM_LOSSES, Kind, Loss, TrainingConfig
+from swanpath.domain.training import (
+    DELAY_LOSSES,
+    OVERSAMPLED_KINDS,
+    STREAM_LOSSES,
+    Kind,
+    Loss,
+    TrainingConfig,
+)
 from swanpath.learning.calibration import Labels
 from swanpath.learning.metrics import score
 from swanpath.nn import losses

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import psycopg
 import pytest
 import redis
@@ -46,6 +47,19 @@ def environment(**settings):
     return os.environ | {f"SWANPATH_{name.upper()}": str(value) for name, value in settings.items()}
 
 
+def signal_all(processes, how):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(how)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 class Process:
     """In a group of its own, so that its children can be ended with it."""
 
@@ -60,14 +74,33 @@ class Process:
         self.popen.send_signal(how)
         self.popen.wait(60)
 
+    @property
+    def is_alive(self):
+        return self.popen.poll() is None
+
+    def children(self):
+        return psutil.Process(self.popen.pid).children(recursive=True)
+
+    @contextmanager
+    def frozen(self):
+        """Its sockets stay open, and nothing answers on them."""
+        self.popen.send_signal(signal.SIGSTOP)
+        children = self.children()
+        try:
+            signal_all(children, signal.SIGSTOP)
+            yield
+        finally:
+            signal_all(children, signal.SIGCONT)
+            self.popen.send_signal(signal.SIGCONT)
+
     def kill(self):
-        if self.popen.poll() is None:
+        if self.is_alive:
             os.killpg(self.popen.pid, signal.SIGKILL)
         self.popen.wait()
 
     def wait_until_it_answers(self, ask, *errors):
         def answers():
-            assert self.popen.poll() is None, f"{self.command} ended"
+            assert self.is_alive, f"{self.command} ended"
             with suppress(*errors):
                 return ask()
 
@@ -80,12 +113,18 @@ class Process:
         self.kill()
 
 
+def _options(log, scratch, settings):
+    temporary = {"TMPDIR": str(scratch)} if scratch else {}
+    return {"env": environment(**settings) | temporary, "stdout": log, "stderr": log}
+
+
 class Server(Process):
-    def __init__(self, **settings):
+    def __init__(self, log=None, scratch=None, **settings):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        super().__init__([*SWANPATH, "serve", "--port", str(port)], env=environment(**settings))
+        command = [*SWANPATH, "serve", "--port", str(port)]
+        super().__init__(command, **_options(log, scratch, settings))
 
     def start(self):
         super().start()
@@ -93,8 +132,9 @@ class Server(Process):
 
 
 class Worker(Process):
-    def __init__(self, **settings):
-        super().__init__([*SWANPATH, "worker", "--concurrency", "1"], env=environment(**settings))
+    def __init__(self, log=None, scratch=None, **settings):
+        command = [*SWANPATH, "worker", "--concurrency", "1"]
+        super().__init__(command, **_options(log, scratch, settings))
 
 
 class Redis(Process):
@@ -110,11 +150,13 @@ class Redis(Process):
         self.wait_until_it_answers(self.client.ping, redis.ConnectionError)
 
 
-@contextmanager
-def postgres_server():
-    """Yields a URL that lacks only the name of a database."""
-    initdb, port = Path(program("initdb")).resolve(), free_port()
-    with tempfile.TemporaryDirectory() as folder:
+class Postgres(Process):
+    """Its URL lacks only the name of a database."""
+
+    def __init__(self):
+        initdb, port = Path(program("initdb")).resolve(), free_port()
+        self._folder = tempfile.TemporaryDirectory()
+        folder = self._folder.name
         options = {"cwd": folder, "stdout": subprocess.DEVNULL}
         if os.geteuid() == 0:  # Postgres refuses to run as root.
             shutil.chown(folder, "nobody")
@@ -123,10 +165,24 @@ def postgres_server():
         setup = ["-U", "swanpath", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run([initdb, *data, *setup], check=True, **options)
         listen = ["-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        url = f"postgresql://swanpath@127.0.0.1:{port}/"
-        with Process([initdb.with_name("postgres"), *data, *listen], **options) as server:
-            server.wait_until_it_answers(
-                lambda: psycopg.connect(url + "postgres").close() is None, psycopg.OperationalError
-            )
-            yield url
-            server.stop(signal.SIGINT)
+        self.url = f"postgresql://swanpath@127.0.0.1:{port}/"
+        super().__init__([initdb.with_name("postgres"), *data, *listen], **options)
+
+    def start(self):
+        super().start()
+        self.wait_until_it_answers(
+            lambda: psycopg.connect(self.url + "postgres").close() is None, psycopg.OperationalError
+        )
+
+    def stop(self, how=signal.SIGINT):
+        super().stop(how)
+
+    def __exit__(self, *_):
+        self.stop()
+        self._folder.cleanup()
+
+
+@contextmanager
+def postgres_server():
+    with Postgres() as server:
+        yield server.url

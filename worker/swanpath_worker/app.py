@@ -65,8 +65,8 @@ def _refuse_a_newer_database() -> None:
         is_current(database)
 
 
-def _set_up_logs(**_: object) -> None:
-    logs.configure(settings.log_level)
+def _set_up_logs(logfile: str | None, **_: object) -> None:
+    logs.configure(settings.log_level, logfile)
 
 
 def _announce(**_: object) -> None:

@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from logging.handlers import WatchedFileHandler
 from types import MappingProxyType
 from typing import Any
 
@@ -24,9 +25,9 @@ context: ContextVar[Mapping[str, object]] = ContextVar("context", default=Mappin
 _CODES = ("sqlstate", "sqlite_errorname", "errno")
 
 
-def configure(level: str | int) -> None:
+def configure(level: str | int, file: str | None = None) -> None:
     """For a whole process. Libraries say only what is a warning or worse."""
-    handler = logging.StreamHandler()
+    handler = WatchedFileHandler(file) if file else logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("swanpath").setLevel(level.upper() if isinstance(level, str) else level)
