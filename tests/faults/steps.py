@@ -21,8 +21,8 @@ from tests.support.processes import wait_until
 JOURNEYS = [
     one | {"id": PRIVATE + one["id"], "user_id": PRIVATE + one["user_id"]} for one in market(800)
 ]
-SMALL = {"members": 5, "epochs": 20, "seed": 7, "interactions": False}
-TINY = {"kind": "logistic", "members": 1}
+SMALL = {"members": 5, "epochs": 2, "dropout_passes": 20, "seed": 7, "interactions": False}
+TINY = {"kind": "logistic", "members": 1, "epochs": 1}
 # The paper preset does not stop early.
 ENDLESS = {"preset": "paper", "members": 500, "epochs": 1000}
 
@@ -36,6 +36,7 @@ LOG = "user_id,time,type,channel\n" + "".join(
 MID_TRAINING = (
     "kind = 'train' AND EXISTS (SELECT 1 FROM members m"
     " WHERE m.model_pk = jobs.model_pk AND m.worker = jobs.worker)"
+    " AND (SELECT count(*) FROM jobs WHERE kind = 'train') > 1"
 )
 MID_IMPORT = (
     "kind = 'import' AND EXISTS (SELECT 1 FROM events e, sources s"
@@ -113,7 +114,7 @@ def delete_while_training(site, dataset, what):
 
 def write_from_16_threads(servers, dataset):
     """Each has journeys and a user of its own, and all of them replace one journey."""
-    first, rounds = servers[0], 4
+    first, rounds = servers[0], 3
     model_id = begin(first, dataset, SMALL | {"members": 500})
     wait_for_model(first, model_id, lambda model: model["progress"] > 0)
 

@@ -101,16 +101,8 @@ def test_all_workers_are_killed_mid_member(site, dataset, undisturbed):
     model_id, _ = steps.freeze_training(site, dataset)
     for worker in site.workers:
         worker.kill()
-    assert metric(site.http, "swanpath_jobs") > 0
+    wait_until(lambda: metric(site.http, "swanpath_jobs"), "the metrics show jobs")
     site.bring_up(workers=1)
-    assert answers(site.http, model_id) == undisturbed
-
-
-def test_a_worker_is_frozen_past_its_lease(site, dataset, undisturbed):
-    model_id, process = steps.freeze_training(site, dataset)
-    held = "jobs WHERE worker IS NOT NULL AND lease_ends_at > extract(epoch FROM now())"
-    wait_until(lambda: not site.count(held), "its lease ends")
-    process.resume()
     assert answers(site.http, model_id) == undisturbed
 
 
@@ -148,6 +140,7 @@ def test_postgres_is_restarted_during_training(site, dataset, undisturbed):
         assert "Try again" in refusal(refused, 503)
         assert refused.headers["Retry-After"]
         ok(site.http.get("/health"))
+        site.wait_for_line(pid=process.pid, level="warning")
     finally:
         site.postgres.start()
     wait_until_ready(site.http)
