@@ -1,12 +1,15 @@
 import os
+import pickle
 import uuid
 
 import psycopg
 import pytest
 from fastapi.testclient import TestClient
+from filelock import FileLock
 from hypothesis import settings as hypothesis_settings
 
 from swanpath.api.app import create_app
+from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.settings import Settings
 from swanpath.learning.device import prepare_device
 from swanpath.services.service import Service
@@ -28,7 +31,9 @@ def isolated_settings(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("SWANPATH_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("SWANPATH_DEVICE", "cpu")
+        patch.setenv("SWANPATH_WORKERS", "1")
         prepare_device("cpu")
+        collect_less_often()
         yield
 
 
@@ -73,5 +78,11 @@ def client(service):
 
 
 @pytest.fixture(scope="session")
-def tuned_model():
-    return trained(market(20_000), members=8)
+def tuned_model(tmp_path_factory, worker_id):
+    """Trained by the first of a run's test processes that needs it."""
+    folder = tmp_path_factory.getbasetemp()
+    file = (folder if worker_id == "master" else folder.parent) / "tuned-model"
+    with FileLock(f"{file}.lock"):
+        if not file.exists():
+            file.write_bytes(pickle.dumps(trained(market(20_000), members=6)))
+    return pickle.loads(file.read_bytes())

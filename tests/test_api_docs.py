@@ -16,7 +16,7 @@ def test_every_example_works_on_an_empty_server(client, service):
                 continue
             for example in content["application/json"]["examples"].values():
                 # The default is 50 members, which would only make the test slow.
-                body = example["value"] | ({"members": 2} if path == "/models" else {})
+                body = example["value"] | ({"members": 1, "epochs": 1} if path == "/models" else {})
                 stored = client.get("/models").json().get("items") or [{"id": None}]
                 owner = stored[-1]["id"] if "models" in path else "j-1"
                 response = client.request(method, path.format(name="default", id=owner), json=body)

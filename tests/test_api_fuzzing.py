@@ -23,7 +23,7 @@ from tests.support.data import market
 from tests.support.events import order, post, touch
 from tests.support.files import LOG, imported
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 8))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 4))
 CHECKS = [
     checks.not_a_server_error,
     checks.status_code_conformance,

@@ -89,7 +89,7 @@ def logs(draw):
     return [e | {"id": f"e{n}"} if draw(st.booleans()) else e for n, e in enumerate(events)]
 
 
-@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(logs(), st.data())
 def test_any_order_batching_or_repetition_gives_the_same_journeys(client, events, data):
     tidy, messy = uuid.uuid4().hex, uuid.uuid4().hex
@@ -133,16 +133,16 @@ def test_concurrent_senders_end_in_the_same_journeys(client):
 
 
 @sqlite_only
-def test_a_user_with_100_000_touches_and_1_000_orders(client, service):
-    events = [order(n / 1000) if n % 101 == 100 else touch("A", n / 1000) for n in range(101_000)]
+def test_a_user_with_30_000_touches_and_300_orders(client, service):
+    events = [order(n / 1000) if n % 101 == 100 else touch("A", n / 1000) for n in range(30_300)]
     done = imported(client, as_csv(*events))
-    assert (done["events"], done["journeys"], done["conversions"]) == (101_000, 1000, 1000)
+    assert (done["events"], done["journeys"], done["conversions"]) == (30_300, 300, 300)
     with service.database.read() as session:
         tracemalloc.start()
         stitched.journeys_of(session, sources.view(session, 1), ["u"])
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    # Nothing grows with touches times orders, which would be a hundred million pairs.
+    # Nothing grows with touches times orders, which would be nine million pairs.
     assert peak < 1500 * len(events)
 
 

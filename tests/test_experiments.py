@@ -16,27 +16,24 @@ from tests.support.data import market, parsed, trained
 @pytest.fixture
 def file(tmp_path):
     file = tmp_path / "journeys.jsonl"
-    file.write_text("".join(json.dumps(journey) + "\n" for journey in market(3000)))
+    file.write_text("".join(json.dumps(journey) + "\n" for journey in market(1500)))
     return file
 
 
-def test_the_table_holds_what_the_same_model_scores_when_trained_for_use(
-    file, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("SWANPATH_WORKERS", "1")
+def test_the_table_holds_what_the_same_model_scores_when_trained_for_use(file, tmp_path):
     folder = tmp_path / "out"
     app(
-        ["experiments", str(file), f"--output={folder}", "--members=4", "--epochs=25"],
+        ["experiments", str(file), f"--output={folder}", "--members=4", "--epochs=12"],
         standalone_mode=False,
     )
 
     lines = (folder / "table.md").read_text().splitlines()
     rows = {cells[0]: cells[1:] for cells in (line.strip("| ").split(" | ") for line in lines[2:7])}
     assert list(rows) == ["SWAN", "ARNN", *(f"Ensemble-SWAN, N = {n}" for n in (1, 2, 4))]
-    settings = {"preset": "paper", "members": 2, "epochs": 25}
-    model = trained(market(3000), **settings)
+    settings = {"preset": "paper", "members": 2, "epochs": 12}
+    model = trained(market(1500), **settings)
     held = predict_held_out(
-        Snapshot.freeze(parsed(market(3000)), TrainingConfig(**settings)), model
+        Snapshot.freeze(parsed(market(1500)), TrainingConfig(**settings)), model
     )
     metrics = measure(held.logits, model.manifest.calibration, held.labels)
     assert [float(cell) for cell in rows["Ensemble-SWAN, N = 2"][:4]] == pytest.approx(

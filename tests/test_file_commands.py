@@ -61,7 +61,7 @@ def test_report_names_what_is_wrong(run):
 
 
 def test_report_trains_when_the_method_needs_it(tmp_path):
-    (tmp_path / "journeys.json").write_text(json.dumps(market(3000)))
+    (tmp_path / "journeys.json").write_text(json.dumps(market(1500)))
     command = [*SWANPATH, "report", "journeys.json", "--members=2", "--format=json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     report = json.loads(done.stdout)

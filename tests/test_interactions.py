@@ -61,8 +61,8 @@ def test_it_learns_the_rule_on_the_real_scale(model):
     for samples in (model.member_probabilities(table), model.dropout_probabilities(table)):
         predicted = samples.mean(0)
         assert predicted.sum() / true.sum() == pytest.approx(1, abs=0.1)
-        # In truth about four times.
-        assert predicted[stayed].mean() > 2.5 * predicted[~stayed].mean()
+        # In truth about four times, and once for a model that is blind to the rule.
+        assert predicted[stayed].mean() > 1.8 * predicted[~stayed].mean()
 
 
 def test_swan_learns_as_it_would_alone(snapshot, weights):

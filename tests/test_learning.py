@@ -34,7 +34,7 @@ def test_probabilities_are_on_the_real_scale(tuned_model):
 
 
 def test_the_paper_preset_learns_and_has_one_dimension_for_each_input():
-    model = trained(market(8000), preset="paper", members=3)
+    model = trained(market(8000), preset="paper", members=2, epochs=40)
     assert model.networks.members.width == 2
     fresh = [journey for journey in market(3000, seed=1) if len(journey["touchpoints"]) >= 3]
     predicted, true = probabilities(model, fresh), truths(fresh)
@@ -53,7 +53,7 @@ def test_a_path_table_is_learned_from_its_counts(people):
             (False, 1 - true_probability(channels)),
         ]
     ]
-    model = trained(rows, members=3, dropout_passes=10)
+    model = trained(rows, members=2, epochs=8, dropout_passes=10)
     assert probabilities(model, rows) == pytest.approx(truths(rows), rel=0.15)
 
 
@@ -87,7 +87,9 @@ def test_numbers_categories_and_context_are_all_learned():
             journey(seconds, device, segment, id=str(n), converted=bool(rng.random() < chance))
         )
     asked = [(1, "phone", "new"), (1e15, "phone", "new"), (1, "tv", "new"), (1, "phone", "old")]
-    plain, *lifted = probabilities(trained(journeys, members=3), [journey(*row) for row in asked])
+    plain, *lifted = probabilities(
+        trained(journeys, members=2, epochs=8, dropout_passes=2), [journey(*row) for row in asked]
+    )
     assert all(2 < probability / plain < 8 for probability in lifted)
 
 

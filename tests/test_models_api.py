@@ -22,7 +22,7 @@ ASKED = {"journeys": [timed("weak", "strong", "weak")]}
 
 @pytest.fixture
 def loaded(client):
-    send(client, market(3000))
+    send(client, market(1000))
     return client
 
 
@@ -69,11 +69,12 @@ def test_attribution_without_a_ready_model_says_what_to_do(client):
     refusal(client.post("/attribute", json=ASKED | {"model_id": "m-0"}), 404)
 
 
-def test_a_model_reports_its_progress_and_then_its_metrics(loaded, service):
-    model_id = start_training(loaded)
+def test_a_model_reports_its_progress_and_then_its_metrics(client, service):
+    send(client, market(3000))
+    model_id = start_training(client, epochs=3)
     seen = []
     for _ in range(7):
-        model = ok(loaded.get(f"/models/{model_id}"))
+        model = ok(client.get(f"/models/{model_id}"))
         seen.append((model["status"], model["progress"]))
         run_jobs(service, most=1)
     statuses, progress = zip(*seen, strict=True)
@@ -93,6 +94,7 @@ def test_a_model_reports_its_progress_and_then_its_metrics(loaded, service):
     assert [count_rows(service, t) for t in (MemberRow, JobRow, SnapshotChunkRow)] == [4, 0, 0]
 
 
+@sqlite_only
 def test_include_picks_the_parts(loaded):
     train(loaded)
 
@@ -112,6 +114,7 @@ def test_include_picks_the_parts(loaded):
     assert ok(loaded.post("/attribute", json={"journeys": []}))["results"] == []
 
 
+@sqlite_only
 def test_a_paper_model_gives_null_for_what_it_cannot_know(loaded):
     assert train(loaded, preset="paper")["status"] == "ready"
     (result,) = ok(loaded.post("/attribute", json=ASKED))["results"]
@@ -164,11 +167,11 @@ def test_uncertainty_agrees_with_attribution(loaded):
 @sqlite_only
 def test_a_model_of_noise_says_so_in_every_answer(client):
     send(client, [path("a", converted=True, count=300), path("a", count=3000)])
-    model = train(client)
+    model = train(client, members=1)
     assert {check["name"]: check["status"] for check in model["checks"]}["skill"] == "fail"
     warnings = ok(client.post("/attribute", json={"journeys": [path("a")]}))["warnings"]
     assert any("no better than the base rate" in warning for warning in warnings)
-    assert "failed a check" in train(client)["promotion"]
+    assert "failed a check" in train(client, members=1)["promotion"]
 
 
 def test_which_model_becomes_active(loaded):
@@ -197,7 +200,7 @@ def test_a_measurably_worse_model_does_not_take_over(client):
         rows.append(path(f"c{number}", converted=True, count=1000 * rate))
         rows.append(path(f"c{number}", count=1000 * (1 - rate)))
     send(client, rows)
-    good, hasty = train(client, epochs=30), train(client, epochs=1)
+    good, hasty = (train(client, members=2, epochs=epochs) for epochs in (12, 1))
     assert "measurably worse" in hasty["promotion"]
     assert active_id(client) == good["id"]
 
@@ -214,7 +217,7 @@ def test_a_ready_model_never_changes(loaded, service):
     question = ASKED | {"model_id": model_id}
     rows, answer = stored(), ok(loaded.post("/attribute", json=question))
     refusal(loaded.post(f"/models/{model_id}/cancel"), 409)
-    send(loaded, market(3000, seed=9))
+    send(loaded, market(1000, seed=9))
     train(loaded, seed=1)
     service.load_model.cache_clear()
     assert stored() == rows

@@ -38,7 +38,7 @@ def test_the_wheel_runs_the_demo_from_a_folder_with_clashing_files(tmp_path):
     folder.mkdir()
     for name in ("app", "worker", "migrations", "torch"):
         (folder / f"{name}.py").write_text("raise SystemExit('a file of the user was run')")
-    demo = ["demo", "--no-serve", "--port", "0", "--journeys", "5000", "--members", "2"]
+    demo = ["demo", "--no-serve", "--port", "0", "--journeys", "2000", "--members", "2"]
     printed = subprocess.check_output(
         [sys.executable, "-P", "-m", "swanpath", *demo],
         cwd=folder,

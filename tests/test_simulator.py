@@ -14,7 +14,7 @@ from tests.support.reports import column, report, sections
 
 @pytest.mark.parametrize("kind", MarketKind)
 def test_the_truth_accounts_for_the_conversions(kind):
-    market = Market(kind, 20_000, seed=3)
+    market = Market(kind, 10_000, seed=3)
     journeys, truth = parsed(market.journeys()), market.truth()
     expected = sum(truth.channel_conversions.values()) + truth.baseline_conversions
     assert expected == pytest.approx(market.probabilities.sum(), abs=0.01)
@@ -28,7 +28,7 @@ def test_the_truth_accounts_for_the_conversions(kind):
 
 
 def test_late_conversions_are_missing_near_the_end():
-    market = Market(MarketKind.LATE, 60_000, seed=3)
+    market = Market(MarketKind.LATE, 20_000, seed=3)
     journeys = parsed(market.journeys())
     ends = np.array([journey.touches[-1].time for journey in journeys])
     recent, converted = ends > ends.max() - 3 * 86_400, np.array([j.converted for j in journeys])
@@ -37,9 +37,9 @@ def test_late_conversions_are_missing_near_the_end():
 
 @pytest.mark.parametrize("kind", [MarketKind.TARGETED, MarketKind.STREAMING])
 def test_incremental_credit_is_far_closer_to_the_truth_than_the_rules(kind):
-    market = Market(kind, 50_000, seed=0)
+    market = Market(kind, 30_000, seed=0)
     journeys, truth = list(market.journeys()), market.truth().channel_share
-    model = trained(journeys, members=4, dropout_passes=10)
+    model = trained(journeys, members=2, dropout_passes=2)
 
     def misplaced(section):
         credit = column(section)

@@ -27,7 +27,9 @@ def send(http, journeys, **params):
 
 
 def start_training(http, dataset="default", **config):
-    return ok(http.post("/models", json=QUICK | config, params={"dataset": dataset}), 202)["id"]
+    """For one epoch by default: few tests of the API need a good model."""
+    body = QUICK | {"epochs": 1} | config
+    return ok(http.post("/models", json=body, params={"dataset": dataset}), 202)["id"]
 
 
 def run_jobs(service, most=1000):

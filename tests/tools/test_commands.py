@@ -225,7 +225,6 @@ def test_the_local_database_answers_as_its_server_does(
 
 def test_with_no_server_a_command_does_the_work_itself(swanpath, monkeypatch, tmp_path):
     monkeypatch.setenv("SWANPATH_HOME", str(tmp_path))
-    monkeypatch.setenv("SWANPATH_WORKERS", "1")
     write_market("journeys.json", 600)
     swanpath("import", "journeys.json")
     assert swanpath("train", *QUICKLY, "--json").json["active"]

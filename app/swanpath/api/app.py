@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from copy import deepcopy
+from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
@@ -74,8 +76,8 @@ def create_app(service: Service) -> FastAPI:
     for routes in _ROUTES:
         app.include_router(routes.router)
     app.mount(PAGES, create_pages(service))
-    document = _completed(app.openapi())
-    app.openapi = lambda: document  # type: ignore[method-assign]
+    generated = app.openapi
+    app.openapi = cache(lambda: _completed(generated()))  # type: ignore[method-assign]
     app.state.metrics = Metrics()
     # Around the framework's own middleware too, which is what answers a bug with a 500.
     app.middleware_stack = Observer(app.build_middleware_stack(), app.state.metrics)
@@ -84,6 +86,7 @@ def create_app(service: Service) -> FastAPI:
 
 def _completed(document: dict[str, Any]) -> dict[str, Any]:
     """Add what the framework cannot see: the gate's keys, and the media type of problems."""
+    document = deepcopy(document)
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for path, operations in document["paths"].items():
         for operation in operations.values():

@@ -25,6 +25,7 @@ from swanpath.cli.failures import Code, Failure
 from swanpath.cli.terminal import note
 from swanpath.domain import limits
 from swanpath.domain.errors import SwanpathError
+from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.training import TrainingConfig
 from swanpath.simulate.kinds import MarketKind
 
@@ -202,6 +203,7 @@ def simulate(
 
 
 def main() -> None:
+    collect_less_often()  # The libraries load a sixth sooner.
     try:
         app(prog_name="swanpath")
     except SwanpathError as error:

@@ -1,15 +1,11 @@
-"""How well a model predicts the held-out journeys. Every figure is weighted by counts."""
+"""How well a model predicts the held-out journeys. Every figure is weighted by counts.
+
+scikit-learn is imported where it is used, since it would add a fifth to every server's start.
+"""
 
 import numpy as np
 from pydantic import BaseModel, Field
 from scipy.special import expit
-from sklearn.metrics import (
-    average_precision_score,
-    precision_recall_curve,
-    precision_recall_fscore_support,
-    roc_auc_score,
-    roc_curve,
-)
 
 from swanpath.learning.arrays import Floats
 from swanpath.learning.calibration import Calibration, Labels
@@ -82,6 +78,12 @@ def measure(logits: Floats, calibration: Calibration, labels: Labels) -> Metrics
 def score(real: Floats, balanced: Floats, labels: Labels) -> Scores:
     """A young journey is no sure negative. Predictions are cut down to what could be seen so far,
     and in the rankings a negative weighs only as much as it is mature."""
+    from sklearn.metrics import (
+        average_precision_score,
+        precision_recall_fscore_support,
+        roc_auc_score,
+    )
+
     converted, counts, called = labels.positive, labels.counts, balanced > 0.5
     weights = _ranking_weights(labels)
     precision, recall, f1, _ = precision_recall_fscore_support(
@@ -114,6 +116,8 @@ def _ranking_weights(labels: Labels) -> Floats:
 
 
 def _curves(real: Floats, labels: Labels) -> tuple[Curve, Curve]:
+    from sklearn.metrics import precision_recall_curve, roc_curve
+
     weights = _ranking_weights(labels)
     false_rate, true_rate, _ = roc_curve(labels.positive, real, sample_weight=weights)
     precision, recall, _ = precision_recall_curve(labels.positive, real, sample_weight=weights)

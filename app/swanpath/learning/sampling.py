@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binom
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.learning.arrays import Bools, Floats, Ints
@@ -92,6 +91,9 @@ def _share_of(table: JourneyTable, counts: Floats, share: float, salt: int) -> F
     chance = uniform(table.user_hashes, salt)
     taken = (chance > 1 - share).astype(np.float64)
     many = ~table.has_user & (counts > 1)
-    people = np.ceil(counts[many])
-    taken[many] = binom.ppf(chance[many], people, share) / people
+    if many.any():
+        from scipy.stats import binom  # Slow to load, and only path tables need it.
+
+        people = np.ceil(counts[many])
+        taken[many] = binom.ppf(chance[many], people, share) / people
     return counts * taken

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 from swanpath.credit.report.document import Estimate, MethodReport, Row
 from swanpath.web.formats import amount, counted
@@ -84,7 +84,7 @@ def _overpayment(
     if not eligible or credited <= 0:
         return None
     # Of many rows, some lie outside their 90% intervals by chance (Bonferroni).
-    quantiles = student.ppf([1 - 0.05 / len(eligible), 0.95], grounds.members - 1)
+    quantiles = stdtrit(grounds.members - 1, [1 - 0.05 / len(eligible), 0.95])
     clear = [gap for gap in eligible if gap.size > gap.margin * quantiles[0] / quantiles[1]]
     if not clear:
         return None

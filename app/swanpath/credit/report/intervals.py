@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.stats import t as student
+from scipy.special import ndtri, stdtrit
 
 from swanpath.domain.training import TrainingConfig
 from swanpath.learning.arrays import Floats
@@ -19,9 +19,9 @@ def half_widths(
     # Who converts is chance: a Poisson sum, in which a row of several journeys is that many draws.
     from_converters = (1 / counts) @ by_journey.power(2)
     if config.members == 1:
-        return np.asarray(student.ppf(0.95, np.inf) * np.sqrt(from_converters))
+        return np.asarray(ndtri(0.95) * np.sqrt(from_converters))
     # A member sees a share f of the users. Such estimates scatter (1 - f) / f times as much, in
     # variance, as the whole data's estimate would over new data.
     share = RECIPES[config.preset].own_share
     from_model = by_member.var(0, ddof=1) * (share / (1 - share) if share < 1 else 1)
-    return np.asarray(student.ppf(0.95, config.members - 1) * np.sqrt(from_converters + from_model))
+    return np.asarray(stdtrit(config.members - 1, 0.95) * np.sqrt(from_converters + from_model))
