@@ -7,10 +7,9 @@ INSTALLED := .venv/installed
 demo: install
 	$(BIN)/swanpath demo
 
-# The tests start many processes, which should not each compile the source.
+# The tests start many processes, which should not each compile what they import.
 test: install
-	$(BIN)/python -m compileall -q app worker migrations
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -84,5 +84,5 @@ def tuned_model(tmp_path_factory, worker_id):
     file = (folder if worker_id == "master" else folder.parent) / "tuned-model"
     with FileLock(f"{file}.lock"):
         if not file.exists():
-            file.write_bytes(pickle.dumps(trained(market(20_000), members=6)))
+            file.write_bytes(pickle.dumps(trained(market(20_000), members=8)))
     return pickle.loads(file.read_bytes())

@@ -2,8 +2,11 @@
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.api import ok, run_jobs, sqlite_only
-from tests.support.processes import Server, program
+from swanpath.api.app import create_app
+from swanpath.domain.settings import Settings
+from swanpath.services.service import Service
+from tests.support.api import ok, run_jobs, serving, sqlite_only
+from tests.support.processes import program
 
 
 @sqlite_only
@@ -29,10 +32,11 @@ def test_every_example_works_on_an_empty_server(client, service):
 
 def test_the_docs_page_sends_an_example_and_needs_no_other_host(tmp_path):
     chromium, outside, errors = program("chromium"), [], []
-    with Server(home=tmp_path, api_keys="secret") as server, sync_playwright() as playwright:
+    app = create_app(Service(Settings(home=tmp_path, api_keys="secret")))
+    with serving(app) as url, sync_playwright() as playwright:
 
         def stay_on_the_server(route):
-            if route.request.url.startswith(server.url):
+            if route.request.url.startswith(url):
                 route.continue_()
             else:
                 outside.append(route.request.url)
@@ -41,7 +45,7 @@ def test_the_docs_page_sends_an_example_and_needs_no_other_host(tmp_path):
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.route("**/*", stay_on_the_server)
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.goto(f"{server.url}/docs")
+        page.goto(f"{url}/docs")
         page.get_by_role("button", name="Authorize").click()
         page.locator(".modal-ux input").fill("secret")
         page.locator(".modal-ux button.authorize").click()

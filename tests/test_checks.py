@@ -109,6 +109,6 @@ def test_real_harm_shows_as_a_baseline_above_one_which_fails():
         channels = rng.choice(["good", "bad"], rng.integers(1, 5)).tolist()
         chance = 1 / (1 + np.exp(2.5 - 0.9 * channels.count("good") + 0.5 * channels.count("bad")))
         journeys.append(timed(*channels, id=str(number), converted=bool(rng.random() < chance)))
-    model = trained(journeys, members=3, dropout_passes=10)
+    model = trained(journeys, members=2, epochs=5, dropout_passes=10)
     only_bad = with_converters(lambda j: j | timed("bad", "bad"))
     assert verdicts(only_bad, model)["baseline"][0] == "fail"

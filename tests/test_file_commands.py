@@ -72,7 +72,7 @@ def test_report_trains_when_the_method_needs_it(tmp_path):
 def test_import_stores_locally_or_through_a_server(run, tmp_path):
     assert "Example: Vidéo > NA (converted)" in run("import", "log", "--preview", log=LOG).stdout
     assert json.loads(run("import", "log", "--json").stdout)["conversions"] == 1
-    with Server(home=tmp_path / "home", api_keys="secret", workers=1) as server:
+    with Server(home=tmp_path / "home", api_keys="secret") as server:
         server.http.headers["Authorization"] = "Bearer secret"
         assert len(ok(server.http.get("/imports"))["items"]) == 1
         remote = ["import", "log", "--dataset=sent", f"--url={server.url}"]

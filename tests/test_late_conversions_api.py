@@ -103,7 +103,7 @@ def test_open_journeys_have_a_chance_to_convert_yet_and_the_report_adds_those_up
     monkeypatch.setattr(reports, "WAIT_SECONDS", 120)
     journeys = late_market(3000)
     send(client, journeys)
-    train(client)
+    train(client, epochs=3)
 
     def ask(sent, **more):
         return ok(client.post("/attribute", json={"journeys": sent, "include": []} | more))[

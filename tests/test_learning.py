@@ -34,7 +34,7 @@ def test_probabilities_are_on_the_real_scale(tuned_model):
 
 
 def test_the_paper_preset_learns_and_has_one_dimension_for_each_input():
-    model = trained(market(8000), preset="paper", members=2, epochs=40)
+    model = trained(market(8000), preset="paper", members=3)
     assert model.networks.members.width == 2
     fresh = [journey for journey in market(3000, seed=1) if len(journey["touchpoints"]) >= 3]
     predicted, true = probabilities(model, fresh), truths(fresh)
@@ -53,7 +53,7 @@ def test_a_path_table_is_learned_from_its_counts(people):
             (False, 1 - true_probability(channels)),
         ]
     ]
-    model = trained(rows, members=2, epochs=8, dropout_passes=10)
+    model = trained(rows, members=2, dropout_passes=10)
     assert probabilities(model, rows) == pytest.approx(truths(rows), rel=0.15)
 
 

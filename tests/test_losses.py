@@ -1,6 +1,7 @@
 """Each loss on data with a known rate: alone, and as the product trains with it."""
 
 import math
+from itertools import product
 from typing import get_args
 
 import numpy as np
@@ -137,8 +138,14 @@ def tables():
     }
 
 
-@pytest.mark.parametrize("loss", get_args(Loss))
-@pytest.mark.parametrize("kind", [*sorted({*get_args(Kind)} - {*OVERSAMPLED_KINDS}), "layer"])
+@pytest.mark.parametrize(
+    ("kind", "loss"),
+    [
+        *product(sorted({*get_args(Kind)} - {*OVERSAMPLED_KINDS}), get_args(Loss)),
+        # The layer is slow to train, so it gets one loss of each family.
+        *product(["layer"], ["delayed-feedback", "delayed-mixture", "fake-negative-weighted"]),
+    ],
+)
 def test_every_loss_works_with_every_kind(tables, kind, loss):
     network = {"interactions": True} if kind == "layer" else {"kind": kind}
     table = tables["mature" if loss in STREAM_LOSSES else "young"]

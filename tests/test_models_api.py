@@ -175,14 +175,13 @@ def test_a_model_of_noise_says_so_in_every_answer(client):
 
 
 def test_which_model_becomes_active(loaded):
-    first = train(loaded)
-    second = train(loaded)
+    first, second = (train(loaded, members=1) for _ in range(2))
     assert (first["version"], second["version"], active_id(loaded)) == (1, 2, second["id"])
     assert not train(loaded, preset="paper")["active"]
 
     assert ok(loaded.post(f"/models/{first['id']}/activate"))["active"]
     ok(loaded.patch("/datasets/default", json={"pinned": True}))
-    assert "pinned" in train(loaded)["promotion"]
+    assert "pinned" in train(loaded, members=1)["promotion"]
     assert ok(loaded.post("/attribute", json=ASKED))["model_id"] == first["id"]
     assert [model["version"] for model in ok(loaded.get("/models"))["items"]] == [4, 3, 2, 1]
 
@@ -218,7 +217,7 @@ def test_a_ready_model_never_changes(loaded, service):
     rows, answer = stored(), ok(loaded.post("/attribute", json=question))
     refusal(loaded.post(f"/models/{model_id}/cancel"), 409)
     send(loaded, market(1000, seed=9))
-    train(loaded, seed=1)
+    train(loaded, members=1, seed=1)
     service.load_model.cache_clear()
     assert stored() == rows
     assert ok(loaded.post("/attribute", json=question)) == answer
@@ -226,7 +225,7 @@ def test_a_ready_model_never_changes(loaded, service):
 
 @pytest.mark.parametrize("damage", ["weights", "manifest"])
 def test_a_damaged_model_is_named_and_the_others_serve(loaded, service, damage):
-    good, bad = train(loaded)["id"], train(loaded)["id"]
+    good, bad = (train(loaded, kind="logistic")["id"] for _ in range(2))
     with service.database.write() as session:
         row = session.scalar(select(ModelRow).filter_by(id=bad))
         if damage == "manifest":

@@ -3,20 +3,17 @@
 import csv
 import io
 import re
-import socket
-import threading
 
 import pytest
-import uvicorn
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect, sync_playwright
 
 from swanpath.api.app import create_app
 from swanpath.domain.settings import Settings
 from swanpath.services.service import Service
-from tests.support.api import run_jobs, send, train
+from tests.support.api import run_jobs, send, serving, train
 from tests.support.pages import NAMES, SCRIPT, shop
-from tests.support.processes import program, wait_until
+from tests.support.processes import program
 
 KEY = "secret"
 # The limit only ends a hang.
@@ -35,16 +32,8 @@ def service(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(service):
-    """Its dispatcher is not started, so a test can see a job wait and then run it."""
-    config = uvicorn.Config(create_app(service), lifespan="off", log_config=None)
-    server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        wait_until(lambda: server.started, "the server has started")
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
+    with serving(create_app(service)) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")

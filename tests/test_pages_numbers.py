@@ -22,7 +22,7 @@ def site(tmp_path_factory):
     service = Service(Settings(home=tmp_path_factory.mktemp("pages")))
     client = TestClient(create_app(service))
     send(client, [*shop(1500), {"touchpoints": [], "converted_at": 1_740_000_000}])
-    train(client, members=4, epochs=12)
+    train(client, members=4, epochs=6)
     yield client
     service.database.close()
 

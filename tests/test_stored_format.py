@@ -1,6 +1,7 @@
 """Databases of earlier versions must always open, and give the same answers.
 
 format-1 has schema 0001. format-2 has schema 0003, with events, imports, every kind and an update.
+format-3 has schema 0004, with the journey layer, undated paths, `swan`, `arnn`, spend and keys.
 
 Never write these fixtures again: a change that breaks this test needs a migration or a new format.
 """
@@ -16,13 +17,15 @@ from swanpath.api.app import create_app
 from swanpath.domain.settings import Settings
 from swanpath.services.service import Service
 from tests.support.api import ok, run_jobs
+from tests.support.keys import bearing
 
 FIXTURES = Path(__file__).parent / "fixtures"
+READER = bearing("swanpath_reader_example")
 
 
 def opened(home, name):
     (home / "swanpath.db").write_bytes(gzip.decompress((FIXTURES / f"{name}.db.gz").read_bytes()))
-    return TestClient(create_app(Service(Settings(home=home))))
+    return TestClient(create_app(Service(Settings(home=home))), headers=READER)
 
 
 def assert_still_holds(recorded, answer):
@@ -37,13 +40,19 @@ def assert_still_holds(recorded, answer):
         assert answer == pytest.approx(recorded, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
 def test_it_opens_with_the_same_answers(tmp_path, name):
     client = opened(tmp_path, name)
     exchanges = json.loads((FIXTURES / f"{name}.json").read_text())
     assert len(exchanges) > 5
     for exchange in exchanges:
         assert_still_holds(exchange["answer"], ok(client.request(**exchange["request"])))
+
+
+def test_stored_keys_keep_their_scopes_and_stay_revoked(tmp_path):
+    client = opened(tmp_path, "format-3")
+    ok(client.delete("/datasets/paths"), 403)
+    ok(client.get("/datasets", headers=bearing("swanpath_revoked_example")), 401)
 
 
 def test_a_model_of_the_first_format_can_be_updated(tmp_path):

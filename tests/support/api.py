@@ -1,8 +1,12 @@
 """Steps that many tests of the API take."""
 
+import socket
+
 import pytest
+import uvicorn
 from sqlalchemy import func, select
 
+from swanpath.cli.own_server import in_background
 from swanpath.jobs import queue
 from swanpath.jobs.execute import execute
 from tests.support.data import QUICK
@@ -53,6 +57,12 @@ def wait_for_model(http, model_id, condition=lambda model: model["status"] == "r
         return condition(model) and model
 
     return wait_until(met, f"{model_id} gets that far")
+
+
+def serving(app):
+    """A context that gives its URL. No dispatcher is started, so jobs wait for `run_jobs`."""
+    server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None))
+    return in_background(server, socket.create_server(("127.0.0.1", 0)))
 
 
 def count_rows(service, table):
