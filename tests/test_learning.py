@@ -141,7 +141,7 @@ def test_empty_journeys_and_touches_after_the_conversion_stay_out_of_training():
     assert "receipt" not in table.touch_columns["channel"].labels
 
 
-@pytest.mark.parametrize(("dead_starts", "stays_dead"), [(1, False), (99, True)])
+@pytest.mark.parametrize(("dead_starts", "stays_dead"), [(8, False), (99, True)])
 def test_a_dead_relu_is_detected_and_started_again(monkeypatch, dead_starts, stays_dead):
     new_network, starts = Encoder.new_network, itertools.count()
 

@@ -16,7 +16,8 @@ from swanpath.learning.oversampling import OversamplingTrainer
 from swanpath.learning.snapshot import Snapshot
 from swanpath.learning.trainer import AfterEpoch, Member, Trainer
 
-_MOST_STARTS = 3
+# The ReLU of Eq. 7 dies in about two starts of five.
+_MOST_STARTS = 12
 
 
 def train_member(
@@ -57,9 +58,8 @@ def part_of(weights: Weights, part: str) -> Weights:
 def _run(trainer: Trainer, start: Weights | None, after_epoch: AfterEpoch | None) -> Member:
     if start is not None:
         return trainer.update(start)
-    for _ in range(_MOST_STARTS):
-        member = trainer.run(after_epoch)
-        # The ReLU of Eq. 7 can die, and a new start usually revives it.
+    for _ in range(_MOST_STARTS - 1 if trainer.config.preset == "paper" else 0):
+        member = trainer.run(after_epoch, may_give_up=True)
         if not member.history.dead:
-            break
-    return member
+            return member
+    return trainer.run(after_epoch)

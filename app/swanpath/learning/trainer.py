@@ -36,6 +36,8 @@ from swanpath.nn.swan import TunedSwan
 from swanpath.nn.wide import Logistic
 
 _LEAST_PROGRESS = 1e-4
+# A ReLU that dies mostly does so at once.
+_EPOCHS_AT_RISK = 5
 
 # Takes the epoch's number, from 1, and the network as it then stands.
 AfterEpoch = Callable[[int, Learner], None]
@@ -99,7 +101,7 @@ class Trainer:
     def recipe(self) -> Recipe:
         return RECIPES[self.config.preset]
 
-    def run(self, after_epoch: AfterEpoch | None = None) -> Member:
+    def run(self, after_epoch: AfterEpoch | None = None, may_give_up: bool = False) -> Member:
         most = int(self.per_class * self.recipe.check_share)
         check = sampling.thin(self.table.converted, self.others, most, self.rng)
         check_batch, learner = self._encode(check.rows), self._new_learner()
@@ -111,6 +113,8 @@ class Trainer:
             batch = self._epoch(learner, adam, average, history)
             if after_epoch is not None:
                 after_epoch(epoch, average.learner)
+            if may_give_up and epoch <= _EPOCHS_AT_RISK and _is_dead(kept, batch):
+                break
             if self.recipe.patience is None:
                 history.kept_epoch = epoch
                 continue
@@ -190,8 +194,7 @@ class Trainer:
         return batch
 
     def _finished(self, learner: Learner, batch: Batch, history: History) -> Member:
-        logits = learner.network(batch)
-        history.dead = not bool(logits.max() > logits.min())
+        history.dead = _is_dead(learner, batch)
         if isinstance(learner.network, TunedSwan | Logistic | JourneyLayer):
             self._fill_unlearned_tokens(learner.network, batch)
         return Member(learner.weights(), history)
@@ -239,6 +242,11 @@ class Trainer:
                 vector = embedding.table[..., stand_ins].mean(-1)
                 for token in category.unlearned_tokens:
                     embedding.table[..., first + token] = vector
+
+
+def _is_dead(learner: Learner, batch: Batch) -> bool:
+    logits = learner.network(batch)
+    return not bool(logits.max() > logits.min())
 
 
 def _seed(config: TrainingConfig, number: int) -> int:
