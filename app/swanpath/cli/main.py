@@ -29,7 +29,14 @@ from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.training import TrainingConfig
 from swanpath.simulate.kinds import MarketKind
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Plain help, since loading Rich for it takes longer than all the rest.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 100},
+)
 
 _PORT_HELP = "0 picks a free one."
 
