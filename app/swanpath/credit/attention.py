@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from swanpath.learning.arrays import Floats
+from swanpath.learning.joining import Joiner
 from swanpath.learning.model import Networks, to_numpy
 from swanpath.learning.table import JourneyTable
 from swanpath.nn.arnn import Arnn
@@ -29,8 +29,15 @@ def attend(networks: Networks, table: JourneyTable) -> Attention | None:
     network = networks.members
     if not isinstance(network, Swan | RefinedSwan | Arnn):
         return None
-    parts = [_attend(network, batch) for batch in networks.batches(table, network.members)]
-    return Attention(*(to_numpy(torch.cat(part, -1)) for part in zip(*parts, strict=True)))
+    journeys, touches = len(table), len(table.owners)
+    sizes = (
+        (journeys, touches) if isinstance(network, Arnn) else (journeys, touches, touches, journeys)
+    )
+    joiners = [Joiner(size) for size in sizes]
+    for batch in networks.batches(table, network.members):
+        for joiner, part in zip(joiners, _attend(network, batch), strict=True):
+            joiner.add(to_numpy(part))
+    return Attention(*(joiner.whole for joiner in joiners))
 
 
 def _attend(network: Swan | RefinedSwan | Arnn, batch: Batch) -> tuple[Tensor, ...]:

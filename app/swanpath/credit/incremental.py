@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 
 from swanpath.learning.arrays import Floats
 from swanpath.learning.hashing import fixed_uniform
+from swanpath.learning.joining import joined
 from swanpath.learning.model import Model, to_numpy
 from swanpath.learning.table import JourneyTable
 from swanpath.nn.batch import Batch
@@ -32,8 +33,9 @@ def shapley(model: Model, table: JourneyTable) -> Floats:
         method = _exact if length <= EXACT_UP_TO else _sampled
         subsets = 2**length if method is _exact else _order_count(length) * (length + 1)
         batches = model.networks.batches(table.take(rows), members * (subsets // (length + 1)))
-        touches = table.touches_of(rows, table.lengths[rows]).reshape(len(rows), length)
-        values[:, touches] = np.hstack([method(model, batch, length) for batch in batches])
+        touches = table.touches_of(rows, table.lengths[rows])
+        parts = (method(model, batch, length).reshape(members, -1) for batch in batches)
+        values[:, touches] = joined(parts, len(touches))
     return values
 
 

@@ -17,6 +17,7 @@ from swanpath.learning.calibration import Calibration
 from swanpath.learning.delays import DelayCurve
 from swanpath.learning.encoding import Encoder
 from swanpath.learning.hashing import fixed_uniform
+from swanpath.learning.joining import joined
 from swanpath.learning.table import JourneyTable
 from swanpath.nn.batch import Batch
 from swanpath.nn.losses import exponential_maturity
@@ -87,21 +88,23 @@ class Networks:
     def member_logits(self, table: JourneyTable) -> Floats:
         """[members, journeys]."""
         batches = self.batches(table, self.config.members)
-        return np.hstack([to_numpy(self.members(batch)) for batch in batches])
+        return joined((to_numpy(self.members(batch)) for batch in batches), len(table))
 
     def exponential_maturity(self, table: JourneyTable, as_of: float) -> Floats:
         """The members' mean, by their own rates of delay."""
         assert self.delay_rates is not None
-        rates = torch.cat([self.delay_rates(batch) for batch in self.batches(table, 1)], 1).cpu()
+        parts = (to_numpy(self.delay_rates(batch)) for batch in self.batches(table, 1))
+        rates = torch.from_numpy(joined(parts, len(table)))
         days = torch.from_numpy(table.elapsed(as_of).clip(1) / DAY)
         return to_numpy(exponential_maturity(rates, days).mean(0))
 
     def dropout_logits(self, table: JourneyTable, passes: int | None = None) -> Floats:
         """[passes, journeys]. Every journey meets the same masks, so its answer repeats."""
+        return joined(self._dropout_parts(table, self._dropout_masks[..., :passes]), len(table))
+
+    def _dropout_parts(self, table: JourneyTable, masks: Tensor) -> Iterator[Floats]:
         assert self.dropout is not None
-        masks = self._dropout_masks[..., :passes]
         passes = masks.shape[-1]
-        parts = []
         for batch in self.batches(table, cost_per_touch=1):
             pooled = self.dropout.pool(batch)
             offsets = pooled.offsets.expand(1, len(batch))
@@ -111,8 +114,7 @@ class Networks:
                 logits = self.dropout.logits(
                     contexts, offsets[:, some].repeat_interleave(passes, 1)
                 )
-                parts.append(to_numpy(logits).reshape(-1, passes))
-        return np.vstack(parts).T
+                yield to_numpy(logits).reshape(-1, passes).T
 
     @cached_property
     def _dropout_masks(self) -> Tensor:
