@@ -16,7 +16,7 @@ from swanpath.services.service import Service
 from swanpath.storage import imports as stored_imports
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import ImportRow, JourneyRow, ModelRow, ReceiptRow
-from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only
+from tests.support.api import count_rows, for_threads, ok, refusal, run_jobs, send, sqlite_only
 from tests.support.data import market, path
 from tests.support.events import touch
 from tests.support.files import LOG, start_import
@@ -28,7 +28,7 @@ def once(key):
 
 def test_duplicates_on_two_servers_are_done_once_and_answered_alike(service, client):
     elsewhere = Service(service.settings)
-    servers = [client, TestClient(create_app(elsewhere))] * 2
+    servers = [for_threads(client), for_threads(TestClient(create_app(elsewhere)))] * 2
     send(client, market(200))
     requests = {
         "/journeys": ({"json": path("a")}, {"json": path("b")}),

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 
 from swanpath.api.app import create_app
 from swanpath.services.service import Service
-from tests.support.api import ok, send, start_training, wait_for_model
+from tests.support.api import for_threads, ok, send, start_training, wait_for_model
 from tests.support.data import START, market, timed
 from tests.support.events import order, post, touch
 from tests.support.files import start_import
@@ -115,6 +115,8 @@ def delete_while_training(site, dataset, what):
 def write_from_16_threads(servers, dataset):
     """Each has journeys and a user of its own, and all of them replace one journey."""
     first, rounds = servers[0], 3
+    for http in servers:
+        for_threads(http)
     model_id = begin(first, dataset, SMALL | {"members": 500})
     wait_for_model(first, model_id, lambda model: model["progress"] > 0)
 

@@ -59,6 +59,13 @@ def wait_for_model(http, model_id, condition=lambda model: model["status"] == "r
     return wait_until(met, f"{model_id} gets that far")
 
 
+def for_threads(client):
+    """FastAPI builds its routes on first use, which is safe on one event loop only. A test
+    client has a loop for each thread."""
+    client.get("/ui/nowhere")
+    return client
+
+
 def serving(app):
     """A context that gives its URL. No dispatcher is started, so jobs wait for `run_jobs`."""
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None))
