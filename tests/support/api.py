@@ -1,11 +1,10 @@
 """Steps that many tests of the API take."""
 
-import socket
-
 import pytest
 import uvicorn
 from sqlalchemy import func, select
 
+from swanpath.api.server import listen
 from swanpath.cli.own_server import in_background
 from swanpath.jobs import queue
 from swanpath.jobs.execute import execute
@@ -69,7 +68,7 @@ def for_threads(client):
 def serving(app):
     """A context that gives its URL. No dispatcher is started, so jobs wait for `run_jobs`."""
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None))
-    return in_background(server, socket.create_server(("127.0.0.1", 0)))
+    return in_background(server, listen("127.0.0.1", 0, app.state.service.settings))
 
 
 def count_rows(service, table):

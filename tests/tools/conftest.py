@@ -7,16 +7,13 @@ import threading
 from dataclasses import dataclass
 
 import pytest
-import uvicorn
 
 from swanpath.api.app import create_app
-from swanpath.api.server import listen
 from swanpath.cli.main import main
-from swanpath.cli.own_server import in_background
 from swanpath.client import Client, SwanpathWarning, connection
 from swanpath.domain.settings import Settings
 from swanpath.services.service import Service
-from tests.support.api import run_jobs
+from tests.support.api import run_jobs, serving
 from tests.support.data import market
 
 KEY = "secret"
@@ -50,11 +47,7 @@ def served(tmp_path_factory):
 
     worker = threading.Thread(target=work, daemon=True)
     worker.start()
-    server = uvicorn.Server(uvicorn.Config(create_app(service), lifespan="off", log_config=None))
-    with (
-        in_background(server, listen("127.0.0.1", 0, settings)) as url,
-        pytest.MonkeyPatch.context() as patch,
-    ):
+    with serving(create_app(service)) as url, pytest.MonkeyPatch.context() as patch:
         patch.setattr(connection, "_POLL_SECONDS", 0.03)
         yield Served(url, settings, pause)
     ended.set()

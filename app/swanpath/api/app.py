@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from copy import deepcopy
 from functools import cache
 from typing import Any
 
@@ -86,7 +85,6 @@ def create_app(service: Service) -> FastAPI:
 
 def _completed(document: dict[str, Any]) -> dict[str, Any]:
     """Add what the framework cannot see: the gate's keys, and the media type of problems."""
-    document = deepcopy(document)
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for path, operations in document["paths"].items():
         for operation in operations.values():
