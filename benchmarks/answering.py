@@ -16,12 +16,12 @@ import numpy as np
 from benchmarks.criteo import read_journeys
 from benchmarks.serving import served
 from benchmarks.training import Trained, known_at
+from swanpath.attribution.attention import attend
 from swanpath.cli.remote import Remote
-from swanpath.credit.attention import attend
 from swanpath.domain.training import TrainingConfig
-from swanpath.ingest.journeys import JourneyIn
-from swanpath.learning.model import Networks
-from swanpath.learning.table import tabulate
+from swanpath.model.ensemble import Networks
+from swanpath.model.table import tabulate
+from swanpath.schemas.journeys import JourneyIn
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market
 

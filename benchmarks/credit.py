@@ -16,21 +16,20 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, get_args
 
-from swanpath.credit.checks import run_checks
-from swanpath.credit.learned import learned_shares
-from swanpath.credit.report.build import Advisor, build_report
-from swanpath.credit.report.document import MethodReport
-from swanpath.credit.report.ledger import Ledger
-from swanpath.credit.report.query import Method, ReportQuery
-from swanpath.domain.settings import SINGLE_THREADED
+from swanpath.attribution.shapley import learned_shares
 from swanpath.domain.training import TrainingConfig, chosen_loss
-from swanpath.ingest.journeys import JourneyIn
-from swanpath.learning.assembly import assemble
-from swanpath.learning.device import prepare_device
-from swanpath.learning.fitting import train_member
-from swanpath.learning.snapshot import Snapshot
+from swanpath.model.ensemble import prepare_device
+from swanpath.reports.building import ReportModel, build_report
+from swanpath.reports.checks import run_checks
+from swanpath.reports.segment import Segment
+from swanpath.runtime.settings import SINGLE_THREADED
+from swanpath.schemas.journeys import JourneyIn
+from swanpath.schemas.reports import Method, MethodReport, ReportQuery
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market
+from swanpath.training.assembly import assemble
+from swanpath.training.members import train_member
+from swanpath.training.snapshot import Snapshot
 
 METHODS = list(get_args(Method))
 KINDS = ("additive", "synergy", "targeted", "streaming")
@@ -100,15 +99,15 @@ def run(case: Case) -> Outcome:
         ),
         prepare_device("cpu"),
     )
-    snapshot, ledger = Snapshot.freeze(journeys, config), Ledger.of(journeys)
+    snapshot, segment = Snapshot.freeze(journeys, config), Segment.of(journeys)
     members = [train_member(snapshot, config, number, device) for number in range(config.networks)]
     model = assemble(snapshot, config, [member.weights for member in members], device)
     checks = run_checks(snapshot, model, [member.history.dead for member in members], None, None)
 
-    advisor = Advisor(
-        "", model, [], lambda how, rows: learned_shares(model, ledger.take(rows), how), None
+    learned = ReportModel(
+        "", model, [], lambda how, rows: learned_shares(model, segment.take(rows), how), None
     )
-    report = build_report(ledger, ReportQuery(method=METHODS, top_paths=0), "UTC", advisor)
+    report = build_report(segment, ReportQuery(method=METHODS, top_paths=0), "UTC", learned)
     true_conversions = truth.get("channel_conversions", {})
     return Outcome(
         misplaced=[

@@ -15,11 +15,12 @@ import numpy as np
 from benchmarks import rivals
 from benchmarks.serving import served
 from swanpath.cli.remote import Remote
-from swanpath.ingest.journeys import JourneyIn
-from swanpath.learning.calibration import Labels
-from swanpath.learning.metrics import Scores, score
-from swanpath.learning.sampling import held_out_counts
-from swanpath.learning.table import tabulate
+from swanpath.model.scaling import Labels
+from swanpath.model.table import tabulate
+from swanpath.schemas.journeys import JourneyIn
+from swanpath.schemas.models import Scores
+from swanpath.training.metrics import score
+from swanpath.training.sampling import held_out_counts
 
 
 def read_journeys(path: Path, split: int) -> list[dict[str, Any]]:

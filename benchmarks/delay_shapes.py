@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.late_markets import DELAYS, NEW_CHANNEL, LateMarket
 from benchmarks.training import Trained, known_at
-from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.training import TrainingConfig
+from swanpath.runtime.process import collect_less_often
 
 
 def ratios(market: LateMarket, members: int) -> dict[str, tuple[float, float]]:

@@ -17,14 +17,13 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import baseline
 from benchmarks.criteo import read_journeys
 from swanpath.domain.training import TrainingConfig
-from swanpath.ingest.journeys import JourneyIn
-from swanpath.learning.device import prepare_device
-from swanpath.learning.fitting import train_member
-from swanpath.learning.model import Networks
-from swanpath.learning.snapshot import Snapshot, training_table
-from swanpath.learning.table import JourneyTable
+from swanpath.model.ensemble import Networks, prepare_device
+from swanpath.model.table import JourneyTable
+from swanpath.schemas.journeys import JourneyIn
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market
+from swanpath.training.members import train_member
+from swanpath.training.snapshot import Snapshot, training_table
 
 DEFAULT, PAPER = TrainingConfig(), TrainingConfig(preset="paper")
 

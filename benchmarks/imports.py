@@ -10,8 +10,7 @@ from pathlib import Path
 from benchmarks.criteo_log import write_log
 from benchmarks.serving import served
 from swanpath.cli.remote import Remote
-from swanpath.ingest.columns.mapping import Mapping
-from swanpath.ingest.options import ImportOptions
+from swanpath.schemas.imports import ImportOptions, Mapping
 
 
 def csv_module_seconds(file: Path) -> float:

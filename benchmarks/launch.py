@@ -14,12 +14,12 @@ import numpy as np
 
 from swanpath.cli.local import Local
 from swanpath.domain.journey import DAY
-from swanpath.domain.settings import Settings
 from swanpath.domain.training import TrainingConfig
-from swanpath.ingest.options import ImportOptions, Mapping
 from swanpath.jobs import queue
-from swanpath.jobs.execute import execute, step_of
-from swanpath.learning.table import tabulate
+from swanpath.jobs.running import execute, step_of
+from swanpath.model.table import tabulate
+from swanpath.runtime.settings import Settings
+from swanpath.schemas.imports import ImportOptions, Mapping
 from swanpath.services import models
 from swanpath.services.service import Service
 from swanpath.storage import datasets, journeys

@@ -19,12 +19,12 @@ import numpy as np
 
 from benchmarks.late_markets import LateMarket
 from benchmarks.training import Trained, known_at
-from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.journey import Journey, Touch
 from swanpath.domain.training import Kind, Loss, TrainingConfig
-from swanpath.learning.calibration import Labels
-from swanpath.learning.metrics import score
-from swanpath.learning.table import JourneyTable
+from swanpath.model.scaling import Labels
+from swanpath.model.table import JourneyTable
+from swanpath.runtime.process import collect_less_often
+from swanpath.training.metrics import score
 
 STEPS = 5
 NEVER_UPDATED, FINAL_LABELS = "delayed-mixture, never updated", "log, knowing the final labels"

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 
 from swanpath.domain.journey import Journey
 from swanpath.domain.training import TrainingConfig
-from swanpath.learning.assembly import assemble
-from swanpath.learning.device import prepare_device
-from swanpath.learning.fitting import train_member
-from swanpath.learning.inheritance import inherited
-from swanpath.learning.model import Model, Weights
-from swanpath.learning.snapshot import Snapshot, training_table
-from swanpath.learning.table import JourneyTable
+from swanpath.model.ensemble import Model, Weights, prepare_device
+from swanpath.model.table import JourneyTable
+from swanpath.training.assembly import assemble
+from swanpath.training.members import train_member
+from swanpath.training.snapshot import Snapshot, training_table
+from swanpath.training.warm_start import inherited
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ import torch
 from torch.profiler import profile
 
 from benchmarks import baseline
-from swanpath.learning.adam import Adam, Group
-from swanpath.learning.device import prepare_device
-from swanpath.learning.learner import Learner
+from swanpath.model.ensemble import prepare_device
 from swanpath.nn.batch import Batch, Inputs
 from swanpath.nn.layers import Initialiser
 from swanpath.nn.losses import log_loss
 from swanpath.nn.swan import PaperSwan
+from swanpath.training.learner import Learner
+from swanpath.training.optimisers import Adam, Group
 
 JOURNEYS, WIDTH, MEAN_LENGTH = baseline.BATCH_SIZE, 12, 5.7
 ROUNDS, STEPS_PER_ROUND = 25, 20

@@ -8,10 +8,10 @@ from fastapi.testclient import TestClient
 from filelock import FileLock
 from hypothesis import settings as hypothesis_settings
 
-from swanpath.api.app import create_app
-from swanpath.domain.garbage import collect_less_often
-from swanpath.domain.settings import Settings
-from swanpath.learning.device import prepare_device
+from swanpath.model.ensemble import prepare_device
+from swanpath.runtime.process import collect_less_often
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
 
 pytest.register_assert_rewrite("tests.support")

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 from fastapi.testclient import TestClient
 
-from swanpath.api.app import create_app
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from tests.support.api import ok, refusal
 from tests.support.processes import SWANPATH, environment

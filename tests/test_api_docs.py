@@ -2,8 +2,8 @@
 
 from playwright.sync_api import expect, sync_playwright
 
-from swanpath.api.app import create_app
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from tests.support.api import ok, run_jobs, serving, sqlite_only
 from tests.support.processes import program

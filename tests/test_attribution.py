@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from swanpath.credit import incremental
-from swanpath.credit.attribution import attribute
-from swanpath.learning.table import tabulate
+from swanpath.attribution import shapley
+from swanpath.attribution.journeys import attribute_journeys
+from swanpath.model.table import tabulate
 from swanpath.nn.batch import Batch
 from tests.support.data import CPU, EFFECTS, START, market, parsed, path, timed
 
@@ -16,7 +16,7 @@ EVERYTHING = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons
 
 
 def answer(model, journey, parts=EVERYTHING):
-    return attribute(model, parsed([journey]), parts)[0]
+    return attribute_journeys(model, parsed([journey]), parts)[0]
 
 
 def numbers_in(document):
@@ -48,7 +48,7 @@ def test_the_parts_add_up(tuned_model, length):
 
 def test_an_answer_does_not_depend_on_the_rest_of_the_request(tuned_model):
     journeys = [*market(600, seed=5), mixed(12), path("new"), path(), mixed(200)]
-    together = attribute(tuned_model, parsed(journeys), EVERYTHING)
+    together = attribute_journeys(tuned_model, parsed(journeys), EVERYTHING)
     for row in (0, 251, 599, 600, 601, 602, 603):
         alone = answer(tuned_model, journeys[row]).model_dump()
         assert numbers_in(together[row].model_dump()) == pytest.approx(numbers_in(alone), abs=1e-9)
@@ -82,21 +82,21 @@ def test_exact_credit_is_the_mean_gain_over_every_order_of_arrival(tuned_model):
     for order in itertools.permutations(range(4)):
         for place, touch in enumerate(order):
             expected[:, touch] += (worth(order[: place + 1]) - worth(order[:place])) / 24
-    assert incremental.shapley(tuned_model, table) == pytest.approx(expected)
+    assert shapley.shapley(tuned_model, table) == pytest.approx(expected)
     result = answer(tuned_model, mixed(4))
     assert result.baseline_share * result.probability == pytest.approx(worth([]).mean())
 
 
 def test_sampled_credit_is_close_to_exact(tuned_model, monkeypatch):
     sampled = [touch.incremental_credit for touch in answer(tuned_model, mixed(10)).touchpoints]
-    monkeypatch.setattr(incremental, "EXACT_UP_TO", 10)
+    monkeypatch.setattr(shapley, "EXACT_UP_TO", 10)
     exact = [touch.incremental_credit for touch in answer(tuned_model, mixed(10)).touchpoints]
     assert sampled != exact
     assert sampled == pytest.approx(exact, abs=0.01)
 
 
 def test_review_is_needed_exactly_when_the_interval_holds_the_threshold(tuned_model):
-    results = attribute(tuned_model, parsed(market(1000, seed=2)), ["ensemble"])
+    results = attribute_journeys(tuned_model, parsed(market(1000, seed=2)), ["ensemble"])
     intervals = [result.uncertainty.ensemble.interval for result in results]
     expected = [low <= tuned_model.threshold <= high for low, high in intervals]
     assert [result.uncertainty.needs_review for result in results] == expected

@@ -8,9 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swanpath.ingest.cells.numbers import parse_number, readings
-from swanpath.ingest.cells.paths import parse_path
-from swanpath.ingest.cells.times import parse_moment
+from swanpath.ingest.parsing import number_readings, parse_moment, parse_number, parse_path
 
 
 def never():
@@ -38,8 +36,8 @@ def test_numbers_that_have_one_reading():
 
 
 def test_numbers_that_have_two_readings_or_none():
-    assert readings("1,234") == {"point": 1234, "comma": 1.234}
-    assert readings("€1.234") == {"point": 1.234, "comma": 1234}
+    assert number_readings("1,234") == {"point": 1234, "comma": 1.234}
+    assert number_readings("€1.234") == {"point": 1.234, "comma": 1234}
     for text in [
         "12%",
         "1.2k",
@@ -53,7 +51,7 @@ def test_numbers_that_have_two_readings_or_none():
         "$",
         "1,234.5.6",
     ]:
-        assert readings(text) == {}, text
+        assert number_readings(text) == {}, text
 
 
 def test_times_that_have_one_reading():
@@ -127,4 +125,4 @@ def test_any_text_gives_a_value_or_a_reason(text):
         assert parse_moment(text, lambda: "day-first", UTC).tzinfo is not None
     with suppress(ValueError):
         assert all(parse_path(text, None))
-    assert all(isinstance(value, float) for value in readings(text).values())
+    assert all(isinstance(value, float) for value in number_readings(text).values())

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from swanpath.credit.checks import run_checks
 from swanpath.domain.training import TrainingConfig
-from swanpath.learning.assembly import predict_held_out
-from swanpath.learning.calibration import Calibration
-from swanpath.learning.metrics import measure
-from swanpath.learning.snapshot import Snapshot
+from swanpath.model.scaling import PlattScaling
+from swanpath.reports.checks import run_checks
+from swanpath.training.assembly import predict_held_out
+from swanpath.training.metrics import measure
+from swanpath.training.snapshot import Snapshot
 from tests.support.data import market, parsed, path, timed, trained
 
 JOURNEYS = market(6000)
@@ -17,7 +17,7 @@ JOURNEYS = market(6000)
 def verdicts(journeys, model, dead=(False, False), shift=0.0):
     snapshot = Snapshot.freeze(parsed(journeys), TrainingConfig())
     held_out, fitted = predict_held_out(snapshot, model), model.manifest.calibration
-    calibration = Calibration(slope=fitted.slope, intercept=fitted.intercept + shift)
+    calibration = PlattScaling(slope=fitted.slope, intercept=fitted.intercept + shift)
     metrics = measure(held_out.logits, calibration, held_out.labels)
     checks = run_checks(snapshot, model, dead, held_out, metrics)
     return {check.name: (check.status, check.message) for check in checks if check.status != "pass"}

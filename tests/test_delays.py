@@ -10,11 +10,11 @@ from benchmarks.late_markets import DELAYS, START, LateMarket
 from benchmarks.training import Trained, known_at
 from swanpath.domain.journey import DAY, Journey, Touch
 from swanpath.domain.training import TrainingConfig
-from swanpath.learning.delays import DelayCurve
-from swanpath.learning.inheritance import inherited
-from swanpath.learning.model import Networks
-from swanpath.learning.snapshot import Snapshot
-from swanpath.learning.table import tabulate
+from swanpath.model.delays import DelayCurve
+from swanpath.model.ensemble import Networks
+from swanpath.model.table import tabulate
+from swanpath.training.snapshot import Snapshot
+from swanpath.training.warm_start import inherited
 from tests.support.data import CPU
 
 

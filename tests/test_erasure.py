@@ -4,7 +4,7 @@ import json
 
 from sqlalchemy import select
 
-from swanpath.storage import stitched
+from swanpath.storage import events
 from swanpath.storage.tables import Base, MemberRow, ModelRow, SnapshotChunkRow
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only, start_training
 from tests.support.data import market, path
@@ -45,7 +45,7 @@ def test_no_table_keeps_the_user_and_no_undoing_brings_them_back(service, client
     assert credit(client)["new"] == 1
 
     assert erase(client)["events"] == 4
-    assert not service.ledgers._entries
+    assert not service.segments._entries
     assert ok(client.post("/events", **keyed), 201) == answer
     assert stored_paths(client) == [("b", True)]
     assert credit(client) == {"b": 1}
@@ -62,7 +62,7 @@ def test_no_table_keeps_the_user_and_no_undoing_brings_them_back(service, client
 def test_imports_under_way_leave_the_user_out(service, client, monkeypatch):
     def erase_once_read(*arguments):
         monkeypatch.undo()
-        rows = stitched.journeys_of(*arguments)
+        rows = events.stitched_journeys(*arguments)
         assert USER in rows["user_id"]
         assert erase(client)["pending_imports"] == started
         return rows
@@ -73,7 +73,7 @@ def test_imports_under_way_leave_the_user_out(service, client, monkeypatch):
         start_import(client, lines(path("c", user_id=USER), path("d"))),
     ]
     # The worst moment: the job has stitched the user's journey, and is about to write it.
-    monkeypatch.setattr(stitched, "journeys_of", erase_once_read)
+    monkeypatch.setattr(events, "stitched_journeys", erase_once_read)
     run_jobs(service)
     assert {one["status"] for one in ok(client.get("/imports"))["items"]} == {"ready"}
     assert stored_paths(client) == [("a > b", False), ("d", False)]

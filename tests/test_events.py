@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 
 from swanpath.domain import limits
 from swanpath.domain.journey import DAY
-from swanpath.ingest.channels import DEFAULT_RULES, ChannelRule, channel_finder
-from swanpath.ingest.events import EventIn
+from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
 from swanpath.ingest.stitching import stitch
-from swanpath.services import bulk
-from swanpath.storage import sources, stitched
+from swanpath.schemas.datasets import ChannelRule
+from swanpath.schemas.events import EventIn
+from swanpath.services import background
+from swanpath.storage import loads
 from tests.support.api import ok, refusal, run_jobs, send, sqlite_only
 from tests.support.data import path
 from tests.support.events import as_csv, order, post, touch
@@ -139,7 +140,7 @@ def test_a_user_with_30_000_touches_and_300_orders(client, service):
     assert (done["events"], done["journeys"], done["conversions"]) == (30_300, 300, 300)
     with service.database.read() as session:
         tracemalloc.start()
-        stitched.journeys_of(session, sources.view(session, 1), ["u"])
+        events.stitched_journeys(session, loads.view(session, 1), ["u"])
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     # Nothing grows with touches times orders, which would be nine million pairs.
@@ -205,7 +206,7 @@ def test_changing_the_lookback_stitches_everyone(client, service, monkeypatch):
     short = [("A", False), ("A", False), ("B", True), ("B", True), ("Posted", False)]
     assert stored_paths(client) == short
 
-    monkeypatch.setattr(bulk, "EVENTS_IN_A_REQUEST", 3)
+    monkeypatch.setattr(background, "EVENTS_IN_A_REQUEST", 3)
     assert ok(client.patch("/datasets/default", json={"lookback_days": 30}))["changing"]
     assert stored_paths(client) == short
     run_jobs(service)

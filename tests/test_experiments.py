@@ -6,10 +6,10 @@ from matplotlib.image import imread
 from swanpath.cli.main import app
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.training import TrainingConfig
-from swanpath.experiments.following import measured_epochs
-from swanpath.learning.assembly import predict_held_out
-from swanpath.learning.metrics import measure
-from swanpath.learning.snapshot import Snapshot
+from swanpath.thesis.experiments import measured_epochs
+from swanpath.training.assembly import predict_held_out
+from swanpath.training.metrics import measure
+from swanpath.training.snapshot import Snapshot
 from tests.support.data import market, parsed, trained
 
 

@@ -5,10 +5,11 @@ import json
 import pytest
 
 from swanpath.domain import limits
-from swanpath.jobs import importing, queue, restitching
-from swanpath.services import bulk
+from swanpath.jobs import queue
+from swanpath.services import background
 from swanpath.storage import bulk as bulk_rows
 from swanpath.storage import imports, tables
+from swanpath.tasks import importing, restitching
 from tests.support.api import count_rows, ok, refusal, run_jobs, send
 from tests.support.data import path
 from tests.support.events import as_csv, order, post, touch
@@ -268,7 +269,7 @@ def test_a_datasets_imports_run_in_order_and_can_be_stopped(client, service):
 
 
 def test_a_large_import_is_undone_by_a_job(client, service, monkeypatch):
-    monkeypatch.setattr(bulk, "EVENTS_IN_A_REQUEST", 2)
+    monkeypatch.setattr(background, "EVENTS_IN_A_REQUEST", 2)
     url = f"/imports/{imported(client, LOG)['id']}"
     assert ok(client.delete(url), 202)["being_undone"]
     assert ok(client.delete(url), 202)["being_undone"]
@@ -284,7 +285,7 @@ def test_deleting_a_dataset_takes_its_events_and_imports(client, service):
     ok(client.delete("/datasets/default"), 204)
     refusal(client.get(f"/imports/{waiting}"), 404)
     assert leftovers(service) == (0, 0, 0, 0)
-    assert count_rows(service, tables.SourceRow) == 0
+    assert count_rows(service, tables.LoadRow) == 0
 
 
 def test_a_form_a_preview_and_bad_requests(client, service):

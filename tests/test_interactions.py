@@ -7,15 +7,16 @@ import pytest
 import torch
 from scipy.special import expit
 
-from swanpath.credit.attribution import DEFAULT_PARTS, attribute
+from swanpath.attribution.journeys import attribute_journeys
 from swanpath.domain.training import TrainingConfig
-from swanpath.learning import trial
-from swanpath.learning.assembly import assemble
-from swanpath.learning.fitting import part_of, train_member
-from swanpath.learning.inheritance import inherited
-from swanpath.learning.model import Networks
-from swanpath.learning.snapshot import Snapshot
-from swanpath.learning.table import tabulate
+from swanpath.model.ensemble import Networks
+from swanpath.model.table import tabulate
+from swanpath.schemas.attribution import DEFAULT_PARTS
+from swanpath.training import assembly
+from swanpath.training.assembly import assemble
+from swanpath.training.members import part_of, train_member
+from swanpath.training.snapshot import Snapshot
+from swanpath.training.warm_start import inherited
 from tests.support.api import ok, refusal, run_jobs, send, sqlite_only, train
 from tests.support.data import CPU, EFFECTS, market, parsed, timed
 
@@ -74,7 +75,7 @@ def test_swan_learns_as_it_would_alone(snapshot, weights):
 def test_credit_adds_up_and_passes_over_the_useless_channel(model):
     journeys = [journey for journey in on_devices(2000, seed=2) if journey["converted"]]
     journeys.append({"touchpoints": journeys[0]["touchpoints"][-1:] * 12})
-    empty, *results = attribute(model, parsed([timed(), *journeys]), ["incremental"])
+    empty, *results = attribute_journeys(model, parsed([timed(), *journeys]), ["incremental"])
     credit = dict.fromkeys(EFFECTS, 0.0)
     for result in results:
         assert result.baseline_share == pytest.approx(empty.probability / result.probability)
@@ -92,8 +93,10 @@ def test_an_answer_does_not_depend_on_its_company(model):
         credit = [touch.incremental_credit for touch in result.touchpoints]
         return [result.probability, result.uncertainty.mc_dropout.mean, *credit]
 
-    for journey, together in zip(journeys, attribute(model, journeys, DEFAULT_PARTS), strict=True):
-        (alone,) = attribute(model, [journey], DEFAULT_PARTS)
+    for journey, together in zip(
+        journeys, attribute_journeys(model, journeys, DEFAULT_PARTS), strict=True
+    ):
+        (alone,) = attribute_journeys(model, [journey], DEFAULT_PARTS)
         assert numbers(alone) == pytest.approx(numbers(together), abs=1e-9)
 
 
@@ -116,7 +119,9 @@ def test_an_update_starts_from_the_same_answers_and_learns_a_new_channel(snapsho
 @pytest.mark.parametrize("rule", [2.0, 0.0])
 def test_the_trial_keeps_the_layer_only_where_it_helps(rule):
     config = replace(CONFIG, epochs=4, interactions=None)
-    settled = trial.settled(Snapshot.freeze(parsed(on_devices(6000, rule=rule)), config), CPU)
+    settled = assembly.with_layer_decided(
+        Snapshot.freeze(parsed(on_devices(6000, rule=rule)), config), CPU
+    )
     assert settled.config.interactions is settled.encoder.interactions is bool(rule)
 
 

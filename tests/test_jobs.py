@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from swanpath.jobs import queue, training
-from swanpath.jobs.execute import execute
+from swanpath.jobs import queue
+from swanpath.jobs.running import execute
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
+from swanpath.tasks import training
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, start_training
 from tests.support.data import market
 from tests.support.processes import wait_until

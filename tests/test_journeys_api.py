@@ -8,7 +8,7 @@ from urllib.parse import quote
 from sqlalchemy import update
 
 from swanpath.domain import limits
-from swanpath.storage.tables import DatasetRow, FeatureRow, JourneyRow, SourceRow
+from swanpath.storage.tables import DatasetRow, FeatureRow, JourneyRow, LoadRow
 from tests.support.api import count_rows, ok, refusal, run_jobs, send
 from tests.support.data import path, timed
 
@@ -216,7 +216,7 @@ def test_a_deleted_dataset_is_gone_at_once_and_its_rows_follow(client, service):
     send(client, [path("new", context={"x": "text"})])
     assert ok(client.get("/datasets/default"))["journeys"] == 1
     run_jobs(service)
-    assert [count_rows(service, t) for t in (DatasetRow, SourceRow, JourneyRow, FeatureRow)] == [
+    assert [count_rows(service, t) for t in (DatasetRow, LoadRow, JourneyRow, FeatureRow)] == [
         1
     ] * 4
 
@@ -224,7 +224,7 @@ def test_a_deleted_dataset_is_gone_at_once_and_its_rows_follow(client, service):
 def test_journeys_of_an_unpublished_source_are_invisible(client, service):
     send(client, [path("a", id="j")])
     with service.database.write() as session:
-        session.execute(update(SourceRow).values(published=False))
+        session.execute(update(LoadRow).values(published=False))
     assert ok(client.get("/datasets/default"))["journeys"] == 0
     assert ok(client.get("/journeys"))["items"] == []
     refusal(client.get("/journeys/j"), 404)

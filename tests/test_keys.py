@@ -8,12 +8,12 @@ from fastapi.testclient import TestClient
 from sqlalchemy import event, text
 
 from swanpath.api import permissions
-from swanpath.api.app import create_app
 from swanpath.domain import keys as rules
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
 from swanpath.services import keys
 from swanpath.services.service import Service
-from swanpath.web import guard, sessions
+from swanpath.web import guard
 from swanpath.web.app import create_pages
 from tests.support.api import ok, refusal, sqlite_only
 from tests.support.keys import bearing, new_key
@@ -98,7 +98,7 @@ def test_another_server_follows_keys_and_the_last_revocation_leaves_it_shut(serv
 
     with service.database.read() as session:
         stored = repr(session.execute(text("SELECT * FROM api_keys")).all())
-    for kept_apart in (secret[-64:], *browser.cookies[sessions.COOKIE].split(".")[1:]):
+    for kept_apart in (secret[-64:], *browser.cookies[guard.COOKIE].split(".")[1:]):
         assert kept_apart not in stored
 
     keys.revoke(elsewhere.database, key_id)

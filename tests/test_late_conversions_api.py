@@ -6,10 +6,10 @@ import pytest
 from sqlalchemy import update
 
 from swanpath.domain.journey import DAY
-from swanpath.ingest.values import format_time
-from swanpath.jobs.schedule import start_due_updates
+from swanpath.schemas.values import format_time
 from swanpath.services import reports
 from swanpath.storage.tables import DatasetRow
+from swanpath.tasks.training import start_due_updates
 from tests.support.api import (
     ok,
     refusal,
@@ -175,7 +175,7 @@ def test_the_slides_models_serve_with_null_for_what_they_lack(client, kind, monk
 
 
 def test_updates_have_a_lineage_and_can_be_compared_pinned_and_rolled_back(client, monkeypatch):
-    monkeypatch.setattr("swanpath.services.comparison.WAIT_SECONDS", 120)
+    monkeypatch.setattr(reports, "WAIT_SECONDS", 120)
     send(client, late_market(3000))
     first = train(client, members=2, as_of=END - 5 * DAY)
     second = updated(client, first, as_of=END - 2 * DAY)

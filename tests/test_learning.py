@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from swanpath.credit.attribution import attribute
+from swanpath.attribution.journeys import attribute_journeys
 from swanpath.domain.training import TrainingConfig
-from swanpath.learning.encoding import Encoder
-from swanpath.learning.fitting import train_member
-from swanpath.learning.snapshot import Snapshot
-from swanpath.learning.table import tabulate
+from swanpath.model.encoder import Encoder
+from swanpath.model.table import tabulate
+from swanpath.training.members import train_member
+from swanpath.training.snapshot import Snapshot
 from tests.support.data import CPU, EFFECTS, QUICK, market, parsed, path, trained, true_probability
 
 
@@ -97,7 +97,7 @@ def test_journeys_of_one_and_of_hundreds_of_touches_with_and_without_times():
     long = [path(*["weak"] * 400, id=f"long{n}", converted=n % 2 == 0) for n in range(12)]
     model = trained(market(1000) + long, **QUICK)
     asked = parsed([path("weak"), path(*["weak", "strong"] * 1000), market(1)[0]])
-    for result in attribute(model, asked, ["incremental", "ensemble", "mc_dropout"]):
+    for result in attribute_journeys(model, asked, ["incremental", "ensemble", "mc_dropout"]):
         assert 0 < result.probability < 1
         assert sum(touch.attention_credit for touch in result.touchpoints) == pytest.approx(1)
 
@@ -172,7 +172,7 @@ def test_without_times_a_position_does_not_take_the_credit_of_the_touch_before()
         for converted, count in zip((True, False), counts, strict=True)
     ]
     model = trained(rows, members=2, dropout_passes=2)
-    (result,) = attribute(model, parsed([path("display", "search")]), ["incremental"])
+    (result,) = attribute_journeys(model, parsed([path("display", "search")]), ["incremental"])
     # Display lifts 6.2% to 11.4%, and adds between nothing and 1% alone: 0.23 to 0.27.
     assert result.touchpoints[0].incremental_credit == pytest.approx(0.25, abs=0.06)
     assert result.warnings == []

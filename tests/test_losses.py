@@ -18,9 +18,9 @@ from swanpath.domain.training import (
     Loss,
     TrainingConfig,
 )
-from swanpath.learning.calibration import Labels
-from swanpath.learning.metrics import score
+from swanpath.model.scaling import Labels
 from swanpath.nn import losses
+from swanpath.training.metrics import score
 from tests.support.data import START
 
 RATES = np.array([0.1, 0.4])

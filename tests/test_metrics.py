@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from swanpath.credit.uncertainty import distribution_of_one, spreads
-from swanpath.learning.calibration import Calibration, Labels
-from swanpath.learning.comparison import loss_gap
-from swanpath.learning.metrics import measure, score
-from swanpath.learning.table import tabulate
+from swanpath.attribution.uncertainty import distribution_of_one, spreads
+from swanpath.model.scaling import Labels, PlattScaling
+from swanpath.model.table import tabulate
+from swanpath.training.metrics import loss_gap, measure, score
 from tests.support.data import parsed, path
 
 
@@ -47,7 +46,7 @@ def test_a_count_weighs_as_much_as_repeating_the_journey():
 def test_the_band_is_of_the_members_own_scores():
     converted = np.array([True, False])
     logits = np.array([[1.0, -1.0]] * 8 + [[-1.0, 1.0]] * 3)
-    metrics = measure(logits, Calibration(slope=1, intercept=-2), Labels(converted, np.ones(2)))
+    metrics = measure(logits, PlattScaling(slope=1, intercept=-2), Labels(converted, np.ones(2)))
     assert (metrics.accuracy, metrics.auc_roc) == (1, 1)
     assert metrics.members["accuracy"].model_dump() == {"mean": 8 / 11, "p10": 0, "p90": 1}
 
@@ -58,7 +57,7 @@ def test_calibration_recovers_the_line_and_ignores_unusable_networks():
     converted = rng.random(len(logits)) < expit(0.7 * logits - 3)
     both = np.stack([logits, 50 * converted])
     usable = np.array([[True], [False]]).repeat(len(logits), 1)
-    fitted = Calibration.fit(both, usable, Labels(converted, np.ones(len(logits))))
+    fitted = PlattScaling.fit(both, usable, Labels(converted, np.ones(len(logits))))
     assert (fitted.slope, fitted.intercept) == pytest.approx((0.7, -3), abs=0.05)
     assert fitted.threshold == fitted(logit(0.5))
 
@@ -95,7 +94,7 @@ def test_the_thinned_curves_keep_their_areas():
     logits = rng.normal(-1, 1.5, (1, 5_000))
     converted = rng.random(5_000) < expit(logits[0])
     labels = Labels(converted, rng.integers(1, 4, 5_000).astype(float))
-    metrics = measure(logits, Calibration(slope=1, intercept=0), labels)
+    metrics = measure(logits, PlattScaling(slope=1, intercept=0), labels)
     roc, pr = metrics.roc_curve, metrics.pr_curve
     assert max(len(roc.x), len(pr.x)) <= 80
     assert np.trapezoid(roc.y, roc.x) == pytest.approx(metrics.auc_roc, abs=0.002)

@@ -7,7 +7,7 @@ from sqlalchemy import text
 
 from swanpath.domain.errors import BadSetup
 from swanpath.domain.journey import Journey, Touch
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
 from swanpath.storage import journeys
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import alembic_config, migrate

@@ -8,9 +8,9 @@ import sys
 import pytest
 from fastapi.testclient import TestClient
 
-from swanpath.api.app import create_app
-from swanpath.domain.settings import Settings
 from swanpath.jobs import queue
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from tests.support.api import ok, send, sqlite_only, start_training
 from tests.support.data import market

@@ -5,11 +5,11 @@ import time
 import pytest
 from fastapi.testclient import TestClient
 
-from swanpath.api.app import create_app
-from swanpath.domain.settings import Settings
-from swanpath.services.keyring import Keyring
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
+from swanpath.services.keys import Keyring
 from swanpath.services.service import Service
-from swanpath.web import sessions
+from swanpath.web import guard
 from swanpath.web.pages import channels, journey, model, start, upload
 from tests.support.api import ok, refusal, sqlite_only
 from tests.support.pages import Page
@@ -51,10 +51,10 @@ def test_a_key_opens_the_pages_but_its_cookie_does_not_open_the_api(browser):
     assert "not one of this server's keys" in Page(sign_in(browser, "firs"), 403).text
     answer = sign_in(browser, "second", {"Origin": "https://testserver"})
     assert {"HttpOnly", "SameSite=lax", "Secure"} <= set(answer.headers["set-cookie"].split("; "))
-    token = sign_in(browser, "second").cookies[sessions.COOKIE]
+    token = sign_in(browser, "second").cookies[guard.COOKIE]
     assert "second" not in token
     assert "Sign out" in Page(browser.get("/ui/")).text
-    refusal(browser.get("/datasets", headers={"Cookie": f"{sessions.COOKIE}={token}"}), 401)
+    refusal(browser.get("/datasets", headers={"Cookie": f"{guard.COOKIE}={token}"}), 401)
     browser.post("/ui/sign-out")
     assert browser.get("/ui/").status_code == 303
 
@@ -68,12 +68,12 @@ def test_signing_in_leads_back_only_to_a_page(browser, then, place):
 
 
 def test_a_session_ends_with_its_time_or_its_key(app):
-    service, token = app.state.service, sessions.issue("first", time.time())
-    assert sessions.key_of(token, service.keyring)
-    assert not sessions.key_of(token, Keyring(service.database, ["second"]))
-    expired = sessions.issue("first", time.time() - sessions.SECONDS - 1)
+    service, token = app.state.service, guard.new_session("first", time.time())
+    assert guard.key_of_session(token, service.keyring)
+    assert not guard.key_of_session(token, Keyring(service.database, ["second"]))
+    expired = guard.new_session("first", time.time() - guard.SESSION_SECONDS - 1)
     for bad in (expired, f"9{token}", "", "é.é"):
-        assert not sessions.key_of(bad, service.keyring)
+        assert not guard.key_of_session(bad, service.keyring)
 
 
 def test_a_signed_in_browser_sends_no_form_for_another_site(browser):

@@ -8,8 +8,8 @@ import pytest
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect, sync_playwright
 
-from swanpath.api.app import create_app
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from tests.support.api import run_jobs, send, serving, train
 from tests.support.pages import NAMES, SCRIPT, shop

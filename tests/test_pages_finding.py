@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from swanpath.credit.report.document import Amounts, Estimate, MethodReport, Row
-from swanpath.web import formats
-from swanpath.web.finding import Grounds, find
+from swanpath.reports import formats
+from swanpath.reports.finding import ModelQuality, find
+from swanpath.schemas.reports import Amounts, Estimate, MethodReport, Row
+from swanpath.web import rendering
 
-SOUND = Grounds(
+SOUND = ModelQuality(
     members=50, failed_a_check=False, may_be_noise=False, has_warnings=False, learned_keys="abc"
 )
 NO_VERDICT = "Last touch cannot be shown to favour any one channel."
@@ -36,10 +37,10 @@ def section(method, credit, margin=None, baseline=0, thin=""):
     )
 
 
-def finding(credit, margin=30, thin="", method="incremental", **grounds):
+def finding(credit, margin=30, thin="", method="incremental", **quality):
     """Last touch gives each channel 1,000."""
     ours = section(method, credit, margin, 3000 - sum(credit), thin)
-    return find(ours, section("last-touch", [1000] * 3), "channel", replace(SOUND, **grounds))
+    return find(ours, section("last-touch", [1000] * 3), "channel", replace(SOUND, **quality))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,7 @@ def test_an_effect_is_given_only_if_its_sign_is_known():
         (formats.percent, 1e-9, "<0.001%"),
         (formats.percent, 0.99999, ">99.9%"),
         (formats.duration, 5400, "1.5 hours"),
-        (formats.breakable, "a_<b>", "a_<wbr>&lt;b&gt;"),
+        (rendering.breakable, "a_<b>", "a_<wbr>&lt;b&gt;"),
     ],
 )
 def test_formats(form, number, shown):

@@ -5,12 +5,13 @@ from functools import partial
 import pytest
 from fastapi.testclient import TestClient
 
-from swanpath.api.app import create_app
 from swanpath.domain import limits
-from swanpath.domain.settings import Settings
+from swanpath.reports.formats import amount, percent, ratio
+from swanpath.runtime.settings import Settings
+from swanpath.schemas.reports import METHOD_NAMES
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
-from swanpath.web.formats import amount, percent, ratio
-from swanpath.web.wording import METHODS, for_pages
+from swanpath.web.rendering import for_pages
 from tests.support.api import ok, run_jobs, send, train
 from tests.support.pages import NAMES, SCRIPT, USELESS, Page, shop, submit, visit
 
@@ -41,7 +42,10 @@ def with_interval(form, value, interval):
 
 @pytest.mark.parametrize("dates", [{}, {"from": "2025-02-25", "to": "2025-03-15"}])
 def test_channels_shows_the_report(site, dates):
-    page, ours = visit(site, "channels", **dates), report(site, method=",".join(METHODS), **dates)
+    page, ours = (
+        visit(site, "channels", **dates),
+        report(site, method=",".join(METHOD_NAMES), **dates),
+    )
     sections = [ours, *ours["other_methods"]]
     table, last_touch = page.tables["Credit and return by channel"], sections[2]
     for row, paid in zip(ours["rows"], last_touch["rows"], strict=True):
@@ -57,7 +61,7 @@ def test_channels_shows_the_report(site, dates):
     assert ("With no touch" in table) == (not dates)
 
     methods = page.tables["Conversions by channel under every method"]
-    assert methods["Channel"] == list(METHODS.values())
+    assert methods["Channel"] == list(METHOD_NAMES.values())
     for rows in zip(*(section["rows"] for section in sections), strict=True):
         assert methods[rows[0]["key"]] == [amount(row["conversions"]) for row in rows]
 
@@ -77,7 +81,7 @@ def test_the_sentence_names_the_channel_that_does_nothing(site):
 
 def test_the_download_is_the_apis(site):
     query = {"format": "csv", "from": "2025-03-01", "by": "campaign"}
-    theirs = site.get("/reports/attribution", params=query | {"method": ",".join(METHODS)})
+    theirs = site.get("/reports/attribution", params=query | {"method": ",".join(METHOD_NAMES)})
     assert site.get("/ui/channels", params=query).content == theirs.content
 
 

@@ -4,9 +4,9 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import update
 
-from swanpath.api.app import create_app
-from swanpath.domain.settings import Settings
-from swanpath.services import demo, reports
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
+from swanpath.services import imports, reports
 from swanpath.services.service import Service
 from swanpath.storage.tables import MemberRow, ModelRow
 from tests.support.api import ok, run_jobs, send, start_training, train
@@ -70,7 +70,7 @@ def test_an_empty_server_says_where_to_start(client):
 
 
 def test_the_demo_never_joins_other_data(client, service, monkeypatch):
-    monkeypatch.setattr(demo, "PEOPLE", 50)
+    monkeypatch.setattr(imports, "DEMO_PEOPLE", 50)
     send(client, [path("real")], dataset="demo")
     page = submit(client, "demo")
     assert "Waiting for a worker" in page.text

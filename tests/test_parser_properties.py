@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.ingest.cells.paths import parse_path
+from swanpath.ingest.parsing import parse_path
 from tests.support.files import as_bytes, read
 from tests.test_file_forms import FORMS
 

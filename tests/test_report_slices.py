@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swanpath.credit.report.spreadsheet import to_csv
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY
-from swanpath.domain.spend import Spend
+from swanpath.reports.exports import to_csv
+from swanpath.schemas.datasets import Spend
 from tests.support.data import EFFECTS, START, market, timed
 from tests.support.reports import METHODS, RULES, column, lost, report, sections, won
 

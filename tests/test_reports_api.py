@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from swanpath.reports import building
 from swanpath.services import reports
 from tests.support.api import ok, refusal, send, sqlite_only, train
 from tests.support.data import market
@@ -62,7 +63,7 @@ def test_a_learned_report_sums_what_attribute_says(client):
 
 
 def test_a_report_is_computed_once_and_is_never_stale(client, monkeypatch):
-    built, build = [], reports.build_report
+    built, build = [], building.build_report
     monkeypatch.setattr(reports, "build_report", lambda *given: built.append(1) or build(*given))
     send(client, [won("A", id="j", converted_at="2025-01-11T03:00:00Z")])
     assert rows(client, method="linear") == rows(client, method="linear") == {"A": 1}
@@ -85,7 +86,7 @@ def test_a_report_is_computed_once_and_is_never_stale(client, monkeypatch):
 
 
 def test_a_slow_report_answers_202_until_it_is_done(client, monkeypatch):
-    released, build = threading.Event(), reports.build_report
+    released, build = threading.Event(), building.build_report
     monkeypatch.setattr(reports, "WAIT_SECONDS", 0.01)
     monkeypatch.setattr(reports, "build_report", lambda *given: released.wait() and build(*given))
     send(client, [won("A")])

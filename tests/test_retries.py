@@ -7,10 +7,9 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import update
 
-from swanpath.api.app import create_app
 from swanpath.domain import limits
-from swanpath.ingest.columns.mapping import Mapping
-from swanpath.ingest.options import ImportOptions
+from swanpath.schemas.imports import ImportOptions, Mapping
+from swanpath.server.app import create_app
 from swanpath.services import imports
 from swanpath.services.service import Service
 from swanpath.storage import imports as stored_imports

@@ -5,11 +5,11 @@ import pytest
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.training import TrainingConfig
-from swanpath.learning import sampling
-from swanpath.learning.hashing import fixed_uniform, hash_text
-from swanpath.learning.snapshot import Snapshot
-from swanpath.learning.table import tabulate
-from swanpath.learning.trainer import Trainer, own_counts
+from swanpath.model.hashing import fixed_uniform, hash_text
+from swanpath.model.table import tabulate
+from swanpath.training import sampling
+from swanpath.training.snapshot import Snapshot
+from swanpath.training.trainer import Trainer, own_counts
 from tests.support.data import CPU, market, parsed, path
 
 

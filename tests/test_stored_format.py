@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
-from swanpath.api.app import create_app
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from tests.support.api import ok, run_jobs
 from tests.support.keys import bearing

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from swanpath.domain.training import config_for
-from swanpath.learning.oversampling import OversamplingTrainer, oversampled
-from swanpath.learning.snapshot import Snapshot
-from swanpath.nn.arnn import Arnn
+from swanpath.nn.baselines import Arnn
 from swanpath.nn.batch import Batch, Inputs
 from swanpath.nn.layers import Initialiser
+from swanpath.training.oversampling import OversamplingTrainer, oversampled
+from swanpath.training.snapshot import Snapshot
 from tests.support.api import ok, refusal, run_jobs, send, sqlite_only
 from tests.support.data import CPU, market, parsed, path, timed
 

@@ -1,8 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.faults.steps")
+from swanpath.runtime.settings import Settings
 
-from swanpath.domain.settings import Settings  # noqa: E402
+pytest.register_assert_rewrite("tests.faults.steps")
 from tests.faults.steps import JOURNEYS, answers, begin, in_this_process  # noqa: E402
 from tests.support.api import run_jobs, send  # noqa: E402
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fastapi.testclient import TestClient
 
-from swanpath.api.app import create_app
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from tests.support.api import for_threads, ok, send, start_training, wait_for_model
 from tests.support.data import START, market, timed

@@ -10,8 +10,8 @@ from contextlib import closing
 
 import pytest
 
-from swanpath.domain.settings import Settings
 from swanpath.jobs.broker import TASK, celery_app
+from swanpath.runtime.settings import Settings
 from tests.faults import steps
 from tests.faults.steps import TINY, answers, begin, stored_count
 from tests.support.api import ok, refusal, send, wait_for_model

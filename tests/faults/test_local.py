@@ -13,8 +13,8 @@ from itertools import count
 import httpx
 import pytest
 
-from swanpath.domain.settings import Settings
 from swanpath.jobs import queue
+from swanpath.runtime.settings import Settings
 from tests.faults import steps
 from tests.faults.steps import TINY, answers, begin, stored_count
 from tests.support.api import ok, refusal, run_jobs, send, wait_for_model

@@ -4,10 +4,10 @@ import pytest
 import uvicorn
 from sqlalchemy import func, select
 
-from swanpath.api.server import listen
 from swanpath.cli.own_server import in_background
 from swanpath.jobs import queue
-from swanpath.jobs.execute import execute
+from swanpath.jobs.running import execute
+from swanpath.server.serving import listen
 from tests.support.data import QUICK
 from tests.support.processes import wait_until
 

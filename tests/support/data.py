@@ -5,10 +5,10 @@ import torch
 from scipy.special import expit
 
 from swanpath.domain.training import TrainingConfig
-from swanpath.ingest.journeys import JourneyIn
-from swanpath.learning.assembly import assemble
-from swanpath.learning.fitting import train_member
-from swanpath.learning.snapshot import Snapshot
+from swanpath.schemas.journeys import JourneyIn
+from swanpath.training.assembly import assemble
+from swanpath.training.members import train_member
+from swanpath.training.snapshot import Snapshot
 
 CPU = torch.device("cpu")
 START = 1_740_000_000

@@ -4,9 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from swanpath.ingest.columns.mapping import Mapping
-from swanpath.ingest.preview import preview
-from swanpath.ingest.reading import Destination
+from swanpath.ingest.reading import Destination, preview
+from swanpath.schemas.imports import Mapping
 from tests.support.api import ok, run_jobs
 
 LOG = """\

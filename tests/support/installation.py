@@ -8,7 +8,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text
 
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
 from tests.support.api import ok
 from tests.support.processes import Server, Worker, has_ended, wait_until

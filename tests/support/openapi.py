@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from swanpath.api.app import create_app
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -2,11 +2,11 @@
 
 from typing import get_args
 
-from swanpath.credit.learned import learned_shares
-from swanpath.credit.report.build import Advisor, build_report
-from swanpath.credit.report.ledger import Ledger
-from swanpath.credit.report.outlook import Outlook
-from swanpath.credit.report.query import LEARNED, Method, ReportQuery
+from swanpath.attribution.shapley import learned_shares
+from swanpath.reports.building import ReportModel, build_report
+from swanpath.reports.pending import Pending
+from swanpath.reports.segment import Segment
+from swanpath.schemas.reports import LEARNED, Method, ReportQuery
 from tests.support.data import parsed, path
 
 METHODS = list(get_args(Method))
@@ -22,13 +22,13 @@ def lost(channels, **fields):
 
 
 def report(journeys, method, model=None, spend=(), timezone="UTC", **query):
-    ledger = Ledger.of(parsed(journeys), spend)
+    segment = Segment.of(parsed(journeys), spend)
 
     def shares(how, rows):
-        return learned_shares(model, ledger.take(rows), how)
+        return learned_shares(model, segment.take(rows), how)
 
-    advisor = model and Advisor("m", model, [], shares, Outlook.of(ledger, model))
-    return build_report(ledger, ReportQuery(method=method, **query), timezone, advisor)
+    learned = model and ReportModel("m", model, [], shares, Pending.of(segment, model))
+    return build_report(segment, ReportQuery(method=method, **query), timezone, learned)
 
 
 def column(section, name="conversions"):

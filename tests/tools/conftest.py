@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from swanpath.api.app import create_app
 from swanpath.cli.main import main
 from swanpath.client import Client, SwanpathWarning, connection
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from tests.support.api import run_jobs, serving
 from tests.support.data import market

@@ -10,7 +10,7 @@ import pytest
 from typer.main import get_command
 
 from swanpath import client
-from swanpath.api.routes import models as routes
+from swanpath.api import models as routes
 from swanpath.cli.main import app
 from swanpath.domain.training import config_for
 from tests.tools.conftest import KEY, QUICK

@@ -9,12 +9,12 @@ from functools import cache
 from celery import signals
 from sqlalchemy.exc import SQLAlchemyError
 
-from swanpath.domain import logs
 from swanpath.domain.errors import BadSetup
-from swanpath.domain.settings import load_settings
 from swanpath.jobs.broker import TASK, Broker, celery_app
-from swanpath.jobs.execute import execute
-from swanpath.jobs.process import dedicate_to_jobs
+from swanpath.jobs.running import execute
+from swanpath.runtime import logs
+from swanpath.runtime.process import dedicate_to_jobs
+from swanpath.runtime.settings import load_settings
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import is_current
 

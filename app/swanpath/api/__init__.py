@@ -1,1 +1,1 @@
-"""Routes, their schemas, and the mapping of errors to HTTP."""
+"""The routes. Each parses, calls one service and returns a schema."""

@@ -1,29 +1,20 @@
-"""The parameters that several routes share."""
+"""The parameters that several routes share, among them the Idempotency-Key header."""
 
+import hashlib
+import hmac
+import json
 from typing import Annotated
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from swanpath.domain import limits
-from swanpath.ingest.values import DatasetName, Text
-from swanpath.services.service import Service
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.domain.keys import digest
+from swanpath.http.requests import bearer
+from swanpath.schemas.values import DatasetName, Text
+from swanpath.storage.receipts import Attempt
 
-
-class _AnyText(PathConvertor):
-    # The built-in `path` stops at a line break, and an id may hold one.
-    regex = r"[\s\S]+"
-
-
-register_url_convertor("text", _AnyText())
-
-
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-CurrentService = Annotated[Service, Depends(_service)]
 DatasetQuery = Annotated[DatasetName, Query(description="One for each brand or conversion goal.")]
 ImpliedDataset = Annotated[
     DatasetName | None, Query(description="The model's, if one is named; else `default`.")
@@ -35,3 +26,46 @@ ImportPath = Annotated[Text, Path(description="The id that POST /imports gave.")
 ModelPath = Annotated[Text, Path(description="The id that POST /models gave.")]
 Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The last page's next_cursor.")]
 PageSize = Annotated[int, Query(ge=1, le=limits.PAGE_SIZE)]
+
+_Header = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=limits.IDEMPOTENCY_KEY_LENGTH,
+        description="Makes a retry safe: the same request with it gets the first answer again.",
+    ),
+]
+
+
+class _AnyText(PathConvertor):
+    # The built-in `path` stops at a line break, and an id may hold one.
+    regex = r"[\s\S]+"
+
+
+register_url_convertor("text", _AnyText())
+
+
+async def _key(request: Request, given: _Header = None) -> str | None:
+    # Each caller has keys of its own.
+    return None if given is None else digest(json.dumps([bearer(request.headers), given]))
+
+
+IdempotencyKey = Annotated[str | None, Depends(_key)]
+
+
+async def _of_body(request: Request, key: IdempotencyKey) -> Attempt | None:
+    if key is None:
+        return None
+    query = {"dataset": DEFAULT_DATASET, **request.query_params}
+    return attempt_of(request, key, query, hashlib.sha256(await request.body()).hexdigest())
+
+
+def attempt_of(request: Request, key: str, *asked: object) -> Attempt:
+    described = json.dumps([request.scope["path"], *asked], sort_keys=True)
+    # Keyed by what is not stored, so that no guess at a body can be tested against a receipt.
+    secret = request.headers["idempotency-key"].encode()
+    return Attempt(key, hmac.new(secret, described.encode(), "sha256").hexdigest())
+
+
+BodyAttempt = Annotated[Attempt | None, Depends(_of_body)]

@@ -8,9 +8,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from swanpath.domain.errors import InvalidInput
-from swanpath.ingest.columns.mapping import Habits, Mapping, parse_mapping
-from swanpath.ingest.journeys import explain
-from swanpath.ingest.values import DatasetName
+from swanpath.schemas.imports import Locale, Mapping, parse_mapping
+from swanpath.schemas.values import DatasetName, explain
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -53,12 +52,12 @@ def json_or_file(given: str) -> str:
 
 
 def with_mappings(
-    files: Sequence[Path], mappings: Sequence[str] | None, **habits: str | None
+    files: Sequence[Path], mappings: Sequence[str] | None, **locale: str | None
 ) -> list[tuple[Path, Mapping]]:
     texts = list(mappings or ["{}"])
     if len(texts) not in (1, len(files)):
         raise InvalidInput("give it once, or once for each file", field="--mapping")
-    said = checked(Habits, **habits)
+    said = checked(Locale, **locale)
     return [
         (file, parse_mapping(json_or_file(texts[number % len(texts)]), said))
         for number, file in enumerate(files)

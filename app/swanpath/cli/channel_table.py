@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from swanpath.cli.output import warn
-from swanpath.cli.terminal import figure, print_data, print_table, say, span
-from swanpath.credit.report.document import Amounts, Estimate, MethodReport, Report, Row
-from swanpath.credit.report.spreadsheet import to_csv
+from swanpath.cli.terminal import figure, print_data, print_table, say, span, warn
+from swanpath.reports.exports import to_csv
+from swanpath.schemas.reports import Amounts, Estimate, MethodReport, Report, Row
 
 _THIN = "*"
 _INTERVAL = "90% interval"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from swanpath.cli.failures import Code, Failure
+from swanpath.cli.terminal import ExitCode, Failure
 
 if TYPE_CHECKING:
     from swanpath.client.connection import Connection
@@ -36,11 +36,11 @@ def connected(
     from swanpath.client.connection import Connection
 
     codes = {
-        errors.NotFound: Code.NOT_FOUND,
-        errors.Conflict: Code.CONFLICT,
-        errors.JobFailed: Code.JOB_FAILED,
-        errors.Unauthorized: Code.UNAUTHORIZED,
-        errors.Unavailable: Code.UNAVAILABLE,
+        errors.NotFound: ExitCode.NOT_FOUND,
+        errors.Conflict: ExitCode.CONFLICT,
+        errors.JobFailed: ExitCode.JOB_FAILED,
+        errors.Unauthorized: ExitCode.UNAUTHORIZED,
+        errors.Unavailable: ExitCode.UNAVAILABLE,
     }
     with ExitStack() as stack:
         address = url
@@ -52,10 +52,10 @@ def connected(
         try:
             yield stack.enter_context(closing(Connection(address, key, dataset, _TIMEOUT_SECONDS)))
         except errors.ClientError as error:
-            message, code = str(error), codes.get(type(error), Code.REFUSED)
+            message, code = str(error), codes.get(type(error), ExitCode.REFUSED)
             for route, command in _COMMANDS.items():
                 message = re.sub(route, command, message)
-            if url is None and code is Code.NOT_FOUND:
+            if url is None and code is ExitCode.NOT_FOUND:
                 message += " This is the local database; --url names a server."
             raise Failure(message, code) from None
 

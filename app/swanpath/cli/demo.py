@@ -1,17 +1,21 @@
-"""`swanpath demo`: the whole job on a simulated market."""
+"""`swanpath demo` and `swanpath simulate`."""
 
+import gzip
+import json
 import signal
 import time
 from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from swanpath.cli.output import warn
 from swanpath.cli.remote import Remote
 from swanpath.cli.scratch import scratch_server
-from swanpath.cli.terminal import progress_bar
+from swanpath.cli.terminal import progress_bar, warn
+from swanpath.domain.errors import InvalidInput
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market, Truth
 
@@ -54,3 +58,14 @@ def _channel_table(report: dict[str, Any], truth: Truth) -> Table:
     table.add_section()
     add("no ad", truth.baseline_conversions, [section["baseline"] for section in sections])
     return table
+
+
+def write_market(output: Path, kind: MarketKind, people: int, seed: int) -> None:
+    market = Market(kind, people, seed)
+    opener = gzip.open if output.suffix == ".gz" else open
+    try:
+        with opener(output, "xt", encoding="utf-8") as file:
+            file.writelines(json.dumps(journey) + "\n" for journey in market.journeys())
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {output}: {error.strerror}") from error
+    print(json.dumps(asdict(market.truth()), indent=2))

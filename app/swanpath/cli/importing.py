@@ -8,10 +8,8 @@ from typing import Protocol
 from swanpath.cli.remote import Remote
 from swanpath.cli.terminal import note, printable, progress_bar, say
 from swanpath.domain.errors import InvalidInput, SwanpathError
-from swanpath.domain.settings import load_settings
-from swanpath.ingest.columns.mapping import Mapping
-from swanpath.ingest.options import ImportOptions
-from swanpath.ingest.outcome import ImportInfo, Outcome, Preview
+from swanpath.runtime.settings import load_settings
+from swanpath.schemas.imports import ImportInfo, ImportOptions, Mapping, Outcome, Preview
 
 _MOST_BAD_ROWS = 20
 _MOST_STEPS = 12

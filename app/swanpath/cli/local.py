@@ -6,13 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from swanpath.domain.errors import NotFound
-from swanpath.domain.garbage import collect_less_often
-from swanpath.domain.scratch import scratch_folder
-from swanpath.domain.settings import Settings
 from swanpath.domain.training import UNFINISHED
-from swanpath.ingest.options import ImportOptions
-from swanpath.ingest.outcome import ImportInfo, Preview
-from swanpath.services import bulk, imports
+from swanpath.runtime.process import collect_less_often, scratch_folder
+from swanpath.runtime.settings import Settings
+from swanpath.schemas.imports import ImportInfo, ImportOptions, Preview
+from swanpath.services import background, imports
 from swanpath.services.service import Service
 
 _POLL_SECONDS = 0.25
@@ -42,7 +40,7 @@ class Local:
 
         threading.Thread(target=watch, daemon=True).start()
         try:
-            bulk.work_off(service, self._dataset)
+            background.work_off(service, self._dataset)
         except KeyboardInterrupt:
             if imports.get(service, import_id).status in UNFINISHED:
                 imports.delete(service, import_id)

@@ -3,30 +3,18 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from swanpath import __version__
-from swanpath.cli import options
-from swanpath.cli.commands import (
-    attribute,
-    datasets,
-    exports,
-    imports,
-    keys,
-    models,
-    report,
-    spend,
-    training,
-    users,
-)
-from swanpath.cli.failures import Code, Failure
-from swanpath.cli.terminal import note
+from swanpath.cli import attribute, datasets, exports, imports, keys, models, options, report
+from swanpath.cli.imports import import_
+from swanpath.cli.terminal import ExitCode, Failure, note
 from swanpath.domain import limits
 from swanpath.domain.errors import SwanpathError
-from swanpath.domain.garbage import collect_less_often
 from swanpath.domain.training import TrainingConfig
+from swanpath.runtime.process import collect_less_often
 from swanpath.simulate.kinds import MarketKind
 
 # Plain help, since loading Rich for it takes longer than all the rest.
@@ -62,9 +50,9 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help=_PORT_HELP)] = 8000,
 ) -> None:
     """Bring the database up to date and serve the pages and the API."""
-    from swanpath.api.server import build_server, listen, url_of
-    from swanpath.domain import logs
-    from swanpath.domain.settings import load_settings
+    from swanpath.runtime import logs
+    from swanpath.runtime.settings import load_settings
+    from swanpath.server.serving import build_server, listen, url_of
 
     settings = load_settings()
     logs.configure(settings.log_level)
@@ -83,7 +71,7 @@ def worker(
     ] = None,
 ) -> None:
     """Train and import for a server that uses SWANPATH_BROKER_URL."""
-    from swanpath.domain.settings import SINGLE_THREADED, load_settings
+    from swanpath.runtime.settings import SINGLE_THREADED, load_settings
 
     processes = concurrency or load_settings().workers
     os.environ.update(SINGLE_THREADED)
@@ -105,49 +93,16 @@ def worker(
     )
 
 
-@app.command("import")
-def import_(
-    files: options.Files,
-    dataset: options.Dataset = "default",
-    mode: Annotated[
-        Literal["append", "replace"], typer.Option(help="replace swaps the whole dataset at once.")
-    ] = "append",
-    preview: Annotated[
-        bool, typer.Option("--preview", help="Show what is understood; store nothing.")
-    ] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print each result as a line of JSON.")
-    ] = False,
-    url: options.Url = None,
-    key: options.Key = None,
-    mapping: options.Mappings = None,
-    on_error: options.OnError = "fail",
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
-    timezone: options.TimeZone = None,
-) -> None:
-    """Store events, journeys or path tables from files."""
-    from swanpath.cli import arguments, importing
-    from swanpath.ingest.columns.mapping import Mapping
-    from swanpath.ingest.options import ImportOptions
-
-    mapped = arguments.with_mappings(
-        files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
-    )
-    target = importing.target_of(url, key, arguments.dataset_name(dataset))
-    run = importing.preview_files if preview else importing.import_files
-    run(target, mapped, ImportOptions(Mapping(), mode=mode, on_error=on_error), as_json)
-
-
-app.command()(training.train)
+app.command("import")(import_)
+app.command()(models.train)
 app.command()(report.report)
 app.command()(attribute.attribute)
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(imports.app, name="imports")
-app.add_typer(spend.app, name="spend")
+app.add_typer(datasets.spend_app, name="spend")
 app.add_typer(models.app, name="models")
 app.add_typer(exports.app, name="export")
-app.add_typer(users.app, name="users")
+app.add_typer(datasets.users_app, name="users")
 app.add_typer(keys.app, name="keys")
 
 
@@ -170,7 +125,7 @@ def experiments(
 ) -> None:
     """Repeat the thesis's experiments on these files, and write a table and its figures."""
     from swanpath.cli import arguments
-    from swanpath.cli.experiments import write_experiments
+    from swanpath.cli.thesis import write_experiments
 
     mapped = arguments.with_mappings(
         files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
@@ -204,7 +159,7 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Write the journeys of a simulated market, and print its true credit as JSON."""
-    from swanpath.cli.simulate import write_market
+    from swanpath.cli.demo import write_market
 
     write_market(output, kind, journeys, seed)
 
@@ -215,4 +170,4 @@ def main() -> None:
         app(prog_name="swanpath")
     except SwanpathError as error:
         note(f"swanpath: {error}")
-        sys.exit(int(error.code if isinstance(error, Failure) else Code.REFUSED))
+        sys.exit(int(error.code if isinstance(error, Failure) else ExitCode.REFUSED))

@@ -3,20 +3,19 @@
 from collections import Counter
 from typing import Any
 
-from swanpath.cli.terminal import figure, print_fields, print_table, say, span
-from swanpath.cli.views import count, moment
+from swanpath.cli.terminal import count, figure, moment, print_fields, print_table, say, span
 from swanpath.domain.training import UNFINISHED
 
 # A chance of converting is often far below a hundredth.
-_CHANCE = "#.3g"
-_SHARE = ".1%"
+CHANCE = "#.3g"
+SHARE = ".1%"
 _SCORES = {
     "auc_roc": "AUC",
     "pr_auc": "PR AUC",
     "rce": "RCE",
     "predicted_over_actual": "predicted / actual",
 }
-_SPREADS = {"ensemble": "ensemble", "mc_dropout": "MC dropout"}
+SPREADS = {"ensemble": "ensemble", "mc_dropout": "MC dropout"}
 
 
 def models(items: list[Any]) -> None:
@@ -87,14 +86,14 @@ def comparison(answer: Any) -> None:
 def uncertainty(answer: Any, journey_id: str | None) -> None:
     rows = (
         [
-            *(label, figure(one["mean"], _CHANCE), span(one["interval"], _CHANCE)),
-            *(figure(one["std"], _CHANCE), f"{one['samples']:,}"),
+            *(label, figure(one["mean"], CHANCE), span(one["interval"], CHANCE)),
+            *(figure(one["std"], CHANCE), f"{one['samples']:,}"),
         ]
-        for name, label in _SPREADS.items()
+        for name, label in SPREADS.items()
         if (one := answer[name])
     )
     threshold, share = (
-        f"the threshold of {answer['threshold']:{_CHANCE}}",
+        f"the threshold of {answer['threshold']:{CHANCE}}",
         answer["needs_review_share"],
     )
     if journey_id is not None:
@@ -105,53 +104,17 @@ def uncertainty(answer: Any, journey_id: str | None) -> None:
     # Here the range is of the journeys, and says nothing of how sure their mean is.
     header = ["held out", "mean probability", "middle 90% of journeys", "std of one", "samples"]
     print_table(header, rows)
-    say(f"{share:{_SHARE}} of the journeys need review: their own interval holds {threshold}.")
+    say(f"{share:{SHARE}} of the journeys need review: their own interval holds {threshold}.")
     if answer["boundary_cases"]:
         say()
         cases = (
             [
-                *(case["journey_id"], figure(case["probability"], _CHANCE)),
-                *(span(case["interval"], _CHANCE), figure(case["share_above_threshold"], ".0%")),
+                *(case["journey_id"], figure(case["probability"], CHANCE)),
+                *(span(case["interval"], CHANCE), figure(case["share_above_threshold"], ".0%")),
             ]
             for case in answer["boundary_cases"]
         )
         print_table(["most evenly split", "probability", "90% interval", "members above"], cases)
-
-
-def attribution(answer: Any) -> None:
-    say(f"Model {answer['model_id']}. Attention is where it looked, not what caused the outcome.")
-    for number, result in enumerate(answer["results"], 1):
-        say()
-        _journey(result["journey_id"] or str(number), result)
-        # Those of a lone journey follow with the model's.
-        if len(answer["results"]) > 1:
-            for text in result["warnings"]:
-                say(f"Warning: {text}")
-
-
-def _journey(name: str, result: Any) -> None:
-    doubt = result["uncertainty"]
-    intervals = "; ".join(
-        f"{label} {span(doubt[part]['interval'], _CHANCE)}"
-        for part, label in _SPREADS.items()
-        if doubt[part]
-    )
-    say(f"Journey {name}: probability {result['probability']:{_CHANCE}} (90%: {intervals})")
-    rows = [
-        [
-            *(touch["channel"], figure(touch["incremental_credit"], _SHARE)),
-            span(touch["incremental_interval"], _SHARE),
-            figure(touch["attention_credit"], _SHARE),
-        ]
-        for touch in result["touchpoints"]
-    ]
-    if result["baseline_share"] is not None:
-        rows.append(["(no ad)", figure(result["baseline_share"], _SHARE), "", ""])
-    print_table(["touch", "incremental", "90% interval", "attention"], rows)
-    if pending := result.get("pending_probability"):
-        say(f"The chance that it still converts is {pending:{_CHANCE}}.")
-    if doubt["needs_review"]:
-        say("Needs review: the members disagree about which side of the threshold it is on.")
 
 
 def _held_out(journeys: float, conversions: float) -> str:

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 import uvicorn
 from sqlalchemy import select
 
-from swanpath.api.app import create_app
-from swanpath.api.server import listen, url_of
-from swanpath.domain.garbage import collect_less_often
-from swanpath.domain.settings import load_settings
-from swanpath.jobs.execute import execute
+from swanpath.jobs.running import execute
+from swanpath.runtime.process import collect_less_often
+from swanpath.runtime.settings import load_settings
+from swanpath.server.app import create_app
+from swanpath.server.serving import listen, url_of
 from swanpath.services.service import Service
 from swanpath.storage.tables import JobRow
 

@@ -9,8 +9,7 @@ from swanpath.client import steps
 from swanpath.client.connection import Connection
 from swanpath.client.errors import ClientError, require_ready
 from swanpath.domain.errors import SwanpathError
-from swanpath.ingest.options import ImportOptions
-from swanpath.ingest.outcome import ImportInfo, Preview
+from swanpath.schemas.imports import ImportInfo, ImportOptions, Preview
 
 
 @contextmanager

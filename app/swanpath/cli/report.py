@@ -1,70 +1,151 @@
-"""From files to a report, on a temporary database."""
+"""`swanpath report`, of files or of a stored dataset."""
 
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from swanpath.cli.importing import import_files
-from swanpath.cli.local import Local, scratch_service
-from swanpath.cli.terminal import note, progress_bar
-from swanpath.credit.report.document import Report
-from swanpath.credit.report.query import LEARNED, ReportQuery
-from swanpath.domain.errors import InvalidInput, SwanpathError
-from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import UNFINISHED, TrainingConfig
-from swanpath.ingest.columns.mapping import Habits, Mapping
-from swanpath.ingest.options import DatasetChanges, ImportOptions, OnError
-from swanpath.ingest.spend import read_spend
-from swanpath.services import datasets, models, reports, spend
-from swanpath.services.service import Service
+import typer
 
-_POLL_SECONDS = 0.25
+from swanpath.cli import options
+from swanpath.cli.connecting import connected, require_dataset
+from swanpath.cli.terminal import ExitCode, Failure, progress_bar
+from swanpath.domain import limits
+from swanpath.domain.training import TrainingConfig
+
+_FILES = "Only with files"
 
 
-@dataclass(frozen=True)
-class Request:
-    files: Sequence[tuple[Path, Mapping]]
-    on_error: OnError
-    spend: Path | None
-    dataset: DatasetChanges
-    training: TrainingConfig
-    query: ReportQuery
+def report(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(exists=True, dir_okay=False, metavar="FILE", help=options.FILE_KINDS),
+    ] = None,
+    dataset: Annotated[str | None, typer.Option(help="A stored one, in place of files.")] = None,
+    model: options.Model = None,
+    method: Annotated[
+        str,
+        typer.Option(help="One, or several with commas. incremental and attention need a model."),
+    ] = "incremental",
+    kind: options.Format = "table",
+    by: Annotated[str, typer.Option(help="Or campaign, day, week or a touch feature.")] = "channel",
+    start: Annotated[
+        str | None, typer.Option("--from", help="The first day, as YYYY-MM-DD.")
+    ] = None,
+    end: Annotated[str | None, typer.Option("--to", help="The last day.")] = None,
+    timezone: Annotated[
+        str | None, typer.Option(help="Of the days, and of a file's times that have no offset.")
+    ] = None,
+    strict: options.Strict = False,
+    as_json: options.Json = False,
+    half_life_days: options.HalfLife = None,
+    first_weight: options.EndWeight = None,
+    last_weight: options.EndWeight = None,
+    direct: options.Direct = None,
+    order: Annotated[
+        int | None, typer.Option(help="For markov; 1 by default.", rich_help_panel=options.RULES)
+    ] = None,
+    spend: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            help="A table of date, channel and cost.",
+            rich_help_panel=_FILES,
+        ),
+    ] = None,
+    lookback_days: Annotated[
+        float | None, typer.Option(help="For events; 30 by default.", rich_help_panel=_FILES)
+    ] = None,
+    channel_rules: Annotated[
+        str | None,
+        typer.Option(
+            help="JSON, or a file of it, that maps source and medium to channels.",
+            rich_help_panel=_FILES,
+        ),
+    ] = None,
+    members: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=limits.MEMBERS,
+            help=f"{TrainingConfig.members} by default.",
+            rich_help_panel=_FILES,
+        ),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**63 - 1, rich_help_panel=_FILES)] = None,
+    mapping: options.Mappings = None,
+    on_error: options.OnError = "fail",
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """Each channel's credit: from files, with nothing kept, or from a stored dataset."""
+    from swanpath.cli import arguments
+    from swanpath.cli.channel_table import print_report
+    from swanpath.schemas.datasets import DatasetChanges
+    from swanpath.schemas.reports import Report, ReportQuery
+
+    kind = options.format_of(kind, as_json)
+    asked = {
+        "method": method,
+        "by": by,
+        "from": start,
+        "to": end,
+        "timezone": timezone,
+        "half_life_days": half_life_days,
+        "first_weight": first_weight,
+        "last_weight": last_weight,
+        "direct": direct,
+        "order": order,
+    }
+    if files:
+        _refuse("is for a stored dataset, not for files", dataset=dataset, model=model, url=url)
+        from swanpath.cli.file_report import Request, report_of_files
+
+        rules = channel_rules and arguments.parsed_json(channel_rules, "--channel-rules")
+        request = Request(
+            files=arguments.with_mappings(
+                files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
+            ),
+            on_error=on_error,
+            spend=spend,
+            dataset=arguments.checked(
+                DatasetChanges, lookback_days=lookback_days, timezone=timezone, channel_rules=rules
+            ),
+            training=TrainingConfig(
+                members=members or TrainingConfig.members, seed=seed or TrainingConfig.seed
+            ),
+            query=arguments.checked(ReportQuery, **asked),
+        )
+        result = report_of_files(request)
+    elif dataset is None and model is None and url is None:
+        # An empty list of files in a script must not pass for some other data's report.
+        raise Failure(
+            "Give files, or --dataset NAME for a stored one, such as default.", ExitCode.USAGE
+        )
+    else:
+        _refuse(
+            "is for files, not for a stored dataset",
+            spend=spend,
+            lookback_days=lookback_days,
+            channel_rules=channel_rules,
+            members=members,
+            seed=seed,
+            mapping=mapping,
+            on_error=None if on_error == "fail" else on_error,
+            date_order=date_order,
+            decimal=decimal,
+        )
+        arguments.checked(ReportQuery, **asked)
+        with connected(url, key, dataset) as api, progress_bar("Giving credit"):
+            require_dataset(api)
+            answer = api.computed("/reports/attribution", asked | {"model_id": model})
+        result = Report.model_validate(answer)
+    print_report(result, kind, strict)
 
 
-def report_of_files(request: Request) -> Report:
-    with scratch_service() as service:
-        return _report(service, request)
-
-
-def _report(service: Service, request: Request) -> Report:
-    datasets.change(service, DEFAULT_DATASET, request.dataset.given())
-    if request.spend is not None:
-        habits = request.files[0][1].model_dump(include=set(Habits.model_fields))
-        rows, warnings = read_spend(request.spend.read_bytes(), Mapping(**habits))
-        spend.replace(service, DEFAULT_DATASET, rows)
-        for warning in warnings:
-            note(f"Warning: {request.spend.name}: {warning}")
-    options = ImportOptions(Mapping(), on_error=request.on_error)
-    import_files(Local(service, DEFAULT_DATASET), request.files, options)
-    if set(request.query.method).intersection(LEARNED):
-        _train(service, request.training)
-    with progress_bar("Giving credit"):
-        while (report := reports.attribution_report(service, None, None, request.query)) is None:
-            continue
-    return report
-
-
-def _train(service: Service, config: TrainingConfig) -> None:
-    try:
-        model = models.train(service, DEFAULT_DATASET, config, auto_loss=True)
-    except InvalidInput as error:
-        raise InvalidInput(f"{error} A rule, such as --method linear, needs no training.") from None
-    service.start()
-    with progress_bar(f"Training {config.members} members") as advance:
-        while model.status in UNFINISHED:
-            time.sleep(_POLL_SECONDS)
-            model = models.get(service, model.id)
-            advance(model.progress)
-    if model.status != "ready":
-        raise SwanpathError(model.error)
+def _refuse(reason: str, **given: object) -> None:
+    """An option that was quietly ignored would give another report than the one asked for."""
+    for name, value in given.items():
+        if value is not None:
+            raise Failure(f"--{name.replace('_', '-')} {reason}.", ExitCode.USAGE)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from swanpath.api.server import build_server, listen
 from swanpath.cli.own_server import in_background
 from swanpath.domain.errors import BadSetup
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
+from swanpath.server.serving import build_server, listen
 
 _USUAL_PORT = 8000
 

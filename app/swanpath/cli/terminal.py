@@ -1,16 +1,52 @@
-"""Writes to the terminal. What came from a user's file stays text: no markup, no escape codes."""
+"""Prints results and their warnings, and asks before deleting.
 
+What came from a user's file stays text: no markup, no escape codes.
+"""
+
+import json
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
 
+import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from swanpath.domain.errors import SwanpathError
+
 # So that a table which is piped, or wider than the terminal, is never cut.
 _ENDLESS = 100_000
+
+
+class ExitCode(IntEnum):
+    REFUSED = 1
+    USAGE = 2
+    NOT_FOUND = 3
+    CONFLICT = 4
+    JOB_FAILED = 5
+    UNAUTHORIZED = 6
+    UNAVAILABLE = 7
+    WARNINGS = 8
+
+
+class Failure(SwanpathError):
+    def __init__(self, message: str, code: ExitCode) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def confirm(action: str, yes: bool) -> None:
+    """`action` completes "This would ..."."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise Failure(f"This would {action}. Add --yes to go ahead.", ExitCode.USAGE)
+    if not typer.confirm(printable(f"This would {action}. Go ahead?"), err=True):
+        raise Failure("Nothing was changed.", ExitCode.REFUSED)
 
 
 def printable(text: str) -> str:
@@ -82,3 +118,32 @@ def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
         yield lambda done: bars.update(bar, total=1, completed=done)
         if not bars.tasks[0].total:
             bars.update(bar, total=1, completed=1)
+
+
+def show(result: Any, as_json: bool, view: Callable[[Any], None]) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        view(result)
+
+
+def done(result: Any, as_json: bool, sentence: str) -> None:
+    show(result, as_json, lambda _: say(sentence))
+
+
+def warn(texts: Iterable[str], *, apart: bool, strict: bool = False) -> None:
+    """Under a table, so that they go where it goes; or `apart` from data, on standard error."""
+    distinct = dict.fromkeys(texts)
+    for text in distinct:
+        (note if apart else say)(f"Warning: {text}")
+    if strict and distinct:
+        raise Failure("There are warnings, and --strict allows none.", ExitCode.WARNINGS)
+
+
+def count(number: float) -> str:
+    """Counts may be fractional."""
+    return f"{number:,.12g}"
+
+
+def moment(time: str | None) -> str | None:
+    return time and f"{time[:10]} {time[11:16]} UTC"

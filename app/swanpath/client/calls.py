@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, Unpack, cast
 
 import polars as pl
 
-from swanpath.client import frames, shaping, steps
+from swanpath.client import frames, records, steps
 from swanpath.client.connection import Connection
 from swanpath.client.documents import (
     Dataset,
@@ -87,8 +87,8 @@ class Client:
 
     def send_journeys(self, rows: Rows) -> Stored:
         """A row is a journey with `touchpoints`, or a touch with a `journey_id`."""
-        journeys = shaping.journeys_of(rows)
-        shaping.require_distinct_ids(journeys)
+        journeys = records.journeys_of(rows)
+        records.require_distinct_ids(journeys)
         return steps.store(self._api, "journeys", journeys, None)
 
     def journeys(self) -> pl.DataFrame:
@@ -108,7 +108,7 @@ class Client:
         self._api.call("DELETE", "/journeys/{}", id)
 
     def send_events(self, rows: Rows) -> Stored:
-        return steps.store(self._api, "events", shaping.events_of(rows), None)
+        return steps.store(self._api, "events", records.events_of(rows), None)
 
     def events(self, user_id: str) -> pl.DataFrame:
         return frames.events(list(self._api.items("/events", {"user_id": user_id})))
@@ -257,7 +257,7 @@ class Client:
         """A row for each touch, of the journeys given or of the stored ones with those ids."""
         asked: list[Any]
         if journeys is not None and journey_ids is None:
-            field, asked = "journeys", shaping.journeys_of(journeys)
+            field, asked = "journeys", records.journeys_of(journeys)
         elif journey_ids is not None and journeys is None:
             field, asked = "journey_ids", _listed(journey_ids)
         else:
@@ -326,7 +326,7 @@ class Client:
 def _listed(given: Iterable[str]) -> list[str]:
     """A lone string is one item, not its letters."""
     items = [given] if isinstance(given, str) else given
-    return [shaping.as_text(jsonable(item)) for item in items]
+    return [records.as_text(jsonable(item)) for item in items]
 
 
 def _warn(texts: Iterable[str], depth: int = 3) -> None:

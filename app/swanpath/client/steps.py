@@ -65,9 +65,9 @@ def change_dataset(api: Connection, changes: Mapping[str, Any]) -> Any:
 
 
 def put_spend(api: Connection, file: BinaryIO, date_order: str | None, decimal: str | None) -> Any:
-    habits = {"date_order": date_order, "decimal": decimal}
+    locale = {"date_order": date_order, "decimal": decimal}
     as_bytes = {"Content-Type": "application/octet-stream"}
-    return api.call("PUT", "/spend", params=habits, content=file, headers=as_bytes)
+    return api.call("PUT", "/spend", params=locale, content=file, headers=as_bytes)
 
 
 def undo_import(api: Connection, id: str) -> None:

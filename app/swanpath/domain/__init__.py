@@ -1,1 +1,1 @@
-"""Journeys, errors, limits and settings."""
+"""Journeys, events, errors and limits."""

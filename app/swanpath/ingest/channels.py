@@ -4,31 +4,12 @@ import fnmatch
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Annotated, Any
-
-from pydantic import Field, StringConstraints
+from typing import Any
 
 from swanpath.domain import limits
-from swanpath.ingest.journeys import Strict
-from swanpath.ingest.values import Text
+from swanpath.schemas.datasets import ChannelRule
 
 ChannelOf = Callable[[str | None, str | None], str]
-
-_Patterns = Annotated[
-    list[Annotated[str, StringConstraints(max_length=limits.TEXT_LENGTH)]], Field(max_length=200)
-]
-
-
-class ChannelRule(Strict):
-    """It fits when the source fits one of its patterns, and the medium too. In a pattern, `*` is
-    any text, "" is a missing value, and letter case does not matter. No patterns fit anything."""
-
-    channel: Text
-    source: _Patterns = Field(default=[])
-    medium: _Patterns = Field(default=[])
-
-
-ChannelRules = Annotated[list[ChannelRule], Field(max_length=limits.CHANNEL_RULES)]
 
 
 def _sites(names: str) -> list[str]:

@@ -17,7 +17,7 @@ from pydantic_core import from_json, to_json
 
 from swanpath.domain.event import Event
 from swanpath.domain.journey import FeatureKind, Journey, Touch
-from swanpath.ingest.journeys import without_nulls
+from swanpath.schemas.values import without_nulls
 
 JOURNEY_COLUMNS = pl.Schema(
     {

@@ -1,28 +1,35 @@
-"""Reads one file, from its bytes to packed events or journeys."""
+"""Reads one file, from its bytes to packed events or journeys, or previews its first rows."""
 
+import itertools
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
-from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, FeatureKind
-from swanpath.ingest.ahead import one_ahead
-from swanpath.ingest.cells.conventions import Conventions
-from swanpath.ingest.cells.reader import Cells
-from swanpath.ingest.channels import DEFAULT_RULES, ChannelRule, channel_finder
-from swanpath.ingest.columns.layout import recognise
-from swanpath.ingest.columns.mapping import Mapping, Shape
-from swanpath.ingest.files.table import Chunk, Table
-from swanpath.ingest.findings import Findings
+from swanpath.domain.errors import InvalidInput
+from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, FeatureKind, Journey
+from swanpath.ingest.cells import Cells, Conventions
+from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
+from swanpath.ingest.columns import familiarity, recognise
+from swanpath.ingest.diagnostics import Diagnostics
+from swanpath.ingest.files.opening import open_table
+from swanpath.ingest.files.table import LINE, Chunk, Table
 from swanpath.ingest.grouping import Grouper
+from swanpath.ingest.packing import unpack_event, unpack_journey
 from swanpath.ingest.shapes.base import FileShape
-from swanpath.ingest.shapes.criteo import CriteoLog
 from swanpath.ingest.shapes.events import Events
 from swanpath.ingest.shapes.journeys import WholeJourneys
 from swanpath.ingest.shapes.paths import Paths
-from swanpath.ingest.shapes.touches import Touches
+from swanpath.ingest.shapes.touches import CriteoLog, Touches
+from swanpath.ingest.stitching import repeated_orders, stitch
+from swanpath.schemas.datasets import ChannelRule
+from swanpath.schemas.imports import Mapping, Preview, Shape, Understanding
+from swanpath.schemas.journeys import JourneyOut
+from swanpath.schemas.values import whole_if_so
 
 _SHAPES: dict[Shape, type[FileShape]] = {
     "events": Events,
@@ -31,6 +38,12 @@ _SHAPES: dict[Shape, type[FileShape]] = {
     "paths": Paths,
     "criteo": CriteoLog,
 }
+
+PREVIEW_ROWS = 10_000
+
+_EXAMPLES = 5
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,26 +58,34 @@ class Destination:
 
 class Reading:
     def __init__(
-        self, table: Table, mapping: Mapping, destination: Destination, findings: Findings
+        self, table: Table, mapping: Mapping, destination: Destination, diagnostics: Diagnostics
     ) -> None:
-        self._table, self._findings = table, findings
+        self._table, self._diagnostics = table, diagnostics
         self.layout = recognise(table.header, table.first_rows(), mapping)
-        self._conventions = Conventions(table, self.layout, mapping, findings, destination.timezone)
+        self._conventions = Conventions(
+            table, self.layout, mapping, diagnostics, destination.timezone
+        )
         self._shape = _SHAPES[self.layout.shape](
             self.layout,
             mapping,
-            findings,
+            diagnostics,
             self._feature_kinds(destination.kinds),
             channel_finder(destination.rules),
         )
         self.touch_fields = self._shape.touch_fields
         for warning in table.warnings:
-            findings.warn(warning)
+            diagnostics.warn(warning)
 
     @property
     def kinds(self) -> dict[str, FeatureKind]:
         """Of the features. Those inside whole journeys are known once the file is read."""
         return self._shape.kinds
+
+    def describe(self, understood: Understanding) -> None:
+        layout = self.layout
+        understood.shape, understood.features = layout.shape, self.kinds
+        understood.columns = {role: layout.header[at] for role, at in layout.columns.items()}
+        understood.unused_columns = layout.unused
 
     def batches(
         self, chunks: Iterable[Chunk], scratch: Path, after_chunk: Callable[[float], None]
@@ -72,20 +93,20 @@ class Reading:
         """Every row is read before the first batch is given. Each comes with the share done."""
         with tempfile.TemporaryFile(dir=scratch) as file:
             grouper = Grouper(file, self._shape.most_rows_per_key)
-            for rows, progress in one_ahead(map(self._rows, one_ahead(chunks))):
+            for rows, progress in _prefetched(map(self._rows, _prefetched(chunks))):
                 grouper.add(rows)
                 after_chunk(progress)
-            yield from one_ahead((self._shape.assemble(r), done) for r, done in grouper.groups())
+            yield from _prefetched((self._shape.assemble(r), done) for r, done in grouper.groups())
         self._shape.finish()
         if len(currencies := self._conventions.currencies) > 1:
-            self._findings.warn(
+            self._diagnostics.warn(
                 f"The amounts are in several currencies ({', '.join(sorted(currencies)[:10])}), "
                 "and were taken as they stand. Convert them to one."
             )
 
     def _rows(self, chunk: Chunk) -> tuple[pl.DataFrame, float]:
-        self._findings.rows += len(chunk.cells) + len(chunk.broken)
-        self._findings.reject(chunk.broken, len(chunk.broken))
+        self._diagnostics.rows += len(chunk.cells) + len(chunk.broken)
+        self._diagnostics.reject(chunk.broken, len(chunk.broken))
         cells = Cells(chunk.cells, self.layout, self._conventions)
         self._conventions.currencies.update(cells.text("currency").drop_nulls().unique().head(10))
         return self._shape.rows(cells), chunk.progress
@@ -95,3 +116,65 @@ class Reading:
         said = {one: one.kind or stored.get(one.qualified) for one in features}
         seen = self._conventions.kinds_of([one.column for one in features if not said[one]])
         return {one.qualified: said[one] or seen[one.column] for one in features}
+
+
+def understanding_of(table: Table) -> Understanding:
+    return Understanding(
+        format=table.format, encoding=table.encoding, separator=table.separator, header=table.header
+    )
+
+
+def preview(file: Path, scratch: Path, mapping: Mapping, destination: Destination) -> Preview:
+    """A file that is no table is refused. Later errors come with what was understood until then."""
+    table = open_table(file, scratch, mapping, familiarity(mapping))
+    understood, diagnostics = understanding_of(table), Diagnostics()
+    result = Preview(understood=understood)
+    try:
+        reading = Reading(table, mapping, destination, diagnostics)
+        reading.describe(understood)
+        fields = reading.touch_fields
+        batches = [rows for rows, _ in reading.batches(_first_rows(table), scratch, lambda _: None)]
+    except InvalidInput as error:
+        batches, fields, result.error = [], None, str(error)
+    diagnostics.copy_to(result)
+    if batches and understood.shape == "events":
+        result.events = sum(map(len, batches))
+        journeys = list(_stitched(pl.concat(batches), destination))
+    else:
+        journeys = [unpack_journey(row, fields) for rows in batches for row in rows.iter_rows()]
+    result.journeys = whole_if_so(sum(one.count for one in journeys))
+    result.conversions = whole_if_so(sum(one.count for one in journeys if one.converted))
+    won, lost = ([one for one in journeys if one.converted == label] for label in (True, False))
+    result.examples = list(map(JourneyOut.model_validate, won[:_EXAMPLES] + lost[:_EXAMPLES]))
+    return result
+
+
+def _first_rows(table: Table) -> Iterator[Chunk]:
+    wanted = PREVIEW_ROWS
+    for chunk in table.chunks():
+        if len(chunk.cells) + len(chunk.broken) >= wanted:
+            last = sorted([*chunk.cells[LINE], *(row.line for row in chunk.broken)])[wanted - 1]
+            broken = [row for row in chunk.broken if row.line <= last]
+            yield replace(chunk, cells=chunk.cells.filter(pl.col(LINE) <= last), broken=broken)
+            return
+        wanted -= len(chunk.cells) + len(chunk.broken)
+        yield chunk
+
+
+def _stitched(rows: pl.DataFrame, destination: Destination) -> Iterator[Journey]:
+    events = [unpack_event(row) for row in rows.unique("id", keep="last").sort("user_id").rows()]
+    repeats = repeated_orders(event for event in events if event.order_id is not None)
+    counted = (event for event in events if event.id not in repeats)
+    channel_of = channel_finder(destination.rules)
+    for _, own in itertools.groupby(counted, key=lambda event: event.user_id):
+        yield from stitch(own, destination.lookback, channel_of)
+
+
+def _prefetched(items: Iterable[T]) -> Iterator[T]:
+    """Makes the next item on another thread. No item may be None."""
+    remaining = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, remaining, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, remaining, None)
+            yield item

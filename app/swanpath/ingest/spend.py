@@ -2,37 +2,17 @@
 
 import datetime
 
-from pydantic import Field
-
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.domain.scratch import scratch_folder
-from swanpath.domain.spend import Spend
-from swanpath.ingest.cells.conventions import Conventions
-from swanpath.ingest.cells.reader import Cells
-from swanpath.ingest.cells.times import parse_moment
-from swanpath.ingest.columns.header import Header, familiarity
-from swanpath.ingest.columns.layout import Layout
-from swanpath.ingest.columns.mapping import Mapping
+from swanpath.ingest.cells import Cells, Conventions
+from swanpath.ingest.columns import Header, Layout, familiarity
+from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import Table
-from swanpath.ingest.findings import Findings
-from swanpath.ingest.journeys import Strict
-from swanpath.ingest.values import Amount, IsoDate, Text
-
-
-class SpendIn(Strict):
-    date: IsoDate
-    channel: Text
-    campaign: Text | None = None
-    cost: Amount
-
-    def to_spend(self) -> Spend:
-        return Spend(self.date, self.channel, self.campaign, self.cost)
-
-
-class SpendTable(Strict):
-    rows: list[SpendIn] = Field(max_length=limits.SPEND_ROWS)
+from swanpath.ingest.parsing import parse_moment
+from swanpath.runtime.process import scratch_folder
+from swanpath.schemas.datasets import Spend
+from swanpath.schemas.imports import Mapping
 
 
 def read_spend(data: bytes, mapping: Mapping) -> tuple[list[Spend], list[str]]:
@@ -41,14 +21,14 @@ def read_spend(data: bytes, mapping: Mapping) -> tuple[list[Spend], list[str]]:
         file = folder / "spend"
         file.write_bytes(data)
         table = open_table(file, folder, mapping, familiarity(mapping), pad_rows=True)
-        findings = Findings()
-        entries = _entries(table, mapping, findings)
+        diagnostics = Diagnostics()
+        entries = _entries(table, mapping, diagnostics)
     if not entries:
         raise InvalidInput('The file has no rows. To clear the table, send {"rows": []} as JSON.')
-    return entries, table.warnings + findings.warnings
+    return entries, table.warnings + diagnostics.warnings
 
 
-def _entries(table: Table, mapping: Mapping, findings: Findings) -> list[Spend]:
+def _entries(table: Table, mapping: Mapping, diagnostics: Diagnostics) -> list[Spend]:
     columns = Header(table.header, table.first_rows(), mapping).assign(
         ("date", "channel", "campaign", "cost")
     )
@@ -57,10 +37,10 @@ def _entries(table: Table, mapping: Mapping, findings: Findings) -> list[Spend]:
             "No line names the columns date, channel and cost (campaign is optional)."
         )
     layout = Layout("touches", table.header, columns, features=[])
-    conventions = Conventions(table, layout, mapping, findings)
+    conventions = Conventions(table, layout, mapping, diagnostics)
     entries: list[Spend] = []
     for chunk in table.chunks():
-        findings.reject(chunk.broken, len(chunk.broken))
+        diagnostics.reject(chunk.broken, len(chunk.broken))
         cells = Cells(chunk.cells, layout, conventions)
         # A plan may lie in the future, which a time may not.
         days = cells.parsed("date", cells.raw("date"), lambda text: _ordinal(text, conventions))
@@ -69,9 +49,9 @@ def _entries(table: Table, mapping: Mapping, findings: Findings) -> list[Spend]:
         cells.require(channel, "channel")
         cells.require(cost, "cost")
         rows = cells.good(
-            findings, day=days, channel=channel, campaign=cells.text("campaign"), cost=cost
+            diagnostics, day=days, channel=channel, campaign=cells.text("campaign"), cost=cost
         )
-        for fault in findings.rejected:
+        for fault in diagnostics.rejected:
             raise InvalidInput(f"line {fault.line}, {fault.reason}")
         if len(entries) + len(rows) > limits.SPEND_ROWS:
             raise InvalidInput(f"A spend table can have {limits.SPEND_ROWS:,} rows.")

@@ -6,8 +6,8 @@ from celery import Celery
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from swanpath.domain.settings import Settings
 from swanpath.jobs import queue
+from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
 
 log = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ import time
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from swanpath.domain import logs
-from swanpath.domain.settings import Settings
 from swanpath.jobs import queue
-from swanpath.jobs.execute import execute, step_of
-from swanpath.jobs.process import dedicate_to_jobs
+from swanpath.jobs.running import execute, step_of
+from swanpath.runtime import logs
+from swanpath.runtime.process import dedicate_to_jobs
+from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
 
 log = logging.getLogger("swanpath.jobs.child")

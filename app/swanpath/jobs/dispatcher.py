@@ -8,12 +8,12 @@ import threading
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from swanpath.domain.settings import Settings
 from swanpath.jobs import queue
 from swanpath.jobs.broker import Broker
 from swanpath.jobs.local import LocalRunner
-from swanpath.jobs.schedule import start_due_updates
+from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
+from swanpath.tasks.training import start_due_updates
 
 log = logging.getLogger(__name__)
 

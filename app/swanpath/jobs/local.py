@@ -5,9 +5,9 @@ import os
 import subprocess
 import sys
 
-from swanpath.domain.scratch import remove_abandoned
-from swanpath.domain.settings import SINGLE_THREADED, Settings
 from swanpath.jobs import queue
+from swanpath.runtime.process import remove_abandoned
+from swanpath.runtime.settings import SINGLE_THREADED, Settings
 from swanpath.storage.database import Database
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
-from swanpath.domain import logs
 from swanpath.domain.training import UNFINISHED
+from swanpath.runtime import logs
 from swanpath.storage import datasets, imports, models
 from swanpath.storage.database import Database, Now
 from swanpath.storage.tables import ImportRow, JobRow, ModelRow

@@ -2,26 +2,18 @@
 
 from collections.abc import Collection, Sequence
 
-from pydantic import BaseModel, Field
-
-from swanpath.credit import attribution, overview
-from swanpath.credit.attribution import Part, Result
+from swanpath.attribution.journeys import attribute_journeys
+from swanpath.attribution.uncertainty import overview_of_journey
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import Journey
-from swanpath.ingest.batches import clashes, feature_uses, kind_clash
-from swanpath.learning.encoding import input_kinds
-from swanpath.learning.model import Model
-from swanpath.learning.table import tabulate
+from swanpath.ingest.features import clashes, feature_uses, kind_clash
+from swanpath.model.encoder import input_kinds
+from swanpath.model.ensemble import Model
+from swanpath.model.table import tabulate
+from swanpath.schemas.attribution import Attribution, Overview, Part
 from swanpath.services import journeys, models
 from swanpath.services.service import Service
-
-
-class Attribution(BaseModel):
-    model_id: str
-    threshold: float = Field(description="The thesis's 0.5, on the real scale.")
-    results: list[Result]
-    warnings: list[str] = Field(description="The checks that the model did not pass.")
 
 
 def attribute(
@@ -49,12 +41,12 @@ def attribute(
     return Attribution(
         model_id=row.id,
         threshold=model.threshold,
-        results=attribution.attribute(model, asked, parts, as_of),
+        results=attribute_journeys(model, asked, parts, as_of),
         warnings=models.warnings_of(row),
     )
 
 
-def uncertainty(service: Service, model_id: str, journey_id: str | None) -> overview.Overview:
+def uncertainty(service: Service, model_id: str, journey_id: str | None) -> Overview:
     with service.database.read() as session:
         row = models.ready_model(session, None, model_id)
         if journey_id is None:
@@ -63,11 +55,11 @@ def uncertainty(service: Service, model_id: str, journey_id: str | None) -> over
                     "None of this model's users was held out, so there is nothing to describe. "
                     "Ask about one journey with ?journey_id=, or train on more users."
                 )
-            return overview.Overview.model_validate(row.uncertainty)
+            return Overview.model_validate(row.uncertainty)
         asked = journeys.read_all(session, row.dataset, [journey_id])
     model = service.load_model(row.id)
     _require_readable(model, asked, "journey_id.")
-    return overview.of_journey(model, tabulate(asked))
+    return overview_of_journey(model, tabulate(asked))
 
 
 def _require_readable(model: Model, asked: Sequence[Journey], path: str) -> None:

@@ -1,37 +1,21 @@
-"""Describing, changing and deleting datasets."""
+"""Describing, changing and deleting datasets, and their spend tables."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from pydantic import BaseModel, Field
 from sqlalchemy import delete as delete_rows
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict
-from swanpath.ingest.channels import ChannelRule, rules_from
-from swanpath.ingest.values import TimeOut, whole_if_so
+from swanpath.ingest.channels import rules_from
 from swanpath.jobs import queue
-from swanpath.jobs.schedule import plan_next_update
-from swanpath.services import backlog, bulk
-from swanpath.services.service import Page, Service, page_of
-from swanpath.storage import datasets, events, journeys, sources
+from swanpath.schemas.datasets import Dataset, Spend
+from swanpath.schemas.values import Page, page_of, whole_if_so
+from swanpath.services import background
+from swanpath.services.service import Service
+from swanpath.storage import datasets, events, journeys, loads
 from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, ModelRow, ReceiptRow
-
-
-class Dataset(BaseModel):
-    name: str
-    journeys: int | float = Field(description="The sum of the counts.")
-    conversions: int | float
-    rows: int = Field(description="Stored journeys, whatever their counts.")
-    lookback_days: int | float
-    timezone: str
-    channel_rules: list[ChannelRule] = Field(description="From source and medium to channel.")
-    changing: bool = Field(description="Whether an import, an undoing or a restitching is due.")
-    active_model_id: str | None
-    pinned: bool = Field(description="Whether the active model stays when a new one is ready.")
-    update_every_hours: float | None
-    next_update_at: TimeOut | None
-    keep_models: int | None = Field(description="Older ones are pruned. Null keeps them all.")
-    created_at: TimeOut
+from swanpath.tasks.training import plan_next_update
 
 
 def get(service: Service, name: str) -> Dataset:
@@ -57,13 +41,13 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
             plan_next_update(session, dataset)
         job, quick = None, False
         if cut_by != (dataset.lookback_days, dataset.channel_rules):
-            shown = sources.view(session, dataset.pk).shown
+            shown = loads.view(session, dataset.pk).shown
             if events.count_up_to(session, shown, 1) or queue.bulk_jobs(session, dataset.pk):
-                backlog.require_room(session)
-                quick = bulk.is_quick(session, dataset.pk, shown)
+                background.require_room(session)
+                quick = background.is_quick(session, dataset.pk, shown)
                 job = queue.enqueue(session, "restitch", dataset.pk)
     if job is not None:
-        bulk.start(service, job.pk, quick)
+        background.start(service, job.pk, quick)
     return get(service, name)
 
 
@@ -97,3 +81,27 @@ def _describe(session: Session, row: DatasetRow) -> Dataset:
         keep_models=row.keep_models,
         created_at=row.created_at,
     )
+
+
+def replace_spend(service: Service, dataset_name: str, entries: Sequence[Spend]) -> None:
+    with service.database.write() as session:
+        dataset = datasets.create_and_lock(session, dataset_name)
+        datasets.replace_spend(session, dataset.pk, entries)
+        dataset.revision += 1
+
+
+def get_spend(service: Service, dataset_name: str) -> list[Spend]:
+    with service.database.read() as session:
+        return datasets.read_spend(session, datasets.get(session, dataset_name).pk)
+
+
+def active_models(service: Service) -> dict[str, str | None]:
+    """Every dataset's name, the oldest first, with the id of its active model."""
+    query = select(DatasetRow.name, DatasetRow.active_model_id).order_by(DatasetRow.pk)
+    with service.database.read() as session:
+        return {name: active for name, active in session.execute(query) if name is not None}
+
+
+def time_zone(service: Service, dataset_name: str) -> str:
+    with service.database.read() as session:
+        return datasets.get(session, dataset_name).timezone

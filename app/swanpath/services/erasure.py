@@ -1,22 +1,13 @@
 """Erasing a user. docs/privacy.md says what that reaches and what it does not."""
 
-from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from swanpath.jobs import forgetting
+from swanpath.schemas.datasets import Erased
 from swanpath.services import events
 from swanpath.services.service import Service
-from swanpath.storage import datasets, erasure, rubbish
+from swanpath.storage import datasets, erasure, loads
 from swanpath.storage.tables import ImportRow
-
-
-class Erased(BaseModel):
-    events: int = Field(description="Those that were kept out of sight are counted too.")
-    journeys: int
-    restarted_models: list[str] = Field(description="Their training begins again.")
-    pending_imports: list[str] = Field(
-        description="They will leave the user out. Each keeps its file until it ends."
-    )
+from swanpath.tasks import importing, training
 
 
 def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
@@ -38,10 +29,10 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
         erased = Erased(
             events=event_count,
             journeys=len(journey_ids),
-            restarted_models=forgetting.restart_trainings(session, dataset.pk),
-            pending_imports=forgetting.exclude_from_imports(session, dataset.pk, user_id),
+            restarted_models=training.restart_trainings(session, dataset.pk),
+            pending_imports=importing.exclude_from_imports(session, dataset.pk, user_id),
         )
-    for cache in (service.ledgers, service.shares, service.outlooks, service.reports):
+    for cache in (service.segments, service.shares, service.outlooks, service.reports):
         cache.clear()
     service.dispatcher.wake()
     _remove_spent_files(service, dataset.pk)
@@ -54,4 +45,4 @@ def _remove_spent_files(service: Service, dataset_pk: int) -> None:
     while more:
         with service.database.write() as session:
             datasets.lock(session, dataset_pk)
-            more = rubbish.remove_a_chunk(session, dataset_pk)
+            more = loads.remove_a_spent_chunk(session, dataset_pk)

@@ -1,26 +1,20 @@
 """Storing, reading and deleting events. Their users' journeys follow in the same transaction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import NotFound
 from swanpath.domain.event import Event
-from swanpath.ingest.batches import feature_uses
+from swanpath.ingest.features import feature_uses
 from swanpath.ingest.packing import pack_events
 from swanpath.jobs import queue
-from swanpath.services.service import Page, Service, page_of
-from swanpath.storage import datasets, events, features, receipts, sources, stitched
+from swanpath.schemas.events import StoredEvents
+from swanpath.schemas.values import Page, page_of
+from swanpath.services.service import Service
+from swanpath.storage import datasets, events, features, loads, receipts
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow
-
-
-@dataclass(frozen=True)
-class StoredEvents:
-    ids: list[str]
-    created: int
-    updated: int
 
 
 def store(
@@ -35,7 +29,7 @@ def store(
         if (note := receipts.find(session, attempt)) is None:
             features.register(session, dataset.pk, uses, replaced_ids=latest)
             users = events.users_affected_by(session, dataset.pk, ids)
-            note = {"updated": len(events.remove(session, sources.view(session, dataset.pk), ids))}
+            note = {"updated": len(events.remove(session, loads.view(session, dataset.pk), ids))}
             events.add(session, dataset.pk, rows)
             stitch(session, dataset, users | events.users_affected_by(session, dataset.pk, ids))
             receipts.add(session, attempt, dataset.pk, note)
@@ -44,7 +38,7 @@ def store(
 
 def get(service: Service, dataset_name: str, event_id: str) -> Event:
     with service.database.read() as session:
-        view = sources.view(session, datasets.get(session, dataset_name).pk)
+        view = loads.view(session, datasets.get(session, dataset_name).pk)
         if (event := events.by_id(session, view, event_id)) is None:
             raise _no_such_event(dataset_name, event_id)
         return event
@@ -54,7 +48,7 @@ def page(
     service: Service, dataset_name: str, user_id: str, cursor: int | None, size: int
 ) -> Page[Event]:
     with service.database.read() as session:
-        view = sources.view(session, datasets.get(session, dataset_name).pk)
+        view = loads.view(session, datasets.get(session, dataset_name).pk)
         return page_of(events.page(session, view, user_id, cursor or 0, size + 1), size)
 
 
@@ -62,15 +56,15 @@ def delete(service: Service, dataset_name: str, event_id: str) -> None:
     with service.database.write() as session:
         dataset = datasets.get(session, dataset_name, lock=True)
         users = events.users_affected_by(session, dataset.pk, [event_id])
-        if not events.remove(session, sources.view(session, dataset.pk), [event_id]):
+        if not events.remove(session, loads.view(session, dataset.pk), [event_id]):
             raise _no_such_event(dataset_name, event_id)
         stitch(session, dataset, users)
 
 
 def stitch(session: Session, dataset: DatasetRow, users: set[str]) -> None:
-    stitched.renew(session, dataset.pk, sorted(users))
+    events.restitch(session, dataset.pk, sorted(users))
     if queue.bulk_jobs(session, dataset.pk):
-        stitched.mark_stale(session, dataset.pk, users)
+        events.mark_stale(session, dataset.pk, users)
     dataset.revision += 1
 
 

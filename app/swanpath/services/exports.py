@@ -5,13 +5,12 @@ from collections.abc import Generator, Iterator
 
 from sqlalchemy.orm import Session
 
-from swanpath.credit.export.formats import Format, written
-from swanpath.credit.export.rows import credit_rows, touch_rows
-from swanpath.credit.report.query import LEARNED, Method, RuleOptions
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import Journey
-from swanpath.ingest.shown import JourneyOut
-from swanpath.learning.encoding import input_kinds
+from swanpath.model.encoder import input_kinds
+from swanpath.reports.exports import credit_rows, touch_rows, write_frames
+from swanpath.schemas.journeys import JourneyOut
+from swanpath.schemas.reports import LEARNED, Format, Method, RuleOptions
 from swanpath.services import reports
 from swanpath.services.service import Service
 from swanpath.storage import datasets, features, journeys
@@ -32,7 +31,7 @@ def of_journeys(service: Service, dataset_name: str, kind: Format) -> Pieces:
                 yield "".join(lines).encode()
         else:
             kinds = features.kinds(session, dataset_pk)
-            yield from written((touch_rows(some, kinds) for some in batches), kind)
+            yield from write_frames((touch_rows(some, kinds) for some in batches), kind)
 
 
 def of_credit(
@@ -59,7 +58,9 @@ def of_credit(
                         "Train again with POST /models."
                     )
         batches = _batches(session, dataset.pk)
-        yield from written((credit_rows(some, method, options, model) for some in batches), kind)
+        yield from write_frames(
+            (credit_rows(some, method, options, model) for some in batches), kind
+        )
 
 
 def _batches(session: Session, dataset_pk: int) -> Iterator[list[Journey]]:

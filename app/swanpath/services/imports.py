@@ -1,28 +1,43 @@
 """Starting, following, previewing and undoing imports."""
 
+import itertools
+import json
 import os
 import secrets
 import shutil
+import tempfile
+from collections.abc import Collection
 from typing import BinaryIO
 
 from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.domain.scratch import scratch_folder
 from swanpath.domain.training import UNFINISHED
-from swanpath.ingest import preview as previews
-from swanpath.ingest.options import ImportOptions
-from swanpath.ingest.outcome import ImportInfo, Preview
+from swanpath.ingest import reading as previews
+from swanpath.ingest.columns import familiarity
+from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.reading import Destination
 from swanpath.jobs import queue
 from swanpath.jobs.running import RunningJob
-from swanpath.jobs.undoing import change_to_undo
-from swanpath.services import backlog, bulk
-from swanpath.services.service import Page, Service, page_of
-from swanpath.storage import datasets, imports, receipts, sources
+from swanpath.runtime.process import scratch_folder
+from swanpath.schemas.imports import ImportInfo, ImportOptions, Mapping, Preview
+from swanpath.schemas.values import Page, page_of
+from swanpath.services import background
+from swanpath.services.datasets import active_models
+from swanpath.services.service import Service
+from swanpath.simulate.kinds import MarketKind
+from swanpath.simulate.market import Market
+from swanpath.storage import datasets, imports, loads, receipts
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import ImportRow
+from swanpath.tasks.importing import change_to_undo
+
+_VALUES = 3
+_CHARACTERS = 60
+
+DEMO_FILENAME = "simulated-market.jsonl"
+DEMO_PEOPLE = 60_000
 
 
 def start(
@@ -37,7 +52,7 @@ def start(
     with service.database.write() as session:
         if note := receipts.find(session, attempt):
             return ImportInfo.model_validate(note)
-        backlog.require_room(session)
+        background.require_room(session)
         row = ImportRow(
             id=f"i-{secrets.token_hex(6)}",
             dataset=datasets.create_and_lock(session, dataset_name),
@@ -113,9 +128,9 @@ def delete(service: Service, import_id: str) -> ImportInfo | None:
             return _describe(session, row)
         else:
             change = change_to_undo(session, row)
-            quick = bulk.is_quick(session, row.dataset_pk, [*change.show, *change.hide])
+            quick = background.is_quick(session, row.dataset_pk, [*change.show, *change.hide])
             job, row.error = queue.enqueue(session, "undo", row.dataset_pk, import_pk=row.pk), None
-    bulk.start(service, job.pk, quick)
+    background.start(service, job.pk, quick)
     with service.database.read() as session:
         remaining = session.get(ImportRow, row.pk)
         if remaining is not None and remaining.error is not None:
@@ -155,6 +170,34 @@ def _describe(session: Session, row: ImportRow) -> ImportInfo:
         **row.result,
         **{name: getattr(row, name) for name in fields},
         dataset=row.dataset.name or "",
-        replaced=is_ready and row.source_pk not in sources.view(session, row.dataset_pk).shown,
+        replaced=is_ready and row.load_pk not in loads.view(session, row.dataset_pk).shown,
         being_undone=is_ready and _is_being_undone(session, row),
     )
+
+
+def column_samples(file: BinaryIO, mapping: Mapping) -> list[list[str]]:
+    """In the order of the header."""
+    file.seek(0)
+    with scratch_folder() as folder:
+        with (folder / "upload").open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        table = open_table(folder / "upload", folder, mapping, familiarity(mapping))
+        rows = table.first_rows()
+    columns = (rows[str(place)].str.head(_CHARACTERS) for place in range(len(table.header)))
+    return [c.drop_nulls().unique(maintain_order=True).head(_VALUES).to_list() for c in columns]
+
+
+def load_demo(service: Service) -> ImportInfo:
+    """Always into a new dataset, so that simulated journeys never join real ones."""
+    market = Market(MarketKind.ADDITIVE, DEMO_PEOPLE, seed=0)
+    with tempfile.TemporaryFile() as file:
+        file.writelines(f"{json.dumps(journey)}\n".encode() for journey in market.journeys())
+        name = free_name("demo", active_models(service))
+        info = start(service, name, file, ImportOptions(Mapping(), DEMO_FILENAME))
+    service.dispatcher.wake()
+    return info
+
+
+def free_name(stem: str, taken: Collection[str]) -> str:
+    numbered = (f"{stem}-{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([stem], numbered) if name not in taken)

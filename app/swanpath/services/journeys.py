@@ -2,26 +2,23 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import polars as pl
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput, NotFound
 from swanpath.domain.journey import Journey
-from swanpath.ingest.batches import feature_uses, require_distinct_ids
+from swanpath.ingest.features import feature_uses, require_distinct_ids
 from swanpath.ingest.packing import pack_journeys
-from swanpath.services.service import Page, Service, page_of
-from swanpath.storage import datasets, features, journeys, receipts
+from swanpath.schemas.journeys import Stored
+from swanpath.schemas.values import Page, page_of
+from swanpath.services.service import Service
+from swanpath.storage import datasets, features, journeys, loads, receipts
 from swanpath.storage.receipts import Attempt
-from swanpath.storage.tables import DatasetRow
+from swanpath.storage.tables import DatasetRow, JourneyRow
 
-
-@dataclass(frozen=True)
-class Stored:
-    ids: list[str]
-    created: int
-    updated: int
+_TELLING_LENGTHS = (4, 12)
 
 
 def store(
@@ -112,3 +109,19 @@ def _no_such_journey(dataset: DatasetRow, journey_id: str) -> NotFound:
     return NotFound(
         f"The dataset {dataset.name!r} has no journey {journey_id!r}. GET /journeys lists them."
     )
+
+
+def example_journeys(service: Service, dataset_name: str, each: int) -> list[Journey]:
+    """Some that converted, then some that did not. Those with several touches are preferred."""
+    with service.database.read() as session:
+        dataset_pk = datasets.get(session, dataset_name).pk
+        shown = journeys.visible(loads.view(session, dataset_pk))
+        touches = JourneyRow.eligible_touches
+        ids: list[str] = []
+        for converted in (True, False):
+            query = select(JourneyRow.id).where(shown, JourneyRow.converted == converted)
+            query = query.order_by(JourneyRow.pk).limit(each)
+            telling = session.scalars(query.where(touches.between(*_TELLING_LENGTHS))).all()
+            ids += telling or session.scalars(query.where(touches > 0)).all()
+        found = journeys.by_id(session, dataset_pk, ids)
+    return [found[journey_id] for journey_id in ids]

@@ -1,74 +1,26 @@
-"""Starting, following, cancelling, updating and deleting models."""
+"""Starting, following, choosing, updating and deleting models."""
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 
-from pydantic import BaseModel, Field
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from swanpath.credit.checks import Check
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import (
-    UNFINISHED,
-    Kind,
-    Loss,
-    Preset,
-    Status,
-    TrainingConfig,
-    chosen_loss,
-    require_both_classes,
-)
-from swanpath.ingest.values import TimeOut
-from swanpath.jobs.starting import start_training
-from swanpath.learning.metrics import Metrics
-from swanpath.services import backlog
-from swanpath.services.service import Page, Service, page_of
+from swanpath.domain.training import UNFINISHED, TrainingConfig, chosen_loss, require_both_classes
+from swanpath.schemas.datasets import Pruned
+from swanpath.schemas.models import Check, Config, Lineage, Metrics, ModelInfo
+from swanpath.schemas.values import Page, page_of
+from swanpath.services import background
+from swanpath.services.service import Service
 from swanpath.storage import datasets, journeys, models, receipts
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, ModelRow
+from swanpath.tasks.training import start_training
 
-
-class Config(BaseModel):
-    kind: Kind
-    preset: Preset
-    loss: Loss = Field(description="Never `auto`, but what that chose.")
-    members: int
-    seed: int
-    epochs: int
-    dropout: float
-    dropout_passes: int
-    as_of: TimeOut | None = Field(description="When observation stopped.")
-    interactions: bool | None = Field(
-        description="Whether it has the layer over the whole journey. Null until that is decided."
-    )
-
-
-class Lineage(BaseModel):
-    parent_id: str = Field(description="The model whose weights it started from.")
-    root_id: str = Field(description="The first of the line, which was trained afresh.")
-    updates: int = Field(description="Since that one.")
-    since: TimeOut | None = Field(description="The parent's `as_of`.")
-
-
-class ModelInfo(BaseModel):
-    id: str
-    dataset: str
-    version: int = Field(description="Counts the dataset's models, from 1.")
-    status: Status
-    progress: float = Field(description="From 0 to 1.")
-    workers: dict[str, int] = Field(description="How many networks each process has trained.")
-    active: bool
-    promotion: str | None = Field(description="Why it did or did not become active when ready.")
-    config: Config
-    lineage: Lineage | None = Field(description="Null unless it is an update.")
-    metrics: Metrics | None = Field(description="On the held-out users.")
-    checks: list[Check]
-    warnings: list[str] = Field(description="The messages of the checks that did not pass.")
-    error: str | None
-    created_at: TimeOut
-    finished_at: TimeOut | None
+_MODELS_AT_ONCE = 10
 
 
 def train(
@@ -82,7 +34,7 @@ def train(
     with service.database.read() as session:
         if note := receipts.find(session, attempt):
             return ModelInfo.model_validate(note)
-        backlog.require_room(session)
+        background.require_room(session)
         settled = _settled(session, datasets.find(session, dataset_name), config, auto_loss)
     with service.database.write() as session:
         dataset = datasets.get(session, dataset_name, lock=True)
@@ -105,7 +57,7 @@ def update(
     with service.database.read() as session:
         if note := receipts.find(session, attempt):
             return ModelInfo.model_validate(note)
-        backlog.require_room(session)
+        background.require_room(session)
         parent = ready_model(session, None, model_id)
         config = TrainingConfig(**parent.config)
         if config.preset == "paper":
@@ -195,7 +147,7 @@ def _start_once(
     """Under the dataset's lock, where a duplicate that was sent at the same time shows."""
     if note := receipts.find(session, attempt):
         return ModelInfo.model_validate(note)
-    backlog.require_room(session)
+    background.require_room(session)
     row = start()
     info = describe(session, row)
     receipts.add(session, attempt, row.dataset_pk, info.model_dump())
@@ -249,3 +201,43 @@ def describe(session: Session, row: ModelRow) -> ModelInfo:
         created_at=row.created_at,
         finished_at=row.finished_at,
     )
+
+
+def activate(service: Service, model_id: str, pin: bool | None = None) -> ModelInfo:
+    with service.database.write() as session:
+        row = models.get(session, model_id, lock=True)
+        require_ready(row)
+        models.activate(row.dataset, row.id)
+        if pin is not None:
+            row.dataset.pinned = pin
+        return describe(session, row)
+
+
+def roll_back(service: Service, dataset_name: str) -> ModelInfo:
+    """The model is pinned, or the next update would undo this."""
+    with service.database.write() as session:
+        dataset = datasets.get(session, dataset_name, lock=True)
+        earlier = list(dataset.earlier_model_ids or [])
+        while earlier:
+            row = session.scalar(select(ModelRow).filter_by(id=earlier.pop()))
+            if row is not None and row.id != dataset.active_model_id:
+                dataset.active_model_id, dataset.earlier_model_ids = row.id, earlier
+                dataset.pinned = True
+                return describe(session, row)
+    raise Conflict("No earlier active model is left. Choose one with POST /models/{id}/activate.")
+
+
+def prune(service: Service, dataset_name: str, keep: int, dry_run: bool) -> Pruned:
+    if dry_run:
+        with service.database.read() as session:
+            rows = models.surplus(session, datasets.get(session, dataset_name), keep)
+            return Pruned(deleted=[row.id for row in rows])
+    deleted: list[str] = []
+    while True:
+        with service.database.write() as session:
+            rows = models.surplus(session, datasets.get(session, dataset_name, lock=True), keep)
+            for row in rows[:_MODELS_AT_ONCE]:
+                deleted.append(row.id)
+                session.delete(row)
+        if len(rows) <= _MODELS_AT_ONCE:
+            return Pruned(deleted=deleted)

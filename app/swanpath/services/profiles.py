@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from sqlalchemy import select
 
-from swanpath.credit.report.query import LEARNED, Method
 from swanpath.domain.errors import InvalidInput
+from swanpath.schemas.models import ModelInfo
+from swanpath.schemas.reports import LEARNED, Method
 from swanpath.services import models, reports
 from swanpath.services.service import Service
 from swanpath.storage.tables import MemberRow
@@ -37,11 +38,11 @@ class Delays:
         return float(np.interp(share, self.shares, self.seconds))
 
 
-def is_unsound(model: models.ModelInfo) -> bool:
+def is_unsound(model: ModelInfo) -> bool:
     return any(check.status == "fail" for check in model.checks)
 
 
-def may_be_noise(service: Service, model: models.ModelInfo) -> bool:
+def may_be_noise(service: Service, model: ModelInfo) -> bool:
     """It predicts no better than chance allows, or never saw what fewer ads would do."""
     encoder = service.load_model(model.id).manifest.encoder
     has_skill = any(check.name == "skill" and check.status == "pass" for check in model.checks)

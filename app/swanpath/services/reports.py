@@ -1,24 +1,26 @@
-"""Reports, computed in the background and remembered by the dataset's revision."""
+"""Compares models on the same recent held-out journeys, as promotion does."""
 
 from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from swanpath.credit.learned import LearnedMethod, Shares, learned_shares
-from swanpath.credit.report.build import Advisor, build_report
-from swanpath.credit.report.document import Report
-from swanpath.credit.report.ledger import Ledger
-from swanpath.credit.report.outlook import Outlook
-from swanpath.credit.report.query import LEARNED, Method, ReportQuery
+from swanpath.attribution.shapley import Shares, learned_shares
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import KINDS_WITH_ATTENTION
-from swanpath.learning.arrays import Ints
-from swanpath.learning.encoding import unreadable_input
+from swanpath.domain.journey import DAY, DEFAULT_DATASET
+from swanpath.domain.training import KINDS_WITH_ATTENTION, TrainingConfig
+from swanpath.model.arrays import Ints
+from swanpath.model.encoder import unreadable_input
+from swanpath.reports.building import ReportModel, build_report
+from swanpath.reports.comparison import compare_on
+from swanpath.reports.pending import Pending
+from swanpath.reports.segment import Segment
+from swanpath.schemas.models import Comparison
+from swanpath.schemas.reports import LEARNED, LearnedMethod, Method, Report, ReportQuery
 from swanpath.services import models
 from swanpath.services.service import Service
-from swanpath.storage import datasets, journeys, spend
+from swanpath.storage import datasets, journeys
 from swanpath.storage.tables import DatasetRow, ModelRow
+from swanpath.training.snapshot import Snapshot
 
 WAIT_SECONDS = 4.0
 
@@ -33,9 +35,9 @@ def attribution_report(
     version, zone = (dataset.pk, dataset.revision), query.timezone or dataset.timezone
 
     def compute() -> Report:
-        ledger = service.ledgers.get(version, lambda: _read_ledger(service, dataset.pk))
-        advisor = _advisor(service, model, ledger) if model and needs_model else None
-        return build_report(ledger, query, zone, advisor)
+        segment = service.segments.get(version, lambda: _read_segment(service, dataset.pk))
+        learned = _learned(service, model, segment) if model and needs_model else None
+        return build_report(segment, query, zone, learned)
 
     key = (version, zone, model.id if model else None, query.model_dump_json())
     return service.reports.get_within(WAIT_SECONDS, key, compute)
@@ -62,19 +64,44 @@ def subject(
     return model.dataset, model
 
 
-def _read_ledger(service: Service, dataset_pk: int) -> Ledger:
+def _read_segment(service: Service, dataset_pk: int) -> Segment:
     with service.database.read() as session:
-        return Ledger.of(journeys.stream(session, dataset_pk), spend.read(session, dataset_pk))
+        return Segment.of(
+            journeys.stream(session, dataset_pk), datasets.read_spend(session, dataset_pk)
+        )
 
 
-def _advisor(service: Service, row: ModelRow, ledger: Ledger) -> Advisor:
+def _learned(service: Service, row: ModelRow, segment: Segment) -> ReportModel:
     model = service.load_model(row.id)
-    if change := unreadable_input(model.manifest.encoder, ledger.table):
+    if change := unreadable_input(model.manifest.encoder, segment.table):
         raise Conflict(f"Since {row.id} was trained, {change}. Train again with POST /models.")
 
     def shares(method: LearnedMethod, rows: Ints) -> Shares:
-        key = (ledger.token, row.id, method, rows.tobytes())
-        return service.shares.get(key, lambda: learned_shares(model, ledger.take(rows), method))
+        key = (segment.token, row.id, method, rows.tobytes())
+        return service.shares.get(key, lambda: learned_shares(model, segment.take(rows), method))
 
-    outlook = service.outlooks.get((ledger.token, row.id), lambda: Outlook.of(ledger, model))
-    return Advisor(row.id, model, models.warnings_of(row), shares, outlook)
+    pending = service.outlooks.get((segment.token, row.id), lambda: Pending.of(segment, model))
+    return ReportModel(row.id, model, models.warnings_of(row), shares, pending)
+
+
+def compare(service: Service, model_ids: Sequence[str], days: float | None) -> Comparison | None:
+    """None while it is being computed."""
+    with service.database.read() as session:
+        rows = [models.ready_model(session, None, model_id) for model_id in model_ids]
+    dataset = rows[0].dataset
+    if stranger := next((row for row in rows if row.dataset_pk != dataset.pk), None):
+        raise InvalidInput(f"{stranger.id} and {rows[0].id} are of different datasets", "models")
+    seconds = (days or dataset.lookback_days) * DAY
+    key = (dataset.pk, dataset.revision, tuple(model_ids), seconds)
+    return service.comparisons.get_within(
+        WAIT_SECONDS, key, lambda: _compare(service, dataset.pk, model_ids, seconds)
+    )
+
+
+def _compare(
+    service: Service, dataset_pk: int, model_ids: Sequence[str], seconds: float
+) -> Comparison:
+    with service.database.read() as session:
+        config = TrainingConfig(as_of=journeys.latest_time(session, dataset_pk))
+        snapshot = Snapshot.freeze(journeys.stream(session, dataset_pk), config)
+    return compare_on(snapshot, {one: service.load_model(one) for one in model_ids}, seconds)

@@ -1,40 +1,23 @@
 """What the use cases share for as long as the server runs."""
 
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Generic, TypeVar
 
-from swanpath.credit.learned import Shares
-from swanpath.credit.report.document import Report
-from swanpath.credit.report.ledger import Ledger
-from swanpath.credit.report.outlook import Outlook
-from swanpath.credit.standings import Comparison
-from swanpath.domain.settings import Settings
+from swanpath.attribution.shapley import Shares
 from swanpath.jobs.dispatcher import Dispatcher
-from swanpath.learning.device import prepare_device
-from swanpath.learning.model import Model
+from swanpath.model.ensemble import Model, prepare_device
+from swanpath.reports.pending import Pending
+from swanpath.reports.segment import Segment
+from swanpath.runtime.settings import Settings
+from swanpath.schemas.models import Comparison
+from swanpath.schemas.reports import Report
 from swanpath.services.cache import Cache
-from swanpath.services.keyring import Keyring
+from swanpath.services.keys import Keyring
 from swanpath.services.monitor import Monitor
 from swanpath.storage import artifacts, models
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import migrate
 
-T = TypeVar("T")
-
 _MODELS_IN_MEMORY = 8
-
-
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    items: list[T]
-    next_cursor: str | None
-
-
-def page_of(keyed: list[tuple[int, T]], size: int) -> Page[T]:
-    """`keyed` was asked for one item more than `size`, to learn whether a next page exists."""
-    next_cursor = str(keyed[size - 1][0]) if len(keyed) > size else None
-    return Page([item for _, item in keyed[:size]], next_cursor)
 
 
 class Service:
@@ -48,9 +31,9 @@ class Service:
         self._device = prepare_device(settings.device)
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
-        self.ledgers: Cache[Ledger] = Cache(size=2)
+        self.segments: Cache[Segment] = Cache(size=2)
         self.shares: Cache[Shares] = Cache(size=8)
-        self.outlooks: Cache[Outlook | None] = Cache(size=4)
+        self.outlooks: Cache[Pending | None] = Cache(size=4)
         self.comparisons: Cache[Comparison] = Cache(size=16)
         self.reports: Cache[Report] = Cache(size=64)
 

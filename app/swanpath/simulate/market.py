@@ -1,4 +1,4 @@
-"""A simulated market: journeys, and the credit that each channel truly earned."""
+"""A simulated market: who sees which ads, how they respond, and what each channel truly earned."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,13 +7,83 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, logit
 
 from swanpath.domain.journey import DAY
-from swanpath.simulate.exposure import CHANNELS, DAYS, Exposure, draw_exposure
 from swanpath.simulate.kinds import TRAITS, MarketKind, Traits
-from swanpath.simulate.response import Response
+
+CHANNELS = ("affiliate", "display", "email", "search", "social", "video", "retargeting")
+USELESS = CHANNELS.index("retargeting")
+DAYS = 90
+
+_LONGEST = 16
+
+_BASE_RATE = 0.01
+_RETURNING_LIFT = 1.0
+_SATURATION = 1.5
+_SYNERGY = 0.6
 
 _START = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """One row for each person. All but `returning` have a column for each possible touch."""
+
+    shown: NDArray[np.bool_]
+    channels: NDArray[np.int64]
+    days: NDArray[np.float64]  # since the log began
+    ages: NDArray[np.float64]  # days before the person's last touch
+    returning: NDArray[np.bool_]
+
+
+def draw_exposure(people: int, traits: Traits, rng: np.random.Generator) -> Exposure:
+    shape, places = (people, _LONGEST), np.arange(_LONGEST)
+    lengths = rng.geometric(0.22, people).clip(max=_LONGEST)
+    shown = places < lengths[:, None]
+    returning = rng.random(people) < 0.25
+
+    channels = rng.choice(USELESS, shape, p=rng.dirichlet(np.full(USELESS, 4.0)))
+    # The useless channel is frequent, and more so late in a journey: last touch will love it.
+    chance = np.minimum(0.2 + 0.07 * places, 0.55)
+    if traits.targets:
+        chance = chance * np.where(returning, 1.7, 0.7)[:, None]
+    channels[rng.random(shape) < chance] = USELESS
+
+    elapsed = (rng.exponential(1.5, shape) * shown).cumsum(1)
+    ages = elapsed[:, -1:] - elapsed
+    last_day = rng.uniform(ages[:, 0].clip(max=DAYS), DAYS)
+    return Exposure(shown, channels, last_day[:, None] - ages, ages, returning)
+
+
+class Response:
+    def __init__(self, exposure: Exposure, traits: Traits, rng: np.random.Generator) -> None:
+        self._exposure, self._traits = exposure, traits
+        effects = np.append(rng.uniform(0.05, 1.1, USELESS), 0.0)
+        half_life = rng.uniform(4, 10)
+        self._primer, self._closer = rng.choice(USELESS, 2, replace=False)
+        self._freshness = 0.5 ** (exposure.ages / half_life)
+        self._pushes = effects[exposure.channels] * self._freshness
+        self._base_logit = logit(_BASE_RATE) + _RETURNING_LIFT * traits.targets * exposure.returning
+        # Where the log stops at the conversion: each touch's own chance of setting it off.
+        self.triggers = 0.015 * effects[exposure.channels]
+        self.base_rate: NDArray[np.float64] = expit(self._base_logit)
+
+    def probability(self, shown: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """For each person, had they seen only these of their ads."""
+        if self._traits.stops_at_conversion:
+            return np.asarray(1 - (1 - self.base_rate) * (1 - self.triggers * shown).prod(1))
+        push = self._interacting(shown) if self._traits.interacts else (self._pushes * shown).sum(1)
+        return np.asarray(expit(self._base_logit + push))
+
+    def _interacting(self, shown: NDArray[np.bool_]) -> NDArray[np.float64]:
+        channels, people = self._exposure.channels, len(shown)
+        cells = np.arange(people)[:, None] * len(CHANNELS) + channels
+        sums = np.bincount(cells.ravel(), (self._pushes * shown).ravel(), people * len(CHANNELS))
+        saturated = _SATURATION * np.tanh(sums.reshape(people, -1) / _SATURATION).sum(1)
+        primed = (shown & (channels == self._primer)).cumsum(1) > 0
+        closing = shown & primed & (channels == self._closer)
+        return np.asarray(saturated + _SYNERGY * (self._freshness * closing).max(1))
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import UnreadableModel
-from swanpath.learning.model import FORMAT, Manifest, Model, Networks, Weights
-from swanpath.learning.trainer import Member
+from swanpath.model.ensemble import FORMAT, Manifest, Model, Networks, Weights
 from swanpath.storage.tables import MemberRow, ModelRow
+from swanpath.training.trainer import Member
 
 
 def member_row(model_pk: int, number: int, member: Member, worker: str) -> MemberRow:

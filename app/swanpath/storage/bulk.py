@@ -16,7 +16,7 @@ _ROWS_PER_STATEMENT = 80
 
 
 def append(
-    session: Session, table: Bulky, rows: pl.DataFrame, dataset_pk: int, source_pk: int
+    session: Session, table: Bulky, rows: pl.DataFrame, dataset_pk: int, load_pk: int
 ) -> None:
     if rows.is_empty():
         return
@@ -25,9 +25,9 @@ def append(
     rows = rows.select(column.name for column in rows if column.null_count() < len(rows))
     target = f"{table.__tablename__} ({', '.join(rows.columns)}, dataset_pk, source_pk)"
     if connection.dialect.name == "sqlite":
-        _insert(connection, target, rows, f"({'?, ' * rows.width}{dataset_pk:d}, {source_pk:d})")
+        _insert(connection, target, rows, f"({'?, ' * rows.width}{dataset_pk:d}, {load_pk:d})")
     else:
-        _copy(connection, target, rows.with_columns(dataset_pk=dataset_pk, source_pk=source_pk))
+        _copy(connection, target, rows.with_columns(dataset_pk=dataset_pk, source_pk=load_pk))
 
 
 def update_statistics(session: Session, table: Bulky) -> None:

@@ -28,7 +28,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from swanpath.domain.errors import BadSetup
-from swanpath.domain.settings import Settings
+from swanpath.runtime.settings import Settings
 
 T = TypeVar("T")
 

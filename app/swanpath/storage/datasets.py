@@ -4,12 +4,16 @@ A transaction that changes anything in a dataset locks the dataset's row first. 
 taken first, writers cannot deadlock.
 """
 
-from sqlalchemy import select
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import NotFound
+from swanpath.schemas.datasets import Spend
 from swanpath.storage.database import upsert
-from swanpath.storage.tables import DatasetRow
+from swanpath.storage.tables import DatasetRow, SpendRow
 
 
 def find(session: Session, name: str, *, lock: bool = False) -> DatasetRow | None:
@@ -41,3 +45,16 @@ def lock(session: Session, dataset_pk: int) -> DatasetRow | None:
 def page(session: Session, after: int, size: int) -> list[DatasetRow]:
     query = select(DatasetRow).where(DatasetRow.name.is_not(None), DatasetRow.pk > after)
     return list(session.scalars(query.order_by(DatasetRow.pk).limit(size)))
+
+
+def replace_spend(session: Session, dataset_pk: int, entries: Sequence[Spend]) -> None:
+    session.execute(delete(SpendRow).where(SpendRow.dataset_pk == dataset_pk))
+    if entries:
+        rows = [asdict(entry) | {"dataset_pk": dataset_pk} for entry in entries]
+        session.execute(insert(SpendRow).execution_options(render_nulls=True), rows)
+
+
+def read_spend(session: Session, dataset_pk: int) -> list[Spend]:
+    query = select(SpendRow.date, SpendRow.channel, SpendRow.campaign, SpendRow.cost)
+    rows = session.execute(query.where(SpendRow.dataset_pk == dataset_pk).order_by(SpendRow.pk))
+    return [Spend(*row) for row in rows]

@@ -1,4 +1,4 @@
-"""Removes a user's rows from every source, shown or not, and mentions of them from the rest."""
+"""Removes a user's rows from every load, shown or not, and mentions of them from the rest."""
 
 import json
 from collections.abc import Collection
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import delete, exists, func, select
 from sqlalchemy.orm import Session, aliased, undefer
 
-from swanpath.storage import events, sources
+from swanpath.storage import events, loads
 from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.tables import EventRow, ImportRow, JourneyRow, ModelRow
 
@@ -80,7 +80,7 @@ def _remove_nameless_versions(
     session: Session, dataset_pk: int, user_id: str, ids: Collection[str]
 ) -> None:
     """Those that the user's journeys cover. They name no user, and would come back into view."""
-    view, newer = sources.view(session, dataset_pk), aliased(JourneyRow)
+    view, newer = loads.view(session, dataset_pk), aliased(JourneyRow)
     is_covered = exists().where(
         view.shows(newer),
         newer.id == JourneyRow.id,

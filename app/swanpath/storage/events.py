@@ -1,7 +1,7 @@
-"""Queries on events."""
+"""Queries on events, and on the journeys that are stitched from them."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,11 +9,14 @@ from sqlalchemy import ColumnElement, and_, delete, distinct, exists, func, sele
 from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
 from swanpath.domain.event import Event
-from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
-from swanpath.storage import bulk, sources
-from swanpath.storage.database import in_chunks, one_of
-from swanpath.storage.sources import View
-from swanpath.storage.tables import EventRow
+from swanpath.domain.journey import DAY
+from swanpath.ingest.channels import channel_finder, rules_from
+from swanpath.ingest.packing import EVENT_COLUMNS, pack_journeys, unpack_event
+from swanpath.ingest.stitching import repeated_orders, stitch
+from swanpath.storage import bulk, journeys, loads
+from swanpath.storage.database import in_chunks, one_of, upsert
+from swanpath.storage.loads import View
+from swanpath.storage.tables import DatasetRow, EventRow, JourneyRow, StaleUserRow
 
 _ROWS_PER_FETCH = 5_000
 _COLUMNS = [getattr(EventRow, name) for name in EVENT_COLUMNS]
@@ -21,7 +24,7 @@ _COLUMNS = [getattr(EventRow, name) for name in EVENT_COLUMNS]
 
 @dataclass(frozen=True)
 class Overlap:
-    """How many of a source's events are stored already, as the same user's at the same time or
+    """How many of a load's events are stored already, as the same user's at the same time or
     not; and how many of its conversions repeat an order."""
 
     again: int
@@ -30,7 +33,7 @@ class Overlap:
 
 
 def add(session: Session, dataset_pk: int, rows: pl.DataFrame) -> None:
-    bulk.append(session, EventRow, rows, dataset_pk, sources.live(session, dataset_pk, "posted"))
+    bulk.append(session, EventRow, rows, dataset_pk, loads.live(session, dataset_pk, "posted"))
 
 
 def remove(session: Session, view: View, ids: Sequence[str]) -> set[str]:
@@ -75,7 +78,7 @@ def sharing_an_order(session: Session, view: View, users: Sequence[str]) -> list
 
 
 def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> set[str]:
-    """Whoever has an event with one of the ids, or shares an order with one, in any source."""
+    """Whoever has an event with one of the ids, or shares an order with one, in any load."""
     query = select(EventRow.user_id).where(EventRow.dataset_pk == dataset_pk)
     orders = _orders(session, dataset_pk, EventRow.id, ids)
     return {
@@ -86,29 +89,27 @@ def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> 
     }
 
 
-def ids_in_source(session: Session, source_pk: int, after: int) -> tuple[list[str], int]:
+def ids_in_load(session: Session, load_pk: int, after: int) -> tuple[list[str], int]:
     """Some of them, and the key to go on after."""
-    query = (
-        select(EventRow.id, EventRow.pk).filter_by(source_pk=source_pk).where(EventRow.pk > after)
-    )
+    query = select(EventRow.id, EventRow.pk).filter_by(load_pk=load_pk).where(EventRow.pk > after)
     rows = session.execute(query.order_by(EventRow.pk).limit(_ROWS_PER_FETCH)).all()
     return [row.id for row in rows], rows[-1].pk if rows else after
 
 
 def stream(session: Session, view: View) -> Iterator[Event]:
     """Those that an import has replaced are among them."""
-    query = select(*_COLUMNS).where(EventRow.source_pk.in_(view.shown))
+    query = select(*_COLUMNS).where(EventRow.load_pk.in_(view.shown))
     with session.execute(query.execution_options(yield_per=_ROWS_PER_FETCH)) as rows:
         yield from map(unpack_event, rows)
 
 
-def count_up_to(session: Session, source_keys: Sequence[int], most: int) -> int:
-    some = select(EventRow.pk).where(EventRow.source_pk.in_(source_keys)).limit(most)
+def count_up_to(session: Session, load_keys: Sequence[int], most: int) -> int:
+    some = select(EventRow.pk).where(EventRow.load_pk.in_(load_keys)).limit(most)
     return session.execute(select(func.count()).select_from(some.subquery())).scalar_one()
 
 
-def overlap(session: Session, view: View, source_pk: int) -> Overlap:
-    own, other = EventRow.source_pk == source_pk, aliased(EventRow)
+def overlap(session: Session, view: View, load_pk: int) -> Overlap:
+    own, other = EventRow.load_pk == load_pk, aliased(EventRow)
     same_id = and_(view.shows(other), other.id == EventRow.id, other.pk + 0 < EventRow.pk)
     alike = and_(other.user_id + "" == EventRow.user_id, other.time == EventRow.time)
     stored, again = (
@@ -138,3 +139,60 @@ def _visible(view: View) -> ColumnElement[bool]:
         view.shows(newer), newer.id == EventRow.id, newer.pk + 0 > EventRow.pk
     )
     return and_(view.shows(EventRow), ~is_covered)
+
+
+def stitched_journeys(session: Session, view: View, users: Sequence[str]) -> pl.DataFrame:
+    """The packed journeys that the users' events in the view make."""
+    dataset = session.get_one(DatasetRow, view.dataset_pk)
+    lookback, channel_of = (
+        dataset.lookback_days * DAY,
+        channel_finder(rules_from(dataset.channel_rules)),
+    )
+    repeats = repeated_orders(sharing_an_order(session, view, users))
+    return pack_journeys(
+        journey
+        for own in by_user(session, view, users)
+        for journey in stitch((one for one in own if one.id not in repeats), lookback, channel_of)
+    )
+
+
+def restitch(session: Session, dataset_pk: int, users: Sequence[str]) -> None:
+    """Stitch the users again, with effect at once."""
+    load_pk = loads.live(session, dataset_pk, "stitched")
+    view = loads.view(session, dataset_pk)
+    journeys.remove_stitched(session, view, users)
+    bulk.append(session, JourneyRow, stitched_journeys(session, view, users), dataset_pk, load_pk)
+
+
+def stage_journeys(
+    session: Session, dataset_pk: int, load_pk: int, users: Sequence[str], rows: pl.DataFrame
+) -> None:
+    """Have the rows take the place of the users' journeys when the load is published."""
+    only_staged = loads.view(session, dataset_pk, loads.Change(show=[load_pk], hide_all=True))
+    journeys.remove_stitched(session, only_staged, users)
+    journeys.retire_stitched(session, loads.view(session, dataset_pk), users, by=load_pk)
+    bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
+
+
+def mark_stale(session: Session, dataset_pk: int, users: Collection[str]) -> None:
+    if users:
+        statement = upsert(session, StaleUserRow.__table__).on_conflict_do_nothing()
+        session.execute(
+            statement, [{"dataset_pk": dataset_pk, "user_id": u} for u in sorted(users)]
+        )
+
+
+def count_stale(session: Session, dataset_pk: int) -> int:
+    query = select(func.count()).where(StaleUserRow.dataset_pk == dataset_pk)
+    return session.execute(query).scalar_one()
+
+
+def take_stale(session: Session, dataset_pk: int, most: int) -> list[str]:
+    own = StaleUserRow.dataset_pk == dataset_pk
+    query = select(StaleUserRow.user_id).where(own).order_by(StaleUserRow.user_id).limit(most)
+    users = list(session.scalars(query))
+    if users:
+        session.connection().execute(
+            delete(StaleUserRow).where(own, StaleUserRow.user_id <= users[-1])
+        )
+    return users

@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 from swanpath.domain import limits
 from swanpath.domain.event import Event
 from swanpath.domain.journey import FeatureKind, Journey
-from swanpath.ingest.batches import FeatureUse, clashes, kind_clash, too_many_features
-from swanpath.storage import events, journeys, sources
+from swanpath.ingest.features import FeatureUse, clashes, kind_clash, too_many_features
+from swanpath.storage import events, journeys, loads
 from swanpath.storage.tables import FeatureRow
 
 
@@ -66,4 +66,4 @@ def _holders(
 def _stored(session: Session, dataset_pk: int) -> Generator[Journey | Event, None, None]:
     given = journeys.stream(session, dataset_pk, covered_too=True)
     yield from (journey for journey in given if journey.lookback is None)
-    yield from events.stream(session, sources.view(session, dataset_pk))
+    yield from events.stream(session, loads.view(session, dataset_pk))

@@ -22,18 +22,20 @@ from sqlalchemy.orm import Session, aliased
 from swanpath.domain.errors import Conflict
 from swanpath.domain.journey import Journey
 from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
-from swanpath.storage import bulk, sources
+from swanpath.storage import bulk, loads
 from swanpath.storage.database import in_chunks, one_of
-from swanpath.storage.sources import View
+from swanpath.storage.loads import View
 from swanpath.storage.tables import JourneyRow
 
 _ROWS_PER_FETCH = 2_000
 _COLUMNS = [
     *(getattr(JourneyRow, name) for name in JOURNEY_COLUMNS),
-    JourneyRow.source_pk,
+    JourneyRow.load_pk,
     JourneyRow.pk,
 ]
 _IS_STITCHED = JourneyRow.lookback.is_not(None)
+
+_PAIRS = 2_000
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,11 @@ class Totals:
 
 def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
     """Store packed journeys, and return how many replaced one with the same id."""
-    source_pk, view = sources.live(session, dataset_pk, "posted"), sources.view(session, dataset_pk)
+    load_pk, view = loads.live(session, dataset_pk, "posted"), loads.view(session, dataset_pk)
     stored = _changeable(session, view, rows["id"].to_list())
     # A posted journey is changed where it stands, and so keeps its place in the list.
-    in_place = {row.id: row.pk for row in stored if row.source_pk == source_pk}
-    for keys in in_chunks([row.pk for row in stored if row.source_pk != source_pk]):
+    in_place = {row.id: row.pk for row in stored if row.load_pk == load_pk}
+    for keys in in_chunks([row.pk for row in stored if row.load_pk != load_pk]):
         session.execute(delete(JourneyRow).where(one_of(session, JourneyRow.pk, keys)))
     if in_place:
         is_stored = pl.col("id").is_in(in_place.keys())
@@ -58,12 +60,12 @@ def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
             update(JourneyRow).where(JourneyRow.pk == bindparam("key")), changed
         )
         rows = rows.remove(is_stored)
-    bulk.append(session, JourneyRow, rows, dataset_pk, source_pk)
+    bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
     return len({row.id for row in stored})
 
 
 def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Journey]:
-    query = select(*_COLUMNS).where(visible(sources.view(session, dataset_pk)))
+    query = select(*_COLUMNS).where(visible(loads.view(session, dataset_pk)))
     rows = [
         row
         for some in in_chunks(ids)
@@ -72,12 +74,12 @@ def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Jo
     return {row.id: journey for row, journey in zip(rows, _unpacked(session, rows), strict=True)}
 
 
-def of_source(session: Session, view: View, source_pk: int, ids: Sequence[str]) -> list[Journey]:
-    """Whether or not the source is published."""
+def of_load(session: Session, view: View, load_pk: int, ids: Sequence[str]) -> list[Journey]:
+    """Whether or not the load is published."""
     query = select(*_COLUMNS).where(
         JourneyRow.dataset_pk == view.dataset_pk, one_of(session, JourneyRow.id, ids)
     )
-    return _unpacked(session, [row for row in session.execute(query) if row.source_pk == source_pk])
+    return _unpacked(session, [row for row in session.execute(query) if row.load_pk == load_pk])
 
 
 def only_through_events(journey_id: str) -> Conflict:
@@ -89,12 +91,12 @@ def only_through_events(journey_id: str) -> Conflict:
 
 def page(session: Session, dataset_pk: int, after: int, size: int) -> list[tuple[int, Journey]]:
     """Journeys in the order in which they were stored, each with its key."""
-    return _page(session, visible(sources.view(session, dataset_pk)), after, size)
+    return _page(session, visible(loads.view(session, dataset_pk)), after, size)
 
 
 def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> Iterator[Journey]:
     """`covered_too` adds those that an import has replaced, which undoing it brings back."""
-    among, after = (_current if covered_too else visible)(sources.view(session, dataset_pk)), 0
+    among, after = (_current if covered_too else visible)(loads.view(session, dataset_pk)), 0
     while rows := _page(session, among, after, _ROWS_PER_FETCH):
         after = rows[-1][0]
         yield from (journey for _, journey in rows)
@@ -102,7 +104,7 @@ def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> I
 
 def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = None) -> Totals:
     """Of all journeys, or of those whose number of eligible touches is within `touches`."""
-    conditions = [visible(sources.view(session, dataset_pk))]
+    conditions = [visible(loads.view(session, dataset_pk))]
     if touches is not None:
         conditions.append(JourneyRow.eligible_touches.between(*touches))
     return _totals(session, *conditions)
@@ -110,24 +112,24 @@ def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = 
 
 def latest_time(session: Session, dataset_pk: int) -> float | None:
     query = select(func.max(JourneyRow.last_touch_at), func.max(JourneyRow.converted_at))
-    times = session.execute(query.where(visible(sources.view(session, dataset_pk)))).one()
+    times = session.execute(query.where(visible(loads.view(session, dataset_pk)))).one()
     return max((time for time in times if time is not None), default=None)
 
 
 def has_delays(session: Session, dataset_pk: int, as_of: float) -> bool:
     """Whether a conversion by then has a time, as have its touches."""
     is_timed = and_(JourneyRow.converted_at <= as_of, JourneyRow.last_touch_at.is_not(None))
-    query = select(JourneyRow.pk).where(visible(sources.view(session, dataset_pk)), is_timed)
+    query = select(JourneyRow.pk).where(visible(loads.view(session, dataset_pk)), is_timed)
     return session.scalar(query.limit(1)) is not None
 
 
-def totals_of_source(session: Session, source_pk: int, touches: int | None = None) -> Totals:
+def totals_of_load(session: Session, load_pk: int, touches: int | None = None) -> Totals:
     conditions = [] if touches is None else [JourneyRow.eligible_touches == touches]
-    return _totals(session, JourneyRow.source_pk == source_pk, *conditions)
+    return _totals(session, JourneyRow.load_pk == load_pk, *conditions)
 
 
 def remove(session: Session, dataset_pk: int, journey_id: str) -> bool:
-    keys = [row.pk for row in _changeable(session, sources.view(session, dataset_pk), [journey_id])]
+    keys = [row.pk for row in _changeable(session, loads.view(session, dataset_pk), [journey_id])]
     session.execute(delete(JourneyRow).where(one_of(session, JourneyRow.pk, keys)))
     return bool(keys)
 
@@ -139,7 +141,7 @@ def remove_stitched(session: Session, view: View, users: Sequence[str]) -> None:
 
 
 def retire_stitched(session: Session, view: View, users: Sequence[str], by: int) -> None:
-    """Have the users' journeys give way when that source is published."""
+    """Have the users' journeys give way when that load is published."""
     for some in in_chunks(users):
         statement = update(JourneyRow).where(_current(view), _stitched_for(session, some))
         session.connection().execute(statement.values(retired_by=by))
@@ -147,7 +149,7 @@ def retire_stitched(session: Session, view: View, users: Sequence[str], by: int)
 
 def _changeable(session: Session, view: View, ids: Sequence[str]) -> list[Any]:
     """Every current row with one of the ids. Refuses if one is stitched."""
-    query = select(JourneyRow.pk, JourneyRow.id, JourneyRow.source_pk, JourneyRow.lookback)
+    query = select(JourneyRow.pk, JourneyRow.id, JourneyRow.load_pk, JourneyRow.lookback)
     query = query.where(_current(view))
     rows = [
         row
@@ -173,7 +175,7 @@ def _page(
 
 
 def _unpacked(session: Session, rows: Sequence[Any]) -> list[Journey]:
-    fields = sources.touch_fields(session, {row[-2] for row in rows})
+    fields = loads.touch_fields(session, {row[-2] for row in rows})
     return [unpack_journey(row, fields[row[-2]]) for row in rows]
 
 
@@ -201,3 +203,44 @@ def visible(view: View) -> ColumnElement[bool]:
         _current(view, newer), newer.id == JourneyRow.id, newer.pk + 0 > JourneyRow.pk
     )
     return and_(_current(view), ~is_covered)
+
+
+def count_replaced(session: Session, view: View, load_pk: int) -> tuple[int, str | None]:
+    """How many there are, and the id of one that is stitched."""
+    if not view.shown:
+        return 0, None
+    stitched_id = func.min(case((JourneyRow.lookback.is_not(None), JourneyRow.id)))
+    query = select(func.count(), stitched_id).where(_is_replaced(view, load_pk))
+    covered, stitched = session.execute(query).one()
+    return covered, stitched
+
+
+def replaced_pairs(session: Session, view: View, load_pk: int) -> list[tuple[Journey, Journey]]:
+    """Each with the one that will cover it."""
+    ids = session.scalars(
+        select(JourneyRow.id).where(_is_replaced(view, load_pk)).limit(_PAIRS)
+    ).all()
+    old = by_id(session, view.dataset_pk, ids)
+    return [(old[new.id or ""], new) for new in of_load(session, view, load_pk, ids)]
+
+
+def replaces_half_a_path(session: Session, view: View, load_pk: int) -> bool:
+    """Whether the load has a shown path's converters but not its others, or the reverse."""
+    other_half = case(
+        (JourneyRow.converted, func.replace(JourneyRow.id, ":won", ":lost")),
+        else_=func.replace(JourneyRow.id, ":lost", ":won"),
+    )
+    is_left = and_(_has(view, load_pk, other_half), ~_has(view, load_pk, JourneyRow.id))
+    query = select(JourneyRow.pk).where(visible(view), is_left)
+    return session.scalar(query.limit(1)) is not None
+
+
+def _is_replaced(view: View, load_pk: int) -> ColumnElement[bool]:
+    return and_(visible(view), _has(view, load_pk, JourneyRow.id))
+
+
+def _has(view: View, load_pk: int, journey_id: Any) -> ColumnElement[bool]:
+    own = aliased(JourneyRow)
+    return exists().where(
+        own.dataset_pk == view.dataset_pk, own.id == journey_id, own.load_pk == load_pk
+    )

@@ -1,17 +1,19 @@
-"""Queries on models."""
+"""Queries on models, their snapshots, and which of them are no longer needed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import NotFound
-from swanpath.domain.training import Status
+from swanpath.domain.training import UNFINISHED, Status
 from swanpath.storage import datasets
 from swanpath.storage.database import Now
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow, SnapshotChunkRow
 
 _MOST_ROLLBACKS = 100
+
+_CHUNK_BYTES = 4 * 1024 * 1024
 
 
 def get(session: Session, model_id: str, *, lock: bool = False) -> ModelRow:
@@ -61,3 +63,33 @@ def end_training(
     session.execute(delete(SnapshotChunkRow).where(SnapshotChunkRow.model_pk == model.pk))
     if status != "ready":
         session.execute(delete(MemberRow).where(MemberRow.model_pk == model.pk))
+
+
+def snapshot_chunks(model_pk: int, data: bytes) -> Iterator[SnapshotChunkRow]:
+    for number, start in enumerate(range(0, len(data), _CHUNK_BYTES)):
+        yield SnapshotChunkRow(
+            model_pk=model_pk, number=number, data=data[start : start + _CHUNK_BYTES]
+        )
+
+
+def clear_snapshot(session: Session, model_pk: int) -> None:
+    session.execute(delete(SnapshotChunkRow).where(SnapshotChunkRow.model_pk == model_pk))
+
+
+def read_snapshot(session: Session, model_pk: int) -> bytes:
+    query = select(SnapshotChunkRow.data).where(SnapshotChunkRow.model_pk == model_pk)
+    return b"".join(session.scalars(query.order_by(SnapshotChunkRow.number)))
+
+
+def surplus(session: Session, dataset: DatasetRow, keep: int) -> list[ModelRow]:
+    """The oldest first. Failed and cancelled models do not use up the places of ready ones."""
+    query = select(ModelRow).filter_by(dataset_pk=dataset.pk).order_by(ModelRow.pk)
+    rows = session.scalars(query).all()
+    ended = [row for row in rows if row.status not in UNFINISHED]
+    ready = [row.id for row in rows if row.status == "ready"]
+    # Rolling back passes over models that are gone.
+    can_return = set(ready) - {dataset.active_model_id}
+    earlier = [one for one in dataset.earlier_model_ids or [] if one in can_return]
+    parents = [row.lineage["parent_id"] for row in rows if row.lineage and row.status in UNFINISHED]
+    needed = {dataset.active_model_id, *earlier[-1:], *parents, *ready[-keep:]}
+    return [row for row in ended[:-keep] if row.id not in needed]

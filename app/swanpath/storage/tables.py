@@ -87,7 +87,7 @@ class DatasetRow(Base):
     created_at: Mapped[float] = mapped_column(default=Now())
 
 
-class SourceRow(Base):
+class LoadRow(Base):
     """Where journeys and events came from. They are visible only while it is published, so a bulk
     load can be written in many short transactions and appear, or be undone, by one update."""
 
@@ -100,9 +100,9 @@ class SourceRow(Base):
     published: Mapped[bool]
     # The columns of its journeys' touches, if those are packed as CSV.
     touch_fields: Mapped[Document | None]
-    # An unpublished source is rubbish, unless this job still fills it...
+    # An unpublished load is to be deleted, unless this job still fills it...
     job_pk: Mapped[int | None]
-    # ...or it is kept for undoing the import, with this source, that replaced it.
+    # ...or it is kept for undoing the import, with this load, that replaced it.
     displaced_by: Mapped[int | None]
 
 
@@ -119,7 +119,7 @@ class JourneyRow(Base):
     pk: Mapped[int] = mapped_column(primary_key=True)
     # No foreign keys, here or on events: checking them doubles the time of a load into Postgres.
     dataset_pk: Mapped[int]
-    source_pk: Mapped[int] = mapped_column(index=True)
+    load_pk: Mapped[int] = mapped_column("source_pk", index=True)
     id: Mapped[str]
     user_id: Mapped[str | None]
     converted: Mapped[bool]
@@ -129,7 +129,7 @@ class JourneyRow(Base):
     count: Mapped[float]
     eligible_touches: Mapped[int]
     body: Mapped[str]
-    # Both are for stitched journeys alone. One is hidden once the source `retired_by` is published.
+    # Both are for stitched journeys alone. One is hidden once the load `retired_by` is published.
     lookback: Mapped[float | None]
     retired_by: Mapped[int | None]
 
@@ -149,7 +149,7 @@ class EventRow(Base):
 
     pk: Mapped[int] = mapped_column(primary_key=True)
     dataset_pk: Mapped[int]
-    source_pk: Mapped[int]
+    load_pk: Mapped[int] = mapped_column("source_pk")
     id: Mapped[str]
     user_id: Mapped[str]
     type: Mapped[str]
@@ -183,8 +183,8 @@ class ImportRow(Base):
     progress: Mapped[float] = mapped_column(default=0)
     result: Mapped[Document] = mapped_column(default=dict)
     error: Mapped[str | None]
-    # Set when it is ready. No foreign key: the record outlives a source that was replaced.
-    source_pk: Mapped[int | None]
+    # Set when it is ready. No foreign key: the record outlives a load that was replaced.
+    load_pk: Mapped[int | None] = mapped_column("source_pk")
     # The features' kinds before it replaced the dataset; null if it replaced nothing.
     displaced_kinds: Mapped[Document | None]
     created_at: Mapped[float] = mapped_column(default=Now())

@@ -15,11 +15,10 @@ from starlette.types import ASGIApp
 
 from swanpath.domain.errors import InvalidInput, NotFound, SwanpathError, TooBusy
 from swanpath.services.service import Service
-from swanpath.web import plotly_bundle
+from swanpath.web import rendering
 from swanpath.web.guard import Guard
 from swanpath.web.pages import channels, journey, model, sign_in, start, upload
-from swanpath.web.rendering import error_page
-from swanpath.web.wording import first_fault
+from swanpath.web.rendering import error_page, first_fault
 
 
 def create_pages(service: Service) -> ASGIApp:
@@ -38,7 +37,9 @@ def create_pages(service: Service) -> ASGIApp:
 def _plotly() -> FileResponse:
     # Pages ask for it by its version, so it can be kept.
     lasting = {"Cache-Control": "max-age=31536000, immutable"}
-    return FileResponse(plotly_bundle.find().path, headers=lasting, media_type="text/javascript")
+    return FileResponse(
+        rendering.plotly_bundle().path, headers=lasting, media_type="text/javascript"
+    )
 
 
 def _on_error(request: Request, error: Exception) -> Response:

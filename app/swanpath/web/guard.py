@@ -1,12 +1,20 @@
-"""What every request for a page must pass, and the headers that every answer carries."""
+"""Who may see a page: the session cookie, the scopes, and the headers that every answer carries.
+
+The cookie stands for a key. It holds a proof that only the key gives, so a copy of the database
+cannot make one. It is signed with the key's digest, so a browser cannot prolong it.
+"""
+
+import hmac
+import time
 
 from fastapi import Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from swanpath.domain import keys
-from swanpath.services.keyring import Keyring
-from swanpath.web import origins, sessions
+from swanpath.domain.keys import Key, digest, proof_of
+from swanpath.http import requests
+from swanpath.services.keys import Keyring
 from swanpath.web.rendering import error_page, page_path, redirect
 
 # plotly.js adds an empty <style>, and fills it through the DOM. This is the hash of no text.
@@ -39,6 +47,9 @@ SCOPES = {
     "POST /cancel": keys.Scope.ADMIN,
 }
 
+COOKIE = "swanpath_session"
+SESSION_SECONDS = 12 * 3600
+
 
 class Guard:
     def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
@@ -61,14 +72,32 @@ class Guard:
         return await (refusal or self._app)(scope, receive, send_with_headers)
 
     async def _refusal(self, request: Request) -> Response | None:
-        if origins.is_foreign_write(request.scope):
-            return error_page(request, 403, origins.REFUSAL)
+        if requests.is_foreign_write(request.scope):
+            return error_page(request, 403, requests.FOREIGN_WRITE)
         reads, page = request.method == "GET", page_path(request)
         await self._keyring.refresh()
         if not self._keyring.required or page in OPEN_PAGES:
             return None
-        if key := sessions.key_of(request.cookies.get(sessions.COOKIE, ""), self._keyring):
+        if key := key_of_session(request.cookies.get(COOKIE, ""), self._keyring):
             needed = [SCOPES.get(f"{request.method} /{page}", keys.Scope.ADMIN)]
             return None if key.allows(needed) else error_page(request, 403, keys.lacking(needed))
         query = request.scope["query_string"].decode("latin-1")
         return redirect(request, "sign-in", then=f"{page}?{query}" if reads else None)
+
+
+def new_session(secret: str, now: float) -> str:
+    return _signed(digest(secret), str(int(now + SESSION_SECONDS)), proof_of(secret))
+
+
+def key_of_session(token: str, keyring: Keyring) -> Key | None:
+    ends, _, rest = token.partition(".")
+    proof = rest.partition(".")[0]
+    key = keyring.find_by_proof(proof)
+    if key and hmac.compare_digest(token.encode(), _signed(key.digest, ends, proof).encode()):
+        return key if time.time() < int(ends) else None
+    return None
+
+
+def _signed(key_digest: str, ends: str, proof: str) -> str:
+    signature = hmac.new(key_digest.encode(), f"session {ends}".encode(), "sha256").hexdigest()
+    return f"{ends}.{proof}.{signature}"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from swanpath.credit.report.document import MethodReport, Row
+from swanpath.schemas.reports import MethodReport, Row
 
 Order = Literal["credit", "compared", "difference", "spend", "roas", "name"]
 

@@ -1,15 +1,55 @@
-"""Templates, and the addresses of pages."""
+"""Templates, the addresses of pages, and the dataset that a page is about."""
 
-from functools import partial
-from typing import Any
+import re
+from dataclasses import dataclass
+from functools import cache, partial
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import Request, Response
+from fastapi import Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from pydantic import ValidationError
 
+from swanpath.domain.errors import NotFound
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http.requests import CurrentService
+from swanpath.reports import formats
+from swanpath.schemas.models import ModelInfo
+from swanpath.schemas.reports import METHOD_NAMES
+from swanpath.schemas.values import DatasetName, explain
+from swanpath.services import datasets, models
 from swanpath.services.profiles import is_unsound
-from swanpath.web import formats, plotly_bundle, wording
+
+_REMEDIES = {
+    r"Send the mapping \{.*?\}\}\.": "Say below what each column holds.",
+    r'send the mapping \{"columns": \{"journey_id": "(.*?)"\}\}': r"set \1 to “Journey id”",
+    r'send \{"shape": "events"\}': "set “shape” to an event of a user",
+    r" Its columns are '.*": "",
+    r" With curl, .*": "",
+    r"send more with POST /journeys": "import more",
+    r" GET /\w+ lists them\.": "",
+    r"Ask GET /models/\S+ until its status is ready": "The Model page shows its progress",
+    r"Send journeys with POST /journeys, then train": "Train",
+    r" with POST /models(?=\.)": " on the Start page",
+    r" DELETE /models/\S+ removes it\.": "",
+    r", and `rejected` lists the bad rows \(([\d,]+) found\)": r" (bad rows found: \1)",
+    r"store the rest with on_error=skip": "choose the file again and tick “Skip bad rows”",
+    r"Read mc_dropout": "Read the MC-dropout passes",
+    r"^journeys\[\d+\]\.touchpoints: a model of the paper preset .*": (
+        "A model of the paper preset needs at least one touch."
+    ),
+    r"^journeys\[\d+\]\.": "",
+    r"leave out `from` and `to`": "clear the dates",
+    r"`from` is after `to`": "The first day is after the last.",
+    r"map `journey_id` to null": "set the journey id's column to “Not used”",
+    r"`([a-z_]+)`": r"“\1”",
+}
 
 _templates = Environment(
     loader=PackageLoader("swanpath.web"),
@@ -18,18 +58,56 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+
+_VERSIONS = 30
+
+
+def breakable(name: str) -> Markup:
+    """Lets a name such as spring_sale_emea wrap between its words. `join` escapes the pieces."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_|/])", name))
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    version: str
+    # On loading, it adds a style sheet for maps unless the page has an element with this id. The
+    # Content-Security-Policy would refuse that sheet, and no page has a map.
+    style_ids: list[str]
+
+
+@cache
+def plotly_bundle() -> Bundle:
+    path = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+    ids = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', path.read_bytes())
+    return Bundle(path, version("plotly"), [one.decode() for one in ids])
+
+
+def for_pages(message: str) -> str:
+    """With each remedy that names a route replaced by one that the pages offer."""
+    for pattern, remedy in _REMEDIES.items():
+        message = re.sub(pattern, remedy, message)
+    return message
+
+
+def first_fault(error: ValidationError | RequestValidationError) -> str:
+    fault = error.errors()[0]
+    field, message = explain((s for s in fault["loc"] if s not in ("query", "body")), fault)
+    return f"{field}: {message}" if field else message
+
+
 _templates.filters |= {
     "amount": formats.amount,
-    "breakable": formats.breakable,
+    "breakable": breakable,
     "counted": formats.counted,
     "duration": formats.duration,
     "moment": formats.moment,
     "percent": formats.percent,
     "ratio": formats.ratio,
-    "for_pages": wording.for_pages,
+    "for_pages": for_pages,
 }
 _templates.tests |= {"unsound": is_unsound}
-_templates.globals |= {"plotly": plotly_bundle.find, "METHODS": wording.METHODS}
+_templates.globals |= {"plotly": plotly_bundle, "METHODS": METHOD_NAMES}
 
 
 def page_path(request: Request) -> str:
@@ -57,3 +135,54 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
 def error_page(request: Request, status: int, message: str) -> Response:
     dataset = None if status == 404 else request.query_params.get("dataset")
     return render(request, "error.html", status, message=message, dataset=dataset)
+
+
+class View:
+    def __init__(
+        self, request: Request, service: CurrentService, dataset: DatasetName | None = None
+    ) -> None:
+        self.request, self.service = request, service
+        self._active = datasets.active_models(service)
+        self.names = list(self._active)
+        if dataset is not None and dataset not in self._active:
+            raise NotFound(f"There is no dataset {dataset!r}.")
+        usual = DEFAULT_DATASET if DEFAULT_DATASET in self._active else next(iter(self.names), None)
+        # None while the server has no data.
+        self.dataset = dataset or usual
+
+    def versions(self) -> list[ModelInfo]:
+        """The newest first. The active one is among them, however old it is."""
+        if self.dataset is None:
+            return []
+        newest = models.page(self.service, self.dataset, None, _VERSIONS).items
+        active_id = self._active[self.dataset]
+        if active_id is None or any(model.id == active_id for model in newest):
+            return newest
+        return [*newest, models.get(self.service, active_id)]
+
+    def model(self, model_id: str | None) -> ModelInfo | None:
+        """The one asked for, or else the active one."""
+        model_id = model_id or self._active.get(self.dataset or "")
+        if model_id is None:
+            return None
+        model = models.get(self.service, model_id)
+        if model.dataset != self.dataset:
+            raise NotFound(f"The dataset {self.dataset!r} has no model {model_id!r}.")
+        return model
+
+    def link(self, page: str, /, **query: object) -> str:
+        return address(self.request, page, dataset=self.dataset, **query)
+
+    def render(self, template: str, **context: Any) -> Response:
+        return render(
+            self.request,
+            template,
+            dataset=self.dataset,
+            datasets=self.names,
+            link=self.link,
+            signed_in=self.service.keyring.required,
+            **context,
+        )
+
+
+CurrentView = Annotated[View, Depends()]

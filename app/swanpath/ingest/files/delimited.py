@@ -13,9 +13,9 @@ import polars as pl
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.ingest.files import table
-from swanpath.ingest.files.table import Chunk, Familiarity, Rejection, Row, Table
-from swanpath.ingest.files.text import AS_NUL, HOLDS_NUL, too_long
-from swanpath.ingest.files.unpacking import BLOCK_BYTES
+from swanpath.ingest.files.decoding import AS_NUL, BLOCK_BYTES, HOLDS_NUL, too_long
+from swanpath.ingest.files.table import Chunk, Familiarity, Row, Table
+from swanpath.schemas.imports import Rejection
 
 _SEPARATORS = ",;\t|"
 # Bounds the search for a closing quote, which every bad line starts anew.

@@ -4,14 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from swanpath.domain.errors import InvalidInput
-from swanpath.ingest.columns.mapping import Mapping
+from swanpath.ingest.files.decoding import as_utf_8, head_of, unpacked
 from swanpath.ingest.files.delimited import open_delimited
 from swanpath.ingest.files.parquet import open_parquet
 from swanpath.ingest.files.records import STARTS_AS_JSON, open_records
 from swanpath.ingest.files.table import Familiarity, Table
-from swanpath.ingest.files.text import as_utf_8
-from swanpath.ingest.files.unpacking import head_of, unpacked
 from swanpath.ingest.files.workbook import open_workbook
+from swanpath.schemas.imports import Mapping
 
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook. Save it as xlsx or CSV",

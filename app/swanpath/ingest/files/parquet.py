@@ -10,8 +10,8 @@ from pydantic_core import to_json
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.ingest.files import table
+from swanpath.ingest.files.decoding import require_modest
 from swanpath.ingest.files.table import Chunk, Table
-from swanpath.ingest.files.unpacking import require_modest
 
 _CELLS_PER_CHUNK = 1_000_000
 _TOO_DEEP = f"The file's columns are nested deeper than the limit of {limits.NESTING} levels."

@@ -11,9 +11,9 @@ from pydantic_core import from_json, to_json
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.ingest.files import table
-from swanpath.ingest.files.table import Chunk, Rejection, Row, Table
-from swanpath.ingest.files.text import too_long
-from swanpath.ingest.files.unpacking import head_of
+from swanpath.ingest.files.decoding import head_of, too_long
+from swanpath.ingest.files.table import Chunk, Row, Table
+from swanpath.schemas.imports import Rejection
 
 _BEFORE_THE_DATA = re.compile(rb"(\xef\xbb\xbf)?\s*((#|//)[^\n]*\n\s*)*")
 STARTS_AS_JSON = re.compile(_BEFORE_THE_DATA.pattern + rb'(\{\s*["}]|\[\s*[\[{\]])')

@@ -8,6 +8,7 @@ import polars as pl
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
+from swanpath.schemas.imports import Rejection
 
 LINE = "line"
 HEADER_WITHIN = 100
@@ -17,12 +18,6 @@ Familiarity = Callable[[Sequence[str]], int]
 
 _CELLS_PER_CHUNK = 500_000
 _SAMPLE_ROWS = 1_000
-
-
-@dataclass(frozen=True)
-class Rejection:
-    line: int
-    reason: str
 
 
 Row = tuple[int, Sequence[str | None]]

@@ -13,9 +13,10 @@ import openpyxl
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput, SwanpathError
 from swanpath.ingest.files import table
+from swanpath.ingest.files.decoding import require_modest
 from swanpath.ingest.files.records import number_text
 from swanpath.ingest.files.table import Chunk, Familiarity, Table
-from swanpath.ingest.files.unpacking import require_modest
+from swanpath.schemas.imports import Rejection
 
 _LAST_ROW = 2**20
 
@@ -44,7 +45,7 @@ def open_workbook(file: Path, sheet: str | None, familiarity: Familiarity) -> Ta
         with _opened(file) as book:
             stated, line = book[name].max_row or _LAST_ROW, 0
 
-            def rows() -> Iterator[table.Row | table.Rejection | None]:
+            def rows() -> Iterator[table.Row | Rejection | None]:
                 nonlocal line
                 for line, cells in itertools.islice(_rows(book, name), above, None):
                     yield table.fitted(line, cells + [""] * (len(header) - len(cells)), len(header))

@@ -8,16 +8,15 @@ import polars as pl
 
 from swanpath.domain import limits
 from swanpath.domain.journey import FeatureKind
-from swanpath.ingest.cells.reader import Cells
+from swanpath.ingest import column_names
+from swanpath.ingest.cells import Cells
 from swanpath.ingest.channels import ChannelOf
-from swanpath.ingest.columns import names
-from swanpath.ingest.columns.inputs import Feature
-from swanpath.ingest.columns.layout import Layout
-from swanpath.ingest.columns.mapping import Mapping
-from swanpath.ingest.files.table import LINE, Rejection
-from swanpath.ingest.findings import MOST_LISTED, Findings
+from swanpath.ingest.columns import Feature, Layout
+from swanpath.ingest.diagnostics import Diagnostics
+from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
 from swanpath.ingest.packing import TouchFields
+from swanpath.schemas.imports import MOST_LISTED, Mapping, Rejection
 
 FINGERPRINT = "fingerprint"
 
@@ -26,7 +25,7 @@ FINGERPRINT = "fingerprint"
 class FileShape(ABC):
     layout: Layout
     mapping: Mapping
-    findings: Findings
+    diagnostics: Diagnostics
     kinds: dict[str, FeatureKind]
     channel_of: ChannelOf
 
@@ -69,7 +68,7 @@ class FileShape(ABC):
         telling = [
             str(place)
             for place, name in enumerate(self.layout.header)
-            if not names.ROW_NUMBERS.fullmatch(names.plain(name))
+            if not column_names.ROW_NUMBERS.fullmatch(column_names.plain(name))
         ]
         return cells.frame.select(telling or LINE).hash_rows()
 
@@ -78,7 +77,7 @@ class FileShape(ABC):
             return rows
         rows = rows.sort(LINE)
         repeated = rows.select(~pl.struct(KEY, FINGERPRINT).is_first_distinct() & among).to_series()
-        self.findings.repeat(rows[LINE].filter(repeated).to_list())
+        self.diagnostics.repeat(rows[LINE].filter(repeated).to_list())
         return rows.filter(~repeated)
 
     def without_faulty(self, journeys: pl.DataFrame, faults: dict[str, pl.Expr]) -> pl.DataFrame:
@@ -86,7 +85,7 @@ class FileShape(ABC):
         for reason, is_faulty in faults.items():
             if len(faulty := journeys.filter(is_faulty)):
                 listed = faulty.sort(LINE).head(MOST_LISTED).select(LINE, "id").iter_rows()
-                self.findings.reject(
+                self.diagnostics.reject(
                     (Rejection(line, f"journey {name[:60]!r}: {reason}") for line, name in listed),
                     rows=int(faulty["rows"].sum()),
                 )

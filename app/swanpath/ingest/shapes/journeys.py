@@ -10,13 +10,15 @@ from pydantic_core import from_json
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import FeatureKind, Journey, kind_of
-from swanpath.ingest.cells.reader import Cells
-from swanpath.ingest.files.table import LINE, Rejection
+from swanpath.ingest.cells import Cells
+from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
-from swanpath.ingest.journeys import JourneyIn, explain, without_nulls
 from swanpath.ingest.packing import JOURNEY_COLUMNS, pack_journey
 from swanpath.ingest.shapes.base import FINGERPRINT, FileShape
 from swanpath.ingest.shapes.touches import counts
+from swanpath.schemas.imports import Rejection
+from swanpath.schemas.journeys import JourneyIn
+from swanpath.schemas.values import explain, without_nulls
 
 
 class WholeJourneys(FileShape):
@@ -26,7 +28,7 @@ class WholeJourneys(FileShape):
         cells.require(cells.raw("touchpoints"), "touchpoints")
         context = self.struct_of("context")
         rows = cells.good(
-            self.findings,
+            self.diagnostics,
             id=cells.text("journey_id"),
             user_id=cells.text("user_id"),
             touchpoints=cells.raw("touchpoints"),
@@ -47,7 +49,7 @@ class WholeJourneys(FileShape):
             else:
                 content = hashlib.blake2b(ascii(fields).encode(), digest_size=10).hexdigest()
                 packed.append((*fields, row["id"] or f"j-{content}", content, row[LINE]))
-        self.findings.reject(rejected, len(rejected))
+        self.diagnostics.reject(rejected, len(rejected))
         schema = JOURNEY_COLUMNS | pl.Schema({KEY: str, FINGERPRINT: str, LINE: int})
         return pl.DataFrame(packed, schema, orient="row")
 

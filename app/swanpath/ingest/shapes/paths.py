@@ -10,13 +10,13 @@ from pydantic_core import from_json, to_json
 
 from swanpath.domain import limits
 from swanpath.domain.journey import Journey, Touch
-from swanpath.ingest.cells.paths import parse_path
-from swanpath.ingest.cells.reader import Cells, blanked
+from swanpath.ingest.cells import Cells, blanked
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
-from swanpath.ingest.journeys import without_nulls
 from swanpath.ingest.packing import pack_journeys
+from swanpath.ingest.parsing import parse_path
 from swanpath.ingest.shapes.base import FileShape, column_of
+from swanpath.schemas.values import without_nulls
 
 _TOTALS = ["total", "totals", "grand total", "sum", "summe", "gesamt"]
 _OUT_OF_RANGE = f"it must be 0, or lie between {limits.MIN_COUNT:g} and {limits.MAX_COUNT:g}"
@@ -33,7 +33,7 @@ class Paths(FileShape):
         is_total = cells.raw("path").str.to_lowercase().is_in(_TOTALS)
         totals = cells.frame[LINE].filter(is_total).head(1)
         if len(totals):
-            self.findings.warn(f"Line {totals[0]} is a total of the others, and was left out.")
+            self.diagnostics.warn(f"Line {totals[0]} is a total of the others, and was left out.")
         cells.pass_over(is_total)
 
         cells.require(cells.raw("path"), "path")
@@ -41,7 +41,7 @@ class Paths(FileShape):
         converted_at, journey_id = cells.time("converted_at"), cells.identifier("journey_id")
         won, lost = _counts(cells, converted_at)
         return cells.good(
-            self.findings,
+            self.diagnostics,
             **{KEY: journey_id.fill_null(path)},
             id=journey_id,
             path=path,
@@ -73,7 +73,7 @@ class Paths(FileShape):
         paths = self.without_faulty(
             paths, {"an earlier row has this id": has_id & ~pl.col(KEY).is_first_distinct()}
         )
-        self.findings.tally(
+        self.diagnostics.tally(
             "Paths with a value but no conversion, whose value no report counts",
             len(paths.filter(pl.col("stray") > 0)),
         )
@@ -88,7 +88,7 @@ class Paths(FileShape):
 
     def finish(self) -> None:
         if self._suspect and not self._has_steps and not self.mapping.path_separator:
-            self.findings.warn(
+            self.diagnostics.warn(
                 f"No path has more than one channel. If {self._suspect[:60]!r} is several, "
                 "set `path_separator`."
             )

@@ -1,14 +1,14 @@
-"""A row for each touch, with the id of its journey. Without that column, each row is a journey."""
+"""A row for each touch: with the id of its journey, or as in the Criteo Attribution log."""
 
 import polars as pl
 
 from swanpath.domain import limits
-from swanpath.ingest.cells.reader import Cells, blanked
+from swanpath.ingest.cells import Cells, blanked
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
 from swanpath.ingest.packing import JOURNEY_COLUMNS, TouchFields, body_of_lines, touch_lines
 from swanpath.ingest.shapes.base import FINGERPRINT, FileShape, column_of
-from swanpath.ingest.shapes.happenings import Happenings, happenings
+from swanpath.ingest.shapes.log_rows import LogRows, read_log_rows
 
 TOO_MANY_TOUCHES = {
     f"it has more than {limits.TOUCHES_PER_JOURNEY:,} touches": pl.col("length")
@@ -38,8 +38,8 @@ class Touches(FileShape):
         }
 
     def rows(self, cells: Cells) -> pl.DataFrame:
-        what = happenings(cells, self.mapping, self.findings)
-        user_id, channel = cells.identifier("user_id"), self.channels(what)
+        log = read_log_rows(cells, self.mapping, self.diagnostics)
+        user_id, channel = cells.identifier("user_id"), self.channels(log)
         if cells.has("journey_id"):
             key = cells.identifier("journey_id")
             cells.require(key, "journey_id")
@@ -48,15 +48,15 @@ class Touches(FileShape):
             key = pl.select(pl.concat_str(parts, separator=":", ignore_nulls=True)).to_series()
             key = key.str.head(limits.TEXT_LENGTH - 10)
         return cells.good(
-            self.findings,
+            self.diagnostics,
             **{KEY: key, FINGERPRINT: self.fingerprints(cells)},
             user_id=user_id,
             position=cells.number("position"),
-            time=blanked(what.time, ~what.touches),
-            touch=blanked(self.packed_touches(cells, channel, what.time), ~what.touches),
-            converts=what.converts,
-            converted_at=what.converted_at.fill_null(blanked(what.time, what.touches)),
-            value=what.value,
+            time=blanked(log.time, ~log.touches),
+            touch=blanked(self.packed_touches(cells, channel, log.time), ~log.touches),
+            converts=log.converts,
+            converted_at=log.converted_at.fill_null(blanked(log.time, log.touches)),
+            value=log.value,
             count=counts(cells),
             **self.feature_cells(cells, "context"),
         )
@@ -94,10 +94,10 @@ class Touches(FileShape):
         )
         return self.packed(self.without_faulty(journeys, _FAULTS))
 
-    def channels(self, what: Happenings) -> pl.Series:
-        if not what.channel.has_nulls():
-            return what.channel
-        origins = zip(what.channel, what.source, what.medium, strict=True)
+    def channels(self, log: LogRows) -> pl.Series:
+        if not log.channel.has_nulls():
+            return log.channel
+        origins = zip(log.channel, log.source, log.medium, strict=True)
         return pl.Series([c or self.channel_of(s, m) for c, s, m in origins], dtype=pl.String)
 
     def packed_touches(self, cells: Cells, channel: pl.Series, time: pl.Series) -> pl.Series:
@@ -121,3 +121,63 @@ def counts(cells: Cells) -> pl.Series:
         ~within, "count", f"it must lie between {limits.MIN_COUNT:g} and {limits.MAX_COUNT:g}"
     )
     return count
+
+
+class CriteoLog(Touches):
+    def rows(self, cells: Cells) -> pl.DataFrame:
+        log, user_id = (
+            read_log_rows(cells, self.mapping, self.diagnostics),
+            cells.identifier("user_id"),
+        )
+        cells.require(user_id, "user_id")
+        cells.require(log.time, "time")
+        cells.require(log.channel, "channel")
+        cells.require(log.converted_at, "converted_at", where=log.converts)
+        return cells.good(
+            self.diagnostics,
+            **{KEY: user_id, FINGERPRINT: self.fingerprints(cells)},
+            time=log.time,
+            touch=self.packed_touches(cells, log.channel, log.time),
+            converted_at=log.converted_at,
+            order_id=log.order_id,
+            value=log.value,
+            **self.feature_cells(cells, "context"),
+        )
+
+    def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
+        rows = self.without_repeats(rows)
+        order = pl.col("order_id").fill_null(pl.col("converted_at").cast(pl.String))
+        sales = (
+            rows.drop_nulls("converted_at")
+            .group_by(KEY, order)
+            .agg(pl.col("converted_at", LINE).min(), pl.col("value").max())
+            .with_columns(time="converted_at")
+        )
+        is_sale = pl.col("converted_at").is_not_null()
+        starts = pl.col(KEY).ne_missing(pl.col(KEY).shift()) | is_sale.shift(fill_value=False)
+        journeys = (
+            pl.concat([rows.drop("converted_at", "order_id", "value"), sales], how="diagonal")
+            .sort(KEY, "time", is_sale, LINE)
+            .with_columns(number=starts.cum_sum().set_sorted())
+            .group_by("number", maintain_order=True)
+            .agg(
+                pl.col("touch").str.join("\n"),
+                pl.col("converted_at", "order_id", "value").last(),
+                pl.col(LINE).min(),
+                *self.first_context(),
+                user_id=pl.col(KEY).first(),
+                first_at=pl.col("time").first(),
+                last_touch_at=pl.when(~is_sale).then("time").max(),
+                length=pl.col("touch").count(),
+            )
+        )
+        start = pl.col("first_at").cast(pl.String).str.strip_suffix(".0")
+        name = pl.when(pl.col("length") > 0).then(start).otherwise("order " + pl.col("order_id"))
+        journeys = journeys.with_columns(
+            id=pl.format("{}:{}", "user_id", name).str.tail(limits.TEXT_LENGTH),
+            converted=is_sale,
+            count=1.0,
+            rows="length",
+            eligible_touches="length",
+        )
+        return self.packed(self.without_faulty(journeys, TOO_MANY_TOUCHES))

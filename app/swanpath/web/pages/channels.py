@@ -7,22 +7,28 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, ValidationError
 
-from swanpath.credit.report.build import THIN_BELOW
-from swanpath.credit.report.document import MethodReport, Report
-from swanpath.credit.report.query import LEARNED, Method, ReportQuery
-from swanpath.credit.report.spreadsheet import to_csv
 from swanpath.domain.errors import InvalidInput, SwanpathError
-from swanpath.ingest.values import Text
+from swanpath.reports import finding
+from swanpath.reports.building import THIN_BELOW
+from swanpath.reports.exports import to_csv
+from swanpath.schemas.models import ModelInfo
+from swanpath.schemas.reports import (
+    LEARNED,
+    METHOD_NAMES,
+    Method,
+    MethodReport,
+    Report,
+    ReportQuery,
+)
+from swanpath.schemas.values import Text
 from swanpath.services import profiles, reports
-from swanpath.services.models import ModelInfo
-from swanpath.web import finding, lines
+from swanpath.web import lines
 from swanpath.web.plots import channels as plots
-from swanpath.web.visit import CurrentVisit, Visit
-from swanpath.web.wording import METHODS, first_fault
+from swanpath.web.rendering import CurrentView, View, first_fault
 
 router = APIRouter()
 
-_RULES = [method for method in METHODS if method not in LEARNED]
+_RULES = [method for method in METHOD_NAMES if method not in LEARNED]
 
 
 class Filters(BaseModel):
@@ -37,27 +43,27 @@ class Filters(BaseModel):
     page: int = Field(default=1, ge=1)
     format: Literal["html", "csv"] = "html"
 
-    def link(self, visit: Visit, **changes: object) -> str:
+    def link(self, view: View, **changes: object) -> str:
         kept = self.model_dump(by_alias=True, exclude_defaults=True)
-        return visit.link("channels", **kept | changes)
+        return view.link("channels", **kept | changes)
 
 
 @router.get("/channels")
-def channels_page(visit: CurrentVisit, filters: Annotated[Filters, Query()]) -> Response:
-    if visit.dataset is None:
-        return visit.render("no_data.html", page="channels")
-    model = visit.model(filters.model)
+def channels_page(view: CurrentView, filters: Annotated[Filters, Query()]) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="channels")
+    model = view.model(filters.model)
     page = partial(
-        visit.render,
+        view.render,
         "channels.html",
         filters=filters,
-        here=partial(filters.link, visit),
+        here=partial(filters.link, view),
         model=model,
-        versions=visit.versions(),
+        versions=view.versions(),
         rules=_RULES,
     )
     try:
-        report, left_out = _report(visit, model, filters)
+        report, left_out = _report(view, model, filters)
     except ValidationError as error:
         return page(report=None, error=first_fault(error))
     except SwanpathError as error:
@@ -68,14 +74,14 @@ def channels_page(visit: CurrentVisit, filters: Annotated[Filters, Query()]) -> 
         download = {"Content-Disposition": f'attachment; filename="credit-by-{filters.by}.csv"'}
         # The byte order mark tells Excel that the file is UTF-8.
         return Response(to_csv(report).encode("utf-8-sig"), headers=download, media_type="text/csv")
-    return page(report=report, error=None, **_contents(visit, model, filters, report, left_out))
+    return page(report=report, error=None, **_contents(view, model, filters, report, left_out))
 
 
 def _report(
-    visit: Visit, model: ModelInfo | None, filters: Filters
+    view: View, model: ModelInfo | None, filters: Filters
 ) -> tuple[Report | None, list[str]]:
     """By every method that is possible, with a note on any that had to be left out."""
-    learned = profiles.learned_methods(visit.service, model.id) if model else []
+    learned = profiles.learned_methods(view.service, model.id) if model else []
 
     def by(rules: list[str]) -> Report | None:
         dates = {"from": filters.start or None, "to": filters.end or None}
@@ -83,7 +89,7 @@ def _report(
             {"method": [*learned, *rules], "by": filters.by, "top_paths": 0, **dates}
         )
         model_id = model.id if model else None
-        return reports.attribution_report(visit.service, visit.dataset, model_id, query)
+        return reports.attribution_report(view.service, view.dataset, model_id, query)
 
     try:
         return by(_RULES), []
@@ -93,13 +99,17 @@ def _report(
 
 
 def _contents(
-    visit: Visit, model: ModelInfo | None, filters: Filters, report: Report, left_out: list[str]
+    view: View,
+    model: ModelInfo | None,
+    filters: Filters,
+    report: Report,
+    left_out: list[str],
 ) -> dict[str, Any]:
     sections: list[MethodReport] = [report, *report.other_methods]
     rules = {s.method: s for s in report.other_methods if s.method not in LEARNED}
     compared = rules.get(filters.compare) or rules.get("last-touch") or rules["first-touch"]
-    grounds = _grounds(visit, model, filters.by) if model else None
-    found = finding.find(report, compared, filters.by, grounds)
+    quality = _quality(view, model, filters.by) if model else None
+    found = finding.find(report, compared, filters.by, quality)
     every = lines.lines_of(sections, compared, filters.by)
     charted = lines.charted(every, found.key)
     # A conversion with no value counts as 1, which would make a meaningless return.
@@ -126,15 +136,15 @@ def _warnings(sections: list[MethodReport]) -> list[str]:
     shown = {text: text for text in sections[0].warnings}
     for section in sections[1:]:
         for text in section.warnings:
-            shown.setdefault(text, f"{METHODS[section.method]}: {text}")
+            shown.setdefault(text, f"{METHOD_NAMES[section.method]}: {text}")
     return list(shown.values())
 
 
-def _grounds(visit: Visit, model: ModelInfo, by: str) -> finding.Grounds:
-    return finding.Grounds(
+def _quality(view: View, model: ModelInfo, by: str) -> finding.ModelQuality:
+    return finding.ModelQuality(
         members=model.config.members,
         failed_a_check=profiles.is_unsound(model),
-        may_be_noise=profiles.may_be_noise(visit.service, model),
+        may_be_noise=profiles.may_be_noise(view.service, model),
         has_warnings=bool(model.warnings),
-        learned_keys=set(profiles.known_labels(visit.service, model.id, by)),
+        learned_keys=set(profiles.known_labels(view.service, model.id, by)),
     )

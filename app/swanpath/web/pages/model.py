@@ -6,35 +6,35 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from swanpath.domain.errors import Conflict, UnreadableModel
-from swanpath.ingest.values import Text
-from swanpath.services import activation, attribution, browsing, models, profiles
-from swanpath.services.models import ModelInfo
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.models import ModelInfo
+from swanpath.schemas.values import Text
+from swanpath.services import attribution, datasets, models, profiles
 from swanpath.services.service import Service
 from swanpath.web.plots import model as plots
-from swanpath.web.rendering import redirect
-from swanpath.web.visit import CurrentService, CurrentVisit
+from swanpath.web.rendering import CurrentView, redirect
 
 router = APIRouter()
 
 
 @router.get("/model")
-def model_page(visit: CurrentVisit, model: Text | None = None) -> Response:
-    if visit.dataset is None:
-        return visit.render("no_data.html", page="model")
-    versions = visit.versions()
-    shown = visit.model(model) or next(iter(versions), None)
-    return visit.render(
+def model_page(view: CurrentView, model: Text | None = None) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="model")
+    versions = view.versions()
+    shown = view.model(model) or next(iter(versions), None)
+    return view.render(
         "model.html",
         model=shown,
         versions=versions,
-        zone=browsing.time_zone(visit.service, visit.dataset),
-        **_evidence(visit.service, shown) if shown and shown.status == "ready" else {},
+        zone=datasets.time_zone(view.service, view.dataset),
+        **_evidence(view.service, shown) if shown and shown.status == "ready" else {},
     )
 
 
 @router.post("/activate")
 def activate(request: Request, service: CurrentService, id: Text) -> Response:
-    return redirect(request, "model", dataset=activation.activate(service, id).dataset)
+    return redirect(request, "model", dataset=models.activate(service, id).dataset)
 
 
 @router.post("/cancel")

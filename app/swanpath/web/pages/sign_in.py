@@ -7,9 +7,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from swanpath.domain.keys import Scope
-from swanpath.web import sessions
+from swanpath.http.requests import CurrentService
+from swanpath.web import guard
 from swanpath.web.rendering import address, redirect, render
-from swanpath.web.visit import CurrentService
 
 router = APIRouter()
 
@@ -36,9 +36,9 @@ async def sign_in(request: Request, service: CurrentService, then: str = "") -> 
     page = then.rstrip("?") if _A_PAGE.fullmatch(then) else ""
     response = RedirectResponse(address(request, page), 303)
     response.set_cookie(
-        sessions.COOKIE,
-        sessions.issue(secret, time.time()),
-        max_age=sessions.SECONDS,
+        guard.COOKIE,
+        guard.new_session(secret, time.time()),
+        max_age=guard.SESSION_SECONDS,
         # The browser then takes the folder of this page, wherever a proxy has put it.
         path=None,
         # Behind a proxy, only the browser knows that the connection is encrypted.
@@ -53,5 +53,5 @@ async def sign_in(request: Request, service: CurrentService, then: str = "") -> 
 @router.post("/sign-out")
 def sign_out(request: Request) -> Response:
     response = redirect(request, "sign-in")
-    response.set_cookie(sessions.COOKIE, max_age=0, path=None, httponly=True, samesite="lax")
+    response.set_cookie(guard.COOKIE, max_age=0, path=None, httponly=True, samesite="lax")
     return response

@@ -1,34 +1,52 @@
 """Start: from no data to a trained model."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import UNFINISHED
-from swanpath.ingest.values import Text
-from swanpath.services import datasets, demo, imports, models
-from swanpath.web.rendering import redirect
-from swanpath.web.training_form import CHOICES, TrainingForm
-from swanpath.web.visit import CurrentService, CurrentVisit, Visit
-from swanpath.web.wording import first_fault
+from swanpath.domain.training import UNFINISHED, Kind, Loss, Preset, TrainingConfig, config_for
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.values import Text
+from swanpath.services import datasets, imports, models
+from swanpath.web.rendering import CurrentView, View, first_fault, redirect
+
+CHOICES = {
+    "kind": get_args(Kind),
+    "preset": get_args(Preset),
+    "loss": get_args(Loss),
+    "interactions": ("yes", "no"),
+}
 
 router = APIRouter()
 
 _IMPORTS = 10
 
 
+class TrainingForm(BaseModel):
+    kind: Kind = TrainingConfig.kind
+    preset: Preset | None = None
+    loss: Loss | None = None
+    interactions: bool | None = None
+    members: int | None = Field(default=None, ge=1, le=limits.MEMBERS)
+    epochs: int | None = Field(default=None, ge=1, le=limits.EPOCHS)
+    seed: int | None = Field(default=None, ge=0, lt=2**63)
+
+    def config(self) -> TrainingConfig:
+        return config_for(self.kind, **self.model_dump(exclude_none=True, exclude={"kind"}))
+
+
 @router.get("/")
-def start_page(visit: CurrentVisit) -> Response:
-    return _page(visit, chosen={}, refusal=None)
+def start_page(view: CurrentView) -> Response:
+    return _page(view, chosen={}, refusal=None)
 
 
 @router.post("/demo")
 def load_demo(request: Request, service: CurrentService) -> Response:
-    return redirect(request, "", "#progress", dataset=demo.load(service).dataset)
+    return redirect(request, "", "#progress", dataset=imports.load_demo(service).dataset)
 
 
 @router.post("/undo")
@@ -45,32 +63,34 @@ async def _filled_fields(request: Request) -> dict[str, str]:
 
 @router.post("/train")
 def train(
-    visit: CurrentVisit, chosen: Annotated[dict[str, str], Depends(_filled_fields)]
+    view: CurrentView, chosen: Annotated[dict[str, str], Depends(_filled_fields)]
 ) -> Response:
-    dataset = visit.dataset or DEFAULT_DATASET
+    dataset = view.dataset or DEFAULT_DATASET
     try:
         form = TrainingForm.model_validate(chosen)
         config = form.config()
         auto_loss = form.loss is None and not config.oversamples
-        models.train(visit.service, dataset, config, auto_loss)
+        models.train(view.service, dataset, config, auto_loss)
     except ValidationError as error:
-        return _page(visit, chosen, first_fault(error))
+        return _page(view, chosen, first_fault(error))
     except InvalidInput as error:
-        return _page(visit, chosen, str(error))
-    return redirect(visit.request, "", "#train", dataset=visit.dataset)
+        return _page(view, chosen, str(error))
+    return redirect(view.request, "", "#train", dataset=view.dataset)
 
 
-def _page(visit: Visit, chosen: dict[str, str], refusal: str | None) -> Response:
-    name, service = visit.dataset, visit.service
+def _page(view: View, chosen: dict[str, str], refusal: str | None) -> Response:
+    name, service = view.dataset, view.service
     recent = imports.page(service, name, None, _IMPORTS).items if name else []
     # Read after the imports, so that the totals hold every import that is shown as done.
     totals = datasets.get(service, name) if name else None
     importing = any(one.status in UNFINISHED or one.being_undone for one in recent)
-    is_demo = any(one.filename == demo.FILENAME for one in recent)
-    versions = visit.versions()
-    return visit.render(
+    is_demo = any(one.filename == imports.DEMO_FILENAME for one in recent)
+    versions = view.versions()
+    return view.render(
         "start.html",
-        destination=name if name and not is_demo else demo.free_name(DEFAULT_DATASET, visit.names),
+        destination=name
+        if name and not is_demo
+        else imports.free_name(DEFAULT_DATASET, view.names),
         is_demo=is_demo,
         imports=recent,
         totals=totals,

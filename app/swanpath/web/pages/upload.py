@@ -1,10 +1,12 @@
-"""A file from the Start page: how it is understood, and its import.
+"""A file from the Start page: how it is understood, the form that corrects that, and its import.
 
 The browser keeps the file and sends it with each check, so a check leaves nothing on the server.
+Only the corrections are sent on as a mapping. The rest is recognised afresh, as the API would.
 """
 
 from collections.abc import AsyncIterator
-from typing import Annotated, BinaryIO
+from dataclasses import dataclass
+from typing import Annotated, Any, BinaryIO, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, ValidationError
@@ -12,16 +14,127 @@ from starlette.datastructures import FormData, UploadFile
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.ingest.options import ImportOptions, Mode, OnError
-from swanpath.ingest.outcome import Preview
-from swanpath.ingest.values import DatasetName
-from swanpath.services import browsing, imports, samples
-from swanpath.web import column_form
-from swanpath.web.rendering import redirect, render
-from swanpath.web.visit import CurrentService
-from swanpath.web.wording import first_fault
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.imports import (
+    ImportOptions,
+    Mapping,
+    Mode,
+    OnError,
+    Preview,
+    Role,
+    Shape,
+    Understanding,
+)
+from swanpath.schemas.values import DatasetName
+from swanpath.services import datasets, imports
+from swanpath.web.rendering import first_fault, redirect, render
+
+UNDECIDED, UNUSED = "", "unused"
+INPUTS = {
+    "input:feature": "About the touch",
+    "input:category": "About the touch, always a label",
+    "input:context": "About the person",
+}
+SHAPES: dict[Shape, str] = {
+    "events": "An event of a user",
+    "touches": "A touch of a journey",
+    "journeys": "A whole journey",
+    "paths": "A path, with counts",
+    "criteo": "An impression of the Criteo log",
+}
+_ROLE_NAMES: dict[Role, str] = {
+    "event": "Event name",
+    "type": "Event type",
+    "position": "Position in the journey",
+    "source_medium": "Source / medium",
+    "other_source": "Fallback source",
+    "other_medium": "Fallback medium",
+    "converted": "Converted (yes or no)",
+    "converted_at": "Time of conversion",
+    "value": "Conversion value",
+    "count": "Number of journeys",
+    "conversions": "Number of conversions",
+    "nulls": "Number that did not convert",
+    "touchpoints": "List of touches",
+    "context": "Context (JSON)",
+}
+ROLES: dict[str, str] = {
+    role: _ROLE_NAMES.get(role, role.replace("_", " ").capitalize()) for role in get_args(Role)
+}
+
+_SETTINGS = (
+    "shape date_order decimal timezone time_unit default_channel path_separator separator "
+    "encoding sheet"
+).split()
+_LISTS = ("touch_events", "conversion_events")
 
 router = APIRouter()
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    # What it had been taken for when the user chose, and what the user chose.
+    recognised: str
+    choice: str
+
+    @property
+    def is_corrected(self) -> bool:
+        return self.choice not in (self.recognised, UNDECIDED)
+
+
+def columns_in(form: FormData) -> list[Column]:
+    fields = (map(str, form.getlist(name)) for name in ("column", "recognised", "choice"))
+    return [Column(*cells) for cells in zip(*fields, strict=False)]
+
+
+def mapping_in(form: FormData) -> Mapping:
+    said: dict[str, Any] = {name: form[name] for name in _SETTINGS if form.get(name)}
+    for name in _LISTS:
+        if listed := [part.strip() for part in str(form.get(name, "")).split(",") if part.strip()]:
+            said[name] = listed
+    columns = columns_in(form)
+    corrected = [column for column in columns if column.is_corrected]
+    if any(column.choice in INPUTS or column.recognised in INPUTS for column in corrected):
+        for field, use in zip(("features", "categories", "context"), INPUTS, strict=True):
+            said[field] = [column.name for column in columns if column.choice == use]
+    return Mapping.model_validate(said | {"columns": _roles(corrected)})
+
+
+def next_columns(understood: Understanding, sent: list[Column]) -> list[Column]:
+    """A row for each column of the header. Corrections stay; the others follow the new reading."""
+    # A browser changes the line breaks in what it sends.
+    earlier = {tuple(column.name.split()): column for column in sent}
+    rows = []
+    for name in understood.header:
+        before, use = earlier.get(tuple(name.split())), use_of(understood, name)
+        keeps = before is not None and (before.is_corrected or use == UNDECIDED)
+        rows.append(before if before and keeps else Column(name, use, use))
+    return rows
+
+
+def use_of(understood: Understanding, name: str) -> str:
+    if understood.shape is None:
+        return UNDECIDED
+    if role := next((role for role, held in understood.columns.items() if held == name), None):
+        return role
+    if name in understood.unused_columns:
+        return UNUSED
+    is_context = f"context.{name.removeprefix('context.')}" in understood.features
+    return "input:context" if is_context else "input:feature"
+
+
+def _roles(corrected: list[Column]) -> dict[str, str | None]:
+    roles: dict[str, str | None] = {c.recognised: None for c in corrected if c.recognised in ROLES}
+    for column in corrected:
+        if column.choice in ROLES:
+            if rival := roles.get(column.choice):
+                raise InvalidInput(
+                    f"Both {rival!r} and {column.name!r} are set to “{ROLES[column.choice]}”. "
+                    "Change one of them."
+                )
+            roles[column.choice] = column.name
+    return roles
 
 
 class _Destination(BaseModel):
@@ -41,17 +154,17 @@ Form = Annotated[FormData, Depends(_form)]
 @router.post("/imports/preview")
 def check_file(request: Request, service: CurrentService, form: Form) -> Response:
     """A part of the Start page. A refusal is shown in it, beside the fields that can mend it."""
-    columns, examples = column_form.columns_in(form), []
+    columns, examples = columns_in(form), []
     try:
         dataset, file, options = _upload(form)
         preview = imports.preview(service, dataset, file, options)
-        examples = samples.column_samples(file, options.mapping)
+        examples = imports.column_samples(file, options.mapping)
     except ValidationError as error:
         preview = Preview(error=first_fault(error))
     except InvalidInput as error:
         preview = Preview(error=str(error))
     if preview.understood is not None:
-        columns = column_form.next_columns(preview.understood, columns)
+        columns = next_columns(preview.understood, columns)
     return render(
         request,
         "preview.html",
@@ -59,8 +172,12 @@ def check_file(request: Request, service: CurrentService, form: Form) -> Respons
         columns=columns,
         examples=examples,
         form=form,
-        dataset_exists=form.get("dataset") in browsing.active_models(service),
-        column_form=column_form,
+        dataset_exists=form.get("dataset") in datasets.active_models(service),
+        use_of=use_of,
+        SHAPES=SHAPES,
+        ROLES=ROLES,
+        INPUTS=INPUTS,
+        UNUSED=UNUSED,
     )
 
 
@@ -77,5 +194,5 @@ def _upload(form: FormData) -> tuple[str, BinaryIO, ImportOptions]:
         raise InvalidInput("Choose a file first.")
     to = _Destination.model_validate(dict(form))
     filename = "".join(filter(str.isprintable, file.filename or ""))[:255] or None
-    options = ImportOptions(column_form.mapping_in(form), filename, to.mode, to.on_error)
+    options = ImportOptions(mapping_in(form), filename, to.mode, to.on_error)
     return to.dataset, file.file, options

@@ -1,11 +1,10 @@
 """Credit and return on spend, a row for each channel or campaign."""
 
-from swanpath.credit.report.document import Estimate, MethodReport, Row
-from swanpath.web.formats import amount, ratio
+from swanpath.reports.formats import amount, ratio
+from swanpath.schemas.reports import METHOD_NAMES, Estimate, MethodReport, Row
 from swanpath.web.lines import Line
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure, Trace
-from swanpath.web.wording import METHODS
 
 _BASELINE = "No ad needed"
 _HATCHED = {"shape": "/", "fgcolor": base.SECOND, "bgcolor": "#fbeedb", "size": 5, "solidity": 0.3}
@@ -65,7 +64,7 @@ def _series(
     intervals: list[tuple[float, float] | None],
     texts: list[str],
 ) -> Trace:
-    method = METHODS[section.method]
+    method = METHOD_NAMES[section.method]
     tooltips = (base.tooltip(n, f"{method}: {t}") for n, t in zip(names, texts, strict=False))
     trace = {"name": method, "x": values, **base.hover(tooltips)}
     if any(intervals):

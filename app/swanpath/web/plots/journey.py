@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from swanpath.credit.attribution import Result
-from swanpath.web.formats import percent
+from swanpath.reports.formats import percent
+from swanpath.schemas.attribution import Result
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure
 

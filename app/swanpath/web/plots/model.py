@@ -1,9 +1,9 @@
 """How a model learned, and how well it predicts."""
 
 from swanpath.domain.journey import DAY
-from swanpath.learning.metrics import CalibrationBin, Curve
+from swanpath.reports.formats import amount, counted, duration, percent
+from swanpath.schemas.models import CalibrationBin, Curve
 from swanpath.services.profiles import Delays, LossCurve
-from swanpath.web.formats import amount, counted, duration, percent
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure, Trace
 

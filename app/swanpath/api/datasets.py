@@ -1,0 +1,75 @@
+"""Routes of datasets and their users."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Path, Query
+
+from swanpath.api import examples
+from swanpath.api.parameters import Cursor, DatasetPath, DatasetQuery, PageSize
+from swanpath.domain import limits
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.datasets import Dataset, DatasetChanges, Erased, Pruned
+from swanpath.schemas.models import ModelInfo
+from swanpath.schemas.values import Page, Text
+from swanpath.services import datasets, erasure, models
+
+router = APIRouter(prefix="/datasets", tags=["datasets"])
+
+users_router = APIRouter(prefix="/users", tags=["users"])
+
+
+@router.get("")
+def list_datasets(
+    service: CurrentService, cursor: Cursor = None, limit: PageSize = 100
+) -> Page[Dataset]:
+    return datasets.page(service, cursor, limit)
+
+
+@router.get("/{name}")
+def get_dataset(service: CurrentService, name: DatasetPath) -> Dataset:
+    return datasets.get(service, name)
+
+
+@router.patch("/{name}")
+def change_dataset(
+    service: CurrentService,
+    name: DatasetPath,
+    changes: Annotated[DatasetChanges, Body(openapi_examples=examples.DATASET)],
+) -> Dataset:
+    """Change the fields that are given. Like any write, it creates the dataset."""
+    return datasets.change(service, name, changes.given())
+
+
+@router.post("/{name}/rollback")
+def roll_back_model(service: CurrentService, name: DatasetPath) -> ModelInfo:
+    """Make the model that was active before this one active again, and pin it."""
+    return models.roll_back(service, name)
+
+
+@router.post("/{name}/prune")
+def prune_models(
+    service: CurrentService,
+    name: DatasetPath,
+    keep: Annotated[int, Query(ge=1, le=limits.KEPT_MODELS, description="The newest ready ones.")],
+    dry_run: Annotated[bool, Query(description="Only list what would go.")] = False,
+) -> Pruned:
+    """Delete old models, but never the active one, the one that a rollback would bring back, or
+    the parent of an unfinished update."""
+    return models.prune(service, name, keep, dry_run)
+
+
+@router.delete("/{name}", status_code=204)
+def delete_dataset(service: CurrentService, name: DatasetPath) -> None:
+    """Delete it with its data and models, and stop its jobs."""
+    datasets.delete(service, name)
+
+
+@users_router.delete("/{id:text}")
+def erase_user(
+    service: CurrentService,
+    id: Annotated[Text, Path(description="A `user_id`.")],
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> Erased:
+    """Remove a user's events and journeys from the dataset for good. Running trainings restart."""
+    return erasure.erase(service, dataset, id)

@@ -1,0 +1,116 @@
+"""Routes that store and read journeys and events."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query
+
+from swanpath.api import examples
+from swanpath.api.parameters import (
+    BodyAttempt,
+    Cursor,
+    DatasetQuery,
+    EventPath,
+    JourneyPath,
+    PageSize,
+)
+from swanpath.domain.event import Event
+from swanpath.domain.journey import DEFAULT_DATASET, Journey
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.events import EventBatch, EventOut, StoredEvents
+from swanpath.schemas.journeys import Conversion, JourneyIn, JourneyOut, OneOrBatch, Stored
+from swanpath.schemas.values import Page, Text
+from swanpath.services import events, journeys
+
+router = APIRouter(prefix="/journeys", tags=["journeys"])
+
+events_router = APIRouter(prefix="/events", tags=["events"])
+
+
+@router.post("", status_code=201)
+def store_journeys(
+    service: CurrentService,
+    body: Annotated[OneOrBatch, Body(openapi_examples=examples.JOURNEYS)],
+    attempt: BodyAttempt,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> Stored:
+    """Store one journey or a batch, all or nothing. The same `id` replaces."""
+    if isinstance(body, JourneyIn):
+        return journeys.store(service, dataset, [body.to_journey()], path="", attempt=attempt)
+    sent = [journey.to_journey() for journey in body.journeys]
+    return journeys.store(service, dataset, sent, path="journeys[{}].", attempt=attempt)
+
+
+@router.get("")
+def list_journeys(
+    service: CurrentService,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[JourneyOut]:
+    """In the order in which they were stored."""
+    page = journeys.page(service, dataset, cursor, limit)
+    return Page([JourneyOut.model_validate(journey) for journey in page.items], page.next_cursor)
+
+
+@router.get("/{id:text}", response_model=JourneyOut)
+def get_journey(
+    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = DEFAULT_DATASET
+) -> Journey:
+    return journeys.get(service, dataset, id)
+
+
+@router.post("/{id:text}/conversion", response_model=JourneyOut)
+def record_conversion(
+    service: CurrentService,
+    id: JourneyPath,
+    conversion: Annotated[Conversion, Body(openapi_examples=examples.CONVERSION)],
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> Journey:
+    """Record that a stored journey has converted, or correct its conversion."""
+    return journeys.convert(service, dataset, id, conversion.converted_at, conversion.value)
+
+
+@router.delete("/{id:text}", status_code=204)
+def delete_journey(
+    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = DEFAULT_DATASET
+) -> None:
+    journeys.delete(service, dataset, id)
+
+
+@events_router.post("", status_code=201)
+def store_events(
+    service: CurrentService,
+    body: Annotated[EventBatch, Body(openapi_examples=examples.EVENTS)],
+    attempt: BodyAttempt,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> StoredEvents:
+    """Store them and stitch their users' journeys, all or nothing. The same `id` replaces."""
+    return events.store(service, dataset, [event.to_event() for event in body.events], attempt)
+
+
+@events_router.get("")
+def list_events(
+    service: CurrentService,
+    user_id: Annotated[Text, Query()],
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[EventOut]:
+    """One user's, in the order in which they were stored."""
+    page = events.page(service, dataset, user_id, cursor, limit)
+    return Page([EventOut.model_validate(event) for event in page.items], page.next_cursor)
+
+
+@events_router.get("/{id:text}", response_model=EventOut)
+def get_event(
+    service: CurrentService, id: EventPath, dataset: DatasetQuery = DEFAULT_DATASET
+) -> Event:
+    return events.get(service, dataset, id)
+
+
+@events_router.delete("/{id:text}", status_code=204)
+def delete_event(
+    service: CurrentService, id: EventPath, dataset: DatasetQuery = DEFAULT_DATASET
+) -> None:
+    """Take it back. Its user's journeys are stitched again."""
+    events.delete(service, dataset, id)

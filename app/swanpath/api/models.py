@@ -1,0 +1,121 @@
+"""Routes that train, choose and ask models."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query
+
+from swanpath.api import examples
+from swanpath.api.parameters import (
+    BodyAttempt,
+    Cursor,
+    DatasetQuery,
+    ImpliedDataset,
+    ModelPath,
+    PageSize,
+)
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.domain.training import config_for
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.attribution import Attribution, AttributionRequest, Overview
+from swanpath.schemas.models import ModelInfo, TrainingRequest, UpdateRequest
+from swanpath.schemas.values import Page, Text
+from swanpath.services import attribution, models
+
+router = APIRouter(prefix="/models", tags=["models"])
+
+attribution_router = APIRouter(tags=["attribution"])
+
+
+@router.post("", status_code=202)
+def train_model(
+    service: CurrentService,
+    attempt: BodyAttempt,
+    request: Annotated[TrainingRequest | None, Body(openapi_examples=examples.TRAINING)] = None,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> ModelInfo:
+    """Start training. Ask `GET /models/{id}` until the status is `ready`."""
+    asked = request or TrainingRequest()
+    chosen = asked.model_dump(exclude_unset=True, exclude={"kind"})
+    if asked.loss == "auto":
+        chosen.pop("loss", None)
+    config = config_for(asked.kind, **chosen)
+    auto_loss = asked.loss == "auto" and not config.oversamples
+    return models.train(service, dataset, config, auto_loss, attempt)
+
+
+@router.get("")
+def list_models(
+    service: CurrentService,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[ModelInfo]:
+    """The newest first."""
+    return models.page(service, dataset, cursor, limit)
+
+
+@router.get("/{id}")
+def get_model(service: CurrentService, id: ModelPath) -> ModelInfo:
+    return models.get(service, id)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_model(service: CurrentService, id: ModelPath) -> None:
+    models.delete(service, id)
+
+
+@router.post("/{id}/cancel")
+def cancel_training(service: CurrentService, id: ModelPath) -> ModelInfo:
+    return models.cancel(service, id)
+
+
+@router.post("/{id}/activate")
+def activate_model(
+    service: CurrentService,
+    id: ModelPath,
+    pin: Annotated[
+        bool | None, Query(description="Whether it stays when a new one is ready.")
+    ] = None,
+) -> ModelInfo:
+    """Make it the model that answers when a request names none."""
+    return models.activate(service, id, pin)
+
+
+@router.post("/{id}/update", status_code=202)
+def update_model(
+    service: CurrentService,
+    id: ModelPath,
+    attempt: BodyAttempt,
+    request: Annotated[UpdateRequest | None, Body(openapi_examples=examples.UPDATE)] = None,
+) -> ModelInfo:
+    """Start a new version from this model's weights, which learns what has arrived since."""
+    return models.update(service, id, request.as_of if request else None, attempt)
+
+
+@router.get("/{id}/uncertainty")
+def get_uncertainty(
+    service: CurrentService,
+    id: ModelPath,
+    journey_id: Annotated[Text | None, Query(description="A stored journey.")] = None,
+) -> Overview:
+    """The spread of one journey's predictions, or else of the held-out journeys'."""
+    return attribution.uncertainty(service, id, journey_id)
+
+
+@attribution_router.post("/attribute", response_model_exclude_unset=True)
+def attribute(
+    service: CurrentService,
+    request: Annotated[AttributionRequest, Body(openapi_examples=examples.ATTRIBUTION)],
+    dataset: ImpliedDataset = None,
+) -> Attribution:
+    """Each journey's chance of converting, its touches' credit, and how sure both are."""
+    given = None if request.journeys is None else [j.to_journey() for j in request.journeys]
+    return attribution.attribute(
+        service,
+        dataset,
+        request.model_id,
+        given,
+        request.journey_ids or [],
+        request.include,
+        request.as_of,
+    )

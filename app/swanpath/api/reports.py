@@ -1,0 +1,131 @@
+"""Routes of reports, spend and exports."""
+
+import itertools
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Query, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from swanpath.api import examples
+from swanpath.api.parameters import DatasetQuery
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http.requests import CurrentService
+from swanpath.ingest.spend import read_spend
+from swanpath.reports.exports import MEDIA_TYPES, to_csv
+from swanpath.schemas.datasets import JsonOrCsv, StoredSpend
+from swanpath.schemas.imports import DateOrder, DecimalMark, Mapping
+from swanpath.schemas.models import Comparison
+from swanpath.schemas.reports import CreditRequest, Format, Report, ReportRequest
+from swanpath.schemas.values import Text
+from swanpath.services import datasets, exports, reports
+
+router = APIRouter(prefix="/reports", tags=["reports"])
+
+_BEING_COMPUTED: dict[int | str, dict[str, Any]] = {
+    202: {"description": "It is being computed: ask again"}
+}
+
+spend_router = APIRouter(prefix="/spend", tags=["reports"])
+
+exports_router = APIRouter(
+    prefix="/exports",
+    tags=["exports"],
+    default_response_class=StreamingResponse,
+    responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
+)
+
+
+@router.get(
+    "/attribution",
+    response_model=Report,
+    responses={200: {"content": {"text/csv": {}}}, **_BEING_COMPUTED},
+)
+def attribution_report(
+    service: CurrentService, request: Annotated[ReportRequest, Query()]
+) -> Report | Response:
+    """Conversions, value and spend by channel or anything else, under one method or several."""
+    report = reports.attribution_report(service, request.dataset, request.model_id, request)
+    if report is None:
+        return _ask_again()
+    if request.format == "csv":
+        download = {"Content-Disposition": 'attachment; filename="attribution.csv"'}
+        # The byte order mark tells Excel that the file is UTF-8.
+        return Response(to_csv(report).encode("utf-8-sig"), headers=download, media_type="text/csv")
+    return report
+
+
+@router.get("/comparison", response_model=Comparison, responses=_BEING_COMPUTED)
+def compare_models(
+    service: CurrentService,
+    models: Annotated[Text, Query(description="Ids of one dataset's models, with commas.")],
+    days: Annotated[
+        float | None, Query(gt=0, le=36_500, description="How recent. By default, the lookback.")
+    ] = None,
+) -> Comparison | Response:
+    """How well each model predicts the same recent held-out journeys."""
+    ids = list(dict.fromkeys(name.strip() for name in models.split(",")))
+    return reports.compare(service, ids, days) or _ask_again()
+
+
+def _ask_again() -> Response:
+    return JSONResponse({"status": "running"}, 202, headers={"Retry-After": "1"})
+
+
+@spend_router.put("")
+def replace_spend(
+    service: CurrentService,
+    body: Annotated[JsonOrCsv, Body(openapi_examples=examples.SPEND)],
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
+) -> StoredSpend:
+    """Replace the spend table with these rows, or with a file sent as the body."""
+    if isinstance(body, bytes):
+        rows, warnings = read_spend(body, Mapping(date_order=date_order, decimal=decimal))
+    else:
+        rows, warnings = [row.to_spend() for row in body.rows], []
+    datasets.replace_spend(service, dataset, rows)
+    return StoredSpend(rows, warnings)
+
+
+@spend_router.get("")
+def get_spend(service: CurrentService, dataset: DatasetQuery = DEFAULT_DATASET) -> StoredSpend:
+    return StoredSpend(datasets.get_spend(service, dataset), warnings=[])
+
+
+class Download(StreamingResponse):
+    def __init__(self, name: str, kind: Format, pieces: exports.Pieces) -> None:
+        # Taken now, so that a refusal is still an error and not a file that is cut short.
+        first = next(pieces)
+        headers = {"Content-Disposition": f'attachment; filename="{name}.{kind}"'}
+        super().__init__(
+            itertools.chain([first], pieces), headers=headers, media_type=MEDIA_TYPES[kind]
+        )
+        self._pieces = pieces
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            # A client that leaves must not keep a transaction open.
+            self._pieces.close()
+
+
+@exports_router.get("/journeys")
+def export_journeys(
+    service: CurrentService, dataset: DatasetQuery = DEFAULT_DATASET, format: Format = "csv"
+) -> StreamingResponse:
+    """Every journey, in a form that `POST /imports` reads back."""
+    return Download("journeys", format, exports.of_journeys(service, dataset, format))
+
+
+@exports_router.get("/credit")
+def export_credit(
+    service: CurrentService, asked: Annotated[CreditRequest, Query()]
+) -> StreamingResponse:
+    """The credit of each touch of each conversion, under one method."""
+    pieces = exports.of_credit(
+        service, asked.dataset, asked.model_id, asked.method, asked, asked.format
+    )
+    return Download("credit", asked.format, pieces)

@@ -1,0 +1,1 @@
+"""Each touch's credit, by a model or a rule, and how sure that is."""

@@ -1,0 +1,233 @@
+"""`swanpath datasets`, `spend` and `users`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from swanpath.cli import options, terminal
+from swanpath.cli.connecting import connected
+from swanpath.cli.terminal import (
+    ExitCode,
+    Failure,
+    confirm,
+    count,
+    done,
+    figure,
+    moment,
+    print_fields,
+    print_table,
+    progress_bar,
+    say,
+    show,
+    warn,
+)
+
+app = typer.Typer(no_args_is_help=True, help="List, change and delete datasets.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+
+spend_app = typer.Typer(no_args_is_help=True, help="The table of spend, for return on ad spend.")
+
+users_app = typer.Typer(no_args_is_help=True, help="Erase what is stored about a person.")
+
+
+@app.command("list")
+def list_(as_json: options.Json = False, url: options.Url = None, key: options.Key = None) -> None:
+    """Every dataset, with its totals and its active model."""
+    with connected(url, key) as api:
+        show(list(api.items("/datasets")), as_json, _print_datasets)
+
+
+@app.command("show")
+def show_(
+    name: Name = "default",
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """A dataset's totals and settings."""
+    with connected(url, key) as api:
+        show(api.call("GET", "/datasets/{}", name), as_json, _print_dataset)
+
+
+@app.command("set")
+def set_(
+    name: Name = "default",
+    lookback_days: Annotated[float | None, typer.Option(help="For stitching events.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="Such as Europe/Berlin.")] = None,
+    channel_rules: Annotated[
+        str | None, typer.Option(help="JSON, or a file of it; `default` brings back the defaults.")
+    ] = None,
+    update_every_hours: Annotated[
+        float | None, typer.Option(min=0, help="How often a server updates the model; 0 is never.")
+    ] = None,
+    keep_models: Annotated[
+        int | None, typer.Option(min=0, help="Prune to so many after each training; 0 keeps all.")
+    ] = None,
+    pin: Annotated[
+        bool | None, typer.Option(help="Whether the active model stays when a new one is ready.")
+    ] = None,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """Change a dataset's settings, creating it if need be."""
+    from swanpath.cli import arguments
+    from swanpath.client import steps
+    from swanpath.schemas.datasets import DatasetChanges
+
+    changes = steps.chosen(lookback_days=lookback_days, timezone=timezone, pinned=pin)
+    if channel_rules == "default":
+        changes["channel_rules"] = None
+    elif channel_rules is not None:
+        changes["channel_rules"] = arguments.parsed_json(channel_rules, "--channel-rules")
+    if update_every_hours is not None:
+        changes["update_every_hours"] = update_every_hours or None
+    if keep_models is not None:
+        changes["keep_models"] = keep_models or None
+    if not changes:
+        raise Failure("Give a setting to change, such as --timezone.", ExitCode.USAGE)
+    arguments.checked(DatasetChanges, **changes)
+    with connected(url, key, arguments.dataset_name(name), jobs=True) as api:
+        with progress_bar(f"Changing {name}"):
+            dataset = steps.change_dataset(api, changes)
+        show(dataset, as_json, _print_dataset)
+
+
+@app.command()
+def delete(
+    name: Name,
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """Delete a dataset with all its data and models."""
+    with connected(url, key, jobs=True) as api:
+        journeys = terminal.count(api.call("GET", "/datasets/{}", name)["journeys"])
+        place = "the local database" if url is None else api.address
+        confirm(f"delete {name!r} from {place}, with its {journeys} journeys and its models", yes)
+        api.call("DELETE", "/datasets/{}", name)
+    done({"deleted": name}, as_json, f"Deleted the dataset {name}.")
+
+
+@spend_app.command("show")
+def show_spend(
+    dataset: options.Dataset = "default",
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """The stored rows."""
+    with connected(url, key, dataset) as api:
+        show(api.call("GET", "/spend"), as_json, _print_spend)
+
+
+@spend_app.command("set")
+def set_spend(
+    file: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="Of date, channel and cost.")
+    ],
+    dataset: options.Dataset = "default",
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """Replace the table with a file's rows."""
+    from swanpath.client import NotFound, steps
+
+    with connected(url, key, dataset) as api, file.open("rb") as rows:
+        with suppress(NotFound):
+            if present := api.call("GET", "/spend")["rows"]:
+                confirm(f"replace the {len(present):,} rows of spend of {dataset!r}", yes)
+        stored = steps.put_spend(api, rows, date_order, decimal)
+    done(stored, as_json, f"Rows of spend stored: {len(stored['rows']):,}.")
+    warn(stored["warnings"], apart=as_json)
+
+
+@spend_app.command()
+def clear(
+    dataset: options.Dataset = "default",
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """Delete the table. The costs of touches stay."""
+    with connected(url, key, dataset) as api:
+        present = api.call("GET", "/spend")["rows"]
+        confirm(f"delete the {len(present):,} rows of spend of {dataset!r}", yes)
+        done(api.call("PUT", "/spend", json={"rows": []}), as_json, "The spend table is empty.")
+
+
+@users_app.command()
+def erase(
+    user_id: Annotated[str, typer.Argument(metavar="USER_ID")],
+    dataset: options.Dataset = "default",
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """Remove a user's events and journeys from a dataset for good."""
+    confirm(f"erase the user {user_id!r} from {dataset!r}, which cannot be undone", yes)
+    with connected(url, key, dataset) as api:
+        erased = api.call("DELETE", "/users/{}", user_id)
+    lines = [
+        f"Erased from {dataset}. Events: {erased['events']:,}. Journeys: {erased['journeys']:,}."
+    ]
+    lines += [f"The training of {one} begins again." for one in erased["restarted_models"]]
+    lines += [
+        f"The import {one} keeps its file until it ends." for one in erased["pending_imports"]
+    ]
+    done(erased, as_json, " ".join(lines))
+
+
+def _print_datasets(items: list[Any]) -> None:
+    if not items:
+        return say("There are no datasets. `swanpath import FILE` makes one.")
+    rows = (
+        [one["name"], count(one["journeys"]), count(one["conversions"]), _active(one)]
+        for one in items
+    )
+    return print_table(["dataset", "journeys", "conversions", "active model"], rows, left=(0, 3))
+
+
+def _print_dataset(one: Any) -> None:
+    hours = one["update_every_hours"]
+    schedule = hours and f"every {hours:g} hours, next at {moment(one['next_update_at'])}"
+    print_fields(
+        {
+            "Dataset": one["name"],
+            "Journeys": count(one["journeys"]),
+            "Conversions": count(one["conversions"]),
+            "Lookback": f"{one['lookback_days']:g} days",
+            "Time zone": one["timezone"],
+            "Channel rules": f"{len(one['channel_rules'])}; --json lists them",
+            "Active model": _active(one),
+            "Updates": schedule or "not scheduled",
+            "Models kept": one.get("keep_models") or "all",
+            "Created": moment(one["created_at"]),
+        }
+    )
+    if one["changing"]:
+        say("An import, an undoing or a restitching is under way, so the totals may change.")
+
+
+def _print_spend(table: Any) -> None:
+    if not table["rows"]:
+        return say("The spend table is empty. `swanpath spend set FILE` fills it.")
+    rows = (
+        [row["date"], row["channel"], row["campaign"] or "", figure(row["cost"])]
+        for row in table["rows"]
+    )
+    return print_table(["date", "channel", "campaign", "cost"], rows, left=range(3))
+
+
+def _active(dataset: Any) -> str:
+    return f"{dataset['active_model_id'] or 'none'}{' (pinned)' if dataset['pinned'] else ''}"

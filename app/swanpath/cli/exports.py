@@ -1,0 +1,91 @@
+"""`swanpath export`."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from swanpath.cli import options
+from swanpath.cli.connecting import connected
+from swanpath.cli.terminal import ExitCode, Failure, confirm, done, progress_bar, warn
+from swanpath.domain.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from swanpath.client.connection import Connection
+
+app = typer.Typer(no_args_is_help=True, help="Write journeys or their credit to a file.")
+
+Output = Annotated[
+    Path, typer.Argument(dir_okay=False, metavar="FILE", help="Ends in .csv, .jsonl or .parquet.")
+]
+
+
+@app.command()
+def journeys(
+    file: Output,
+    dataset: options.Dataset = "default",
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """Every journey, in a form that `swanpath import` reads back."""
+    query = {"format": _format_of(file, yes)}
+    with connected(url, key, dataset) as api:
+        _download(api, "/exports/journeys", query, file)
+    done({"file": str(file), "warnings": []}, as_json, f"Wrote {file}.")
+
+
+@app.command()
+def credit(
+    file: Output,
+    method: Annotated[str, typer.Option(help="Any but markov.")] = "incremental",
+    model: options.Model = None,
+    dataset: options.ImpliedDataset = None,
+    half_life_days: options.HalfLife = None,
+    first_weight: options.EndWeight = None,
+    last_weight: options.EndWeight = None,
+    direct: options.Direct = None,
+    strict: options.Strict = False,
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """The credit of each touch of each conversion. `report` gives the sums, with intervals."""
+    from swanpath.client import steps
+
+    asked = {
+        "format": _format_of(file, yes),
+        "half_life_days": half_life_days,
+        "first_weight": first_weight,
+        "last_weight": last_weight,
+        "direct": direct,
+    }
+    with connected(url, key, dataset) as api:
+        query, warnings = steps.credit_query(api, method, model)
+        _download(api, "/exports/credit", query | asked, file)
+    done({"file": str(file), "warnings": warnings}, as_json, f"Wrote {file}.")
+    warn(warnings, apart=as_json, strict=strict)
+
+
+def _format_of(file: Path, may_overwrite: bool) -> str:
+    kind = file.suffix.lower().removeprefix(".")
+    if kind not in ("csv", "jsonl", "parquet"):
+        raise Failure(f"End the name {file} in .csv, .jsonl or .parquet.", ExitCode.USAGE)
+    if file.exists():
+        confirm(f"overwrite {file}", may_overwrite)
+    return kind
+
+
+def _download(api: "Connection", route: str, query: dict[str, Any], file: Path) -> None:
+    """Under another name until it is whole: half a file would pass for all the data."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".swanpath-", dir=file.parent) as folder:
+            partial = Path(folder, file.name)
+            with partial.open("wb") as target, progress_bar(f"Writing {file}"):
+                api.download(route, query, target)
+            partial.replace(file)
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {file}: {error.strerror}") from None

@@ -1,1 +1,0 @@
-"""Credit and uncertainty from a trained model."""

@@ -1,1 +1,0 @@
-"""Journeys and their credit as files, written a few thousand journeys at a time."""

@@ -1,0 +1,344 @@
+"""Reads cells as values, by the file's own conventions, and keeps the reason for each bad row."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, tzinfo
+from functools import cached_property
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
+from swanpath.domain.journey import DAY, FeatureKind
+from swanpath.ingest import column_names, parsing
+from swanpath.ingest.columns import Layout
+from swanpath.ingest.diagnostics import Diagnostics
+from swanpath.ingest.files.table import LINE, Table
+from swanpath.schemas.imports import (
+    MOST_LISTED,
+    DateOrder,
+    DecimalMark,
+    Mapping,
+    Rejection,
+    Role,
+    TimeUnit,
+)
+
+T = TypeVar("T")
+
+# In a column of numbers, times or flags. As a channel or an id, each is ordinary text.
+_MISSING = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "--", "(not set)"]
+
+_TIMES: tuple[Role, ...] = ("time", "date", "converted_at")
+_NUMBERS: tuple[Role, ...] = ("value", "cost", "count", "conversions", "nulls")
+_NUMBER_LIKE_AN_ID = r"^0\d|^\d{16,}$"
+
+Column = Role | int
+
+_FLAGS = dict.fromkeys("true t yes y ja wahr oui vrai si sí converted conversion".split(), 1.0)
+_PER_SECOND: dict[TimeUnit, float] = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6}
+_SPREADSHEET_DAY_OF_1970 = 25_569
+_SPREADSHEET_DAYS = (36_526, 55_000)
+_ROUNDED = r"^\d([.,]\d{1,8})?[eE]\+\d\d$"
+_NEVER = r"^((-1|0)(\.0)?$|0000-00-00|1970-01-01([ T]00:00:00|$))"
+_IS_ROUNDED = "a spreadsheet has rounded it; export the column as text"
+
+
+class Undecided(Exception):
+    """The file can be read in two ways. Skipping rows would not help."""
+
+
+class Conventions:
+    def __init__(
+        self,
+        table: Table,
+        layout: Layout,
+        mapping: Mapping,
+        diagnostics: Diagnostics,
+        dataset_zone: str = "UTC",
+    ) -> None:
+        self._table, self._layout, self.diagnostics = table, layout, diagnostics
+        self.mapping, self._dataset_zone = mapping, dataset_zone
+        self.currencies: set[str] = set()
+        self.may_hold_nul = table.format != "csv"
+
+    def zone_of(self, column: int) -> tzinfo:
+        name = column_names.plain(self._layout.header[column])
+        if self.mapping.timezone is None and column_names.IN_UTC.fullmatch(name):
+            return UTC
+        return ZoneInfo(self.mapping.timezone or self._dataset_zone)
+
+    @cached_property
+    def date_order(self) -> DateOrder:
+        if self.mapping.date_order:
+            return self.mapping.date_order
+        # All of the file is searched: two exports that were joined may differ.
+        shown: dict[DateOrder, str] = {}
+        for found in self._evidence(
+            self._places(_TIMES), r"\b\d\d?[-/.] ?\d", parsing.order_shown_by
+        ):
+            shown = found | shown
+        if len(shown) == 1:
+            return next(iter(shown))
+        why = "every date in the file fits both day first and month first"
+        if shown:
+            why = "the file has dates in both orders, as {!r} and {!r} show".format(*shown.values())
+        raise Undecided(f"{why}; set `date_order` to day-first or month-first")
+
+    @cached_property
+    def decimal_mark(self) -> DecimalMark:
+        if self.mapping.decimal:
+            return self.mapping.decimal
+        places = self._places(_NUMBERS) + [f.column for f in self._layout.features if not f.kind]
+        shown = next(filter(None, self._evidence(places, "[.,]", _mark_shown_by)), {})
+        if len(shown) == 1:
+            return next(iter(shown))
+        if not shown and self._table.separator == ",":
+            self.diagnostics.warn(
+                "As is usual in a file with commas between its cells, 1.234 was read as a little "
+                "over one, and 1,234 as over a thousand. If that is wrong, set `decimal` to comma."
+            )
+            return "point"
+        raise Undecided("it may hold decimals or thousands; set `decimal` to point or comma")
+
+    def kinds_of(self, places: list[int]) -> dict[int, FeatureKind]:
+        """A column holds quantities if all of its values are numbers and none looks like an id."""
+        kinds: dict[int, FeatureKind] = dict.fromkeys(places, "number")
+        for chunk in self._table.chunks() if places else []:
+            for place in [place for place in places if kinds[place] == "number"]:
+                texts = given(chunk.cells[str(place)]).drop_nulls().unique()
+                odd = texts.filter(texts.cast(pl.Float64, strict=False).is_null())
+                if texts.str.contains(_NUMBER_LIKE_AN_ID).any() or not all(
+                    map(parsing.number_readings, odd)
+                ):
+                    kinds[place] = "category"
+            if "number" not in kinds.values():
+                break
+        return kinds
+
+    def _places(self, roles: Iterable[Role]) -> list[int]:
+        return [place for role, place in self._layout.columns.items() if role in roles]
+
+    def _evidence(
+        self, places: list[int], pattern: str, shown_by: Callable[[str], T | None]
+    ) -> Iterator[dict[T, str]]:
+        """For each chunk, the conventions that it shows, with an example of each."""
+        for chunk in self._table.chunks():
+            texts = pl.concat([chunk.cells[str(place)] for place in places])
+            texts = texts.filter(texts.str.contains(pattern)).unique(maintain_order=True)
+            yield {shown: text for text in texts.reverse() if (shown := shown_by(text))}
+
+
+def given(texts: pl.Series) -> pl.Series:
+    """With null for the words that stand for a missing value."""
+    return texts.set(texts.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
+
+
+def _mark_shown_by(text: str) -> DecimalMark | None:
+    possible = parsing.number_readings(text)
+    return next(iter(possible)) if len(possible) == 1 else None
+
+
+_FLAGS |= dict.fromkeys("false f no n nein falsch non faux".split(), 0.0)
+
+
+class Cells:
+    """A role that no column has reads as all null, and so does a bad cell."""
+
+    def __init__(self, frame: pl.DataFrame, layout: Layout, conventions: Conventions) -> None:
+        self.frame, self.layout, self._conventions = frame, layout, conventions
+        self._bad = pl.repeat(False, len(frame), eager=True)
+        self._rejections: list[Rejection] = []
+        self._refused = 0
+
+    def has(self, *roles: Role) -> bool:
+        return any(role in self.layout.columns for role in roles)
+
+    def raw(self, column: Column) -> pl.Series:
+        place = self._place(column)
+        if place is None:
+            return pl.repeat(None, len(self.frame), dtype=pl.String, eager=True)
+        return self.frame[str(place)]
+
+    def text(self, column: Column) -> pl.Series:
+        texts = self.raw(column)
+        if (texts.str.len_bytes() > limits.TEXT_LENGTH).any():
+            too_long = texts.str.len_chars() > limits.TEXT_LENGTH
+            self.refuse(too_long, column, f"it is longer than {limits.TEXT_LENGTH} characters")
+        # A delimited file has lost such rows already, and the search is not free.
+        if self._conventions.may_hold_nul:
+            texts = self._within(
+                texts, ~texts.str.contains("\0", literal=True), column, "it holds a NUL"
+            )
+        return texts
+
+    def identifier(self, role: Role) -> pl.Series:
+        """Null for the words that trackers write for none, which would make strangers one user."""
+        texts = self.text(role)
+        self.refuse(texts.str.contains(_ROUNDED), role, _IS_ROUNDED)
+        nothing = ["null", "NULL", "None", "NaN", "nan", "\\N", "undefined", "(not set)"]
+        if role == "order_id":
+            return given(blanked(texts, texts.is_in([*nothing, "-1", "0"])))
+        return blanked(texts, texts.is_in(nothing))
+
+    def number(self, column: Column) -> pl.Series:
+        texts = self.raw(column)
+        values = texts.cast(pl.Float64, strict=False).fill_nan(None)
+        odd = texts.is_not_null() & (
+            values.is_null() | texts.str.contains(parsing.AMBIGUOUS_NUMBER)
+        )
+        values = self.parsed(column, blanked(texts, ~odd), self._number).zip_with(odd, values)
+        return self._within(values, values.abs() <= limits.MAGNITUDE, column, "it is too large")
+
+    def amount(self, role: Role, unknown: pl.Series | None = None) -> pl.Series:
+        """Where `unknown` is true, -1 stands for no amount, as in Criteo's logs."""
+        values = self.number(role)
+        if unknown is not None:
+            values = blanked(values, unknown & (values == -1))
+        return self._within(values, values >= 0, role, "it is negative")
+
+    def flag(self, role: Role) -> pl.Series:
+        texts = self.raw(role)
+        odd = ~texts.is_in(["0", "1"]).fill_null(True)
+        values = self.parsed(role, blanked(texts, ~odd), _flag)
+        return (values == 1).zip_with(odd, texts == "1")
+
+    def time(self, role: Role, day_ends: pl.Series | bool = False) -> pl.Series:
+        """Where `day_ends`, a bare date is its last second: a sale follows that day's touches."""
+        texts, place = self.raw(role), self._place(role)
+        if place is None:
+            return texts.cast(pl.Float64)
+        if role == "time" and self.has("date"):
+            dates = self.raw("date").str.replace(r"[ T]00:00:00(\.0+)?$", "")
+            texts = (dates + " " + texts).fill_null(dates)
+        if role == "converted_at":
+            texts = blanked(texts, texts.str.contains(_NEVER))
+        counted = texts.cast(pl.Float64, strict=False).fill_nan(None)
+        if self._conventions.mapping.time_unit is None and (counted >= 2e7).any():
+            counted = blanked(counted, texts.str.contains(parsing.COMPACT_TIME))
+        self.refuse((counted > 1e9) & texts.str.contains(_ROUNDED), role, _IS_ROUNDED)
+
+        texts = blanked(texts, counted.is_not_null())
+        if texts.null_count() < len(texts):
+            is_bare = given(texts).str.contains(parsing.WITHOUT_CLOCK)
+            texts = (texts + " 23:59:59").zip_with((is_bare & day_ends).fill_null(False), texts)
+
+        zone, conventions = self._conventions.zone_of(place), self._conventions
+        written = self.parsed(
+            role,
+            texts,
+            lambda text: parsing.parse_moment(
+                text, lambda: conventions.date_order, zone
+            ).timestamp(),
+        )
+        seconds = written.fill_null(self._from_epoch(role, counted))
+        seconds = self._within(seconds, seconds >= 0, role, "it is before 1970")
+        return self._within(seconds, seconds <= time.time() + DAY, role, "it is in the future")
+
+    def parsed(
+        self, column: Column, texts: pl.Series, parse: Callable[[str], Any], kind: Any = pl.Float64
+    ) -> pl.Series:
+        """Calls `parse` once for each different text. Its ValueError makes the row bad."""
+        if texts.null_count() == len(texts):
+            return texts.cast(kind)
+        values, reasons = {}, {}
+        for text in (given(texts) if kind == pl.Float64 else texts).unique(maintain_order=True):
+            try:
+                values[text] = None if text is None else parse(text)
+            except ValueError as error:
+                reasons[text] = str(error)
+            except Undecided as doubt:
+                line = self.frame[LINE].filter(texts == text)[0]
+                place = f"line {line}, {self._name(column)} {text!r}"
+                raise InvalidInput(str(doubt), field=place) from None
+        every = texts.to_list()
+        if reasons:
+            why = pl.Series([reasons.get(text) for text in every], dtype=pl.String)
+            self.refuse(why.is_not_null(), column, why)
+        return pl.Series([values.get(text) for text in every], dtype=kind)
+
+    def require(self, values: pl.Series, role: Role, where: pl.Series | bool = True) -> None:
+        self.refuse(values.is_null() & where, role, "it is missing")
+
+    def refuse(self, bad: pl.Series, column: Column, reason: str | pl.Series) -> None:
+        """A row keeps its first reason."""
+        if not bad.any():
+            return
+        new = bad.fill_null(False) & ~self._bad
+        self._bad = self._bad | new
+        self._refused += int(new.sum())
+        name, lines, texts = self._name(column), self.frame[LINE], self.raw(column)
+        for row in new.arg_true().head(MOST_LISTED):
+            shown = "" if texts[row] is None else f" {texts[row][:60]!r}"
+            why = reason if isinstance(reason, str) else reason[row]
+            self._rejections.append(Rejection(lines[row], f"{name}{shown}: {why}"))
+
+    def pass_over(self, rows: pl.Series) -> None:
+        """Leave the rows out, whatever their other cells hold."""
+        self._bad = self._bad | rows.fill_null(False)
+
+    def good(self, diagnostics: Diagnostics, **columns: pl.Series) -> pl.DataFrame:
+        """The columns and LINE, for the rows that are not bad. The others are reported."""
+        diagnostics.reject(self._rejections, self._refused)
+        rows = pl.DataFrame(columns | {LINE: self.frame[LINE]})
+        return rows.filter(~self._bad) if self._bad.any() else rows
+
+    def _number(self, text: str) -> float:
+        if currency := parsing.currency_of(text):
+            self._conventions.currencies.add(currency)
+        return parsing.parse_number(text, lambda: self._conventions.decimal_mark)
+
+    def _from_epoch(self, role: Role, counted: pl.Series) -> pl.Series:
+        unit = self._conventions.mapping.time_unit
+        if unit == "spreadsheet-days":
+            clock = ((counted - _SPREADSHEET_DAY_OF_1970) * DAY).round().clip(-DAY, 1e10)
+            zone = str(self._conventions.zone_of(self.layout.columns[role]))
+            local = (clock * 1e6).cast(pl.Int64).cast(pl.Datetime("us"))
+            moments = local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+            return moments.dt.epoch("s").cast(pl.Float64)
+        if unit is not None:
+            return counted / _PER_SECOND[unit]
+        # Each unit's times since 1973 lie in a range of their own.
+        steps = sum((counted >= start).cast(pl.Float64) for start in (1e11, 1e14, 1e17))
+        if (counted < 1e9).any() and self.layout.shape != "criteo":
+            self._doubt_small_numbers(role, counted)
+        return counted / pl.Series([1000.0]).pow(steps) if (counted >= 1e11).any() else counted
+
+    def _doubt_small_numbers(self, role: Role, counted: pl.Series) -> None:
+        if counted.is_between(*_SPREADSHEET_DAYS).all():
+            raise InvalidInput(
+                "these may be spreadsheet dates; set `time_unit` to spreadsheet-days or seconds",
+                field=self._name(role),
+            )
+        self._conventions.diagnostics.warn(
+            f"Some times in {self._name(role)!r} are small numbers. They were read as seconds, so "
+            "their dates lie in or after 1970. If their unit is another, set `time_unit`."
+        )
+
+    def _within(self, values: pl.Series, fine: pl.Series, column: Column, why: str) -> pl.Series:
+        self.refuse(~fine, column, why)
+        return blanked(values, ~fine)
+
+    def _place(self, column: Column) -> int | None:
+        return column if isinstance(column, int) else self.layout.columns.get(column)
+
+    def _name(self, column: Column) -> str:
+        place = self._place(column)
+        return str(column) if place is None else self.layout.header[place][:100]
+
+
+def blanked(values: pl.Series, where: pl.Series) -> pl.Series:
+    if not where.any():
+        return values
+    return pl.select(pl.when(~where.fill_null(False)).then(values)).to_series()
+
+
+def _flag(text: str) -> float:
+    if re.fullmatch(r"[01]([.,]0{0,2})?", text):
+        return float(text[0])
+    if text.lower() not in _FLAGS:
+        raise ValueError("it is neither yes nor no; write 1 or 0")
+    return _FLAGS[text.lower()]

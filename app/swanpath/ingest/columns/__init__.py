@@ -1,1 +1,0 @@
-"""What each column of a file means."""

@@ -1,0 +1,1 @@
+"""The encoder, a trained model, and the columns that both read."""

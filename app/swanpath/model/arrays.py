@@ -1,0 +1,31 @@
+"""The array types used throughout, and joining the results of many batches."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
+
+
+class Joiner:
+    def __init__(self, columns: int) -> None:
+        self.whole: Floats = np.empty((0, columns))
+        self._filled = 0
+
+    def add(self, part: Floats) -> None:
+        if not self._filled:
+            self.whole = np.empty((len(part), self.whole.shape[1]))
+        start, self._filled = self._filled, self._filled + part.shape[1]
+        self.whole[:, start : self._filled] = part
+
+
+def joined(parts: Iterable[Floats], columns: int) -> Floats:
+    joiner = Joiner(columns)
+    for part in parts:
+        joiner.add(part)
+    return joiner.whole

@@ -1,0 +1,1 @@
+"""From a dataset to credit by channel, with its intervals, its finding and its checks."""

@@ -1,0 +1,45 @@
+"""Models side by side, on the same recent held-out journeys."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from swanpath.domain.errors import Conflict
+from swanpath.model.encoder import unreadable_input
+from swanpath.model.ensemble import Model
+from swanpath.schemas.models import Comparison, Standing
+from swanpath.training.metrics import loss_gap, recent_rows, score
+from swanpath.training.snapshot import Snapshot
+
+_ROWS = 100_000
+
+
+def compare_on(snapshot: Snapshot, models: Mapping[str, Model], seconds: float) -> Comparison:
+    table, labels = snapshot.sample(snapshot.held_out, _ROWS)
+    rows = recent_rows(table, labels, snapshot.config.as_of, seconds)
+    table, labels = table.take(rows), labels.take(rows)
+    if labels.positive.all() or not labels.positive.any():
+        raise Conflict("The held-out users lack conversions or other journeys. Send more.")
+    predictions = []
+    for model_id, model in models.items():
+        if change := unreadable_input(model.manifest.encoder, table):
+            raise Conflict(f"Since {model_id} was trained, {change}. Leave it out.")
+        predictions.append(model.member_probabilities(table).mean(0))
+    scores = [score(one, one, labels) for one in predictions]
+    best = predictions[int(np.argmin([one.log_loss for one in scores]))]
+    gaps = [loss_gap(one, best, table, labels) for one in predictions]
+    return Comparison(
+        as_of=snapshot.config.as_of,
+        journeys=labels.counts.sum(),
+        conversions=labels.counts[labels.positive].sum(),
+        models=[
+            Standing(
+                model_id=model_id,
+                **own.model_dump(include=set(Standing.model_fields)),
+                loss_over_best=gap.mean,
+                standard_error=gap.standard_error,
+                measurably_worse=gap.first_is_worse,
+            )
+            for model_id, own, gap in zip(models, scores, gaps, strict=True)
+        ],
+    )

@@ -1,0 +1,238 @@
+"""Reports, journeys and their credit as files. Text that looks like a formula stays text."""
+
+import codecs
+import csv
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from swanpath.attribution.shapley import learned_shares
+from swanpath.domain.journey import FeatureKind, Journey, Touch
+from swanpath.model.ensemble import Model
+from swanpath.reports.segment import Segment
+from swanpath.reports.sums import rule_shares
+from swanpath.runtime.process import scratch_folder
+from swanpath.schemas.reports import (
+    Amounts,
+    Estimate,
+    Format,
+    Method,
+    MethodReport,
+    Report,
+    Row,
+    RuleOptions,
+)
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_FIGURES = (
+    "conversions",
+    "conversions_low",
+    "conversions_high",
+    "value",
+    "cost_per_conversion",
+    "roas",
+)
+
+_TIMES = ("time", "converted_at")
+_OF_A_TOUCH = {
+    "position": pl.Int64,
+    "time": pl.Float64,
+    "channel": pl.String,
+    "campaign": pl.String,
+}
+_OF_A_JOURNEY = {"journey_id": pl.String, "user_id": pl.String}
+_OUTCOME = {
+    "converted": pl.Boolean,
+    "converted_at": pl.Float64,
+    "value": pl.Float64,
+    "count": pl.Float64,
+}
+_CREDIT = {
+    "converted_at": pl.Float64,
+    "share": pl.Float64,
+    "conversions": pl.Float64,
+    "value": pl.Float64,
+}
+
+MEDIA_TYPES: dict[Format, str] = {
+    "csv": "text/csv",
+    "jsonl": "application/x-ndjson",
+    "parquet": "application/vnd.apache.parquet",
+}
+
+_RFC_3339 = "%Y-%m-%dT%H:%M:%S%.fZ"
+
+
+def to_csv(report: Report) -> str:
+    """`kind` tells rows from the sums and the warnings, whatever a channel is called."""
+    sections: list[MethodReport] = [report, *report.other_methods]
+    prefixes = [f"{section.method}_" for section in sections] if report.other_methods else [""]
+    names = [prefix + figure for prefix in prefixes for figure in _FIGURES]
+    header = ["kind", "key", *names, "spend", "too_little_data"]
+    # Of the first method that has it.
+    pending = next((section for section in sections if section.still_expected), None)
+    header += ["still_expected"] if pending else []
+    file = io.StringIO()
+    writer = csv.writer(file)
+    writer.writerow(header)
+    for place, rows in enumerate(zip(*(section.rows for section in sections), strict=True)):
+        figures = [figure for row in rows for figure in _cells(row)]
+        thin = "true" if rows[0].too_little_data else "false"
+        expected = [pending.rows[place].still_expected] if pending else []
+        writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin, *expected])
+    for kind in ("baseline", "unattributed", "total"):
+        figures = [figure for section in sections for figure in _cells(getattr(section, kind))]
+        expected = [_still_expected(pending, kind)] if pending else []
+        writer.writerow([kind, None, *figures, None, None, *expected])
+    for warning in dict.fromkeys(text for section in sections for text in section.warnings):
+        writer.writerow(["warning", as_text(warning), *[None] * (len(header) - 2)])
+    return file.getvalue()
+
+
+def _still_expected(section: MethodReport, kind: str) -> float | None:
+    assert section.still_expected is not None
+    parts = {
+        "baseline": section.baseline.still_expected,
+        "total": section.still_expected.conversions,
+    }
+    return parts.get(kind)
+
+
+def _cells(amounts: Amounts) -> list[float | None]:
+    interval = amounts.conversions_interval if isinstance(amounts, Estimate) else None
+    returns = (amounts.cost_per_conversion, amounts.roas) if isinstance(amounts, Row) else None
+    return [
+        amounts.conversions,
+        *(interval or (None, None)),
+        amounts.value,
+        *(returns or (None, None)),
+    ]
+
+
+def as_text(text: str | None) -> str | None:
+    """A spreadsheet would run a cell that starts like a formula."""
+    if text and (text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)):
+        return f"'{text}"
+    return text
+
+
+def touch_rows(journeys: Sequence[Journey], kinds: Mapping[str, FeatureKind]) -> pl.DataFrame:
+    """A row for each touch, and one for a journey that has none. An import reads it back."""
+    features = {
+        name: pl.Float64 if kind == "number" else pl.String for name, kind in sorted(kinds.items())
+    }
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for journey in journeys:
+            outcome = (journey.converted, journey.converted_at, journey.value, journey.count)
+            context = {f"context.{name}": value for name, value in journey.context.items()}
+            for position, touch in (
+                enumerate(journey.touches, 1) if journey.touches else [(0, None)]
+            ):
+                own = {f"features.{name}": v for name, v in touch.features.items()} if touch else {}
+                yield (
+                    *(journey.id, journey.user_id, *_touch_cells(position, touch)),
+                    *(touch.cost if touch else None, *outcome, *map((context | own).get, features)),
+                )
+
+    schema = _OF_A_JOURNEY | _OF_A_TOUCH | {"cost": pl.Float64} | _OUTCOME | features
+    return _with_times(pl.DataFrame(list(rows()), schema, orient="row"))
+
+
+def credit_rows(
+    journeys: Sequence[Journey], method: Method, options: RuleOptions, model: Model | None
+) -> pl.DataFrame:
+    """A row for each touch of each converter, and for what no touch gets. Together they make up
+    the report's total."""
+    converters = [journey for journey in journeys if journey.converted]
+    shares = iter(_shares(Segment.of(converters), method, options, model))
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for journey in converters:
+            touches = journey.eligible_touches()
+            parts: list[tuple[str, int, Touch | None, float]] = [
+                ("touch", position, touch, next(shares))
+                for position, touch in enumerate(touches, 1)
+            ]
+            if not touches:
+                parts.append(("unattributed", 0, None, 1.0))
+            elif method == "incremental":
+                parts.append(("baseline", 0, None, 1 - sum(part[-1] for part in parts)))
+            worth = 1 if journey.value is None else journey.value
+            for kind, position, touch, share in parts:
+                yield (
+                    *(journey.id, journey.user_id, kind, *_touch_cells(position, touch)),
+                    *(
+                        journey.converted_at,
+                        share,
+                        share * journey.count,
+                        share * journey.count * worth,
+                    ),
+                )
+
+    schema = _OF_A_JOURNEY | {"kind": pl.String} | _OF_A_TOUCH | _CREDIT
+    return _with_times(pl.DataFrame(list(rows()), schema, orient="row"))
+
+
+def _shares(
+    segment: Segment, method: Method, options: RuleOptions, model: Model | None
+) -> list[float]:
+    table = segment.take(segment.converters)
+    if not len(table):
+        return []
+    if method == "incremental" or method == "attention":
+        assert model is not None
+        shares = learned_shares(model, table, method).ensemble
+    else:
+        shares = rule_shares(
+            segment, method, options, players=table.touch_columns["channel"].values
+        )
+    return list(np.asarray(shares).tolist())
+
+
+def _touch_cells(position: int, touch: Touch | None) -> tuple[Any, ...]:
+    return (position, touch.time, touch.channel, touch.campaign) if touch else (None,) * 4
+
+
+def _with_times(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(
+        (pl.col(_TIMES) * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
+    )
+
+
+def write_frames(frames: Iterable[pl.DataFrame], kind: Format) -> Iterator[bytes]:
+    """There must be at least one frame, though it may be empty."""
+    if kind == "parquet":
+        yield from _parquet(frames)
+        return
+    for number, frame in enumerate(frames):
+        frame = frame.with_columns(pl.selectors.datetime().dt.to_string(_RFC_3339))
+        if kind == "jsonl":
+            yield frame.write_ndjson().encode()
+        else:
+            text = _safe_for_spreadsheets(frame).write_csv(include_header=number == 0)
+            # The byte order mark tells Excel that the file is UTF-8.
+            yield (b"" if number else codecs.BOM_UTF8) + text.encode()
+
+
+def _safe_for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(
+        pl.Series(column.name, [as_text(text) for text in column], pl.String)
+        for column in frame
+        if column.dtype == pl.String
+    )
+
+
+def _parquet(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+    """It ends in an index of its parts, so it is put together on disk before any of it is sent."""
+    with scratch_folder() as folder:
+        parts, whole = [], folder / "whole"
+        for number, frame in enumerate(frames):
+            parts.append(folder / str(number))
+            frame.write_parquet(parts[-1], compression="lz4")
+        pl.scan_parquet(parts, glob=False).sink_parquet(whole)
+        with whole.open("rb") as file:
+            yield from iter(lambda: file.read(2**20), b"")

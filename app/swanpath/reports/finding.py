@@ -1,0 +1,166 @@
+"""The sentence above the Channels chart. It claims no more than the intervals support."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+from swanpath.reports.formats import amount, counted
+from swanpath.schemas.reports import METHOD_NAMES, Estimate, MethodReport, Row
+
+_NORMAL_90 = 1.645
+
+
+@dataclass(frozen=True)
+class Finding:
+    headline: str
+    evidence: str
+    # The row that it names, which the chart must then show.
+    key: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelQuality:
+    """What is known of the model behind a report."""
+
+    members: int
+    failed_a_check: bool
+    may_be_noise: bool
+    has_warnings: bool
+    learned_keys: Collection[str]
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """How much more a rule gives a row than the model does."""
+
+    row: Row
+    paid: float
+    size: float
+    margin: float
+
+
+def find(
+    main: MethodReport, rule: MethodReport, noun: str, quality: ModelQuality | None
+) -> Finding:
+    """`rule` is the method that `main` is set beside, and `noun` is what a row stands for."""
+    if main.total.conversions == main.unattributed.conversions:
+        return Finding("No conversion here had a touch, so there is nothing to credit.", "")
+    if all(row.key is None for row in main.rows):
+        return Finding(f"No touch here has a {noun}.", "Group by channel instead.")
+    if quality is not None and quality.failed_a_check:
+        return Finding(
+            "This model failed a check, so do not move budget on its numbers.",
+            "The warnings below say what went wrong and what to do.",
+        )
+    if main.method != "incremental" or quality is None:
+        return _description(main, noun)
+    if quality.members == 1:
+        return Finding(
+            f"A model of one member cannot tell whether any {noun} is overpaid.",
+            "Its intervals leave out its own uncertainty. Train one with more members.",
+        )
+    if quality.may_be_noise:
+        return Finding(
+            f"This data cannot show whether any {noun} is overpaid.",
+            "The model's credit may be noise. The warnings below say why.",
+        )
+    return _overpayment(main, rule, noun, quality) or _no_verdict(main, rule, noun)
+
+
+def _overpayment(
+    main: MethodReport, rule: MethodReport, noun: str, quality: ModelQuality
+) -> Finding | None:
+    """A rule hands out the baseline too, so it overpays nearly every row, and the largest most.
+    Budgets move by shares: a row is named only if it is overpaid without that, too."""
+    credited = sum(row.conversions for row in main.rows) - _half_width(main.baseline)
+    scale = min(max(credited / sum(row.conversions for row in rule.rows), 0), 1)
+    in_share, in_all = _gaps(main, rule, scale), _gaps(main, rule, 1)
+    eligible = [
+        gap
+        for gap in in_share
+        if gap.row.key in quality.learned_keys and not gap.row.too_little_data
+    ]
+    if not eligible or credited <= 0:
+        return None
+    # Of many rows, some lie outside their 90% intervals by chance (Bonferroni).
+    quantiles = stdtrit(quality.members - 1, [1 - 0.05 / len(eligible), 0.95])
+    clear = [gap for gap in eligible if gap.size > gap.margin * quantiles[0] / quantiles[1]]
+    if not clear:
+        return None
+    top = max(clear, key=lambda gap: gap.size)
+    most = " most" if len(main.rows) > 1 and _leads(top, in_share) and _leads(top, in_all) else ""
+    verb = "seems to overpay" if quality.has_warnings else "overpays"
+    return Finding(
+        f"{METHOD_NAMES[rule.method]} {verb} {top.row.key}{most}.",
+        f"It gives this {noun} {counted(top.paid, 'conversion')}; {_effect(top.row)}.",
+        top.row.key,
+    )
+
+
+def _effect(row: Row) -> str:
+    """An interval that holds zero does not show even the sign."""
+    if abs(row.conversions) <= _half_width(row):
+        return f"the model cannot tell its effect from zero (90% interval {_interval(row)})"
+    return f"the model estimates that it added {_with_interval(row)}"
+
+
+def _gaps(main: MethodReport, rule: MethodReport, scale: float) -> list[_Gap]:
+    """A rule's count is chance too, by at most its square root."""
+    return [
+        _Gap(
+            row=row,
+            paid=other.conversions,
+            size=scale * other.conversions - row.conversions,
+            margin=math.hypot(
+                _half_width(row), scale * _NORMAL_90 * math.sqrt(max(other.conversions, 0))
+            ),
+        )
+        for row, other in zip(main.rows, rule.rows, strict=True)
+    ]
+
+
+def _leads(top: _Gap, gaps: list[_Gap]) -> bool:
+    least = next(gap.size - gap.margin for gap in gaps if gap.row is top.row)
+    return all(least > gap.size + gap.margin for gap in gaps if gap.row is not top.row)
+
+
+def _no_verdict(main: MethodReport, rule: MethodReport, noun: str) -> Finding:
+    baseline, evidence = main.baseline, "That does not show that the two methods agree."
+    if baseline.conversions > _half_width(baseline):
+        evidence = (
+            "It does hand out the conversions that needed no ad, which the model puts at "
+            f"{_with_interval(baseline)}."
+        )
+    return Finding(
+        f"{METHOD_NAMES[rule.method]} cannot be shown to favour any one {noun}.", evidence
+    )
+
+
+def _description(main: MethodReport, noun: str) -> Finding:
+    top = max((row for row in main.rows if row.key is not None), key=lambda row: row.conversions)
+    caveat = (
+        "Attention shows where the model looked"
+        if main.method == "attention"
+        else "A rule only shares out conversions"
+    )
+    return Finding(
+        f"{METHOD_NAMES[main.method]} credits {top.key} with {amount(top.conversions)} of "
+        f"{counted(main.total.conversions, 'conversion')}.",
+        f"{caveat}: it does not say what a {noun} added.",
+        top.key,
+    )
+
+
+def _half_width(estimate: Estimate) -> float:
+    low, high = estimate.conversions_interval or (0, 0)
+    return (high - low) / 2
+
+
+def _with_interval(estimate: Estimate) -> str:
+    return f"{amount(estimate.conversions)} (90% interval {_interval(estimate)})"
+
+
+def _interval(estimate: Estimate) -> str:
+    return " to ".join(map(amount, estimate.conversions_interval or ()))

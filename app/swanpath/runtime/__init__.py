@@ -1,0 +1,1 @@
+"""Settings, logs and temporary folders."""

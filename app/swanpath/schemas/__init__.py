@@ -1,0 +1,1 @@
+"""What users send and get. A class's name is that of its component in the OpenAPI document."""

@@ -1,0 +1,127 @@
+"""Questions about single journeys, and the answers with their uncertainty."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from swanpath.domain import limits
+from swanpath.schemas.journeys import JourneyIn
+from swanpath.schemas.values import Strict, Text, TimeIn
+
+Part = Literal["incremental", "ensemble", "mc_dropout", "distributions", "neurons"]
+DEFAULT_PARTS: tuple[Part, ...] = ("incremental", "ensemble", "mc_dropout")
+
+
+class Spread(BaseModel):
+    mean: float
+    std: float
+    interval: tuple[float, float] = Field(description="90%: the 5th and 95th percentiles.")
+    epistemic: float = Field(description="Bits of uncertainty that more data could remove.")
+    aleatoric: float = Field(description="Bits of uncertainty that would remain.")
+
+    def holds(self, value: float) -> bool:
+        return self.interval[0] <= value <= self.interval[1]
+
+
+class Histogram(BaseModel):
+    edges: list[float]
+    counts: list[int | float]
+
+
+class Distribution(Spread):
+    samples: int = Field(description="Members, or dropout passes.")
+    histogram: Histogram
+
+
+class BoundaryCase(BaseModel):
+    journey_id: str
+    probability: float
+    std: float
+    interval: tuple[float, float]
+    share_above_threshold: float = Field(description="Of the members.")
+
+
+class Overview(BaseModel):
+    threshold: float = Field(description="The thesis's 0.5, on the real scale.")
+    ensemble: Distribution
+    mc_dropout: Distribution | None = Field(description="Null for a kind with no hidden layer.")
+    needs_review_share: float = Field(description="Of the journeys described.")
+    boundary_cases: list[BoundaryCase] = Field(
+        description="Journeys whose interval holds the threshold, the most evenly split first."
+    )
+
+
+class TouchCredit(BaseModel):
+    channel: str
+    attention_credit: float | None = Field(
+        description="Where the network looked; not what caused it."
+    )
+    incremental_credit: float | None = Field(
+        default=None, description="The share of the probability that this touch added."
+    )
+    incremental_interval: tuple[float, float] | None = None
+
+
+class Uncertainty(BaseModel):
+    ensemble: Spread | None = None
+    mc_dropout: Spread | None = None
+    needs_review: bool = Field(description="The ensemble's interval holds the threshold.")
+
+
+class Distributions(BaseModel):
+    ensemble: list[float] = Field(description="Each member's probability.")
+    mc_dropout: list[float] | None = Field(description="Each pass's probability.")
+
+
+class NeuronAttention(BaseModel):
+    """Inside the first member."""
+
+    attention: list[list[float]] = Field(description="For each neuron, over the touches.")
+    weights: list[float] = Field(description="For each neuron.")
+    total: list[float] = Field(description="For each touch.")
+
+
+class Result(BaseModel):
+    """A part that was not asked for is left unset; one that the model cannot give is null."""
+
+    journey_id: str | None
+    probability: float
+    pending_probability: float | None = Field(
+        default=None,
+        description="If it has not converted by `as_of`, the chance that it still will.",
+    )
+    baseline_share: float | None = Field(
+        default=None, description="The share of the probability that needed no ad."
+    )
+    touchpoints: list[TouchCredit]
+    uncertainty: Uncertainty | None = None
+    distributions: Distributions | None = None
+    neurons: NeuronAttention | None = None
+    warnings: list[str]
+
+
+class AttributionRequest(Strict):
+    model_id: Text | None = Field(default=None, description="By default, the active model.")
+    journeys: list[JourneyIn] | None = Field(default=None, max_length=limits.JOURNEYS_PER_REQUEST)
+    journey_ids: list[Text] | None = Field(
+        default=None,
+        max_length=limits.JOURNEYS_PER_REQUEST,
+        description="Journeys stored in the model's dataset.",
+    )
+    include: list[Part] = Field(default=list(DEFAULT_PARTS))
+    as_of: TimeIn | None = Field(
+        default=None, description="For `pending_probability`. By default, the model's."
+    )
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.journeys is None) == (self.journey_ids is None):
+            raise ValueError("give either journeys or journey_ids, and not both")
+        return self
+
+
+class Attribution(BaseModel):
+    model_id: str
+    threshold: float = Field(description="The thesis's 0.5, on the real scale.")
+    results: list[Result]
+    warnings: list[str] = Field(description="The checks that the model did not pass.")

@@ -1,0 +1,121 @@
+"""A dataset's settings and totals, its spend table, and what erasing or pruning did."""
+
+import datetime
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Discriminator, Field, StrictBool, StringConstraints, Tag
+
+from swanpath.domain import limits
+from swanpath.schemas.values import FORM_TAG, Amount, IsoDate, Strict, Text, TimeOut, TimeZone
+
+_Patterns = Annotated[
+    list[Annotated[str, StringConstraints(max_length=limits.TEXT_LENGTH)]], Field(max_length=200)
+]
+
+_JSON = f"{FORM_TAG}json"
+_CSV = f"{FORM_TAG}csv"
+
+
+class ChannelRule(Strict):
+    """It fits when the source fits one of its patterns, and the medium too. In a pattern, `*` is
+    any text, "" is a missing value, and letter case does not matter. No patterns fit anything."""
+
+    channel: Text
+    source: _Patterns = Field(default=[])
+    medium: _Patterns = Field(default=[])
+
+
+ChannelRules = Annotated[list[ChannelRule], Field(max_length=limits.CHANNEL_RULES)]
+
+
+class DatasetChanges(Strict):
+    lookback_days: float | None = Field(
+        default=None, gt=0, le=3650, strict=True, allow_inf_nan=False
+    )
+    timezone: TimeZone | None = None
+    channel_rules: ChannelRules | None = Field(
+        default=None, description="The whole list. Null brings back the default rules."
+    )
+    pinned: StrictBool | None = None
+    update_every_hours: float | None = Field(
+        default=None, ge=1e-4, le=24 * 366, strict=True, description="Null stops the schedule."
+    )
+    keep_models: int | None = Field(
+        default=None,
+        ge=1,
+        le=limits.KEPT_MODELS,
+        strict=True,
+        description="Prune to so many whenever a model becomes ready. Null keeps them all.",
+    )
+
+    def given(self) -> dict[str, Any]:
+        changes = self.model_dump(exclude_none=True)
+        for name in self.model_fields_set & {"channel_rules", "update_every_hours", "keep_models"}:
+            changes.setdefault(name, None)
+        return changes
+
+
+class Dataset(BaseModel):
+    name: str
+    journeys: int | float = Field(description="The sum of the counts.")
+    conversions: int | float
+    rows: int = Field(description="Stored journeys, whatever their counts.")
+    lookback_days: int | float
+    timezone: str
+    channel_rules: list[ChannelRule] = Field(description="From source and medium to channel.")
+    changing: bool = Field(description="Whether an import, an undoing or a restitching is due.")
+    active_model_id: str | None
+    pinned: bool = Field(description="Whether the active model stays when a new one is ready.")
+    update_every_hours: float | None
+    next_update_at: TimeOut | None
+    keep_models: int | None = Field(description="Older ones are pruned. Null keeps them all.")
+    created_at: TimeOut
+
+
+class Erased(BaseModel):
+    events: int = Field(description="Those that were kept out of sight are counted too.")
+    journeys: int
+    restarted_models: list[str] = Field(description="Their training begins again.")
+    pending_imports: list[str] = Field(
+        description="They will leave the user out. Each keeps its file until it ends."
+    )
+
+
+class Pruned(BaseModel):
+    deleted: list[str] = Field(description="Ids of models. In a dry run, those that would go.")
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    date: datetime.date
+    channel: str
+    campaign: str | None
+    cost: float
+
+
+class SpendIn(Strict):
+    date: IsoDate
+    channel: Text
+    campaign: Text | None = None
+    cost: Amount
+
+    def to_spend(self) -> Spend:
+        return Spend(self.date, self.channel, self.campaign, self.cost)
+
+
+class SpendTable(Strict):
+    rows: list[SpendIn] = Field(max_length=limits.SPEND_ROWS)
+
+
+# A body that is not marked as JSON arrives as bytes.
+JsonOrCsv = Annotated[
+    Annotated[SpendTable, Tag(_JSON)] | Annotated[bytes, Tag(_CSV)],
+    Discriminator(lambda body: _CSV if isinstance(body, bytes) else _JSON),
+]
+
+
+@dataclass(frozen=True)
+class StoredSpend:
+    rows: list[Spend]
+    warnings: list[str]

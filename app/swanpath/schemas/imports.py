@@ -1,0 +1,177 @@
+"""What a user can say about a file, and what they are told of it."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
+from swanpath.domain.journey import DEFAULT_DATASET, FeatureKind
+from swanpath.domain.training import Status
+from swanpath.schemas.journeys import JourneyOut
+from swanpath.schemas.values import DatasetName, Strict, Text, TimeOut, TimeZone, explain
+
+Shape = Literal["events", "touches", "journeys", "paths", "criteo"]
+Role = Literal[
+    "journey_id",
+    "user_id",
+    "event_id",
+    "order_id",
+    "time",
+    "date",
+    "position",
+    "event",
+    "type",
+    "channel",
+    "source",
+    "medium",
+    "source_medium",
+    "other_source",
+    "other_medium",
+    "click_id",
+    "campaign",
+    "cost",
+    "converted",
+    "converted_at",
+    "conversion_delay",
+    "value",
+    "currency",
+    "count",
+    "path",
+    "conversions",
+    "nulls",
+    "touchpoints",
+    "context",
+]
+DateOrder = Literal["day-first", "month-first"]
+DecimalMark = Literal["point", "comma"]
+TimeUnit = Literal["seconds", "milliseconds", "microseconds", "spreadsheet-days"]
+
+_Names = Annotated[list[Text], Field(max_length=limits.COLUMNS)]
+
+Mode = Literal["append", "replace"]
+OnError = Literal["fail", "skip"]
+
+MOST_LISTED = 1_000
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("give a text encoding, such as utf-8 or windows-1250") from None
+    return codecs.lookup(name).name
+
+
+class Locale(Strict):
+    """How dates and numbers are written. Each is needed only if the file leaves it open."""
+
+    date_order: DateOrder | None = None
+    decimal: DecimalMark | None = Field(default=None, description="The mark before the decimals.")
+    timezone: TimeZone | None = Field(default=None, description="Of times that have no offset.")
+
+
+class Mapping(Locale):
+    shape: Shape | None = None
+    columns: dict[Role, Text | None] = Field(
+        default={}, description="The column for each role. Null leaves the role unfilled."
+    )
+    features: _Names | None = Field(default=None, description="Columns about the touch.")
+    context: _Names | None = Field(default=None, description="Columns about the person.")
+    categories: _Names = Field(
+        default=[], description="Labels, even if they look like numbers. Features unless context."
+    )
+    default_channel: Text | None = Field(default=None, description="For touches that have none.")
+    touch_events: _Names | None = Field(default=None, description="Names in the type column.")
+    conversion_events: _Names | None = None
+    path_separator: Text | None = None
+    time_unit: TimeUnit | None = Field(default=None, description="Of times that are numbers.")
+    separator: Annotated[str, Field(pattern=r"^[\t!#-/:-@\[-`{-~]$")] | None = None
+    encoding: Annotated[Text, AfterValidator(_known_encoding)] | None = None
+    sheet: Text | None = None
+
+
+def parse_mapping(text: str | None, locale: Locale) -> Mapping:
+    """The mapping written as JSON, with the locale that were given beside it."""
+    try:
+        mapping = Mapping.model_validate_json(text or "{}")
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field, message = explain(["mapping", *(s for s in fault["loc"] if s != "[key]")], fault)
+        if fault["type"] == "extra_forbidden":
+            message = f"there is no such field; a mapping has {', '.join(Mapping.model_fields)}"
+        raise InvalidInput(message, field) from None
+    given = {name: value for name in Locale.model_fields if (value := getattr(locale, name))}
+    return mapping.model_copy(update=given)
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    mapping: Mapping
+    filename: str | None = None
+    mode: Mode = "append"
+    on_error: OnError = "fail"
+
+
+class ImportQuery(Locale):
+    dataset: DatasetName = DEFAULT_DATASET
+    filename: Text | None = Field(
+        default=None, description="A label. The content tells the format."
+    )
+    mode: Mode = Field(default="append", description="`replace` swaps the whole dataset at once.")
+    on_error: OnError = Field(default="fail", description="`skip` stores all but the bad rows.")
+    mapping: str | None = Field(default=None, description="JSON that overrides what is recognised.")
+
+
+@dataclass(frozen=True)
+class Rejection:
+    line: int
+    reason: str
+
+
+class Understanding(BaseModel):
+    """How the file was read. What was not reached before an error is null or empty."""
+
+    format: str
+    encoding: str | None
+    separator: str | None
+    header: list[str]
+    shape: Shape | None = None
+    columns: dict[Role, str] = Field(default={}, description="The column that has each role.")
+    features: dict[str, FeatureKind] = {}
+    unused_columns: list[str] = []
+
+
+class Outcome(BaseModel):
+    understood: Understanding | None = None
+    rows: int = Field(default=0, description="In the file, without the header and empty rows.")
+    events: int = 0
+    journeys: int | float = Field(
+        default=0, description="The sum of the counts. For events, all that their users now have."
+    )
+    conversions: int | float = 0
+    rejected_rows: int = 0
+    rejected: list[Rejection] = Field(default=[], description=f"The first {MOST_LISTED:,}.")
+    warnings: list[str] = []
+
+
+class Preview(Outcome):
+    error: str | None = Field(default=None, description="Why it cannot be imported as it stands.")
+    examples: list[JourneyOut] = Field(default=[], description="Some that converted, and some not.")
+
+
+class ImportInfo(Outcome):
+    id: str
+    dataset: str
+    filename: str | None
+    mode: Mode
+    on_error: OnError
+    status: Status
+    progress: float = Field(description="From 0 to 1.")
+    error: str | None
+    replaced: bool = Field(description="Whether a later import has replaced the dataset.")
+    being_undone: bool
+    created_at: TimeOut
+    finished_at: TimeOut | None

@@ -1,0 +1,152 @@
+"""Requests to train, and a model with its settings, scores and checks."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from swanpath.domain import limits
+from swanpath.domain.training import Kind, Loss, Preset, Status, TrainingConfig
+from swanpath.schemas.values import Strict, TimeIn, TimeOut
+
+_DEFAULT = TrainingConfig()
+
+Verdict = Literal["pass", "review", "fail"]
+
+
+class UpdateRequest(Strict, strict=True):
+    as_of: TimeIn | None = Field(
+        default=None,
+        description="Learn what was known by then; by default, the latest time in the data.",
+    )
+
+
+class TrainingRequest(UpdateRequest):
+    kind: Kind = Field(
+        default=_DEFAULT.kind,
+        description="`swan` and `arnn` are one network of the `paper` preset, for 7 epochs.",
+    )
+    preset: Preset = _DEFAULT.preset
+    loss: Loss | Literal["auto"] = Field(
+        default="auto", description="`auto` is delayed-mixture if conversions have times, else log."
+    )
+    members: int = Field(default=_DEFAULT.members, ge=1, le=limits.MEMBERS)
+    seed: int = Field(default=_DEFAULT.seed, ge=0, lt=2**63)
+    epochs: int = Field(
+        default=_DEFAULT.epochs, ge=1, le=limits.EPOCHS, description="`tuned` may stop earlier."
+    )
+    dropout: float = Field(default=_DEFAULT.dropout, gt=0, le=0.9, allow_inf_nan=False)
+    dropout_passes: int = Field(default=_DEFAULT.dropout_passes, ge=2, le=limits.DROPOUT_PASSES)
+    interactions: bool | None = Field(
+        default=None,
+        description="Add a layer that learns how inputs combine. By default, a trial decides.",
+    )
+
+
+class Scores(BaseModel):
+    accuracy: float = Field(description="At 0.5 on the balanced scale, as are the next three.")
+    precision: float = Field(description="Weighted over both classes, as are recall and F1.")
+    recall: float
+    f1: float
+    auc_roc: float
+    pr_auc: float
+    log_loss: float
+    rce: float = Field(description="Percent less log loss than predicting the base rate.")
+    predicted_over_actual: float = Field(description="Conversions; 1 is right.")
+    calibration_error: float = Field(description="Mean gap between predicted and actual by bin.")
+
+
+class Band(BaseModel):
+    mean: float
+    p10: float
+    p90: float
+
+
+class CalibrationBin(BaseModel):
+    journeys: float
+    predicted: float
+    actual: float
+
+
+class Curve(BaseModel):
+    """Some of its points, from the strictest threshold to the loosest."""
+
+    x: list[float]
+    y: list[float]
+
+
+class Metrics(Scores):
+    held_out_journeys: float
+    held_out_conversions: float
+    calibration: list[CalibrationBin]
+    members: dict[str, Band] = Field(description="The same scores for each member on its own.")
+    roc_curve: Curve | None = Field(
+        default=None, description="Recall by false positive rate. Older models lack it."
+    )
+    pr_curve: Curve | None = Field(
+        default=None, description="Precision by recall. Older models lack it."
+    )
+
+
+class Check(BaseModel):
+    name: str
+    status: Verdict
+    message: str
+
+
+class Config(BaseModel):
+    kind: Kind
+    preset: Preset
+    loss: Loss = Field(description="Never `auto`, but what that chose.")
+    members: int
+    seed: int
+    epochs: int
+    dropout: float
+    dropout_passes: int
+    as_of: TimeOut | None = Field(description="When observation stopped.")
+    interactions: bool | None = Field(
+        description="Whether it has the layer over the whole journey. Null until that is decided."
+    )
+
+
+class Lineage(BaseModel):
+    parent_id: str = Field(description="The model whose weights it started from.")
+    root_id: str = Field(description="The first of the line, which was trained afresh.")
+    updates: int = Field(description="Since that one.")
+    since: TimeOut | None = Field(description="The parent's `as_of`.")
+
+
+class ModelInfo(BaseModel):
+    id: str
+    dataset: str
+    version: int = Field(description="Counts the dataset's models, from 1.")
+    status: Status
+    progress: float = Field(description="From 0 to 1.")
+    workers: dict[str, int] = Field(description="How many networks each process has trained.")
+    active: bool
+    promotion: str | None = Field(description="Why it did or did not become active when ready.")
+    config: Config
+    lineage: Lineage | None = Field(description="Null unless it is an update.")
+    metrics: Metrics | None = Field(description="On the held-out users.")
+    checks: list[Check]
+    warnings: list[str] = Field(description="The messages of the checks that did not pass.")
+    error: str | None
+    created_at: TimeOut
+    finished_at: TimeOut | None
+
+
+class Standing(BaseModel):
+    model_id: str
+    log_loss: float
+    rce: float = Field(description="Pooled: every model is set against the same base rate.")
+    pr_auc: float
+    predicted_over_actual: float
+    loss_over_best: float
+    standard_error: float = Field(description="Of that paired difference.")
+    measurably_worse: bool = Field(description="Than the best of these.")
+
+
+class Comparison(BaseModel):
+    as_of: TimeOut | None
+    journeys: float
+    conversions: float
+    models: list[Standing] = Field(description="In the order asked for.")

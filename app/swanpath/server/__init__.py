@@ -1,0 +1,1 @@
+"""Puts the routes and the pages together, and binds the port."""

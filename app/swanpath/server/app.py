@@ -1,0 +1,83 @@
+"""Puts the HTTP application together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from swanpath import __version__
+from swanpath.api import datasets, health, imports, journeys, models, reports
+from swanpath.api.health import Metrics
+from swanpath.api.permissions import DOCS_ASSETS, OPEN_PATHS
+from swanpath.http import problems
+from swanpath.schemas.operation import Problem
+from swanpath.server.middleware import PAGES, Gate, Observer
+from swanpath.services.service import Service
+from swanpath.web.app import create_pages
+
+_DESCRIPTION = """
+Send data with `POST /journeys`, `POST /events` or `POST /imports`. Train with `POST /models`, then
+ask `POST /attribute`. To try it on an empty server, send both examples of `POST /journeys` first.
+"""
+# In the order of /docs.
+_ROUTERS = (
+    journeys.router,
+    journeys.events_router,
+    imports.router,
+    models.router,
+    models.attribution_router,
+    reports.router,
+    reports.spend_router,
+    reports.exports_router,
+    datasets.users_router,
+    datasets.router,
+    health.router,
+)
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        service.start()
+        yield
+        service.stop()
+
+    app = FastAPIOffline(
+        title="Swanpath",
+        version=__version__,
+        description=_DESCRIPTION,
+        lifespan=lifespan,
+        redoc_url=None,
+        static_url=DOCS_ASSETS,
+        # Swagger UI would otherwise send the document's address to a public validator.
+        swagger_ui_parameters={"validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        responses={"default": {"model": Problem, "description": "What went wrong"}},
+    )
+    app.state.service = service
+    app.add_middleware(Gate, keyring=service.keyring)
+    problems.install(app)
+    for router in _ROUTERS:
+        app.include_router(router)
+    app.mount(PAGES, create_pages(service))
+    generated = app.openapi
+    app.openapi = cache(lambda: _completed(generated()))  # type: ignore[method-assign]
+    app.state.metrics = Metrics()
+    # Around the framework's own middleware too, which is what answers a bug with a 500.
+    app.middleware_stack = Observer(app.build_middleware_stack(), app.state.metrics)
+    return app
+
+
+def _completed(document: dict[str, Any]) -> dict[str, Any]:
+    """Add what the framework cannot see: the gate's keys, and the media type of problems."""
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            content = operation["responses"]["default"]["content"]
+            content[problems.MEDIA_TYPE] = content.pop(next(iter(content)))
+            if path not in OPEN_PATHS:
+                operation["security"] = [{"key": []}]
+    return document

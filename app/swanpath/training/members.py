@@ -1,0 +1,120 @@
+"""Trains one network of a model, with its journey layer if it has one.
+
+The result depends on the snapshot, the settings and the network's number alone, so it does not
+matter which process trains it, or after what.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from swanpath.domain.training import TrainingConfig
+from swanpath.model.ensemble import DELAY_PREFIX, Weights, to_numpy
+from swanpath.nn.batch import Batch
+from swanpath.nn.interactions import JourneyLayer
+from swanpath.training import sampling
+from swanpath.training.learner import Learner, MovingAverage, Penalty
+from swanpath.training.optimisers import LAYER_RECIPE, Adam, Recipe, layer_optimiser, size_penalty
+from swanpath.training.oversampling import OversamplingTrainer
+from swanpath.training.snapshot import Snapshot
+from swanpath.training.trainer import AfterEpoch, History, Member, Trainer
+
+# The ReLU of Eq. 7 dies in about two starts of five.
+_MOST_STARTS = 12
+
+# The share of the draws that goes by the prediction. The rest keep easy journeys in view.
+_FOCUSED_SHARE = 0.8
+# A focus lasts two epochs, and picks from this many times the journeys of one.
+_POOL = 5
+_JOURNEYS_PER_CALL = 4_000
+
+
+def train_member(
+    snapshot: Snapshot,
+    config: TrainingConfig,
+    number: int,
+    device: torch.device,
+    before_step: Callable[[], None] = lambda: None,
+    start: Weights | None = None,
+    after_epoch: AfterEpoch | None = None,
+) -> Member:
+    """The network after the last member is the one with dropout. `before_step` may raise.
+
+    With weights to `start` from, it is an update.
+    """
+
+    def run(trainer_class: type[Trainer], data: Snapshot, start: Weights | None) -> Member:
+        return _run(trainer_class(data, config, number, device, before_step), start, after_epoch)
+
+    if not snapshot.encoder.interactions:
+        return run(OversamplingTrainer if config.oversamples else Trainer, snapshot, start)
+    # SWAN learns just as it would alone, so the layer cannot bend its effects.
+    swan = run(Trainer, snapshot.without_layer, start and part_of(start, "swan"))
+    layer = run(LayerTrainer, snapshot, start and part_of(start, "layer"))
+    weights = {
+        name if name.startswith(DELAY_PREFIX) else f"{part}.{name}": value
+        for part, member in (("swan", swan), ("layer", layer))
+        for name, value in member.weights.items()
+    }
+    return Member(weights, replace(layer.history, dead=swan.history.dead or layer.history.dead))
+
+
+def part_of(weights: Weights, part: str) -> Weights:
+    """Those of a model with interactions, as that part alone would read them."""
+    return {name.removeprefix(f"{part}."): value for name, value in weights.items()}
+
+
+def _run(trainer: Trainer, start: Weights | None, after_epoch: AfterEpoch | None) -> Member:
+    if start is not None:
+        return trainer.update(start)
+    for _ in range(_MOST_STARTS - 1 if trainer.config.preset == "paper" else 0):
+        member = trainer.run(after_epoch, may_give_up=True)
+        if not member.history.dead:
+            return member
+    return trainer.run(after_epoch)
+
+
+class LayerTrainer(Trainer):
+    @property
+    def recipe(self) -> Recipe:
+        return LAYER_RECIPE
+
+    def _new_network(self, seed: int) -> JourneyLayer:
+        return self.snapshot.encoder.new_layer(seed=seed)
+
+    def _optimiser(self, learner: Learner) -> Adam:
+        assert isinstance(learner.network, JourneyLayer)
+        return layer_optimiser(learner.network, self.smaller_class, learner.delay)
+
+    def _penalty(self) -> Penalty:
+        cost = size_penalty(self.smaller_class)
+        return lambda layer, _: cost * layer.size()
+
+    def _epoch(
+        self, learner: Learner, adam: Adam, average: MovingAverage, history: History
+    ) -> Batch:
+        if self.snapshot.is_update or len(history.training_loss) % 2 == 1:
+            self._focus(average.learner)
+        return super()._epoch(learner, adam, average, history)
+
+    def _focus(self, learner: Learner) -> None:
+        pool = sampling.thin(self.table.converted, self.own, _POOL * self.per_class, self.rng)
+        pieces = np.array_split(pool.rows, len(pool.rows) // _JOURNEYS_PER_CALL + 1)
+        logits = torch.cat([learner.network(self._encode(rows))[0] for rows in pieces])
+        chances = to_numpy((logits.double() + self.objective.log_r).sigmoid()) + 1e-12
+        positive = self.table.converted[pool.rows]
+        typical = np.average(chances[~positive], weights=pool.counts[~positive])
+        boosts = 1 - _FOCUSED_SHARE + _FOCUSED_SHARE * chances / typical
+        self.log_boosts[pool.rows] = np.log(boosts)
+        self.classes = (
+            sampling.Sample(pool.rows[positive], pool.counts[positive]),
+            sampling.Sample(pool.rows[~positive], (pool.counts * boosts)[~positive]),
+        )
+
+    def _check_loss(self, learner: Learner, check: sampling.Sample, batch: Batch) -> float:
+        """On the real scale, where the hard journeys weigh most; for twice the rarer class."""
+        losses = self._check_losses(learner, check, batch, log_boost=-self.objective.log_r)
+        converters = check.counts[self.table.converted[check.rows]].sum()
+        return float(losses @ check.counts / (2 * min(converters, check.total - converters)))

@@ -1,0 +1,201 @@
+"""Adam with each network's rates and penalties, and the length of an epoch.
+
+docs/models.md gives the reasons.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from swanpath.domain.training import OVERSAMPLED_KINDS, Kind, Preset
+from swanpath.model.encoder import Encoder
+from swanpath.nn.delay import DelayRate
+from swanpath.nn.interactions import JourneyLayer
+from swanpath.nn.network import Network
+from swanpath.nn.swan import Swan
+from swanpath.training.sampling import Sample
+
+# See Snapshot.exposure_gap.
+CLEAR_EXPOSURE_GAP = 0.1
+
+_PAPER_MOST_REPEATED = 20_000
+_TUNED_STEPS_PER_EPOCH = (25, 200)
+_UPDATE_STEPS = (24, 400)
+_UPDATE_PASSES = 12
+_AGES_WAIT = 50
+_EMBEDDING_PRIOR_PRECISION = 10.0
+_DELAY_PRIOR_PRECISION = 10.0
+_HARM_PRIOR = 20.0
+_SIZE_PRIOR = 3.0
+
+
+@dataclass
+class Group:
+    parameters: list[Tensor]
+    rate: float
+    l2: float = 0
+    # Steps that it still sits out.
+    waits: int = 0
+    # The first moments, the second moments and the counts of steps.
+    state: list[list[Tensor]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        moments = [[torch.zeros_like(one) for one in self.parameters] for _ in range(2)]
+        self.state = [*moments, [one.new_zeros(()) for one in self.parameters]]
+
+
+@dataclass(frozen=True)
+class Adam:
+    groups: list[Group]
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+
+    def minimise(self, loss: Tensor) -> None:
+        """One step."""
+        every = [one for group in self.groups for one in group.parameters]
+        gradients = iter(torch.autograd.grad(loss, every, materialize_grads=True))
+        with torch.no_grad():
+            for group in self.groups:
+                first, second, steps = group.state
+                own = [next(gradients).contiguous() for _ in group.parameters]
+                if group.waits:
+                    group.waits -= 1
+                    continue
+                adam(
+                    *(group.parameters, own, first, second, [], steps),
+                    fused=True,
+                    amsgrad=False,
+                    maximize=False,
+                    beta1=self.betas[0],
+                    beta2=self.betas[1],
+                    eps=self.eps,
+                    lr=group.rate,
+                    weight_decay=group.l2,
+                )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    batch_size: int
+    # The share of the training users that a member learns from; the rest check it.
+    own_share: float
+    redraws_undersample: bool
+    # Epochs without progress before it stops; None trains to the end.
+    patience: int | None
+    # The weights that are kept are a moving average, which forgets at this rate each step.
+    averaging: float
+    # The most journeys of each class that check it, for each one of that class in an epoch.
+    check_share: float = 0.5
+
+
+RECIPES: dict[Preset, Recipe] = {
+    "paper": Recipe(
+        batch_size=1024, own_share=1.0, redraws_undersample=False, patience=None, averaging=1.0
+    ),
+    "tuned": Recipe(
+        batch_size=256, own_share=2 / 3, redraws_undersample=True, patience=4, averaging=0.05
+    ),
+}
+LAYER_RECIPE = replace(RECIPES["tuned"], patience=6, averaging=0.01, check_share=2)
+
+
+def epoch_size(preset: Preset, smaller_class: Sample) -> int:
+    """How many journeys of each class make an epoch."""
+    rows = len(smaller_class.rows)
+    if preset == "paper":
+        # All of the smaller class, unless its counts are too large to walk through one by one.
+        return max(rows, min(math.ceil(smaller_class.total), _PAPER_MOST_REPEATED))
+    half_batch = RECIPES[preset].batch_size // 2
+    return half_batch * int(np.clip(rows // half_batch, *_TUNED_STEPS_PER_EPOCH))
+
+
+def update_steps(new_conversions: float) -> int:
+    """An update has one epoch, in which each new conversion comes up a few times."""
+    half_batch = RECIPES["tuned"].batch_size // 2
+    return int(np.clip(_UPDATE_PASSES * new_conversions / half_batch, *_UPDATE_STEPS))
+
+
+def optimiser(
+    encoder: Encoder,
+    network: Network[Any],
+    smaller_class: Sample,
+    delay_rate: DelayRate | None = None,
+    kind: Kind = "ensemble-swan",
+    afresh: bool = True,
+) -> Adam:
+    # Each L2 penalty is a prior, so its pull fades as the data grows.
+    unit = 1 / _evidence(smaller_class)
+    parameters: dict[str, Tensor] = dict(network.named_parameters())
+    groups = _of_delay(delay_rate, unit)
+    if encoder.preset == "paper":
+        if isinstance(network, Swan):
+            groups.append(Group([parameters.pop("gamma")], 1e-2))
+        rate = 1e-2 if kind in OVERSAMPLED_KINDS else 5e-3
+        groups.append(Group(list(parameters.values()), rate, 0 if delay_rate is None else unit))
+        return Adam(groups, betas=(0.9, 0.98), eps=1e-9)
+
+    # The more inputs a touch has, the less each is likely to matter.
+    l2 = math.sqrt(len(encoder.touch.all)) * unit
+    # A slow bias would leave its work to the most frequent channel.
+    groups.append(Group([parameters.pop("bias")], 1e-1))
+    if isinstance(network, Swan):
+        waits, l2 = 0, _EMBEDDING_PRIOR_PRECISION * l2
+        if encoder.ages_in_touches:
+            # A position tells of the touches before it, and so would take over their credit.
+            del parameters["gamma"]
+            # Until the bias settles, weak channels look harmful, and ages would learn to hide them.
+            waits = _AGES_WAIT * afresh
+        groups.append(Group(_taken(parameters, "decay"), 3e-2, waits=waits))
+        groups.append(Group(_taken(parameters, "age_embedding"), 1e-2, l2, waits))
+        groups.append(Group(_taken(parameters, "embedding"), 1e-2, l2))
+    else:
+        # Here an embedding is itself an effect on the logit, with no gain after it.
+        groups.append(Group(_taken(parameters, "embedding"), 3e-2, l2))
+    return Adam([*groups, Group(list(parameters.values()), 1e-2)])
+
+
+def layer_optimiser(
+    layer: JourneyLayer, smaller_class: Sample, delay_rate: DelayRate | None
+) -> Adam:
+    unit = 1 / _evidence(smaller_class)
+    parameters: dict[str, Tensor] = dict(layer.named_parameters())
+    # These have `size_penalty` instead of L2.
+    tables = _taken(parameters, ".table")
+    groups = [Group(tables, 2e-2), Group([parameters.pop("bias")], 1e-1)]
+    return Adam([*_of_delay(delay_rate, unit), *groups, Group([*parameters.values()], 2e-2, unit)])
+
+
+def size_penalty(smaller_class: Sample) -> float:
+    """The cost of a token's vector in the journey layer, for each unit of its length."""
+    return _SIZE_PRIOR / _evidence(smaller_class)
+
+
+def harm_penalty(preset: Preset, smaller_class: Sample, exposure_gap: float) -> float:
+    """The cost of negative effects: a prior that no ad drives people away, like the thesis's ReLU.
+
+    A log that stops at the conversion makes every further ad look harmful, and the data cannot
+    tell that from real harm. The prior applies only to data that bears the sign of such a log.
+    """
+    suspicion = float(np.clip(1 - exposure_gap / CLEAR_EXPOSURE_GAP, 0, 1))
+    return 0.0 if preset == "paper" else suspicion * _HARM_PRIOR / _evidence(smaller_class) ** 0.5
+
+
+def _taken(parameters: dict[str, Tensor], word: str) -> list[Tensor]:
+    return [parameters.pop(name) for name in list(parameters) if word in name]
+
+
+def _of_delay(delay_rate: DelayRate | None, unit: float) -> list[Group]:
+    if delay_rate is None:
+        return []
+    weights = [value for name, value in delay_rate.named_parameters() if name != "bias"]
+    return [Group([*weights], 3e-2, _DELAY_PRIOR_PRECISION * unit), Group([delay_rate.bias], 5e-2)]
+
+
+def _evidence(smaller_class: Sample) -> float:
+    """How many journeys the balanced data is worth."""
+    return 2 * max(smaller_class.total, len(smaller_class.rows))

@@ -1,0 +1,96 @@
+"""Training on journeys that ADASYN has balanced, as in section 5.1.1 of the thesis."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from swanpath.domain.training import MIN_PER_CLASS
+from swanpath.model.arrays import Bools, Floats
+from swanpath.nn.batch import Batch, Inputs
+from swanpath.nn.losses import log_loss
+from swanpath.training import sampling
+from swanpath.training.learner import LossOf
+from swanpath.training.trainer import Trainer
+
+SMALLER_SHARE = 0.48
+# ADASYN needs a row for each journey, so large counts are scaled down to about this many.
+_MOST_REPEATED = 50_000
+
+
+class OversamplingTrainer(Trainer):
+    def batches(self) -> Iterator[tuple[Batch, LossOf]]:
+        """Every journey once, and the same share of converters in each batch."""
+        journeys, converted = self._balanced
+        steps = math.ceil(len(journeys) / self.recipe.batch_size)
+        positives, negatives = (
+            np.array_split(self.rng.permutation(np.flatnonzero(converted == side)), steps)
+            for side in (True, False)
+        )
+        for rows in map(np.append, positives, negatives):
+            batch = journeys.take(torch.from_numpy(rows)).to(self.device, torch.float32)
+            yield batch, partial(_loss, torch.from_numpy(converted[rows]).to(self.device))
+
+    @cached_property
+    def _balanced(self) -> tuple[Batch, Bools]:
+        counts = self.snapshot.training
+        scale = min(1, max(len(counts), _MOST_REPEATED) / counts.sum())
+        rows = np.concatenate(
+            [
+                sampling.shuffled(part, max(round(scale * part.total), MIN_PER_CLASS), self.rng)
+                for part in sampling.by_class(self.table.converted, counts)
+            ]
+        )
+        real = self.snapshot.encoder.encode(self.table.take(rows))
+        return oversampled(real, self.table.converted[rows], int(self.rng.integers(2**32)))
+
+
+def oversampled(real: Batch, converted: Bools, seed: int) -> tuple[Batch, Bools]:
+    """The real journeys, then made-up ones of the smaller class, each between two real ones."""
+    # Imported here: it is slow to load, and no other kind needs it.
+    from imblearn.over_sampling import ADASYN, SMOTE
+
+    if min(converted.mean(), 1 - converted.mean()) > SMALLER_SHARE - 0.01:
+        return real, converted
+    padded = _padded(real)
+    flat, ratio = padded.reshape(len(real), -1), SMALLER_SHARE / (1 - SMALLER_SHARE)
+    try:
+        flat, labels = ADASYN(sampling_strategy=ratio, random_state=seed).fit_resample(
+            flat, converted
+        )
+    except (RuntimeError, ValueError):
+        # ADASYN favours journeys that lie near the other class, and gives up if none does or if
+        # each one's part rounds to nothing. SMOTE is the same method with equal parts.
+        flat, labels = SMOTE(sampling_strategy=ratio, random_state=seed).fit_resample(
+            flat, converted
+        )
+    return _packed(flat.reshape(-1, *padded.shape[1:])), labels
+
+
+def _padded(batch: Batch) -> Floats:
+    """[journeys, longest, inputs + 1]. The last input is 1 for a touch and 0 for padding."""
+    touches = torch.nn.functional.pad(batch.touches.numbers.T, (0, 1), value=1)
+    padded = touches.new_zeros(len(batch), int(batch.lengths.max()), touches.shape[1])
+    return padded.index_put_((batch.owners, batch.positions), touches).numpy()
+
+
+def _packed(padded: Floats) -> Batch:
+    """A made-up journey is as long as the nearer of its two, and no touch is mixed with padding."""
+    present = padded[..., -1] >= 0.5
+    touches = torch.from_numpy(padded[present]).float()
+    numbers = (touches[:, :-1] / touches[:, -1:]).T.contiguous()
+    of_touches, of_people = Inputs.none(len(touches)), Inputs.none(len(padded))
+    return Batch(
+        Inputs(of_touches.tokens, numbers),
+        timing=of_touches,
+        ages=torch.zeros(len(touches)),
+        context=of_people,
+        lengths=torch.from_numpy(present.sum(1)),
+    )
+
+
+def _loss(converted: Tensor, logits: Tensor, log_rate: Tensor | None) -> Tensor:
+    return log_loss(logits, converted)

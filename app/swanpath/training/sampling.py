@@ -1,0 +1,99 @@
+"""Splits and samples. All of them act on counts: a row may stand for any number of journeys."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from swanpath.domain.errors import InvalidInput
+from swanpath.model.arrays import Bools, Floats, Ints
+from swanpath.model.hashing import uniform
+from swanpath.model.table import JourneyTable
+
+HELD_OUT_SHARE = 0.2
+MIN_USERS_PER_CLASS = 5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of a table, and how many journeys each stands for here."""
+
+    rows: Ints
+    counts: Floats
+
+    @property
+    def total(self) -> float:
+        return float(self.counts.sum())
+
+
+def held_out_counts(table: JourneyTable) -> Floats:
+    """How much of each row is held out from every model."""
+    return _share_of(table, table.counts, HELD_OUT_SHARE, salt=0)
+
+
+def require_enough_users(table: JourneyTable, training: Floats) -> None:
+    """Members split by user, so a class that a few users hold cannot be split."""
+    for name, members in (("converted", table.converted), ("did not convert", ~table.converted)):
+        present = members & (training > 0)
+        users = len(np.unique(table.user_hashes[present & table.has_user]))
+        users += int(np.ceil(training[present & ~table.has_user]).sum())
+        if users < MIN_USERS_PER_CLASS:
+            raise InvalidInput(
+                f"Once a fifth of the users is held out, the journeys that {name} come from only "
+                f"{users} of them, and training needs {MIN_USERS_PER_CLASS}. Send journeys of "
+                "more users, and check that user_id differs from person to person."
+            )
+
+
+def member_counts(table: JourneyTable, training: Floats, share: float, salt: int) -> Floats:
+    """One member's share of the training users. It has both classes, and so has the rest."""
+    while True:
+        own = _share_of(table, training, share, salt)
+        parts = (own, training - own)
+        if all(part[table.converted].any() and part[~table.converted].any() for part in parts):
+            return own
+        salt += 1
+
+
+def by_class(converted: Bools, counts: Floats) -> tuple[Sample, Sample]:
+    """The converters and the others, among the rows that have a count."""
+    positives, negatives = (np.flatnonzero((counts > 0) & (converted == c)) for c in (True, False))
+    return Sample(positives, counts[positives]), Sample(negatives, counts[negatives])
+
+
+def thin(converted: Bools, counts: Floats, most: int, rng: np.random.Generator) -> Sample:
+    """At most `most` rows of each class, with counts raised so that each keeps its total."""
+    rows, kept = [], []
+    for part in by_class(converted, counts):
+        if len(part.rows) > most:
+            drawn = draw(part, most, rng)
+            part = Sample(drawn.rows, drawn.counts * (part.total / most))
+        rows.append(part.rows)
+        kept.append(part.counts)
+    return Sample(np.concatenate(rows), np.concatenate(kept))
+
+
+def shuffled(sample: Sample, size: int, rng: np.random.Generator) -> Ints:
+    """`size` rows in random order, each as often as its count says."""
+    drawn = draw(sample, size, rng)
+    return rng.permutation(np.repeat(drawn.rows, drawn.counts.astype(np.int64)))
+
+
+def draw(sample: Sample, size: int, rng: np.random.Generator) -> Sample:
+    """Systematic sampling: exactly `size` journeys, none twice while there are enough."""
+    order = rng.permutation(len(sample.rows))
+    reached = np.cumsum(sample.counts[order])
+    taken = np.diff(np.floor(reached / reached[-1] * size + rng.random()), prepend=0.0)
+    return Sample(sample.rows[order][taken > 0], taken[taken > 0])
+
+
+def _share_of(table: JourneyTable, counts: Floats, share: float, salt: int) -> Floats:
+    """A user's rows go whole to one side. A row of many users is split as they would be."""
+    chance = uniform(table.user_hashes, salt)
+    taken = (chance > 1 - share).astype(np.float64)
+    many = ~table.has_user & (counts > 1)
+    if many.any():
+        from scipy.stats import binom  # Slow to load, and only path tables need it.
+
+        people = np.ceil(counts[many])
+        taken[many] = binom.ppf(chance[many], people, share) / people
+    return counts * taken

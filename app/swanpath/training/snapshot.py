@@ -1,0 +1,202 @@
+"""The frozen data that every job of one training run reads, and the examples drawn from it."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from safetensors.numpy import load, save
+
+from swanpath.domain.errors import InvalidInput
+from swanpath.domain.journey import DAY, Journey
+from swanpath.domain.training import STREAM_LOSSES, TrainingConfig, require_both_classes
+from swanpath.model.arrays import Floats
+from swanpath.model.delays import DelayCurve
+from swanpath.model.encoder import Encoder, unreadable_input
+from swanpath.model.scaling import Labels
+from swanpath.model.table import Column, JourneyTable, tabulate
+from swanpath.training.sampling import held_out_counts, require_enough_users, thin
+from swanpath.training.warm_start import grown, new_touch_tokens
+
+# An update replays the past: less often the older it is, but never so seldom that it is forgotten.
+_REPLAY_HALF_LIFE = 7 * DAY
+_LEAST_REPLAY = 0.1
+
+_PLAIN_ARRAYS = ("user_hashes", "has_user", "converted", "delays", "counts", "lengths")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """In a stream, `table.converted` marks the positive entries."""
+
+    table: JourneyTable
+    # How many training journeys each row holds. Users are split by these.
+    counts: Floats
+    # How much each of those weighs.
+    emphasis: Floats
+
+    @property
+    def weights(self) -> Floats:
+        return self.counts * self.emphasis
+
+
+def examples_of(table: JourneyTable, counts: Floats, stream: bool, since: float | None) -> Examples:
+    """`since` is where the model that is being updated left off."""
+    moments = table.last_touch_times
+    if stream:
+        # Every journey enters as a negative, and a converter enters again when it converts.
+        everyone, converters = np.arange(len(table)), np.flatnonzero(table.converted)
+        rows = np.append(everyone, converters)
+        moments = np.append(moments, (moments + np.nan_to_num(table.delays))[converters])
+        table = replace(table.take(rows), converted=np.arange(len(rows)) >= len(everyone))
+        counts = counts[rows]
+    if since is None:
+        return Examples(table, counts, np.ones(len(table)))
+    # It goes by time and never by label, so it bends no probability.
+    ages = np.nan_to_num(since - moments).clip(0)
+    return Examples(table, counts, _LEAST_REPLAY + 0.5 ** (ages / _REPLAY_HALF_LIFE))
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    table: JourneyTable
+    held_out: Floats
+    encoder: Encoder
+    config: TrainingConfig = field(default_factory=TrainingConfig)
+    # For an update: where its model left off, and the tokens that it did not know.
+    since: float | None = None
+    new_tokens: list[int] = field(default_factory=list)
+
+    @property
+    def is_update(self) -> bool:
+        return self.since is not None
+
+    @cached_property
+    def examples(self) -> Examples:
+        return examples_of(self.table, self.training, self.config.loss in STREAM_LOSSES, self.since)
+
+    @cached_property
+    def curve(self) -> DelayCurve | None:
+        as_of = self.config.as_of
+        return None if as_of is None else DelayCurve.fit(self.table, self.training, as_of)
+
+    @cached_property
+    def maturity(self) -> Floats:
+        if self.curve is None or self.config.as_of is None:
+            return np.ones(len(self.table))
+        return self.curve.maturity(self.table, self.config.as_of)
+
+    @cached_property
+    def new_conversions(self) -> int:
+        """The rows that converted after `since`, or may have."""
+        table = self.table
+        moments = table.last_touch_times + np.nan_to_num(table.delays)
+        return int((table.converted & ~(moments <= (self.since or 0))).sum())
+
+    @cached_property
+    def elapsed(self) -> Floats:
+        return self.table.elapsed(np.inf if self.config.as_of is None else self.config.as_of)
+
+    @cached_property
+    def training(self) -> Floats:
+        return self.table.counts - self.held_out
+
+    @cached_property
+    def exposure_gap(self) -> float:
+        """How many more touches converters have than others, in standard deviations.
+
+        Where ads work it is clearly positive, unless the log stops at the conversion.
+        """
+        lengths, converted = self.table.lengths, self.table.converted
+        won, lost = (
+            np.average(lengths, weights=self.training * c) for c in (converted, ~converted)
+        )
+        spread = np.sqrt(np.cov(lengths, aweights=self.training, ddof=0))
+        return float((won - lost) / spread) if spread > 1e-9 else 0.0
+
+    @classmethod
+    def freeze(cls, journeys: Iterable[Journey], config: TrainingConfig) -> Self:
+        return cls.of(training_table(journeys, config), config)
+
+    @classmethod
+    def of(cls, table: JourneyTable, config: TrainingConfig) -> Self:
+        require_both_classes(
+            config, table.counts[table.converted].sum(), table.counts[~table.converted].sum()
+        )
+        held_out = held_out_counts(table)
+        training = table.counts - held_out
+        require_enough_users(table, training)
+        encoder = Encoder.fit(config.preset, table, training)
+        encoder.interactions = bool(config.interactions)
+        return cls(table, held_out, encoder, config)
+
+    def with_interactions(self, wanted: bool) -> Self:
+        encoder = self.encoder.model_copy(update={"interactions": wanted})
+        return replace(self, encoder=encoder, config=replace(self.config, interactions=wanted))
+
+    @cached_property
+    def without_layer(self) -> Self:
+        return self.with_interactions(False)
+
+    def continuing(self, encoder: Encoder, as_of: float | None) -> Self:
+        """For an update of the model that has this encoder and this `as_of`."""
+        if change := unreadable_input(encoder, self.table):
+            raise InvalidInput(f"Since the model was trained, {change}. Train a new one.")
+        since = min((one for one in (as_of, self.config.as_of) if one is not None), default=0)
+        wider = grown(encoder, self.encoder)
+        return replace(
+            self, encoder=wider, since=since, new_tokens=new_touch_tokens(encoder, wider)
+        ).with_interactions(encoder.interactions)
+
+    def sample(self, counts: Floats, most: int) -> tuple[JourneyTable, Labels]:
+        """To judge models on, and the same for each. It has at most `most` rows of a class."""
+        some = thin(self.table.converted, counts, most, np.random.default_rng(0))
+        table = self.table.take(some.rows)
+        return table, Labels(table.converted, some.counts, self.maturity[some.rows])
+
+    def to_bytes(self) -> bytes:
+        table = self.table
+        columns = {"id": table.ids, **table.touch_columns, **table.context_columns}
+        header = {
+            "encoder": self.encoder.model_dump(),
+            "config": asdict(self.config),
+            "update": {"since": self.since, "new_tokens": self.new_tokens},
+            "labels": {name: column.labels for name, column in columns.items()},
+            "touch_columns": list(table.touch_columns),
+            "context_columns": list(table.context_columns),
+        }
+        arrays: dict[str, Any] = {name: getattr(table, name) for name in _PLAIN_ARRAYS}
+        arrays |= {name: column.values for name, column in columns.items()}
+        # The header holds every id, and so outgrows the limit on safetensors metadata.
+        arrays["header"] = np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)
+        return save(arrays | {"held_out": self.held_out})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        arrays = load(data)
+        # A run that began before an upgrade has no delays.
+        arrays.setdefault("delays", np.full(len(arrays["counts"]), np.nan))
+        header = json.loads(arrays["header"].tobytes())
+        columns = {name: Column(arrays[name], labels) for name, labels in header["labels"].items()}
+        table = JourneyTable(
+            ids=columns["id"],
+            touch_columns={name: columns[name] for name in header["touch_columns"]},
+            context_columns={name: columns[name] for name in header["context_columns"]},
+            **{name: arrays[name] for name in _PLAIN_ARRAYS},
+        )
+        encoder, config = (
+            Encoder.model_validate(header["encoder"]),
+            TrainingConfig(**header.get("config", {})),
+        )
+        return cls(table, arrays["held_out"], encoder, config, **header.get("update", {}))
+
+
+def training_table(journeys: Iterable[Journey], config: TrainingConfig) -> JourneyTable:
+    if (as_of := config.as_of) is not None:
+        journeys = (journey.known_at(as_of) for journey in journeys)
+    # Journeys with no touch stay out, whatever their label: logs hold them only for buyers.
+    shortest, longest = config.touch_range
+    usable = (j for j in journeys if shortest <= len(j.eligible_touches()) <= longest)
+    return tabulate(usable).in_id_order()

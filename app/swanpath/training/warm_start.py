@@ -1,0 +1,85 @@
+"""What an update takes over from its model: the inputs, grown by what is new, and the weights."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from swanpath.model.encoder import (
+    MISSING_TOKEN,
+    MOST_LABELS,
+    OTHER_TOKEN,
+    CategoryField,
+    Encoder,
+    FieldSet,
+)
+
+
+def grown(old: Encoder, fresh: Encoder) -> Encoder:
+    """`fresh` is fitted on today's data. Numbers keep their scale, on which the weights rest."""
+    return Encoder(
+        preset=old.preset,
+        touch=_grown(old.touch, fresh.touch),
+        age=old.age,
+        context=_grown(old.context, fresh.context),
+        shortest=min(old.shortest, fresh.shortest),
+        longest=max(old.longest, fresh.longest),
+        interactions=old.interactions,
+        ages_in_touches=old.ages_in_touches,
+    )
+
+
+def inherited(weights: Mapping[str, Tensor], old: Encoder, new: Encoder) -> dict[str, Tensor]:
+    """Weights for the new encoder that give the same answers."""
+    moved = dict(weights)
+    for suffix, before, after in (
+        ("touch_embedding.table", old.touch, new.touch),
+        ("context_embedding.table", old.context, new.context),
+    ):
+        columns = torch.tensor(_old_columns(before, after), dtype=torch.int64)
+        for name in [name for name in weights if name.endswith(suffix)]:
+            moved[name] = pad(weights[name], (0, 1))[..., columns]
+    if old.interactions:
+        added = len(new.touch.categories) - len(old.touch.categories)
+        moved["layer.repeats"] = pad(weights["layer.repeats"], (0, added))
+    return moved
+
+
+def new_touch_tokens(old: Encoder, new: Encoder) -> list[int]:
+    """The columns of the new embedding table whose labels the old one did not know."""
+    known = {field.name: field.token_of for field in old.touch.categories}
+    return [
+        first + token
+        for first, field in new.touch.token_ranges()
+        for label, token in field.token_of.items()
+        if label not in known.get(field.name, {})
+    ]
+
+
+def _grown(old: FieldSet, fresh: FieldSet) -> FieldSet:
+    fields = {field.name: field for field in old.categories}
+    for now in fresh.categories:
+        before = fields.get(now.name, now)
+        unused = [label for label in before.labels if label not in now.token_of]
+        fields[now.name] = CategoryField(
+            name=now.name,
+            labels=sorted([*now.labels, *unused][:MOST_LABELS]),
+            often_other=now.often_other,
+            often_missing=now.often_missing or before.often_missing,
+        )
+    return FieldSet(categories=list(fields.values()), numbers=old.numbers)
+
+
+def _old_columns(old: FieldSet, new: FieldSet) -> list[int]:
+    """For each new token, the one that stood for it. Past the end, for a new field, are zeros."""
+    known = {field.name: (first, field) for first, field in old.token_ranges()}
+    columns = []
+    for field in new.categories:
+        if field.name not in known:
+            columns += [old.sizes.tokens] * field.size
+            continue
+        first, before = known[field.name]
+        tokens = (before.token_of.get(label, OTHER_TOKEN) for label in field.labels)
+        columns += [first + token for token in (OTHER_TOKEN, MISSING_TOKEN, *tokens)]
+    return columns
