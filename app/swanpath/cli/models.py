@@ -10,7 +10,7 @@ from swanpath.cli import model_views, options
 from swanpath.cli.connecting import connected, require_dataset
 from swanpath.cli.terminal import ExitCode, Failure, confirm, done, note, progress_bar, show, warn
 from swanpath.domain import limits
-from swanpath.domain.training import Kind, Loss, Preset
+from swanpath.domain.training import Kind, Loss, PresetName
 
 if TYPE_CHECKING:
     from swanpath.client.connection import Connection
@@ -35,7 +35,7 @@ def _dropout_share(number: float | None) -> float | None:
 def train(
     dataset: options.Dataset = "default",
     kind: Annotated[Kind | None, _choice(Kind)] = None,
-    preset: Annotated[Preset | None, _choice(Preset)] = None,
+    preset: Annotated[PresetName | None, _choice(PresetName)] = None,
     loss: Annotated[LossOrAuto | None, _choice(LossOrAuto)] = None,
     members: Annotated[
         int | None, typer.Option(min=1, max=limits.MEMBERS, help="Networks in the ensemble.")

@@ -25,7 +25,7 @@ from swanpath.client.documents import (
 from swanpath.client.errors import InvalidRequest, SwanpathWarning, require_ready
 from swanpath.client.records import Rows, Source, as_file, jsonable
 from swanpath.client.steps import Progress
-from swanpath.domain.training import Kind, Loss, Preset
+from swanpath.domain.training import Kind, Loss, PresetName
 
 Time = datetime | str | float
 
@@ -175,7 +175,7 @@ class Client:
         self,
         *,
         kind: Kind | None = None,
-        preset: Preset | None = None,
+        preset: PresetName | None = None,
         loss: Loss | Literal["auto"] | None = None,
         members: int | None = None,
         seed: int | None = None,

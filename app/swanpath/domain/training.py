@@ -13,7 +13,7 @@ Kind = Literal["ensemble-swan", "swan", "arnn", "logistic", "wide-deep"]
 # The thesis's single networks, which learn from data that ADASYN has balanced.
 OVERSAMPLED_KINDS: tuple[Kind, ...] = ("swan", "arnn")
 KINDS_WITH_ATTENTION: tuple[Kind, ...] = ("ensemble-swan", *OVERSAMPLED_KINDS)
-Preset = Literal["tuned", "paper"]
+PresetName = Literal["tuned", "paper"]
 Loss = Literal[
     "log",
     "delayed-feedback",
@@ -35,9 +35,76 @@ _OVERSAMPLED_EPOCHS = 7
 
 
 @dataclass(frozen=True)
+class Preset:
+    """All that differs between the presets. docs/models.md gives the reasons."""
+
+    kinds: tuple[Kind, ...]
+    # The shortest and the longest journey that training uses.
+    touch_range: tuple[int, int]
+    # Inputs get learned vectors, beside ages, context and a slot for no ad. Otherwise each is
+    # scaled from 0 to 1, as in the thesis.
+    embeds_inputs: bool
+    # Each part of the network has its own rate and prior. Otherwise the thesis's rates hold.
+    has_priors: bool
+    # How often a network may be started, if it dies.
+    starts: int
+    batch_size: int
+    # The fewest and the most. None walks once through the smaller class.
+    steps_per_epoch: tuple[int, int] | None
+    # The share of the training users that a member learns from; the rest check it.
+    own_share: float
+    redraws_undersample: bool
+    # Epochs without progress before it stops; None trains to the end.
+    patience: int | None
+    # The weights that are kept are a moving average, which forgets at this rate each step.
+    averaging: float
+    # The most journeys of each class that check it, for each one of that class in an epoch.
+    check_share: float = 0.5
+
+    @property
+    def scores_empty_journeys(self) -> bool:
+        return self.embeds_inputs
+
+    @property
+    def can_be_updated(self) -> bool:
+        """Scaled inputs would shift with each new category or date."""
+        return self.embeds_inputs
+
+
+TUNED = Preset(
+    kinds=("ensemble-swan", "logistic", "wide-deep"),
+    touch_range=(1, limits.TOUCHES_PER_JOURNEY),
+    embeds_inputs=True,
+    has_priors=True,
+    starts=1,
+    batch_size=256,
+    steps_per_epoch=(25, 200),
+    own_share=2 / 3,
+    redraws_undersample=True,
+    patience=4,
+    averaging=0.05,
+)
+PAPER = Preset(
+    kinds=KINDS_WITH_ATTENTION,
+    touch_range=(3, 20),
+    embeds_inputs=False,
+    has_priors=False,
+    # The ReLU of Eq. 7 dies in about two starts of five.
+    starts=12,
+    batch_size=1024,
+    steps_per_epoch=None,
+    own_share=1.0,
+    redraws_undersample=False,
+    patience=None,
+    averaging=1.0,
+)
+PRESETS: dict[PresetName, Preset] = {"tuned": TUNED, "paper": PAPER}
+
+
+@dataclass(frozen=True)
 class TrainingConfig:
     kind: Kind = "ensemble-swan"
-    preset: Preset = "tuned"
+    preset: PresetName = "tuned"
     loss: Loss = "log"
     members: int = 50
     seed: int = 0
@@ -50,12 +117,21 @@ class TrainingConfig:
     interactions: bool | None = None
 
     @property
+    def recipe(self) -> Preset:
+        """What the preset's name stands for."""
+        return PRESETS[self.preset]
+
+    @property
+    def is_default_kind(self) -> bool:
+        return (self.kind, self.preset) == (TrainingConfig.kind, TrainingConfig.preset)
+
+    @property
     def oversamples(self) -> bool:
         return self.kind in OVERSAMPLED_KINDS
 
     @property
     def allows_interactions(self) -> bool:
-        return (self.kind, self.preset) == ("ensemble-swan", "tuned")
+        return self.kind == "ensemble-swan" and self.recipe.embeds_inputs
 
     @property
     def has_dropout(self) -> bool:
@@ -65,11 +141,6 @@ class TrainingConfig:
     def networks(self) -> int:
         """The members, then one network more that is trained with dropout."""
         return self.members + self.has_dropout
-
-    @property
-    def touch_range(self) -> tuple[int, int]:
-        """The shortest and the longest journey that training uses."""
-        return (3, 20) if self.preset == "paper" else (1, limits.TOUCHES_PER_JOURNEY)
 
 
 def config_for(kind: Kind, **choices: Any) -> TrainingConfig:
@@ -83,9 +154,9 @@ def config_for(kind: Kind, **choices: Any) -> TrainingConfig:
                 )
         choices = {"epochs": _OVERSAMPLED_EPOCHS} | fixed | choices
     config = TrainingConfig(kind, **choices)
-    if config.preset == "paper" and kind not in KINDS_WITH_ATTENTION:
+    if kind not in config.recipe.kinds:
         raise InvalidInput(
-            f"paper is the thesis's Ensemble-SWAN; leave it out for {kind}", "preset"
+            f"{config.preset} is the thesis's Ensemble-SWAN; leave it out for {kind}", "preset"
         )
     if config.interactions and not config.allows_interactions:
         raise InvalidInput(
@@ -98,10 +169,10 @@ def require_both_classes(config: TrainingConfig, conversions: float, others: flo
     """Refuse to train on too little. The amounts are of journeys within `touch_range`."""
     if min(conversions, others) >= MIN_PER_CLASS:
         return
-    shortest, longest = config.touch_range
+    shortest, longest = config.recipe.touch_range
     usable = (
-        f"The paper preset uses only journeys of {shortest} to {longest} touches."
-        if config.preset == "paper"
+        f"The {config.preset} preset uses only journeys of {shortest} to {longest} touches."
+        if shortest > 1
         else "Journeys with no touch do not count."
     )
     if conversions == others == 0:

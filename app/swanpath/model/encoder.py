@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel
 
 from swanpath.domain.journey import FeatureKind
-from swanpath.domain.training import Kind, Preset
+from swanpath.domain.training import PRESETS, Kind, Preset, PresetName
 from swanpath.model.arrays import Floats, Ints
 from swanpath.model.table import MISSING, Column, JourneyTable
 from swanpath.nn.baselines import Arnn, Logistic, WideDeep
@@ -189,7 +189,7 @@ class FieldSet(BaseModel):
 class Encoder(BaseModel):
     """Everything that a model learned about its inputs before any network was trained."""
 
-    preset: Preset
+    preset: PresetName
     touch: FieldSet
     age: FieldSet
     context: FieldSet
@@ -201,11 +201,12 @@ class Encoder(BaseModel):
     ages_in_touches: bool = False
 
     @classmethod
-    def fit(cls, preset: Preset, table: JourneyTable, counts: Floats) -> Self:
+    def fit(cls, preset: PresetName, table: JourneyTable, counts: Floats) -> Self:
         """`counts` is zero for the rows that training must not see."""
         touch_counts = np.repeat(counts, table.lengths)
-        ages_in_touches = preset != "paper" and not np.nan_to_num(table.ages()).any()
-        if preset == "paper":
+        embeds_inputs = PRESETS[preset].embeds_inputs
+        ages_in_touches = embeds_inputs and not np.nan_to_num(table.ages()).any()
+        if not embeds_inputs:
             least = counts[counts > 0].min()
             touch = FieldSet.fit(table.touch_columns, touch_counts, least, pieces=1)
             age = context = FieldSet()
@@ -226,8 +227,12 @@ class Encoder(BaseModel):
             ages_in_touches=ages_in_touches,
         )
 
+    @property
+    def recipe(self) -> Preset:
+        return PRESETS[self.preset]
+
     def encode(self, table: JourneyTable) -> Batch:
-        convert = FieldSet.min_max if self.preset == "paper" else FieldSet.for_embedding
+        convert = FieldSet.for_embedding if self.recipe.embeds_inputs else FieldSet.min_max
         touches, ages = int(table.lengths.sum()), _ages(table, self.ages_in_touches)
         return Batch(
             convert(self.touch, table.touch_columns, touches),
@@ -247,7 +252,7 @@ class Encoder(BaseModel):
             return (Logistic if kind == "logistic" else WideDeep)(
                 self.touch.sizes, self.context.sizes, new
             )
-        if self.preset == "paper":
+        if not self.recipe.embeds_inputs:
             return PaperSwan(len(self.touch.all), new)
         swan = TunedSwan(self.touch.sizes, self.age.sizes, self.context.sizes, new)
         return RefinedSwan(swan, self.new_layer(members, seed)) if self.interactions else swan
@@ -258,7 +263,7 @@ class Encoder(BaseModel):
 
     def new_delay_rate(self, members: int = 1, seed: int = 0, start: float = 0) -> DelayRate:
         touch = self.touch.sizes
-        if self.preset == "paper":
+        if not self.recipe.embeds_inputs:
             touch = InputSizes(tokens=0, numbers=len(self.touch.all))
         return DelayRate(touch, self.context.sizes, Initialiser(members, seed), start)
 

@@ -144,7 +144,7 @@ class Model:
 
     @property
     def scores_empty_journeys(self) -> bool:
-        return self.manifest.config.preset != "paper"
+        return self.manifest.config.recipe.scores_empty_journeys
 
     def member_probabilities(self, table: JourneyTable) -> Floats:
         """[members, journeys], on the real scale."""

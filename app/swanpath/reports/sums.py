@@ -16,7 +16,6 @@ from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.reports.segment import Segment
 from swanpath.reports.slicing import Slice
 from swanpath.schemas.reports import Method, Path, ReportQuery, RuleOptions
-from swanpath.training.optimisers import RECIPES
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ def half_widths(
         return np.asarray(ndtri(0.95) * np.sqrt(from_converters))
     # A member sees a share f of the users. Such estimates scatter (1 - f) / f times as much, in
     # variance, as the whole data's estimate would over new data.
-    share = RECIPES[config.preset].own_share
+    share = config.recipe.own_share
     from_model = by_member.var(0, ddof=1) * (share / (1 - share) if share < 1 else 1)
     return np.asarray(stdtrit(config.members - 1, 0.95) * np.sqrt(from_converters + from_model))
 

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from swanpath.domain import limits
-from swanpath.domain.training import Kind, Loss, Preset, Status, TrainingConfig
+from swanpath.domain.training import Kind, Loss, PresetName, Status, TrainingConfig
 from swanpath.schemas.values import Strict, TimeIn, TimeOut
 
 _DEFAULT = TrainingConfig()
@@ -25,7 +25,7 @@ class TrainingRequest(UpdateRequest):
         default=_DEFAULT.kind,
         description="`swan` and `arnn` are one network of the `paper` preset, for 7 epochs.",
     )
-    preset: Preset = _DEFAULT.preset
+    preset: PresetName = _DEFAULT.preset
     loss: Loss | Literal["auto"] = Field(
         default="auto", description="`auto` is delayed-mixture if conversions have times, else log."
     )
@@ -95,7 +95,7 @@ class Check(BaseModel):
 
 class Config(BaseModel):
     kind: Kind
-    preset: Preset
+    preset: PresetName
     loss: Loss = Field(description="Never `auto`, but what that chose.")
     members: int
     seed: int

@@ -60,7 +60,7 @@ def update(
         background.require_room(session)
         parent = ready_model(session, None, model_id)
         config = TrainingConfig(**parent.config)
-        if config.preset == "paper":
+        if not config.recipe.can_be_updated:
             raise Conflict(
                 "A model of the paper preset cannot be updated: a new category or date would "
                 "shift the scale of its inputs. Train a new one with POST /models."
@@ -158,7 +158,7 @@ def _settled(
     session: Session, dataset: DatasetRow | None, config: TrainingConfig, auto_loss: bool
 ) -> TrainingConfig:
     """The job does all this again on the data that it freezes; this is to answer at once."""
-    usable = journeys.totals(session, dataset.pk, config.touch_range) if dataset else None
+    usable = journeys.totals(session, dataset.pk, config.recipe.touch_range) if dataset else None
     conversions = usable.conversions if usable else 0
     require_both_classes(config, conversions, usable.journeys - conversions if usable else 0)
     assert dataset is not None

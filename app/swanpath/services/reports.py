@@ -51,7 +51,7 @@ def subject(
         return datasets.get(session, dataset_name or DEFAULT_DATASET), None
     model = models.ready_model(session, dataset_name, model_id)
     models.require_own_dataset(model, dataset_name)
-    if "incremental" in methods and model.config["preset"] == "paper":
+    if "incremental" in methods and not TrainingConfig(**model.config).recipe.scores_empty_journeys:
         raise InvalidInput(
             "a model of the paper preset cannot score a journey with no touch, so it has no "
             "incremental credit; use method=attention, or a tuned model",

@@ -69,12 +69,12 @@ def _decide(session: Session, dataset: DatasetRow, candidate: Candidate) -> tupl
     if dataset.active_model_id is None:
         return True, "the dataset had none"
     active = models.get(session, dataset.active_model_id)
-    config, default = candidate.model.manifest.config, TrainingConfig()
+    config = candidate.model.manifest.config
     failed = [check.name for check in candidate.checks if check.status == "fail"]
     if dataset.pinned:
         return False, f"{active.id} is pinned"
     continues_active = (candidate.row.lineage or {}).get("parent_id") == active.id
-    if (config.kind, config.preset) != (default.kind, default.preset) and not continues_active:
+    if not config.is_default_kind and not continues_active:
         return (
             False,
             "only the default kind and preset, or an update of the active model, do so unasked",

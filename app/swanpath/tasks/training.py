@@ -97,7 +97,7 @@ def _start_update(session: Session, dataset: DatasetRow) -> None:
     active = (
         None if dataset.active_model_id is None else models.get(session, dataset.active_model_id)
     )
-    if active is None or active.config["preset"] == "paper":
+    if active is None or not TrainingConfig(**active.config).recipe.can_be_updated:
         start_training(session, dataset, TrainingConfig(), auto_loss=True)
     else:
         start_training(session, dataset, TrainingConfig(**active.config), parent=active)

@@ -15,7 +15,6 @@ from swanpath.model.scaling import Labels, PlattScaling
 from swanpath.model.table import JourneyTable
 from swanpath.training.members import part_of, train_member
 from swanpath.training.metrics import loss_gap
-from swanpath.training.optimisers import RECIPES
 from swanpath.training.sampling import Sample, thin
 from swanpath.training.snapshot import Snapshot
 from swanpath.training.trainer import own_counts
@@ -108,7 +107,7 @@ def predict_held_out(snapshot: Snapshot, model: Model) -> HeldOut | None:
 
 def _out_of_bag(snapshot: Snapshot, config: TrainingConfig, number: int, sample: Sample) -> Bools:
     """The rows that can show how the network does on journeys that are new to it."""
-    if RECIPES[config.preset].own_share == 1:
+    if config.recipe.own_share == 1:
         # The thesis sets nothing aside, so there is nothing better than its own training data.
         return np.ones(len(sample.rows), dtype=np.bool_)
     table, training = snapshot.examples.table, snapshot.examples.counts[sample.rows]

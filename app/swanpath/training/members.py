@@ -10,19 +10,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from swanpath.domain.training import TrainingConfig
+from swanpath.domain.training import Preset, TrainingConfig
 from swanpath.model.ensemble import DELAY_PREFIX, Weights, to_numpy
 from swanpath.nn.batch import Batch
 from swanpath.nn.interactions import JourneyLayer
 from swanpath.training import sampling
 from swanpath.training.learner import Learner, MovingAverage, Penalty
-from swanpath.training.optimisers import LAYER_RECIPE, Adam, Recipe, layer_optimiser, size_penalty
+from swanpath.training.optimisers import Adam, layer_optimiser, size_penalty
 from swanpath.training.oversampling import OversamplingTrainer
 from swanpath.training.snapshot import Snapshot
 from swanpath.training.trainer import AfterEpoch, History, Member, Trainer
-
-# The ReLU of Eq. 7 dies in about two starts of five.
-_MOST_STARTS = 12
 
 # The share of the draws that goes by the prediction. The rest keep easy journeys in view.
 _FOCUSED_SHARE = 0.8
@@ -69,7 +66,7 @@ def part_of(weights: Weights, part: str) -> Weights:
 def _run(trainer: Trainer, start: Weights | None, after_epoch: AfterEpoch | None) -> Member:
     if start is not None:
         return trainer.update(start)
-    for _ in range(_MOST_STARTS - 1 if trainer.config.preset == "paper" else 0):
+    for _ in range(trainer.recipe.starts - 1):
         member = trainer.run(after_epoch, may_give_up=True)
         if not member.history.dead:
             return member
@@ -78,8 +75,8 @@ def _run(trainer: Trainer, start: Weights | None, after_epoch: AfterEpoch | None
 
 class LayerTrainer(Trainer):
     @property
-    def recipe(self) -> Recipe:
-        return LAYER_RECIPE
+    def recipe(self) -> Preset:
+        return replace(self.config.recipe, patience=6, averaging=0.01, check_share=2)
 
     def _new_network(self, seed: int) -> JourneyLayer:
         return self.snapshot.encoder.new_layer(seed=seed)

@@ -4,7 +4,7 @@ docs/models.md gives the reasons.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from swanpath.domain.training import OVERSAMPLED_KINDS, Kind, Preset
+from swanpath.domain.training import OVERSAMPLED_KINDS, TUNED, Kind, Preset
 from swanpath.model.encoder import Encoder
 from swanpath.nn.delay import DelayRate
 from swanpath.nn.interactions import JourneyLayer
@@ -23,8 +23,7 @@ from swanpath.training.sampling import Sample
 # See Snapshot.exposure_gap.
 CLEAR_EXPOSURE_GAP = 0.1
 
-_PAPER_MOST_REPEATED = 20_000
-_TUNED_STEPS_PER_EPOCH = (25, 200)
+_MOST_REPEATED = 20_000
 _UPDATE_STEPS = (24, 400)
 _UPDATE_PASSES = 12
 _AGES_WAIT = 50
@@ -79,44 +78,18 @@ class Adam:
                 )
 
 
-@dataclass(frozen=True)
-class Recipe:
-    batch_size: int
-    # The share of the training users that a member learns from; the rest check it.
-    own_share: float
-    redraws_undersample: bool
-    # Epochs without progress before it stops; None trains to the end.
-    patience: int | None
-    # The weights that are kept are a moving average, which forgets at this rate each step.
-    averaging: float
-    # The most journeys of each class that check it, for each one of that class in an epoch.
-    check_share: float = 0.5
-
-
-RECIPES: dict[Preset, Recipe] = {
-    "paper": Recipe(
-        batch_size=1024, own_share=1.0, redraws_undersample=False, patience=None, averaging=1.0
-    ),
-    "tuned": Recipe(
-        batch_size=256, own_share=2 / 3, redraws_undersample=True, patience=4, averaging=0.05
-    ),
-}
-LAYER_RECIPE = replace(RECIPES["tuned"], patience=6, averaging=0.01, check_share=2)
-
-
-def epoch_size(preset: Preset, smaller_class: Sample) -> int:
+def epoch_size(recipe: Preset, smaller_class: Sample) -> int:
     """How many journeys of each class make an epoch."""
-    rows = len(smaller_class.rows)
-    if preset == "paper":
+    rows, half_batch = len(smaller_class.rows), recipe.batch_size // 2
+    if recipe.steps_per_epoch is None:
         # All of the smaller class, unless its counts are too large to walk through one by one.
-        return max(rows, min(math.ceil(smaller_class.total), _PAPER_MOST_REPEATED))
-    half_batch = RECIPES[preset].batch_size // 2
-    return half_batch * int(np.clip(rows // half_batch, *_TUNED_STEPS_PER_EPOCH))
+        return max(rows, min(math.ceil(smaller_class.total), _MOST_REPEATED))
+    return half_batch * int(np.clip(rows // half_batch, *recipe.steps_per_epoch))
 
 
 def update_steps(new_conversions: float) -> int:
     """An update has one epoch, in which each new conversion comes up a few times."""
-    half_batch = RECIPES["tuned"].batch_size // 2
+    half_batch = TUNED.batch_size // 2
     return int(np.clip(_UPDATE_PASSES * new_conversions / half_batch, *_UPDATE_STEPS))
 
 
@@ -132,7 +105,7 @@ def optimiser(
     unit = 1 / _evidence(smaller_class)
     parameters: dict[str, Tensor] = dict(network.named_parameters())
     groups = _of_delay(delay_rate, unit)
-    if encoder.preset == "paper":
+    if not encoder.recipe.has_priors:
         if isinstance(network, Swan):
             groups.append(Group([parameters.pop("gamma")], 1e-2))
         rate = 1e-2 if kind in OVERSAMPLED_KINDS else 5e-3
@@ -175,14 +148,14 @@ def size_penalty(smaller_class: Sample) -> float:
     return _SIZE_PRIOR / _evidence(smaller_class)
 
 
-def harm_penalty(preset: Preset, smaller_class: Sample, exposure_gap: float) -> float:
+def harm_penalty(smaller_class: Sample, exposure_gap: float) -> float:
     """The cost of negative effects: a prior that no ad drives people away, like the thesis's ReLU.
 
     A log that stops at the conversion makes every further ad look harmful, and the data cannot
     tell that from real harm. The prior applies only to data that bears the sign of such a log.
     """
     suspicion = float(np.clip(1 - exposure_gap / CLEAR_EXPOSURE_GAP, 0, 1))
-    return 0.0 if preset == "paper" else suspicion * _HARM_PRIOR / _evidence(smaller_class) ** 0.5
+    return suspicion * _HARM_PRIOR / math.sqrt(_evidence(smaller_class))
 
 
 def _taken(parameters: dict[str, Tensor], word: str) -> list[Tensor]:

@@ -197,6 +197,6 @@ def training_table(journeys: Iterable[Journey], config: TrainingConfig) -> Journ
     if (as_of := config.as_of) is not None:
         journeys = (journey.known_at(as_of) for journey in journeys)
     # Journeys with no touch stay out, whatever their label: logs hold them only for buyers.
-    shortest, longest = config.touch_range
+    shortest, longest = config.recipe.touch_range
     usable = (j for j in journeys if shortest <= len(j.eligible_touches()) <= longest)
     return tabulate(usable).in_id_order()

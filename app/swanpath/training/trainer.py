@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from swanpath.domain.journey import DAY
-from swanpath.domain.training import TrainingConfig
+from swanpath.domain.training import Preset, TrainingConfig
 from swanpath.model.arrays import Floats, Ints
 from swanpath.model.ensemble import Weights, to_numpy
 from swanpath.model.hashing import hash_text
@@ -24,9 +24,7 @@ from swanpath.nn.swan import TunedSwan
 from swanpath.training import sampling
 from swanpath.training.learner import Learner, LossOf, MovingAverage, Objective, Penalty
 from swanpath.training.optimisers import (
-    RECIPES,
     Adam,
-    Recipe,
     epoch_size,
     harm_penalty,
     optimiser,
@@ -60,7 +58,7 @@ class Member:
 
 def own_counts(snapshot: Snapshot, config: TrainingConfig, number: int) -> Floats:
     """How much of each row of the examples a network may learn from."""
-    share, examples = RECIPES[config.preset].own_share, snapshot.examples
+    share, examples = config.recipe.own_share, snapshot.examples
     if share == 1:
         return examples.counts
     return sampling.member_counts(examples.table, examples.counts, share, _seed(config, number))
@@ -91,14 +89,14 @@ class Trainer:
             snapshot, config, math.log(positives.total / negatives.total), device
         )
         self.smaller_class = min(self.classes, key=lambda part: part.total)
-        self.per_class = epoch_size(config.preset, self.smaller_class)
+        self.per_class = epoch_size(config.recipe, self.smaller_class)
         if not self.recipe.redraws_undersample:
             first, second = (sampling.draw(c, self.per_class, self.rng) for c in self.classes)
             self.classes = (first, second)
 
     @property
-    def recipe(self) -> Recipe:
-        return RECIPES[self.config.preset]
+    def recipe(self) -> Preset:
+        return self.config.recipe
 
     def run(self, after_epoch: AfterEpoch | None = None, may_give_up: bool = False) -> Member:
         most = int(self.per_class * self.recipe.check_share)
@@ -165,8 +163,8 @@ class Trainer:
         )
 
     def _penalty(self) -> Penalty | None:
-        cost = harm_penalty(self.config.preset, self.smaller_class, self.snapshot.exposure_gap)
-        if not cost:
+        cost = harm_penalty(self.smaller_class, self.snapshot.exposure_gap)
+        if not (cost and self.recipe.has_priors):
             return None
         return lambda network, pooled: cost * (-network.effects(pooled)).relu().mean()
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import UNFINISHED, Kind, Loss, Preset, TrainingConfig, config_for
+from swanpath.domain.training import UNFINISHED, Kind, Loss, PresetName, TrainingConfig, config_for
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.values import Text
 from swanpath.services import datasets, imports, models
@@ -16,7 +16,7 @@ from swanpath.web.rendering import CurrentView, View, first_fault, redirect
 
 CHOICES = {
     "kind": get_args(Kind),
-    "preset": get_args(Preset),
+    "preset": get_args(PresetName),
     "loss": get_args(Loss),
     "interactions": ("yes", "no"),
 }
@@ -28,7 +28,7 @@ _IMPORTS = 10
 
 class TrainingForm(BaseModel):
     kind: Kind = TrainingConfig.kind
-    preset: Preset | None = None
+    preset: PresetName | None = None
     loss: Loss | None = None
     interactions: bool | None = None
     members: int | None = Field(default=None, ge=1, le=limits.MEMBERS)
