@@ -8,13 +8,13 @@ from swanpath.api import examples
 from swanpath.api.parameters import Cursor, DatasetPath, DatasetQuery, PageSize
 from swanpath.domain import limits
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.http.requests import CurrentService
+from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.datasets import Dataset, DatasetChanges, Erased, Pruned
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.values import Page, Text
 from swanpath.services import datasets, erasure, models
 
-router = APIRouter(prefix="/datasets", tags=["datasets"])
+router = APIRouter(prefix="/datasets", tags=["datasets"], route_class=ThreadedBodyRoute)
 
 users_router = APIRouter(prefix="/users", tags=["users"])
 

@@ -23,7 +23,7 @@ from swanpath.api.parameters import (
 )
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.http.requests import CurrentService
+from swanpath.http.requests import CurrentService, file_label
 from swanpath.schemas.imports import ImportInfo, ImportOptions, ImportQuery, Preview, parse_mapping
 from swanpath.schemas.values import Page
 from swanpath.services import background, imports
@@ -89,7 +89,7 @@ async def _from_form(request: Request, query: ImportQuery) -> AsyncIterator[Uplo
         mapping = form.get("mapping") or query.mapping
         if isinstance(mapping, UploadFile):
             mapping = (await mapping.read(2**20)).decode("utf-8-sig", errors="replace")
-        name = "".join(filter(str.isprintable, file.filename or ""))[:255] or None
+        name = file_label(file.filename)
         yield Upload(file.file, query, name, mapping)
     finally:
         await form.close()

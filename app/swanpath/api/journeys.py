@@ -15,15 +15,15 @@ from swanpath.api.parameters import (
 )
 from swanpath.domain.event import Event
 from swanpath.domain.journey import DEFAULT_DATASET, Journey
-from swanpath.http.requests import CurrentService
+from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.events import EventBatch, EventOut, StoredEvents
 from swanpath.schemas.journeys import Conversion, JourneyIn, JourneyOut, OneOrBatch, Stored
 from swanpath.schemas.values import Page, Text
 from swanpath.services import events, journeys
 
-router = APIRouter(prefix="/journeys", tags=["journeys"])
+router = APIRouter(prefix="/journeys", tags=["journeys"], route_class=ThreadedBodyRoute)
 
-events_router = APIRouter(prefix="/events", tags=["events"])
+events_router = APIRouter(prefix="/events", tags=["events"], route_class=ThreadedBodyRoute)
 
 
 @router.post("", status_code=201)

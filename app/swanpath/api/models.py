@@ -15,15 +15,15 @@ from swanpath.api.parameters import (
 )
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import config_for
-from swanpath.http.requests import CurrentService
+from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.attribution import Attribution, AttributionRequest, Overview
 from swanpath.schemas.models import ModelInfo, TrainingRequest, UpdateRequest
 from swanpath.schemas.values import Page, Text
 from swanpath.services import attribution, models
 
-router = APIRouter(prefix="/models", tags=["models"])
+router = APIRouter(prefix="/models", tags=["models"], route_class=ThreadedBodyRoute)
 
-attribution_router = APIRouter(tags=["attribution"])
+attribution_router = APIRouter(tags=["attribution"], route_class=ThreadedBodyRoute)
 
 
 @router.post("", status_code=202)

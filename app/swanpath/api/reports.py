@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from swanpath.api import examples
 from swanpath.api.parameters import DatasetQuery
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.http.requests import CurrentService
+from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.ingest.spend import read_spend
 from swanpath.reports.exports import MEDIA_TYPES, to_csv
 from swanpath.schemas.datasets import JsonOrCsv, StoredSpend
@@ -26,7 +26,7 @@ _BEING_COMPUTED: dict[int | str, dict[str, Any]] = {
     202: {"description": "It is being computed: ask again"}
 }
 
-spend_router = APIRouter(prefix="/spend", tags=["reports"])
+spend_router = APIRouter(prefix="/spend", tags=["reports"], route_class=ThreadedBodyRoute)
 
 exports_router = APIRouter(
     prefix="/exports",

@@ -55,5 +55,6 @@ def _states(table: JourneyTable, players: Ints, order: int) -> tuple[Ints, Ints]
             f"{limits.MARKOV_STATES:,} can be solved exactly; lower the order, group by something "
             "coarser, or use another method",
             field="order",
+            code="too-many-states",
         )
     return states, players[firsts]

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.schemas.imports import Locale, Mapping, parse_mapping
-from swanpath.schemas.values import DatasetName, explain
+from swanpath.schemas.values import DatasetName, code_of, explain
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -26,7 +26,9 @@ def checked(model: type[M], **given: Any) -> M:
         fault = error.errors()[0]
         field, message = explain(fault["loc"], fault)
         name, dot, rest = field.partition(".")
-        raise InvalidInput(message, field and f"--{name.replace('_', '-')}{dot}{rest}") from None
+        raise InvalidInput(
+            message, field and f"--{name.replace('_', '-')}{dot}{rest}", code=code_of(fault)
+        ) from None
 
 
 def dataset_name(given: str) -> str:

@@ -14,8 +14,8 @@ from swanpath.cli import options
 from swanpath.cli.connecting import connected, require_dataset
 from swanpath.cli.model_views import CHANCE, SHARE, SPREADS
 from swanpath.cli.terminal import (
+    CommandFailed,
     ExitCode,
-    Failure,
     figure,
     print_data,
     print_table,
@@ -66,7 +66,7 @@ def attribute(
     from swanpath.reports.exports import write_frames
 
     if sum(given is not None for given in (file, paths, ids)) != 1:
-        raise Failure(
+        raise CommandFailed(
             "Give the journeys in one way: as a FILE, with --path or with --id.", ExitCode.USAGE
         )
     kind = options.format_of(kind, as_json)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from swanpath.cli.terminal import ExitCode, Failure
+from swanpath.cli.terminal import CommandFailed, ExitCode
 
 if TYPE_CHECKING:
     from swanpath.client.connection import Connection
@@ -57,7 +57,7 @@ def connected(
                 message = re.sub(route, command, message)
             if url is None and code is ExitCode.NOT_FOUND:
                 message += " This is the local database; --url names a server."
-            raise Failure(message, code) from None
+            raise CommandFailed(message, code) from None
 
 
 def require_dataset(api: "Connection") -> None:

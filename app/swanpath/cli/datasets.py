@@ -9,8 +9,8 @@ import typer
 from swanpath.cli import options, terminal
 from swanpath.cli.connecting import connected
 from swanpath.cli.terminal import (
+    CommandFailed,
     ExitCode,
-    Failure,
     confirm,
     count,
     done,
@@ -88,7 +88,7 @@ def set_(
     if keep_models is not None:
         changes["keep_models"] = keep_models or None
     if not changes:
-        raise Failure("Give a setting to change, such as --timezone.", ExitCode.USAGE)
+        raise CommandFailed("Give a setting to change, such as --timezone.", ExitCode.USAGE)
     arguments.checked(DatasetChanges, **changes)
     with connected(url, key, arguments.dataset_name(name), jobs=True) as api:
         with progress_bar(f"Changing {name}"):

@@ -8,7 +8,7 @@ import typer
 
 from swanpath.cli import options
 from swanpath.cli.connecting import connected
-from swanpath.cli.terminal import ExitCode, Failure, confirm, done, progress_bar, warn
+from swanpath.cli.terminal import CommandFailed, ExitCode, confirm, done, progress_bar, warn
 from swanpath.domain.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def credit(
 def _format_of(file: Path, may_overwrite: bool) -> str:
     kind = file.suffix.lower().removeprefix(".")
     if kind not in ("csv", "jsonl", "parquet"):
-        raise Failure(f"End the name {file} in .csv, .jsonl or .parquet.", ExitCode.USAGE)
+        raise CommandFailed(f"End the name {file} in .csv, .jsonl or .parquet.", ExitCode.USAGE)
     if file.exists():
         confirm(f"overwrite {file}", may_overwrite)
     return kind

@@ -6,7 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from swanpath.cli import options, terminal
-from swanpath.cli.terminal import ExitCode, Failure, confirm, done, note, print_table, say, show
+from swanpath.cli.terminal import (
+    CommandFailed,
+    ExitCode,
+    confirm,
+    done,
+    note,
+    print_table,
+    say,
+    show,
+)
 from swanpath.domain import keys as rules
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput, NotFound
@@ -58,7 +67,7 @@ def revoke(
             confirm(f"revoke {id}, the key of {keys.get(database, id).name!r}", yes)
             info = keys.revoke(database, id)
         except NotFound as error:
-            raise Failure(str(error), ExitCode.NOT_FOUND) from None
+            raise CommandFailed(str(error), ExitCode.NOT_FOUND) from None
         is_any_left = keys.any_stored(database)
     _let_servers_notice()
     done(info.model_dump(), as_json, f"Revoked {id}.")

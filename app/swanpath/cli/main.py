@@ -10,7 +10,7 @@ import typer
 from swanpath import __version__
 from swanpath.cli import attribute, datasets, exports, imports, keys, models, options, report
 from swanpath.cli.imports import import_
-from swanpath.cli.terminal import ExitCode, Failure, note
+from swanpath.cli.terminal import CommandFailed, ExitCode, note
 from swanpath.domain import limits
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.training import TrainingConfig
@@ -169,5 +169,5 @@ def main() -> None:
     try:
         app(prog_name="swanpath")
     except SwanpathError as error:
-        note(f"swanpath: {error}")
-        sys.exit(int(error.code if isinstance(error, Failure) else ExitCode.REFUSED))
+        note(f"swanpath: {error.worded('commands')}")
+        sys.exit(int(error.exit_code if isinstance(error, CommandFailed) else ExitCode.REFUSED))

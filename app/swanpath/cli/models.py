@@ -8,7 +8,16 @@ import typer
 
 from swanpath.cli import model_views, options
 from swanpath.cli.connecting import connected, require_dataset
-from swanpath.cli.terminal import ExitCode, Failure, confirm, done, note, progress_bar, show, warn
+from swanpath.cli.terminal import (
+    CommandFailed,
+    ExitCode,
+    confirm,
+    done,
+    note,
+    progress_bar,
+    show,
+    warn,
+)
 from swanpath.domain import limits
 from swanpath.domain.training import Kind, Loss, PresetName
 
@@ -113,9 +122,13 @@ def wait(
 
 def _require_someone_to_train(url: str | None, wait: bool, strict: bool) -> None:
     if not wait and url is None:
-        raise Failure("--no-wait needs --url: with no server, this command trains.", ExitCode.USAGE)
+        raise CommandFailed(
+            "--no-wait needs --url: with no server, this command trains.", ExitCode.USAGE
+        )
     if not wait and strict:
-        raise Failure("--strict needs the checks, so it cannot go with --no-wait.", ExitCode.USAGE)
+        raise CommandFailed(
+            "--strict needs the checks, so it cannot go with --no-wait.", ExitCode.USAGE
+        )
 
 
 def _followed(api: "Connection", model: Any, cancel: bool) -> Any:
@@ -138,7 +151,7 @@ def _followed(api: "Connection", model: Any, cancel: bool) -> Any:
 def _conclude(model: Any, as_json: bool, strict: bool) -> None:
     show(model, as_json, model_views.model)
     if model["status"] in ("failed", "cancelled"):
-        raise Failure(model["error"] or f"{model['id']} was cancelled.", ExitCode.JOB_FAILED)
+        raise CommandFailed(model["error"] or f"{model['id']} was cancelled.", ExitCode.JOB_FAILED)
     warn(model["warnings"], apart=as_json, strict=strict)
 
 

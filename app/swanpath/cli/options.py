@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from swanpath.cli.terminal import ExitCode, Failure
+from swanpath.cli.terminal import CommandFailed, ExitCode
 
 FILE_KINDS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not."
 RULES = "Settings of the rules"
@@ -89,7 +89,7 @@ Direct = Annotated[
 
 def format_of(kind: FormatName, as_json: bool) -> FormatName:
     if as_json and kind == "csv":
-        raise Failure("Give --json or --format csv, not both.", ExitCode.USAGE)
+        raise CommandFailed("Give --json or --format csv, not both.", ExitCode.USAGE)
     return "json" if as_json else kind
 
 

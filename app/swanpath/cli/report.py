@@ -7,7 +7,7 @@ import typer
 
 from swanpath.cli import options
 from swanpath.cli.connecting import connected, require_dataset
-from swanpath.cli.terminal import ExitCode, Failure, progress_bar
+from swanpath.cli.terminal import CommandFailed, ExitCode, progress_bar
 from swanpath.domain import limits
 from swanpath.domain.training import TrainingConfig
 
@@ -120,7 +120,7 @@ def report(
         result = report_of_files(request)
     elif dataset is None and model is None and url is None:
         # An empty list of files in a script must not pass for some other data's report.
-        raise Failure(
+        raise CommandFailed(
             "Give files, or --dataset NAME for a stored one, such as default.", ExitCode.USAGE
         )
     else:
@@ -148,4 +148,4 @@ def _refuse(reason: str, **given: object) -> None:
     """An option that was quietly ignored would give another report than the one asked for."""
     for name, value in given.items():
         if value is not None:
-            raise Failure(f"--{name.replace('_', '-')} {reason}.", ExitCode.USAGE)
+            raise CommandFailed(f"--{name.replace('_', '-')} {reason}.", ExitCode.USAGE)

@@ -33,10 +33,10 @@ class ExitCode(IntEnum):
     WARNINGS = 8
 
 
-class Failure(SwanpathError):
+class CommandFailed(SwanpathError):
     def __init__(self, message: str, code: ExitCode) -> None:
         super().__init__(message)
-        self.code = code
+        self.exit_code = code
 
 
 def confirm(action: str, yes: bool) -> None:
@@ -44,9 +44,9 @@ def confirm(action: str, yes: bool) -> None:
     if yes:
         return
     if not sys.stdin.isatty():
-        raise Failure(f"This would {action}. Add --yes to go ahead.", ExitCode.USAGE)
+        raise CommandFailed(f"This would {action}. Add --yes to go ahead.", ExitCode.USAGE)
     if not typer.confirm(printable(f"This would {action}. Go ahead?"), err=True):
-        raise Failure("Nothing was changed.", ExitCode.REFUSED)
+        raise CommandFailed("Nothing was changed.", ExitCode.REFUSED)
 
 
 def printable(text: str) -> str:
@@ -137,7 +137,7 @@ def warn(texts: Iterable[str], *, apart: bool, strict: bool = False) -> None:
     for text in distinct:
         (note if apart else say)(f"Warning: {text}")
     if strict and distinct:
-        raise Failure("There are warnings, and --strict allows none.", ExitCode.WARNINGS)
+        raise CommandFailed("There are warnings, and --strict allows none.", ExitCode.WARNINGS)
 
 
 def count(number: float) -> str:

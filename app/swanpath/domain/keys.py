@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
+from swanpath.domain.errors import SwanpathError
+
 # How long a server goes on using its list of the stored keys.
 REFRESH_SECONDS = 1.0
 
@@ -41,6 +43,9 @@ def proof_of(secret: str) -> str:
     return hmac.new(secret.encode(errors="surrogateescape"), b"pages", "sha256").hexdigest()
 
 
-def lacking(any_of: Collection[Scope]) -> str:
+def lacking(any_of: Collection[Scope]) -> SwanpathError:
     needed = " or ".join(scope for scope in Scope if scope in any_of)
-    return f"This needs a key with the {needed} scope. `swanpath keys create` makes one."
+    return SwanpathError(
+        f"This needs a key with the {needed} scope. `swanpath keys create` makes one.",
+        code="missing-scope",
+    )

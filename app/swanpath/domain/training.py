@@ -187,7 +187,11 @@ def require_both_classes(config: TrainingConfig, conversions: float, others: flo
         missing = f"The dataset has too few journeys that did not convert ({others:g})"
     raise InvalidInput(
         f"{missing}. Training needs at least {MIN_PER_CLASS} journeys that converted and "
-        f"{MIN_PER_CLASS} that did not: send more with POST /journeys. {usable}"
+        f"{MIN_PER_CLASS} that did not",
+        code="too-little-data",
+        conversions=float(conversions),
+        others=float(others),
+        usable=usable,
     )
 
 
@@ -200,5 +204,6 @@ def chosen_loss(asked: Loss | Literal["auto"], has_delays: bool) -> Loss:
             f"{asked} learns how long conversions take, and no journey has both converted_at and "
             "times on its touches; send those, or use another loss",
             field="loss",
+            code="no-delays",
         )
     return asked

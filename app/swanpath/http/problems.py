@@ -1,4 +1,4 @@
-"""Every error leaves as an RFC 9457 problem document. None of them echoes a rejected value."""
+"""Every error leaves the API as an RFC 9457 problem document, which echoes no rejected value."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,26 +12,38 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
 from swanpath.domain import limits
-from swanpath.domain.errors import InvalidInput, NotFound, SwanpathError, TooBusy
+from swanpath.domain.errors import InvalidInput, JobCrashed, NotFound, SwanpathError, TooBusy
 from swanpath.http.requests import body_limit
 from swanpath.schemas.operation import FieldError, Problem
-from swanpath.schemas.values import FORM_TAG, explain
+from swanpath.schemas.values import FORM_TAG, code_of, explain
 
 log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
+OUTAGES = (OperationalError, InterfaceError, PoolTimeout)
+BUG = "Swanpath met an unexpected error. The server's log has the details."
 
 _MOST_ERRORS = 20
+_STATUSES = {InvalidInput: 422, NotFound: 404, TooBusy: 429, JobCrashed: 500}
+
+
+def status_of(error: SwanpathError) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 409)
 
 
 def problem(
     status: int,
-    detail: str,
+    error: SwanpathError,
     errors: Sequence[FieldError] = (),
     headers: Mapping[str, str] | None = None,
 ) -> Response:
-    title = HTTPStatus(status).phrase
-    document = Problem(title=title, status=status, detail=detail, errors=list(errors))
+    document = Problem(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        detail=str(error),
+        errors=list(errors),
+        **error.failure,
+    )
     return Response(document.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
@@ -39,55 +51,60 @@ def install(app: FastAPI) -> None:
     app.exception_handler(SwanpathError)(_on_user_error)
     app.exception_handler(RequestValidationError)(_on_invalid_request)
     app.exception_handler(HTTPException)(_on_http_error)
-    for outage in (OperationalError, InterfaceError, PoolTimeout):
+    for outage in OUTAGES:
         app.exception_handler(outage)(_on_database_outage)
     app.exception_handler(Exception)(_on_bug)
 
 
 def _on_user_error(request: Request, error: SwanpathError) -> Response:
-    if isinstance(error, InvalidInput):
-        fields = [FieldError(field=error.field, message=error.message)] if error.field else []
-        return problem(422, str(error), fields)
-    if isinstance(error, TooBusy):
-        return problem(429, str(error), headers={"Retry-After": "30"})
-    return problem(404 if isinstance(error, NotFound) else 409, str(error))
+    message = str(error).removeprefix(f"{error.field}: ")
+    fields = [FieldError(field=error.field, message=message)] if error.field else []
+    headers = {"Retry-After": "30"} if isinstance(error, TooBusy) else None
+    return problem(status_of(error), error, fields, headers)
 
 
 def _on_invalid_request(request: Request, error: RequestValidationError) -> Response:
-    if isinstance(error.body, bytes) and error.errors()[0]["loc"][0] == "body":
-        return problem(415, "Send the body as JSON, with Content-Type: application/json.")
     faults = error.errors()
+    if isinstance(error.body, bytes) and faults[0]["loc"][0] == "body":
+        cause = "Send the body as JSON, with Content-Type: application/json."
+        return problem(415, SwanpathError(cause, code="not-json"))
     fields = [_field_error(fault) for fault in faults[:_MOST_ERRORS]]
     more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
-    return problem(422, f"{fields[0].field}: {fields[0].message}{more}", fields)
+    first = InvalidInput(fields[0].message + more, fields[0].field, code=code_of(faults[0]))
+    return problem(422, first, fields)
 
 
 def _field_error(fault: Mapping[str, Any]) -> FieldError:
-    source, *steps = fault["loc"]
+    place, *steps = fault["loc"]
     if fault["type"] == "json_invalid":
         message = f"not valid JSON at character {steps[0]}: {fault['ctx']['error']}"
         return FieldError(field="body", message=message)
     field, message = explain((s for s in steps if not str(s).startswith(FORM_TAG)), fault)
-    return FieldError(field=field or source, message=message)
+    return FieldError(field=field or place, message=message)
 
 
 def _on_http_error(request: Request, error: HTTPException) -> Response:
     if isinstance(error.__cause__, RecursionError):
-        return problem(422, f"body: its depth is over the limit of {limits.NESTING} levels")
-    details = {
-        400: "The body is not readable JSON: check its encoding (UTF-8).",
+        cause = f"its depth is over the limit of {limits.NESTING} levels"
+        return problem(422, InvalidInput(cause, "body"))
+    known = {
+        400: SwanpathError(
+            "The body is not readable JSON: check its encoding (UTF-8).", code="unreadable-body"
+        ),
+        404: SwanpathError("There is no such route. /docs lists them.", code="no-route"),
+        405: SwanpathError(error.detail, code="wrong-method"),
         413: body_limit(request.scope["path"])[1],
-        404: "There is no such route. /docs lists them.",
+        503: SwanpathError(error.detail, code="not-ready"),
     }
-    detail = details.get(error.status_code, error.detail)
-    return problem(error.status_code, detail, headers=error.headers)
+    refusal = known.get(error.status_code) or SwanpathError(error.detail)
+    return problem(error.status_code, refusal, headers=error.headers)
 
 
 def _on_database_outage(request: Request, error: Exception) -> Response:
     log.warning("The database did not answer: %s", error)
-    detail = "The database did not answer. Try again shortly."
-    return problem(503, detail, headers={"Retry-After": "2"})
+    away = SwanpathError("The database did not answer. Try again shortly.", code="database-away")
+    return problem(503, away, headers={"Retry-After": "2"})
 
 
 def _on_bug(request: Request, error: Exception) -> Response:
-    return problem(500, "Swanpath met an unexpected error. The server's log has the details.")
+    return problem(500, SwanpathError(BUG, code="unexpected-error"))

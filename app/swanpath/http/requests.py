@@ -1,17 +1,27 @@
-"""What the routes and the pages both ask of a request: its service, key, origin and size."""
+"""What the routes and the pages both ask of a request: its service, key, origin and body."""
 
+import asyncio
 import ipaddress
+import json
 import re
-from typing import Annotated
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
 from swanpath.domain import limits
+from swanpath.domain.errors import SwanpathError
 from swanpath.services.service import Service
 
 FOREIGN_WRITE = "This was sent by a page of another site, so nothing was changed."
+
+_LARGE_BODY_BYTES = 2**17
 
 
 async def _service(request: Request) -> Service:
@@ -56,9 +66,47 @@ def is_foreign_host(scope: Scope) -> bool:
         return True
 
 
-def body_limit(path: str) -> tuple[int, str]:
+def body_limit(path: str) -> tuple[int, SwanpathError]:
     """The most bytes, and what to say of more."""
     if path in ("/imports", "/imports/preview"):
-        return limits.FILE_BYTES, limits.FILE_TOO_LARGE
-    remedy = "Send smaller batches, or a file with POST /imports."
-    return limits.BODY_BYTES, f"A body can have {limits.BODY_BYTES // 2**20} MiB. {remedy}"
+        return limits.FILE_BYTES, SwanpathError(limits.FILE_TOO_LARGE, code="file-too-large")
+    cause = f"A body can have {limits.BODY_BYTES // 2**20} MiB."
+    return limits.BODY_BYTES, SwanpathError(cause, code="body-too-large")
+
+
+def file_label(filename: str | None) -> str | None:
+    return "".join(filter(str.isprintable, filename or ""))[:255] or None
+
+
+class ThreadedBodyRoute(APIRoute):
+    """The framework parses and validates a body on the event loop, which stalls every other
+    request. A request with a large one is handled on a thread, with a loop of its own."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        if self.body_field is None:
+            return handle
+
+        async def handle_by_size(request: Request) -> Response:
+            try:
+                body = await request.body()
+            except ClientDisconnect:
+                raise HTTPException(400) from None
+            if len(body) < _LARGE_BODY_BYTES:
+                return await handle(request)
+            return await run_in_threadpool(asyncio.run, handle(_LargeRequest(request.scope, body)))
+
+        return handle_by_size
+
+
+class _LargeRequest(Request):
+    def __init__(self, scope: Scope, body: bytes) -> None:
+        super().__init__(scope)
+        self._received = body
+
+    async def body(self) -> bytes:
+        return self._received
+
+    async def json(self) -> Any:
+        # The parser holds the interpreter's lock to the end, unless it calls back into Python.
+        return json.loads(self._received, object_hook=lambda parsed: parsed)

@@ -253,7 +253,7 @@ class Cells:
             except Undecided as doubt:
                 line = self.frame[LINE].filter(texts == text)[0]
                 place = f"line {line}, {self._name(column)} {text!r}"
-                raise InvalidInput(str(doubt), field=place) from None
+                raise InvalidInput(str(doubt), place, code="ambiguous-value") from None
         every = texts.to_list()
         if reasons:
             why = pl.Series([reasons.get(text) for text in every], dtype=pl.String)

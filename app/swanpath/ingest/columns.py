@@ -292,7 +292,10 @@ def _require_complete(layout: Layout, mapping: Mapping) -> None:
         }
         shown = ", ".join(repr(name[:40]) for name in layout.header[:40])
         raise InvalidInput(
-            f"The file looks like {shape}, but no column was recognised as "
-            f'{" or ".join(missing)}. Send the mapping {{"columns": {{{example}}}}}.'
-            f"{advice.get(missing[0], '')} Its columns are {shown}."
+            f"The file looks like {shape}, but no column was recognised as {' or '.join(missing)}.",
+            code="missing-columns",
+            roles=missing,
+            mapping=f'{{"columns": {{{example}}}}}',
+            advice=advice.get(missing[0], ""),
+            header=shown,
         )

@@ -55,6 +55,7 @@ def kind_clash(use: FeatureUse, elsewhere: str) -> InvalidInput:
     return InvalidInput(
         f"it is a {use.kind} here and a {other} {elsewhere}; "
         "send it always as a string or always as a number",
+        code="feature-kind-clash",
         field=use.field,
     )
 

@@ -29,6 +29,7 @@ from swanpath.ingest.stitching import repeated_orders, stitch
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.imports import Mapping, Preview, Shape, Understanding
 from swanpath.schemas.journeys import JourneyOut
+from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import whole_if_so
 
 _SHAPES: dict[Shape, type[FileShape]] = {
@@ -135,7 +136,8 @@ def preview(file: Path, scratch: Path, mapping: Mapping, destination: Destinatio
         fields = reading.touch_fields
         batches = [rows for rows, _ in reading.batches(_first_rows(table), scratch, lambda _: None)]
     except InvalidInput as error:
-        batches, fields, result.error = [], None, str(error)
+        batches, fields = [], None
+        result.error, result.failure = str(error), Failure(**error.failure)
     diagnostics.copy_to(result)
     if batches and understood.shape == "events":
         result.events = sum(map(len, batches))

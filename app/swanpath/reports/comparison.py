@@ -19,11 +19,18 @@ def compare_on(snapshot: Snapshot, models: Mapping[str, Model], seconds: float) 
     rows = recent_rows(table, labels, snapshot.config.as_of, seconds)
     table, labels = table.take(rows), labels.take(rows)
     if labels.positive.all() or not labels.positive.any():
-        raise Conflict("The held-out users lack conversions or other journeys. Send more.")
+        raise Conflict(
+            "The held-out users lack conversions or other journeys. Send more.",
+            code="too-few-held-out",
+        )
     predictions = []
     for model_id, model in models.items():
         if change := unreadable_input(model.manifest.encoder, table):
-            raise Conflict(f"Since {model_id} was trained, {change}. Leave it out.")
+            raise Conflict(
+                f"Since {model_id} was trained, {change}. Leave it out.",
+                code="incomparable-model",
+                model_id=model_id,
+            )
         predictions.append(model.member_probabilities(table).mean(0))
     scores = [score(one, one, labels) for one in predictions]
     best = predictions[int(np.argmin([one.log_loss for one in scores]))]

@@ -32,8 +32,8 @@ def slice_of(segment: Segment, query: ReportQuery, zone: ZoneInfo) -> Slice:
     days = _local_days(segment.moments, zone)
     if (query.start or query.end) and (undated := np.flatnonzero(days == _UNDATED)).size:
         raise InvalidInput(
-            f"{len(undated):,} journeys have no date, such as {table.id_of(undated[0])!r}; "
-            "give them times, or leave out `from` and `to`",
+            f"{len(undated):,} journeys have no date, such as {table.id_of(undated[0])!r}",
+            code="undated-journeys",
             field="from" if query.start else "to",
         )
     touch_days = days[table.owners]

@@ -11,6 +11,7 @@ from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET, FeatureKind
 from swanpath.domain.training import Status
 from swanpath.schemas.journeys import JourneyOut
+from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import DatasetName, Strict, Text, TimeOut, TimeZone, explain
 
 Shape = Literal["events", "touches", "journeys", "paths", "criteo"]
@@ -155,6 +156,7 @@ class Outcome(BaseModel):
     rejected_rows: int = 0
     rejected: list[Rejection] = Field(default=[], description=f"The first {MOST_LISTED:,}.")
     warnings: list[str] = []
+    failure: Failure | None = Field(default=None, description="The `error`, with its code.")
 
 
 class Preview(Outcome):

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from swanpath.domain import limits
 from swanpath.domain.training import Kind, Loss, PresetName, Status, TrainingConfig
+from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import Strict, TimeIn, TimeOut
 
 _DEFAULT = TrainingConfig()
@@ -130,6 +131,7 @@ class ModelInfo(BaseModel):
     checks: list[Check]
     warnings: list[str] = Field(description="The messages of the checks that did not pass.")
     error: str | None
+    failure: Failure | None = Field(default=None, description="The `error`, with its code.")
     created_at: TimeOut
     finished_at: TimeOut | None
 

@@ -1,6 +1,8 @@
 """Problem documents, the server's health, and its keys."""
 
-from pydantic import BaseModel
+from typing import Any
+
+from pydantic import BaseModel, Field
 
 from swanpath import __version__
 from swanpath.domain.keys import Scope
@@ -12,7 +14,13 @@ class FieldError(BaseModel):
     message: str
 
 
-class Problem(BaseModel):
+class Failure(BaseModel):
+    code: str = Field(description="Names the kind of error, and stays the same in later releases.")
+    cause: str = Field(description="Without any remedy that names a route.")
+    parameters: dict[str, Any] = {}
+
+
+class Problem(Failure):
     type: str = "about:blank"
     title: str
     status: int

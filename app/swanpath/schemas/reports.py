@@ -3,6 +3,7 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
 
 from swanpath.schemas.values import DatasetName, IsoDate, Text, TimeZone
 
@@ -80,7 +81,7 @@ class ReportQuery(RuleOptions):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.start and self.end and self.start > self.end:
-            raise ValueError("`from` is after `to`")
+            raise PydanticCustomError("dates-reversed", "`from` is after `to`")
         if self.by in PERIODS and {"markov", "shapley"}.intersection(self.method):
             raise ValueError(
                 f"markov and shapley share credit among players, and a {self.by} is none; "

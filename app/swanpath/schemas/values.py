@@ -24,6 +24,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from swanpath.domain import limits
+from swanpath.domain.errors import REMEDIES, InvalidInput
 from swanpath.domain.journey import DAY, FeatureValue
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)")
@@ -162,6 +163,11 @@ def without_nulls(features: Mapping[str, FeatureValue | None] | None) -> dict[st
 def fault_at(field: str, message: str) -> PydanticCustomError:
     """An error of a whole record that still points at one field, through its context."""
     return PydanticCustomError("journey", "{message}", {"field": field, "message": message})
+
+
+def code_of(fault: Mapping[str, Any]) -> str:
+    """A validator may name a code of ours as its fault's type."""
+    return str(fault["type"]) if fault["type"] in REMEDIES else InvalidInput.code
 
 
 def explain(steps: Iterable[int | str], fault: Mapping[str, Any]) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from swanpath.api import permissions
 from swanpath.api.health import Metrics
+from swanpath.domain.errors import SwanpathError
 from swanpath.domain.keys import lacking
 from swanpath.http import requests
 from swanpath.http.problems import problem
@@ -23,10 +24,6 @@ from swanpath.services.keys import Keyring
 
 PAGES = "/ui"
 
-_SEND_A_KEY = (
-    "Send a key as 'Authorization: Bearer KEY'. "
-    "The server takes its SWANPATH_API_KEYS, and those of `swanpath keys create`."
-)
 _SET_KEYS = "To allow it, set SWANPATH_API_KEYS or run `swanpath keys create`."
 
 log = logging.getLogger(__name__)
@@ -62,7 +59,7 @@ class Gate:
             await keyring.refresh()
             if not keyring.required:
                 detail = "A server with no keys answers only when the Host header is localhost."
-                return problem(403, f"{detail} {_SET_KEYS}")
+                return problem(403, SwanpathError(f"{detail} {_SET_KEYS}", code="foreign-host"))
         # The pages ask for a key themselves, since a browser sends no Authorization header.
         if path == PAGES or path.startswith(f"{PAGES}/") or permissions.is_open(path):
             return None
@@ -72,10 +69,13 @@ class Gate:
         await keyring.refresh()
         if not keyring.required:
             # Any site that the user visits could post a file to this machine.
-            is_foreign = requests.is_foreign_write(scope)
-            return problem(403, f"{requests.FOREIGN_WRITE} {_SET_KEYS}") if is_foreign else None
+            if not requests.is_foreign_write(scope):
+                return None
+            cause = f"{requests.FOREIGN_WRITE} {_SET_KEYS}"
+            return problem(403, SwanpathError(cause, code="foreign-origin"))
         if (key := keyring.find(secret)) is None:
-            return problem(401, _SEND_A_KEY, headers={"WWW-Authenticate": "Bearer"})
+            missing = SwanpathError("The key is missing or wrong.", code="missing-key")
+            return problem(401, missing, headers={"WWW-Authenticate": "Bearer"})
         scopes = permissions.scopes_for(scope["method"], path)
         return None if key.allows(scopes) else problem(403, lacking(scopes))
 

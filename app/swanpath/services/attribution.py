@@ -24,9 +24,14 @@ def attribute(
     asked_ids: Sequence[str],
     parts: Collection[Part],
     as_of: float | None = None,
+    path: str | None = None,
 ) -> Attribution:
-    """For the journeys given, or else for the stored ones with those ids."""
-    path = "journeys[{}]." if asked is not None else "journey_ids[{}]."
+    """For the journeys given, or else for the stored ones with those ids.
+
+    `path` formats a journey's index into the prefix of its fields in errors.
+    """
+    if path is None:
+        path = "journeys[{}]." if asked is not None else "journey_ids[{}]."
     with service.database.read() as session:
         row = models.ready_model(session, dataset_name, model_id)
         if asked is None:
@@ -52,8 +57,8 @@ def uncertainty(service: Service, model_id: str, journey_id: str | None) -> Over
         if journey_id is None:
             if row.uncertainty is None:
                 raise Conflict(
-                    "None of this model's users was held out, so there is nothing to describe. "
-                    "Ask about one journey with ?journey_id=, or train on more users."
+                    "None of this model's users was held out, so there is nothing to describe.",
+                    code="nobody-held-out",
                 )
             return Overview.model_validate(row.uncertainty)
         asked = journeys.read_all(session, row.dataset, [journey_id])
@@ -66,10 +71,12 @@ def _require_readable(model: Model, asked: Sequence[Journey], path: str) -> None
     uses = feature_uses(asked, path)
     for name in clashes(uses, input_kinds(model.manifest.encoder)):
         raise kind_clash(uses[name], "in the data that the model was trained on")
+    preset = model.manifest.config.preset
     for index, journey in enumerate(asked):
         if not journey.touches and not model.scores_empty_journeys:
             raise InvalidInput(
-                "a model of the paper preset cannot score a journey with no touch; "
-                "leave it out, or use a tuned model",
+                f"a model of the {preset} preset cannot score a journey with no touch",
+                code="needs-a-touch",
+                preset=preset,
                 field=path.format(index) + "touchpoints",
             )

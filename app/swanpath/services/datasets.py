@@ -33,7 +33,7 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
     with service.database.write() as session:
         dataset = datasets.create_and_lock(session, name)
         if changes.get("pinned") and dataset.active_model_id is None:
-            raise Conflict("There is no active model to pin. Train one with POST /models first.")
+            raise Conflict("There is no active model to pin.", code="nothing-to-pin")
         cut_by = (dataset.lookback_days, dataset.channel_rules)
         for field, value in changes.items():
             setattr(dataset, field, value)

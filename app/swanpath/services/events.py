@@ -70,6 +70,7 @@ def stitch(session: Session, dataset: DatasetRow, users: set[str]) -> None:
 
 def _no_such_event(dataset_name: str, event_id: str) -> NotFound:
     return NotFound(
-        f"The dataset {dataset_name!r} has no event {event_id!r}. "
-        "GET /events?user_id=ID lists a user's."
+        f"The dataset {dataset_name!r} has no event {event_id!r}.",
+        code="no-event",
+        event_id=event_id,
     )

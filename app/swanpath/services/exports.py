@@ -44,7 +44,7 @@ def of_credit(
 ) -> Pieces:
     if method == "markov":
         raise InvalidInput(
-            "markov credits channels, not touches; get it from GET /reports/attribution", "method"
+            "markov credits channels, not touches", "method", code="no-credit-by-touch"
         )
     with service.database.read() as session:
         dataset, row = reports.subject(session, dataset_name, model_id, [method])
@@ -54,8 +54,8 @@ def of_credit(
             for name, trained in input_kinds(model.manifest.encoder).items():
                 if stored.get(name, trained) != trained:
                     raise Conflict(
-                        f"Since the model was trained, {name} has become a {stored[name]}. "
-                        "Train again with POST /models."
+                        f"Since the model was trained, {name} has become a {stored[name]}.",
+                        code="feature-changed",
                     )
         batches = _batches(session, dataset.pk)
         yield from write_frames(

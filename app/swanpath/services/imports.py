@@ -85,7 +85,10 @@ def start(
                 return ImportInfo.model_validate(note)
         raise
     except queue.LeaseLost:
-        raise Conflict("The import or its dataset was deleted while the file was stored.") from None
+        raise Conflict(
+            "The import or its dataset was deleted while the file was stored.",
+            code="deleted-meanwhile",
+        ) from None
     finally:
         queue.release(service.database, claim)
     return info
@@ -134,7 +137,7 @@ def delete(service: Service, import_id: str) -> ImportInfo | None:
     with service.database.read() as session:
         remaining = session.get(ImportRow, row.pk)
         if remaining is not None and remaining.error is not None:
-            raise Conflict(remaining.error)
+            raise Conflict(remaining.error, code="cannot-be-undone")
         return None if remaining is None else _describe(session, remaining)
 
 
@@ -142,9 +145,9 @@ def _checked_size(file: BinaryIO) -> int:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     if size == 0:
-        raise InvalidInput("The file is empty. With curl, send it as --data-binary @FILE.")
+        raise InvalidInput("The file is empty.", code="empty-file")
     if size > limits.FILE_BYTES:
-        raise InvalidInput(limits.FILE_TOO_LARGE)
+        raise InvalidInput(limits.FILE_TOO_LARGE, code="file-too-large")
     return size
 
 

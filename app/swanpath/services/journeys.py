@@ -69,8 +69,8 @@ def convert(
             raise journeys.only_through_events(journey_id)
         if journey.count > 1 and not journey.converted:
             raise Conflict(
-                f"This journey stands for {journey.count:g}, and all of them would convert. "
-                "Send the converters as a journey of their own with POST /journeys."
+                f"This journey stands for {journey.count:g}, and all of them would convert.",
+                code="several-journeys",
             )
         if journey.touches and moment < (journey.touches[0].time or 0):
             raise InvalidInput(
@@ -107,7 +107,9 @@ def _new_id(number: int, body: str) -> str:
 
 def _no_such_journey(dataset: DatasetRow, journey_id: str) -> NotFound:
     return NotFound(
-        f"The dataset {dataset.name!r} has no journey {journey_id!r}. GET /journeys lists them."
+        f"The dataset {dataset.name!r} has no journey {journey_id!r}.",
+        code="no-journey",
+        journey_id=journey_id,
     )
 
 

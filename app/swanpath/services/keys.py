@@ -82,7 +82,9 @@ def any_in_force(settings: Settings) -> bool:
 def _row(session: Session, key_id: str) -> KeyRow:
     if (row := session.get(KeyRow, key_id)) is None:
         # What was typed is not repeated, since it may be the key itself.
-        raise NotFound("There is no key with that id. `swanpath keys list` shows the ids.")
+        raise NotFound(
+            "There is no key with that id. `swanpath keys list` shows the ids.", code="no-key"
+        )
     return row
 
 

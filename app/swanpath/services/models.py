@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -62,8 +63,9 @@ def update(
         config = TrainingConfig(**parent.config)
         if not config.recipe.can_be_updated:
             raise Conflict(
-                "A model of the paper preset cannot be updated: a new category or date would "
-                "shift the scale of its inputs. Train a new one with POST /models."
+                f"A model of the {config.preset} preset cannot be updated: a new category or date "
+                "would shift the scale of its inputs.",
+                code="cannot-be-updated",
             )
         if as_of is not None and as_of < (config.as_of or 0):
             raise InvalidInput(f"{model_id} has already seen later data", field="as_of")
@@ -96,8 +98,9 @@ def cancel(service: Service, model_id: str) -> ModelInfo:
             models.end_training(session, row, "cancelled")
         elif row.status != "cancelled":
             raise Conflict(
-                f"Model {row.id} is already {row.status}, so there is nothing to cancel. "
-                f"DELETE /models/{row.id} removes it."
+                f"Model {row.id} is already {row.status}, so there is nothing to cancel.",
+                code="already-ended",
+                model_id=row.id,
             )
         return describe(session, row)
 
@@ -117,7 +120,11 @@ def ready_model(session: Session, dataset_name: str | None, model_id: str | None
         dataset = datasets.find(session, dataset_name)
         if dataset is None or dataset.active_model_id is None:
             other = models.newest(session, dataset.pk, ["ready", *UNFINISHED]) if dataset else None
-            raise Conflict(f"The dataset {dataset_name!r} has no active model. {_advice(other)}")
+            raise Conflict(
+                f"The dataset {dataset_name!r} has no active model.",
+                code="no-active-model",
+                **_remedy(other),
+            )
         model_id = dataset.active_model_id
     row = models.get(session, model_id)
     require_ready(row)
@@ -126,7 +133,7 @@ def ready_model(session: Session, dataset_name: str | None, model_id: str | None
 
 def require_ready(row: ModelRow) -> None:
     if row.status != "ready":
-        raise Conflict(f"Model {row.id} is {row.status}. {_advice(row)}")
+        raise Conflict(f"Model {row.id} is {row.status}.", code="model-not-ready", **_remedy(row))
 
 
 def require_own_dataset(row: ModelRow, dataset_name: str | None) -> None:
@@ -169,12 +176,12 @@ def _settled(
     )
 
 
-def _advice(row: ModelRow | None) -> str:
+def _remedy(row: ModelRow | None) -> dict[str, Any]:
     if row is not None and row.status in UNFINISHED:
-        return f"Ask GET /models/{row.id} until its status is ready."
+        return {"remedy": "wait-for-model", "model_id": row.id}
     if row is not None and row.status == "ready":
-        return f"Choose one with POST /models/{row.id}/activate, or train one with POST /models."
-    return "Send journeys with POST /journeys, then train a model with POST /models."
+        return {"remedy": "activate-model", "model_id": row.id}
+    return {"remedy": "train-model"}
 
 
 def describe(session: Session, row: ModelRow) -> ModelInfo:
@@ -224,7 +231,7 @@ def roll_back(service: Service, dataset_name: str) -> ModelInfo:
                 dataset.active_model_id, dataset.earlier_model_ids = row.id, earlier
                 dataset.pinned = True
                 return describe(session, row)
-    raise Conflict("No earlier active model is left. Choose one with POST /models/{id}/activate.")
+    raise Conflict("No earlier active model is left.", code="no-earlier-model")
 
 
 def prune(service: Service, dataset_name: str, keep: int, dry_run: bool) -> Pruned:

@@ -53,13 +53,14 @@ def subject(
     models.require_own_dataset(model, dataset_name)
     if "incremental" in methods and not TrainingConfig(**model.config).recipe.scores_empty_journeys:
         raise InvalidInput(
-            "a model of the paper preset cannot score a journey with no touch, so it has no "
-            "incremental credit; use method=attention, or a tuned model",
+            f"a model of the {model.config['preset']} preset cannot score a journey with no touch, "
+            "so it has no incremental credit",
+            code="no-incremental-credit",
             field="method",
         )
     if "attention" in methods and model.config["kind"] not in KINDS_WITH_ATTENTION:
         raise InvalidInput(
-            f"a {model.config['kind']} model has no attention; use method=incremental", "method"
+            f"a {model.config['kind']} model has no attention", "method", code="no-attention"
         )
     return model.dataset, model
 
@@ -74,7 +75,7 @@ def _read_segment(service: Service, dataset_pk: int) -> Segment:
 def _learned(service: Service, row: ModelRow, segment: Segment) -> ReportModel:
     model = service.load_model(row.id)
     if change := unreadable_input(model.manifest.encoder, segment.table):
-        raise Conflict(f"Since {row.id} was trained, {change}. Train again with POST /models.")
+        raise Conflict(f"Since {row.id} was trained, {change}.", code="feature-changed")
 
     def shares(method: LearnedMethod, rows: Ints) -> Shares:
         key = (segment.token, row.id, method, rows.tobytes())

@@ -48,7 +48,11 @@ def load_manifest(row: ModelRow) -> Manifest:
         raise _damaged(row, "manifest")
     document = json.loads(row.manifest)
     if document["format"] > FORMAT:
-        raise UnreadableModel(f"Model {row.id} was trained by a newer Swanpath: upgrade to use it.")
+        raise UnreadableModel(
+            f"Model {row.id} was trained by a newer Swanpath: upgrade to use it.",
+            code="newer-model",
+            model_id=row.id,
+        )
     return Manifest.model_validate(document)
 
 
@@ -64,6 +68,7 @@ def _digest(data: bytes) -> str:
 
 def _damaged(row: ModelRow, part: str) -> UnreadableModel:
     return UnreadableModel(
-        f"Model {row.id} is damaged: the checksum of its {part} does not match. Restore the "
-        "database from a backup, or train a new model with POST /models."
+        f"Model {row.id} is damaged: the checksum of its {part} does not match.",
+        code="damaged-model",
+        model_id=row.id,
     )

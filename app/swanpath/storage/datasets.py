@@ -24,10 +24,7 @@ def find(session: Session, name: str, *, lock: bool = False) -> DatasetRow | Non
 def get(session: Session, name: str, *, lock: bool = False) -> DatasetRow:
     dataset = find(session, name, lock=lock)
     if dataset is None:
-        raise NotFound(
-            f"There is no dataset {name!r}. GET /datasets lists them, "
-            "and POST /journeys?dataset=NAME creates one."
-        )
+        raise NotFound(f"There is no dataset {name!r}.", code="no-dataset", dataset=name)
     return dataset
 
 

@@ -25,7 +25,7 @@ def get(session: Session, import_id: str, *, lock: bool = False) -> ImportRow:
         datasets.lock(session, row.dataset_pk)
         row = session.scalar(query.execution_options(populate_existing=True))
     if row is None or row.dataset.name is None:
-        raise NotFound(f"There is no import {import_id!r}. GET /imports lists them.")
+        raise NotFound(f"There is no import {import_id!r}.", code="no-import", import_id=import_id)
     return row
 
 

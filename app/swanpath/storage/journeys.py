@@ -84,8 +84,9 @@ def of_load(session: Session, view: View, load_pk: int, ids: Sequence[str]) -> l
 
 def only_through_events(journey_id: str) -> Conflict:
     return Conflict(
-        f"The journey {journey_id!r} is stitched from events, and changes only through them: "
-        "use POST /events and DELETE /events/{id}."
+        f"The journey {journey_id!r} is stitched from events, and changes only through them",
+        code="stitched-journey",
+        journey_id=journey_id,
     )
 
 

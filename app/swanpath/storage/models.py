@@ -23,7 +23,7 @@ def get(session: Session, model_id: str, *, lock: bool = False) -> ModelRow:
         datasets.lock(session, model.dataset_pk)
         model = session.scalar(query.execution_options(populate_existing=True))
     if model is None or model.dataset.name is None:
-        raise NotFound(f"There is no model {model_id!r}. GET /models lists them.")
+        raise NotFound(f"There is no model {model_id!r}.", code="no-model", model_id=model_id)
     return model
 
 

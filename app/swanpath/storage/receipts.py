@@ -30,6 +30,7 @@ class KeyTaken(InvalidInput):
         super().__init__(
             "it was used for another request; send a new key with each new request",
             field="Idempotency-Key",
+            code="idempotency-key-reused",
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError
 from swanpath.domain.journey import Journey
 from swanpath.domain.training import Status
 from swanpath.ingest.columns import familiarity
@@ -23,6 +23,7 @@ from swanpath.jobs import queue
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.imports import MOST_LISTED, Mapping, Outcome
+from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import whole_if_so
 from swanpath.storage import bulk, erasure, events, features, imports, journeys, loads
 from swanpath.storage.loads import Change, View
@@ -43,7 +44,7 @@ def run_import(job: RunningJob) -> None:
         try:
             work.publish(work.stage(folder))
         except (InvalidInput, Conflict) as error:
-            work.refuse(str(error))
+            work.refuse(error)
 
 
 class _Import:
@@ -110,11 +111,12 @@ class _Import:
             row.load_pk, row.progress = self._load_pk, 1
             self._end(session, row, "ready")
 
-    def refuse(self, error: str) -> None:
+    def refuse(self, error: SwanpathError) -> None:
+        self._outcome.failure = Failure(**error.failure)
         self._outcome.events = self._outcome.journeys = self._outcome.conversions = 0
         with self._job.write() as session:
             row = session.get_one(ImportRow, self._row.pk)
-            self._end(session, row, "failed", error)
+            self._end(session, row, "failed", str(error))
             queue.enqueue(session, "tidy", row.dataset_pk)
 
     def _download(self, file: Path) -> Path:
@@ -147,9 +149,7 @@ class _Import:
         if count > allowed and self._row.on_error == "fail":
             first = self._diagnostics.rejected[0]
             raise InvalidInput(
-                f"{first.reason}. Nothing was stored, and `rejected` lists the bad rows "
-                f"({count:,} found). Correct them, or store the rest with on_error=skip.",
-                field=f"line {first.line}",
+                f"{first.reason}.", f"line {first.line}", code="bad-rows", rows=count
             )
 
     def _progress(self, start: float, end: float) -> Callable[[float], None]:
@@ -220,7 +220,8 @@ def _judge_journeys(
         raise Conflict(
             "The dataset holds other counts for these paths, and the file would replace only "
             "some of them. Use mode=replace; or, to add up two periods, give the tables a date "
-            "column or join them into one file."
+            "column or join them into one file.",
+            code="partial-paths",
         )
     diagnostics.tally(
         "Journeys that replace a stored one with the same id or path, and are not added to it",
@@ -236,7 +237,8 @@ def _require_whole_journeys(pairs: Iterable[tuple[Journey, Journey]]) -> None:
             raise Conflict(
                 f"The file lacks the first touches of the stored journey {old.id!r}. "
                 "Put all of a journey's rows in one file; or import both files as events, "
-                "with `user_id` mapped to the journey's id and `journey_id` to null."
+                "with `user_id` mapped to the journey's id and `journey_id` to null.",
+                code="partial-journeys",
             )
 
 
@@ -260,7 +262,8 @@ def change_to_undo(session: Session, row: ImportRow) -> Change:
     if row.displaced_kinds is not None and not change.show and row.load_pk in view.shown:
         raise Conflict(
             "What this import replaced is no longer kept, since a later one replaced the dataset "
-            "again. Import the earlier file with mode=replace, or delete the dataset."
+            "again. Import the earlier file with mode=replace, or delete the dataset.",
+            code="cannot-be-undone",
         )
     earlier = (row.displaced_kinds or {}) if change.show else {}
     now = features.kinds(session, row.dataset_pk)
@@ -269,7 +272,8 @@ def change_to_undo(session: Session, row: ImportRow) -> Change:
         raise Conflict(
             f"Undoing it would bring back {clashing[0]} as a {earlier[clashing[0]]}, which data "
             "stored since may have in the other kind. Undo the later imports first, or import the "
-            "earlier file with mode=replace."
+            "earlier file with mode=replace.",
+            code="cannot-be-undone",
         )
     return change
 

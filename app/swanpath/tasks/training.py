@@ -207,7 +207,10 @@ def _parent(session: Session, row: ModelRow) -> ModelRow:
     assert row.lineage is not None
     parent = session.scalar(select(ModelRow).filter_by(id=row.lineage["parent_id"]))
     if parent is None:
-        raise Conflict(f"{row.lineage['parent_id']} was deleted while it was being updated.")
+        raise Conflict(
+            f"{row.lineage['parent_id']} was deleted while it was being updated.",
+            code="deleted-meanwhile",
+        )
     return parent
 
 

@@ -40,7 +40,8 @@ def require_enough_users(table: JourneyTable, training: Floats) -> None:
             raise InvalidInput(
                 f"Once a fifth of the users is held out, the journeys that {name} come from only "
                 f"{users} of them, and training needs {MIN_USERS_PER_CLASS}. Send journeys of "
-                "more users, and check that user_id differs from person to person."
+                "more users, and check that user_id differs from person to person.",
+                code="too-few-users",
             )
 
 

@@ -143,7 +143,7 @@ class Snapshot:
     def continuing(self, encoder: Encoder, as_of: float | None) -> Self:
         """For an update of the model that has this encoder and this `as_of`."""
         if change := unreadable_input(encoder, self.table):
-            raise InvalidInput(f"Since the model was trained, {change}. Train a new one.")
+            raise InvalidInput(f"Since the model was trained, {change}.", code="feature-changed")
         since = min((one for one in (as_of, self.config.as_of) if one is not None), default=0)
         wider = grown(encoder, self.encoder)
         return replace(

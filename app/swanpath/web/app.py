@@ -6,14 +6,13 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from pydantic import ValidationError
-from sqlalchemy.exc import InterfaceError, OperationalError
-from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from swanpath.domain.errors import InvalidInput, NotFound, SwanpathError, TooBusy
+from swanpath.domain.errors import SwanpathError
+from swanpath.http import problems
 from swanpath.services.service import Service
 from swanpath.web import rendering
 from swanpath.web.guard import Guard
@@ -46,20 +45,15 @@ def _on_error(request: Request, error: Exception) -> Response:
     match error:
         case RequestValidationError() | ValidationError():
             status, message = 422, first_fault(error)
-        case InvalidInput():
-            status, message = 422, str(error)
-        case TooBusy():
-            status, message = 429, str(error)
         case SwanpathError():
-            status, message = 404 if isinstance(error, NotFound) else 409, str(error)
+            status, message = problems.status_of(error), error.worded("pages")
         case HTTPException():
             status = error.status_code
             message = "There is no such page." if status in (404, 405) else error.detail
         case ClientDisconnect():
             status, message = 400, "The upload was cut short. Send the file again."
-        case OperationalError() | InterfaceError() | PoolTimeout():
+        case _ if isinstance(error, problems.OUTAGES):
             status, message = 503, "The database did not answer. Reload the page shortly."
         case _:
-            status = 500
-            message = "Swanpath met an unexpected error. The server's log has the details."
+            status, message = 500, problems.BUG
     return error_page(request, status, message)

@@ -80,7 +80,9 @@ class Guard:
             return None
         if key := key_of_session(request.cookies.get(COOKIE, ""), self._keyring):
             needed = [SCOPES.get(f"{request.method} /{page}", keys.Scope.ADMIN)]
-            return None if key.allows(needed) else error_page(request, 403, keys.lacking(needed))
+            return (
+                None if key.allows(needed) else error_page(request, 403, str(keys.lacking(needed)))
+            )
         query = request.scope["query_string"].decode("latin-1")
         return redirect(request, "sign-in", then=f"{page}?{query}" if reads else None)
 

@@ -16,40 +16,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic import ValidationError
 
-from swanpath.domain.errors import NotFound
+from swanpath.domain.errors import InvalidInput, NotFound, worded
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.http.requests import CurrentService
 from swanpath.reports import formats
+from swanpath.schemas.imports import ImportInfo, Preview
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.reports import METHOD_NAMES
-from swanpath.schemas.values import DatasetName, explain
+from swanpath.schemas.values import DatasetName, code_of, explain
 from swanpath.services import datasets, models
 from swanpath.services.profiles import is_unsound
-
-_REMEDIES = {
-    r"Send the mapping \{.*?\}\}\.": "Say below what each column holds.",
-    r'send the mapping \{"columns": \{"journey_id": "(.*?)"\}\}': r"set \1 to “Journey id”",
-    r'send \{"shape": "events"\}': "set “shape” to an event of a user",
-    r" Its columns are '.*": "",
-    r" With curl, .*": "",
-    r"send more with POST /journeys": "import more",
-    r" GET /\w+ lists them\.": "",
-    r"Ask GET /models/\S+ until its status is ready": "The Model page shows its progress",
-    r"Send journeys with POST /journeys, then train": "Train",
-    r" with POST /models(?=\.)": " on the Start page",
-    r" DELETE /models/\S+ removes it\.": "",
-    r", and `rejected` lists the bad rows \(([\d,]+) found\)": r" (bad rows found: \1)",
-    r"store the rest with on_error=skip": "choose the file again and tick “Skip bad rows”",
-    r"Read mc_dropout": "Read the MC-dropout passes",
-    r"^journeys\[\d+\]\.touchpoints: a model of the paper preset .*": (
-        "A model of the paper preset needs at least one touch."
-    ),
-    r"^journeys\[\d+\]\.": "",
-    r"leave out `from` and `to`": "clear the dates",
-    r"`from` is after `to`": "The first day is after the last.",
-    r"map `journey_id` to null": "set the journey id's column to “Not used”",
-    r"`([a-z_]+)`": r"“\1”",
-}
 
 _templates = Environment(
     loader=PackageLoader("swanpath.web"),
@@ -83,17 +59,20 @@ def plotly_bundle() -> Bundle:
     return Bundle(path, version("plotly"), [one.decode() for one in ids])
 
 
-def for_pages(message: str) -> str:
-    """With each remedy that names a route replaced by one that the pages offer."""
-    for pattern, remedy in _REMEDIES.items():
-        message = re.sub(pattern, remedy, message)
-    return message
+def quoted(message: str) -> str:
+    """Messages mark the name of a setting with backticks."""
+    return re.sub(r"`([a-z_]+)`", r"“\1”", message)
+
+
+def why_it_failed(work: ImportInfo | ModelInfo | Preview) -> str:
+    """What failed before errors had codes has only the API's text."""
+    return worded(work.failure.model_dump(), "pages") if work.failure else work.error or ""
 
 
 def first_fault(error: ValidationError | RequestValidationError) -> str:
     fault = error.errors()[0]
     field, message = explain((s for s in fault["loc"] if s not in ("query", "body")), fault)
-    return f"{field}: {message}" if field else message
+    return InvalidInput(message, field, code=code_of(fault)).worded("pages")
 
 
 _templates.filters |= {
@@ -104,7 +83,8 @@ _templates.filters |= {
     "moment": formats.moment,
     "percent": formats.percent,
     "ratio": formats.ratio,
-    "for_pages": for_pages,
+    "quoted": quoted,
+    "why_it_failed": why_it_failed,
 }
 _templates.tests |= {"unsound": is_unsound}
 _templates.globals |= {"plotly": plotly_bundle, "METHODS": METHOD_NAMES}
@@ -145,7 +125,7 @@ class View:
         self._active = datasets.active_models(service)
         self.names = list(self._active)
         if dataset is not None and dataset not in self._active:
-            raise NotFound(f"There is no dataset {dataset!r}.")
+            raise NotFound(f"There is no dataset {dataset!r}.", code="no-dataset")
         usual = DEFAULT_DATASET if DEFAULT_DATASET in self._active else next(iter(self.names), None)
         # None while the server has no data.
         self.dataset = dataset or usual
@@ -167,7 +147,9 @@ class View:
             return None
         model = models.get(self.service, model_id)
         if model.dataset != self.dataset:
-            raise NotFound(f"The dataset {self.dataset!r} has no model {model_id!r}.")
+            raise NotFound(
+                f"The dataset {self.dataset!r} has no model {model_id!r}.", code="no-model"
+            )
         return model
 
     def link(self, page: str, /, **query: object) -> str:

@@ -68,9 +68,9 @@ class _LogChecks:
             user = self.layout.header[self.layout.columns["user_id"]]
             raise InvalidInput(
                 f"Every row of {self._always_converting!r} says that it converted, and no user has "
-                "rows of both kinds. If the rows repeat one outcome, send the mapping "
-                f'{{"columns": {{"journey_id": "{user}"}}}}. If each is a conversion of its own, '
-                'send {"shape": "events"}.'
+                "rows of both kinds.",
+                code="every-row-converts",
+                column=user,
             )
         if self._touches and self._all_touches_are_orders:
             self.diagnostics.warn(

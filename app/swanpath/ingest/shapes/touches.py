@@ -19,7 +19,7 @@ _FAULTS = TOO_MANY_TOUCHES | {
     "it converts before its first touch; check the time zones": pl.col("converted_at")
     < pl.col("first_touch_at"),
     "its rows give different values; give one, or the same on each row": pl.col("values") > 1,
-    "it converts twice; to read events, map `journey_id` to null": pl.col("sales") > 1,
+    "it converts twice; to read events, map `journey_id` to no column": pl.col("sales") > 1,
     "its rows give different counts": pl.col("counts") > 1,
 }
 

@@ -67,7 +67,7 @@ def channels_page(view: CurrentView, filters: Annotated[Filters, Query()]) -> Re
     except ValidationError as error:
         return page(report=None, error=first_fault(error))
     except SwanpathError as error:
-        return page(report=None, error=str(error))
+        return page(report=None, error=error.worded("pages"))
     if report is None:
         return page(report=None, error=None)
     if filters.format == "csv":

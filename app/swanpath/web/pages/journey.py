@@ -119,12 +119,12 @@ def journey_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Respons
         if asked.id is not None:
             stored = journeys.get(view.service, view.dataset, asked.id)
     except NotFound as error:
-        stored, context["error"] = None, str(error)
+        stored, context["error"] = None, error.worded("pages")
     try:
         if stored is not None and model is not None:
             context |= _answer(view, model, stored, asked)
     except SwanpathError as error:
-        context["error"] = str(error)
+        context["error"] = error.worded("pages")
     return view.render(
         "journey.html",
         asked=asked,
@@ -141,7 +141,7 @@ def journey_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Respons
 def _answer(view: View, model: ModelInfo, stored: Journey, edits: Edits) -> dict[str, Any]:
     service, edited = view.service, edits.applied_to(stored)
     both = [edited, stored] if edits.query() else [stored]
-    answer = attribution.attribute(service, model.dataset, model.id, both, [], _PARTS)
+    answer = attribution.attribute(service, model.dataset, model.id, both, [], _PARTS, path="")
     result = answer.results[0]
     return {
         "result": result,

@@ -50,7 +50,7 @@ def _evidence(service: Service, model: ModelInfo) -> dict[str, Any]:
     try:
         delays = profiles.delays(service, model.id)
     except UnreadableModel as error:
-        damage = str(error)
+        damage = error.worded("pages")
     return {
         "overview": overview,
         "damage": damage,

@@ -74,7 +74,7 @@ def train(
     except ValidationError as error:
         return _page(view, chosen, first_fault(error))
     except InvalidInput as error:
-        return _page(view, chosen, str(error))
+        return _page(view, chosen, error.worded("pages"))
     return redirect(view.request, "", "#train", dataset=view.dataset)
 
 

@@ -14,7 +14,7 @@ from starlette.datastructures import FormData, UploadFile
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.http.requests import CurrentService
+from swanpath.http.requests import CurrentService, file_label
 from swanpath.schemas.imports import (
     ImportOptions,
     Mapping,
@@ -162,7 +162,7 @@ def check_file(request: Request, service: CurrentService, form: Form) -> Respons
     except ValidationError as error:
         preview = Preview(error=first_fault(error))
     except InvalidInput as error:
-        preview = Preview(error=str(error))
+        preview = Preview(error=error.worded("pages"))
     if preview.understood is not None:
         columns = next_columns(preview.understood, columns)
     return render(
@@ -193,6 +193,6 @@ def _upload(form: FormData) -> tuple[str, BinaryIO, ImportOptions]:
     if not isinstance(file, UploadFile):
         raise InvalidInput("Choose a file first.")
     to = _Destination.model_validate(dict(form))
-    filename = "".join(filter(str.isprintable, file.filename or ""))[:255] or None
+    filename = file_label(file.filename)
     options = ImportOptions(mapping_in(form), filename, to.mode, to.on_error)
     return to.dataset, file.file, options
