@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.criteo import read_journeys
-from benchmarks.serving import served
+from benchmarks.serving import Remote, served
 from benchmarks.training import Trained, known_at
 from swanpath.attribution.attention import attend
-from swanpath.cli.remote import Remote
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.ensemble import Networks
 from swanpath.model.table import tabulate

@@ -16,12 +16,13 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, get_args
 
-from swanpath.attribution.shapley import learned_shares
 from swanpath.domain.training import TrainingConfig, chosen_loss
 from swanpath.model.ensemble import prepare_device
 from swanpath.reports.building import ReportModel, build_report
 from swanpath.reports.checks import run_checks
+from swanpath.reports.scoring import Scorer
 from swanpath.reports.segment import Segment
+from swanpath.reports.sums import ReportData, sum_up
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.schemas.journeys import JourneyIn
 from swanpath.schemas.reports import Method, MethodReport, ReportQuery
@@ -99,15 +100,15 @@ def run(case: Case) -> Outcome:
         ),
         prepare_device("cpu"),
     )
-    snapshot, segment = Snapshot.freeze(journeys, config), Segment.of(journeys)
+    snapshot, segment = Snapshot.freeze(journeys, config), Segment.of(enumerate(journeys))
     members = [train_member(snapshot, config, number, device) for number in range(config.networks)]
     model = assemble(snapshot, config, [member.weights for member in members], device)
     checks = run_checks(snapshot, model, [member.history.dead for member in members], None, None)
 
-    learned = ReportModel(
-        "", model, [], lambda how, rows: learned_shares(model, segment.take(rows), how), None
-    )
-    report = build_report(segment, ReportQuery(method=METHODS, top_paths=0), "UTC", learned)
+    query = ReportQuery(method=METHODS, top_paths=0, timezone="UTC")
+    data = ReportData(lambda: [segment], [], segment.keys, segment.moments, str)
+    sums = sum_up(data, query, Scorer("", model))
+    report = build_report(sums, query, "UTC", ReportModel("", config, []), complete_to=0)
     true_conversions = truth.get("channel_conversions", {})
     return Outcome(
         misplaced=[

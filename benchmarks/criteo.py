@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import rivals
-from benchmarks.serving import served
-from swanpath.cli.remote import Remote
+from benchmarks.serving import Remote, served
 from swanpath.model.scaling import Labels
 from swanpath.model.table import tabulate
 from swanpath.schemas.journeys import JourneyIn

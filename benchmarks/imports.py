@@ -8,9 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.criteo_log import write_log
-from benchmarks.serving import served
-from swanpath.cli.remote import Remote
-from swanpath.schemas.imports import ImportOptions, Mapping
+from benchmarks.serving import Remote, served
 
 
 def csv_module_seconds(file: Path) -> float:
@@ -29,7 +27,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder that keeps the logs between runs")
     parser.add_argument("--as-events", action="store_true", help="store events, and stitch them")
     options = parser.parse_args()
-    mapping = Mapping(shape="events" if options.as_events else None)
+    shape = "events" if options.as_events else None
 
     with tempfile.TemporaryDirectory() as scratch:
         first = None
@@ -39,12 +37,12 @@ def main() -> None:
                 write_log(file, rows)
             with served(options.postgres) as server:
                 start = time.perf_counter()
-                done = Remote(server.url).import_file(file, ImportOptions(mapping))
+                done = Remote(server.url).import_file(file, shape=shape)
                 seconds = time.perf_counter() - start
-            assert (done.status, done.rows) == ("ready", rows), done.error
+            assert done["rows"] == rows
             first = first or seconds
             print(
-                f"{rows:,} rows, {done.journeys:,} journeys: {seconds:.1f} s "
+                f"{rows:,} rows, {done['journeys']:,} journeys: {seconds:.1f} s "
                 f"({seconds / first:.1f} times the first), {rows / seconds:,.0f} rows a second, "
                 f"at most {server.peak_memory / 1e9:.2f} GB; "
                 f"{seconds / csv_module_seconds(file):.1f} times the csv module's time",

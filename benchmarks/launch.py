@@ -6,21 +6,21 @@ and EVENTUAL lists the `id` of every journey that converts in the end.
 
 import argparse
 import csv
+import importlib
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
-from swanpath.cli.local import Local
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
 from swanpath.jobs import queue
-from swanpath.jobs.running import execute, step_of
+from swanpath.jobs.running import execute
 from swanpath.model.table import tabulate
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.imports import ImportOptions, Mapping
-from swanpath.services import models
+from swanpath.services import imports, models
 from swanpath.services.service import Service
 from swanpath.storage import datasets, journeys
 
@@ -41,11 +41,14 @@ def main() -> None:
     parser.add_argument("--members", type=int, default=TrainingConfig.members)
     options = parser.parse_args()
     eventual = {row["id"] for row in csv.DictReader(options.eventual.read_text().splitlines())}
-    step_of("train")
+    # So that the first training is not charged for loading it.
+    importlib.import_module("swanpath.training.members")
 
     with tempfile.TemporaryDirectory() as home:
         service = Service(Settings(home=Path(home), database_url=None, broker_url=None))
-        Local(service, "d").import_file(options.journeys, ImportOptions(Mapping()), lambda _: None)
+        with options.journeys.open("rb") as file:
+            imports.start(service, "d", file, ImportOptions(Mapping()))
+        run_jobs(service)
         with service.database.read() as session:
             dataset_pk = datasets.get(session, "d").pk
             table = tabulate(journeys.stream(session, dataset_pk))

@@ -3,8 +3,7 @@
 import argparse
 import time
 
-from benchmarks.serving import served
-from swanpath.cli.remote import Remote
+from benchmarks.serving import Remote, served
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market
 

@@ -1,18 +1,25 @@
 """A real server on a fresh database, for the benchmarks that go over HTTP."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import psutil
 import psycopg
 from sqlalchemy import make_url
+
+from swanpath.client import steps
+from swanpath.client.connection import Connection
+from swanpath.client.errors import require_ready
 
 
 @dataclass
@@ -74,3 +81,31 @@ def _watch_memory(process: subprocess.Popen, server: Served) -> None:
             server.peak_memory = max(server.peak_memory, sum(used))
             server.peak_of_one = max(server.peak_of_one, *used)
         pause.wait(0.2)
+
+
+class Remote(Connection):
+    """The client's steps in the API's own documents, with no frames and no warnings."""
+
+    def __init__(self, url: str, dataset: str = "default") -> None:
+        super().__init__(url, dataset=dataset)
+
+    def send(self, journeys: Iterable[dict[str, Any]]) -> None:
+        steps.store(self, "journeys", journeys, None)
+
+    def import_file(self, path: Path, **mapping: Any) -> Any:
+        with path.open("rb") as file:
+            query = {"mapping": json.dumps(mapping)}
+            return self._ready(
+                "/imports", self.call("POST", "/imports", params=query, content=file)
+            )
+
+    def train(self, progress: steps.Progress = None, **config: Any) -> Any:
+        return self._ready("/models", self.call("POST", "/models", json=config), progress)
+
+    def report(self, **query: Any) -> Any:
+        return self.computed("/reports/attribution", query)
+
+    def _ready(self, route: str, started: Any, progress: steps.Progress = None) -> Any:
+        ended = steps.finished(self, route + "/{}", started["id"], progress)
+        require_ready(ended)
+        return ended

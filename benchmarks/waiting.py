@@ -4,8 +4,7 @@ import argparse
 import statistics
 import time
 
-from swanpath.cli.remote import Remote
-from swanpath.cli.scratch import scratch_server
+from benchmarks.serving import Remote, served
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market
 
@@ -16,8 +15,8 @@ def main() -> None:
     options = parser.parse_args()
     journeys = list(Market(MarketKind.ADDITIVE, options.journeys, seed=1).journeys())
 
-    with scratch_server(port=0) as url:
-        remote = Remote(url)
+    with served() as server:
+        remote = Remote(server.url)
         start = time.perf_counter()
         remote.send(journeys)
         print(f"sent {len(journeys):,} journeys in {time.perf_counter() - start:.1f} s")

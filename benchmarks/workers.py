@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from benchmarks.serving import served
-from swanpath.cli.remote import Remote
+from benchmarks.serving import Remote, served
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market
 

@@ -16,6 +16,7 @@ from swanpath.services.service import Service
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.api import answering_reports  # noqa: E402
 from tests.support.data import market, trained  # noqa: E402
 from tests.support.processes import Redis, postgres_server  # noqa: E402
 
@@ -74,7 +75,8 @@ def service(database_url):
 
 @pytest.fixture
 def client(service):
-    return TestClient(create_app(service))
+    with answering_reports(service):
+        yield TestClient(create_app(service))
 
 
 @pytest.fixture(scope="session")

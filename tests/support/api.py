@@ -1,13 +1,17 @@
 """Steps that many tests of the API take."""
 
+import threading
+from contextlib import contextmanager
+
 import pytest
 import uvicorn
 from sqlalchemy import func, select
 
-from swanpath.cli.own_server import in_background
 from swanpath.jobs import queue
+from swanpath.jobs.dispatcher import JobThread
+from swanpath.jobs.registry import Priority
 from swanpath.jobs.running import execute
-from swanpath.server.serving import listen
+from swanpath.server.serving import listen, url_of
 from tests.support.data import QUICK
 from tests.support.processes import wait_until
 
@@ -65,10 +69,29 @@ def for_threads(client):
     return client
 
 
+@contextmanager
 def serving(app):
-    """A context that gives its URL. No dispatcher is started, so jobs wait for `run_jobs`."""
+    """Yields its URL. No dispatcher is started, so jobs wait for `run_jobs`."""
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None))
-    return in_background(server, listen("127.0.0.1", 0, app.state.service.settings))
+    listener = listen("127.0.0.1", 0, app.state.service.settings)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield url_of(listener)
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@contextmanager
+def answering_reports(service):
+    """A thread does the jobs of reports, and no others."""
+    thread = JobThread(service.database, service.settings, Priority.REPORT)
+    thread.start()
+    try:
+        yield service
+    finally:
+        thread.stop()
 
 
 def count_rows(service, table):

@@ -9,11 +9,11 @@ from functools import cache
 from celery import signals
 from sqlalchemy.exc import SQLAlchemyError
 
+import swanpath.tasks  # noqa: F401 (it registers them)
 from swanpath.domain.errors import BadSetup
 from swanpath.jobs.broker import TASK, Broker, celery_app
-from swanpath.jobs.running import execute
+from swanpath.jobs.workers import Worker
 from swanpath.runtime import logs
-from swanpath.runtime.process import dedicate_to_jobs
 from swanpath.runtime.settings import load_settings
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import is_current
@@ -36,13 +36,13 @@ def run_job(job_pk: int) -> None:
     """A message that is dropped here is sent again, for as long as its job waits."""
     if _stopping.value:
         return
-    database, broker = _connect()
+    database, broker, worker = _connect()
     try:
         if not is_current(database):
             log.warning("The database is not yet migrated to this version. Start the server.")
             return
         # It loads PyTorch only now: that can hang in a process which was forked after it loaded.
-        execute(database, settings, job_pk, lambda: _stopping.value)
+        worker.execute(job_pk)
         # The jobs that follow this one start at once, even while no server is running.
         broker.dispatch()
     except BadSetup as error:
@@ -52,11 +52,10 @@ def run_job(job_pk: int) -> None:
 
 
 @cache
-def _connect() -> tuple[Database, Broker]:
+def _connect() -> tuple[Database, Broker, Worker]:
     """On first use, so that each forked process gets connections of its own."""
-    dedicate_to_jobs()
     database = Database(settings)
-    return database, Broker(database, settings)
+    return database, Broker(database, settings), Worker(database, settings, lambda: _stopping.value)
 
 
 def _refuse_a_newer_database() -> None:
@@ -77,8 +76,14 @@ def _hand_jobs_back(**_: object) -> None:
     _stopping.value = True
 
 
+def _end_helpers(**_: object) -> None:
+    if _connect.cache_info().currsize:
+        _connect()[2].close()
+
+
 _refuse_a_newer_database()
 app.task(name=TASK)(run_job)
 signals.setup_logging.connect(_set_up_logs)
 signals.worker_ready.connect(_announce)
 signals.worker_shutting_down.connect(_hand_jobs_back)
+signals.worker_process_shutdown.connect(_end_helpers)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import get_args
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
@@ -11,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from swanpath.http.requests import CurrentService
-from swanpath.jobs.queue import JobKind
+from swanpath.jobs.registry import TASKS
 from swanpath.schemas.operation import Health
 from swanpath.services.monitor import Condition
 
@@ -57,7 +56,7 @@ class _Gauges(Collector):
         for state, is_waiting in (("waiting", True), ("running", False)):
             groups = [group for group in backlog if group.is_waiting == is_waiting]
             counts = {group.kind: group.jobs for group in groups}
-            for kind in get_args(JobKind):
+            for kind in TASKS:
                 jobs.add_metric([kind, state], counts.get(kind, 0))
             oldest.add_metric([state], max((group.oldest_age for group in groups), default=0))
         yield jobs

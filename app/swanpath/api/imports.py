@@ -126,9 +126,7 @@ def start_import(
 ) -> ImportInfo:
     """Import CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not. Ask `GET /imports/{id}`
     until the status is `ready` or `failed`."""
-    info = imports.start(service, upload.dataset, upload.file, upload.options, attempt)
-    service.dispatcher.wake()
-    return info
+    return imports.start(service, upload.dataset, upload.file, upload.options, attempt)
 
 
 @router.post("/preview", openapi_extra=_UPLOAD_DESCRIPTION)

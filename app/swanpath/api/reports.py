@@ -12,18 +12,19 @@ from swanpath.api.parameters import DatasetQuery
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.ingest.spend import read_spend
-from swanpath.reports.exports import MEDIA_TYPES, to_csv
+from swanpath.reports.exports import MEDIA_TYPES
+from swanpath.reports.formats import to_csv
 from swanpath.schemas.datasets import JsonOrCsv, StoredSpend
 from swanpath.schemas.imports import DateOrder, DecimalMark, Mapping
 from swanpath.schemas.models import Comparison
-from swanpath.schemas.reports import CreditRequest, Format, Report, ReportRequest
+from swanpath.schemas.reports import CreditRequest, Format, Report, ReportRequest, Revision, Running
 from swanpath.schemas.values import Text
 from swanpath.services import datasets, exports, reports
 
 router = APIRouter(prefix="/reports", tags=["reports"])
 
 _BEING_COMPUTED: dict[int | str, dict[str, Any]] = {
-    202: {"description": "It is being computed: ask again"}
+    202: {"model": Running, "description": "It is being computed: ask again"}
 }
 
 spend_router = APIRouter(prefix="/spend", tags=["reports"], route_class=ThreadedBodyRoute)
@@ -45,9 +46,11 @@ def attribution_report(
     service: CurrentService, request: Annotated[ReportRequest, Query()]
 ) -> Report | Response:
     """Conversions, value and spend by channel or anything else, under one method or several."""
-    report = reports.attribution_report(service, request.dataset, request.model_id, request)
-    if report is None:
-        return _ask_again()
+    report = reports.attribution_report(
+        service, request.dataset, request.model_id, request, request.revision
+    )
+    if isinstance(report, Running):
+        return _ask_again(report)
     if request.format == "csv":
         download = {"Content-Disposition": 'attachment; filename="attribution.csv"'}
         # The byte order mark tells Excel that the file is UTF-8.
@@ -62,14 +65,16 @@ def compare_models(
     days: Annotated[
         float | None, Query(gt=0, le=36_500, description="How recent. By default, the lookback.")
     ] = None,
+    revision: Annotated[Revision, Query()] = None,
 ) -> Comparison | Response:
     """How well each model predicts the same recent held-out journeys."""
     ids = list(dict.fromkeys(name.strip() for name in models.split(",")))
-    return reports.compare(service, ids, days) or _ask_again()
+    answer = reports.compare(service, ids, days, revision)
+    return _ask_again(answer) if isinstance(answer, Running) else answer
 
 
-def _ask_again() -> Response:
-    return JSONResponse({"status": "running"}, 202, headers={"Retry-After": "1"})
+def _ask_again(running: Running) -> Response:
+    return JSONResponse(running.model_dump(), 202, headers={"Retry-After": "1"})
 
 
 @spend_router.put("")

@@ -90,7 +90,7 @@ def set_(
     if not changes:
         raise CommandFailed("Give a setting to change, such as --timezone.", ExitCode.USAGE)
     arguments.checked(DatasetChanges, **changes)
-    with connected(url, key, arguments.dataset_name(name), jobs=True) as api:
+    with connected(url, key, arguments.dataset_name(name), jobs="import") as api:
         with progress_bar(f"Changing {name}"):
             dataset = steps.change_dataset(api, changes)
         show(dataset, as_json, _print_dataset)
@@ -105,7 +105,7 @@ def delete(
     key: options.Key = None,
 ) -> None:
     """Delete a dataset with all its data and models."""
-    with connected(url, key, jobs=True) as api:
+    with connected(url, key, jobs="import") as api:
         journeys = terminal.count(api.call("GET", "/datasets/{}", name)["journeys"])
         place = "the local database" if url is None else api.address
         confirm(f"delete {name!r} from {place}, with its {journeys} journeys and its models", yes)

@@ -3,8 +3,9 @@
 import gzip
 import json
 import signal
+import socket
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,18 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from swanpath.cli.remote import Remote
-from swanpath.cli.scratch import scratch_server
+from swanpath.cli.connecting import connected, one_exit_code, temporary_database
 from swanpath.cli.terminal import progress_bar, warn
-from swanpath.domain.errors import InvalidInput
+from swanpath.client import steps
+from swanpath.client.errors import require_ready
+from swanpath.domain.errors import BadSetup, InvalidInput
+from swanpath.jobs.registry import Priority
+from swanpath.runtime.settings import Settings
+from swanpath.server.serving import in_background, listen
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market, Truth
+
+_USUAL_PORT = 8000
 
 
 def run_demo(port: int | None, people: int, members: int, keep_serving: bool) -> None:
@@ -25,13 +32,21 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console = Console(highlight=False)
     market = Market(MarketKind.ADDITIVE, people, seed=0)
-    with scratch_server(port) as url:
-        remote = Remote(url)
+    with ExitStack() as stack:
+        stack.enter_context(one_exit_code())
+        settings = stack.enter_context(temporary_database())
+        # With no key, unlike other commands' servers, so that a browser can open it.
+        url = stack.enter_context(
+            in_background(_listen(port, settings), settings, Priority.TRAINING)
+        )
+        api = stack.enter_context(connected(url, None))
         with progress_bar(f"Sending {people:,} simulated journeys") as advance:
-            remote.send(market.journeys(), lambda sent: advance(sent / people))
+            steps.store(api, "journeys", market.journeys(), lambda sent: advance(sent / people))
         with progress_bar(f"Training {members} members") as advance:
-            remote.train(advance, members=members)
-        report = remote.report(method="incremental,attention,markov,last-touch")
+            model = api.call("POST", "/models", json={"members": members})
+            require_ready(steps.finished(api, "/models/{}", model["id"], advance))
+        methods = {"method": "incremental,attention,markov,last-touch"}
+        report = api.computed("/reports/attribution", methods)
         console.print(_channel_table(report, market.truth()))
         warn(report["warnings"], apart=False)
         if keep_serving:
@@ -40,6 +55,16 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
             with suppress(KeyboardInterrupt):
                 while True:
                     time.sleep(1)
+
+
+def _listen(port: int | None, settings: Settings) -> socket.socket:
+    """With no port it takes the usual one, or else any that is free."""
+    try:
+        return listen("127.0.0.1", _USUAL_PORT if port is None else port, settings)
+    except BadSetup:
+        if port is not None:
+            raise
+        return listen("127.0.0.1", 0, settings)
 
 
 def _channel_table(report: dict[str, Any], truth: Truth) -> Table:

@@ -1,27 +1,42 @@
 """`swanpath import` and `swanpath imports`."""
 
-from typing import Annotated, Any, Literal
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from swanpath.cli import options
-from swanpath.cli.connecting import connected
+from swanpath.cli.connecting import connected, one_exit_code, why_it_failed
 from swanpath.cli.terminal import (
     confirm,
     count,
     done,
     moment,
+    note,
     print_fields,
     print_table,
+    printable,
     progress_bar,
     say,
     show,
     warn,
 )
+from swanpath.domain.errors import InvalidInput, SwanpathError
+from swanpath.domain.training import UNFINISHED
+
+if TYPE_CHECKING:
+    from swanpath.client.connection import Connection
+    from swanpath.schemas.imports import Mapping
 
 app = typer.Typer(no_args_is_help=True, help="List and undo imports.")
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
+MappedFiles = Sequence[tuple[Path, "Mapping"]]
+
+_MOST_BAD_ROWS = 20
+_MOST_STEPS = 12
 
 
 def import_(
@@ -45,15 +60,80 @@ def import_(
     timezone: options.TimeZone = None,
 ) -> None:
     """Store events, journeys or path tables from files."""
-    from swanpath.cli import arguments, importing
-    from swanpath.schemas.imports import ImportOptions, Mapping
+    from swanpath.cli import arguments
 
     mapped = arguments.with_mappings(
         files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
     )
-    target = importing.target_of(url, key, arguments.dataset_name(dataset))
-    run = importing.preview_files if preview else importing.import_files
-    run(target, mapped, ImportOptions(Mapping(), mode=mode, on_error=on_error), as_json)
+    name = arguments.dataset_name(dataset)
+    if mode == "replace" and len(files) > 1 and not preview:
+        raise InvalidInput("one file replaces a dataset; import the others after it", "--mode")
+    query = {"mode": mode, "on_error": on_error}
+    with one_exit_code(), connected(url, key, name, jobs=None if preview else "import") as api:
+        if preview:
+            _preview_files(api, mapped, query, as_json)
+        else:
+            import_files(api, mapped, query, as_json, take_back=url is None)
+
+
+def import_files(
+    api: "Connection",
+    files: MappedFiles,
+    query: dict[str, Any],
+    as_json: bool = False,
+    take_back: bool = False,
+) -> None:
+    """One import for each file. Stops at the first that fails.
+
+    `take_back` is for Ctrl-C, when no server is left to finish the import.
+    """
+    from swanpath.client import steps
+
+    for path, mapping in files:
+        name = printable(path.name)
+        with progress_bar(f"Importing {name}") as advance:
+            id = _upload(api, "/imports", path, mapping, query)["id"]
+            try:
+                info = steps.finished(api, "/imports/{}", id, advance)
+            except KeyboardInterrupt:
+                if take_back and api.call("GET", "/imports/{}", id)["status"] in UNFINISHED:
+                    api.call("DELETE", "/imports/{}", id)
+                raise
+        _describe(note, info)
+        if as_json:
+            _print_line(info)
+        if info["status"] != "ready":
+            raise SwanpathError(f"{name}: {why_it_failed(info)}")
+        note(f"Stored as import {id}: {_totals(info)}.")
+
+
+def _preview_files(
+    api: "Connection", files: MappedFiles, query: dict[str, Any], as_json: bool
+) -> None:
+    for path, mapping in files:
+        preview = _upload(api, "/imports/preview", path, mapping, query)
+        if as_json:
+            _print_line(preview)
+        else:
+            _describe(say, preview)
+            for journey in preview["examples"]:
+                steps = [touch["channel"] for touch in journey["touchpoints"]]
+                shown = " > ".join(steps[:_MOST_STEPS]) + (" > ..." if steps[_MOST_STEPS:] else "")
+                outcome = "converted" if journey["converted"] else "did not convert"
+                say(f"Example: {shown or 'no touch'} ({outcome})")
+        if preview["error"] is not None:
+            raise SwanpathError(f"{path.name}: {why_it_failed(preview)}")
+        note(f"Nothing was stored. The first rows: {_totals(preview)}.")
+
+
+def _upload(
+    api: "Connection", route: str, path: Path, mapping: "Mapping", query: dict[str, Any]
+) -> Any:
+    # In a form, since a mapping can be too long for a URL.
+    form = {"mapping": mapping.model_dump_json(exclude_defaults=True)}
+    query = query | {"filename": printable(path.name)[:255]}
+    with path.open("rb") as file:
+        return api.call("POST", route, params=query, data=form, files={"file": ("file", file)})
 
 
 @app.command("list")
@@ -90,7 +170,7 @@ def undo(
     """Stop an import, or take back what it stored."""
     from swanpath.client import steps
 
-    with connected(url, key, jobs=True) as api:
+    with connected(url, key, jobs="import") as api:
         info = api.call("GET", "/imports/{}", id)
         confirm(f"take {info['filename'] or id} back out of the dataset {info['dataset']!r}", yes)
         with progress_bar(f"Undoing {id}"):
@@ -123,7 +203,7 @@ def _print_import(one: Any) -> None:
             "File": one["filename"],
             "Read as": (one["understood"] or {}).get("shape"),
             "Status": _state(one),
-            "Error": one["error"],
+            "Error": why_it_failed(one),
             "Started": moment(one["created_at"]),
             "Rows": f"{one['rows']:,}, of which {one['rejected_rows']:,} bad",
             "Journeys": count(one["journeys"]),
@@ -138,3 +218,33 @@ def _state(one: Any) -> str:
     if one["being_undone"]:
         return "being undone"
     return "replaced" if one["replaced"] else str(one["status"])
+
+
+def _print_line(outcome: Any) -> None:
+    print(json.dumps(outcome, ensure_ascii=False, separators=(",", ":")))
+
+
+def _describe(write: Callable[[str], None], outcome: Any) -> None:
+    if (read := outcome["understood"]) and read["shape"]:
+        roles = (
+            role if role == name else f"{role} = {name}" for role, name in read["columns"].items()
+        )
+        write(f"Read as {read['shape']} ({read['format']}): {', '.join(roles)}")
+        if read["features"]:
+            write("Inputs: " + ", ".join(f"{n} ({kind})" for n, kind in read["features"].items()))
+        if read["unused_columns"]:
+            write("Unused columns: " + ", ".join(read["unused_columns"]))
+    for warning in outcome["warnings"]:
+        write(f"Warning: {warning}")
+    for row in outcome["rejected"][:_MOST_BAD_ROWS]:
+        write(f"Bad row, line {row['line']}: {row['reason']}")
+    if outcome["rejected_rows"] > _MOST_BAD_ROWS:
+        write(f"Bad rows in all: {outcome['rejected_rows']:,}")
+
+
+def _totals(outcome: Any) -> str:
+    left = f" ({outcome['rejected_rows']:,} bad)" if outcome["rejected_rows"] else ""
+    return (
+        f"{outcome['rows']:,} rows{left}, {count(outcome['journeys'])} journeys, "
+        f"{count(outcome['conversions'])} conversions"
+    )

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from swanpath.cli.connecting import why_it_failed
 from swanpath.cli.terminal import count, figure, moment, print_fields, print_table, say, span
 from swanpath.domain.training import UNFINISHED
 
@@ -40,7 +41,7 @@ def model(one: Any) -> None:
         {
             "Model": f"{one['id']}, version {one['version']} of {one['dataset']}",
             "Status": _state(one),
-            "Error": one["error"],
+            "Error": why_it_failed(one),
             "Promotion": one["promotion"],
             "Kind": config["kind"],
             "Settings": ", ".join(

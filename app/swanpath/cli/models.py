@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 import typer
 
 from swanpath.cli import model_views, options
-from swanpath.cli.connecting import connected, require_dataset
+from swanpath.cli.connecting import connected, require_dataset, why_it_failed
 from swanpath.cli.terminal import (
     CommandFailed,
     ExitCode,
@@ -79,7 +79,7 @@ def train(
         seed=seed,
         as_of=options.time_of(as_of),
     )
-    with connected(url, key, dataset, jobs=True) as api:
+    with connected(url, key, dataset, jobs="training") as api:
         require_dataset(api)
         model = api.call("POST", "/models", json=body)
         model = _followed(api, model, cancel=url is None) if wait else model
@@ -101,7 +101,7 @@ def update(
 
     _require_someone_to_train(url, wait, strict)
     body = steps.chosen(as_of=options.time_of(as_of))
-    with connected(url, key, dataset, jobs=True) as api:
+    with connected(url, key, dataset, jobs="training") as api:
         model = api.call("POST", "/models/{}/update", steps.model(api, id)["id"], json=body)
         model = _followed(api, model, cancel=url is None) if wait else model
     _conclude(model, as_json, strict)
@@ -115,7 +115,7 @@ def wait(
     key: options.Key = None,
 ) -> None:
     """Follow a training until it ends. In the local database, carry it on."""
-    with connected(url, key, jobs=True) as api:
+    with connected(url, key, jobs="training") as api:
         model = _followed(api, api.call("GET", "/models/{}", id), cancel=False)
     _conclude(model, as_json, strict)
 
@@ -151,7 +151,8 @@ def _followed(api: "Connection", model: Any, cancel: bool) -> Any:
 def _conclude(model: Any, as_json: bool, strict: bool) -> None:
     show(model, as_json, model_views.model)
     if model["status"] in ("failed", "cancelled"):
-        raise CommandFailed(model["error"] or f"{model['id']} was cancelled.", ExitCode.JOB_FAILED)
+        why = why_it_failed(model) or f"{model['id']} was cancelled."
+        raise CommandFailed(why, ExitCode.JOB_FAILED)
     warn(model["warnings"], apart=as_json, strict=strict)
 
 
@@ -216,7 +217,7 @@ def compare(
     """How well each model predicts the same recent held-out journeys."""
     from swanpath.client import steps
 
-    with connected(url, key) as api, progress_bar("Comparing"):
+    with connected(url, key, jobs="report") as api, progress_bar("Comparing"):
         answer = steps.comparison(api, ids, days)
     show(answer, as_json, model_views.comparison)
     warn(steps.warnings_by_model(answer), apart=as_json)

@@ -1,17 +1,45 @@
 """`swanpath report`, of files or of a stored dataset."""
 
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from swanpath.cli import options
-from swanpath.cli.connecting import connected, require_dataset
-from swanpath.cli.terminal import CommandFailed, ExitCode, progress_bar
+from swanpath.cli.connecting import (
+    connected,
+    one_exit_code,
+    require_dataset,
+    temporary_database,
+    why_refused,
+)
+from swanpath.cli.imports import import_files
+from swanpath.cli.terminal import (
+    CommandFailed,
+    ExitCode,
+    figure,
+    note,
+    print_data,
+    print_table,
+    progress_bar,
+    say,
+    span,
+    warn,
+)
 from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
 from swanpath.domain.training import TrainingConfig
 
+if TYPE_CHECKING:
+    from swanpath.client.connection import Connection
+    from swanpath.schemas.imports import Locale
+    from swanpath.schemas.reports import MethodReport, Report
+
 _FILES = "Only with files"
+_THIN = "*"
+_INTERVAL = "90% interval"
 
 
 def report(
@@ -33,6 +61,12 @@ def report(
     end: Annotated[str | None, typer.Option("--to", help="The last day.")] = None,
     timezone: Annotated[
         str | None, typer.Option(help="Of the days, and of a file's times that have no offset.")
+    ] = None,
+    compare: Annotated[
+        str | None,
+        typer.Option(
+            help="The rule that the finding sets incremental beside; last-touch by default."
+        ),
     ] = None,
     strict: options.Strict = False,
     as_json: options.Json = False,
@@ -81,9 +115,9 @@ def report(
 ) -> None:
     """Each channel's credit: from files, with nothing kept, or from a stored dataset."""
     from swanpath.cli import arguments
-    from swanpath.cli.channel_table import print_report
+    from swanpath.client import steps
     from swanpath.schemas.datasets import DatasetChanges
-    from swanpath.schemas.reports import Report, ReportQuery
+    from swanpath.schemas.reports import LEARNED, ReportQuery
 
     kind = options.format_of(kind, as_json)
     asked = {
@@ -97,27 +131,31 @@ def report(
         "last_weight": last_weight,
         "direct": direct,
         "order": order,
+        "compare": compare,
     }
     if files:
         _refuse("is for a stored dataset, not for files", dataset=dataset, model=model, url=url)
-        from swanpath.cli.file_report import Request, report_of_files
-
         rules = channel_rules and arguments.parsed_json(channel_rules, "--channel-rules")
-        request = Request(
-            files=arguments.with_mappings(
-                files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
-            ),
-            on_error=on_error,
-            spend=spend,
-            dataset=arguments.checked(
-                DatasetChanges, lookback_days=lookback_days, timezone=timezone, channel_rules=rules
-            ),
-            training=TrainingConfig(
-                members=members or TrainingConfig.members, seed=seed or TrainingConfig.seed
-            ),
-            query=arguments.checked(ReportQuery, **asked),
+        mapped = arguments.with_mappings(
+            files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
         )
-        result = report_of_files(request)
+        changes = steps.chosen(lookback_days=lookback_days, timezone=timezone, channel_rules=rules)
+        arguments.checked(DatasetChanges, **changes)
+        trains = bool(set(arguments.checked(ReportQuery, **asked).method).intersection(LEARNED))
+        with (
+            one_exit_code(),
+            temporary_database() as settings,
+            connected(
+                None, None, jobs="training" if trains else "import", settings=settings
+            ) as api,
+        ):
+            steps.change_dataset(api, changes)
+            if spend is not None:
+                _put_spend(api, spend, mapped[0][1])
+            import_files(api, mapped, {"on_error": on_error})
+            if trains:
+                _train(api, steps.chosen(members=members, seed=seed))
+            result = _fetch(api, asked)
     elif dataset is None and model is None and url is None:
         # An empty list of files in a script must not pass for some other data's report.
         raise CommandFailed(
@@ -137,11 +175,11 @@ def report(
             decimal=decimal,
         )
         arguments.checked(ReportQuery, **asked)
-        with connected(url, key, dataset) as api, progress_bar("Giving credit"):
+        with connected(url, key, dataset, jobs="report") as api:
             require_dataset(api)
-            answer = api.computed("/reports/attribution", asked | {"model_id": model})
-        result = Report.model_validate(answer)
-    print_report(result, kind, strict)
+            result = _fetch(api, asked | {"model_id": model})
+        note(f"Complete up to {datetime.fromtimestamp(result.complete_to, UTC):%F %T} UTC.")
+    _print_report(result, kind, strict)
 
 
 def _refuse(reason: str, **given: object) -> None:
@@ -149,3 +187,96 @@ def _refuse(reason: str, **given: object) -> None:
     for name, value in given.items():
         if value is not None:
             raise CommandFailed(f"--{name.replace('_', '-')} {reason}.", ExitCode.USAGE)
+
+
+def _put_spend(api: "Connection", path: Path, locale: "Locale") -> None:
+    from swanpath.client import steps
+
+    with path.open("rb") as file:
+        stored = steps.put_spend(api, file, locale.date_order, locale.decimal)
+    for warning in stored["warnings"]:
+        note(f"Warning: {path.name}: {warning}")
+
+
+def _train(api: "Connection", settings: dict[str, Any]) -> None:
+    from swanpath.client import InvalidRequest, errors, steps
+
+    try:
+        model = api.call("POST", "/models", json=settings)
+    except InvalidRequest as error:
+        raise InvalidInput(
+            f"{why_refused(error)} A rule, such as --method linear, needs no training."
+        ) from None
+    with progress_bar(f"Training {model['config']['members']} members") as advance:
+        errors.require_ready(steps.finished(api, "/models/{}", model["id"], advance))
+
+
+def _fetch(api: "Connection", query: dict[str, Any]) -> "Report":
+    from swanpath.schemas.reports import Report
+
+    with progress_bar("Giving credit"):
+        answer = api.computed("/reports/attribution", query)
+    if "finding" not in answer:
+        message = f"{api.address} runs an older Swanpath than this command. Upgrade the server."
+        raise CommandFailed(message, ExitCode.UNAVAILABLE)
+    return Report.model_validate(answer)
+
+
+def _print_report(report: "Report", kind: str, strict: bool) -> None:
+    from swanpath.reports.formats import to_csv
+
+    sections = [report, *report.other_methods]
+    if kind == "table":
+        _print_table(report, sections)
+    else:
+        print_data(to_csv(report) if kind == "csv" else report.model_dump_json(indent=2) + "\n")
+    if kind != "json":
+        (say if kind == "table" else note)(
+            f"{report.finding.headline} {report.finding.evidence}".strip()
+        )
+    warnings = (text for section in sections for text in section.warnings)
+    warn(warnings, apart=kind != "table", strict=strict)
+
+
+def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
+    """The first method in full, and the conversions of the others beside it."""
+    from swanpath.schemas.reports import Amounts, Estimate, Row
+
+    has_spend = any(row.spend is not None for row in report.rows)
+
+    def cells(amounts: Sequence[Amounts]) -> Iterator[tuple[str, str]]:
+        """Each with the name of its column."""
+        for section, own in zip(sections, amounts, strict=True):
+            is_learned = section.baseline.conversions_interval is not None
+            yield section.method, figure(own.conversions)
+            if is_learned:
+                yield _INTERVAL, span(own.conversions_interval if isinstance(own, Estimate) else ())
+            if section is report:
+                yield "value", figure(own.value)
+            if section is report and has_spend:
+                row = own if isinstance(own, Row) else None
+                yield "spend", figure(row.spend if row else None)
+                yield "ROAS", figure(row.roas if row else None)
+                if is_learned:
+                    yield _INTERVAL, span(row.roas_interval if row else None)
+
+    lines: list[tuple[str, Sequence[Amounts]]] = [
+        ((rows[0].key or "(none)") + (f" {_THIN}" if rows[0].too_little_data else ""), rows)
+        for rows in zip(*(section.rows for section in sections), strict=True)
+    ]
+    for label, part in (("(no ad)", "baseline"), ("(unattributed)", "unattributed")):
+        amounts = [getattr(section, part) for section in sections]
+        if any(one.conversions for one in amounts):
+            lines.append((label, amounts))
+    totals = [section.total for section in sections]
+
+    say(f"Conversions credited, and their value under {report.method}")
+    print_table(
+        [report.by, *(name for name, _ in cells(totals))],
+        ([label, *(cell for _, cell in cells(own))] for label, own in [*lines, ("Total", totals)]),
+    )
+    if report.still_expected is not None:
+        more = report.still_expected.conversions
+        say(f"Open journeys are expected to bring {more:,.0f} more conversions.")
+    if any(row.too_little_data for row in report.rows):
+        say(f"{_THIN} Too few conversions to rely on.")

@@ -1,18 +1,21 @@
 """`swanpath experiments`: from files to the thesis's table and figures, on a temporary database."""
 
 import itertools
+import json
+import tempfile
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from swanpath.cli.importing import import_files
-from swanpath.cli.local import Local, scratch_service
+from swanpath.cli.connecting import connected, one_exit_code, temporary_database
+from swanpath.cli.imports import import_files
 from swanpath.cli.terminal import note, progress_bar
 from swanpath.domain.errors import InvalidInput
-from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.domain.journey import Journey, Touch
 from swanpath.domain.training import TrainingConfig
 from swanpath.runtime.settings import load_settings
-from swanpath.schemas.imports import ImportOptions, Mapping, OnError
-from swanpath.storage import datasets, journeys
+from swanpath.schemas.imports import Mapping, OnError
 from swanpath.thesis.experiments import run_experiments
 from swanpath.thesis.figures import as_markdown, draw_all
 from swanpath.training.snapshot import Snapshot
@@ -51,9 +54,23 @@ def _require_empty(folder: Path) -> None:
 def _snapshot(
     files: Sequence[tuple[Path, Mapping]], on_error: OnError, config: TrainingConfig
 ) -> Snapshot:
-    with scratch_service() as service:
-        options = ImportOptions(Mapping(), on_error=on_error)
-        import_files(Local(service, DEFAULT_DATASET), files, options)
-        with service.database.read() as session:
-            dataset = datasets.get(session, DEFAULT_DATASET)
-            return Snapshot.freeze(journeys.stream(session, dataset.pk), config)
+    with (
+        one_exit_code(),
+        temporary_database() as settings,
+        connected(None, None, jobs="import", settings=settings) as api,
+        tempfile.TemporaryFile() as lines,
+    ):
+        import_files(api, files, {"on_error": on_error})
+        api.download("/exports/journeys", {"format": "jsonl"}, lines)
+        lines.seek(0)
+        return Snapshot.freeze(map(_journey, map(json.loads, lines)), config)
+
+
+def _journey(exported: dict[str, Any]) -> Journey:
+    touches = [Touch(**t | {"time": _seconds(t["time"])}) for t in exported.pop("touchpoints")]
+    exported["converted_at"] = _seconds(exported["converted_at"])
+    return Journey(touches, **exported)
+
+
+def _seconds(time: str | None) -> float | None:
+    return None if time is None else datetime.fromisoformat(time).timestamp()

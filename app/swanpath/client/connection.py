@@ -67,6 +67,8 @@ class Connection:
                 answer = self._json(response)
                 if response.status_code != 202:
                     return answer
+            if "revision" in answer:
+                params = {**(params or {}), "revision": answer["revision"]}
             time.sleep(_POLL_SECONDS)
 
     def poll(

@@ -44,6 +44,12 @@ class Erased(TypedDict):
     pending_imports: list[str]
 
 
+class Failure(TypedDict):
+    code: str
+    cause: str
+    parameters: dict[str, Any]
+
+
 class Rejection(TypedDict):
     line: int
     reason: str
@@ -59,6 +65,7 @@ class Outcome(TypedDict):
     rejected: list[Rejection]
     warnings: list[str]
     error: str | None
+    failure: Failure | None
 
 
 class Preview(Outcome):
@@ -100,6 +107,7 @@ class Model(TypedDict):
     checks: list[Check]
     warnings: list[str]
     error: str | None
+    failure: Failure | None
     created_at: str
     finished_at: str | None
 

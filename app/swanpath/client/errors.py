@@ -14,6 +14,16 @@ class ClientError(Exception):
         super().__init__(message)
         self.problem = problem
 
+    @property
+    def failure(self) -> dict[str, Any] | None:
+        """The error's `code`, `cause` and `parameters`, if the server sent them."""
+        return self.problem if "code" in (self.problem or {}) else None
+
+    @property
+    def code(self) -> str | None:
+        """The server's name for this kind of error."""
+        return (self.failure or {}).get("code")
+
 
 class InvalidRequest(ClientError):
     """A value was refused, by the server or before it was sent."""
@@ -41,6 +51,10 @@ class JobFailed(ClientError):
     def __init__(self, message: str, job: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.job = job or {}
+
+    @property
+    def failure(self) -> dict[str, Any] | None:
+        return self.job.get("failure")
 
 
 _BY_STATUS: dict[int, type[ClientError]] = {

@@ -70,7 +70,8 @@ _REPORT = (
     | _columns(pl.Float64, "spend cost_per_conversion roas roas_low roas_high still_expected")
     | _columns(pl.Boolean, "too_little_data")
     | _columns(pl.Float64, "total_conversions total_value")
-    | _columns(pl.String, "model_id warnings")
+    | _columns(pl.String, "model_id warnings finding")
+    | _columns(_TIME, "complete_to")
 )
 
 
@@ -141,6 +142,9 @@ def report(answer: Document) -> pl.DataFrame:
         for section in (answer, *answer["other_methods"]):
             shared = {name: section[name] for name in ("method", "model_id", "warnings")}
             shared |= {f"total_{name}": amount for name, amount in section["total"].items()}
+            shared["complete_to"] = answer.get("complete_to")
+            if section is answer and (finding := answer.get("finding")):
+                shared["finding"] = f"{finding['headline']} {finding['evidence']}".strip()
             for row in section["rows"]:
                 yield _with_ends(shared | row | {"kind": "row"})
             for kind in ("baseline", "unattributed"):

@@ -71,6 +71,18 @@ class BadSetup(SwanpathError):
     code = "bad-setup"
 
 
+def stored_form(error: SwanpathError) -> dict[str, Any]:
+    return error.failure | {"kind": type(error).__name__, "field": error.field}
+
+
+def from_stored_form(stored: Mapping[str, Any]) -> SwanpathError:
+    """The error that a job met, for the request that waits for that job."""
+    kinds = {kind.__name__: kind for kind in SwanpathError.__subclasses__()}
+    cause, field = stored["cause"].removeprefix(f"{stored['field']}: "), stored["field"]
+    kind = kinds.get(stored["kind"], SwanpathError)
+    return kind(cause, field, code=stored["code"], **stored["parameters"])
+
+
 @dataclass(frozen=True)
 class Remedy:
     """Whole messages, filled from `cause` and the parameters. None is the same as for the API."""

@@ -1,1 +1,1 @@
-"""Background work: the queue in SQL, and what wakes a process to run it."""
+"""The queue in SQL, its leases, and the processes that work it off. It knows no task."""

@@ -7,6 +7,7 @@ from kombu.exceptions import OperationalError
 from redis import RedisError
 
 from swanpath.jobs import queue
+from swanpath.jobs.registry import Priority
 from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
 
@@ -15,6 +16,8 @@ log = logging.getLogger(__name__)
 TASK = "swanpath.execute"
 
 _TIMEOUT_SECONDS = 2
+# Redis keeps a list for every third level, and the lowest number goes first.
+_LEVELS = {Priority.REPORT: 0, Priority.IMPORT: 3, Priority.TRAINING: 6}
 
 
 def celery_app(settings: Settings) -> Celery:
@@ -52,8 +55,10 @@ class Broker:
         try:
             with self._app.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0)
-                for job_pk in due:
-                    self._app.send_task(TASK, args=[job_pk], connection=connection)
+                for job_pk, priority in due.items():
+                    self._app.send_task(
+                        TASK, [job_pk], connection=connection, priority=_LEVELS[priority]
+                    )
                     queue.mark_published(self._database, job_pk)
         except (OperationalError, RedisError) as error:
             log.warning("Jobs are waiting, but the broker does not answer: %s", error)

@@ -6,32 +6,24 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from sqlalchemy import ColumnElement, and_, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, and_, case, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
-from swanpath.domain.training import UNFINISHED
+from swanpath.domain.errors import JobCrashed, SwanpathError
+from swanpath.jobs.registry import JOB_WAITS, TASKS, Priority
 from swanpath.runtime import logs
-from swanpath.storage import datasets, imports, models
+from swanpath.storage import datasets
 from swanpath.storage.database import Database, Now
-from swanpath.storage.tables import ImportRow, JobRow, ModelRow
+from swanpath.storage.tables import JobRow
 
 log = logging.getLogger(__name__)
 
-JobKind = Literal["prepare", "train", "finish", "import", "undo", "restitch", "tidy", "purge"]
-
 MOST_FAILURES = 3
-
-# A dataset's jobs of these kinds run one at a time, in the order in which they were asked for.
-_BULK: tuple[JobKind, ...] = ("import", "undo", "restitch")
 
 _WAITING = JobRow.worker.is_(None)
 _earlier = aliased(JobRow)
-_IS_BEHIND_ANOTHER = JobRow.kind.in_(_BULK) & exists().where(
-    _earlier.dataset_pk == JobRow.dataset_pk, _earlier.kind.in_(_BULK), _earlier.pk < JobRow.pk
-)
-_MAY_START = _WAITING & ~_IS_BEHIND_ANOTHER
 
 
 class LeaseLost(Exception):
@@ -66,35 +58,27 @@ def worker_name(process_id: int | None = None) -> str:
     return f"{socket.gethostname()}:{process_id or os.getpid()}"
 
 
-def enqueue(
-    session: Session,
-    kind: JobKind,
-    dataset_pk: int,
-    model_pk: int | None = None,
-    import_pk: int | None = None,
-    **arguments: Any,
-) -> JobRow:
-    job = JobRow(
-        kind=kind,
-        dataset_pk=dataset_pk,
-        model_pk=model_pk,
-        import_pk=import_pk,
-        arguments=arguments,
-    )
-    session.add(job)
-    session.flush()
-    return job
-
-
-def bulk_jobs(session: Session, dataset_pk: int) -> list[JobRow]:
-    query = select(JobRow).where(JobRow.dataset_pk == dataset_pk, JobRow.kind.in_(_BULK))
+def in_line(session: Session, dataset_pk: int, line: str) -> list[JobRow]:
+    query = select(JobRow).where(JobRow.dataset_pk == dataset_pk, JobRow.kind.in_(_kinds_in(line)))
     return list(session.scalars(query.order_by(JobRow.pk)))
 
 
-def waiting(database: Database, most: int) -> list[int]:
+def waiting(
+    database: Database, most: int, lowest: Priority = Priority.TRAINING, for_seconds: float = 0
+) -> list[int]:
+    """Those that may start, the most urgent first."""
+    query = select(JobRow.pk).where(_may_start(), _priority() >= int(lowest))
+    if for_seconds:
+        query = query.where(JobRow.created_at <= Now() - for_seconds)
     with database.read() as session:
-        query = select(JobRow.pk).where(_MAY_START).order_by(JobRow.pk).limit(most)
-        return list(session.scalars(query))
+        return list(session.scalars(query.order_by(_priority().desc(), JobRow.pk).limit(most)))
+
+
+def others_wait(database: Database, priority: Priority) -> bool:
+    """Whether any job of that priority waits, even in line behind another."""
+    with database.read() as session:
+        query = select(JobRow.pk).where(_WAITING, _priority() == int(priority))
+        return session.scalar(query.limit(1)) is not None
 
 
 def backlog(database: Database) -> list[Backlog]:
@@ -103,19 +87,12 @@ def backlog(database: Database) -> list[Backlog]:
         return [Backlog(*row) for row in session.execute(query.group_by(JobRow.kind, _WAITING))]
 
 
-def is_training(database: Database) -> bool:
-    with database.read() as session:
-        return (
-            session.scalar(select(JobRow.pk).where(JobRow.model_pk.is_not(None)).limit(1))
-            is not None
-        )
-
-
-def due_for_publishing(database: Database, again_after: float) -> list[int]:
+def due_for_publishing(database: Database, again_after: float) -> dict[int, Priority]:
     """A broker may lose a message, so a job that still waits is announced again."""
     due = or_(JobRow.published_at.is_(None), JobRow.published_at < Now() - again_after)
+    query = select(JobRow.pk, JobRow.kind).where(_may_start(), due).order_by(JobRow.pk)
     with database.read() as session:
-        return list(session.scalars(select(JobRow.pk).where(_MAY_START, due).order_by(JobRow.pk)))
+        return {pk: TASKS[kind].priority for pk, kind in session.execute(query)}
 
 
 def mark_published(database: Database, job_pk: int) -> None:
@@ -125,13 +102,11 @@ def mark_published(database: Database, job_pk: int) -> None:
 
 def claim(database: Database, job_pk: int, lease_seconds: float) -> Claim | None:
     """Take the job, unless it is gone or another worker has it."""
-    with _locked(database, job_pk, _MAY_START) as (session, job):
+    with _locked(database, job_pk, _may_start()) as (session, job):
         if job is None:
             return None
-        if job.model_pk is not None:
-            session.get_one(ModelRow, job.model_pk).status = "running"
-        if job.kind == "import":
-            session.get_one(ImportRow, job.import_pk).status = "running"
+        if on_start := TASKS[job.kind].on_start:
+            on_start(session, job)
         return hold(job, lease_seconds)
 
 
@@ -163,10 +138,15 @@ def fenced(database: Database, held: Claim) -> Iterator[Session]:
         yield session
 
 
-def fail(database: Database, held: Claim, reason: str, *, retry: bool) -> None:
+def fail(database: Database, held: Claim, why: SwanpathError | str) -> None:
+    """A refusal ends the job. After a crash, given as text, it is tried again."""
     with _locked(database, held.pk, held.is_held) as (session, job):
-        if job is not None:
-            _take_back(session, job, reason, retry=retry)
+        if job is None:
+            return
+        if isinstance(why, str):
+            take_back(session, job, why)
+        else:
+            _give_up(session, job, why)
 
 
 def take_back_expired(database: Database) -> None:
@@ -179,6 +159,17 @@ def take_back_from(database: Database, worker: str, reason: str | None) -> None:
     _take_back_all(database, JobRow.worker == worker, reason)
 
 
+def take_back(session: Session, job: JobRow, reason: str | None = None) -> None:
+    """Whoever holds it can write no more. With a reason, it counts as a failure."""
+    job.failures += reason is not None
+    if job.failures < MOST_FAILURES:
+        job.worker = job.lease_ends_at = job.published_at = None
+        session.info[JOB_WAITS] = True
+        return
+    log.error("Job given up", extra=logs.fields(job=job.pk, kind=job.kind))
+    _give_up(session, job, JobCrashed(f"The {job.kind} step failed {job.failures} times: {reason}"))
+
+
 def _take_back_all(database: Database, condition: ColumnElement[bool], reason: str | None) -> None:
     with database.read() as session:
         keys = list(session.scalars(select(JobRow.pk).where(condition)))
@@ -187,29 +178,32 @@ def _take_back_all(database: Database, condition: ColumnElement[bool], reason: s
             if job is not None:
                 if reason is not None:
                     log.warning("Job taken back: %s", reason, extra=logs.fields(job=job_pk))
-                _take_back(session, job, reason, retry=True)
+                take_back(session, job, reason)
 
 
-def _take_back(session: Session, job: JobRow, reason: str | None, *, retry: bool) -> None:
-    failures = job.failures + (reason is not None)
-    if retry and failures < MOST_FAILURES:
-        job.failures = failures
-        job.worker = job.lease_ends_at = job.published_at = None
-        return
-    error = f"The {job.kind} step failed {failures} times: {reason}" if retry else reason
-    if retry:
-        log.error("Job given up", extra=logs.fields(job=job.pk, kind=job.kind))
-    if job.model_pk is not None:
-        models.end_training(session, session.get_one(ModelRow, job.model_pk), "failed", error)
-        return
-    if job.kind in _BULK:
-        enqueue(session, "tidy", job.dataset_pk)
-    if job.import_pk is None:
-        session.delete(job)
-    else:
-        row = session.get_one(ImportRow, job.import_pk)
-        # An import that could not be undone is still in effect.
-        imports.end(session, row, "failed" if row.status in UNFINISHED else row.status, error)
+def _give_up(session: Session, job: JobRow, error: SwanpathError) -> None:
+    session.delete(job)
+    session.flush()
+    if on_failure := TASKS[job.kind].on_failure:
+        on_failure(session, job, error)
+
+
+def _kinds_in(line: str) -> list[str]:
+    return [kind for kind, task in TASKS.items() if task.line == line]
+
+
+def _priority() -> ColumnElement[int]:
+    return case({kind: int(task.priority) for kind, task in TASKS.items()}, value=JobRow.kind)
+
+
+def _may_start() -> ColumnElement[bool]:
+    lines = {kind: task.line for kind, task in TASKS.items() if task.line}
+    is_behind_another = exists().where(
+        _earlier.dataset_pk == JobRow.dataset_pk,
+        _earlier.pk < JobRow.pk,
+        case(lines, value=_earlier.kind) == case(lines, value=JobRow.kind),
+    )
+    return _WAITING & ~is_behind_another
 
 
 @contextmanager

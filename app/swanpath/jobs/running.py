@@ -1,11 +1,11 @@
 """A job while it runs: its heartbeat, its fenced writes, and what becomes of its errors."""
 
 import logging
-import pkgutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
 
 from sqlalchemy import delete
 from sqlalchemy.exc import SQLAlchemyError
@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
 from swanpath.jobs import queue
+from swanpath.jobs.registry import TASKS
 from swanpath.runtime import logs
 from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
@@ -20,23 +21,13 @@ from swanpath.storage.tables import JobRow
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 # Also how soon a cancelled job stops.
 _LONGEST_BEAT_SECONDS = 2.0
 # A waiting writer tries again every tenth of a second.
 _GAP_SECONDS = 0.11
 _SECONDS_BETWEEN_GAPS = 2.0
-
-# By name, so that a process loads PyTorch only if it trains.
-_STEPS = {
-    "prepare": "training:prepare",
-    "train": "training:train",
-    "finish": "training:finish",
-    "import": "importing:run_import",
-    "undo": "importing:undo",
-    "restitch": "restitching:restitch",
-    "tidy": "cleaning:tidy",
-    "purge": "cleaning:purge",
-}
 
 
 class RunningJob:
@@ -66,6 +57,11 @@ class RunningJob:
         """Cheap enough to call at every step of long work."""
         if self._lost.is_set() or self._is_stopping():
             raise queue.LeaseLost
+
+    def checkpointed(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            self.checkpoint()
+            yield item
 
     def write(self) -> AbstractContextManager[Session]:
         return queue.fenced(self.database, self.claim)
@@ -101,11 +97,6 @@ class RunningJob:
                 log.warning("Job %d could not renew its lease: %s", self.claim.pk, error)
 
 
-def step_of(kind: str) -> Callable[[RunningJob], None]:
-    step: Callable[[RunningJob], None] = pkgutil.resolve_name(f"swanpath.tasks.{_STEPS[kind]}")
-    return step
-
-
 def execute(
     database: Database,
     settings: Settings,
@@ -113,13 +104,16 @@ def execute(
     is_stopping: Callable[[], bool] = lambda: False,
 ) -> None:
     """Does nothing if the job is gone or taken, so it is safe to call any number of times."""
-    claim = queue.claim(database, job_pk, settings.lease_seconds)
-    if claim is None:
-        return
-    job = {"job": claim.pk, "kind": claim.kind, "attempt": claim.attempt}
-    outside = logs.context.set({**logs.context.get(), **job})
+    if claim := queue.claim(database, job_pk, settings.lease_seconds):
+        run(RunningJob(database, settings, claim, is_stopping))
+
+
+def run(job: RunningJob) -> None:
+    """Every job comes through here, whichever process runs it."""
+    about = {"job": job.claim.pk, "kind": job.claim.kind, "attempt": job.claim.attempt}
+    outside = logs.context.set({**logs.context.get(), **about})
     try:
-        _attempt(RunningJob(database, settings, claim, is_stopping))
+        _attempt(job)
     finally:
         logs.context.reset(outside)
 
@@ -129,7 +123,7 @@ def _attempt(job: RunningJob) -> None:
     log.info("Job started")
     try:
         with job:
-            step_of(claim.kind)(job)
+            TASKS[claim.kind].run(job)
     except queue.LeaseLost:
         log.info("Job stopped")
         # It is still held only if this worker is shutting down, which is no failure of the job.
@@ -139,11 +133,11 @@ def _attempt(job: RunningJob) -> None:
         raise
     except SwanpathError as error:
         log.info("Job refused: %s", error)
-        queue.fail(database, claim, str(error), retry=False)
+        queue.fail(database, claim, error)
     except Exception as error:
         log.exception("Job failed")
         # A database goes on to quote its statement and the row.
         reason = f"{type(error).__name__}: {error}".partition("\n")[0]
-        queue.fail(database, claim, reason, retry=True)
+        queue.fail(database, claim, reason)
     else:
         log.info("Job done", extra=logs.fields(seconds=round(time.monotonic() - started, 3)))

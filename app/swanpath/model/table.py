@@ -1,20 +1,24 @@
 """Journeys as columns: the one form that both training and serving encode from."""
 
+import json
 import math
 from array import array
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import load, save
 
 from swanpath.domain.journey import FeatureValue, Journey
 from swanpath.model.arrays import Bools, Floats, Hashes, Ints
 from swanpath.model.hashing import hash_text
 
 MISSING = -1
+
+_PLAIN_ARRAYS = ("user_hashes", "has_user", "converted", "delays", "counts", "lengths")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,15 @@ class Column:
 
     def take(self, index: Ints) -> "Column":
         return Column(self.values[index], self.labels)
+
+    @property
+    def is_empty(self) -> bool:
+        missing = np.isnan(self.values) if self.labels is None else self.values == MISSING
+        return bool(missing.all())
+
+    def used_labels(self) -> list[str]:
+        labels = self.labels or []
+        return [labels[code] for code in np.unique(self.values).tolist() if labels and code >= 0]
 
 
 @dataclass(frozen=True)
@@ -110,6 +123,74 @@ class JourneyTable:
     def in_id_order(self) -> "JourneyTable":
         """The same table whatever order the journeys were stored or read in."""
         return self.take(np.array(sorted(range(len(self)), key=self.id_of), dtype=np.int64))
+
+    def without_empty_columns(self) -> "JourneyTable":
+        touch, context = (
+            {name: column for name, column in columns.items() if not column.is_empty}
+            for columns in (self.touch_columns, self.context_columns)
+        )
+        return replace(self, touch_columns=touch, context_columns=context)
+
+    def to_bytes(self, notes: Mapping[str, Any], extras: Mapping[str, NDArray[Any]]) -> bytes:
+        """As safetensors, with its owner's own JSON and arrays."""
+        columns = {"id": self.ids, **self.touch_columns, **self.context_columns}
+        header = {
+            "labels": {name: column.labels for name, column in columns.items()},
+            "touch_columns": list(self.touch_columns),
+            "context_columns": list(self.context_columns),
+        }
+        arrays = {name: getattr(self, name) for name in _PLAIN_ARRAYS}
+        arrays |= {name: column.values for name, column in columns.items()}
+        # The header holds every id, and so outgrows the limit on safetensors metadata.
+        arrays["header"] = np.frombuffer(json.dumps({**notes, **header}).encode(), dtype=np.uint8)
+        return save({**arrays, **extras})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> tuple[Self, dict[str, Any], dict[str, NDArray[Any]]]:
+        """With the notes and the extras."""
+        arrays = load(data)
+        # A training that began before an upgrade has no delays.
+        arrays.setdefault("delays", np.full(len(arrays["counts"]), np.nan))
+        header = json.loads(arrays["header"].tobytes())
+        columns = {name: Column(arrays[name], labels) for name, labels in header["labels"].items()}
+        table = cls(
+            ids=columns["id"],
+            touch_columns={name: columns[name] for name in header["touch_columns"]},
+            context_columns={name: columns[name] for name in header["context_columns"]},
+            **{name: arrays[name] for name in _PLAIN_ARRAYS},
+        )
+        return table, header, arrays
+
+
+def concatenate(tables: Sequence[JourneyTable]) -> JourneyTable:
+    rows, touches = [len(one) for one in tables], [len(one.owners) for one in tables]
+    return JourneyTable(
+        ids=_end_to_end([{"id": one.ids} for one in tables], rows)["id"],
+        touch_columns=_end_to_end([one.touch_columns for one in tables], touches),
+        context_columns=_end_to_end([one.context_columns for one in tables], rows),
+        **{name: np.concatenate([getattr(one, name) for one in tables]) for name in _PLAIN_ARRAYS},
+    )
+
+
+def _end_to_end(parts: Sequence[Mapping[str, Column]], sizes: Sequence[int]) -> dict[str, Column]:
+    """Labels that no row uses are left behind."""
+    joined = {}
+    for name in sorted({name for part in parts for name in part}):
+        given = [part[name] for part in parts if name in part]
+        labels = sorted({label for column in given for label in column.used_labels()})
+        code_of = {label: code for code, label in enumerate(labels)}
+        is_number = given[0].labels is None
+        pieces = []
+        for part, size in zip(parts, sizes, strict=True):
+            if (column := part.get(name)) is None:
+                pieces.append(np.full(size, np.nan) if is_number else np.full(size, MISSING, "i4"))
+            elif column.labels is None:
+                pieces.append(column.values)
+            else:
+                codes = [MISSING, *(code_of.get(label, MISSING) for label in column.labels)]
+                pieces.append(np.array(codes, "i4")[column.values - MISSING])
+        joined[name] = Column(np.concatenate(pieces), None if is_number else labels)
+    return joined
 
 
 def tabulate(journeys: Iterable[Journey]) -> JourneyTable:

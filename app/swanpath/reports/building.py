@@ -1,25 +1,21 @@
-"""Puts a report together, with its warnings."""
+"""From a dataset's sums to a report: rows, 90% intervals, warnings and the finding."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from zoneinfo import ZoneInfo
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
-from swanpath.attribution.shapley import Shares
-from swanpath.model.arrays import Bools, Ints
-from swanpath.model.ensemble import Model
-from swanpath.model.table import JourneyTable
-from swanpath.reports.pending import Pending, expected_by_key
-from swanpath.reports.segment import Segment
-from swanpath.reports.slicing import Slice, slice_of
-from swanpath.reports.sums import Converters, Credit, top_paths
+from swanpath.domain.training import TrainingConfig
+from swanpath.model.arrays import Floats
+from swanpath.reports.finding import ModelQuality, find
+from swanpath.reports.sums import Credit, Sums
+from swanpath.schemas.models import Check
 from swanpath.schemas.reports import (
     LEARNED,
     PERIODS,
     Amounts,
     Estimate,
-    LearnedMethod,
     Method,
     MethodReport,
     Report,
@@ -37,110 +33,105 @@ class ReportModel:
     """The model behind the learned methods."""
 
     id: str
-    model: Model
-    warnings: list[str]
-    # For those rows of the segment. It is the slow part, so the caller may remember it.
-    shares: Callable[[LearnedMethod, Ints], Shares]
-    pending: Pending | None
+    config: TrainingConfig
+    checks: list[Check]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [check.message for check in self.checks if check.status != "pass"]
+
+
+def what_to_sum(query: ReportQuery, dataset_zone: str) -> ReportQuery:
+    """Queries that need the same sums get the same answer here."""
+    needed = {*query.method, query.compare} if query.method[0] == "incremental" else {*query.method}
+    given = query.model_dump(mode="json", by_alias=True, exclude={"compare"}, exclude_none=True)
+    zone = query.timezone or dataset_zone
+    return ReportQuery.model_validate(given | {"method": sorted(needed), "timezone": zone})
 
 
 def build_report(
-    segment: Segment, query: ReportQuery, zone: str, learned: ReportModel | None
+    sums: Sums, query: ReportQuery, zone: str, model: ReportModel | None, complete_to: float
 ) -> Report:
-    part = slice_of(segment, query, ZoneInfo(zone))
-    converters = Converters(segment, part)
-    # Rules first, so that one which refuses does so before any slow work.
-    in_turn = sorted(query.method, key=lambda method: method in LEARNED)
-    credit = {
-        method: _credit(method, segment, part, converters, query, learned) for method in in_turn
-    }
-    order = _row_order(part, credit[query.method[0]], by_key=query.by in PERIODS)
-    thin = converters.reached() < THIN_BELOW
-    of_data = list(about_data(segment, part))
-
-    def section(method: Method) -> MethodReport:
-        warnings, model_id = list(of_data), None
-        if method == "time-decay":
-            warnings += about_ages(converters.table)
-        if learned is not None and credit[method].half_widths is not None:
-            model_id = learned.id
-            warnings += [*learned.warnings, *about_model(learned.model, converters.table)]
-        return MethodReport(
-            method=method,
-            model_id=model_id,
-            warnings=warnings,
-            rows=[_row(part, credit[method], key, thin[key]) for key in order],
-            baseline=_estimate(credit[method], -1),
-            unattributed=_amounts(segment, part.in_range & (segment.eligible == 0)),
-            total=_amounts(segment, part.in_range),
-            still_expected=_still_expected(segment, credit[method]),
-        )
-
-    first, *others = map(section, query.method)
-    paths = top_paths(segment, part.in_range, query.top_paths)
-    return Report(**dict(first), by=query.by, timezone=zone, other_methods=others, top_paths=paths)
-
-
-def _credit(
-    method: Method,
-    segment: Segment,
-    part: Slice,
-    converters: Converters,
-    query: ReportQuery,
-    learned: ReportModel | None,
-) -> Credit:
-    if method != "incremental" and method != "attention":
-        return converters.by_rule(method, query)
-    assert learned is not None
-    credit = converters.by_model(
-        learned.shares(method, segment.converters), learned.model.manifest.config
-    )
-    if learned.pending is None:
-        return credit
-    sample = learned.pending.sample(part)
-    return replace(
-        credit, expected=expected_by_key(segment, part, sample, learned.shares(method, sample.rows))
+    order = _row_order(sums, sums.credit[query.method[0]], by_key=query.by in PERIODS)
+    sections = {method: _section(sums, method, order, model) for method in sums.credit}
+    first, *others = (sections[method] for method in query.method)
+    quality = _quality(sums, model) if model and first.method in LEARNED else None
+    return Report(
+        **dict(first),
+        by=query.by,
+        timezone=zone,
+        other_methods=others,
+        top_paths=sums.top_paths,
+        finding=find(first, sections.get(query.compare, first), query.by, quality),
+        complete_to=complete_to,
     )
 
 
-def _still_expected(segment: Segment, credit: Credit) -> Amounts | None:
-    """Each is worth the mean of those seen."""
-    if credit.expected is None:
-        return None
-    seen, conversions = segment.conversions.sum(), credit.expected.sum()
-    return Amounts(
-        conversions=conversions, value=conversions * segment.revenue.sum() / seen if seen else 0
+def half_widths(squares: Floats, members: Floats, config: TrainingConfig) -> Floats:
+    """Who converts is chance: a Poisson sum, whose variance is `squares`. The members' own sums
+    show the model's."""
+    if config.members == 1:
+        return np.asarray(ndtri(0.95) * np.sqrt(squares))
+    # A member sees a share f of the users. Such estimates scatter (1 - f) / f times as much, in
+    # variance, as the whole data's estimate would over new data.
+    share = config.recipe.own_share
+    from_model = members.var(0, ddof=1) * (share / (1 - share) if share < 1 else 1)
+    return np.asarray(stdtrit(config.members - 1, 0.95) * np.sqrt(squares + from_model))
+
+
+def _section(
+    sums: Sums, method: Method, order: list[int], model: ReportModel | None
+) -> MethodReport:
+    credit, warnings = sums.credit[method], list(_about_data(sums))
+    if method == "time-decay" and sums.lacks_ages:
+        warnings.append("Journeys with no times have no ages, so their touches get equal shares.")
+    widths = model_id = still_expected = None
+    if model is not None and credit.squares is not None and credit.members is not None:
+        widths, model_id = half_widths(credit.squares, credit.members, model.config), model.id
+        warnings += [*model.warnings, *_about_model(sums, model)]
+    if credit.expected is not None:
+        # Each is worth the mean of those seen.
+        more = credit.expected.sum()
+        still_expected = Amounts(conversions=more, value=more * sums.mean_value)
+    return MethodReport(
+        method=method,
+        model_id=model_id,
+        warnings=warnings,
+        rows=[_row(sums, place, _estimate(credit, widths, place)) for place in order],
+        baseline=_estimate(credit, widths, -1),
+        unattributed=sums.unattributed,
+        total=sums.total,
+        still_expected=still_expected,
     )
 
 
-def _row_order(part: Slice, credit: Credit, by_key: bool) -> list[int]:
-    def rank(key: int) -> tuple[float, bool, str]:
-        size = 0 if by_key else -round(float(credit.sums[0, key]), 9)
-        return size, part.keys[key] is None, part.keys[key] or ""
+def _row_order(sums: Sums, credit: Credit, by_key: bool) -> list[int]:
+    def rank(place: int) -> tuple[float, bool, str]:
+        size = 0 if by_key else -round(float(credit.sums[0, place]), 9)
+        return size, sums.keys[place] is None, sums.keys[place] or ""
 
-    return sorted(np.flatnonzero(part.listed).tolist(), key=rank)
+    return sorted(range(len(sums.keys)), key=rank)
 
 
-def _row(part: Slice, credit: Credit, key: int, thin: bool) -> Row:
-    estimate = _estimate(credit, key)
-    spend = None if np.isnan(part.spend[key]) else float(part.spend[key])
+def _row(sums: Sums, place: int, estimate: Estimate) -> Row:
+    spend = None if np.isnan(sums.spend[place]) else float(sums.spend[place])
     earned, values = estimate.conversions > 0, estimate.value_interval
     return Row(
         **dict(estimate),
-        key=part.keys[key],
+        key=sums.keys[place],
         spend=spend,
         cost_per_conversion=spend / estimate.conversions if earned and spend is not None else None,
         roas=estimate.value / spend if spend else None,
         roas_interval=(values[0] / spend, values[1] / spend) if spend and values else None,
-        too_little_data=bool(thin),
+        too_little_data=bool(sums.reached[place] < THIN_BELOW),
     )
 
 
-def _estimate(credit: Credit, column: int) -> Estimate:
+def _estimate(credit: Credit, widths: Floats | None, column: int) -> Estimate:
     conversions, value = credit.sums[:, column].tolist()
-    if credit.half_widths is None:
+    if widths is None:
         return Estimate(conversions=conversions, value=value)
-    of_conversions, of_value = credit.half_widths[:, column].tolist()
+    of_conversions, of_value = widths[:, column].tolist()
     return Estimate(
         conversions=conversions,
         value=value,
@@ -150,37 +141,38 @@ def _estimate(credit: Credit, column: int) -> Estimate:
     )
 
 
-def _amounts(segment: Segment, rows: Bools) -> Amounts:
-    return Amounts(conversions=segment.conversions[rows].sum(), value=segment.revenue[rows].sum())
+def _quality(sums: Sums, model: ReportModel) -> ModelQuality:
+    assert sums.coverage is not None
+    has_skill = any(check.name == "skill" and check.status == "pass" for check in model.checks)
+    return ModelQuality(
+        members=model.config.members,
+        failed_a_check=any(check.status == "fail" for check in model.checks),
+        # It predicts no better than chance allows, or never saw what fewer ads would do.
+        may_be_noise=not has_skill or sums.coverage.saw_one_length,
+        has_warnings=bool(model.warnings),
+        learned_keys=set(sums.coverage.learned_keys),
+    )
 
 
-def about_data(segment: Segment, part: Slice) -> Iterator[str]:
-    table, has_value = segment.table, ~np.isnan(segment.values)
-    if unvalued := segment.conversions[part.in_range & ~has_value].sum():
+def _about_data(sums: Sums) -> Iterator[str]:
+    if unvalued := sums.unvalued_conversions:
         yield f"{unvalued:,.10g} conversions have no value, and count as 1 each."
-    if stray := table.counts[part.in_range & ~table.converted & (segment.values > 0)].sum():
+    if stray := sums.valued_others:
         yield f"{stray:,.10g} journeys have a value but did not convert; that value is left out."
-    if partial := [part.keys[key] for key in np.flatnonzero(part.partly_priced)]:
+    if partial := [key for key, is_so in zip(sums.keys, sums.partly_priced, strict=True) if is_so]:
         yield f"Only some touches of {_named(partial)} have a cost, so their return is overstated."
 
 
-def about_ages(converters: JourneyTable) -> Iterator[str]:
-    if np.isnan(converters.ages()).any():
-        yield "Journeys with no times have no ages, so their touches get equal shares."
-
-
-def about_model(model: Model, converters: JourneyTable) -> Iterator[str]:
-    if model.manifest.config.members == 1:
+def _about_model(sums: Sums, model: ReportModel) -> Iterator[str]:
+    assert sums.coverage is not None
+    if model.config.members == 1:
         yield "With one member, the intervals leave out the model's own uncertainty."
-    for field in model.manifest.encoder.touch.categories:
-        column = converters.touch_columns.get(field.name)
-        if field.name in ("channel", "campaign") and column and column.labels:
-            used = (column.labels[code] for code in np.unique(column.values) if code >= 0)
-            if unknown := [label for label in used if label not in field.token_of]:
-                yield (
-                    f"The model saw too little of the {field.name} {_named(unknown)} in training, "
-                    "so that credit is a guess from the others."
-                )
+    for field, unknown in sums.coverage.unknown_labels.items():
+        if unknown:
+            yield (
+                f"The model saw too little of the {field} {_named(unknown)} in training, "
+                "so that credit is a guess from the others."
+            )
 
 
 def _named(keys: Iterable[str | None]) -> str:

@@ -1,19 +1,21 @@
 """What a user should know before trusting a model, such as an input that gives the label away."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
-from swanpath.attribution.uncertainty import ONE_MEMBER
-from swanpath.domain.training import DELAY_LOSSES
+from swanpath.attribution.uncertainty import ONE_MEMBER, overview_of_held_out
+from swanpath.domain.training import DELAY_LOSSES, TrainingConfig
 from swanpath.model.arrays import Floats, Ints
 from swanpath.model.delays import DelayCurve
-from swanpath.model.ensemble import Model
+from swanpath.model.ensemble import Model, Weights
 from swanpath.model.table import MISSING, Column, JourneyTable
+from swanpath.schemas.attribution import Overview
 from swanpath.schemas.models import Check, Metrics, Verdict
-from swanpath.training.assembly import HeldOut
-from swanpath.training.metrics import loss_gap
+from swanpath.training.assembly import HeldOut, assemble, predict_held_out
+from swanpath.training.metrics import loss_gap, measure
 from swanpath.training.optimisers import CLEAR_EXPOSURE_GAP
 from swanpath.training.snapshot import Snapshot
 
@@ -28,6 +30,38 @@ _CALIBRATION_TOLERANCE = 0.1
 _BINS = 16
 _NEARLY_ALWAYS = 0.99
 _LEAST_SUPPORT = 10
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model whose training has just ended, and all that is known of it."""
+
+    model: Model
+    snapshot: Snapshot
+    held_out: HeldOut | None
+    metrics: Metrics | None
+    overview: Overview | None
+    checks: list[Check]
+
+
+def assess(
+    snapshot: Snapshot,
+    config: TrainingConfig,
+    weights: Sequence[Weights],
+    dead: Sequence[bool],
+    device: torch.device,
+    between_steps: Callable[[], None],
+) -> Candidate:
+    model = assemble(snapshot, config, weights, device)
+    between_steps()
+    held_out = predict_held_out(snapshot, model)
+    metrics = overview = None
+    if held_out is not None:
+        overview = overview_of_held_out(model, held_out, quickly=snapshot.is_update)
+        if held_out.has_both_classes:
+            metrics = measure(held_out.logits, model.manifest.calibration, held_out.labels)
+    checks = run_checks(snapshot, model, dead, held_out, metrics)
+    return Candidate(model, snapshot, held_out, metrics, overview, checks)
 
 
 def run_checks(

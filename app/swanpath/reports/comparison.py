@@ -7,8 +7,9 @@ import numpy as np
 from swanpath.domain.errors import Conflict
 from swanpath.model.encoder import unreadable_input
 from swanpath.model.ensemble import Model
+from swanpath.reports.checks import Candidate
 from swanpath.schemas.models import Comparison, Standing
-from swanpath.training.metrics import loss_gap, recent_rows, score
+from swanpath.training.metrics import loss_gap, rce, recent_rows, score
 from swanpath.training.snapshot import Snapshot
 
 _ROWS = 100_000
@@ -50,3 +51,24 @@ def compare_on(snapshot: Snapshot, models: Mapping[str, Model], seconds: float) 
             for model_id, own, gap in zip(models, scores, gaps, strict=True)
         ],
     )
+
+
+def against_active(
+    new: Candidate, active: Model, active_id: str, recent: float
+) -> tuple[bool, str]:
+    """Whether the new model may take the active one's place, and why."""
+    held_out = new.held_out
+    assert held_out is not None
+    rows = recent_rows(held_out.table, held_out.labels, new.snapshot.config.as_of, recent)
+    table, labels = held_out.table.take(rows), held_out.labels.take(rows)
+    if change := unreadable_input(active.manifest.encoder, table):
+        return True, f"{active_id} cannot read the data, in which {change}"
+    ours = new.model.manifest.calibration(held_out.logits[:, rows]).mean(0)
+    theirs = active.member_probabilities(table).mean(0)
+    figures = f"pooled RCE {rce(ours, labels):.2f} against {rce(theirs, labels):.2f}"
+    if loss_gap(ours, theirs, table, labels).first_is_worse:
+        return (
+            False,
+            f"it predicts recent held-out journeys measurably worse than {active_id} ({figures})",
+        )
+    return True, f"it is not measurably worse than {active_id} ({figures})"

@@ -1,40 +1,25 @@
-"""Reports, journeys and their credit as files. Text that looks like a formula stays text."""
+"""Journeys and their credit as files. Text that looks like a formula stays text."""
 
 import codecs
-import csv
-import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from swanpath.attribution.shapley import learned_shares
 from swanpath.domain.journey import FeatureKind, Journey, Touch
-from swanpath.model.ensemble import Model
+from swanpath.reports.formats import as_text
 from swanpath.reports.segment import Segment
 from swanpath.reports.sums import rule_shares
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.reports import (
-    Amounts,
-    Estimate,
     Format,
     Method,
-    MethodReport,
-    Report,
-    Row,
     RuleOptions,
 )
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-_FIGURES = (
-    "conversions",
-    "conversions_low",
-    "conversions_high",
-    "value",
-    "cost_per_conversion",
-    "roas",
-)
+if TYPE_CHECKING:
+    from swanpath.model.ensemble import Model
 
 _TIMES = ("time", "converted_at")
 _OF_A_TOUCH = {
@@ -66,59 +51,6 @@ MEDIA_TYPES: dict[Format, str] = {
 _RFC_3339 = "%Y-%m-%dT%H:%M:%S%.fZ"
 
 
-def to_csv(report: Report) -> str:
-    """`kind` tells rows from the sums and the warnings, whatever a channel is called."""
-    sections: list[MethodReport] = [report, *report.other_methods]
-    prefixes = [f"{section.method}_" for section in sections] if report.other_methods else [""]
-    names = [prefix + figure for prefix in prefixes for figure in _FIGURES]
-    header = ["kind", "key", *names, "spend", "too_little_data"]
-    # Of the first method that has it.
-    pending = next((section for section in sections if section.still_expected), None)
-    header += ["still_expected"] if pending else []
-    file = io.StringIO()
-    writer = csv.writer(file)
-    writer.writerow(header)
-    for place, rows in enumerate(zip(*(section.rows for section in sections), strict=True)):
-        figures = [figure for row in rows for figure in _cells(row)]
-        thin = "true" if rows[0].too_little_data else "false"
-        expected = [pending.rows[place].still_expected] if pending else []
-        writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin, *expected])
-    for kind in ("baseline", "unattributed", "total"):
-        figures = [figure for section in sections for figure in _cells(getattr(section, kind))]
-        expected = [_still_expected(pending, kind)] if pending else []
-        writer.writerow([kind, None, *figures, None, None, *expected])
-    for warning in dict.fromkeys(text for section in sections for text in section.warnings):
-        writer.writerow(["warning", as_text(warning), *[None] * (len(header) - 2)])
-    return file.getvalue()
-
-
-def _still_expected(section: MethodReport, kind: str) -> float | None:
-    assert section.still_expected is not None
-    parts = {
-        "baseline": section.baseline.still_expected,
-        "total": section.still_expected.conversions,
-    }
-    return parts.get(kind)
-
-
-def _cells(amounts: Amounts) -> list[float | None]:
-    interval = amounts.conversions_interval if isinstance(amounts, Estimate) else None
-    returns = (amounts.cost_per_conversion, amounts.roas) if isinstance(amounts, Row) else None
-    return [
-        amounts.conversions,
-        *(interval or (None, None)),
-        amounts.value,
-        *(returns or (None, None)),
-    ]
-
-
-def as_text(text: str | None) -> str | None:
-    """A spreadsheet would run a cell that starts like a formula."""
-    if text and (text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)):
-        return f"'{text}"
-    return text
-
-
 def touch_rows(journeys: Sequence[Journey], kinds: Mapping[str, FeatureKind]) -> pl.DataFrame:
     """A row for each touch, and one for a journey that has none. An import reads it back."""
     features = {
@@ -143,12 +75,12 @@ def touch_rows(journeys: Sequence[Journey], kinds: Mapping[str, FeatureKind]) ->
 
 
 def credit_rows(
-    journeys: Sequence[Journey], method: Method, options: RuleOptions, model: Model | None
+    journeys: Sequence[Journey], method: Method, options: RuleOptions, model: "Model | None"
 ) -> pl.DataFrame:
     """A row for each touch of each converter, and for what no touch gets. Together they make up
     the report's total."""
     converters = [journey for journey in journeys if journey.converted]
-    shares = iter(_shares(Segment.of(converters), method, options, model))
+    shares = iter(_shares(Segment.of(enumerate(converters)), method, options, model))
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for journey in converters:
@@ -178,12 +110,15 @@ def credit_rows(
 
 
 def _shares(
-    segment: Segment, method: Method, options: RuleOptions, model: Model | None
+    segment: Segment, method: Method, options: RuleOptions, model: "Model | None"
 ) -> list[float]:
-    table = segment.take(segment.converters)
+    table = segment.converter_table
     if not len(table):
         return []
     if method == "incremental" or method == "attention":
+        # It loads PyTorch, which a command that only prints a report does not need.
+        from swanpath.attribution.shapley import learned_shares
+
         assert model is not None
         shares = learned_shares(model, table, method).ensemble
     else:

@@ -1,4 +1,4 @@
-"""The sentence above the Channels chart. It claims no more than the intervals support."""
+"""What a report shows, in a sentence. It claims no more than the intervals support."""
 
 import math
 from collections.abc import Collection
@@ -7,17 +7,9 @@ from dataclasses import dataclass
 from scipy.special import stdtrit
 
 from swanpath.reports.formats import amount, counted
-from swanpath.schemas.reports import METHOD_NAMES, Estimate, MethodReport, Row
+from swanpath.schemas.reports import METHOD_NAMES, Estimate, Finding, MethodReport, Row
 
 _NORMAL_90 = 1.645
-
-
-@dataclass(frozen=True)
-class Finding:
-    headline: str
-    evidence: str
-    # The row that it names, which the chart must then show.
-    key: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,27 +38,31 @@ def find(
 ) -> Finding:
     """`rule` is the method that `main` is set beside, and `noun` is what a row stands for."""
     if main.total.conversions == main.unattributed.conversions:
-        return Finding("No conversion here had a touch, so there is nothing to credit.", "")
+        return _finding("No conversion here had a touch, so there is nothing to credit.", "")
     if all(row.key is None for row in main.rows):
-        return Finding(f"No touch here has a {noun}.", "Group by channel instead.")
+        return _finding(f"No touch here has a {noun}.", "Group by channel instead.")
     if quality is not None and quality.failed_a_check:
-        return Finding(
+        return _finding(
             "This model failed a check, so do not move budget on its numbers.",
             "The warnings below say what went wrong and what to do.",
         )
     if main.method != "incremental" or quality is None:
         return _description(main, noun)
     if quality.members == 1:
-        return Finding(
+        return _finding(
             f"A model of one member cannot tell whether any {noun} is overpaid.",
             "Its intervals leave out its own uncertainty. Train one with more members.",
         )
     if quality.may_be_noise:
-        return Finding(
+        return _finding(
             f"This data cannot show whether any {noun} is overpaid.",
             "The model's credit may be noise. The warnings below say why.",
         )
     return _overpayment(main, rule, noun, quality) or _no_verdict(main, rule, noun)
+
+
+def _finding(headline: str, evidence: str, key: str | None = None) -> Finding:
+    return Finding(headline=headline, evidence=evidence, key=key)
 
 
 def _overpayment(
@@ -92,7 +88,7 @@ def _overpayment(
     top = max(clear, key=lambda gap: gap.size)
     most = " most" if len(main.rows) > 1 and _leads(top, in_share) and _leads(top, in_all) else ""
     verb = "seems to overpay" if quality.has_warnings else "overpays"
-    return Finding(
+    return _finding(
         f"{METHOD_NAMES[rule.method]} {verb} {top.row.key}{most}.",
         f"It gives this {noun} {counted(top.paid, 'conversion')}; {_effect(top.row)}.",
         top.row.key,
@@ -133,7 +129,7 @@ def _no_verdict(main: MethodReport, rule: MethodReport, noun: str) -> Finding:
             "It does hand out the conversions that needed no ad, which the model puts at "
             f"{_with_interval(baseline)}."
         )
-    return Finding(
+    return _finding(
         f"{METHOD_NAMES[rule.method]} cannot be shown to favour any one {noun}.", evidence
     )
 
@@ -145,7 +141,7 @@ def _description(main: MethodReport, noun: str) -> Finding:
         if main.method == "attention"
         else "A rule only shares out conversions"
     )
-    return Finding(
+    return _finding(
         f"{METHOD_NAMES[main.method]} credits {top.key} with {amount(top.conversions)} of "
         f"{counted(main.total.conversions, 'conversion')}.",
         f"{caveat}: it does not say what a {noun} added.",

@@ -1,14 +1,28 @@
 """Numbers and times in forms that a reader can take in."""
 
+import csv
+import io
 import math
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from swanpath.domain.journey import DAY
+from swanpath.schemas.reports import Amounts, Estimate, MethodReport, Report, Row
 
 UNKNOWN = "\N{EN DASH}"
 
 _UNITS = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
+
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_FIGURES = (
+    "conversions",
+    "conversions_low",
+    "conversions_high",
+    "value",
+    "cost_per_conversion",
+    "roas",
+)
 
 
 def amount(number: float | None) -> str:
@@ -52,3 +66,56 @@ def moment(seconds: float, zone: str = "UTC") -> str:
 
 def _fixed(number: float, decimals: int) -> str:
     return f"{number:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def to_csv(report: Report) -> str:
+    """`kind` tells rows from the sums and the warnings, whatever a channel is called."""
+    sections: list[MethodReport] = [report, *report.other_methods]
+    prefixes = [f"{section.method}_" for section in sections] if report.other_methods else [""]
+    names = [prefix + figure for prefix in prefixes for figure in _FIGURES]
+    header = ["kind", "key", *names, "spend", "too_little_data"]
+    # Of the first method that has it.
+    pending = next((section for section in sections if section.still_expected), None)
+    header += ["still_expected"] if pending else []
+    file = io.StringIO()
+    writer = csv.writer(file)
+    writer.writerow(header)
+    for place, rows in enumerate(zip(*(section.rows for section in sections), strict=True)):
+        figures = [figure for row in rows for figure in _cells(row)]
+        thin = "true" if rows[0].too_little_data else "false"
+        expected = [pending.rows[place].still_expected] if pending else []
+        writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin, *expected])
+    for kind in ("baseline", "unattributed", "total"):
+        figures = [figure for section in sections for figure in _cells(getattr(section, kind))]
+        expected = [_still_expected(pending, kind)] if pending else []
+        writer.writerow([kind, None, *figures, None, None, *expected])
+    for warning in dict.fromkeys(text for section in sections for text in section.warnings):
+        writer.writerow(["warning", as_text(warning), *[None] * (len(header) - 2)])
+    return file.getvalue()
+
+
+def _still_expected(section: MethodReport, kind: str) -> float | None:
+    assert section.still_expected is not None
+    parts = {
+        "baseline": section.baseline.still_expected,
+        "total": section.still_expected.conversions,
+    }
+    return parts.get(kind)
+
+
+def _cells(amounts: Amounts) -> list[float | None]:
+    interval = amounts.conversions_interval if isinstance(amounts, Estimate) else None
+    returns = (amounts.cost_per_conversion, amounts.roas) if isinstance(amounts, Row) else None
+    return [
+        amounts.conversions,
+        *(interval or (None, None)),
+        amounts.value,
+        *(returns or (None, None)),
+    ]
+
+
+def as_text(text: str | None) -> str | None:
+    """A spreadsheet would run a cell that starts like a formula."""
+    if text and (text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)):
+        return f"'{text}"
+    return text

@@ -1,18 +1,45 @@
-"""A whole dataset in columns, with the money and the dates that no model reads."""
+"""Some of a dataset's journeys in columns, with their money, their dates and a model's scores."""
 
 import math
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from safetensors.numpy import load, save
 
 from swanpath.domain.journey import Journey
 from swanpath.model.arrays import Floats, Ints
-from swanpath.model.table import JourneyTable, tabulate
-from swanpath.schemas.datasets import Spend
+from swanpath.model.table import Column, JourneyTable, concatenate, tabulate
+
+_BY_JOURNEY = ("keys", "eligible", "expired", "values", "moments")
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a model has worked out for some journeys, or for each of their touches."""
+
+    keys: Ints  # [N], ascending: the journey that each column belongs to
+    values: Floats  # [any, N]
+
+    def only(self, keys: Ints) -> "Scores":
+        wanted = np.isin(self.keys, keys)
+        return self if wanted.all() else Scores(self.keys[wanted], self.values[:, wanted])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> Self:
+        keys = np.concatenate([part.keys for part in parts])
+        order = np.argsort(keys, kind="stable")
+        return cls(keys[order], np.hstack([part.values for part in parts])[:, order])
+
+    def to_bytes(self) -> bytes:
+        return save({"keys": self.keys, "values": np.ascontiguousarray(self.values)})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(**load(data))
 
 
 @dataclass(frozen=True)
@@ -20,44 +47,68 @@ class Segment:
     """NaN marks what is unknown."""
 
     table: JourneyTable  # with the touches after a conversion too, since they cost money
+    keys: Ints  # ascending: the order in which the journeys were stored
     eligible: Ints  # how many of a journey's touches may get credit
     expired: Ints  # how many of the first of those are too old for a rule
     values: Floats
     moments: Floats  # of the conversion, or else of the last touch
     costs: Floats  # for each touch
-    spend: Sequence[Spend]
-    # Lets a cache name this very segment without keeping it alive.
-    token: object = field(default_factory=object)
+    scores: dict[str, Scores] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, journeys: Iterable[Journey], spend: Sequence[Spend] = ()) -> Self:
-        eligible, expired = array("q"), array("q")
+    def of(cls, journeys: Iterable[tuple[int, Journey]]) -> Self:
+        """From journeys with their keys."""
+        keys, eligible, expired = array("q"), array("q"), array("q")
         values, moments, costs = array("d"), array("d"), array("d")
 
         def noted() -> Iterator[Journey]:
-            for journey in journeys:
+            for key, journey in journeys:
                 moment = journey.converted_at
                 if moment is None and journey.touches:
                     moment = journey.touches[-1].time
+                keys.append(key)
                 eligible.append(len(journey.eligible_touches()))
                 expired.append(journey.expired_touches())
                 values.append(_or_nan(journey.value))
                 moments.append(_or_nan(moment))
-                costs.extend(_or_nan(touch.cost) for touch in journey.touches)
+                costs.extend([_or_nan(touch.cost) for touch in journey.touches])
                 yield (
                     journey if journey.converted_at is None else replace(journey, converted_at=None)
                 )
 
         table = tabulate(noted())
-        return cls(
-            table,
-            np.asarray(eligible),
-            np.asarray(expired),
-            np.asarray(values),
-            np.asarray(moments),
-            np.asarray(costs),
-            spend,
+        # Ids may name people, and no report needs them.
+        table = replace(table, ids=Column(np.zeros(len(table), np.int8), [""]))
+        by_journey = dict(zip(_BY_JOURNEY, (keys, eligible, expired, values, moments), strict=True))
+        arrays: dict[str, Any] = {name: np.asarray(one) for name, one in by_journey.items()}
+        return cls(table, **arrays, costs=np.asarray(costs))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Segment"]) -> "Segment":
+        names = {name for part in parts for name in part.scores}
+        whole = cls(
+            concatenate([part.table for part in parts]),
+            **{n: np.concatenate([getattr(p, n) for p in parts]) for n in (*_BY_JOURNEY, "costs")},
+            scores={n: Scores.joined([p.scores[n] for p in parts if n in p.scores]) for n in names},
         )
+        return whole.select(np.argsort(whole.keys))
+
+    def select(self, rows: Ints) -> "Segment":
+        return Segment(
+            self.table.take(rows).without_empty_columns(),
+            **{name: getattr(self, name)[rows] for name in _BY_JOURNEY},
+            costs=self.costs[self.table.touches_of(rows, self.table.lengths[rows])],
+            scores={name: some.only(self.keys[rows]) for name, some in self.scores.items()},
+        )
+
+    def to_bytes(self) -> bytes:
+        """Without the scores."""
+        return self.table.to_bytes({}, {n: getattr(self, n) for n in (*_BY_JOURNEY, "costs")})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, scores: dict[str, Scores]) -> Self:
+        table, _, arrays = JourneyTable.from_bytes(data)
+        return cls(table, **{n: arrays[n] for n in (*_BY_JOURNEY, "costs")}, scores=scores)
 
     @cached_property
     def conversions(self) -> Floats:
@@ -73,11 +124,27 @@ class Segment:
         """The rows that have credit to give."""
         return np.flatnonzero(self.table.converted & (self.eligible > 0))
 
+    @cached_property
+    def converter_table(self) -> JourneyTable:
+        return self.take(self.converters)
+
     def take(self, rows: Ints) -> JourneyTable:
+        """With their eligible touches only."""
         return self.table.take(rows, self.eligible[rows])
 
     def touches_of(self, rows: Ints) -> Ints:
         return self.table.touches_of(rows, self.eligible[rows])
+
+    def scored(
+        self, name: str, rows: Ints, score: Callable[[JourneyTable], Floats], by_touch: bool
+    ) -> Floats:
+        """The scores of that name for some rows, in order. No row is scored twice."""
+        known = [self.scores[name]] if name in self.scores else []
+        missing = rows[~np.isin(self.keys[rows], known[0].keys)] if known else rows
+        if len(missing):
+            keys = np.repeat(self.keys[missing], self.eligible[missing] if by_touch else 1)
+            self.scores[name] = Scores.joined([*known, Scores(keys, score(self.take(missing)))])
+        return self.scores[name].only(self.keys[rows]).values
 
 
 def _or_nan(number: float | None) -> float:

@@ -1,7 +1,9 @@
 """Which journeys and spend a report covers, and the row that each touch belongs to."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, time
+from typing import Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,60 +16,88 @@ from swanpath.schemas.datasets import Spend
 from swanpath.schemas.reports import PERIODS, ReportQuery
 
 _UNDATED = 0
+_ALWAYS_THERE = ("channel", "campaign", *PERIODS)
 
 
 @dataclass(frozen=True)
 class Slice:
+    """Of one segment. Credit goes by the journey's date, and spend by the touch's own."""
+
     keys: list[str | None]
     in_range: Bools  # for each journey
+    billed: Bools  # for each touch
     key_of: Ints  # for each touch: the row that its credit goes to
-    listed: Bools  # for each key: whether anything in the range has it
-    spend: Floats  # for each key; NaN if unknown
-    partly_priced: Bools  # for each key: its spend leaves some touches out
+    billed_to: Ints  # and the row that its cost goes to
 
 
-def slice_of(segment: Segment, query: ReportQuery, zone: ZoneInfo) -> Slice:
-    """Credit goes by the journey's date, and spend by the touch's own."""
-    table = segment.table
-    days = _local_days(segment.moments, zone)
-    if (query.start or query.end) and (undated := np.flatnonzero(days == _UNDATED)).size:
-        raise InvalidInput(
-            f"{len(undated):,} journeys have no date, such as {table.id_of(undated[0])!r}",
-            code="undated-journeys",
-            field="from" if query.start else "to",
-        )
-    touch_days = days[table.owners]
-    if "time" in table.touch_columns:
+@dataclass(frozen=True)
+class Slicer:
+    query: ReportQuery
+    # `by`, with a feature's name in full.
+    column: str
+
+    @classmethod
+    def of(cls, query: ReportQuery, segments: Iterable[Segment]) -> Self:
+        """Looks at no more segments than it takes to find the feature."""
+        if query.by in _ALWAYS_THERE:
+            return cls(query, query.by)
+        features: set[str] = set()
+        for segment in segments:
+            features |= {n for n in segment.table.touch_columns if n.startswith("features.")}
+            for name in (query.by, f"features.{query.by}"):
+                if name in features:
+                    return cls(query, name)
+        choices = ", ".join([*_ALWAYS_THERE, *sorted(features)])
+        raise InvalidInput(f"no touch has this feature; choose from {choices}", field="by")
+
+    def require_dates(self, keys: Ints, moments: Floats, id_of: Callable[[int], str]) -> None:
+        query, undated = self.query, keys[np.isnan(moments)]
+        if (query.start or query.end) and len(undated):
+            raise InvalidInput(
+                f"{len(undated):,} journeys have no date, such as {id_of(int(undated.min()))!r}",
+                field="from" if query.start else "to",
+                code="undated-journeys",
+            )
+
+    def __call__(self, segment: Segment) -> Slice:
+        query, keys, owners = self.query, _Keys(), segment.table.owners
+        days, touch_days = self._days(segment)
+        if query.by in PERIODS:
+            key_of, billed_to = (keys.of_days(d, query.by) for d in (days[owners], touch_days))
+        else:
+            key_of = billed_to = keys.of_column(touch_column(segment, self.column))
+        return Slice(keys.all, self._within(days), self._within(touch_days), key_of, billed_to)
+
+    def table_spend(self, entries: Iterable[Spend]) -> dict[str | None, float]:
+        """The spend table's costs in the range, by key."""
+        costs: dict[str | None, float] = {}
+        first, last = self.query.start or date.min, self.query.end or date.max
+        for entry in entries:
+            if first <= entry.date <= last:
+                key = _key_of_entry(entry, self.query.by)
+                costs[key] = costs.get(key, 0) + entry.cost
+        return costs
+
+    def _days(self, segment: Segment) -> tuple[Ints, Ints]:
+        """Of each journey, and of each touch."""
+        query, table = self.query, segment.table
+        if not (query.start or query.end or query.by in PERIODS):
+            return np.full(len(table), _UNDATED), np.full(len(table.owners), _UNDATED)
+        zone = ZoneInfo(query.timezone or "UTC")
+        days = _local_days(segment.moments, zone)
+        if "time" not in table.touch_columns:
+            return days, days[table.owners]
         own_days = _local_days(table.touch_columns["time"].values, zone)
-        touch_days = np.where(own_days == _UNDATED, touch_days, own_days)
+        return days, np.where(own_days == _UNDATED, days[table.owners], own_days)
 
-    keys = _Keys()
-    if query.by in PERIODS:
-        key_of, billed_to = (keys.of_days(d, query.by) for d in (days[table.owners], touch_days))
-    else:
-        key_of = billed_to = keys.of_column(_column(segment, query.by))
+    def _within(self, days: Ints) -> Bools:
+        first = self.query.start.toordinal() if self.query.start else _UNDATED
+        return (first <= days) & (days <= (self.query.end or date.max).toordinal())
 
-    # The spend table speaks for each channel that it names; the others go by their touches' costs.
-    in_table = _is_among(_column(segment, "channel"), {entry.channel for entry in segment.spend})
-    billed = _within(touch_days, query)
-    priced = billed & ~in_table & ~np.isnan(segment.costs)
-    entries = [entry for entry in segment.spend if _within(np.array(entry.date.toordinal()), query)]
-    entry_keys = np.array([keys.code(_key_of_entry(e, query.by)) for e in entries], dtype=np.int64)
-    paid_keys = np.append(billed_to[priced], entry_keys)
-    paid = np.append(
-        (segment.costs * table.counts[table.owners])[priced], [entry.cost for entry in entries]
-    )
 
-    in_range = _within(days, query)
-    return Slice(
-        keys=keys.all,
-        in_range=in_range,
-        key_of=key_of,
-        listed=keys.among(key_of[in_range[table.owners]]) | keys.among(paid_keys),
-        spend=np.where(keys.among(paid_keys), np.bincount(paid_keys, paid, len(keys.all)), np.nan),
-        partly_priced=keys.among(paid_keys)
-        & keys.among(billed_to[billed & ~priced & ~(in_table & keys.among(entry_keys)[billed_to])]),
-    )
+def touch_column(segment: Segment, name: str) -> Column:
+    columns = segment.table.touch_columns
+    return columns.get(name) or Column(np.full(len(segment.costs), MISSING), labels=[])
 
 
 class _Keys:
@@ -82,9 +112,6 @@ class _Keys:
 
     def code(self, key: str | None) -> int:
         return self._codes.setdefault(key, len(self._codes))
-
-    def among(self, codes: Ints) -> Bools:
-        return np.bincount(codes, minlength=len(self._codes)) > 0
 
     def of_days(self, days: Ints, period: str) -> Ints:
         distinct, index = np.unique(days, return_inverse=True)
@@ -101,23 +128,6 @@ class _Keys:
         return np.array([self.code(key) for key in keys], dtype=np.int64)
 
 
-def _column(segment: Segment, by: str) -> Column:
-    columns = segment.table.touch_columns
-    if by in ("channel", "campaign"):
-        return columns.get(by) or Column(np.full(len(segment.costs), MISSING), labels=[])
-    features = [name for name in columns if name.startswith("features.")]
-    for name in (by, f"features.{by}"):
-        if name in features:
-            return columns[name]
-    choices = ", ".join(["channel", "campaign", *PERIODS, *features])
-    raise InvalidInput(f"no touch has this feature; choose from {choices}", field="by")
-
-
-def _is_among(column: Column, labels: set[str]) -> Bools:
-    listed = np.array([label in labels for label in column.labels or []], dtype=np.bool_)
-    return np.asarray(listed[column.values])
-
-
 def _key_of_entry(entry: Spend, by: str) -> str | None:
     if by in PERIODS:
         return _period_key(entry.date.toordinal(), by)
@@ -129,11 +139,6 @@ def _period_key(day: int, period: str) -> str | None:
     if day == _UNDATED:
         return None
     return date.fromordinal(day - (day - 1) % 7 if period == "week" else day).isoformat()
-
-
-def _within(days: Ints, query: ReportQuery) -> Bools:
-    first = query.start.toordinal() if query.start else _UNDATED
-    return (first <= days) & (days <= (query.end or date.max).toordinal())
 
 
 def _local_days(moments: Floats, zone: ZoneInfo) -> Ints:

@@ -1,36 +1,107 @@
-"""Credit by row under each method, the top paths, and what is still to come."""
+"""Adds a dataset up, one segment at a time, into all that a report is made from."""
 
-import heapq
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
+from pydantic import BaseModel, PlainSerializer, PlainValidator
 from scipy import sparse
-from scipy.special import ndtri, stdtrit
 
 from swanpath.attribution import rules
-from swanpath.attribution.markov import removal_shares
-from swanpath.attribution.shapley import Shares
-from swanpath.domain.training import TrainingConfig
+from swanpath.attribution.markov import Chain
 from swanpath.model.arrays import Bools, Floats, Ints
+from swanpath.reports.paths import TopPaths
 from swanpath.reports.segment import Segment
-from swanpath.reports.slicing import Slice
-from swanpath.schemas.reports import Method, Path, ReportQuery, RuleOptions
+from swanpath.reports.slicing import Slice, Slicer, touch_column
+from swanpath.schemas.datasets import Spend
+from swanpath.schemas.reports import (
+    LEARNED,
+    Amounts,
+    LearnedMethod,
+    Method,
+    Path,
+    ReportQuery,
+    RuleOptions,
+)
+from swanpath.training.sampling import Sample, draw
+
+if TYPE_CHECKING:
+    from swanpath.reports.scoring import Scorer
+
+# Raise it when `Sums` changes, and stored reports are worked out again.
+FORMAT = 1
+
+# Credit costs far more than a probability, so what is still expected is split by a sample.
+_SAMPLED_JOURNEYS = 1_500
+
+_Array = Annotated[
+    Floats,
+    PlainValidator(lambda given: np.asarray(given, np.float64)),
+    PlainSerializer(lambda array: array.tolist()),
+]
+
+
+class Credit(BaseModel):
+    """Under one method. The last axis has a column for each key, and then the baseline."""
+
+    sums: _Array  # [2, columns]: conversions, then value
+    # The rest are for learned methods.
+    squares: _Array | None = None  # [2, columns]: the sums of each converter's credit squared
+    members: _Array | None = None  # [members, 2, columns]: each member's own sums
+    expected: _Array | None = None  # [columns]: the conversions that are still to come
+
+
+class ModelCoverage(BaseModel):
+    learned_keys: list[str]
+    # By field, the converters' labels that the model saw too little of.
+    unknown_labels: dict[str, list[str]]
+    # Every journey that it learned from had as many touches as the others.
+    saw_one_length: bool
+
+
+class Sums(BaseModel):
+    keys: list[str | None]
+    credit: dict[Method, Credit]
+    reached: _Array  # [keys]: the conversions that had a touch of it
+    spend: _Array  # [keys]; NaN if unknown
+    partly_priced: list[bool]
+    total: Amounts
+    unattributed: Amounts
+    unvalued_conversions: float
+    valued_others: float
+    # These are of all dates.
+    mean_value: float
+    lacks_ages: bool
+    coverage: ModelCoverage | None
+    top_paths: list[Path]
 
 
 @dataclass(frozen=True)
-class Credit:
-    """[2, keys + 1]: conversions, then value. The last column is the baseline."""
+class ReportData:
+    # Each call goes through the dataset again.
+    segments: Callable[[], Iterable[Segment]]
+    spend: Sequence[Spend]
+    # Of every journey.
+    keys: Ints
+    moments: Floats
+    id_of: Callable[[int], str]
 
-    sums: Floats
-    half_widths: Floats | None = None
-    # [keys + 1]: the conversions that are still to come.
-    expected: Floats | None = None
+
+def sum_up(data: ReportData, query: ReportQuery, scorer: "Scorer | None" = None) -> Sums:
+    """The query must name its time zone. Learned methods need the scorer."""
+    slicer = Slicer.of(query, data.segments())
+    slicer.require_dates(data.keys, data.moments, data.id_of)
+    adder = _Adder(data, slicer, scorer)
+    for segment in data.segments():
+        adder.add(segment)
+    return adder.finish()
 
 
 def rule_shares(segment: Segment, method: Method, query: RuleOptions, players: Ints) -> Floats:
     """For each eligible touch of the segment's converters."""
-    rows, whole = segment.converters, segment.take(segment.converters)
+    rows, whole = segment.converters, segment.converter_table
     if method == "shapley":
         return rules.player_shapley(whole, players)
     expired = segment.expired[rows]
@@ -49,113 +120,216 @@ def rule_shares(segment: Segment, method: Method, query: RuleOptions, players: I
     return shares
 
 
-class Converters:
-    """All of a dataset's converters. Those outside the slice weigh nothing."""
+class _ByKey:
+    """Named sums whose last axis has a column for each key. Column 0 is the baseline."""
 
-    def __init__(self, segment: Segment, part: Slice) -> None:
-        self._segment, self._part, rows = segment, part, segment.converters
-        self.table = segment.take(rows)
-        self.key_of = part.key_of[segment.touches_of(rows)]
-        self.payoffs = (
-            np.array([segment.conversions[rows], segment.revenue[rows]]) * part.in_range[rows]
+    def __init__(self) -> None:
+        self.codes: dict[str | None, int] = {}
+        self._sums: dict[str, Floats] = {}
+
+    def codes_of(self, keys: Iterable[str | None]) -> Ints:
+        codes = [self.codes.setdefault(key, len(self.codes) + 1) for key in keys]
+        return np.array(codes, np.int64)
+
+    def add(self, name: str, codes: Ints, amounts: Floats) -> None:
+        """No code may come twice."""
+        self.get(name, *amounts.shape[:-1])[..., codes] += amounts
+
+    def get(self, name: str, *shape: int) -> Floats:
+        size = len(self.codes) + 1
+        sums = self._sums.setdefault(name, np.zeros((*shape, size)))
+        if sums.shape[-1] < size:
+            sums = self._sums[name] = np.pad(sums, [*[(0, 0)] * len(shape), (0, size)])
+        return sums[..., :size]
+
+
+class _Adder:
+    def __init__(self, data: ReportData, slicer: Slicer, scorer: "Scorer | None") -> None:
+        self._data, self._slicer, self._scorer = data, slicer, scorer
+        self._query = query = slicer.query
+        self._learned: list[LearnedMethod] = [m for m in LEARNED if m in query.method]
+        self._by_key, self._chain = _ByKey(), Chain(query.order)
+        self._paths = TopPaths(query.top_paths)
+        self._totals: defaultdict[str, float] = defaultdict(float)
+        self._labels: dict[str, set[str]] = {"campaign": set(), "channel": set()}
+        self._in_spend_table = {entry.channel for entry in data.spend}
+        # Open journeys are judged as of the latest time in the data, if they can be at all.
+        self._as_of = None
+        if scorer and scorer.model.manifest.delays and not np.isnan(data.moments).all():
+            self._as_of = float(np.nanmax(data.moments))
+        self._open: list[tuple[Ints, Floats]] = [(np.empty(0, np.int64), np.empty(0))]
+
+    def add(self, segment: Segment) -> None:
+        part = self._slicer(segment)
+        codes = self._by_key.codes_of(part.keys)
+        self._add_totals(segment, part.in_range)
+        self._add_spend(segment, part, codes)
+        self._paths.add(segment, part.in_range)
+        if "markov" in self._query.method:
+            self._add_walks(segment, part, codes)
+        if self._scorer is not None:
+            self._scorer.require_readable(segment)
+        if len(segment.converters):
+            self._add_credit(segment, part, codes)
+        if self._scorer is not None and self._as_of is not None:
+            rows, conversions = self._scorer.still_expected(segment, self._as_of)
+            inside = part.in_range[rows] & (conversions > 0)
+            self._open.append((segment.keys[rows[inside]], conversions[inside]))
+
+    def finish(self) -> Sums:
+        by_key, totals = self._by_key, self._totals
+        if totals["credited"] and "markov" in self._query.method:
+            shares = self._chain.removal_shares()
+            whole = np.array([[totals["credited"]], [totals["credited value"]]])
+            by_key.add("markov", np.arange(shares.shape[1]), shares * whole)
+        if self._as_of is not None:
+            self._add_expected()
+        table = self._slicer.table_spend(self._data.spend)
+        by_key.add("table", by_key.codes_of(table), np.array([[*table.values()], [1] * len(table)]))
+        in_range, cost, priced, unpriced, left_to_table = by_key.get("touches", 5)
+        table_cost, in_table = by_key.get("table", 2)
+        is_paid = priced + in_table > 0
+        listed = np.flatnonzero((in_range > 0) | is_paid)
+        every_key = list(by_key.codes)
+        keys = [every_key[code - 1] for code in listed.tolist()]
+        has_gaps = (unpriced > 0) | ((left_to_table > 0) & (in_table == 0))
+        return Sums(
+            keys=keys,
+            credit={m: self._credit(m, np.append(listed, 0)) for m in self._query.method},
+            reached=by_key.get("reached")[listed],
+            spend=np.where(is_paid, cost + table_cost, np.nan)[listed],
+            partly_priced=(is_paid & has_gaps)[listed].tolist(),
+            total=Amounts(conversions=totals["total"], value=totals["total value"]),
+            unattributed=Amounts(conversions=totals["untouched"], value=totals["untouched value"]),
+            unvalued_conversions=totals["unvalued"],
+            valued_others=totals["valued others"],
+            mean_value=totals["ever value"] / totals["ever"] if totals["ever"] else 0,
+            lacks_ages=totals["ageless"] > 0,
+            coverage=self._coverage(keys),
+            top_paths=self._paths.best(),
         )
 
-    def reached(self) -> Floats:
-        """For each key, the conversions that had a touch of it."""
-        return np.asarray(self.payoffs[0] @ self._by_journey(np.ones(len(self.key_of))).sign())
+    def _add_totals(self, segment: Segment, in_range: Bools) -> None:
+        table, totals, touched = segment.table, self._totals, segment.eligible > 0
+        for name, rows in (
+            ("ever", table.converted),
+            ("total", in_range),
+            ("credited", in_range & touched),
+            ("untouched", in_range & ~touched),
+            ("unvalued", in_range & np.isnan(segment.values)),
+        ):
+            totals[name] += float(segment.conversions[rows].sum())
+            totals[f"{name} value"] += float(segment.revenue[rows].sum())
+        stray = in_range & ~table.converted & (segment.values > 0)
+        totals["valued others"] += float(table.counts[stray].sum())
 
-    def by_rule(self, method: Method, query: ReportQuery) -> Credit:
-        sums = np.zeros((2, len(self._part.keys) + 1))
-        if not self.payoffs.any():
-            return Credit(sums)
-        if method == "markov":
-            shares = self._markov(query.order)
-            sums[:, : shares.shape[1]] = shares * self.payoffs.sum(1, keepdims=True)
-            return Credit(sums)
-        sums[:, :-1] = self.payoffs @ self._by_journey(
-            rule_shares(self._segment, method, query, players=self.key_of)
-        )
-        return Credit(sums)
-
-    def by_model(self, shares: Shares, config: TrainingConfig) -> Credit:
-        whole = self._with_baseline(shares.ensemble)
-        members = np.array([self.payoffs @ self._with_baseline(one) for one in shares.members])
-        widths = [
-            half_widths(
-                sparse.diags_array(payoff) @ whole, members[:, kind], self.table.counts, config
-            )
-            for kind, payoff in enumerate(self.payoffs)
+    def _add_spend(self, segment: Segment, part: Slice, codes: Ints) -> None:
+        """The spend table speaks for each channel that it names; the others go by their touches."""
+        owners, channels = segment.table.owners, touch_column(segment, "channel")
+        named = [label in self._in_spend_table for label in channels.labels or []]
+        in_table = np.array(named, np.bool_)[channels.values]
+        own = part.billed & ~in_table
+        priced = own & ~np.isnan(segment.costs)
+        costs = np.where(priced, segment.costs * segment.table.counts[owners], 0)
+        billed = (costs, priced, own & ~priced, part.billed & in_table)
+        sums = [
+            np.bincount(part.key_of, part.in_range[owners], len(codes)),
+            *(np.bincount(part.billed_to, amounts, len(codes)) for amounts in billed),
         ]
-        return Credit(self.payoffs @ whole, np.array(widths))
+        self._by_key.add("touches", codes, np.array(sums, np.float64))
 
-    def _by_journey(self, shares: Floats) -> sparse.csr_array:
-        """[journeys, keys]."""
-        shape = (len(self.table), len(self._part.keys))
-        return sparse.csr_array((shares, (self.table.owners, self.key_of)), shape)
+    def _add_walks(self, segment: Segment, part: Slice, codes: Ints) -> None:
+        rows = np.flatnonzero(part.in_range & (segment.eligible > 0))
+        if len(rows):
+            payoffs = np.array([segment.conversions[rows], segment.revenue[rows]])
+            players = codes[part.key_of[segment.touches_of(rows)]]
+            self._chain.add(segment.take(rows), players, payoffs)
 
-    def _with_baseline(self, shares: Floats) -> sparse.csr_array:
-        by_key = self._by_journey(shares)
-        # Rounded, so that shares which sum to 1 leave exactly nothing.
-        rest = sparse.csr_array((1 - by_key.sum(1)).round(13)[:, None])
-        return sparse.hstack([by_key, rest], format="csr")
+    def _add_credit(self, segment: Segment, part: Slice, codes: Ints) -> None:
+        """Converters outside the range weigh nothing."""
+        rows, table, add = segment.converters, segment.converter_table, self._by_key.add
+        key_of = part.key_of[segment.touches_of(rows)]
+        payoffs = np.array([segment.conversions[rows], segment.revenue[rows]]) * part.in_range[rows]
 
-    def _markov(self, order: int) -> Floats:
-        segment = self._segment
-        rows = np.flatnonzero(self._part.in_range & (segment.eligible > 0))
-        payoffs = np.array([segment.conversions[rows], segment.revenue[rows]])
-        players = self._part.key_of[segment.touches_of(rows)]
-        return removal_shares(segment.take(rows), players, order, payoffs)
+        def by_journey(shares: Floats) -> sparse.csr_array:
+            return sparse.csr_array((shares, (table.owners, key_of)), (len(table), len(codes)))
 
+        add("reached", codes, payoffs[0] @ by_journey(np.ones(len(key_of))).sign())
+        self._totals["ageless"] += bool(np.isnan(table.ages()).any())
+        for method in self._query.method:
+            if method not in (*LEARNED, "markov"):
+                shares = rule_shares(segment, method, self._query, players=key_of)
+                add(method, codes, payoffs @ by_journey(shares))
+        if self._scorer is None:
+            return
+        for name, labels in self._labels.items():
+            if name in table.touch_columns:
+                labels.update(table.touch_columns[name].used_labels())
+        columns = np.append(codes, 0)
+        for method in self._learned:
+            shares = self._scorer.converter_shares(segment, method)
+            # Rounded, so that shares which sum to 1 leave exactly nothing.
+            rest = (1 - np.add.reduceat(shares, table.ends - table.lengths, axis=1)).round(13)
+            whole = sparse.hstack([by_journey(shares[0]), rest[:1].T], format="csr")
+            add(method, columns, payoffs @ whole)
+            # A row of several journeys is that many converters.
+            add(f"{method} squares", columns, (payoffs**2 / table.counts) @ whole.power(2))
+            places, shape = (np.arange(len(key_of)), key_of), (len(key_of), len(codes))
+            members = [
+                np.column_stack(
+                    [
+                        shares[1:] @ sparse.csr_array((payoff[table.owners], places), shape),
+                        rest[1:] @ payoff,
+                    ]
+                )
+                for payoff in payoffs
+            ]
+            add(f"{method} members", columns, np.stack(members, axis=1))
 
-def half_widths(
-    by_journey: sparse.csr_array, by_member: Floats, counts: Floats, config: TrainingConfig
-) -> Floats:
-    """For each row of a report, from its credit in each journey and each member's sum.
+    def _add_expected(self) -> None:
+        assert self._scorer is not None
+        keys, conversions = map(np.concatenate, zip(*self._open, strict=True))
+        order = np.argsort(keys)
+        sample = whole = Sample(keys[order], conversions[order])
+        if len(keys) > _SAMPLED_JOURNEYS:
+            some = draw(whole, _SAMPLED_JOURNEYS, np.random.default_rng(0))
+            order = np.argsort(some.rows)
+            sample = Sample(some.rows[order], some.counts[order] * whole.total / some.total)
+        self._totals["expected"] = whole.total
+        for segment in self._data.segments() if len(keys) else ():
+            rows = np.flatnonzero(np.isin(segment.keys, sample.rows))
+            if not len(rows):
+                continue
+            part = self._slicer(chosen := segment.select(rows))
+            counts = sample.counts[np.searchsorted(sample.rows, chosen.keys)]
+            for method in self._learned:
+                shares = self._scorer.open_shares(segment, rows, method)
+                credit = shares * np.repeat(counts, chosen.eligible)
+                sums = np.bincount(part.key_of, credit, len(part.keys)).astype(np.float64)
+                self._by_key.add(f"{method} expected", self._by_key.codes_of(part.keys), sums)
 
-    `by_journey` is [journeys, rows], already times the counts; `by_member` is [members, rows].
-    """
-    # Who converts is chance: a Poisson sum, in which a row of several journeys is that many draws.
-    from_converters = (1 / counts) @ by_journey.power(2)
-    if config.members == 1:
-        return np.asarray(ndtri(0.95) * np.sqrt(from_converters))
-    # A member sees a share f of the users. Such estimates scatter (1 - f) / f times as much, in
-    # variance, as the whole data's estimate would over new data.
-    share = config.recipe.own_share
-    from_model = by_member.var(0, ddof=1) * (share / (1 - share) if share < 1 else 1)
-    return np.asarray(stdtrit(config.members - 1, 0.95) * np.sqrt(from_converters + from_model))
+    def _credit(self, method: Method, columns: Ints) -> Credit:
+        get = self._by_key.get
+        credit = Credit(sums=get(method, 2)[:, columns])
+        if self._scorer is not None and method in LEARNED:
+            members = self._scorer.model.manifest.config.members
+            credit.squares = get(f"{method} squares", 2)[:, columns]
+            credit.members = get(f"{method} members", members, 2)[..., columns]
+            if self._as_of is not None:
+                credit.expected = get(f"{method} expected")[columns]
+                credit.expected[-1] = round(self._totals["expected"] - credit.expected.sum(), 9)
+        return credit
 
-
-def top_paths(segment: Segment, in_range: Bools, most: int) -> list[Path]:
-    rows = np.flatnonzero(in_range & (segment.eligible > 0))
-    if not most or not len(rows):
-        return []
-    channels = segment.table.touch_columns["channel"]
-    codes, ends = (
-        channels.values[segment.touches_of(rows)].tolist(),
-        segment.eligible[rows].cumsum(),
-    )
-    numbers: dict[tuple[int, ...], int] = {}
-    path_of = [
-        numbers.setdefault(tuple(codes[start:end]), len(numbers))
-        for start, end in zip([0, *ends[:-1].tolist()], ends.tolist(), strict=True)
-    ]
-    conversions, value, journeys = (
-        np.bincount(path_of, amounts[rows])
-        for amounts in (segment.conversions, segment.revenue, segment.table.counts)
-    )
-    labels = channels.labels or []
-    converting = (
-        (-conversions[number], [labels[code] for code in path], number)
-        for path, number in numbers.items()
-        if conversions[number] > 0
-    )
-    return [
-        Path(
-            path=path,
-            conversions=conversions[number],
-            value=value[number],
-            journeys=journeys[number],
-            conversion_rate=conversions[number] / journeys[number],
+    def _coverage(self, keys: list[str | None]) -> ModelCoverage | None:
+        if self._scorer is None:
+            return None
+        known, encoder = self._scorer.known_labels(), self._scorer.model.manifest.encoder
+        return ModelCoverage(
+            learned_keys=sorted(set(known.get(self._slicer.column, [])).intersection(keys)),
+            unknown_labels={
+                name: sorted(self._labels[name].difference(labels))
+                for name, labels in known.items()
+                if name in self._labels
+            },
+            saw_one_length=encoder.shortest == encoder.longest,
         )
-        for _, path, number in heapq.nsmallest(most, converting)
-    ]

@@ -43,5 +43,6 @@ def collect_less_often() -> None:
 
 def dedicate_to_jobs() -> None:
     if hasattr(os, "nice"):
-        os.nice(10)  # Requests come before training.
+        # Requests come before jobs. A helper has inherited this from its parent.
+        os.nice(max(10 - os.nice(0), 0))
     collect_less_often()

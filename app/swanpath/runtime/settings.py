@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -48,9 +48,9 @@ class Settings(BaseSettings):
         return url
 
 
-def load_settings() -> Settings:
+def load_settings(**overrides: Any) -> Settings:
     try:
-        return Settings()
+        return Settings(**overrides)
     except ValidationError as error:
         faults = (f"SWANPATH_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
         raise BadSetup("; ".join(faults)) from None

@@ -5,11 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
-from swanpath.schemas.values import DatasetName, IsoDate, Text, TimeZone
+from swanpath.schemas.values import DatasetName, IsoDate, Text, TimeOut, TimeZone
 
-Method = Literal[
-    "incremental",
-    "attention",
+LearnedMethod = Literal["incremental", "attention"]
+Rule = Literal[
     "first-touch",
     "last-touch",
     "last-non-direct",
@@ -19,10 +18,10 @@ Method = Literal[
     "markov",
     "shapley",
 ]
-LEARNED: tuple[Method, ...] = ("incremental", "attention")
+Method = Literal[LearnedMethod, Rule]
+LEARNED: tuple[LearnedMethod, ...] = ("incremental", "attention")
 PERIODS = ("day", "week")
 
-LearnedMethod = Literal["incremental", "attention"]
 
 METHOD_NAMES: dict[str, str] = {
     "incremental": "Incremental",
@@ -77,12 +76,15 @@ class ReportQuery(RuleOptions):
     timezone: TimeZone | None = Field(default=None, description="The dataset's by default.")
     top_paths: int = Field(default=10, ge=0, le=1000)
     order: int = Field(default=1, ge=1, le=3, description="For markov.")
+    compare: Rule = Field(
+        default="last-touch", description="The rule that the finding sets incremental beside."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.start and self.end and self.start > self.end:
             raise PydanticCustomError("dates-reversed", "`from` is after `to`")
-        if self.by in PERIODS and {"markov", "shapley"}.intersection(self.method):
+        if self.by in PERIODS and {"markov", "shapley"}.intersection([*self.method, self.compare]):
             raise ValueError(
                 f"markov and shapley share credit among players, and a {self.by} is none; "
                 "group by channel, and narrow the dates with `from` and `to`"
@@ -90,8 +92,15 @@ class ReportQuery(RuleOptions):
         return self
 
 
+Revision = Annotated[
+    int | None,
+    Field(ge=0, description="From an answer of 202. The report then need hold no later writes."),
+]
+
+
 class ReportRequest(ReportQuery):
-    # Excluded from dumps, so that another spelling of one report finds it in the cache.
+    # Excluded from dumps, so that another spelling of one report finds the stored one.
+    revision: Revision = Field(default=None, exclude=True)
     dataset: DatasetName | None = Field(default=None, exclude=True)
     model_id: Text | None = Field(
         default=None, exclude=True, description="The active one by default."
@@ -149,6 +158,23 @@ class MethodReport(BaseModel):
     )
 
 
+class Finding(BaseModel):
+    """What the first method shows. It claims no more than the intervals support."""
+
+    headline: str
+    evidence: str
+    key: str | None = Field(description="Of the row that it names, if it names one.")
+
+
+class Running(BaseModel):
+    """It is being computed: ask again."""
+
+    status: Literal["running"] = "running"
+    revision: int = Field(
+        description="Send it along, so that later writes do not delay the answer."
+    )
+
+
 class Report(MethodReport):
     """The first method asked for, and then the others."""
 
@@ -156,3 +182,5 @@ class Report(MethodReport):
     timezone: str
     other_methods: list[MethodReport] = Field(description="Their rows are in the same order.")
     top_paths: list[Path]
+    finding: Finding
+    complete_to: TimeOut = Field(description="It holds every write acknowledged by then.")

@@ -1,11 +1,17 @@
-"""Binds the address and builds the server."""
+"""Binds the address and builds the server: to stay, or for as long as one command runs."""
 
 import ipaddress
 import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import uvicorn
 
 from swanpath.domain.errors import BadSetup
+from swanpath.jobs.dispatcher import JobThread
+from swanpath.jobs.registry import Priority
 from swanpath.runtime.process import collect_less_often
 from swanpath.runtime.settings import Settings
 from swanpath.services import keys
@@ -54,3 +60,45 @@ def build_server(settings: Settings, log_level: str) -> uvicorn.Server:
     )
     collect_less_often()
     return uvicorn.Server(config)
+
+
+@contextmanager
+def in_background(
+    listener: socket.socket, settings: Settings, lowest: Priority | None
+) -> Iterator[str]:
+    """Yields its URL. It runs only the jobs of `lowest` priority and above, so that a command
+    which only reads starts no training and no scheduled update."""
+    from swanpath.server.app import create_app
+    from swanpath.services.service import Service
+    from swanpath.tasks.cleaning import clean_now
+
+    service, url = Service(settings), url_of(listener)
+    collect_less_often()
+    server = uvicorn.Server(
+        uvicorn.Config(
+            create_app(service), lifespan="off", log_config=None, timeout_graceful_shutdown=1
+        )
+    )
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+
+    def clean_up() -> None:
+        service.dispatcher.stop()
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            clean_now(service.database, settings)
+
+    with ExitStack() as stack:
+        stack.callback(service.stop)
+        if lowest is not None and lowest <= Priority.IMPORT:
+            stack.callback(clean_up)
+        if lowest is not None:
+            short_work = JobThread(service.database, settings, max(lowest, Priority.IMPORT))
+            stack.callback(short_work.stop)
+            short_work.start()
+        if lowest is Priority.TRAINING:
+            service.start()
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()

@@ -14,8 +14,10 @@ from swanpath.schemas.values import Page, page_of, whole_if_so
 from swanpath.services import background
 from swanpath.services.service import Service
 from swanpath.storage import datasets, events, journeys, loads
-from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, ModelRow, ReceiptRow
-from swanpath.tasks.training import plan_next_update
+from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, ModelRow, ReceiptRow, ReportRow
+from swanpath.tasks.cleaning import bulk_jobs, purge
+from swanpath.tasks.restitching import restitch
+from swanpath.tasks.schedule import plan_next_update
 
 
 def get(service: Service, name: str) -> Dataset:
@@ -39,15 +41,15 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
             setattr(dataset, field, value)
         if "update_every_hours" in changes:
             plan_next_update(session, dataset)
-        job, quick = None, False
+        claim = None
         if cut_by != (dataset.lookback_days, dataset.channel_rules):
             shown = loads.view(session, dataset.pk).shown
-            if events.count_up_to(session, shown, 1) or queue.bulk_jobs(session, dataset.pk):
+            if events.count_up_to(session, shown, 1) or bulk_jobs(session, dataset.pk):
                 background.require_room(session)
                 quick = background.is_quick(session, dataset.pk, shown)
-                job = queue.enqueue(session, "restitch", dataset.pk)
-    if job is not None:
-        background.start(service, job.pk, quick)
+                job = restitch.enqueue(session, dataset.pk)
+                claim = queue.hold(job, service.settings.lease_seconds) if quick else None
+    background.run_held(service, claim)
     return get(service, name)
 
 
@@ -56,10 +58,9 @@ def delete(service: Service, name: str) -> None:
     with service.database.write() as session:
         dataset = datasets.get(session, name, lock=True)
         dataset.name = dataset.active_model_id = None
-        for table in (JobRow, ModelRow, ImportRow, ReceiptRow):
+        for table in (JobRow, ReportRow, ModelRow, ImportRow, ReceiptRow):
             session.execute(delete_rows(table).filter_by(dataset_pk=dataset.pk))
-        queue.enqueue(session, "purge", dataset.pk)
-    service.dispatcher.wake()
+        purge.enqueue(session, dataset.pk)
 
 
 def _describe(session: Session, row: DatasetRow) -> Dataset:
@@ -73,7 +74,7 @@ def _describe(session: Session, row: DatasetRow) -> Dataset:
         lookback_days=whole_if_so(row.lookback_days),
         timezone=row.timezone,
         channel_rules=rules_from(row.channel_rules),
-        changing=bool(queue.bulk_jobs(session, row.pk)),
+        changing=bool(bulk_jobs(session, row.pk)),
         active_model_id=row.active_model_id,
         pinned=row.pinned,
         update_every_hours=row.update_every_hours,
@@ -87,7 +88,7 @@ def replace_spend(service: Service, dataset_name: str, entries: Sequence[Spend])
     with service.database.write() as session:
         dataset = datasets.create_and_lock(session, dataset_name)
         datasets.replace_spend(session, dataset.pk, entries)
-        dataset.revision += 1
+        dataset.spend_revision += 1
 
 
 def get_spend(service: Service, dataset_name: str) -> list[Spend]:

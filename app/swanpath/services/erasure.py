@@ -7,7 +7,7 @@ from swanpath.services import events
 from swanpath.services.service import Service
 from swanpath.storage import datasets, erasure, loads
 from swanpath.storage.tables import ImportRow
-from swanpath.tasks import importing, training
+from swanpath.tasks import importing, reports, training
 
 
 def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
@@ -22,7 +22,8 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
         event_count, affected = erasure.remove_events(session, dataset.pk, user_id)
         if affected:
             events.stitch(session, dataset, affected)
-        dataset.revision += len(journey_ids)
+        dataset.revision += bool(journey_ids)
+        reports.forget_user(session, dataset.pk, {user_id, *journey_ids})
         erasure.drop_orphaned_examples(session, dataset.pk, journey_ids)
         for row in session.scalars(select(ImportRow).filter_by(dataset_pk=dataset.pk)).all():
             erasure.blank_quotes(row, {user_id, *journey_ids})
@@ -32,9 +33,6 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
             restarted_models=training.restart_trainings(session, dataset.pk),
             pending_imports=importing.exclude_from_imports(session, dataset.pk, user_id),
         )
-    for cache in (service.segments, service.shares, service.outlooks, service.reports):
-        cache.clear()
-    service.dispatcher.wake()
     _remove_spent_files(service, dataset.pk)
     return erased
 

@@ -8,13 +8,13 @@ from swanpath.domain.errors import NotFound
 from swanpath.domain.event import Event
 from swanpath.ingest.features import feature_uses
 from swanpath.ingest.packing import pack_events
-from swanpath.jobs import queue
 from swanpath.schemas.events import StoredEvents
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
 from swanpath.storage import datasets, events, features, loads, receipts
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow
+from swanpath.tasks.cleaning import bulk_jobs
 
 
 def store(
@@ -63,7 +63,7 @@ def delete(service: Service, dataset_name: str, event_id: str) -> None:
 
 def stitch(session: Session, dataset: DatasetRow, users: set[str]) -> None:
     events.restitch(session, dataset.pk, sorted(users))
-    if queue.bulk_jobs(session, dataset.pk):
+    if bulk_jobs(session, dataset.pk):
         events.mark_stale(session, dataset.pk, users)
     dataset.revision += 1
 

@@ -31,7 +31,8 @@ from swanpath.simulate.market import Market
 from swanpath.storage import datasets, imports, loads, receipts
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import ImportRow
-from swanpath.tasks.importing import change_to_undo
+from swanpath.tasks.cleaning import bulk_jobs, tidy
+from swanpath.tasks.importing import change_to_undo, run_import, undo
 
 _VALUES = 3
 _CHARACTERS = 60
@@ -47,7 +48,7 @@ def start(
     options: ImportOptions,
     attempt: Attempt | None = None,
 ) -> ImportInfo:
-    """Stores the file and queues its job. Waking a worker is left to the caller."""
+    """Stores the file and queues its job."""
     size = _checked_size(file)
     with service.database.write() as session:
         if note := receipts.find(session, attempt):
@@ -65,7 +66,7 @@ def start(
         )
         session.add(row)
         session.flush()
-        job = queue.enqueue(session, "import", row.dataset_pk, import_pk=row.pk)
+        job = run_import.enqueue(session, row.dataset_pk, import_pk=row.pk)
         # Held while the file is stored. If this process dies, the job finds the file cut short.
         claim = queue.hold(job, service.settings.lease_seconds)
         info = _describe(session, row)
@@ -126,14 +127,16 @@ def delete(service: Service, import_id: str) -> ImportInfo | None:
             if row.status in UNFINISHED:
                 imports.end(session, row, "cancelled")
             session.delete(row)
-            job, quick = queue.enqueue(session, "tidy", row.dataset_pk), False
-        elif _is_being_undone(session, row):
+            tidy.enqueue(session, row.dataset_pk)
+            return None
+        if _is_being_undone(session, row):
             return _describe(session, row)
-        else:
-            change = change_to_undo(session, row)
-            quick = background.is_quick(session, row.dataset_pk, [*change.show, *change.hide])
-            job, row.error = queue.enqueue(session, "undo", row.dataset_pk, import_pk=row.pk), None
-    background.start(service, job.pk, quick)
+        change = change_to_undo(session, row)
+        quick = background.is_quick(session, row.dataset_pk, [*change.show, *change.hide])
+        imports.set_error(row, None)
+        job = undo.enqueue(session, row.dataset_pk, import_pk=row.pk)
+        claim = queue.hold(job, service.settings.lease_seconds) if quick else None
+    background.run_held(service, claim)
     with service.database.read() as session:
         remaining = session.get(ImportRow, row.pk)
         if remaining is not None and remaining.error is not None:
@@ -152,8 +155,8 @@ def _checked_size(file: BinaryIO) -> int:
 
 
 def _is_being_undone(session: Session, row: ImportRow) -> bool:
-    jobs = queue.bulk_jobs(session, row.dataset_pk)
-    return any(job.kind == "undo" and job.import_pk == row.pk for job in jobs)
+    jobs = bulk_jobs(session, row.dataset_pk)
+    return any(job.kind == undo.kind and job.import_pk == row.pk for job in jobs)
 
 
 def _describe(session: Session, row: ImportRow) -> ImportInfo:
@@ -196,9 +199,7 @@ def load_demo(service: Service) -> ImportInfo:
     with tempfile.TemporaryFile() as file:
         file.writelines(f"{json.dumps(journey)}\n".encode() for journey in market.journeys())
         name = free_name("demo", active_models(service))
-        info = start(service, name, file, ImportOptions(Mapping(), DEMO_FILENAME))
-    service.dispatcher.wake()
-    return info
+        return start(service, name, file, ImportOptions(Mapping(), DEMO_FILENAME))
 
 
 def free_name(stem: str, taken: Collection[str]) -> str:

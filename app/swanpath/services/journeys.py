@@ -36,13 +36,14 @@ def store(
         dataset = datasets.create_and_lock(session, dataset_name)
         # A receipt keeps no ids, which may name people. They follow from the request.
         note = receipts.find(session, attempt)
-        first = dataset.revision if note is None else note["first"]
+        first = dataset.journeys_posted if note is None else note["first"]
         numbered = enumerate(rows.select("id", "body").iter_rows(), first)
         ids = [given or _new_id(number, body) for number, (given, body) in numbered]
         if note is None:
             features.register(session, dataset.pk, uses, replaced_ids=set(ids))
             updated = journeys.put(session, dataset.pk, rows.with_columns(id=pl.Series(ids)))
-            dataset.revision += len(rows)
+            dataset.journeys_posted += len(rows)
+            dataset.revision += 1
             note = {"first": first, "updated": updated}
             receipts.add(session, attempt, dataset.pk, note)
     return Stored(ids, created=len(ids) - note["updated"], updated=note["updated"])

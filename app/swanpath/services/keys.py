@@ -17,7 +17,7 @@ from swanpath.domain.errors import NotFound
 from swanpath.domain.keys import Key, Scope
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.operation import KeyInfo
-from swanpath.storage.database import Database, Now
+from swanpath.storage.database import Database, now
 from swanpath.storage.migrate import migrate
 from swanpath.storage.tables import KeyRow
 
@@ -64,7 +64,7 @@ def get(database: Database, key_id: str) -> KeyInfo:
 def revoke(database: Database, key_id: str) -> KeyInfo:
     with database.write() as session:
         row = _row(session, key_id)
-        row.revoked_at = row.revoked_at or session.scalar(select(Now()))
+        row.revoked_at = row.revoked_at or now(session)
         return KeyInfo.model_validate(row)
 
 

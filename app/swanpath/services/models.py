@@ -13,6 +13,7 @@ from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import UNFINISHED, TrainingConfig, chosen_loss, require_both_classes
 from swanpath.schemas.datasets import Pruned
 from swanpath.schemas.models import Check, Config, Lineage, Metrics, ModelInfo
+from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import Page, page_of
 from swanpath.services import background
 from swanpath.services.service import Service
@@ -47,9 +48,7 @@ def train(
             auto_loss=auto_loss,
             latest=config.as_of is None,
         )
-        info = _start_once(session, attempt, start)
-    service.dispatcher.wake()
-    return info
+        return _start_once(session, attempt, start)
 
 
 def update(
@@ -75,9 +74,7 @@ def update(
         start = partial(
             start_training, session, parent.dataset, config, parent=parent, latest=as_of is None
         )
-        info = _start_once(session, attempt, start)
-    service.dispatcher.wake()
-    return info
+        return _start_once(session, attempt, start)
 
 
 def get(service: Service, model_id: str) -> ModelInfo:
@@ -110,6 +107,8 @@ def delete(service: Service, model_id: str) -> None:
         row = models.get(session, model_id, lock=True)
         if row.dataset.active_model_id == row.id:
             row.dataset.active_model_id, row.dataset.pinned = None, False
+            # So that a schedule trains one in its place.
+            row.dataset.trained_revision = None
         session.delete(row)
 
 
@@ -205,6 +204,7 @@ def describe(session: Session, row: ModelRow) -> ModelInfo:
         checks=[Check.model_validate(check) for check in row.checks],
         warnings=warnings_of(row),
         error=row.error,
+        failure=None if row.failure is None else Failure(**row.failure),
         created_at=row.created_at,
         finished_at=row.finished_at,
     )

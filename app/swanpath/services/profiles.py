@@ -42,16 +42,9 @@ def is_unsound(model: ModelInfo) -> bool:
     return any(check.status == "fail" for check in model.checks)
 
 
-def may_be_noise(service: Service, model: ModelInfo) -> bool:
-    """It predicts no better than chance allows, or never saw what fewer ads would do."""
-    encoder = service.load_model(model.id).manifest.encoder
-    has_skill = any(check.name == "skill" and check.status == "pass" for check in model.checks)
-    return not has_skill or encoder.shortest == encoder.longest
-
-
 def learned_methods(service: Service, model_id: str) -> list[Method]:
     """Those by which the model can make a report."""
-    methods = []
+    methods: list[Method] = []
     with service.database.read() as session:
         for method in LEARNED:
             with suppress(InvalidInput):

@@ -1,46 +1,87 @@
-"""Compares models on the same recent held-out journeys, as promotion does."""
+"""Answers from stored reports, and queues the jobs for those that are missing or out of date."""
 
+import hashlib
+import json
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy.orm import Session
 
-from swanpath.attribution.shapley import Shares, learned_shares
-from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput, NotFound, TooBusy, from_stored_form
 from swanpath.domain.journey import DAY, DEFAULT_DATASET
 from swanpath.domain.training import KINDS_WITH_ATTENTION, TrainingConfig
-from swanpath.model.arrays import Ints
-from swanpath.model.encoder import unreadable_input
-from swanpath.reports.building import ReportModel, build_report
-from swanpath.reports.comparison import compare_on
-from swanpath.reports.pending import Pending
-from swanpath.reports.segment import Segment
-from swanpath.schemas.models import Comparison
-from swanpath.schemas.reports import LEARNED, LearnedMethod, Method, Report, ReportQuery
+from swanpath.jobs.registry import Task
+from swanpath.reports import sums
+from swanpath.reports.building import ReportModel, build_report, what_to_sum
+from swanpath.schemas.models import Check, Comparison
+from swanpath.schemas.reports import LEARNED, Method, Report, ReportQuery, Running
 from swanpath.services import models
 from swanpath.services.service import Service
-from swanpath.storage import datasets, journeys
-from swanpath.storage.tables import DatasetRow, ModelRow
-from swanpath.training.snapshot import Snapshot
+from swanpath.storage import datasets, reports
+from swanpath.storage.database import now
+from swanpath.storage.tables import DatasetRow, ModelRow, ReportRow
+from swanpath.tasks import reports as tasks
 
 WAIT_SECONDS = 4.0
 
+_POLL_SECONDS = (0.01, 0.1)
+# After this, no one is taken to be waiting for an answer any more.
+_RECENT_SECONDS = 120
+_KEPT_REPORTS = 100
+
+
+@dataclass(frozen=True)
+class _Question:
+    task: Task
+    dataset: DatasetRow
+    model: ModelRow | None
+    arguments: dict[str, Any]
+
+    @property
+    def digest(self) -> str:
+        asked = [sums.FORMAT, self.task.kind, self.model and self.model.id, self.arguments]
+        return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+
 
 def attribution_report(
-    service: Service, dataset_name: str | None, model_id: str | None, query: ReportQuery
-) -> Report | None:
-    """None while it is being computed."""
-    needs_model = any(method in LEARNED for method in query.method)
+    service: Service,
+    dataset_name: str | None,
+    model_id: str | None,
+    query: ReportQuery,
+    revision: int | None = None,
+) -> Report | Running:
+    """It holds every write acknowledged so far, or every one up to `revision`."""
     with service.database.read() as session:
-        dataset, model = subject(session, dataset_name, model_id, query.method)
-    version, zone = (dataset.pk, dataset.revision), query.timezone or dataset.timezone
+        dataset, row = subject(session, dataset_name, model_id, query.method)
+    row = row if set(query.method).intersection(LEARNED) else None
+    summed = what_to_sum(query, dataset.timezone)
+    arguments = {"query": summed.model_dump(mode="json", by_alias=True, exclude_none=True)}
+    answer = _answer(service, _Question(tasks.report, dataset, row, arguments), revision)
+    if isinstance(answer, Running):
+        return answer
+    model = None
+    if row is not None:
+        checks = [Check(**check) for check in row.checks]
+        model = ReportModel(row.id, TrainingConfig(**row.config), checks)
+    zone, (result, complete_to) = query.timezone or dataset.timezone, answer
+    return build_report(sums.Sums.model_validate_json(result), query, zone, model, complete_to)
 
-    def compute() -> Report:
-        segment = service.segments.get(version, lambda: _read_segment(service, dataset.pk))
-        learned = _learned(service, model, segment) if model and needs_model else None
-        return build_report(segment, query, zone, learned)
 
-    key = (version, zone, model.id if model else None, query.model_dump_json())
-    return service.reports.get_within(WAIT_SECONDS, key, compute)
+def compare(
+    service: Service, model_ids: Sequence[str], days: float | None, revision: int | None = None
+) -> Comparison | Running:
+    """On the same recent held-out journeys, as promotion does."""
+    with service.database.read() as session:
+        rows = [models.ready_model(session, None, model_id) for model_id in model_ids]
+    dataset = rows[0].dataset
+    if stranger := next((row for row in rows if row.dataset_pk != dataset.pk), None):
+        raise InvalidInput(f"{stranger.id} and {rows[0].id} are of different datasets", "models")
+    arguments = {"model_ids": list(model_ids), "seconds": (days or dataset.lookback_days) * DAY}
+    answer = _answer(service, _Question(tasks.compare, dataset, None, arguments), revision)
+    return answer if isinstance(answer, Running) else Comparison.model_validate_json(answer[0])
 
 
 def subject(
@@ -65,44 +106,73 @@ def subject(
     return model.dataset, model
 
 
-def _read_segment(service: Service, dataset_pk: int) -> Segment:
-    with service.database.read() as session:
-        return Segment.of(
-            journeys.stream(session, dataset_pk), datasets.read_spend(session, dataset_pk)
+def _answer(
+    service: Service, question: _Question, revision: int | None
+) -> tuple[str, float] | Running:
+    """The stored result, and the time up to which it is complete."""
+    current, digest = question.dataset.report_revision, question.digest
+    needed = current if revision is None else min(revision, current)
+    started, patience = time.monotonic(), WAIT_SECONDS
+    while True:
+        with service.database.read() as session:
+            row, is_pending = reports.find(session, question.dataset.pk, digest)
+            if row is not None and row.revision is not None and row.revision >= needed:
+                if row.error is not None:
+                    raise from_stored_form(row.error)
+                assert row.result is not None
+                assert row.complete_to is not None
+                return row.result, row.complete_to
+            if revision is None and row is not None and _was_overtaken(session, row):
+                patience = max(patience, WAIT_SECONDS + 2 * (row.seconds or 0))
+        if not is_pending:
+            _ask(service, question, needed)
+        if (waited := time.monotonic() - started) >= patience:
+            return Running(revision=needed)
+        time.sleep(min(max(waited / 20, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
+
+
+def _was_overtaken(session: Session, row: ReportRow) -> bool:
+    """Whether a slow answer has just gone out of date. A caller who sends no revision asks anew
+    each time, so while writes keep coming they get one only by waiting for the next."""
+    is_slow = row.revision is not None and (row.seconds or 0) > WAIT_SECONDS / 2
+    return is_slow and _is_recent(session, row)
+
+
+def _is_recent(session: Session, row: ReportRow) -> bool:
+    return now(session) - (row.finished_at or 0) < _RECENT_SECONDS
+
+
+def _ask(service: Service, question: _Question, needed: int) -> None:
+    """Queues the job, unless another request has. If the last one failed, it says why instead."""
+    dataset_pk, model_pk = question.dataset.pk, question.model and question.model.pk
+    with service.database.write() as session:
+        dataset = datasets.lock(session, dataset_pk)
+        if not (dataset and dataset.name) or (model_pk and not session.get(ModelRow, model_pk)):
+            raise NotFound("The dataset or the model was just deleted.", code="deleted-meanwhile")
+        row, is_pending = reports.find(session, dataset_pk, question.digest)
+        if is_pending or (row and row.revision is not None and row.revision >= needed):
+            return
+        if not (row and row.revision is None and row.error and _is_recent(session, row)):
+            _queue(session, question, row)
+            return
+        failure, row.error = row.error, None
+    raise from_stored_form(failure)
+
+
+def _queue(session: Session, question: _Question, row: ReportRow | None) -> None:
+    dataset_pk, model_pk = question.dataset.pk, question.model.pk if question.model else None
+    if reports.count_pending(session, dataset_pk) >= limits.PENDING_REPORTS:
+        raise TooBusy(
+            f"{limits.PENDING_REPORTS} reports of this dataset are being worked out, which is the "
+            "limit. Try again when some are done."
         )
-
-
-def _learned(service: Service, row: ModelRow, segment: Segment) -> ReportModel:
-    model = service.load_model(row.id)
-    if change := unreadable_input(model.manifest.encoder, segment.table):
-        raise Conflict(f"Since {row.id} was trained, {change}.", code="feature-changed")
-
-    def shares(method: LearnedMethod, rows: Ints) -> Shares:
-        key = (segment.token, row.id, method, rows.tobytes())
-        return service.shares.get(key, lambda: learned_shares(model, segment.take(rows), method))
-
-    pending = service.outlooks.get((segment.token, row.id), lambda: Pending.of(segment, model))
-    return ReportModel(row.id, model, models.warnings_of(row), shares, pending)
-
-
-def compare(service: Service, model_ids: Sequence[str], days: float | None) -> Comparison | None:
-    """None while it is being computed."""
-    with service.database.read() as session:
-        rows = [models.ready_model(session, None, model_id) for model_id in model_ids]
-    dataset = rows[0].dataset
-    if stranger := next((row for row in rows if row.dataset_pk != dataset.pk), None):
-        raise InvalidInput(f"{stranger.id} and {rows[0].id} are of different datasets", "models")
-    seconds = (days or dataset.lookback_days) * DAY
-    key = (dataset.pk, dataset.revision, tuple(model_ids), seconds)
-    return service.comparisons.get_within(
-        WAIT_SECONDS, key, lambda: _compare(service, dataset.pk, model_ids, seconds)
+    if row is None:
+        reports.keep_newest(session, dataset_pk, _KEPT_REPORTS - 1)
+        row = ReportRow(dataset_pk=dataset_pk, model_pk=model_pk, digest=question.digest)
+    row.asked_at = now(session)
+    session.add(row)
+    session.flush()
+    job = question.task.enqueue(
+        session, dataset_pk, model_pk, report_pk=row.pk, **question.arguments
     )
-
-
-def _compare(
-    service: Service, dataset_pk: int, model_ids: Sequence[str], seconds: float
-) -> Comparison:
-    with service.database.read() as session:
-        config = TrainingConfig(as_of=journeys.latest_time(session, dataset_pk))
-        snapshot = Snapshot.freeze(journeys.stream(session, dataset_pk), config)
-    return compare_on(snapshot, {one: service.load_model(one) for one in model_ids}, seconds)
+    row.job_pk = job.pk

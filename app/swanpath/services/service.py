@@ -2,15 +2,9 @@
 
 from functools import lru_cache
 
-from swanpath.attribution.shapley import Shares
 from swanpath.jobs.dispatcher import Dispatcher
 from swanpath.model.ensemble import Model, prepare_device
-from swanpath.reports.pending import Pending
-from swanpath.reports.segment import Segment
 from swanpath.runtime.settings import Settings
-from swanpath.schemas.models import Comparison
-from swanpath.schemas.reports import Report
-from swanpath.services.cache import Cache
 from swanpath.services.keys import Keyring
 from swanpath.services.monitor import Monitor
 from swanpath.storage import artifacts, models
@@ -31,11 +25,6 @@ class Service:
         self._device = prepare_device(settings.device)
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
-        self.segments: Cache[Segment] = Cache(size=2)
-        self.shares: Cache[Shares] = Cache(size=8)
-        self.outlooks: Cache[Pending | None] = Cache(size=4)
-        self.comparisons: Cache[Comparison] = Cache(size=16)
-        self.reports: Cache[Report] = Cache(size=64)
 
     def start(self) -> None:
         self.dispatcher.start()

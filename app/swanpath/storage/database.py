@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from sqlalchemy import (
     event,
     literal,
     make_url,
+    select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine.interfaces import DBAPIConnection
@@ -41,6 +42,7 @@ class Database:
         url = _url(settings)
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.engine = _sqlite_engine(url) if self.is_sqlite else _postgres_engine(url)
+        self.after_commit: list[Callable[[Session], None]] = []
         self._writer = self.engine.execution_options(writes=True)
         self._reader = (
             self.engine
@@ -63,6 +65,8 @@ class Database:
         """Keep it short: on SQLite it holds the only write lock."""
         with self._turn, Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
+        for hook in self.after_commit:
+            hook(session)
 
     def close(self) -> None:
         self.engine.dispose()
@@ -83,6 +87,10 @@ def _sqlite_now(element: Now, compiler: SQLCompiler, **options: Any) -> str:
 @compiles(Now, "postgresql")
 def _postgres_now(element: Now, compiler: SQLCompiler, **options: Any) -> str:
     return "CAST(extract(epoch FROM clock_timestamp()) AS double precision)"
+
+
+def now(session: Session) -> float:
+    return session.execute(select(Now())).scalar_one()
 
 
 def upsert(session: Session, table: Any) -> postgresql.Insert | sqlite.Insert:

@@ -6,13 +6,13 @@ from typing import BinaryIO
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import NotFound
+from swanpath.domain.errors import NotFound, SwanpathError
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import Status
 from swanpath.ingest.channels import rules_from
 from swanpath.ingest.reading import Destination
 from swanpath.storage import datasets, features
-from swanpath.storage.database import Now
+from swanpath.storage.database import now
 from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, UploadChunkRow
 
 _CHUNK_BYTES = 4 * 2**20
@@ -46,11 +46,19 @@ def destination(session: Session, dataset: DatasetRow, replacing: bool) -> Desti
     )
 
 
-def end(session: Session, row: ImportRow, status: Status, error: str | None = None) -> None:
+def end(
+    session: Session, row: ImportRow, status: Status, error: SwanpathError | None = None
+) -> None:
     """Deleting its job stops it."""
-    row.status, row.error = status, error
-    row.finished_at = session.scalar(select(Now()))
+    row.status = status
+    set_error(row, error)
+    row.finished_at = now(session)
     session.execute(delete(JobRow).where(JobRow.import_pk == row.pk))
+
+
+def set_error(row: ImportRow, error: SwanpathError | None) -> None:
+    row.error = None if error is None else str(error)
+    row.result = row.result | {"failure": None if error is None else error.failure}
 
 
 def chunks(row: ImportRow, file: BinaryIO) -> Iterator[UploadChunkRow]:

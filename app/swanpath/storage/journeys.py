@@ -22,12 +22,13 @@ from sqlalchemy.orm import Session, aliased
 from swanpath.domain.errors import Conflict
 from swanpath.domain.journey import Journey
 from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
-from swanpath.storage import bulk, loads
+from swanpath.storage import bulk, loads, segments
 from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.loads import View
 from swanpath.storage.tables import JourneyRow
 
 _ROWS_PER_FETCH = 2_000
+_KEYS_PER_FETCH = 50_000
 _COLUMNS = [
     *(getattr(JourneyRow, name) for name in JOURNEY_COLUMNS),
     JourneyRow.load_pk,
@@ -61,6 +62,7 @@ def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
         )
         rows = rows.remove(is_stored)
     bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
+    segments.note_changes(session, dataset_pk, [row.pk for row in stored])
     return len({row.id for row in stored})
 
 
@@ -103,6 +105,22 @@ def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> I
         yield from (journey for _, journey in rows)
 
 
+def visible_keys(
+    session: Session, dataset_pk: int, after: int, among: Sequence[int] = ()
+) -> Iterator[int]:
+    """All that are higher than `after`, and those `among` the others."""
+    query = select(JourneyRow.pk).where(visible(loads.view(session, dataset_pk)))
+    for some in in_chunks(among):
+        yield from session.connection().scalars(query.where(one_of(session, JourneyRow.pk, some)))
+    newer = query.where(JourneyRow.pk > after).execution_options(yield_per=_KEYS_PER_FETCH)
+    yield from session.connection().scalars(newer)
+
+
+def by_key(session: Session, keys: Sequence[int]) -> Iterator[tuple[int, Journey]]:
+    for some in in_chunks(keys):
+        yield from _page(session, one_of(session, JourneyRow.pk, some), 0, len(some))
+
+
 def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = None) -> Totals:
     """Of all journeys, or of those whose number of eligible touches is within `touches`."""
     conditions = [visible(loads.view(session, dataset_pk))]
@@ -132,13 +150,15 @@ def totals_of_load(session: Session, load_pk: int, touches: int | None = None) -
 def remove(session: Session, dataset_pk: int, journey_id: str) -> bool:
     keys = [row.pk for row in _changeable(session, loads.view(session, dataset_pk), [journey_id])]
     session.execute(delete(JourneyRow).where(one_of(session, JourneyRow.pk, keys)))
+    segments.note_changes(session, dataset_pk, keys)
     return bool(keys)
 
 
 def remove_stitched(session: Session, view: View, users: Sequence[str]) -> None:
     for some in in_chunks(users):
         statement = delete(JourneyRow).where(view.shows(JourneyRow), _stitched_for(session, some))
-        session.connection().execute(statement)
+        keys = session.connection().scalars(statement.returning(JourneyRow.pk)).all()
+        segments.note_changes(session, view.dataset_pk, keys)
 
 
 def retire_stitched(session: Session, view: View, users: Sequence[str], by: int) -> None:

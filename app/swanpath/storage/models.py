@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import NotFound
+from swanpath.domain.errors import NotFound, SwanpathError
 from swanpath.domain.training import UNFINISHED, Status
 from swanpath.storage import datasets
-from swanpath.storage.database import Now
+from swanpath.storage.database import now
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow, SnapshotChunkRow
 
 _MOST_ROLLBACKS = 100
@@ -54,11 +54,15 @@ def networks_by_worker(session: Session, model_pk: int) -> dict[str, int]:
 
 
 def end_training(
-    session: Session, model: ModelRow, status: Status, error: str | None = None
+    session: Session, model: ModelRow, status: Status, error: SwanpathError | None = None
 ) -> None:
     """Set the last status, and drop what only training needed. Deleting its jobs stops them."""
-    model.status, model.error = status, error
-    model.finished_at = session.scalar(select(Now()))
+    if model.status not in UNFINISHED:
+        raise ValueError(f"{model.id} is {model.status}, so its training cannot end again.")
+    model.status = status
+    if error is not None:
+        model.error, model.failure = str(error), error.failure
+    model.finished_at = now(session)
     session.execute(delete(JobRow).where(JobRow.model_pk == model.pk))
     session.execute(delete(SnapshotChunkRow).where(SnapshotChunkRow.model_pk == model.pk))
     if status != "ready":

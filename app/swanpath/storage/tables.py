@@ -70,8 +70,13 @@ class DatasetRow(Base):
     timezone: Mapped[str] = mapped_column(default="UTC")
     # Null for the default ones.
     channel_rules: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
-    # Grows with every change to what reports are made from, and by one for each journey written.
+    # Each grows by one with every change: of the journeys, and of the spend table.
     revision: Mapped[int] = mapped_column(default=0)
+    spend_revision: Mapped[int] = mapped_column(default=0, server_default="0")
+    # The revision that its segments hold. Null while it has none, and so notes no changes.
+    segments_revision: Mapped[int | None]
+    # The ids that posted journeys are given depend on this.
+    journeys_posted: Mapped[int] = mapped_column(default=0, server_default="0")
     last_model_version: Mapped[int] = mapped_column(default=0)
     # No foreign key: a cycle between tables would force SQLite to rebuild them.
     active_model_id: Mapped[str | None]
@@ -80,11 +85,16 @@ class DatasetRow(Base):
     earlier_model_ids: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
     update_every_hours: Mapped[float | None]
     next_update_at: Mapped[float | None]
-    # The revision when training last started, so that a schedule can tell that nothing is new.
+    # That of the last training which ran to its end, so that a schedule can tell nothing is new.
     trained_revision: Mapped[int | None]
     # Null keeps them all.
     keep_models: Mapped[int | None]
     created_at: Mapped[float] = mapped_column(default=Now())
+
+    @property
+    def report_revision(self) -> int:
+        """Grows with every change to what reports are made from."""
+        return self.revision + self.spend_revision
 
 
 class LoadRow(Base):
@@ -239,7 +249,10 @@ class ModelRow(Base):
     status: Mapped[Status]
     config: Mapped[Document]
     lineage: Mapped[Document | None]
+    # The dataset's when the training was asked for. Null if `as_of` was given.
+    revision: Mapped[int | None]
     error: Mapped[str | None]
+    failure: Mapped[Document | None]
     checks: Mapped[list[Any]] = mapped_column(default=list)
     # Why it did or did not become the active model when it finished.
     promotion: Mapped[str | None]
@@ -273,6 +286,64 @@ class SnapshotChunkRow(Base):
     model_pk: Mapped[int] = mapped_column(_owned_by("models"), primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
     data: Mapped[bytes]
+
+
+class SegmentRow(Base):
+    """Some thousands of a dataset's journeys as columns, which reports are summed from."""
+
+    __tablename__ = "segments"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    # Each journey's key, date and user, and a bit that is cleared once it changes or goes.
+    contents: Mapped[bytes]
+    live: Mapped[bytes]
+
+
+class SegmentPartRow(Base):
+    """A segment's columns, which never change, or what one model has worked out for them."""
+
+    __tablename__ = "segment_parts"
+
+    segment_pk: Mapped[int] = mapped_column(_owned_by("segments"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    model_pk: Mapped[int | None] = mapped_column(_owned_by("models"), index=True)
+    data: Mapped[bytes]
+
+
+class ChangeRow(Base):
+    """Journeys that were changed or deleted since the dataset's segments last caught up."""
+
+    __tablename__ = "journey_changes"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    # Null if any journey may have come into view or left it.
+    journey_keys: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+
+
+class ReportRow(Base):
+    """A question that a job answers, and its latest answer."""
+
+    __tablename__ = "reports"
+    __table_args__ = (UniqueConstraint("dataset_pk", "digest"), _NEVER_REUSE_KEYS)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"))
+    model_pk: Mapped[int | None] = mapped_column(_owned_by("models"), index=True)
+    digest: Mapped[str]
+    # The job that was last queued for it, and when.
+    job_pk: Mapped[int | None]
+    asked_at: Mapped[float]
+    # The answer holds every write up to this revision, and up to this time.
+    revision: Mapped[int | None]
+    complete_to: Mapped[float | None]
+    finished_at: Mapped[float | None]
+    seconds: Mapped[float | None]
+    error: Mapped[Document | None]
+    result: Mapped[str | None] = mapped_column(deferred=True)
 
 
 class JobRow(Base):

@@ -1,1 +1,11 @@
-"""One file for each kind of background work."""
+"""One file for each kind of background work. Importing this package registers them all.
+
+Every process that runs jobs loads every file here, so each imports PyTorch only where it is used.
+"""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    if _module.name != "__main__":
+        importlib.import_module(f"{__name__}.{_module.name}")

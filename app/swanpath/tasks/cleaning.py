@@ -1,29 +1,56 @@
 """Clears rows away in short transactions, so that other writers get their turn."""
 
-from sqlalchemy import delete, update
+from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
 
 from swanpath.jobs import queue
-from swanpath.jobs.running import RunningJob
-from swanpath.storage import loads
-from swanpath.storage.tables import DatasetRow, LoadRow, StaleUserRow
+from swanpath.jobs.registry import Priority, task
+from swanpath.jobs.running import RunningJob, execute
+from swanpath.runtime.settings import Settings
+from swanpath.storage import loads, segments
+from swanpath.storage.database import Database
+from swanpath.storage.tables import DatasetRow, JobRow, LoadRow, StaleUserRow
+
+# The line of the jobs that stage loads, which `tidy` clears up after.
+BULK = "bulk"
 
 
+def bulk_jobs(session: Session, dataset_pk: int) -> list[JobRow]:
+    return queue.in_line(session, dataset_pk, BULK)
+
+
+@task("tidy", Priority.TRAINING)
 def tidy(job: RunningJob) -> None:
     """What imports leave behind: their files, and rows that are replaced, undone or unshown."""
     _remove_unseen(job)
     with job.finish() as session:
-        if not queue.bulk_jobs(session, job.claim.dataset_pk):
+        if not bulk_jobs(session, job.claim.dataset_pk):
             session.execute(delete(StaleUserRow).filter_by(dataset_pk=job.claim.dataset_pk))
 
 
+@task("purge", Priority.TRAINING)
 def purge(job: RunningJob) -> None:
     """A deleted dataset."""
     with job.write() as session:
         own = update(LoadRow).filter_by(dataset_pk=job.claim.dataset_pk)
         session.execute(own.values(published=False, displaced_by=None))
     _remove_unseen(job)
+    with job.database.read() as session:
+        stored = segments.keys_of(session, job.claim.dataset_pk)
+    for segment_pk in stored:
+        with job.write_in_turn() as session:
+            segments.remove(session, [segment_pk])
     with job.finish() as session:
         session.execute(delete(DatasetRow).where(DatasetRow.pk == job.claim.dataset_pk))
+
+
+def clean_now(database: Database, settings: Settings) -> None:
+    """For a command with no server: what it deleted must not stay until some server next runs."""
+    with database.read() as session:
+        due = session.scalars(select(JobRow.pk).where(JobRow.kind.in_([tidy.kind, purge.kind])))
+        keys = due.all()
+    for job_pk in keys:
+        execute(database, settings, job_pk)
 
 
 def _remove_unseen(job: RunningJob) -> None:

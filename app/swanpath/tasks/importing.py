@@ -1,4 +1,4 @@
-"""Makes the jobs that are under way let go of an erased user."""
+"""An import, which is staged in short transactions and published in one; and its undoing."""
 
 import itertools
 import math
@@ -13,21 +13,21 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError
 from swanpath.domain.journey import Journey
-from swanpath.domain.training import Status
+from swanpath.domain.training import UNFINISHED, Status
 from swanpath.ingest.columns import familiarity
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.features import FeatureUse
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.reading import Reading, understanding_of
-from swanpath.jobs import queue
+from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.imports import MOST_LISTED, Mapping, Outcome
-from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import whole_if_so
 from swanpath.storage import bulk, erasure, events, features, imports, journeys, loads
 from swanpath.storage.loads import Change, View
 from swanpath.storage.tables import EventRow, ImportRow, JobRow, JourneyRow, LoadRow
+from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
 from swanpath.tasks.restitching import Restitching
 
 ROWS_PER_WRITE = 25_000
@@ -35,6 +35,18 @@ ROWS_PER_WRITE = 25_000
 _SECONDS_BETWEEN_PROGRESS = 0.5
 
 
+def _mark_running(session: Session, job: JobRow) -> None:
+    session.get_one(ImportRow, job.import_pk).status = "running"
+
+
+def _record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
+    row = session.get_one(ImportRow, job.import_pk)
+    # An import that could not be undone is still in effect.
+    imports.end(session, row, "failed" if row.status in UNFINISHED else row.status, error)
+    tidy.enqueue(session, job.dataset_pk)
+
+
+@task("import", Priority.IMPORT, line=BULK, on_start=_mark_running, on_failure=_record_failure)
 def run_import(job: RunningJob) -> None:
     with job.write() as session:
         row = session.get_one(ImportRow, job.claim.import_pk)
@@ -112,12 +124,11 @@ class _Import:
             self._end(session, row, "ready")
 
     def refuse(self, error: SwanpathError) -> None:
-        self._outcome.failure = Failure(**error.failure)
         self._outcome.events = self._outcome.journeys = self._outcome.conversions = 0
         with self._job.write() as session:
             row = session.get_one(ImportRow, self._row.pk)
-            self._end(session, row, "failed", str(error))
-            queue.enqueue(session, "tidy", row.dataset_pk)
+            self._end(session, row, "failed", error)
+            tidy.enqueue(session, row.dataset_pk)
 
     def _download(self, file: Path) -> Path:
         with file.open("wb") as target:
@@ -167,7 +178,7 @@ class _Import:
         return report
 
     def _end(
-        self, session: Session, row: ImportRow, status: Status, error: str | None = None
+        self, session: Session, row: ImportRow, status: Status, error: SwanpathError | None = None
     ) -> None:
         erased = erased_users(session, self._job.claim.pk)
         self._diagnostics.copy_to(self._outcome)
@@ -242,6 +253,7 @@ def _require_whole_journeys(pairs: Iterable[tuple[Journey, Journey]]) -> None:
             )
 
 
+@task("undo", Priority.IMPORT, line=BULK, on_failure=_record_failure)
 def undo(job: RunningJob) -> None:
     with job.database.read() as session:
         change = change_to_undo(session, session.get_one(ImportRow, job.claim.import_pk))
@@ -280,7 +292,7 @@ def change_to_undo(session: Session, row: ImportRow) -> Change:
 
 def exclude_from_imports(session: Session, dataset_pk: int, user_id: str) -> list[str]:
     """The name is kept with each job, and so for no longer than the file that may hold it."""
-    jobs = [job for job in queue.bulk_jobs(session, dataset_pk) if job.kind == "import"]
+    jobs = [job for job in bulk_jobs(session, dataset_pk) if job.kind == run_import.kind]
     for job in jobs:
         job.arguments = job.arguments | {"erased": [*erased_users(session, job.pk), user_id]}
     return [session.get_one(ImportRow, job.import_pk).id for job in jobs]

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from swanpath.jobs import queue
+from swanpath.domain.errors import SwanpathError
+from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.storage import bulk, events, loads
+from swanpath.storage import bulk, events, loads, segments
 from swanpath.storage.loads import Change
-from swanpath.storage.tables import DatasetRow, JourneyRow
+from swanpath.storage.tables import DatasetRow, JobRow, JourneyRow
+from swanpath.tasks.cleaning import BULK, tidy
 
 USERS_AT_ONCE = 2_000
 # So few can be stitched while the lock is held.
@@ -66,7 +68,8 @@ class Restitching:
                     loads.set_published(session, self.change.hide, False)
                     loads.set_published(session, [*self.change.show, self.load_pk], True)
                     session.get_one(DatasetRow, dataset_pk).revision += 1
-                    queue.enqueue(session, "tidy", dataset_pk)
+                    segments.note_changes(session, dataset_pk, None)
+                    tidy.enqueue(session, dataset_pk)
                     self.job.end(session)
                     return
             self._stage_some()
@@ -95,6 +98,11 @@ class Restitching:
         return len(users)
 
 
+def _tidy_up(session: Session, job: JobRow, error: SwanpathError) -> None:
+    tidy.enqueue(session, job.dataset_pk)
+
+
+@task("restitch", Priority.IMPORT, line=BULK, on_failure=_tidy_up)
 def restitch(job: RunningJob) -> None:
     """Everyone, after the lookback or the channel rules have changed."""
     with job.database.read() as session:

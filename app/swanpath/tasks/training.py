@@ -1,37 +1,33 @@
-"""Starts the updates that are due. Every server asks, and the dataset's lock lets one of them."""
+"""A training run: freeze one snapshot, train the networks in groups, then measure and promote."""
 
 import math
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from swanpath.attribution.uncertainty import overview_of_held_out
-from swanpath.domain.errors import Conflict
-from swanpath.domain.journey import Journey
+from swanpath.domain.errors import Conflict, JobCrashed, SwanpathError, UnreadableModel
+from swanpath.domain.journey import DAY
 from swanpath.domain.training import UNFINISHED, TrainingConfig, chosen_loss
-from swanpath.jobs import queue
+from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.model.ensemble import Weights, prepare_device
-from swanpath.reports.checks import run_checks
-from swanpath.storage import artifacts, datasets, journeys, models
-from swanpath.storage.database import Database, Now
+from swanpath.storage import journeys, models
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow
-from swanpath.tasks import promotion
-from swanpath.training import assembly
-from swanpath.training.assembly import assemble, predict_held_out
-from swanpath.training.members import train_member
-from swanpath.training.metrics import measure
-from swanpath.training.snapshot import Snapshot, training_table
-from swanpath.training.warm_start import inherited
 
-_DUE = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), DatasetRow.next_update_at <= Now())
+if TYPE_CHECKING:
+    from swanpath.model.ensemble import Weights
+    from swanpath.reports.checks import Candidate
+    from swanpath.training.snapshot import Snapshot
 
 # Enough jobs to keep many workers busy, and few enough that each reads the snapshot for a reason.
 _MOST_GROUPS = 32
 _MOST_GROUPS_OF_AN_UPDATE = 4
+# So that the transaction stays short when a long history is first pruned.
+_MOST_PRUNED = 20
 
 
 def start_training(
@@ -52,12 +48,11 @@ def start_training(
         status="queued",
         config=asdict(config),
         lineage=None if parent is None else _lineage_from(parent),
+        revision=dataset.revision if latest else None,
     )
     session.add(row)
     session.flush()
-    queue.enqueue(session, "prepare", dataset.pk, row.pk, auto_loss=auto_loss, latest=latest)
-    if latest:
-        dataset.trained_revision = dataset.revision
+    prepare.enqueue(session, dataset.pk, row.pk, auto_loss=auto_loss, latest=latest)
     return row
 
 
@@ -71,61 +66,59 @@ def _lineage_from(parent: ModelRow) -> dict[str, object]:
     }
 
 
-def start_due_updates(database: Database) -> None:
-    with database.read() as session:
-        due = session.scalars(_DUE).all()
-    for dataset_pk in due:
-        with database.write() as session:
-            dataset = datasets.lock(session, dataset_pk)
-            if dataset is not None and session.scalar(_DUE.where(DatasetRow.pk == dataset_pk)):
-                plan_next_update(session, dataset)
-                _start_update(session, dataset)
-
-
-def plan_next_update(session: Session, dataset: DatasetRow) -> None:
-    """From now, so that a server which was down does not catch up on every turn that it missed."""
-    hours = dataset.update_every_hours
-    now = session.execute(select(Now())).scalar_one()
-    dataset.next_update_at = None if hours is None else now + 3600 * hours
-
-
-def _start_update(session: Session, dataset: DatasetRow) -> None:
-    if dataset.trained_revision == dataset.revision or models.newest(
-        session, dataset.pk, UNFINISHED
-    ):
-        return
-    active = (
-        None if dataset.active_model_id is None else models.get(session, dataset.active_model_id)
-    )
-    if active is None or not TrainingConfig(**active.config).recipe.can_be_updated:
-        start_training(session, dataset, TrainingConfig(), auto_loss=True)
-    else:
-        start_training(session, dataset, TrainingConfig(**active.config), parent=active)
-
-
 def restart_trainings(session: Session, dataset_pk: int) -> list[str]:
     """All that have begun, since a snapshot may hold journeys that the dataset no longer has."""
     query = select(ModelRow).filter_by(dataset_pk=dataset_pk, status="running")
     running = session.scalars(query.order_by(ModelRow.pk)).all()
     for model in running:
         # Once that job has ended, the model's config holds what it settled.
-        preparing = select(JobRow.arguments).filter_by(model_pk=model.pk, kind="prepare")
+        preparing = select(JobRow.arguments).filter_by(model_pk=model.pk, kind=prepare.kind)
         arguments = session.scalar(preparing) or {}
         for table in (JobRow, MemberRow):
             session.execute(delete(table).filter_by(model_pk=model.pk))
         models.clear_snapshot(session, model.pk)
         model.status = "queued"
-        queue.enqueue(session, "prepare", dataset_pk, model.pk, **arguments)
+        prepare.enqueue(session, dataset_pk, model.pk, **arguments)
     return [model.id for model in running]
 
 
+def _mark_running(session: Session, job: JobRow) -> None:
+    row = session.get_one(ModelRow, job.model_pk)
+    if row.status in UNFINISHED:
+        row.status = "running"
+
+
+def _fail_model(session: Session, job: JobRow, error: SwanpathError) -> None:
+    row = session.get_one(ModelRow, job.model_pk)
+    if row.status in UNFINISHED:
+        models.end_training(session, row, "failed", error)
+        # The same data would be refused again, but need not crash again.
+        if not isinstance(error, JobCrashed | Conflict):
+            _note_revision(row)
+
+
+_step = partial(
+    task,
+    priority=Priority.TRAINING,
+    on_start=_mark_running,
+    on_failure=_fail_model,
+    preload="swanpath.training.members",
+)
+
+
+@_step("prepare")
 def prepare(job: RunningJob) -> None:
+    from swanpath.model.ensemble import prepare_device
+    from swanpath.storage import artifacts
+    from swanpath.training import assembly
+    from swanpath.training.snapshot import Snapshot, training_table
+
     with job.database.read() as session:
         row, config = _model_of(job, session)
         if job.claim.arguments.get("latest"):
             config = replace(config, as_of=journeys.latest_time(session, row.dataset_pk))
         parent = None if row.lineage is None else artifacts.load_manifest(_parent(session, row))
-        table = training_table(_stored_journeys(job, session), config)
+        table = training_table(job.checkpointed(journeys.stream(session, row.dataset_pk)), config)
     asked = "auto" if job.claim.arguments.get("auto_loss") else config.loss
     config = replace(config, loss=chosen_loss(asked, table.has_delays))
     snapshot = Snapshot.of(table, config)
@@ -147,10 +140,16 @@ def prepare(job: RunningJob) -> None:
         session.get_one(ModelRow, row.pk).config = asdict(snapshot.config)
         for first in range(0, config.networks, size):
             numbers = list(range(config.networks)[first : first + size])
-            queue.enqueue(session, "train", row.dataset_pk, row.pk, numbers=numbers)
+            train.enqueue(session, row.dataset_pk, row.pk, numbers=numbers)
 
 
+@_step("train")
 def train(job: RunningJob) -> None:
+    from swanpath.model.ensemble import prepare_device
+    from swanpath.storage import artifacts
+    from swanpath.training.members import train_member
+    from swanpath.training.snapshot import Snapshot
+
     device = prepare_device(job.settings.device)
     with job.database.read() as session:
         row, config = _model_of(job, session)
@@ -164,10 +163,16 @@ def train(job: RunningJob) -> None:
             session.add(artifacts.member_row(row.pk, number, member, job.claim.worker))
     with job.finish() as session:
         if session.scalar(select(JobRow.pk).filter_by(model_pk=row.pk).limit(1)) is None:
-            queue.enqueue(session, "finish", row.dataset_pk, row.pk)
+            finish.enqueue(session, row.dataset_pk, row.pk)
 
 
+@_step("finish")
 def finish(job: RunningJob) -> None:
+    from swanpath.model.ensemble import prepare_device
+    from swanpath.reports.checks import assess
+    from swanpath.storage import artifacts
+    from swanpath.training.snapshot import Snapshot
+
     device = prepare_device(job.settings.device)
     with job.database.read() as session:
         row, config = _model_of(job, session)
@@ -175,31 +180,41 @@ def finish(job: RunningJob) -> None:
         weights = artifacts.load_weights(session, row, config.networks)
         histories = select(MemberRow.history).filter_by(model_pk=row.pk).order_by(MemberRow.number)
         dead = [history["dead"] for history in session.scalars(histories)]
+    candidate = assess(snapshot, config, weights, dead, device, job.checkpoint)
 
-    model = assemble(snapshot, config, weights, device)
-    job.checkpoint()
-    held_out = predict_held_out(snapshot, model)
-    metrics = uncertainty = None
-    if held_out is not None:
-        uncertainty = overview_of_held_out(model, held_out, quickly=snapshot.is_update).model_dump()
-        if held_out.has_both_classes:
-            metrics = measure(held_out.logits, model.manifest.calibration, held_out.labels)
-    checks = run_checks(snapshot, model, dead, held_out, metrics)
-
-    candidate = promotion.Candidate(row, model, snapshot, held_out, checks)
-    with promotion.finishing(job, candidate) as session:
-        row = session.get_one(ModelRow, row.pk)
-        artifacts.set_manifest(row, model.manifest)
-        row.metrics = None if metrics is None else metrics.model_dump()
-        row.uncertainty = uncertainty
-        row.checks = [check.model_dump() for check in checks]
-        models.end_training(session, row, "ready")
+    # Comparing takes too long to do under the lock, so it is repeated if the dataset's active
+    # model changed in the meantime.
+    while True:
+        job.checkpoint()
+        with job.database.read() as session:
+            row, _ = _model_of(job, session)
+            judged_against = (row.dataset.active_model_id, row.dataset.pinned)
+            promoted, reason = _decide(session, row, candidate)
+        with job.write() as session:
+            row, _ = _model_of(job, session)
+            if (row.dataset.active_model_id, row.dataset.pinned) != judged_against:
+                continue
+            if promoted:
+                models.activate(row.dataset, row.id)
+            outcome = "Became the active model" if promoted else "Did not become active"
+            row.promotion = f"{outcome}: {reason}."
+            artifacts.set_manifest(row, candidate.model.manifest)
+            row.metrics = None if candidate.metrics is None else candidate.metrics.model_dump()
+            row.uncertainty = (
+                None if candidate.overview is None else candidate.overview.model_dump()
+            )
+            row.checks = [check.model_dump() for check in candidate.checks]
+            models.end_training(session, row, "ready")
+            _note_revision(row)
+            _prune(session, row.dataset, row.id)
+            return
 
 
 def _model_of(job: RunningJob, session: Session) -> tuple[ModelRow, TrainingConfig]:
     row = session.get(ModelRow, job.claim.model_pk)
     if row is None or row.status != "running":
-        raise queue.LeaseLost
+        # Unless the job went with its model, it would otherwise be handed back for ever.
+        raise Conflict("The model is not being trained.")
     return row, TrainingConfig(**row.config)
 
 
@@ -215,8 +230,11 @@ def _parent(session: Session, row: ModelRow) -> ModelRow:
 
 
 def _inherited_weights(
-    session: Session, row: ModelRow, snapshot: Snapshot, numbers: Sequence[int]
-) -> dict[int, Weights]:
+    session: Session, row: ModelRow, snapshot: "Snapshot", numbers: Sequence[int]
+) -> dict[int, "Weights"]:
+    from swanpath.storage import artifacts
+    from swanpath.training.warm_start import inherited
+
     if row.lineage is None:
         return {}
     parent = _parent(session, row)
@@ -225,7 +243,58 @@ def _inherited_weights(
     return {n: inherited(weights[n], manifest.encoder, snapshot.encoder) for n in numbers}
 
 
-def _stored_journeys(job: RunningJob, session: Session) -> Iterator[Journey]:
-    for journey in journeys.stream(session, job.claim.dataset_pk):
-        job.checkpoint()
-        yield journey
+def _note_revision(row: ModelRow) -> None:
+    """The schedule need not train on this data again, if it would train the same way."""
+    is_scheduled_way = TrainingConfig(**row.config).is_default_kind or _continues_active(row)
+    if row.revision is not None and (is_scheduled_way or row.dataset.active_model_id == row.id):
+        row.dataset.trained_revision = row.revision
+
+
+def _continues_active(row: ModelRow) -> bool:
+    return row.lineage is not None and row.lineage["parent_id"] == row.dataset.active_model_id
+
+
+def _decide(session: Session, row: ModelRow, candidate: "Candidate") -> tuple[bool, str]:
+    """Whether it becomes the active model, and why."""
+    from swanpath.reports.comparison import against_active
+    from swanpath.storage import artifacts
+
+    dataset, config = row.dataset, candidate.model.manifest.config
+    if dataset.active_model_id is None:
+        return True, "the dataset had none"
+    active = models.get(session, dataset.active_model_id)
+    failed = [check.name for check in candidate.checks if check.status == "fail"]
+    if dataset.pinned:
+        return False, f"{active.id} is pinned"
+    if not config.is_default_kind and not _continues_active(row):
+        return (
+            False,
+            "only the default kind and preset, or an update of the active model, do so unasked",
+        )
+    if active.version > row.version:
+        return False, f"{active.id} is newer"
+    if _looks_back(session, dataset, config, active):
+        return False, f"its as_of leaves out data that {active.id} has seen"
+    if failed or candidate.held_out is None:
+        return False, f"it failed a check ({', '.join(failed)})"
+    try:
+        current = artifacts.load_model(session, active, candidate.model.networks.device)
+    except UnreadableModel:
+        return True, f"{active.id} cannot be opened"
+    return against_active(candidate, current, active.id, dataset.lookback_days * DAY)
+
+
+def _looks_back(
+    session: Session, dataset: DatasetRow, config: TrainingConfig, active: ModelRow
+) -> bool:
+    if config.as_of is None or config.as_of >= (active.config.get("as_of") or active.created_at):
+        return False
+    return config.as_of < (journeys.latest_time(session, dataset.pk) or 0)
+
+
+def _prune(session: Session, dataset: DatasetRow, new_id: str) -> None:
+    if dataset.keep_models is not None:
+        for row in models.surplus(session, dataset, dataset.keep_models)[:_MOST_PRUNED]:
+            # Someone may be waiting for it, even if newer models have overtaken it.
+            if row.id != new_id:
+                session.delete(row)

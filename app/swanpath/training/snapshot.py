@@ -1,13 +1,11 @@
 """The frozen data that every job of one training run reads, and the examples drawn from it."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from safetensors.numpy import load, save
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, Journey
@@ -16,15 +14,13 @@ from swanpath.model.arrays import Floats
 from swanpath.model.delays import DelayCurve
 from swanpath.model.encoder import Encoder, unreadable_input
 from swanpath.model.scaling import Labels
-from swanpath.model.table import Column, JourneyTable, tabulate
+from swanpath.model.table import JourneyTable, tabulate
 from swanpath.training.sampling import held_out_counts, require_enough_users, thin
 from swanpath.training.warm_start import grown, new_touch_tokens
 
 # An update replays the past: less often the older it is, but never so seldom that it is forgotten.
 _REPLAY_HALF_LIFE = 7 * DAY
 _LEAST_REPLAY = 0.1
-
-_PLAIN_ARRAYS = ("user_hashes", "has_user", "converted", "delays", "counts", "lengths")
 
 
 @dataclass(frozen=True)
@@ -157,35 +153,16 @@ class Snapshot:
         return table, Labels(table.converted, some.counts, self.maturity[some.rows])
 
     def to_bytes(self) -> bytes:
-        table = self.table
-        columns = {"id": table.ids, **table.touch_columns, **table.context_columns}
-        header = {
+        notes = {
             "encoder": self.encoder.model_dump(),
             "config": asdict(self.config),
             "update": {"since": self.since, "new_tokens": self.new_tokens},
-            "labels": {name: column.labels for name, column in columns.items()},
-            "touch_columns": list(table.touch_columns),
-            "context_columns": list(table.context_columns),
         }
-        arrays: dict[str, Any] = {name: getattr(table, name) for name in _PLAIN_ARRAYS}
-        arrays |= {name: column.values for name, column in columns.items()}
-        # The header holds every id, and so outgrows the limit on safetensors metadata.
-        arrays["header"] = np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)
-        return save(arrays | {"held_out": self.held_out})
+        return self.table.to_bytes(notes, {"held_out": self.held_out})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        arrays = load(data)
-        # A run that began before an upgrade has no delays.
-        arrays.setdefault("delays", np.full(len(arrays["counts"]), np.nan))
-        header = json.loads(arrays["header"].tobytes())
-        columns = {name: Column(arrays[name], labels) for name, labels in header["labels"].items()}
-        table = JourneyTable(
-            ids=columns["id"],
-            touch_columns={name: columns[name] for name in header["touch_columns"]},
-            context_columns={name: columns[name] for name in header["context_columns"]},
-            **{name: arrays[name] for name in _PLAIN_ARRAYS},
-        )
+        table, header, arrays = JourneyTable.from_bytes(data)
         encoder, config = (
             Encoder.model_validate(header["encoder"]),
             TrainingConfig(**header.get("config", {})),

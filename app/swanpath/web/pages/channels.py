@@ -8,9 +8,8 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, ValidationError
 
 from swanpath.domain.errors import InvalidInput, SwanpathError
-from swanpath.reports import finding
 from swanpath.reports.building import THIN_BELOW
-from swanpath.reports.exports import to_csv
+from swanpath.reports.formats import to_csv
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.reports import (
     LEARNED,
@@ -19,6 +18,8 @@ from swanpath.schemas.reports import (
     MethodReport,
     Report,
     ReportQuery,
+    Revision,
+    Running,
 )
 from swanpath.schemas.values import Text
 from swanpath.services import profiles, reports
@@ -42,6 +43,8 @@ class Filters(BaseModel):
     find: str = ""
     page: int = Field(default=1, ge=1)
     format: Literal["html", "csv"] = "html"
+    # Only the page that waits for a report sends it.
+    revision: Revision = Field(default=None, exclude=True)
 
     def link(self, view: View, **changes: object) -> str:
         kept = self.model_dump(by_alias=True, exclude_defaults=True)
@@ -68,28 +71,31 @@ def channels_page(view: CurrentView, filters: Annotated[Filters, Query()]) -> Re
         return page(report=None, error=first_fault(error))
     except SwanpathError as error:
         return page(report=None, error=error.worded("pages"))
-    if report is None:
-        return page(report=None, error=None)
+    if isinstance(report, Running):
+        return page(report=None, error=None, revision=report.revision)
     if filters.format == "csv":
         download = {"Content-Disposition": f'attachment; filename="credit-by-{filters.by}.csv"'}
         # The byte order mark tells Excel that the file is UTF-8.
         return Response(to_csv(report).encode("utf-8-sig"), headers=download, media_type="text/csv")
-    return page(report=report, error=None, **_contents(view, model, filters, report, left_out))
+    return page(report=report, error=None, **_contents(filters, report, left_out))
 
 
 def _report(
     view: View, model: ModelInfo | None, filters: Filters
-) -> tuple[Report | None, list[str]]:
+) -> tuple[Report | Running, list[str]]:
     """By every method that is possible, with a note on any that had to be left out."""
     learned = profiles.learned_methods(view.service, model.id) if model else []
 
-    def by(rules: list[str]) -> Report | None:
+    def by(rules: list[str]) -> Report | Running:
         dates = {"from": filters.start or None, "to": filters.end or None}
+        compare = {"compare": filters.compare} if filters.compare in rules else {}
         query = ReportQuery.model_validate(
-            {"method": [*learned, *rules], "by": filters.by, "top_paths": 0, **dates}
+            {"method": [*learned, *rules], "by": filters.by, "top_paths": 0, **dates, **compare}
         )
         model_id = model.id if model else None
-        return reports.attribution_report(view.service, view.dataset, model_id, query)
+        return reports.attribution_report(
+            view.service, view.dataset, model_id, query, filters.revision
+        )
 
     try:
         return by(_RULES), []
@@ -98,27 +104,18 @@ def _report(
         return by([rule for rule in _RULES if rule != "markov"]), [f"Markov is left out: {error}"]
 
 
-def _contents(
-    view: View,
-    model: ModelInfo | None,
-    filters: Filters,
-    report: Report,
-    left_out: list[str],
-) -> dict[str, Any]:
+def _contents(filters: Filters, report: Report, left_out: list[str]) -> dict[str, Any]:
     sections: list[MethodReport] = [report, *report.other_methods]
     rules = {s.method: s for s in report.other_methods if s.method not in LEARNED}
     compared = rules.get(filters.compare) or rules.get("last-touch") or rules["first-touch"]
-    quality = _quality(view, model, filters.by) if model else None
-    found = finding.find(report, compared, filters.by, quality)
     every = lines.lines_of(sections, compared, filters.by)
-    charted = lines.charted(every, found.key)
+    charted = lines.charted(every, report.finding.key)
     # A conversion with no value counts as 1, which would make a meaningless return.
     has_values = not math.isclose(report.total.value, report.total.conversions)
     priced = [line for line in charted if line.main.roas is not None and has_values]
     return {
         "sections": sections,
         "compared": compared,
-        "finding": found,
         "warnings": [*_warnings(sections), *left_out],
         "sheet": lines.sheet(every, filters.sort, filters.find.strip(), filters.page),
         "charted": len(charted),
@@ -138,13 +135,3 @@ def _warnings(sections: list[MethodReport]) -> list[str]:
         for text in section.warnings:
             shown.setdefault(text, f"{METHOD_NAMES[section.method]}: {text}")
     return list(shown.values())
-
-
-def _quality(view: View, model: ModelInfo, by: str) -> finding.ModelQuality:
-    return finding.ModelQuality(
-        members=model.config.members,
-        failed_a_check=profiles.is_unsound(model),
-        may_be_noise=profiles.may_be_noise(view.service, model),
-        has_warnings=bool(model.warnings),
-        learned_keys=set(profiles.known_labels(view.service, model.id, by)),
-    )

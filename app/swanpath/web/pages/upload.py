@@ -184,7 +184,6 @@ def check_file(request: Request, service: CurrentService, form: Form) -> Respons
 @router.post("/imports")
 def import_file(request: Request, service: CurrentService, form: Form) -> Response:
     info = imports.start(service, *_upload(form))
-    service.dispatcher.wake()
     return redirect(request, "", "#progress", dataset=info.dataset)
 
 

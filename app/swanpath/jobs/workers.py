@@ -1,0 +1,195 @@
+"""The processes that run jobs, and the child processes that they and the server start.
+
+Short work does not wait behind long work: while a process runs a job, it starts a helper for any
+job of a higher priority that finds no free process.
+"""
+
+import importlib
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import pairwise
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from swanpath.jobs import queue
+from swanpath.jobs.registry import TASKS, Priority
+from swanpath.jobs.running import RunningJob, run
+from swanpath.runtime import logs
+from swanpath.runtime.process import dedicate_to_jobs, remove_abandoned
+from swanpath.runtime.settings import SINGLE_THREADED, Settings
+from swanpath.storage.database import Database
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+_OUTAGE_SECONDS = 2
+_IDLE_SECONDS = 60
+# Long enough for a free process to have taken the job.
+_HELPER_PATIENCE_SECONDS = 0.4
+_LEAVING_SECONDS = 1.0
+
+
+class Children:
+    """Processes for the jobs of `lowest` priority and above that have waited for `patience`
+    seconds. They start when there are some, and leave by themselves once they have been idle."""
+
+    def __init__(
+        self,
+        database: Database,
+        settings: Settings,
+        most: int,
+        lowest: Priority = Priority.TRAINING,
+        patience: float = 0,
+    ) -> None:
+        self._database, self._settings = database, settings
+        self._most, self._lowest, self._patience = most, lowest, patience
+        self._children: list[subprocess.Popen[bytes]] = []
+
+    def dispatch(self) -> None:
+        self.reap()
+        # All of them at once: the others load PyTorch while the first freezes the data.
+        if len(self._children) < self._most and queue.waiting(
+            self._database, 1, self._lowest, self._patience
+        ):
+            self._children += [self._start() for _ in range(self._most - len(self._children))]
+
+    def reap(self) -> None:
+        for child in [child for child in self._children if child.poll() is not None]:
+            reason = f"its process ended with code {child.returncode}, perhaps for lack of memory"
+            self._forget(child, reason)
+            if child.returncode:
+                log.warning("Process %d ended with code %d", child.pid, child.returncode)
+
+    def close(self) -> None:
+        deadline = time.monotonic() + _LEAVING_SECONDS
+        for child in self._children:
+            assert child.stdin is not None
+            child.stdin.close()
+        for child in self._children:
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(max(deadline - time.monotonic(), 0))
+            child.kill()
+            child.wait()
+        for child in list(self._children):
+            self._forget(child, reason=None)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        child = subprocess.Popen(
+            # -P keeps files in the current folder from shadowing installed packages.
+            [sys.executable, "-P", "-m", "swanpath.tasks"],
+            stdin=subprocess.PIPE,
+            env=os.environ | SINGLE_THREADED,
+            # Ctrl-C is for the parent, which then stops its children in order.
+            start_new_session=True,
+        )
+        orders = {
+            "settings": self._settings.model_dump(mode="json", exclude={"api_keys"}),
+            "log_level": log.getEffectiveLevel(),
+            "lowest": self._lowest,
+            # Less than its parent's, which would otherwise start another.
+            "patience": self._patience / 2,
+        }
+        assert child.stdin is not None
+        child.stdin.write(json.dumps(orders).encode() + b"\n")
+        child.stdin.flush()
+        return child
+
+    def _forget(self, child: subprocess.Popen[bytes], reason: str | None) -> None:
+        queue.take_back_from(self._database, queue.worker_name(child.pid), reason)
+        assert child.stdin is not None
+        child.stdin.close()
+        self._children.remove(child)
+        remove_abandoned()
+
+
+class Worker:
+    """A process that does nothing but jobs, under Celery or as a child."""
+
+    def __init__(
+        self, database: Database, settings: Settings, is_stopping: Callable[[], bool]
+    ) -> None:
+        dedicate_to_jobs()
+        self._database, self._settings, self._is_stopping = database, settings, is_stopping
+        self._running: Priority | None = None
+        self._helpers = {
+            below: Children(database, settings, 1, above, _HELPER_PATIENCE_SECONDS)
+            for below, above in pairwise(Priority)
+        }
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
+
+    def execute(self, job_pk: int) -> None:
+        if claim := queue.claim(self._database, job_pk, self._settings.lease_seconds):
+            self._running = TASKS[claim.kind].priority
+            try:
+                run(RunningJob(self._database, self._settings, claim, self._is_stopping))
+            finally:
+                self._running = None
+
+    def close(self) -> None:
+        """Ends its helpers, and hands back its job and theirs."""
+        self._closing.set()
+        self._watcher.join()
+        with suppress(SQLAlchemyError):  # Leases do it in that case.
+            for helpers in self._helpers.values():
+                helpers.close()
+            queue.take_back_from(self._database, queue.worker_name(), reason=None)
+
+    def _watch(self) -> None:
+        while not self._closing.wait(_HELPER_PATIENCE_SECONDS / 2):
+            # The job itself meets the same outage, and logs it.
+            with suppress(SQLAlchemyError):
+                for below, helpers in self._helpers.items():
+                    (helpers.dispatch if below == self._running else helpers.reap)()
+
+
+def be_a_child() -> None:
+    """Takes its orders as a line on standard input, and ends when that is closed."""
+    orders = json.loads(sys.stdin.readline())
+    logs.configure(orders["log_level"])
+    settings, orphaned = Settings.model_validate(orders["settings"]), threading.Event()
+    database = Database(settings)
+    worker = Worker(database, settings, orphaned.is_set)
+    ending = threading.Thread(target=_end_with_parent, args=(worker, orphaned), daemon=True)
+    ending.start()
+    idle_since = time.monotonic()
+    while time.monotonic() - idle_since < _IDLE_SECONDS and not orphaned.is_set():
+        try:
+            if jobs := queue.waiting(database, 1, Priority(orders["lowest"]), orders["patience"]):
+                worker.execute(jobs[0])
+                idle_since = time.monotonic()
+            else:
+                _preload(database, orders["lowest"])
+                time.sleep(_POLL_SECONDS)
+        except SQLAlchemyError as error:
+            log.warning("The database did not answer: %s", error)
+            time.sleep(_OUTAGE_SECONDS)
+    if orphaned.is_set():
+        ending.join()
+    worker.close()
+
+
+def _preload(database: Database, lowest: Priority) -> None:
+    for group in queue.backlog(database):
+        task = TASKS[group.kind]
+        if task.preload and task.priority >= lowest:
+            importlib.import_module(task.preload)
+
+
+def _end_with_parent(worker: Worker, orphaned: threading.Event) -> None:
+    """The pipe closes however the parent ends, even if it is killed."""
+    # A buffered read would hold a lock that the interpreter needs when it exits.
+    os.read(sys.stdin.fileno(), 1)
+    orphaned.set()
+    # A frozen database must not keep this process alive.
+    threading.Timer(2 * _LEAVING_SECONDS, os._exit, [1]).start()
+    worker.close()
+    os._exit(0)

@@ -1,0 +1,70 @@
+"""What a report asks of a model. Each answer is kept with its segment, and so worked out once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from swanpath.attribution.shapley import learned_shares
+from swanpath.domain.errors import Conflict
+from swanpath.model.arrays import Floats, Ints
+from swanpath.model.delays import still_to_come
+from swanpath.model.encoder import unreadable_input
+from swanpath.model.ensemble import Model
+from swanpath.model.table import JourneyTable
+from swanpath.reports.segment import Segment
+from swanpath.schemas.reports import LEARNED, LearnedMethod, Method
+
+_NEGLIGIBLE = 1e-4
+
+
+@dataclass(frozen=True)
+class Scorer:
+    model_id: str
+    model: Model
+
+    def names(self, methods: list[Method]) -> list[str]:
+        """Of the scores that a report by those methods uses."""
+        kinds = [f"{m} {whose}" for m in methods if m in LEARNED for whose in ("won", "open")]
+        return [self._name(kind) for kind in ("probability", *kinds)]
+
+    def require_readable(self, segment: Segment) -> None:
+        if change := unreadable_input(self.model.manifest.encoder, segment.table):
+            raise Conflict(f"Since {self.model_id} was trained, {change}.", code="feature-changed")
+
+    def known_labels(self) -> dict[str, list[str]]:
+        """For each category of a touch, those that the model saw often enough to learn."""
+        return {field.name: field.labels for field in self.model.manifest.encoder.touch.categories}
+
+    def converter_shares(self, segment: Segment, method: LearnedMethod) -> Floats:
+        """[1 + members, touches]: the ensemble's, and then each member's."""
+
+        def score(table: JourneyTable) -> Floats:
+            shares = learned_shares(self.model, table, method)
+            return np.vstack([shares.ensemble, shares.members])
+
+        return segment.scored(self._name(f"{method} won"), segment.converters, score, by_touch=True)
+
+    def open_shares(self, segment: Segment, rows: Ints, method: LearnedMethod) -> Floats:
+        """[touches]."""
+
+        def score(table: JourneyTable) -> Floats:
+            return learned_shares(self.model, table, method).ensemble[None]
+
+        return np.asarray(segment.scored(self._name(f"{method} open"), rows, score, True)[0])
+
+    def still_expected(self, segment: Segment, as_of: float) -> tuple[Ints, Floats]:
+        """The rows of open journeys, and how many conversions each should yet make."""
+        rows = np.flatnonzero(~segment.table.converted & ~np.isnan(segment.moments))
+        maturity = self.model.maturity(segment.take(rows), as_of) if len(rows) else None
+        if maturity is None or not (is_young := maturity < 1 - _NEGLIGIBLE).any():
+            return rows[:0], np.empty(0)
+
+        def score(table: JourneyTable) -> Floats:
+            return np.asarray(self.model.member_probabilities(table).mean(0, keepdims=True))
+
+        rows = rows[is_young]
+        (chances,) = segment.scored(self._name("probability"), rows, score, by_touch=False)
+        return rows, still_to_come(chances, maturity[is_young]) * segment.table.counts[rows]
+
+    def _name(self, kind: str) -> str:
+        return f"{self.model_id} {kind}"

@@ -1,0 +1,150 @@
+"""A dataset's segments, and the notes of which journeys have changed since they were made."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load, save
+from sqlalchemy import delete, insert, select, update
+from sqlalchemy.orm import Session
+
+from swanpath.model.arrays import Bools, Floats, Hashes, Ints
+from swanpath.model.hashing import hash_text
+from swanpath.reports.segment import Scores, Segment
+from swanpath.storage.database import upsert
+from swanpath.storage.tables import ChangeRow, DatasetRow, SegmentPartRow, SegmentRow
+
+_COLUMNS = "columns"
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What is known of a stored segment's journeys without reading their touches."""
+
+    pk: int
+    live: Bools
+    keys: Ints
+    moments: Floats
+    users: Hashes
+    lengths: Ints
+
+
+@dataclass(frozen=True)
+class Changes:
+    last_pk: int
+    keys: Ints
+    # Any journey may have come into view or left it.
+    is_wholesale: bool
+
+
+def note_changes(session: Session, dataset_pk: int, journey_keys: Sequence[int] | None) -> None:
+    """Of journeys that were changed in place or deleted; None for a change of what is in view.
+
+    New journeys need no note: their keys are higher than any in a segment.
+    """
+    has_segments = session.get_one(DatasetRow, dataset_pk).segments_revision is not None
+    if has_segments and (journey_keys is None or journey_keys):
+        session.execute(insert(ChangeRow).values(dataset_pk=dataset_pk, journey_keys=journey_keys))
+
+
+def changes(session: Session, dataset_pk: int) -> Changes:
+    query = select(ChangeRow.pk, ChangeRow.journey_keys).filter_by(dataset_pk=dataset_pk)
+    rows = session.execute(query).all()
+    return Changes(
+        last_pk=max((pk for pk, _ in rows), default=0),
+        keys=np.unique(np.array([key for _, keys in rows for key in keys or ()], np.int64)),
+        is_wholesale=any(keys is None for _, keys in rows),
+    )
+
+
+def clear_changes(session: Session, dataset_pk: int, last_pk: int) -> None:
+    own = ChangeRow.dataset_pk == dataset_pk
+    session.connection().execute(delete(ChangeRow).where(own, ChangeRow.pk <= last_pk))
+
+
+def keys_of(session: Session, dataset_pk: int) -> Sequence[int]:
+    return session.scalars(select(SegmentRow.pk).filter_by(dataset_pk=dataset_pk)).all()
+
+
+def contents(session: Session, dataset_pk: int) -> list[Contents]:
+    query = select(SegmentRow.pk, SegmentRow.live, SegmentRow.contents).order_by(SegmentRow.pk)
+    found = []
+    for pk, bits, data in session.execute(query.filter_by(dataset_pk=dataset_pk)):
+        arrays = load(data)
+        live = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(arrays["keys"]))
+        found.append(Contents(pk, live.astype(np.bool_), **arrays))
+    return found
+
+
+def add(session: Session, dataset_pk: int, segment: Segment) -> Contents:
+    """Without its scores."""
+    table, live = segment.table, np.ones(len(segment.keys), np.bool_)
+    arrays: dict[str, Any] = {
+        "keys": segment.keys,
+        "moments": segment.moments,
+        "users": table.user_hashes,
+        "lengths": table.lengths.astype(np.int16),
+    }
+    row = SegmentRow(dataset_pk=dataset_pk, contents=save(arrays), live=_bits(live))
+    session.add(row)
+    session.flush()
+    session.add(SegmentPartRow(segment_pk=row.pk, name=_COLUMNS, data=segment.to_bytes()))
+    return Contents(row.pk, live, **arrays)
+
+
+def read(session: Session, stored: Contents, names: Collection[str] | None) -> Segment | None:
+    """Its live journeys, with the scores of those names, or with all. None if it has gone."""
+    query = select(SegmentPartRow.name, SegmentPartRow.data).filter_by(segment_pk=stored.pk)
+    if names is not None:
+        query = query.where(SegmentPartRow.name.in_([_COLUMNS, *names]))
+    parts = dict(session.execute(query).all())
+    if (columns := parts.pop(_COLUMNS, None)) is None:
+        return None
+    segment = Segment.from_bytes(columns, {n: Scores.from_bytes(d) for n, d in parts.items()})
+    return segment if stored.live.all() else segment.select(np.flatnonzero(stored.live))
+
+
+def owners(session: Session, dataset_pk: int) -> dict[str, int]:
+    """The model that each name of scores belongs to."""
+    query = select(SegmentPartRow.name, SegmentPartRow.model_pk).join(SegmentRow).distinct()
+    rows = session.execute(query.where(SegmentRow.dataset_pk == dataset_pk))
+    return {name: model_pk for name, model_pk in rows if model_pk is not None}
+
+
+def keep_scores(session: Session, segment_pk: int, model_pk: int, name: str, data: bytes) -> None:
+    values = {"segment_pk": segment_pk, "name": name, "model_pk": model_pk, "data": data}
+    statement = upsert(session, SegmentPartRow.__table__).values(values)
+    session.execute(
+        statement.on_conflict_do_update(
+            index_elements=["segment_pk", "name"], set_={"data": statement.excluded.data}
+        )
+    )
+
+
+def drop_scores(session: Session, model_pk: int) -> None:
+    session.connection().execute(delete(SegmentPartRow).filter_by(model_pk=model_pk))
+
+
+def set_live(session: Session, stored: Contents) -> None:
+    if stored.live.any():
+        statement = update(SegmentRow).filter_by(pk=stored.pk).values(live=_bits(stored.live))
+        session.connection().execute(statement)
+    else:
+        remove(session, [stored.pk])
+
+
+def remove(session: Session, segment_keys: Collection[int]) -> None:
+    session.connection().execute(delete(SegmentRow).where(SegmentRow.pk.in_(segment_keys)))
+
+
+def remove_holding(session: Session, dataset_pk: int, names: Collection[str]) -> None:
+    """The segments that hold journeys of those users or with those ids, live or not."""
+    hashes = np.array([hash_text(name) for name in names], np.uint64)
+    stored = contents(session, dataset_pk)
+    remove(session, [one.pk for one in stored if np.isin(one.users, hashes).any()])
+    note_changes(session, dataset_pk, None)
+
+
+def _bits(live: Bools) -> bytes:
+    return np.packbits(live).tobytes()

@@ -1,0 +1,45 @@
+"""Starts the updates that are due. Every server asks, and the dataset's lock lets one of them."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from swanpath.domain.training import UNFINISHED, TrainingConfig
+from swanpath.jobs.registry import sweep
+from swanpath.storage import datasets, models
+from swanpath.storage.database import Database, Now, now
+from swanpath.storage.tables import DatasetRow
+from swanpath.tasks.training import start_training
+
+_DUE = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), DatasetRow.next_update_at <= Now())
+
+
+@sweep
+def start_due_updates(database: Database) -> None:
+    with database.read() as session:
+        due = session.scalars(_DUE).all()
+    for dataset_pk in due:
+        with database.write() as session:
+            dataset = datasets.lock(session, dataset_pk)
+            if dataset is not None and session.scalar(_DUE.where(DatasetRow.pk == dataset_pk)):
+                plan_next_update(session, dataset)
+                _start_update(session, dataset)
+
+
+def plan_next_update(session: Session, dataset: DatasetRow) -> None:
+    """From now, so that a server which was down does not catch up on every turn that it missed."""
+    hours = dataset.update_every_hours
+    dataset.next_update_at = None if hours is None else now(session) + 3600 * hours
+
+
+def _start_update(session: Session, dataset: DatasetRow) -> None:
+    if dataset.trained_revision == dataset.revision or models.newest(
+        session, dataset.pk, UNFINISHED
+    ):
+        return
+    active = (
+        None if dataset.active_model_id is None else models.get(session, dataset.active_model_id)
+    )
+    if active is None or not TrainingConfig(**active.config).recipe.can_be_updated:
+        start_training(session, dataset, TrainingConfig(), auto_loss=True)
+    else:
+        start_training(session, dataset, TrainingConfig(**active.config), parent=active)

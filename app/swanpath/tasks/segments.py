@@ -1,0 +1,175 @@
+"""Keeps a dataset's segments in step with its journeys, at a cost that follows what has changed.
+
+A segment's columns never change. A journey that changes or goes loses its bit in `live`, and what
+it has become joins a new segment. Any step may be done twice, so a job may stop anywhere.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sqlalchemy import exists, or_, select
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import SwanpathError
+from swanpath.domain.journey import Journey
+from swanpath.jobs import queue
+from swanpath.jobs.registry import Priority, sweep, task
+from swanpath.jobs.running import RunningJob
+from swanpath.model.arrays import Ints
+from swanpath.reports.segment import Segment
+from swanpath.schemas.datasets import Spend
+from swanpath.storage import datasets, journeys, segments
+from swanpath.storage.database import Database, now
+from swanpath.storage.segments import Contents
+from swanpath.storage.tables import ChangeRow, DatasetRow, JobRow
+
+# The line of the jobs that read or write segments.
+SEGMENTS = "segments"
+
+MOST_JOURNEYS = 20_000
+MOST_TOUCHES = 100_000
+# Writes. Past these the segments catch up unasked, so that the next report has little to do.
+MOST_BEHIND = 500
+_MOST_SMALL_SEGMENTS = 8
+
+
+@dataclass(frozen=True)
+class CaughtUp:
+    """The dataset at one moment."""
+
+    stored: list[Contents]
+    spend: list[Spend]
+    report_revision: int
+    complete_to: float
+
+
+def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
+    dataset_pk = job.claim.dataset_pk
+    with job.database.read() as session:
+        complete_to, dataset = now(session), session.get_one(DatasetRow, dataset_pk)
+    if dataset.segments_revision is None:
+        # Writers note their changes from here on, which is before the journeys are read.
+        with job.write() as session:
+            dataset = session.get_one(DatasetRow, dataset_pk)
+            dataset.segments_revision = dataset.revision
+    with job.database.read() as reading:
+        dataset = reading.get_one(DatasetRow, dataset_pk)
+        changes = segments.changes(reading, dataset_pk)
+        stored, missing = _without_changed(job, reading, changes)
+        for segment in _cut(journeys.by_key(reading, missing.tolist())):
+            with job.write_in_turn() as session:
+                stored.append(segments.add(session, dataset_pk, segment))
+            between_steps()
+        spend = datasets.read_spend(reading, dataset_pk)
+    if changes.last_pk or dataset.segments_revision != dataset.revision:
+        with job.write() as session:
+            segments.clear_changes(session, dataset_pk, changes.last_pk)
+            session.get_one(DatasetRow, dataset_pk).segments_revision = dataset.revision
+    return CaughtUp(stored, spend, dataset.report_revision, complete_to)
+
+
+def read(job: RunningJob, stored: Contents, names: Collection[str] | None) -> Segment:
+    job.checkpoint()
+    with job.database.read() as session:
+        segment = segments.read(session, stored, names)
+    if segment is None:
+        # Only an erasure or the dataset's end removes it, and both take the job away.
+        raise queue.LeaseLost
+    return segment
+
+
+def compact(job: RunningJob, stored: list[Contents]) -> None:
+    """Joins small segments, and writes anew those that are mostly dead."""
+    groups: list[list[Contents]] = [[]]
+    for one in sorted((one for one in stored if _fullness(one) < 0.5), key=_fullness):
+        if sum(map(_fullness, [*groups[-1], one])) > 1:
+            groups.append([])
+        groups[-1].append(one)
+    for group in groups:
+        if len(group) >= _MOST_SMALL_SEGMENTS or any(one.live.mean() <= 0.5 for one in group):
+            whole = Segment.joined([read(job, one, names=None) for one in group])
+            with job.write_in_turn() as session:
+                owners = segments.owners(session, job.claim.dataset_pk)
+                segments.remove(session, [one.pk for one in group])
+                pk = segments.add(session, job.claim.dataset_pk, whole).pk
+                for name in whole.scores.keys() & owners.keys():
+                    data = whole.scores[name].to_bytes()
+                    segments.keep_scores(session, pk, owners[name], name, data)
+
+
+def _start_afresh(session: Session, job: JobRow, error: SwanpathError) -> None:
+    """Or the sweep would queue the same job for ever."""
+    segments.remove(session, segments.keys_of(session, job.dataset_pk))
+    segments.clear_changes(
+        session, job.dataset_pk, segments.changes(session, job.dataset_pk).last_pk
+    )
+    session.get_one(DatasetRow, job.dataset_pk).segments_revision = None
+
+
+@task("tabulate", Priority.REPORT, line=SEGMENTS, on_failure=_start_afresh)
+def tabulate(job: RunningJob) -> None:
+    compact(job, catch_up(job, job.checkpoint).stored)
+    with job.finish():
+        pass
+
+
+@sweep
+def catch_up_when_far_behind(database: Database) -> None:
+    is_wholesale = exists().where(
+        ChangeRow.dataset_pk == DatasetRow.pk, ChangeRow.journey_keys.is_(None)
+    )
+    is_far = DatasetRow.revision - DatasetRow.segments_revision >= MOST_BEHIND
+    query = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), or_(is_far, is_wholesale))
+    with database.read() as session:
+        due = [
+            pk for pk in session.scalars(query).all() if not queue.in_line(session, pk, SEGMENTS)
+        ]
+    for dataset_pk in due:
+        with database.write() as session:
+            dataset = datasets.lock(session, dataset_pk)
+            if dataset and dataset.name and not queue.in_line(session, dataset_pk, SEGMENTS):
+                tabulate.enqueue(session, dataset_pk)
+
+
+def _without_changed(
+    job: RunningJob, reading: Session, changes: segments.Changes
+) -> tuple[list[Contents], Ints]:
+    """The segments without the journeys that are out of date, and the keys that they lack."""
+    dataset_pk = job.claim.dataset_pk
+    before = segments.contents(reading, dataset_pk)
+    keys = np.concatenate([np.empty(0, np.int64), *(one.keys for one in before)])
+    live = np.concatenate([np.empty(0, np.bool_), *(one.live for one in before)])
+    live &= ~np.isin(keys, changes.keys)
+    if changes.is_wholesale:
+        wanted = np.fromiter(journeys.visible_keys(reading, dataset_pk, 0), np.int64)
+        live &= np.isin(keys, wanted)
+    else:
+        newest, changed = int(keys.max(initial=0)), changes.keys.tolist()
+        wanted = np.fromiter(journeys.visible_keys(reading, dataset_pk, newest, changed), np.int64)
+    masks = np.split(live, np.cumsum([len(one.keys) for one in before], dtype=np.int64))
+    after = [replace(one, live=mask) for one, mask in zip(before, masks, strict=False)]
+    if worn := [
+        new for old, new in zip(before, after, strict=True) if (old.live != new.live).any()
+    ]:
+        with job.write() as session:
+            for one in worn:
+                segments.set_live(session, one)
+    return [one for one in after if one.live.any()], np.unique(wanted[~np.isin(wanted, keys[live])])
+
+
+def _cut(keyed: Iterable[tuple[int, Journey]]) -> Iterator[Segment]:
+    some, touches = [], 0
+    for key, journey in keyed:
+        some.append((key, journey))
+        touches += len(journey.touches)
+        if len(some) >= MOST_JOURNEYS or touches >= MOST_TOUCHES:
+            yield Segment.of(some)
+            some, touches = [], 0
+    if some:
+        yield Segment.of(some)
+
+
+def _fullness(stored: Contents) -> float:
+    lengths = stored.lengths[stored.live]
+    return max(len(lengths) / MOST_JOURNEYS, int(lengths.sum()) / MOST_TOUCHES)
