@@ -9,7 +9,6 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +21,39 @@ from swanpath.client.connection import Connection
 from swanpath.client.errors import require_ready
 
 
-@dataclass
 class Served:
-    url: str
-    environment: dict[str, str]
-    # Resident bytes of the server and its children together, at the fullest moment.
-    peak_memory: int = 0
-    # The same of the largest single process.
-    peak_of_one: int = 0
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.environment = environment
+        # Resident bytes of the server and its children together, at the fullest moment.
+        self.peak_memory = 0
+        # The same of the largest single process, and of the server alone.
+        self.peak_of_one = self.peak_of_server = 0
+        self.start()
+
+    def start(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "swanpath", "serve", "--port", "0"],
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+        self.url = next(word for word in self._process.stdout.readline().split() if "://" in word)
+        threading.Thread(target=self._watch_memory, args=(self._process,), daemon=True).start()
+
+    def stop(self) -> None:
+        self._process.terminate()
+        self._process.wait()
+
+    def _watch_memory(self, process: subprocess.Popen) -> None:
+        parent, pause = psutil.Process(process.pid), threading.Event()
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                used = [one.memory_info().rss for one in [parent, *parent.children(recursive=True)]]
+                self.peak_memory = max(self.peak_memory, sum(used))
+                self.peak_of_one = max(self.peak_of_one, *used)
+                self.peak_of_server = max(self.peak_of_server, used[0])
+            pause.wait(0.2)
 
 
 @contextmanager
@@ -42,21 +66,11 @@ def served(postgres: str | None = None, broker_url: str = "") -> Iterator[Served
             "SWANPATH_DATABASE_URL": database_url,
             "SWANPATH_BROKER_URL": broker_url,
         }
-        process = subprocess.Popen(
-            [sys.executable, "-m", "swanpath", "serve", "--port", "0"],
-            env=environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-        )
+        server = Served(environment)
         try:
-            url = next(word for word in process.stdout.readline().split() if "://" in word)
-            server = Served(url, environment)
-            threading.Thread(target=_watch_memory, args=(process, server), daemon=True).start()
             yield server
         finally:
-            process.terminate()
-            process.wait()
+            server.stop()
 
 
 @contextmanager
@@ -71,16 +85,6 @@ def _database(postgres: str | None) -> Iterator[str]:
             yield make_url(postgres).set(database=name).render_as_string(hide_password=False)
         finally:
             connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
-
-
-def _watch_memory(process: subprocess.Popen, server: Served) -> None:
-    parent, pause = psutil.Process(process.pid), threading.Event()
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            used = [one.memory_info().rss for one in [parent, *parent.children()]]
-            server.peak_memory = max(server.peak_memory, sum(used))
-            server.peak_of_one = max(server.peak_of_one, *used)
-        pause.wait(0.2)
 
 
 class Remote(Connection):

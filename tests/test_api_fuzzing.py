@@ -5,7 +5,7 @@ The profile in conftest.py fixes the seed. FUZZ_EXAMPLES=200 makes a longer sear
 
 import os
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from unittest import SkipTest
 
 import schemathesis
@@ -18,7 +18,7 @@ from schemathesis import GenerationMode, checks
 from swanpath.runtime.settings import Settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
-from tests.support.api import ok, send, train
+from tests.support.api import answering_reports, ok, send, train
 from tests.support.data import market
 from tests.support.events import order, post, touch
 from tests.support.files import LOG, imported
@@ -36,8 +36,8 @@ CHECKS = [
 class Target:
     """A service with stored data and a ready model."""
 
-    def __init__(self, database_url):
-        self.service = Service(Settings(database_url=database_url))
+    def __init__(self, service):
+        self.service = service
         self.app = create_app(self.service)
         client = TestClient(self.app, "http://localhost")
         send(client, market(400))
@@ -69,8 +69,11 @@ class Target:
         case.validate_response(response, checks=CHECKS)
         return response.status_code
 
-    def close(self):
-        self.service.database.close()
+
+@contextmanager
+def target(database_url):
+    with answering_reports(Service(Settings(database_url=database_url))) as service:
+        yield Target(service)
 
 
 def _without(values, *names):
@@ -85,7 +88,7 @@ def _destructive_last(operation):
 
 
 def test_no_request_gets_a_5xx_or_an_answer_that_breaks_the_document(tmp_path, postgres_url):
-    with closing(Target(f"sqlite:///{tmp_path}/db")) as one, closing(Target(postgres_url)) as two:
+    with target(f"sqlite:///{tmp_path}/db") as one, target(postgres_url) as two:
         schema = schemathesis.openapi.from_asgi("/openapi.json", one.app)
         operations = sorted((o.ok() for o in schema.get_all_operations()), key=_destructive_last)
         statuses = defaultdict(set)

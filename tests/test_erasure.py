@@ -5,7 +5,7 @@ import json
 from sqlalchemy import select
 
 from swanpath.storage import events
-from swanpath.storage.tables import Base, MemberRow, ModelRow, SnapshotChunkRow
+from swanpath.storage.tables import Base, MemberRow, ModelRow, SegmentRow, SnapshotChunkRow
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only, start_training
 from tests.support.data import market, path
 from tests.support.events import as_csv, order, post, touch
@@ -45,7 +45,8 @@ def test_no_table_keeps_the_user_and_no_undoing_brings_them_back(service, client
     assert credit(client)["new"] == 1
 
     assert erase(client)["events"] == 4
-    assert not service.segments._entries
+    assert count_rows(service, SegmentRow) == 0
+    assert tables_that_mention(service, '"keys":["') == set()
     assert ok(client.post("/events", **keyed), 201) == answer
     assert stored_paths(client) == [("b", True)]
     assert credit(client) == {"b": 1}

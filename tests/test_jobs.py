@@ -3,13 +3,26 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import select
 
+from swanpath import tasks
+from swanpath.domain.errors import InvalidInput
 from swanpath.jobs import queue
+from swanpath.jobs.registry import TASKS, Priority
 from swanpath.jobs.running import execute
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
-from swanpath.tasks import training
-from tests.support.api import count_rows, ok, refusal, run_jobs, send, start_training
+from tests.support.api import (
+    count_rows,
+    ok,
+    refusal,
+    run_instead,
+    run_jobs,
+    send,
+    sqlite_only,
+    start_training,
+)
 from tests.support.data import market
+from tests.support.files import LOG, start_import
 from tests.support.processes import wait_until
 
 EXPIRED = -1
@@ -52,7 +65,7 @@ def test_a_worker_that_lost_its_lease_can_write_nothing(service, model_id):
     assert not queue.renew(database, stale, 60)
     with pytest.raises(queue.LeaseLost), queue.fenced(database, stale):
         pass
-    queue.fail(database, stale, "too late", retry=False)
+    queue.fail(database, stale, InvalidInput("too late"))
     assert queue.renew(database, current, 60)
 
 
@@ -66,7 +79,7 @@ def test_a_job_that_keeps_expiring_fails_its_model(client, service, model_id):
 def test_a_job_that_always_crashes_fails_its_model_with_the_reason(
     client, service, model_id, monkeypatch
 ):
-    monkeypatch.setattr(training, "finish", lambda job: 1 / 0)
+    run_instead(monkeypatch, "finish", lambda job: 1 / 0)
     run_jobs(service)
     model = ok(client.get(f"/models/{model_id}"))
     assert model["status"] == "failed"
@@ -91,10 +104,12 @@ def test_a_worker_that_is_stopping_hands_its_job_back(service, model_id):
 
 def test_a_waiting_job_is_published_again_after_a_while(service, model_id):
     job = next_job(service)
-    assert queue.due_for_publishing(service.database, again_after=60) == [job]
+    assert queue.due_for_publishing(service.database, again_after=60) == {job: Priority.TRAINING}
     queue.mark_published(service.database, job)
-    assert queue.due_for_publishing(service.database, again_after=60) == []
-    assert queue.due_for_publishing(service.database, again_after=EXPIRED) == [job]
+    assert queue.due_for_publishing(service.database, again_after=60) == {}
+    assert queue.due_for_publishing(service.database, again_after=EXPIRED) == {
+        job: Priority.TRAINING
+    }
 
 
 @pytest.mark.parametrize("action", ["cancel", "delete model", "delete dataset"])
@@ -104,7 +119,7 @@ def test_running_work_stops_and_leaves_nothing(client, service, model_id, action
 
     run_jobs(service, most=2)
     assert all(leftovers(service))
-    monkeypatch.setattr(training, "train", endless)
+    run_instead(monkeypatch, "train", endless)
     settings, job = service.settings.model_copy(update={"lease_seconds": 1}), next_job(service)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(execute, service.database, settings, job)
@@ -119,3 +134,67 @@ def test_running_work_stops_and_leaves_nothing(client, service, model_id, action
     run_jobs(service)
     assert leftovers(service) == [0, 0, 0]
     assert count_rows(service, ModelRow) == (action == "cancel")
+
+
+@pytest.mark.parametrize("kind", ["prepare", "train", "finish"])
+def test_a_failing_job_that_names_a_ready_model_leaves_it_whole(client, service, model_id, kind):
+    run_jobs(service)
+    before, members = ok(client.get(f"/models/{model_id}")), count_rows(service, MemberRow)
+    with service.database.write() as session:
+        row = session.scalar(select(ModelRow))
+        TASKS[kind].enqueue(session, row.dataset_pk, row.pk, numbers=[0])
+    run_jobs(service)
+    assert ok(client.get(f"/models/{model_id}")) == before
+    assert leftovers(service) == [0, members, 0]
+
+
+def test_short_work_goes_first(client, service, model_id):
+    start_import(client, LOG)
+    start_import(client, LOG)
+    with service.database.read() as session:
+        kinds = [session.get(JobRow, pk).kind for pk in queue.waiting(service.database, 9)]
+    # The second import waits for the first.
+    assert kinds == ["import", "prepare"]
+
+
+def test_only_a_commit_that_leaves_a_job_wakes_the_workers(client, service):
+    woken = service.dispatcher._woken
+    send(client, market(500))
+    with pytest.raises(ZeroDivisionError), service.database.write() as session:
+        raise ZeroDivisionError(TASKS["tidy"].enqueue(session, 1))
+    assert not woken.is_set()
+    start_training(client)
+    assert woken.is_set()
+
+
+NEW_TASK = """
+from swanpath.domain.errors import Conflict
+from swanpath.jobs.registry import Priority, task
+from swanpath.storage.tables import DatasetRow
+
+
+def note(session, job, error):
+    session.get(DatasetRow, job.dataset_pk).timezone = str(error)
+
+
+@task("move", Priority.IMPORT, on_failure=note)
+def move(job):
+    if "zone" not in job.claim.arguments:
+        raise Conflict("nowhere")
+    with job.finish() as session:
+        session.get(DatasetRow, job.claim.dataset_pk).timezone = job.claim.arguments["zone"]
+"""
+
+
+@sqlite_only
+def test_a_new_kind_of_job_is_one_new_file(client, service, tmp_path, monkeypatch, request):
+    (tmp_path / "moving.py").write_text(NEW_TASK)
+    monkeypatch.setattr(tasks, "__path__", [*tasks.__path__, str(tmp_path)])
+    request.addfinalizer(lambda: TASKS.pop("move"))
+    tasks.register_all()
+    send(client, market(2))
+    for arguments, outcome in (({"zone": "Asia/Tokyo"}, "Asia/Tokyo"), ({}, "nowhere")):
+        with service.database.write() as session:
+            TASKS["move"].enqueue(session, 1, **arguments)
+        run_jobs(service)
+        assert ok(client.get("/datasets/default"))["timezone"] == outcome

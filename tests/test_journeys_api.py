@@ -1,15 +1,18 @@
 """Journeys and datasets over HTTP, on both databases."""
 
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
+import httpx
 from sqlalchemy import update
 
 from swanpath.domain import limits
+from swanpath.server.app import create_app
 from swanpath.storage.tables import DatasetRow, FeatureRow, JourneyRow, LoadRow
-from tests.support.api import count_rows, ok, refusal, run_jobs, send
+from tests.support.api import count_rows, ok, refusal, run_jobs, send, serving, sqlite_only
 from tests.support.data import path, timed
 
 JSON = {"content-type": "application/json"}
@@ -239,3 +242,35 @@ def test_writers_at_once_lose_nothing(client):
     with ThreadPoolExecutor(16) as pool:
         created = sum(pool.map(write, range(16)))
     assert created == ok(client.get("/datasets/default"))["journeys"] == 50 + 16 * 20
+
+
+@sqlite_only
+def test_spend_does_not_change_the_ids_that_later_journeys_get(client):
+    ids = {}
+    for dataset, writes in (("plain", 0), ("with-spend", 2)):
+        send(client, [path("A")], dataset=dataset)
+        for _ in range(writes):
+            ok(client.put("/spend", json={"rows": []}, params={"dataset": dataset}))
+        ids[dataset] = send(client, [path("B"), path("B")], dataset=dataset)["ids"]
+    assert ids["plain"] == ids["with-spend"]
+    assert len(set(ids["plain"])) == 2
+
+
+@sqlite_only
+def test_other_requests_are_answered_while_a_large_body_is_parsed(service, monkeypatch):
+    parsing, answered, loads = threading.Event(), threading.Event(), json.loads
+
+    def slowly(text, **options):
+        if len(text) > 200_000:
+            parsing.set()
+            assert answered.wait(30)
+        return loads(text, **options)
+
+    monkeypatch.setattr(json, "loads", slowly)
+    with serving(create_app(service)) as url, ThreadPoolExecutor(1) as pool:
+        http = httpx.Client(base_url=url, timeout=20, trust_env=False)
+        sending = pool.submit(send, http, [path("A" * 200)] * 1500)
+        assert parsing.wait(30)
+        ok(http.get("/health"))
+        answered.set()
+        assert sending.result()["created"] == 1500

@@ -15,7 +15,7 @@ from swanpath.services import keys
 from swanpath.services.service import Service
 from swanpath.web import guard
 from swanpath.web.app import create_pages
-from tests.support.api import ok, refusal, sqlite_only
+from tests.support.api import answering_reports, ok, refusal, sqlite_only
 from tests.support.keys import bearing, new_key
 
 
@@ -26,10 +26,9 @@ def keys_are_read_at_each_request(monkeypatch):
 
 @pytest.fixture(scope="module")
 def shut(tmp_path_factory):
-    service = Service(Settings(home=tmp_path_factory.mktemp("shut")))
-    secrets = {scope: new_key(service, scope)[1] for scope in rules.Scope}
-    yield create_app(service), secrets
-    service.database.close()
+    with answering_reports(Service(Settings(home=tmp_path_factory.mktemp("shut")))) as service:
+        secrets = {scope: new_key(service, scope)[1] for scope in rules.Scope}
+        yield create_app(service), secrets
 
 
 def routes_of(app):

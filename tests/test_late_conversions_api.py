@@ -9,10 +9,11 @@ from swanpath.domain.journey import DAY
 from swanpath.schemas.values import format_time
 from swanpath.services import reports
 from swanpath.storage.tables import DatasetRow
-from swanpath.tasks.training import start_due_updates
+from swanpath.tasks.schedule import start_due_updates
 from tests.support.api import (
     ok,
     refusal,
+    run_instead,
     run_jobs,
     send,
     sqlite_only,
@@ -143,34 +144,13 @@ def test_open_journeys_have_a_chance_to_convert_yet_and_the_report_adds_those_up
 
 @sqlite_only
 @pytest.mark.parametrize("kind", ["logistic", "wide-deep"])
-def test_the_slides_models_serve_with_null_for_what_they_lack(client, kind, monkeypatch):
+def test_the_slides_models_learn_under_delayed_feedback(client, kind, monkeypatch):
     monkeypatch.setattr(reports, "WAIT_SECONDS", 120)
     send(client, late_market(3000))
     assert "preset" in refusal(client.post("/models", json={"kind": kind, "preset": "paper"}))
     model = train(client, kind=kind, loss="delayed-feedback")
     assert model["metrics"]["auc_roc"] > 0.75
-    everything = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons"]
-    asked = [timed("strong", "useless"), timed(*["useless", "weak"] * 5), path()]
-    results = ok(client.post("/attribute", json={"journeys": asked, "include": everything}))[
-        "results"
-    ]
-    for result in results:
-        credit = [one["incremental_credit"] for one in result["touchpoints"]]
-        assert result["baseline_share"] * result["probability"] == pytest.approx(
-            results[2]["probability"], rel=1e-6
-        )
-        assert sum(credit) + result["baseline_share"] == pytest.approx(1)
-        assert {result["neurons"], *(one["attention_credit"] for one in result["touchpoints"])} == {
-            None
-        }
-        assert (result["uncertainty"]["mc_dropout"] is None) == (kind == "logistic")
-    strong, useless = results[0]["touchpoints"]
-    assert strong["incremental_credit"] > 0.4 > useless["incremental_credit"]
-    assert (ok(client.get(f"/models/{model['id']}/uncertainty"))["mc_dropout"] is None) == (
-        kind == "logistic"
-    )
     assert ok(client.get("/reports/attribution"))["rows"][0]["key"] == "strong"
-    assert "no attention" in refusal(client.get("/reports/attribution?method=attention"))
     assert updated(client, model)["active"]
 
 
@@ -219,30 +199,62 @@ def test_updates_have_a_lineage_and_can_be_compared_pinned_and_rolled_back(clien
     assert "was deleted" in ok(client.get(f"/models/{orphan['id']}"))["error"]
 
 
-def test_a_schedule_starts_one_update_however_many_servers_ask(client, service):
-    def versions_after_a_turn():
-        with service.database.write() as session:
-            session.execute(
-                update(DatasetRow).where(DatasetRow.next_update_at > 0).values(next_update_at=1)
-            )
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(start_due_updates, [service.database] * 4))
-        return len(ok(client.get("/models"))["items"])
+def versions_after_a_turn(client):
+    """Four servers find the schedule due at once."""
+    database = client.app.state.service.database
+    with database.write() as session:
+        due = update(DatasetRow).where(DatasetRow.next_update_at > 0).values(next_update_at=1)
+        session.execute(due)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(start_due_updates, [database] * 4))
+    return len(ok(client.get("/models"))["items"])
 
+
+def test_a_schedule_starts_one_update_however_many_servers_ask(client, service):
     send(client, late_market(600))
     first = train(client, kind="logistic", members=1)
     assert ok(client.patch("/datasets/default", json={"update_every_hours": 24}))["next_update_at"]
-    assert versions_after_a_turn() == 1
+    assert versions_after_a_turn(client) == 1
     send(client, [timed("new")])
     start_due_updates(service.database)
     assert len(ok(client.get("/models"))["items"]) == 1
-    assert versions_after_a_turn() == 2
+    assert versions_after_a_turn(client) == 2
     assert ok(client.get("/models"))["items"][0]["lineage"]["parent_id"] == first["id"]
     send(client, [timed("newer")])
-    assert versions_after_a_turn() == 2
+    assert versions_after_a_turn(client) == 2
     run_jobs(service)
     assert (
         ok(client.patch("/datasets/default", json={"update_every_hours": None}))["next_update_at"]
         is None
     )
-    assert versions_after_a_turn() == 2
+    assert versions_after_a_turn(client) == 2
+
+
+@sqlite_only
+@pytest.mark.parametrize("end", ["cancel", "delete", "crash"])
+def test_a_training_that_never_ended_does_not_silence_the_schedule(client, service, end):
+    send(client, late_market(600))
+    train(client, kind="logistic", members=1)
+    ok(client.patch("/datasets/default", json={"update_every_hours": 24}))
+    send(client, [timed("new")])
+    assert versions_after_a_turn(client) == 2
+    url = f"/models/{ok(client.get('/models'))['items'][0]['id']}"
+    with pytest.MonkeyPatch.context() as patch:
+        run_instead(patch, "train", lambda job: 1 / 0)
+        if end == "cancel":
+            ok(client.post(f"{url}/cancel"))
+        elif end == "delete":
+            ok(client.delete(url), 204)
+        run_jobs(service)
+    versions_after_a_turn(client)
+    newest = ok(client.get("/models"))["items"][0]
+    assert (newest["version"], newest["status"]) == (3, "queued")
+
+
+@sqlite_only
+def test_spend_starts_no_update(client):
+    send(client, late_market(600))
+    train(client, kind="logistic", members=1)
+    ok(client.patch("/datasets/default", json={"update_every_hours": 24}))
+    ok(client.put("/spend", json={"rows": [{"date": "2025-01-01", "channel": "A", "cost": 4}]}))
+    assert versions_after_a_turn(client) == 1

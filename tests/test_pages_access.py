@@ -11,7 +11,7 @@ from swanpath.services.keys import Keyring
 from swanpath.services.service import Service
 from swanpath.web import guard
 from swanpath.web.pages import channels, journey, model, start, upload
-from tests.support.api import ok, refusal, sqlite_only
+from tests.support.api import answering_reports, ok, refusal, sqlite_only
 from tests.support.pages import Page
 
 OTHER_SITES = [
@@ -24,9 +24,10 @@ OTHER_SITES = [
 
 @pytest.fixture(scope="module")
 def app(tmp_path_factory):
-    service = Service(Settings(home=tmp_path_factory.mktemp("keys"), api_keys="first, second"))
-    yield create_app(service)
-    service.database.close()
+    with answering_reports(
+        Service(Settings(home=tmp_path_factory.mktemp("keys"), api_keys="first, second"))
+    ) as service:
+        yield create_app(service)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from swanpath.runtime.settings import Settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
-from tests.support.api import run_jobs, send, serving, train
+from tests.support.api import answering_reports, run_jobs, send, serving, train
 from tests.support.pages import NAMES, SCRIPT, shop
 from tests.support.processes import program
 
@@ -25,9 +25,10 @@ LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 390, "height": 844}
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
-    service = Service(Settings(home=tmp_path_factory.mktemp("browser"), api_keys=KEY))
-    yield service
-    service.database.close()
+    with answering_reports(
+        Service(Settings(home=tmp_path_factory.mktemp("browser"), api_keys=KEY))
+    ) as service:
+        yield service
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
@@ -11,8 +12,7 @@ from swanpath.runtime.settings import Settings
 from swanpath.schemas.reports import METHOD_NAMES
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
-from swanpath.web.rendering import for_pages
-from tests.support.api import ok, run_jobs, send, train
+from tests.support.api import answering_reports, ok, run_jobs, send, train
 from tests.support.pages import NAMES, SCRIPT, USELESS, Page, shop, submit, visit
 
 EVERYTHING = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons"]
@@ -20,12 +20,11 @@ EVERYTHING = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    service = Service(Settings(home=tmp_path_factory.mktemp("pages")))
-    client = TestClient(create_app(service))
-    send(client, [*shop(1500), {"touchpoints": [], "converted_at": 1_740_000_000}])
-    train(client, members=4, epochs=6)
-    yield client
-    service.database.close()
+    with answering_reports(Service(Settings(home=tmp_path_factory.mktemp("pages")))) as service:
+        client = TestClient(create_app(service))
+        send(client, [*shop(1500), {"touchpoints": [], "converted_at": 1_740_000_000}])
+        train(client, members=4, epochs=6)
+        yield client
 
 
 def report(site, **query):
@@ -72,7 +71,7 @@ def test_channels_shows_the_report(site, dates):
     assert tops == pytest.approx([one["conversions_interval"][1] for one in estimates])
     assert rule["x"] == [row["conversions"] for row in last_touch["rows"]]
     assert page.figure("Return on")["data"][0]["x"] == [row["roas"] for row in ours["rows"]]
-    assert all(for_pages(warning) in page.text for warning in ours["warnings"])
+    assert all(warning in page.text for warning in ours["warnings"])
 
 
 def test_the_sentence_names_the_channel_that_does_nothing(site):
@@ -161,7 +160,7 @@ def test_model_shows_the_apis_checks_metrics_and_doubts(site):
     page = visit(site, "model")
     model = ok(site.get(f"/models/{ok(site.get('/datasets/default'))['active_model_id']}"))
     metrics, overview = model["metrics"], ok(site.get(f"/models/{model['id']}/uncertainty"))
-    assert all(for_pages(check["message"]) in page.text for check in model["checks"])
+    assert all(check["message"] in page.text for check in model["checks"])
     auc = next(cells for name, cells in page.tables["Metrics"].items() if name.startswith("AUC"))
     band = metrics["members"]["auc_roc"]
     assert auc == [f"{metrics['auc_roc']:.3f}", f"{band['p10']:.3f} to {band['p90']:.3f}"]
@@ -169,8 +168,12 @@ def test_model_shows_the_apis_checks_metrics_and_doubts(site):
     assert page.figure("Precision")["data"][0]["y"][1:] == metrics["pr_curve"]["y"]
     actual = [one["actual"] for one in metrics["calibration"]]
     assert page.figure("Calibration")["data"][0]["y"] == actual
-    assert page.figure("Learning")
-    assert page.figure("How long")
+    learning = page.figure("Learning")["data"]
+    assert all(0 < len(trace["y"]) == len(trace["x"]) for trace in learning)
+    assert max(max(trace["x"]) for trace in learning) == 6
+    # The shop's delays are exponential, with a mean of an hour.
+    (delays,) = page.figure("How long")["data"]
+    assert np.interp(3600, delays["x"], delays["y"]) == pytest.approx(0.63, abs=0.08)
     doubted = [case["journey_id"] for case in overview["boundary_cases"]]
     assert list(page.tables["Journeys that need review"])[1:] == doubted
 
@@ -198,7 +201,7 @@ def test_every_kind_trains_from_the_form_and_has_every_page(site, options, metho
     ]
     assert model["warnings"]
     for page in pages:
-        assert all(page.text.count(for_pages(warning)) == 1 for warning in model["warnings"])
+        assert all(page.text.count(warning) == 1 for warning in model["warnings"])
     assert "Version 1 is trained" in start.text
     assert "Active" in checks.tables["Versions"]["Version 1 shown above"][0]
     rows = report(site, dataset=dataset, method=method)["rows"]

@@ -9,7 +9,7 @@ from swanpath.server.app import create_app
 from swanpath.services import imports, reports
 from swanpath.services.service import Service
 from swanpath.storage.tables import MemberRow, ModelRow
-from tests.support.api import ok, run_jobs, send, start_training, train
+from tests.support.api import answering_reports, ok, run_jobs, send, start_training, train
 from tests.support.data import path
 from tests.support.files import LOG, stored
 from tests.support.pages import Page, shop, submit, visit
@@ -26,9 +26,8 @@ b;05/04/2025 10:00;mail;click;;desktop
 
 @pytest.fixture(scope="module")
 def shared_client(tmp_path_factory):
-    service = Service(Settings(home=tmp_path_factory.mktemp("states")))
-    yield TestClient(create_app(service))
-    service.database.close()
+    with answering_reports(Service(Settings(home=tmp_path_factory.mktemp("states")))) as service:
+        yield TestClient(create_app(service))
 
 
 @pytest.fixture

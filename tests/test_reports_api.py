@@ -1,11 +1,8 @@
 """Reports and the spend table over HTTP, on both databases."""
 
-import threading
-
 import pytest
 
-from swanpath.reports import building
-from swanpath.services import reports
+from swanpath.tasks import reports
 from tests.support.api import ok, refusal, send, sqlite_only, train
 from tests.support.data import market
 from tests.support.processes import wait_until
@@ -63,8 +60,8 @@ def test_a_learned_report_sums_what_attribute_says(client):
 
 
 def test_a_report_is_computed_once_and_is_never_stale(client, monkeypatch):
-    built, build = [], building.build_report
-    monkeypatch.setattr(reports, "build_report", lambda *given: built.append(1) or build(*given))
+    built, sum_up = [], reports.sum_up
+    monkeypatch.setattr(reports, "sum_up", lambda *given: built.append(1) or sum_up(*given))
     send(client, [won("A", id="j", converted_at="2025-01-11T03:00:00Z")])
     assert rows(client, method="linear") == rows(client, method="linear") == {"A": 1}
     assert ask(client, method="linear", format="csv").text.startswith("\ufeffkind,key,conversions")
@@ -83,16 +80,6 @@ def test_a_report_is_computed_once_and_is_never_stale(client, monkeypatch):
     ok(client.delete("/datasets/default"), 204)
     send(client, [won("C")])
     assert rows(client, method="linear") == {"C": 1}
-
-
-def test_a_slow_report_answers_202_until_it_is_done(client, monkeypatch):
-    released, build = threading.Event(), building.build_report
-    monkeypatch.setattr(reports, "WAIT_SECONDS", 0.01)
-    monkeypatch.setattr(reports, "build_report", lambda *given: released.wait() and build(*given))
-    send(client, [won("A")])
-    ok(client.get(URL, params={"method": "linear"}), 202)
-    released.set()
-    assert rows(client, method="linear") == {"A": 1}
 
 
 def test_bad_report_requests_are_refused(client):

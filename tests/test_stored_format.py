@@ -8,6 +8,7 @@ Never write these fixtures again: a change that breaks this test needs a migrati
 
 import gzip
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -16,16 +17,23 @@ from fastapi.testclient import TestClient
 from swanpath.runtime.settings import Settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
-from tests.support.api import ok, run_jobs
+from tests.support.api import answering_reports, ok, run_jobs
 from tests.support.keys import bearing
 
 FIXTURES = Path(__file__).parent / "fixtures"
 READER = bearing("swanpath_reader_example")
 
 
-def opened(home, name):
-    (home / "swanpath.db").write_bytes(gzip.decompress((FIXTURES / f"{name}.db.gz").read_bytes()))
-    return TestClient(create_app(Service(Settings(home=home))), headers=READER)
+@pytest.fixture
+def opened(tmp_path):
+    def open_(name):
+        stored = gzip.decompress((FIXTURES / f"{name}.db.gz").read_bytes())
+        (tmp_path / "swanpath.db").write_bytes(stored)
+        service = stack.enter_context(answering_reports(Service(Settings(home=tmp_path))))
+        return TestClient(create_app(service), headers=READER)
+
+    with ExitStack() as stack:
+        yield open_
 
 
 def assert_still_holds(recorded, answer):
@@ -41,22 +49,22 @@ def assert_still_holds(recorded, answer):
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
-def test_it_opens_with_the_same_answers(tmp_path, name):
-    client = opened(tmp_path, name)
+def test_it_opens_with_the_same_answers(opened, name):
+    client = opened(name)
     exchanges = json.loads((FIXTURES / f"{name}.json").read_text())
     assert len(exchanges) > 5
     for exchange in exchanges:
         assert_still_holds(exchange["answer"], ok(client.request(**exchange["request"])))
 
 
-def test_stored_keys_keep_their_scopes_and_stay_revoked(tmp_path):
-    client = opened(tmp_path, "format-3")
+def test_stored_keys_keep_their_scopes_and_stay_revoked(opened):
+    client = opened("format-3")
     ok(client.delete("/datasets/paths"), 403)
     ok(client.get("/datasets", headers=bearing("swanpath_revoked_example")), 401)
 
 
-def test_a_model_of_the_first_format_can_be_updated(tmp_path):
-    client = opened(tmp_path, "format-1")
+def test_a_model_of_the_first_format_can_be_updated(opened):
+    client = opened("format-1")
     parent = next(m for m in ok(client.get("/models"))["items"] if m["config"]["preset"] == "tuned")
     started = ok(client.post(f"/models/{parent['id']}/update"), 202)
     run_jobs(client.app.state.service)

@@ -15,7 +15,7 @@ from tests.support.api import for_threads, ok, send, start_training, wait_for_mo
 from tests.support.data import START, market, timed
 from tests.support.events import order, post, touch
 from tests.support.files import start_import
-from tests.support.installation import KEY, PRIVATE
+from tests.support.installation import KEY, PRIVATE, wait_for_import
 from tests.support.processes import wait_until
 
 JOURNEYS = [
@@ -157,3 +157,21 @@ def run_from_the_manual(command, folder, **variables):
     manual = (Path(__file__).parents[2] / "docs/running.md").read_text()
     (line,) = re.findall(rf"^{command} .*", manual, re.MULTILINE)
     subprocess.run(["sh", "-c", line], cwd=folder, env=os.environ | variables, check=True)
+
+
+def short_work_passes_a_training(site, dataset):
+    """The one worker process never ends its job."""
+    model_id, job = begin_endless(site, dataset)
+    other = f"{dataset}-other"
+    assert wait_for_import(site.http, start_import(site.http, LOG, dataset=other))["rows"] > USERS
+    assert linear_report(site.http, other)["rows"][0]["key"] == PRIVATE
+    assert site.count("jobs WHERE pk = :pk AND attempt = 1 AND worker IS NOT NULL", pk=job) == 1
+    ok(site.http.delete(f"/models/{model_id}"), 204)
+
+
+def linear_report(http, dataset):
+    def done():
+        answer = http.get("/reports/attribution", params={"dataset": dataset, "method": "linear"})
+        return answer.status_code != 202 and ok(answer)
+
+    return wait_until(done, "the report comes")

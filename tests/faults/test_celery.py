@@ -68,6 +68,10 @@ def test_a_worker_is_killed_during_an_import(site, dataset):
     wait_until(lambda: not any(site.scratch.glob("swanpath@*")), "both attempts' files are gone")
 
 
+def test_short_work_does_not_wait_behind_a_training(site, dataset):
+    steps.short_work_passes_a_training(site, dataset)
+
+
 def test_every_message_is_delivered_twice(site, dataset, undisturbed):
     site.bring_up(workers=2)
     model_id, sent = begin(site.http, dataset), set()

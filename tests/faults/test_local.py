@@ -111,6 +111,10 @@ def test_it_is_deleted_while_training(site, dataset, what):
     steps.delete_while_training(site, f"{dataset}-{what}", what)
 
 
+def test_short_work_does_not_wait_behind_a_training(site, dataset):
+    steps.short_work_passes_a_training(site, dataset)
+
+
 def test_a_schedule_is_kept(site, dataset):
     steps.follow_a_schedule(site.http, dataset)
 

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 import uvicorn
@@ -9,7 +10,7 @@ from sqlalchemy import func, select
 
 from swanpath.jobs import queue
 from swanpath.jobs.dispatcher import JobThread
-from swanpath.jobs.registry import Priority
+from swanpath.jobs.registry import TASKS, Priority
 from swanpath.jobs.running import execute
 from swanpath.server.serving import listen, url_of
 from tests.support.data import QUICK
@@ -45,6 +46,10 @@ def run_jobs(service, most=1000):
         if not (jobs := queue.waiting(service.database, 1)):
             return
         execute(service.database, service.settings, jobs[0])
+
+
+def run_instead(monkeypatch, kind, run):
+    monkeypatch.setitem(TASKS, kind, replace(TASKS[kind], run=run))
 
 
 def train(client, dataset="default", **config):
@@ -85,13 +90,14 @@ def serving(app):
 
 @contextmanager
 def answering_reports(service):
-    """A thread does the jobs of reports, and no others."""
+    """A thread does the jobs of reports, and no others. It closes the service's database."""
     thread = JobThread(service.database, service.settings, Priority.REPORT)
     thread.start()
     try:
         yield service
     finally:
         thread.stop()
+        service.database.close()
 
 
 def count_rows(service, table):

@@ -1,4 +1,4 @@
-"""Numbers and times in forms that a reader can take in."""
+"""Numbers and times in forms that a reader can take in, and a report as a spreadsheet."""
 
 import csv
 import io

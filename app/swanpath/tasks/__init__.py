@@ -6,6 +6,11 @@ Every process that runs jobs loads every file here, so each imports PyTorch only
 import importlib
 import pkgutil
 
-for _module in pkgutil.iter_modules(__path__):
-    if _module.name != "__main__":
-        importlib.import_module(f"{__name__}.{_module.name}")
+
+def register_all() -> None:
+    for module in pkgutil.iter_modules(__path__):
+        if module.name != "__main__":
+            importlib.import_module(f"{__name__}.{module.name}")
+
+
+register_all()

@@ -1,0 +1,301 @@
+"""Reports as jobs: what is stored, what is worked out again, and what a caller can count on."""
+
+import json
+import random
+import time
+from collections import Counter
+from datetime import datetime
+
+import pytest
+from fastapi.testclient import TestClient
+from sqlalchemy import select
+
+from swanpath.domain import limits
+from swanpath.jobs import queue
+from swanpath.reports import scoring
+from swanpath.reports.segment import Segment
+from swanpath.server.app import create_app
+from swanpath.services import reports
+from swanpath.services.service import Service
+from swanpath.storage.tables import ChangeRow, JobRow, ReportRow, SegmentPartRow, SegmentRow
+from swanpath.tasks import reports as report_tasks
+from swanpath.tasks import segments
+from tests.support.api import (
+    count_rows,
+    ok,
+    refusal,
+    run_instead,
+    run_jobs,
+    send,
+    sqlite_only,
+    train,
+)
+from tests.support.data import START, market, timed
+from tests.support.events import as_csv, order, post, touch
+from tests.support.files import imported, start_import, stored
+from tests.support.reports import won
+
+URL = "/reports/attribution"
+LINEAR = {"method": "linear"}
+LOGISTIC = {"kind": "logistic", "members": 2}
+
+
+@pytest.fixture
+def client(service, monkeypatch):
+    """No job runs unless the test runs it, and no request waits for one."""
+    monkeypatch.setattr(reports, "WAIT_SECONDS", 0)
+    return TestClient(create_app(service))
+
+
+@pytest.fixture
+def small_segments(monkeypatch):
+    monkeypatch.setattr(segments, "MOST_JOURNEYS", 10)
+
+
+def answered(client, **params):
+    client.get(URL, params=params)
+    run_jobs(client.app.state.service)
+    return ok(client.get(URL, params=params))
+
+
+def credit(report):
+    return {row["key"]: row["conversions"] for row in report["rows"] if row["conversions"]}
+
+
+def first_touches(client):
+    """Counted from the journeys as the API lists them."""
+    converters = [one for one in stored(client) if one["converted"] and one["touchpoints"]]
+    return Counter(one["touchpoints"][0]["channel"] for one in converters)
+
+
+def counting(monkeypatch, owner, name, size):
+    """Sums the `size` of the arguments of every call."""
+    sizes, real = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: sizes.append(size(*given)) or real(*given))
+    return sizes
+
+
+@pytest.mark.usefixtures("small_segments")
+def test_a_report_follows_every_kind_of_write(client, service):
+    rng, imports = random.Random(0), []
+
+    def journeys():
+        ids = rng.sample(range(40), 8)
+        return [timed(rng.choice("ABC"), id=f"j{n}", converted=rng.random() < 0.6) for n in ids]
+
+    def events():
+        # Within one lookback of either length, so that no touch is too old for a rule.
+        user, day = f"u{rng.randrange(6)}", rng.random()
+        return touch(rng.choice("DEF"), day, user, id=f"e{rng.randrange(20)}"), order(day + 1, user)
+
+    def lines():
+        return "\n".join(map(json.dumps, journeys()))
+
+    writes = [
+        lambda: send(client, journeys()),
+        lambda: post(client, *events()),
+        lambda: client.delete(f"/journeys/{rng.choice(stored(client))['id']}"),
+        lambda: client.delete(f"/events/e{rng.randrange(20)}"),
+        lambda: client.post(
+            f"/journeys/j{rng.randrange(40)}/conversion", json={"converted_at": START + 9}
+        ),
+        lambda: imports.append(imported(client, lines())["id"]),
+        lambda: imports.append(imported(client, as_csv(*events(), *events()))["id"]),
+        lambda: imports.append(imported(client, lines(), mode="replace")["id"]),
+        lambda: client.delete(f"/imports/{imports.pop()}"),
+        lambda: client.patch("/datasets/default", json={"lookback_days": rng.choice([5, 30])}),
+        lambda: client.delete(f"/users/u{rng.randrange(6)}"),
+    ]
+    seen = set()
+    for write in [*writes, *rng.sample(writes[:8] * 3 + writes * 2, 46)]:
+        write()
+        run_jobs(service)
+        expected = first_touches(client)
+        assert credit(answered(client, method="first-touch")) == expected
+        seen.add(frozenset(expected.items()))
+    assert len(seen) > 30
+    assert count_rows(service, ChangeRow) == 0
+
+
+@pytest.mark.usefixtures("small_segments")
+def test_an_import_is_in_no_report_until_all_of_it_is(client, service):
+    send(client, [won("A")])
+    answered(client, **LINEAR)
+    start_import(client, "\n".join([json.dumps(won("B"))] * 25))
+    send(client, [won("A")])
+    ok(client.get(URL, params=LINEAR), 202)
+    run_jobs(service, most=1)
+    assert credit(ok(client.get(URL, params=LINEAR))) == {"A": 2}
+    run_jobs(service)
+    assert credit(answered(client, **LINEAR)) == {"A": 2, "B": 25}
+
+
+@sqlite_only
+def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch):
+    monkeypatch.setattr(segments, "MOST_JOURNEYS", 100)
+    journeys = market(500)
+    send(client, journeys)
+    train(client, **LOGISTIC)
+    read = counting(monkeypatch, Segment, "of", len)
+    scored = counting(monkeypatch, scoring, "learned_shares", lambda _, table, how: len(table))
+    answered(client)
+    assert (sum(read), sum(scored)) == (500, sum(one["converted"] for one in journeys))
+
+    read.clear(), scored.clear()
+    answered(client, by="day", method="incremental,markov")
+    assert (read, scored) == ([], [])
+    for turn in range(20):
+        send(client, [timed("weak", id=f"j{turn}", converted=True), timed("weak")])
+        report = answered(client)
+    assert (sum(read), sum(scored)) == (40, 20)
+    # The small ones were joined, with their scores.
+    assert count_rows(service, SegmentRow) < 5 + 8
+
+    ids = [one["id"] for one in stored(client) if one["converted"]]
+    expected = Counter()
+    for result in ok(client.post("/attribute", json={"journey_ids": ids}))["results"]:
+        for one in result["touchpoints"]:
+            expected[one["channel"]] += one["incremental_credit"]
+    assert credit(report) == pytest.approx(expected)
+
+
+@sqlite_only
+def test_another_server_answers_from_what_is_stored(client, service):
+    send(client, market(500))
+    train(client, **LOGISTIC)
+    report = answered(client)
+    restarted = Service(service.settings)
+    assert ok(TestClient(create_app(restarted)).get(URL)) == report
+    assert (count_rows(service, JobRow), restarted.load_model.cache_info().currsize) == (0, 0)
+    restarted.stop()
+    with service.database.read() as session:
+        sums = json.loads(session.scalar(select(ReportRow.result)))["credit"]["incremental"]
+    assert [sum(member[0]) for member in sums["members"]] == pytest.approx(
+        [report["total"]["conversions"]] * 2
+    )
+
+
+def test_while_writes_keep_coming_one_job_brings_the_report(client, service):
+    send(client, [won("A")])
+    asked_at = time.time()
+    ticket = {"revision": ok(client.get(URL, params=LINEAR), 202)["revision"]}
+    for _ in range(3):
+        send(client, [won("A")])
+        ok(client.get(URL, params=LINEAR), 202)
+    assert count_rows(service, JobRow) == 1
+    run_jobs(service)
+    written_at = time.time()
+    send(client, [won("B")])
+
+    report = ok(client.get(URL, params=LINEAR | ticket))
+    assert credit(report) == {"A": 4}
+    complete_to = datetime.fromisoformat(report["complete_to"]).timestamp()
+    assert asked_at - 0.01 <= complete_to <= written_at + 0.01
+    # Whoever asks now has been told of B.
+    ok(client.get(URL, params=LINEAR), 202)
+    assert credit(answered(client, **LINEAR)) == {"A": 4, "B": 1}
+
+
+def test_a_write_during_the_job_is_in_the_next_report(client, service, monkeypatch):
+    def write_meanwhile(*given):
+        monkeypatch.setattr(segments, "_cut", cut)
+        send(client, [won("B", id="j"), won("C")])
+        return cut(*given)
+
+    cut = segments._cut
+    send(client, [won("A", id="j")])
+    monkeypatch.setattr(segments, "_cut", write_meanwhile)
+    ok(client.get(URL, params=LINEAR), 202)
+    run_jobs(service)
+    ok(client.get(URL, params=LINEAR), 202)
+    assert credit(answered(client, **LINEAR)) == {"B": 1, "C": 1}
+
+
+@sqlite_only
+@pytest.mark.usefixtures("small_segments")
+def test_a_slow_report_lets_a_quick_one_pass(client, service, monkeypatch):
+    send(client, [won("A")] * 30, dataset="slow")
+    send(client, [won("B")], dataset="quick")
+    answered(client, dataset="quick", method="last-touch")
+    monkeypatch.setattr(report_tasks, "TURN_SECONDS", 0)
+    for name in ("slow", "quick"):
+        ok(client.get(URL, params=LINEAR | {"dataset": name}), 202)
+    run_jobs(service, most=2)
+    assert credit(ok(client.get(URL, params=LINEAR | {"dataset": "quick"}))) == {"B": 1}
+    ok(client.get(URL, params=LINEAR | {"dataset": "slow"}), 202)
+    assert credit(answered(client, dataset="slow", **LINEAR)) == {"A": 30}
+
+
+@sqlite_only
+def test_a_report_that_crashes_says_so_and_leaves_its_model_whole(client, service):
+    send(client, market(500))
+    model = train(client, **LOGISTIC)
+    with pytest.MonkeyPatch.context() as patch:
+        run_instead(patch, "report", lambda job: 1 / 0)
+        ok(client.get(URL), 202)
+        run_jobs(service)
+    assert "ZeroDivisionError" in refusal(client.get(URL), 500)
+    assert ok(client.get(f"/models/{model['id']}")) == model
+    assert answered(client)["model_id"] == model["id"]
+
+
+@sqlite_only
+def test_what_is_kept_has_limits(client, service, monkeypatch):
+    monkeypatch.setattr(reports, "_KEPT_REPORTS", 3)
+    monkeypatch.setattr(report_tasks, "_MODELS_WITH_SCORES", 1)
+    monkeypatch.setattr(limits, "PENDING_REPORTS", 2)
+    send(client, market(500))
+    for seed in range(2):
+        model = train(client, **LOGISTIC, seed=seed)
+        answered(client, model_id=model["id"])
+    with service.database.read() as session:
+        names = set(session.scalars(select(SegmentPartRow.name)))
+    assert names == {"columns", f"{model['id']} incremental won"}
+    for paths in range(4):
+        answered(client, top_paths=paths, **LINEAR)
+    assert count_rows(service, ReportRow) == 3
+    statuses = [client.get(URL, params={"top_paths": n}).status_code for n in range(3)]
+    assert statuses == [202, 202, 429]
+
+    ok(client.delete("/datasets/default"), 204)
+    run_jobs(service)
+    assert {count_rows(service, t) for t in (ReportRow, SegmentRow, SegmentPartRow)} == {0}
+
+
+def test_segments_catch_up_unasked_when_they_are_far_behind(client, service, monkeypatch):
+    monkeypatch.setattr(segments, "MOST_BEHIND", 3)
+    send(client, [won("A", id="j")])
+    answered(client, **LINEAR)
+    for writes in range(1, 4):
+        send(client, [won("B", id="j")])
+        for _ in range(2):
+            segments.catch_up_when_far_behind(service.database)
+        assert len(queue.waiting(service.database, 9)) == count_rows(service, JobRow) == writes // 3
+    run_jobs(service)
+    assert count_rows(service, ChangeRow) == 0
+
+
+@sqlite_only
+def test_a_job_that_has_read_an_erased_user_stores_nothing(client, service, monkeypatch):
+    def erase_once_read(keyed):
+        monkeypatch.setattr(segments, "_cut", cut)
+        read = list(cut(keyed))
+        ok(client.delete("/users/ann"))
+        return read
+
+    cut = segments._cut
+    send(client, [won(["only-ann"], user_id="ann"), won("B")])
+    monkeypatch.setattr(segments, "_cut", erase_once_read)
+    assert credit(answered(client, **LINEAR)) == {"B": 1}
+    with service.database.read() as session:
+        assert b"only-ann" not in b"".join(session.scalars(select(SegmentPartRow.data)))
+
+
+@sqlite_only
+def test_the_finding_is_part_of_the_report(client):
+    send(client, [won("AB"), won("B")])
+    assert answered(client, **LINEAR)["finding"] == {
+        "headline": "Linear credits B with 1.5 of 2 conversions.",
+        "evidence": "A rule only shares out conversions: it does not say what a channel added.",
+        "key": "B",
+    }
