@@ -43,7 +43,7 @@ def load(remote: Remote, journeys: int, folder: Path) -> None:
 
 @contextmanager
 def arriving(url: str, batches: Iterator[list[dict]]) -> Iterator[list[float]]:
-    """Posts on a fixed beat, whether or not earlier posts are answered. Yields how long each took."""
+    """Posts on a fixed beat, even if earlier posts are not answered. Yields how long each took."""
     remote, ended, posts, seconds = Remote(url), threading.Event(), [], []
 
     def post(events: list[dict]) -> None:
@@ -83,7 +83,7 @@ def while_events_arrive(server: Served, batches: Iterator[list[dict]], seconds: 
     print(
         f"  {len(waits)} reports, with {len(writes) / (time.monotonic() - start):.1f} batches a "
         f"second: median {statistics.median(waits):.1f} s, slowest {max(waits):.1f} s\n"
-        f"  a write meanwhile: median {statistics.median(writes):.3f} s, slowest {max(writes):.2f} s"
+        f"  their writes: median {statistics.median(writes):.3f} s, slowest {max(writes):.2f} s"
     )
 
 

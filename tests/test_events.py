@@ -13,6 +13,7 @@ from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.events import EventIn
 from swanpath.services import background
 from swanpath.storage import loads
+from swanpath.storage.events import stitched_journeys
 from tests.support.api import ok, refusal, run_jobs, send, sqlite_only
 from tests.support.data import path
 from tests.support.events import as_csv, order, post, touch
@@ -135,16 +136,16 @@ def test_concurrent_senders_end_in_the_same_journeys(client):
 
 @sqlite_only
 def test_a_user_with_30_000_touches_and_300_orders(client, service):
-    events = [order(n / 1000) if n % 101 == 100 else touch("A", n / 1000) for n in range(30_300)]
-    done = imported(client, as_csv(*events))
+    log = [order(n / 1000) if n % 101 == 100 else touch("A", n / 1000) for n in range(30_300)]
+    done = imported(client, as_csv(*log))
     assert (done["events"], done["journeys"], done["conversions"]) == (30_300, 300, 300)
     with service.database.read() as session:
         tracemalloc.start()
-        events.stitched_journeys(session, loads.view(session, 1), ["u"])
+        stitched_journeys(session, loads.view(session, 1), ["u"])
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     # Nothing grows with touches times orders, which would be nine million pairs.
-    assert peak < 1500 * len(events)
+    assert peak < 1500 * len(log)
 
 
 def test_only_the_users_touched_are_stitched_again(client):

@@ -34,7 +34,7 @@ def client(tmp_path_factory):
 
 def settings(kind, preset):
     if kind in SINGLE_NETWORKS:
-        return {"kind": kind, "members": 1, "epochs": 7}
+        return {"kind": kind, "members": 1, "epochs": 20}
     epochs = 40 if preset == "paper" else 3
     return {"kind": kind, "preset": preset, "members": 2, "epochs": epochs, "interactions": False}
 

@@ -21,7 +21,7 @@ AGE = "swanpath_oldest_job_age_seconds"
 
 EVERY_WAY_TO_FAIL = """
 import asyncio, logging, threading, warnings
-from swanpath.domain import logs
+from swanpath.runtime import logs
 
 def fail():
     try:

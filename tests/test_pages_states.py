@@ -5,6 +5,7 @@ from fastapi.testclient import TestClient
 from sqlalchemy import update
 
 from swanpath.runtime.settings import Settings
+from swanpath.schemas.reports import Running
 from swanpath.server.app import create_app
 from swanpath.services import imports, reports
 from swanpath.services.service import Service
@@ -204,7 +205,7 @@ def test_an_old_or_damaged_model_leaves_every_page_standing(client, service):
 
 def test_a_slow_report_is_waited_for(client, monkeypatch):
     send(client, shop(20))
-    monkeypatch.setattr(reports, "attribution_report", lambda *_: None)
+    monkeypatch.setattr(reports, "attribution_report", lambda *_: Running(revision=7))
     page = visit(client, "channels", by="campaign", format="csv")
     assert page.heading == "Working out the credit"
-    assert page.values("data-poll") == ["./channels?dataset=default&by=campaign"]
+    assert page.values("data-poll") == ["./channels?dataset=default&by=campaign&revision=7"]

@@ -4,6 +4,7 @@ import json
 import random
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
@@ -33,6 +34,7 @@ from tests.support.api import (
 from tests.support.data import START, market, timed
 from tests.support.events import as_csv, order, post, touch
 from tests.support.files import imported, start_import, stored
+from tests.support.processes import wait_until
 from tests.support.reports import won
 
 URL = "/reports/attribution"
@@ -44,6 +46,7 @@ LOGISTIC = {"kind": "logistic", "members": 2}
 def client(service, monkeypatch):
     """No job runs unless the test runs it, and no request waits for one."""
     monkeypatch.setattr(reports, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(reports, "LONGEST_WAIT_SECONDS", 0)
     return TestClient(create_app(service))
 
 
@@ -142,7 +145,7 @@ def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch
     assert (sum(read), sum(scored)) == (500, sum(one["converted"] for one in journeys))
 
     read.clear(), scored.clear()
-    answered(client, by="day", method="incremental,markov")
+    answered(client, by="day", method="incremental,linear")
     assert (read, scored) == ([], [])
     for turn in range(20):
         send(client, [timed("weak", id=f"j{turn}", converted=True), timed("weak")])
@@ -194,6 +197,21 @@ def test_while_writes_keep_coming_one_job_brings_the_report(client, service):
     # Whoever asks now has been told of B.
     ok(client.get(URL, params=LINEAR), 202)
     assert credit(answered(client, **LINEAR)) == {"A": 4, "B": 1}
+
+
+@sqlite_only
+def test_a_caller_who_sends_no_revision_is_held_for_a_slow_report(client, service, monkeypatch):
+    send(client, [won("A")])
+    answered(client, **LINEAR)
+    with service.database.write() as session:
+        session.scalar(select(ReportRow)).seconds = 30
+    send(client, [won("B")])
+    monkeypatch.setattr(reports, "LONGEST_WAIT_SECONDS", 60)
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(client.get, URL, params=LINEAR)
+        wait_until(lambda: count_rows(service, JobRow), "it has asked")
+        run_jobs(service)
+        assert credit(ok(asking.result())) == {"A": 1, "B": 1}
 
 
 def test_a_write_during_the_job_is_in_the_next_report(client, service, monkeypatch):

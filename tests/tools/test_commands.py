@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import sqlite3
 import sys
 from contextlib import closing
@@ -84,7 +85,7 @@ def test_odd_names_stay_text(remote, model):
 def test_a_terminal_gets_a_bar_and_no_escape_code_of_the_data(remote, model, capsys, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "200")
-    assert remote("report").err == "Giving credit\n"
+    assert re.fullmatch(r"Giving credit\nComplete up to [-\d :]{19} UTC.\n", remote("report").err)
     for stream in (sys.stdout, sys.stderr):
         monkeypatch.setattr(stream, "isatty", lambda: True)
     with progress_bar(ODD) as advance:

@@ -26,6 +26,7 @@ from swanpath.storage.tables import DatasetRow, ModelRow, ReportRow
 from swanpath.tasks import reports as tasks
 
 WAIT_SECONDS = 4.0
+LONGEST_WAIT_SECONDS = 30.0
 
 _POLL_SECONDS = (0.01, 0.1)
 # After this, no one is taken to be waiting for an answer any more.
@@ -123,7 +124,9 @@ def _answer(
                 assert row.complete_to is not None
                 return row.result, row.complete_to
             if revision is None and row is not None and _was_overtaken(session, row):
-                patience = max(patience, WAIT_SECONDS + 2 * (row.seconds or 0))
+                patience = max(
+                    patience, min(WAIT_SECONDS + 2 * (row.seconds or 0), LONGEST_WAIT_SECONDS)
+                )
         if not is_pending:
             _ask(service, question, needed)
         if (waited := time.monotonic() - started) >= patience:
