@@ -88,7 +88,7 @@ def while_events_arrive(server: Served, batches: Iterator[list[dict]], seconds: 
 
 
 def after_a_restart(server: Served, batches: Iterator[list[dict]]) -> None:
-    for unreported, state in ((0, "with nothing new"), (20, "with writes since the last")):
+    for unreported, pause in ((0, 0), (20, 0), (20, 10)):
         remote = Remote(server.url)
         remote.report()
         for events in itertools.islice(batches, unreported):
@@ -97,7 +97,11 @@ def after_a_restart(server: Served, batches: Iterator[list[dict]]) -> None:
         server.start()
         remote = Remote(server.url)
         remote.call("GET", "/ready")
-        print(f"  the first report after a restart, {state}: {timed(remote.report):.2f} s")
+        time.sleep(pause)
+        print(
+            f"  the first report, {pause} s after a restart and {unreported} unreported writes: "
+            f"{timed(remote.report):.2f} s"
+        )
 
 
 def beside_a_training(server: Served, folder: Path) -> None:
@@ -117,8 +121,9 @@ def beside_a_training(server: Served, folder: Path) -> None:
 def measure(server: Served, journeys: int, members: int, seconds: float, folder: Path) -> None:
     remote, batches = Remote(server.url), event_batches()
     load(remote, journeys, folder)
+    print(f"  the first report by a rule: {timed(lambda: remote.report(method='linear')):.1f} s")
     remote.train(members=members, epochs=2, interactions=False)
-    print(f"  the model's first report, which scores every converter: {timed(remote.report):.0f} s")
+    print(f"  the model's first report, asked for at once: {timed(remote.report):.0f} s")
     while_events_arrive(server, batches, seconds)
     print(f"  the server's memory: at most {server.peak_of_server / 1e9:.2f} GB")
     after_a_restart(server, batches)

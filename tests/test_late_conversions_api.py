@@ -19,24 +19,9 @@ from tests.support.api import (
     sqlite_only,
     train,
 )
-from tests.support.data import START, market, path, timed
+from tests.support.data import END, START, late_market, market, path, timed
 from tests.support.events import post, touch
 from tests.support.files import stored
-
-END = START + 30 * DAY
-
-
-def late_market(size):
-    """Spread over 30 days. Conversions take up to four, and those after the end are not in yet."""
-    journeys = market(size)
-    for number, journey in enumerate(journeys):
-        last = END - 30 * DAY * number / size
-        for age, one in enumerate(reversed(journey["touchpoints"])):
-            one["time"] = last - 3600 * age
-        moment = last + 4 * DAY * (number % 97) / 97
-        if journey.pop("converted") and moment <= END:
-            journey["converted_at"] = moment
-    return journeys
 
 
 def updated(client, model, **body):

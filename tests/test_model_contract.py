@@ -13,7 +13,7 @@ from tests.support.data import market, path, timed
 
 EVERY_MODEL = [(kind, name) for name, preset in PRESETS.items() for kind in preset.kinds]
 EVERYTHING = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons"]
-JOURNEYS = market(3000)
+JOURNEYS = market(6000)
 ASKED = [timed(*["strong"] * 4), timed("weak", "useless", "useless"), timed(*["weak"] * 30)]
 
 # Written out, and not taken from the product's own tables.
@@ -34,8 +34,8 @@ def client(tmp_path_factory):
 
 def settings(kind, preset):
     if kind in SINGLE_NETWORKS:
-        return {"kind": kind, "members": 1, "epochs": 20}
-    epochs = 40 if preset == "paper" else 3
+        return {"kind": kind, "members": 1, "epochs": 7}
+    epochs = 80 if preset == "paper" else 3
     return {"kind": kind, "preset": preset, "members": 2, "epochs": epochs, "interactions": False}
 
 

@@ -7,13 +7,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
+import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from swanpath.domain import limits
 from swanpath.jobs import queue
-from swanpath.reports import scoring
+from swanpath.reports import scoring, sums
 from swanpath.reports.segment import Segment
 from swanpath.server.app import create_app
 from swanpath.services import reports
@@ -31,7 +32,7 @@ from tests.support.api import (
     sqlite_only,
     train,
 )
-from tests.support.data import START, market, timed
+from tests.support.data import START, late_market, market, timed
 from tests.support.events import as_csv, order, post, touch
 from tests.support.files import imported, start_import, stored
 from tests.support.processes import wait_until
@@ -39,6 +40,7 @@ from tests.support.reports import won
 
 URL = "/reports/attribution"
 LINEAR = {"method": "linear"}
+NO_ROWS = np.empty(0, np.int64)
 LOGISTIC = {"kind": "logistic", "members": 2}
 
 
@@ -163,6 +165,55 @@ def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch
 
 
 @sqlite_only
+@pytest.mark.parametrize("way", ["journeys", "events", "import"])
+def test_a_large_dataset_is_read_and_scored_before_anyone_asks(client, service, monkeypatch, way):
+    monkeypatch.setattr(segments, "MOST_JOURNEYS", 100)
+    monkeypatch.setattr(segments, "MOST_UNREAD", 300)
+    log = [touch("AB"[n % 2], 0, f"u{n}") for n in range(300)]
+    log += [order(1, f"u{n}") for n in range(0, 300, 3)]
+    if way == "journeys":
+        send(client, market(300))
+    elif way == "events":
+        post(client, *log)
+    else:
+        imported(client, as_csv(*log))
+    for _ in range(2):
+        segments.catch_up_when_far_behind(service.database)
+        run_jobs(service)
+    assert count_rows(service, SegmentRow) == 3
+    train(client, **LOGISTIC, loss="log")
+    read = counting(monkeypatch, Segment, "of", len)
+    monkeypatch.setattr(scoring.Scorer, "still_expected", lambda *_: (NO_ROWS, NO_ROWS))
+    scored = counting(monkeypatch, scoring, "learned_shares", lambda *_: 1)
+    assert answered(client)["total"]["conversions"] > 20
+    assert (read, scored) == ([], [])
+
+
+@sqlite_only
+def test_a_large_dataset_keeps_its_sample_of_open_journeys(client, monkeypatch):
+    def expected():
+        report = answered(client)
+        parts = {row["key"]: row["still_expected"] for row in report["rows"]}
+        return parts, report["still_expected"]["conversions"]
+
+    send(client, late_market(3000))
+    train(client, **LOGISTIC)
+    exact, total = expected()
+    monkeypatch.setattr(sums, "_SAMPLED_JOURNEYS", 150)
+    monkeypatch.setattr(sums, "_REDRAWN_UP_TO", 0)
+    with client.app.state.service.database.write() as session:
+        session.execute(delete(SegmentPartRow).where(SegmentPartRow.name.endswith(" open")))
+    scored = counting(monkeypatch, scoring, "learned_shares", lambda _, table, how: len(table))
+    for _ in range(4):
+        send(client, [timed("weak")])
+        sampled, same_total = expected()
+        assert same_total == pytest.approx(total)
+        assert sampled == pytest.approx(exact, abs=0.1 * total)
+        assert sampled != exact
+    assert 100 < sum(scored) < 200
+
+
+@sqlite_only
 def test_another_server_answers_from_what_is_stored(client, service):
     send(client, market(500))
     train(client, **LOGISTIC)
@@ -172,8 +223,8 @@ def test_another_server_answers_from_what_is_stored(client, service):
     assert (count_rows(service, JobRow), restarted.load_model.cache_info().currsize) == (0, 0)
     restarted.stop()
     with service.database.read() as session:
-        sums = json.loads(session.scalar(select(ReportRow.result)))["credit"]["incremental"]
-    assert [sum(member[0]) for member in sums["members"]] == pytest.approx(
+        kept = json.loads(session.scalar(select(ReportRow.result)))["credit"]["incremental"]
+    assert [sum(member[0]) for member in kept["members"]] == pytest.approx(
         [report["total"]["conversions"]] * 2
     )
 
@@ -235,7 +286,7 @@ def test_a_slow_report_lets_a_quick_one_pass(client, service, monkeypatch):
     send(client, [won("A")] * 30, dataset="slow")
     send(client, [won("B")], dataset="quick")
     answered(client, dataset="quick", method="last-touch")
-    monkeypatch.setattr(report_tasks, "TURN_SECONDS", 0)
+    monkeypatch.setattr(segments, "TURN_SECONDS", 0)
     for name in ("slow", "quick"):
         ok(client.get(URL, params=LINEAR | {"dataset": name}), 202)
     run_jobs(service, most=2)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from scipy.special import expit
 
+from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
 from swanpath.schemas.journeys import JourneyIn
 from swanpath.training.assembly import assemble
@@ -12,6 +13,7 @@ from swanpath.training.snapshot import Snapshot
 
 CPU = torch.device("cpu")
 START = 1_740_000_000
+END = START + 30 * DAY
 EFFECTS = {"strong": 1.2, "weak": 0.4, "useless": 0.0}
 QUICK = {"members": 3, "epochs": 3, "dropout_passes": 50}
 
@@ -39,6 +41,19 @@ def market(size, seed=0):
         journeys.append(
             timed(*channels, id=f"j{number}", user_id=f"u{number // 2}", converted=converted)
         )
+    return journeys
+
+
+def late_market(size):
+    """Spread over 30 days. Conversions take up to four, and those after the end are not in yet."""
+    journeys = market(size)
+    for number, journey in enumerate(journeys):
+        last = END - 30 * DAY * number / size
+        for age, one in enumerate(reversed(journey["touchpoints"])):
+            one["time"] = last - 3600 * age
+        moment = last + 4 * DAY * (number % 97) / 97
+        if journey.pop("converted") and moment <= END:
+            journey["converted_at"] = moment
     return journeys
 
 

@@ -70,7 +70,7 @@ def worker(
         int | None, typer.Option(min=1, help="Processes; SWANPATH_WORKERS by default.")
     ] = None,
 ) -> None:
-    """Train and import for a server that uses SWANPATH_BROKER_URL."""
+    """Train, import and work out reports for a server that uses SWANPATH_BROKER_URL."""
     from swanpath.runtime.settings import SINGLE_THREADED, load_settings
 
     processes = concurrency or load_settings().workers

@@ -7,6 +7,7 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 
+from sqlalchemy import exists, select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
@@ -17,6 +18,7 @@ from swanpath.jobs.running import execute
 from swanpath.jobs.workers import Children
 from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
+from swanpath.storage.tables import DatasetRow
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +74,8 @@ class Dispatcher(_Loop):
     def __init__(self, database: Database, settings: Settings) -> None:
         super().__init__(database, settings)
         self.broker = Broker(database, settings) if settings.broker_url else None
-        self._runners: list[Broker | Children] = [Children(database, settings, settings.workers)]
+        self._children = Children(database, settings, settings.workers)
+        self._runners: list[Broker | Children] = [self._children]
         if self.broker is not None:
             spare = Children(database, settings, 1, Priority.REPORT, _REPORT_PATIENCE_SECONDS)
             self._runners = [spare, self.broker]
@@ -82,6 +85,14 @@ class Dispatcher(_Loop):
             look(self._database)
         for runner in self._runners:
             runner.dispatch()
+        if self.broker is None and self._has_models():
+            self._children.keep_one_warm()
+
+    def _has_models(self) -> bool:
+        with self._database.read() as session:
+            return bool(
+                session.scalar(select(exists().where(DatasetRow.active_model_id.is_not(None))))
+            )
 
     def _run(self) -> None:
         super()._run()

@@ -12,14 +12,14 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import pairwise
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from swanpath.jobs import queue
-from swanpath.jobs.registry import TASKS, Priority
+from swanpath.jobs.registry import TASKS, Priority, Task
 from swanpath.jobs.running import RunningJob, run
 from swanpath.runtime import logs
 from swanpath.runtime.process import dedicate_to_jobs, remove_abandoned
@@ -60,6 +60,11 @@ class Children:
         ):
             self._children += [self._start() for _ in range(self._most - len(self._children))]
 
+    def keep_one_warm(self) -> None:
+        """It loads what reports need, and stays for as long as it has done nothing else."""
+        if not self._children:
+            self._children.append(self._start(stays=True))
+
     def reap(self) -> None:
         for child in [child for child in self._children if child.poll() is not None]:
             reason = f"its process ended with code {child.returncode}, perhaps for lack of memory"
@@ -80,7 +85,7 @@ class Children:
         for child in list(self._children):
             self._forget(child, reason=None)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self, stays: bool = False) -> subprocess.Popen[bytes]:
         child = subprocess.Popen(
             # -P keeps files in the current folder from shadowing installed packages.
             [sys.executable, "-P", "-m", "swanpath.tasks"],
@@ -93,6 +98,7 @@ class Children:
             "settings": self._settings.model_dump(mode="json", exclude={"api_keys"}),
             "log_level": log.getEffectiveLevel(),
             "lowest": self._lowest,
+            "stays": stays,
             # Less than its parent's, which would otherwise start another.
             "patience": self._patience / 2,
         }
@@ -118,6 +124,7 @@ class Worker:
         dedicate_to_jobs()
         self._database, self._settings, self._is_stopping = database, settings, is_stopping
         self._running: Priority | None = None
+        self.lowest_run = Priority.REPORT
         self._helpers = {
             below: Children(database, settings, 1, above, _HELPER_PATIENCE_SECONDS)
             for below, above in pairwise(Priority)
@@ -129,6 +136,7 @@ class Worker:
     def execute(self, job_pk: int) -> None:
         if claim := queue.claim(self._database, job_pk, self._settings.lease_seconds):
             self._running = TASKS[claim.kind].priority
+            self.lowest_run = min(self.lowest_run, self._running)
             try:
                 run(RunningJob(self._database, self._settings, claim, self._is_stopping))
             finally:
@@ -160,14 +168,21 @@ def be_a_child() -> None:
     worker = Worker(database, settings, orphaned.is_set)
     ending = threading.Thread(target=_end_with_parent, args=(worker, orphaned), daemon=True)
     ending.start()
+    if orders["stays"]:
+        _preload(task for task in TASKS.values() if task.priority is Priority.REPORT)
     idle_since = time.monotonic()
-    while time.monotonic() - idle_since < _IDLE_SECONDS and not orphaned.is_set():
+    while not orphaned.is_set():
+        # Leaving gives back the memory that long work has taken.
+        may_stay = orders["stays"] and worker.lowest_run is Priority.REPORT
+        if time.monotonic() - idle_since > _IDLE_SECONDS and not may_stay:
+            break
         try:
             if jobs := queue.waiting(database, 1, Priority(orders["lowest"]), orders["patience"]):
                 worker.execute(jobs[0])
                 idle_since = time.monotonic()
             else:
-                _preload(database, orders["lowest"])
+                queued = (TASKS[group.kind] for group in queue.backlog(database))
+                _preload(task for task in queued if task.priority >= orders["lowest"])
                 time.sleep(_POLL_SECONDS)
         except SQLAlchemyError as error:
             log.warning("The database did not answer: %s", error)
@@ -177,10 +192,9 @@ def be_a_child() -> None:
     worker.close()
 
 
-def _preload(database: Database, lowest: Priority) -> None:
-    for group in queue.backlog(database):
-        task = TASKS[group.kind]
-        if task.preload and task.priority >= lowest:
+def _preload(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        if task.preload:
             importlib.import_module(task.preload)
 
 

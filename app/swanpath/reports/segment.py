@@ -146,6 +146,10 @@ class Segment:
             self.scores[name] = Scores.joined([*known, Scores(keys, score(self.take(missing)))])
         return self.scores[name].only(self.keys[rows]).values
 
+    def scores_since(self, before: dict[str, Scores]) -> dict[str, bytes]:
+        """Those that have grown, as they are stored."""
+        return {n: new.to_bytes() for n, new in self.scores.items() if new is not before.get(n)}
+
 
 def _or_nan(number: float | None) -> float:
     return math.nan if number is None else number

@@ -12,6 +12,7 @@ from scipy import sparse
 from swanpath.attribution import rules
 from swanpath.attribution.markov import Chain
 from swanpath.model.arrays import Bools, Floats, Ints
+from swanpath.model.hashing import hash_text, uniform
 from swanpath.reports.paths import TopPaths
 from swanpath.reports.segment import Segment
 from swanpath.reports.slicing import Slice, Slicer, touch_column
@@ -35,6 +36,8 @@ FORMAT = 1
 
 # Credit costs far more than a probability, so what is still expected is split by a sample.
 _SAMPLED_JOURNEYS = 1_500
+# A larger dataset gets a sample that new data hardly changes, so that its scores can be reused.
+_REDRAWN_UP_TO = 200_000
 
 _Array = Annotated[
     Floats,
@@ -157,7 +160,9 @@ class _Adder:
         self._as_of = None
         if scorer and scorer.model.manifest.delays and not np.isnan(data.moments).all():
             self._as_of = float(np.nanmax(data.moments))
-        self._open: list[tuple[Ints, Floats]] = [(np.empty(0, np.int64), np.empty(0))]
+        self._open: list[tuple[Ints, Floats, Floats]] = [
+            (np.empty(0, np.int64), np.empty(0), np.empty(0))
+        ]
 
     def add(self, segment: Segment) -> None:
         part = self._slicer(segment)
@@ -174,7 +179,8 @@ class _Adder:
         if self._scorer is not None and self._as_of is not None:
             rows, conversions = self._scorer.still_expected(segment, self._as_of)
             inside = part.in_range[rows] & (conversions > 0)
-            self._open.append((segment.keys[rows[inside]], conversions[inside]))
+            lots = uniform(segment.table.user_hashes[rows[inside]], hash_text("still expected"))
+            self._open.append((segment.keys[rows[inside]], conversions[inside], lots))
 
     def finish(self) -> Sums:
         by_key, totals = self._by_key, self._totals
@@ -288,11 +294,15 @@ class _Adder:
 
     def _add_expected(self) -> None:
         assert self._scorer is not None
-        keys, conversions = map(np.concatenate, zip(*self._open, strict=True))
+        keys, conversions, lots = map(np.concatenate, zip(*self._open, strict=True))
         order = np.argsort(keys)
         sample = whole = Sample(keys[order], conversions[order])
         if len(keys) > _SAMPLED_JOURNEYS:
-            some = draw(whole, _SAMPLED_JOURNEYS, np.random.default_rng(0))
+            if len(self._data.keys) <= _REDRAWN_UP_TO:
+                some = draw(whole, _SAMPLED_JOURNEYS, np.random.default_rng(0))
+            else:
+                shares = conversions * _SAMPLED_JOURNEYS / whole.total
+                some = Sample(keys[lots < shares], shares[lots < shares].clip(1))
             order = np.argsort(some.rows)
             sample = Sample(some.rows[order], some.counts[order] * whole.total / some.total)
         self._totals["expected"] = whole.total

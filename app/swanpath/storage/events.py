@@ -13,7 +13,7 @@ from swanpath.domain.journey import DAY
 from swanpath.ingest.channels import channel_finder, rules_from
 from swanpath.ingest.packing import EVENT_COLUMNS, pack_journeys, unpack_event
 from swanpath.ingest.stitching import repeated_orders, stitch
-from swanpath.storage import bulk, journeys, loads
+from swanpath.storage import bulk, journeys, loads, segments
 from swanpath.storage.database import in_chunks, one_of, upsert
 from swanpath.storage.loads import View
 from swanpath.storage.tables import DatasetRow, EventRow, JourneyRow, StaleUserRow
@@ -161,7 +161,9 @@ def restitch(session: Session, dataset_pk: int, users: Sequence[str]) -> None:
     load_pk = loads.live(session, dataset_pk, "stitched")
     view = loads.view(session, dataset_pk)
     journeys.remove_stitched(session, view, users)
-    bulk.append(session, JourneyRow, stitched_journeys(session, view, users), dataset_pk, load_pk)
+    rows = stitched_journeys(session, view, users)
+    bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
+    segments.note_written(session, dataset_pk, len(rows))
 
 
 def stage_journeys(

@@ -63,6 +63,7 @@ def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
         rows = rows.remove(is_stored)
     bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
     segments.note_changes(session, dataset_pk, [row.pk for row in stored])
+    segments.note_written(session, dataset_pk, len(rows) + len(in_place))
     return len({row.id for row in stored})
 
 

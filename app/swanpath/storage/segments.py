@@ -48,6 +48,10 @@ def note_changes(session: Session, dataset_pk: int, journey_keys: Sequence[int] 
         session.execute(insert(ChangeRow).values(dataset_pk=dataset_pk, journey_keys=journey_keys))
 
 
+def note_written(session: Session, dataset_pk: int, rows: int) -> None:
+    session.get_one(DatasetRow, dataset_pk).unread_rows += rows
+
+
 def changes(session: Session, dataset_pk: int) -> Changes:
     query = select(ChangeRow.pk, ChangeRow.journey_keys).filter_by(dataset_pk=dataset_pk)
     rows = session.execute(query).all()

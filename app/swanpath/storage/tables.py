@@ -75,6 +75,8 @@ class DatasetRow(Base):
     spend_revision: Mapped[int] = mapped_column(default=0, server_default="0")
     # The revision that its segments hold. Null while it has none, and so notes no changes.
     segments_revision: Mapped[int | None]
+    # Roughly how many rows have been written since the segments last caught up.
+    unread_rows: Mapped[int] = mapped_column(default=0, server_default="0")
     # The ids that posted journeys are given depend on this.
     journeys_posted: Mapped[int] = mapped_column(default=0, server_default="0")
     last_model_version: Mapped[int] = mapped_column(default=0)

@@ -24,7 +24,7 @@ from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.imports import MOST_LISTED, Mapping, Outcome
 from swanpath.schemas.values import whole_if_so
-from swanpath.storage import bulk, erasure, events, features, imports, journeys, loads
+from swanpath.storage import bulk, erasure, events, features, imports, journeys, loads, segments
 from swanpath.storage.loads import Change, View
 from swanpath.storage.tables import EventRow, ImportRow, JobRow, JourneyRow, LoadRow
 from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
@@ -120,6 +120,7 @@ class _Import:
                 features.reset(session, row.dataset_pk, reading.kinds)
             else:
                 features.register(session, row.dataset_pk, uses, replaced_ids=())
+            segments.note_written(session, row.dataset_pk, self._diagnostics.rows)
             row.load_pk, row.progress = self._load_pk, 1
             self._end(session, row, "ready")
 

@@ -1,6 +1,6 @@
 """Works out a report's sums or a comparison of models, and stores the answer for any server."""
 
-import time
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -26,16 +26,9 @@ from swanpath.tasks import segments
 if TYPE_CHECKING:
     from swanpath.reports.scoring import Scorer
 
-# A job that has slow work left lets waiting reports pass after so long. Each of its turns is a
-# little longer than the last, so that it ends however much arrives.
-TURN_SECONDS = 2.0
-_TURN_GROWTH = 0.25
+_SCORING = "swanpath.reports.scoring"
 _MODELS_WITH_SCORES = 4
 _BYTES_PER_WRITE = 2**20
-
-
-class _TurnOver(Exception):
-    pass
 
 
 def _record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
@@ -50,15 +43,15 @@ def report(job: RunningJob) -> None:
     work = _Report(job)
     try:
         work.answer()
-    except _TurnOver:
+    except segments.TurnOver:
         work.keep_scores()
-        claim, arguments = job.claim, job.claim.arguments | {"turn": work.turn + 1}
+        claim, arguments = job.claim, job.claim.arguments | {"turn": work.turn.number + 1}
         with job.finish() as session:
             again = report.enqueue(session, claim.dataset_pk, claim.model_pk, **arguments)
             session.get_one(ReportRow, arguments["report_pk"]).job_pk = again.pk
 
 
-@task("compare", Priority.REPORT, on_failure=_record_failure)
+@task("compare", Priority.REPORT, on_failure=_record_failure, preload=_SCORING)
 def compare(job: RunningJob) -> None:
     from swanpath.model.ensemble import prepare_device
     from swanpath.reports.comparison import compare_on
@@ -82,6 +75,42 @@ def compare(job: RunningJob) -> None:
         _store(session, job, answer, dataset.report_revision, complete_to)
 
 
+@task("score", Priority.TRAINING)
+def score(job: RunningJob) -> None:
+    """One segment's incremental credit, before any report asks for it; then it queues the next.
+
+    It starts from the last segment, since a report that is under way starts from the first.
+    """
+    claim, scorer = job.claim, _scorer(job)
+    assert claim.model_pk is not None
+    with job.database.read() as session:
+        every = stored_segments.contents(session, claim.dataset_pk)
+        left = [one for one in every if one.pk < claim.arguments.get("below", math.inf)]
+        names = scorer.names(["incremental"])
+        segment = stored_segments.read(session, left[-1], names) if left else None
+    before = dict(segment.scores) if segment else {}
+    if segment is not None and len(segment.converters):
+        scorer.require_readable(segment)
+        scorer.converter_shares(segment, "incremental")
+    with job.finish() as session:
+        if segment is not None and left[-1].pk in stored_segments.keys_of(
+            session, claim.dataset_pk
+        ):
+            for name, data in segment.scores_since(before).items():
+                stored_segments.keep_scores(session, left[-1].pk, claim.model_pk, name, data)
+        is_active = session.get_one(DatasetRow, claim.dataset_pk).active_model_id == scorer.model_id
+        if len(left) > 1 and is_active:
+            score.enqueue(session, claim.dataset_pk, claim.model_pk, below=left[-1].pk)
+        _drop_old_scores(session, claim.dataset_pk)
+
+
+def score_ahead(session: Session, model: ModelRow) -> None:
+    """For a model that has become active. In a small dataset, its first report is quick anyway."""
+    is_large = len(stored_segments.keys_of(session, model.dataset_pk)) > 1
+    if is_large and TrainingConfig(**model.config).recipe.scores_empty_journeys:
+        score.enqueue(session, model.dataset_pk, model.pk)
+
+
 def forget_user(session: Session, dataset_pk: int, names: set[str]) -> None:
     """`names` are the user's id and those of their journeys. A job may have read them already."""
     stored_segments.remove_holding(session, dataset_pk, names)
@@ -94,15 +123,15 @@ def forget_user(session: Session, dataset_pk: int, names: set[str]) -> None:
 
 class _Report:
     def __init__(self, job: RunningJob) -> None:
-        self._job, self.turn = job, job.claim.arguments.get("turn", 0)
+        self._job = job
         self._query = ReportQuery.model_validate(job.claim.arguments["query"])
-        self._scorer = self._load_model()
+        self._scorer = None if job.claim.model_pk is None else _scorer(job)
         self._unkept: list[tuple[int, str, bytes]] = []
-        self._turn_ends = time.monotonic() + TURN_SECONDS * (1 + _TURN_GROWTH * self.turn)
+        self.turn = segments.Turn(job)
 
     def answer(self) -> None:
         job = self._job
-        state = segments.catch_up(job, self._let_others_pass)
+        state = segments.catch_up(job, self.turn.let_others_pass)
         data = ReportData(
             segments=lambda: self._segments(state.stored),
             spend=state.spend,
@@ -137,34 +166,27 @@ class _Report:
             segment = segments.read(self._job, one, names)
             before = dict(segment.scores)
             yield segment
-            gained = [name for name, new in segment.scores.items() if new is not before.get(name)]
-            self._unkept += [(one.pk, name, segment.scores[name].to_bytes()) for name in gained]
+            gained = segment.scores_since(before)
+            self._unkept += [(one.pk, name, data) for name, data in gained.items()]
             if sum(len(data) for _, _, data in self._unkept) > _BYTES_PER_WRITE:
                 self.keep_scores()
             if gained and one is not stored[-1]:
-                self._let_others_pass()
-
-    def _let_others_pass(self) -> None:
-        if time.monotonic() > self._turn_ends and queue.others_wait(
-            self._job.database, Priority.REPORT
-        ):
-            raise _TurnOver
-
-    def _load_model(self) -> "Scorer | None":
-        if self._job.claim.model_pk is None:
-            return None
-        from swanpath.model.ensemble import prepare_device
-        from swanpath.reports.scoring import Scorer
-        from swanpath.storage import artifacts
-
-        device = prepare_device(self._job.settings.device)
-        with self._job.database.read() as session:
-            row = session.get_one(ModelRow, self._job.claim.model_pk)
-            return Scorer(row.id, artifacts.load_model(session, row, device))
+                self.turn.let_others_pass()
 
     def _id_of(self, key: int) -> str:
         with self._job.database.read() as session:
             return session.scalar(select(JourneyRow.id).filter_by(pk=key)) or "a deleted one"
+
+
+def _scorer(job: RunningJob) -> "Scorer":
+    from swanpath.model.ensemble import prepare_device
+    from swanpath.reports.scoring import Scorer
+    from swanpath.storage import artifacts
+
+    device = prepare_device(job.settings.device)
+    with job.database.read() as session:
+        row = session.get_one(ModelRow, job.claim.model_pk)
+        return Scorer(row.id, artifacts.load_model(session, row, device))
 
 
 def _store(
@@ -189,4 +211,6 @@ def _drop_old_scores(session: Session, dataset_pk: int) -> None:
     holders = set(stored_segments.owners(session, dataset_pk).values())
     if len(holders) > _MODELS_WITH_SCORES:
         asked = reports.last_asked(session, dataset_pk)
-        stored_segments.drop_scores(session, min(holders, key=lambda pk: (asked.get(pk, 0), pk)))
+        stored_segments.drop_scores(
+            session, min(holders - {max(holders)}, key=lambda pk: (asked.get(pk, 0), pk))
+        )

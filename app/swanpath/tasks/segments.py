@@ -4,6 +4,7 @@ A segment's columns never change. A journey that changes or goes loses its bit i
 it has become joins a new segment. Any step may be done twice, so a job may stop anywhere.
 """
 
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -29,9 +30,28 @@ SEGMENTS = "segments"
 
 MOST_JOURNEYS = 20_000
 MOST_TOUCHES = 100_000
-# Writes. Past these the segments catch up unasked, so that the next report has little to do.
+# Past so many writes, or rows, the segments catch up unasked, and a report has little to do.
 MOST_BEHIND = 500
+MOST_UNREAD = 50_000
 _MOST_SMALL_SEGMENTS = 8
+# A job that has slow work left lets waiting reports pass after so long. Each of its turns is a
+# little longer than the last, so that it ends however much arrives.
+TURN_SECONDS = 2.0
+_TURN_GROWTH = 0.25
+
+
+class TurnOver(Exception):
+    pass
+
+
+class Turn:
+    def __init__(self, job: RunningJob) -> None:
+        self._database, self.number = job.database, job.claim.arguments.get("turn", 0)
+        self._ends = time.monotonic() + TURN_SECONDS * (1 + _TURN_GROWTH * self.number)
+
+    def let_others_pass(self) -> None:
+        if time.monotonic() > self._ends and queue.others_wait(self._database, Priority.REPORT):
+            raise TurnOver
 
 
 @dataclass(frozen=True)
@@ -62,10 +82,11 @@ def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
                 stored.append(segments.add(session, dataset_pk, segment))
             between_steps()
         spend = datasets.read_spend(reading, dataset_pk)
-    if changes.last_pk or dataset.segments_revision != dataset.revision:
+    if changes.last_pk or dataset.unread_rows or dataset.segments_revision != dataset.revision:
         with job.write() as session:
             segments.clear_changes(session, dataset_pk, changes.last_pk)
             session.get_one(DatasetRow, dataset_pk).segments_revision = dataset.revision
+            segments.note_written(session, dataset_pk, -dataset.unread_rows)
     return CaughtUp(stored, spend, dataset.report_revision, complete_to)
 
 
@@ -104,14 +125,21 @@ def _start_afresh(session: Session, job: JobRow, error: SwanpathError) -> None:
     segments.clear_changes(
         session, job.dataset_pk, segments.changes(session, job.dataset_pk).last_pk
     )
-    session.get_one(DatasetRow, job.dataset_pk).segments_revision = None
+    dataset = session.get_one(DatasetRow, job.dataset_pk)
+    dataset.segments_revision, dataset.unread_rows = None, 0
 
 
 @task("tabulate", Priority.REPORT, line=SEGMENTS, on_failure=_start_afresh)
 def tabulate(job: RunningJob) -> None:
-    compact(job, catch_up(job, job.checkpoint).stored)
-    with job.finish():
-        pass
+    turn = Turn(job)
+    try:
+        compact(job, catch_up(job, turn.let_others_pass).stored)
+    except TurnOver:
+        with job.finish() as session:
+            tabulate.enqueue(session, job.claim.dataset_pk, turn=turn.number + 1)
+    else:
+        with job.finish():
+            pass
 
 
 @sweep
@@ -120,7 +148,8 @@ def catch_up_when_far_behind(database: Database) -> None:
         ChangeRow.dataset_pk == DatasetRow.pk, ChangeRow.journey_keys.is_(None)
     )
     is_far = DatasetRow.revision - DatasetRow.segments_revision >= MOST_BEHIND
-    query = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), or_(is_far, is_wholesale))
+    is_due = or_(is_far, is_wholesale, DatasetRow.unread_rows >= MOST_UNREAD)
+    query = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), is_due)
     with database.read() as session:
         due = [
             pk for pk in session.scalars(query).all() if not queue.in_line(session, pk, SEGMENTS)

@@ -17,6 +17,7 @@ from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.storage import journeys, models
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow
+from swanpath.tasks.reports import score_ahead
 
 if TYPE_CHECKING:
     from swanpath.model.ensemble import Weights
@@ -206,6 +207,8 @@ def finish(job: RunningJob) -> None:
             row.checks = [check.model_dump() for check in candidate.checks]
             models.end_training(session, row, "ready")
             _note_revision(row)
+            if promoted:
+                score_ahead(session, row)
             _prune(session, row.dataset, row.id)
             return
 

@@ -10,7 +10,7 @@ INTEGER = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 
 def upgrade() -> None:
-    for name in ("spend_revision", "journeys_posted"):
+    for name in ("spend_revision", "journeys_posted", "unread_rows"):
         op.add_column("datasets", sa.Column(name, INTEGER, nullable=False, server_default="0"))
     op.add_column("datasets", sa.Column("segments_revision", INTEGER))
     op.add_column("models", sa.Column("revision", INTEGER))
