@@ -50,15 +50,6 @@ class Slicer:
         choices = ", ".join([*_ALWAYS_THERE, *sorted(features)])
         raise InvalidInput(f"no touch has this feature; choose from {choices}", field="by")
 
-    def require_dates(self, keys: Ints, moments: Floats, id_of: Callable[[int], str]) -> None:
-        query, undated = self.query, keys[np.isnan(moments)]
-        if (query.start or query.end) and len(undated):
-            raise InvalidInput(
-                f"{len(undated):,} journeys have no date, such as {id_of(int(undated.min()))!r}",
-                field="from" if query.start else "to",
-                code="undated-journeys",
-            )
-
     def __call__(self, segment: Segment) -> Slice:
         query, keys, owners = self.query, _Keys(), segment.table.owners
         days, touch_days = self._days(segment)
@@ -93,6 +84,18 @@ class Slicer:
     def _within(self, days: Ints) -> Bools:
         first = self.query.start.toordinal() if self.query.start else _UNDATED
         return (first <= days) & (days <= (self.query.end or date.max).toordinal())
+
+
+def require_dates(
+    query: ReportQuery, keys: Ints, moments: Floats, id_of: Callable[[int], str]
+) -> None:
+    undated = keys[np.isnan(moments)]
+    if (query.start or query.end) and len(undated):
+        raise InvalidInput(
+            f"{len(undated):,} journeys have no date, such as {id_of(int(undated.min()))!r}",
+            field="from" if query.start else "to",
+            code="undated-journeys",
+        )
 
 
 def touch_column(segment: Segment, name: str) -> Column:

@@ -15,7 +15,7 @@ from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.hashing import hash_text, uniform
 from swanpath.reports.paths import TopPaths
 from swanpath.reports.segment import Segment
-from swanpath.reports.slicing import Slice, Slicer, touch_column
+from swanpath.reports.slicing import Slice, Slicer, require_dates, touch_column
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.reports import (
     LEARNED,
@@ -94,8 +94,8 @@ class ReportData:
 
 def sum_up(data: ReportData, query: ReportQuery, scorer: "Scorer | None" = None) -> Sums:
     """The query must name its time zone. Learned methods need the scorer."""
+    require_dates(query, data.keys, data.moments, data.id_of)
     slicer = Slicer.of(query, data.segments())
-    slicer.require_dates(data.keys, data.moments, data.id_of)
     adder = _Adder(data, slicer, scorer)
     for segment in data.segments():
         adder.add(segment)
