@@ -7,7 +7,6 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 
-from sqlalchemy import exists, select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
@@ -15,10 +14,9 @@ from swanpath.jobs import queue
 from swanpath.jobs.broker import Broker
 from swanpath.jobs.registry import JOB_WAITS, SWEEPS, Priority
 from swanpath.jobs.running import execute
-from swanpath.jobs.workers import Children
+from swanpath.jobs.workers import Children, Standby
 from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
-from swanpath.storage.tables import DatasetRow
 
 log = logging.getLogger(__name__)
 
@@ -74,25 +72,21 @@ class Dispatcher(_Loop):
     def __init__(self, database: Database, settings: Settings) -> None:
         super().__init__(database, settings)
         self.broker = Broker(database, settings) if settings.broker_url else None
-        self._children = Children(database, settings, settings.workers)
-        self._runners: list[Broker | Children] = [self._children]
+        self._runners: list[Broker | Children] = [Children(database, settings, settings.workers)]
         if self.broker is not None:
             spare = Children(database, settings, 1, Priority.REPORT, _REPORT_PATIENCE_SECONDS)
             self._runners = [spare, self.broker]
+
+    def add_standby(self) -> None:
+        """For a server that stays. Celery's workers are always there anyway."""
+        if self.broker is None:
+            self._runners.append(Standby(self._database, self._settings))
 
     def _turn(self) -> None:
         for look in SWEEPS:
             look(self._database)
         for runner in self._runners:
             runner.dispatch()
-        if self.broker is None and self._has_models():
-            self._children.keep_one_warm()
-
-    def _has_models(self) -> bool:
-        with self._database.read() as session:
-            return bool(
-                session.scalar(select(exists().where(DatasetRow.active_model_id.is_not(None))))
-            )
 
     def _run(self) -> None:
         super()._run()

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import pairwise
 
+from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from swanpath.jobs import queue
@@ -25,6 +26,7 @@ from swanpath.runtime import logs
 from swanpath.runtime.process import dedicate_to_jobs, remove_abandoned
 from swanpath.runtime.settings import SINGLE_THREADED, Settings
 from swanpath.storage.database import Database
+from swanpath.storage.tables import ModelRow
 
 log = logging.getLogger(__name__)
 
@@ -60,11 +62,6 @@ class Children:
         ):
             self._children += [self._start() for _ in range(self._most - len(self._children))]
 
-    def keep_one_warm(self) -> None:
-        """It loads what reports need, and stays for as long as it has done nothing else."""
-        if not self._children:
-            self._children.append(self._start(stays=True))
-
     def reap(self) -> None:
         for child in [child for child in self._children if child.poll() is not None]:
             reason = f"its process ended with code {child.returncode}, perhaps for lack of memory"
@@ -85,7 +82,7 @@ class Children:
         for child in list(self._children):
             self._forget(child, reason=None)
 
-    def _start(self, stays: bool = False) -> subprocess.Popen[bytes]:
+    def _start(self) -> subprocess.Popen[bytes]:
         child = subprocess.Popen(
             # -P keeps files in the current folder from shadowing installed packages.
             [sys.executable, "-P", "-m", "swanpath.tasks"],
@@ -98,7 +95,7 @@ class Children:
             "settings": self._settings.model_dump(mode="json", exclude={"api_keys"}),
             "log_level": log.getEffectiveLevel(),
             "lowest": self._lowest,
-            "stays": stays,
+            "stays": isinstance(self, Standby),
             # Less than its parent's, which would otherwise start another.
             "patience": self._patience / 2,
         }
@@ -115,6 +112,23 @@ class Children:
         remove_abandoned()
 
 
+class Standby(Children):
+    """One process for short work that is always there, with what reports need loaded."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        super().__init__(database, settings, 1, Priority.IMPORT)
+
+    def dispatch(self) -> None:
+        self.reap()
+        if not self._children and self._is_wanted():
+            self._children.append(self._start())
+
+    def _is_wanted(self) -> bool:
+        """With no model, nothing trains and no report needs PyTorch."""
+        with self._database.read() as session:
+            return session.scalar(select(ModelRow.pk).limit(1)) is not None
+
+
 class Worker:
     """A process that does nothing but jobs, under Celery or as a child."""
 
@@ -124,7 +138,6 @@ class Worker:
         dedicate_to_jobs()
         self._database, self._settings, self._is_stopping = database, settings, is_stopping
         self._running: Priority | None = None
-        self.lowest_run = Priority.REPORT
         self._helpers = {
             below: Children(database, settings, 1, above, _HELPER_PATIENCE_SECONDS)
             for below, above in pairwise(Priority)
@@ -136,7 +149,6 @@ class Worker:
     def execute(self, job_pk: int) -> None:
         if claim := queue.claim(self._database, job_pk, self._settings.lease_seconds):
             self._running = TASKS[claim.kind].priority
-            self.lowest_run = min(self.lowest_run, self._running)
             try:
                 run(RunningJob(self._database, self._settings, claim, self._is_stopping))
             finally:
@@ -171,11 +183,9 @@ def be_a_child() -> None:
     if orders["stays"]:
         _preload(task for task in TASKS.values() if task.priority is Priority.REPORT)
     idle_since = time.monotonic()
-    while not orphaned.is_set():
-        # Leaving gives back the memory that long work has taken.
-        may_stay = orders["stays"] and worker.lowest_run is Priority.REPORT
-        if time.monotonic() - idle_since > _IDLE_SECONDS and not may_stay:
-            break
+    while (
+        orders["stays"] or time.monotonic() - idle_since < _IDLE_SECONDS
+    ) and not orphaned.is_set():
         try:
             if jobs := queue.waiting(database, 1, Priority(orders["lowest"]), orders["patience"]):
                 worker.execute(jobs[0])

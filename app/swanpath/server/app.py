@@ -41,6 +41,7 @@ _ROUTERS = (
 def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        service.dispatcher.add_standby()
         service.start()
         yield
         service.stop()
