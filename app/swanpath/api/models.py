@@ -17,9 +17,9 @@ from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import config_for
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.attribution import Attribution, AttributionRequest, Overview
-from swanpath.schemas.models import ModelInfo, TrainingRequest, UpdateRequest
+from swanpath.schemas.models import Effects, ModelInfo, TrainingRequest, UpdateRequest
 from swanpath.schemas.values import Page, Text
-from swanpath.services import attribution, models
+from swanpath.services import attribution, models, profiles
 
 router = APIRouter(prefix="/models", tags=["models"], route_class=ThreadedBodyRoute)
 
@@ -100,6 +100,12 @@ def get_uncertainty(
 ) -> Overview:
     """The spread of one journey's predictions, or else of the held-out journeys'."""
     return attribution.uncertainty(service, id, journey_id)
+
+
+@router.get("/{id}/effects")
+def get_effects(service: CurrentService, id: ModelPath) -> Effects:
+    """How fast each channel's effect fades, and how its repeats saturate."""
+    return profiles.effects(service, id)
 
 
 @attribution_router.post("/attribute", response_model_exclude_unset=True)

@@ -35,6 +35,7 @@ ROUTES: dict[str, tuple[Scope, ...]] = {
     "POST /models/{id}/activate": _ADMIN,
     "POST /models/{id}/update": _ADMIN,
     "GET /models/{id}/uncertainty": _READ,
+    "GET /models/{id}/effects": _READ,
     "GET /reports/attribution": _READ,
     "GET /reports/comparison": _READ,
     "PUT /spend": _INGEST,

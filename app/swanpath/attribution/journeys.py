@@ -6,9 +6,11 @@ import numpy as np
 
 from swanpath.attribution.attention import Attention, attend
 from swanpath.attribution.shapley import incremental_shares
+from swanpath.attribution.timelines import timeline_shares
 from swanpath.attribution.uncertainty import INTERVAL, ONE_MEMBER, spreads
 from swanpath.domain.journey import FeatureValue, Journey, Touch
 from swanpath.model.arrays import Floats
+from swanpath.model.curves import Curves
 from swanpath.model.delays import still_to_come
 from swanpath.model.encoder import CategoryField, Encoder, NumberField
 from swanpath.model.ensemble import Model
@@ -32,19 +34,27 @@ _MOST_WARNINGS = 20
 
 
 def attribute_journeys(
-    model: Model, journeys: Sequence[Journey], parts: Collection[Part], as_of: float | None = None
+    model: Model,
+    journeys: Sequence[Journey],
+    parts: Collection[Part],
+    as_of: float | None = None,
+    stitched: Mapping[str | None, Sequence[Journey]] | None = None,
 ) -> list[Result]:
-    """`as_of` is by default the model's own."""
+    """`as_of` is by default the model's own. `stitched` has all journeys of their users."""
     as_of = model.manifest.config.as_of if as_of is None else as_of
-    return [
-        result
-        for start in range(0, len(journeys), _JOURNEYS_AT_ONCE)
-        for result in _attribute(model, journeys[start : start + _JOURNEYS_AT_ONCE], parts, as_of)
-    ]
+    results = []
+    for start in range(0, len(journeys), _JOURNEYS_AT_ONCE):
+        some = journeys[start : start + _JOURNEYS_AT_ONCE]
+        results += _attribute(model, some, parts, as_of, stitched or {})
+    return results
 
 
 def _attribute(
-    model: Model, journeys: Sequence[Journey], parts: Collection[Part], as_of: float | None
+    model: Model,
+    journeys: Sequence[Journey],
+    parts: Collection[Part],
+    as_of: float | None,
+    stitched: Mapping[str | None, Sequence[Journey]],
 ) -> list[Result]:
     table = tabulate(journeys)
     attention = attend(model.networks, table)
@@ -71,7 +81,15 @@ def _attribute(
             for touch, share in zip(result.touchpoints, shares, strict=True):
                 touch.attention_credit = share
     if "incremental" in parts:
-        _add_incremental(results, model, table, journeys, members)
+        is_timed = np.array([model.curves is not None and _is_timed(one) for one in journeys])
+        if not is_timed.all():
+            rows = np.flatnonzero(~is_timed)
+            theirs, own = [results[row] for row in rows], [journeys[row] for row in rows]
+            _add_incremental(theirs, model, table.take(rows), own, members[:, rows])
+        if model.curves is not None and is_timed.any():
+            rows = np.flatnonzero(is_timed)
+            theirs, own = [results[row] for row in rows], [journeys[row] for row in rows]
+            _add_from_timelines(theirs, model.curves, own, stitched)
     if "neurons" in parts:
         _add_neurons(results, attention, table, journeys)
     if not {"ensemble", "mc_dropout", "distributions"}.isdisjoint(parts):
@@ -97,9 +115,56 @@ def _add_incremental(
     columns = (_by_journey(values, table, journeys) for values in (shares.ensemble, low, high))
     baselines = (1.0 - np.bincount(table.owners, shares.ensemble, len(table))).tolist()
     for result, baseline, *of_journey in zip(results, baselines, *columns, strict=True):
-        result.baseline_share = baseline
+        result.baseline_share, result.controls = baseline, "other-journeys"
         for touch, share, least, most in zip(result.touchpoints, *of_journey, strict=True):
             touch.incremental_credit, touch.incremental_interval = share, (least, most)
+            touch.evidence = "unchecked"
+
+
+def _is_timed(journey: Journey) -> bool:
+    return not journey.touches or journey.touches[0].time is not None
+
+
+def _add_from_timelines(
+    results: list[Result],
+    curves: Curves,
+    journeys: Sequence[Journey],
+    stitched: Mapping[str | None, Sequence[Journey]],
+) -> None:
+    """One that has not converted is taken to do so after the usual time."""
+    findings, every, people = curves.findings, list(journeys), list(range(len(journeys)))
+    for person, journey in enumerate(journeys):
+        earlier = _earlier(journey, stitched.get(journey.user_id, []))
+        every, people = [*every, *earlier], [*people, *[person] * len(earlier)]
+    table, rows = tabulate(every), np.arange(len(journeys))
+    given = np.array([one.converted_at for one in every], np.float64)
+    last = table.last_touch_times
+    ordered_at = np.where(table.converted & np.isnan(given), last, given)
+    moments = np.nan_to_num(np.where(table.converted, ordered_at, last + findings.usual_gap))[rows]
+    figures, carried = np.zeros((3, len(table.owners))), np.zeros(len(rows))
+    for credit in timeline_shares(curves, table, np.array(people), ordered_at, rows, moments):
+        assert credit.doubts is not None
+        mean, (less, more) = credit.shares[0], credit.doubts
+        low, high = np.quantile(credit.shares[1:], INTERVAL, axis=0)
+        ends = (np.minimum(low, mean) - less).clip(0), (np.maximum(high, mean) + more).clip(max=1)
+        figures[:, credit.touches] = mean, *ends
+        carried += np.bincount(
+            credit.orders, mean * (credit.touches >= table.ends[rows[-1]]), len(rows)
+        )
+    columns = (_by_journey(values, table.take(rows), journeys) for values in figures)
+    for result, earlier_share, *of_journey in zip(results, carried.tolist(), *columns, strict=True):
+        result.baseline_share, result.carried_share = 1.0 - sum(of_journey[0]), earlier_share
+        result.controls = "own-timeline"
+        for touch, share, least, most in zip(result.touchpoints, *of_journey, strict=True):
+            touch.incremental_credit, touch.incremental_interval = share, (least, most)
+            touch.evidence = findings.evidence_for(touch.channel)
+
+
+def _earlier(journey: Journey, of_user: Sequence[Journey]) -> Sequence[Journey]:
+    """`of_user` is in order. Their touches may still be at work."""
+    ids = [one.id for one in of_user]
+    is_stitched = journey.lookback is not None and journey.id in ids
+    return of_user[: ids.index(journey.id)] if is_stitched else []
 
 
 def _add_neurons(

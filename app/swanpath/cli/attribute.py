@@ -156,12 +156,17 @@ def _print_journey(name: str, result: Any) -> None:
             *(touch["channel"], figure(touch["incremental_credit"], SHARE)),
             span(touch["incremental_interval"], SHARE),
             figure(touch["attention_credit"], SHARE),
+            touch.get("evidence") or "",
         ]
         for touch in result["touchpoints"]
     ]
+    if carried := result.get("carried_share") or 0:
+        rows.append(["(earlier journeys)", figure(carried, SHARE), "", "", ""])
     if result["baseline_share"] is not None:
-        rows.append(["(no ad)", figure(result["baseline_share"], SHARE), "", ""])
-    print_table(["touch", "incremental", "90% interval", "attention"], rows)
+        rows.append(["(no ad)", figure(result["baseline_share"] - carried, SHARE), "", "", ""])
+    print_table(
+        ["touch", "incremental", "90% interval", "attention", "evidence"], rows, left=(0, 4)
+    )
     if pending := result.get("pending_probability"):
         say(f"The chance that it still converts is {pending:{CHANCE}}.")
     if doubt["needs_review"]:

@@ -5,24 +5,23 @@ import json
 import signal
 import socket
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-
 from swanpath.cli.connecting import connected, one_exit_code, temporary_database
-from swanpath.cli.terminal import progress_bar, warn
+from swanpath.cli.terminal import print_table, progress_bar, say, span, warn
 from swanpath.client import steps
 from swanpath.client.errors import require_ready
 from swanpath.domain.errors import BadSetup, InvalidInput
 from swanpath.jobs.registry import Priority
 from swanpath.runtime.settings import Settings
 from swanpath.server.serving import in_background, listen
-from swanpath.simulate.kinds import MarketKind
+from swanpath.simulate.kinds import DEMO_TRAITS, MarketKind, ShopTrait
 from swanpath.simulate.market import Market, Truth
+from swanpath.simulate.shop import Shop, ShopTruth
 
 _USUAL_PORT = 8000
 
@@ -30,8 +29,7 @@ _USUAL_PORT = 8000
 def run_demo(port: int | None, people: int, members: int, keep_serving: bool) -> None:
     # So that being stopped cleans up just as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    console = Console(highlight=False)
-    market = Market(MarketKind.ADDITIVE, people, seed=0)
+    shop = Shop(DEMO_TRAITS, people, seed=0)
     with ExitStack() as stack:
         stack.enter_context(one_exit_code())
         settings = stack.enter_context(temporary_database())
@@ -40,18 +38,19 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
             in_background(_listen(port, settings), settings, Priority.TRAINING)
         )
         api = stack.enter_context(connected(url, None))
-        with progress_bar(f"Sending {people:,} simulated journeys") as advance:
-            steps.store(api, "journeys", market.journeys(), lambda sent: advance(sent / people))
+        with progress_bar(f"Importing a simulated shop of {people:,} people") as advance:
+            started = api.call("POST", "/imports", content=shop.events().write_csv().encode())
+            require_ready(steps.finished(api, "/imports/{}", started["id"], advance))
         with progress_bar(f"Training {members} members") as advance:
             model = api.call("POST", "/models", json={"members": members})
             require_ready(steps.finished(api, "/models/{}", model["id"], advance))
         methods = {"method": "incremental,attention,markov,last-touch"}
         report = api.computed("/reports/attribution", methods)
-        console.print(_channel_table(report, market.truth()))
+        _print_table(report, shop.truth())
         warn(report["warnings"], apart=False)
         if keep_serving:
-            console.print(f"Open {url} in a browser. The API is described at /docs.")
-            console.print("Ctrl-C stops the demo and deletes its data.")
+            say(f"Open {url} in a browser. The API is described at /docs.")
+            say("Ctrl-C stops the demo and deletes its data.")
             with suppress(KeyboardInterrupt):
                 while True:
                     time.sleep(1)
@@ -67,30 +66,40 @@ def _listen(port: int | None, settings: Settings) -> socket.socket:
         return listen("127.0.0.1", 0, settings)
 
 
-def _channel_table(report: dict[str, Any], truth: Truth) -> Table:
-    sections = [report, *report["other_methods"]]
-    table = Table("Channel", title="Conversions credited to each channel", box=None)
-    for name in ("Truth", "Incremental", "90% interval", "Attention", "Markov", "Last touch"):
-        table.add_column(name, justify="right")
+def _print_table(report: dict[str, Any], truth: ShopTruth) -> None:
+    say("Conversions credited to each channel")
+    rows = (
+        [
+            *(ours["key"], f"{truth.caused[ours['key']]:.0f}", f"{ours['conversions']:.0f}"),
+            *(span(ours["conversions_interval"], ".0f"), ours["evidence"]),
+            *(f"{other['conversions']:.0f}" for other in others),
+        ]
+        for ours, *others in zip(
+            *(one["rows"] for one in (report, *report["other_methods"])), strict=True
+        )
+    )
+    ours = ["Incremental", "90% interval", "Evidence"]
+    print_table(["Channel", "Truth", *ours, "Attention", "Markov", "Last touch"], rows, left=(0, 4))
 
-    def add(name: str, true: float, estimates: list[dict[str, Any]]) -> None:
-        ours, *others = (str(round(estimate["conversions"])) for estimate in estimates)
-        low, high = map(round, estimates[0]["conversions_interval"])
-        table.add_row(name, str(round(true)), ours, f"{low} to {high}", *others)
 
-    for rows in zip(*(section["rows"] for section in sections), strict=True):
-        add(rows[0]["key"], truth.channel_conversions[rows[0]["key"]], list(rows))
-    table.add_section()
-    add("no ad", truth.baseline_conversions, [section["baseline"] for section in sections])
-    return table
+def write_shop(output: Path, traits: str, people: int, seed: int) -> None:
+    names = {name.strip() for name in traits.split(",")} - {"plain"}
+    if not names <= set(ShopTrait):
+        raise InvalidInput(f"give plain, or some of {', '.join(ShopTrait)}", "--shop")
+    shop = Shop({ShopTrait(name) for name in names}, people, seed)
+    _write(output, [shop.events().write_csv()], shop.truth())
 
 
 def write_market(output: Path, kind: MarketKind, people: int, seed: int) -> None:
     market = Market(kind, people, seed)
+    _write(output, (json.dumps(journey) + "\n" for journey in market.journeys()), market.truth())
+
+
+def _write(output: Path, lines: Iterable[str], truth: Truth | ShopTruth) -> None:
     opener = gzip.open if output.suffix == ".gz" else open
     try:
         with opener(output, "xt", encoding="utf-8") as file:
-            file.writelines(json.dumps(journey) + "\n" for journey in market.journeys())
+            file.writelines(lines)
     except OSError as error:
         raise InvalidInput(f"Cannot write {output}: {error.strerror}") from error
-    print(json.dumps(asdict(market.truth()), indent=2))
+    print(json.dumps(asdict(truth), indent=2))

@@ -139,29 +139,42 @@ def demo(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="8000 by default, or else a free one.")
     ] = None,
-    journeys: Annotated[int, typer.Option(min=2_000, max=1_000_000)] = 60_000,
+    people: Annotated[
+        int, typer.Option("--people", "--journeys", min=2_000, max=1_000_000)
+    ] = 30_000,
     members: Annotated[int, typer.Option(min=2, max=200)] = 20,
     serve: Annotated[bool, typer.Option(help="Keep serving after the table is printed.")] = True,
 ) -> None:
-    """Train on a simulated market and show each channel's credit beside the truth."""
+    """Train on a simulated shop and show each channel's credit beside the truth."""
     from swanpath.cli.demo import run_demo
 
-    run_demo(port, journeys, members, keep_serving=serve)
+    run_demo(port, people, members, keep_serving=serve)
 
 
 @app.command()
 def simulate(
-    output: Annotated[
-        Path, typer.Argument(help="A new JSON Lines file; gzipped if it ends in .gz.")
-    ],
-    kind: MarketKind = MarketKind.ADDITIVE,
-    journeys: Annotated[int, typer.Option(min=100, max=5_000_000)] = 100_000,
+    output: Annotated[Path, typer.Argument(help="A new file; gzipped if it ends in .gz.")],
+    kind: Annotated[MarketKind | None, typer.Option(help="Of market; additive by default.")] = None,
+    shop: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TRAITS", help="A shop's events instead: plain, or traits with commas."
+        ),
+    ] = None,
+    people: Annotated[
+        int, typer.Option("--people", "--journeys", min=100, max=5_000_000)
+    ] = 100_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
-    """Write the journeys of a simulated market, and print its true credit as JSON."""
-    from swanpath.cli.demo import write_market
+    """Write a simulated market's journeys or a shop's events, and print the truth as JSON."""
+    from swanpath.cli.demo import write_market, write_shop
 
-    write_market(output, kind, journeys, seed)
+    if shop is None:
+        write_market(output, kind or MarketKind.ADDITIVE, people, seed)
+    elif kind is None:
+        write_shop(output, shop, people, seed)
+    else:
+        raise CommandFailed("Give --kind or --shop, not both.", ExitCode.USAGE)
 
 
 def main() -> None:

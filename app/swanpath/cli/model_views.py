@@ -36,7 +36,7 @@ def models(items: list[Any]) -> None:
 
 def model(one: Any) -> None:
     config, metrics = one["config"], one["metrics"]
-    settings = ("preset", "loss", "members", "epochs", "interactions", "seed")
+    settings = ("preset", "loss", "members", "epochs", "interactions", "controls", "seed")
     print_fields(
         {
             "Model": f"{one['id']}, version {one['version']} of {one['dataset']}",
@@ -45,7 +45,7 @@ def model(one: Any) -> None:
             "Promotion": one["promotion"],
             "Kind": config["kind"],
             "Settings": ", ".join(
-                f"{name} {config[name]}" for name in settings if config[name] is not None
+                f"{name} {config[name]}" for name in settings if config.get(name) is not None
             ),
             "Data as of": moment(config["as_of"]),
             "Update of": (one["lineage"] or {}).get("parent_id"),
@@ -62,6 +62,21 @@ def model(one: Any) -> None:
         for name, label in _SCORES.items()
     )
     print_table(["score", "model", "middle 80% of members"], rows)
+
+
+def effects(answer: Any) -> None:
+    say("How much likelier an order is after a touch, at the height of its effect")
+    rows = (
+        [
+            *(one["channel"] or "(the smallest)", one["evidence"]),
+            *(figure(one["lift"], ".0%"), span(one["lift_interval"], ".0%")),
+            *(figure(one["saturation"]["lift"][touches - 1], ".0%") for touches in (2, 4)),
+            *(figure(one["half_life_days"], ".1f"), span(one["half_life_interval"], ".1f")),
+        ]
+        for one in answer["channels"]
+    )
+    lifts = ["one touch", "90% interval", "two", "four"]
+    print_table(["channel", "evidence", *lifts, "days to half", "90% interval"], rows, left=(0, 1))
 
 
 def comparison(answer: Any) -> None:

@@ -55,6 +55,7 @@ def train(
     interactions: Annotated[
         bool | None, typer.Option(help="A layer that combines inputs. By default, a trial decides.")
     ] = None,
+    controls: options.Controls = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**63 - 1)] = None,
     as_of: options.AsOf = None,
     wait: Wait = True,
@@ -76,6 +77,7 @@ def train(
         dropout=dropout,
         dropout_passes=dropout_passes,
         interactions=interactions,
+        controls=controls,
         seed=seed,
         as_of=options.time_of(as_of),
     )
@@ -203,6 +205,23 @@ def uncertainty(
     with connected(url, key, dataset) as api:
         answer = steps.uncertainty(api, id, journey_id)
     show(answer, as_json, partial(model_views.uncertainty, journey_id=journey_id))
+    warn(answer["warnings"], apart=as_json)
+
+
+@app.command()
+def effects(
+    id: options.ModelOrActive = None,
+    dataset: options.Dataset = "default",
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """How fast each channel's effect fades, and how its repeats saturate."""
+    from swanpath.client import steps
+
+    with connected(url, key, dataset) as api:
+        answer = api.call("GET", "/models/{}/effects", steps.model(api, id)["id"])
+    show(answer, as_json, model_views.effects)
     warn(answer["warnings"], apart=as_json)
 
 

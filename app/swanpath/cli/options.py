@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from swanpath.cli.terminal import CommandFailed, ExitCode
+from swanpath.domain.training import ControlsAsked
 
 FILE_KINDS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not."
 RULES = "Settings of the rules"
@@ -57,6 +58,13 @@ ModelOrActive = Annotated[
 AsOf = Annotated[
     str | None,
     typer.Option(metavar="TIME", help="When observation stopped, as 2025-03-01T00:00:00Z."),
+]
+Controls = Annotated[
+    ControlsAsked | None,
+    typer.Option(
+        metavar="NAME",
+        help="What an order is set beside: own-timeline, other-journeys, or by default auto.",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 FormatName = Literal["table", "csv", "json"]

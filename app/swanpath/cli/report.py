@@ -106,6 +106,7 @@ def report(
         ),
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**63 - 1, rich_help_panel=_FILES)] = None,
+    controls: options.Controls = None,
     mapping: options.Mappings = None,
     on_error: options.OnError = "fail",
     date_order: options.DateOrder = None,
@@ -154,7 +155,7 @@ def report(
                 _put_spend(api, spend, mapped[0][1])
             import_files(api, mapped, {"on_error": on_error})
             if trains:
-                _train(api, steps.chosen(members=members, seed=seed))
+                _train(api, steps.chosen(members=members, seed=seed, controls=controls))
             result = _fetch(api, asked)
     elif dataset is None and model is None and url is None:
         # An empty list of files in a script must not pass for some other data's report.
@@ -169,6 +170,7 @@ def report(
             channel_rules=channel_rules,
             members=members,
             seed=seed,
+            controls=controls,
             mapping=mapping,
             on_error=None if on_error == "fail" else on_error,
             date_order=date_order,
@@ -240,6 +242,7 @@ def _print_report(report: "Report", kind: str, strict: bool) -> None:
 
 def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
     """The first method in full, and the conversions of the others beside it."""
+    from swanpath.reports.formats import CONTROLS, by_note, named
     from swanpath.schemas.reports import Amounts, Estimate, Row
 
     has_spend = any(row.spend is not None for row in report.rows)
@@ -251,6 +254,8 @@ def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
             yield section.method, figure(own.conversions)
             if is_learned:
                 yield _INTERVAL, span(own.conversions_interval if isinstance(own, Estimate) else ())
+            if section.controls:
+                yield "evidence", (own.evidence or "") if isinstance(own, Row) else ""
             if section is report:
                 yield "value", figure(own.value)
             if section is report and has_spend:
@@ -280,3 +285,7 @@ def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
         say(f"Open journeys are expected to bring {more:,.0f} more conversions.")
     if any(row.too_little_data for row in report.rows):
         say(f"{_THIN} Too few conversions to rely on.")
+    for section in (section for section in sections if section.controls):
+        say(f"Incremental credit sets each order beside {CONTROLS[section.controls or '']}.")
+        for why, rows in by_note(section.rows).items():
+            say(f"{rows[0].evidence}, {named(row.key for row in rows)}: {why}")

@@ -275,6 +275,12 @@ class Client:
         _warn(answer["warnings"])
         return cast(Uncertainty, answer)
 
+    def effects(self, model_id: str | None = None) -> pl.DataFrame:
+        """How fast each channel's effect fades, and how its repeats saturate."""
+        answer = self._api.call("GET", "/models/{}/effects", steps.model(self._api, model_id)["id"])
+        _warn(answer["warnings"])
+        return frames.effects(answer)
+
     def report(
         self,
         method: str | Sequence[str] = "incremental",

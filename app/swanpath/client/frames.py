@@ -45,7 +45,7 @@ _MODELS = (
     | _columns(pl.Int64, "members")
     | _columns(pl.Float64, "progress auc_roc pr_auc rce predicted_over_actual")
     | _columns(_TIME, "as_of created_at finished_at")
-    | _columns(pl.String, "error failed_checks warnings")
+    | _columns(pl.String, "error failed_checks warnings controls")
 )
 _COMPARISON = (
     _columns(pl.String, "model_id")
@@ -61,7 +61,8 @@ _ATTRIBUTION = (
     | _columns(pl.Float64, "baseline_share probability ensemble_low ensemble_high")
     | _columns(pl.Float64, "mc_dropout_low mc_dropout_high pending_probability")
     | _columns(pl.Boolean, "needs_review")
-    | _columns(pl.String, "model_id warnings")
+    | _columns(pl.String, "model_id warnings controls evidence")
+    | _columns(pl.Float64, "carried_share")
 )
 _REPORT = (
     _columns(pl.String, "method kind key")
@@ -72,6 +73,12 @@ _REPORT = (
     | _columns(pl.Float64, "total_conversions total_value")
     | _columns(pl.String, "model_id warnings finding")
     | _columns(_TIME, "complete_to")
+    | _columns(pl.String, "controls evidence evidence_note")
+)
+_EFFECTS = (
+    _columns(pl.String, "channel curve")
+    | _columns(pl.Float64, "x lift low high half_life_days half_life_low half_life_high")
+    | _columns(pl.String, "evidence evidence_note model_id")
 )
 
 
@@ -140,7 +147,9 @@ def report(answer: Document) -> pl.DataFrame:
 
     def rows() -> Iterator[Document]:
         for section in (answer, *answer["other_methods"]):
-            shared = {name: section[name] for name in ("method", "model_id", "warnings")}
+            shared = {
+                name: section.get(name) for name in ("method", "model_id", "warnings", "controls")
+            }
             shared |= {f"total_{name}": amount for name, amount in section["total"].items()}
             shared["complete_to"] = answer.get("complete_to")
             if section is answer and (finding := answer.get("finding")):
@@ -151,6 +160,19 @@ def report(answer: Document) -> pl.DataFrame:
                 yield _with_ends(shared | section[kind] | {"kind": kind})
 
     return _frame(rows(), _REPORT)
+
+
+def effects(answer: Document) -> pl.DataFrame:
+    """A row for each point of each curve."""
+
+    def rows() -> Iterator[Document]:
+        for channel in answer["channels"]:
+            for curve in ("fading", "saturation"):
+                shared = _with_ends(channel | {"curve": curve, "model_id": answer["model_id"]})
+                for point in zip(*channel[curve].values(), strict=True):
+                    yield shared | dict(zip(channel[curve], point, strict=True))
+
+    return _frame(rows(), _EFFECTS)
 
 
 def _with_ends(row: dict[str, Any]) -> dict[str, Any]:

@@ -182,6 +182,7 @@ REMEDIES = {
         "{cause} Ask about one journey with --id, or train on more users.",
     ),
     "cannot-be-updated": _by_training("{cause} Train a new one"),
+    "no-effects": _by_training("{cause} Send events, and train a new model"),
     "feature-changed": _by_training("{cause} Train again"),
     "damaged-model": _by_training(
         "{cause} Restore the database from a backup, or train a new model"

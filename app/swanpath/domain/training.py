@@ -1,6 +1,6 @@
 """What a user chooses about a training run, and the states that a run goes through."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from swanpath.domain import limits
@@ -14,6 +14,9 @@ Kind = Literal["ensemble-swan", "swan", "arnn", "logistic", "wide-deep"]
 OVERSAMPLED_KINDS: tuple[Kind, ...] = ("swan", "arnn")
 KINDS_WITH_ATTENTION: tuple[Kind, ...] = ("ensemble-swan", *OVERSAMPLED_KINDS)
 PresetName = Literal["tuned", "paper"]
+# What an order is set beside, to learn what its touches added.
+Controls = Literal["own-timeline", "other-journeys"]
+ControlsAsked = Literal["auto", Controls]
 Loss = Literal[
     "log",
     "delayed-feedback",
@@ -115,6 +118,21 @@ class TrainingConfig:
     as_of: float | None = None
     # Whether the network has its layer over the whole journey. None leaves it to a trial.
     interactions: bool | None = None
+    # The defaults are what a model that was stored without them has. None is not yet decided.
+    controls: Controls | None = "other-journeys"
+    controls_asked: ControlsAsked = "other-journeys"
+
+    def asking_for(self, controls: ControlsAsked) -> "TrainingConfig":
+        if not self.recipe.scores_empty_journeys:
+            if controls == "own-timeline":
+                raise InvalidInput(
+                    f"a model of the {self.preset} preset has no incremental credit; leave it out",
+                    "controls",
+                )
+            controls = "other-journeys"
+        return replace(
+            self, controls_asked=controls, controls=None if controls == "auto" else controls
+        )
 
     @property
     def recipe(self) -> Preset:
@@ -143,7 +161,7 @@ class TrainingConfig:
         return self.members + self.has_dropout
 
 
-def config_for(kind: Kind, **choices: Any) -> TrainingConfig:
+def config_for(kind: Kind, controls: ControlsAsked = "auto", **choices: Any) -> TrainingConfig:
     """The kind's own defaults for what was not chosen. Refuses what the kind cannot do."""
     if kind in OVERSAMPLED_KINDS:
         fixed: dict[str, Any] = {"preset": "paper", "members": 1, "loss": "log"}
@@ -153,7 +171,7 @@ def config_for(kind: Kind, **choices: Any) -> TrainingConfig:
                     f"{kind} is one network, trained as in the thesis; leave {name} out", name
                 )
         choices = {"epochs": _OVERSAMPLED_EPOCHS} | fixed | choices
-    config = TrainingConfig(kind, **choices)
+    config = TrainingConfig(kind, **choices).asking_for(controls)
     if kind not in config.recipe.kinds:
         raise InvalidInput(
             f"{config.preset} is the thesis's Ensemble-SWAN; leave it out for {kind}", "preset"
@@ -207,3 +225,11 @@ def chosen_loss(asked: Loss | Literal["auto"], has_delays: bool) -> Loss:
             code="no-delays",
         )
     return asked
+
+
+def no_timelines(why: str) -> InvalidInput:
+    return InvalidInput(
+        f"credit cannot come from timelines, since {why}; send events, or use other-journeys",
+        "controls",
+        code="no-timelines",
+    )

@@ -14,6 +14,7 @@ from torch import Tensor
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.arrays import Floats, Ints, joined
+from swanpath.model.curves import Curves, Findings
 from swanpath.model.delays import DelayCurve
 from swanpath.model.encoder import Encoder
 from swanpath.model.hashing import fixed_uniform
@@ -29,7 +30,7 @@ M = TypeVar("M", bound=torch.nn.Module)
 
 # Raise it whenever stored weights or manifests come to mean something else, and keep reading
 # the older formats.
-FORMAT = 3
+FORMAT = 4
 # Marks the weights of the delay model that the delayed feedback loss trains beside a network.
 DELAY_PREFIX = "delay."
 
@@ -47,6 +48,7 @@ class Manifest(BaseModel):
     calibration: PlattScaling
     dropout_calibration: PlattScaling | None
     delays: DelayCurve | None = None
+    timelines: Findings | None = None
 
 
 class Networks:
@@ -137,6 +139,8 @@ class Networks:
 class Model:
     manifest: Manifest
     networks: Networks
+    # If its incremental credit comes from timelines.
+    curves: Curves | None = None
 
     @property
     def threshold(self) -> float:
@@ -160,6 +164,11 @@ class Model:
         if self.networks.delay_rates is not None:
             return self.networks.exponential_maturity(table, as_of)
         return None if self.manifest.delays is None else self.manifest.delays.maturity(table, as_of)
+
+
+def curves_of(manifest: Manifest, weights: Sequence[Weights]) -> Curves | None:
+    members = weights[: manifest.config.members]
+    return None if manifest.timelines is None else Curves.of(manifest.timelines, members)
 
 
 def to_numpy(tensor: Tensor) -> Floats:

@@ -1,6 +1,6 @@
 """From a dataset's sums to a report: rows, 90% intervals, warnings and the finding."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,9 @@ from scipy.special import ndtri, stdtrit
 
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.arrays import Floats
+from swanpath.reports.evidence import OTHER_JOURNEYS, Verdict, fatal_verdict, of_row
 from swanpath.reports.finding import ModelQuality, find
+from swanpath.reports.formats import named
 from swanpath.reports.sums import Credit, Sums
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import (
@@ -24,8 +26,6 @@ from swanpath.schemas.reports import (
 )
 
 THIN_BELOW = 30
-
-_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,12 @@ def what_to_sum(query: ReportQuery, dataset_zone: str) -> ReportQuery:
 def build_report(
     sums: Sums, query: ReportQuery, zone: str, model: ReportModel | None, complete_to: float
 ) -> Report:
+    if model is not None and "incremental" in sums.credit and fatal_verdict(model.checks):
+        _bring_within_reach(sums)
     order = _row_order(sums, sums.credit[query.method[0]], by_key=query.by in PERIODS)
-    sections = {method: _section(sums, method, order, model) for method in sums.credit}
+    sections = {method: _section(sums, method, query.by, order, model) for method in sums.credit}
     first, *others = (sections[method] for method in query.method)
-    quality = _quality(sums, model) if model and first.method in LEARNED else None
+    quality = _quality(sums, model, first) if model and first.method in LEARNED else None
     return Report(
         **dict(first),
         by=query.by,
@@ -67,28 +69,35 @@ def build_report(
     )
 
 
-def half_widths(squares: Floats, members: Floats, config: TrainingConfig) -> Floats:
+def half_widths(
+    squares: Floats, members: Floats, config: TrainingConfig, are_draws: bool
+) -> Floats:
     """Who converts is chance: a Poisson sum, whose variance is `squares`. The members' own sums
     show the model's."""
-    if config.members == 1:
+    if len(members) == 1:
         return np.asarray(ndtri(0.95) * np.sqrt(squares))
     # A member sees a share f of the users. Such estimates scatter (1 - f) / f times as much, in
-    # variance, as the whole data's estimate would over new data.
-    share = config.recipe.own_share
+    # variance, as the whole data's estimate would over new data. A posterior's draws need nothing.
+    share = 1 if are_draws else config.recipe.own_share
     from_model = members.var(0, ddof=1) * (share / (1 - share) if share < 1 else 1)
-    return np.asarray(stdtrit(config.members - 1, 0.95) * np.sqrt(squares + from_model))
+    return np.asarray(stdtrit(len(members) - 1, 0.95) * np.sqrt(squares + from_model))
 
 
 def _section(
-    sums: Sums, method: Method, order: list[int], model: ReportModel | None
+    sums: Sums, method: Method, by: str, order: list[int], model: ReportModel | None
 ) -> MethodReport:
     credit, warnings = sums.credit[method], list(_about_data(sums))
     if method == "time-decay" and sums.lacks_ages:
         warnings.append("Journeys with no times have no ages, so their touches get equal shares.")
-    widths = model_id = still_expected = None
-    if model is not None and credit.squares is not None and credit.members is not None:
-        widths, model_id = half_widths(credit.squares, credit.members, model.config), model.id
-        warnings += [*model.warnings, *_about_model(sums, model)]
+    ends = model_id = controls = still_expected = None
+    verdicts: list[Verdict | None] = [None] * len(sums.keys)
+    if model is not None and method in LEARNED:
+        ends, model_id = _intervals(credit, model.config), model.id
+        warnings += [*model.warnings, *_about_model(sums, model, credit)]
+    if model is not None and method == "incremental":
+        controls, verdicts = model.config.controls, list(_verdicts(sums, credit, by, model))
+        if fatal_verdict(model.checks):
+            ends = np.stack([np.zeros_like(credit.sums), _most(sums)])
     if credit.expected is not None:
         # Each is worth the mean of those seen.
         more = credit.expected.sum()
@@ -96,13 +105,55 @@ def _section(
     return MethodReport(
         method=method,
         model_id=model_id,
+        controls=controls,
         warnings=warnings,
-        rows=[_row(sums, place, _estimate(credit, widths, place)) for place in order],
-        baseline=_estimate(credit, widths, -1),
-        unattributed=sums.unattributed,
+        rows=[_row(sums, n, _estimate(credit, ends, n), verdicts[n]) for n in order],
+        baseline=_estimate(credit, ends, -1),
+        unattributed=Amounts(
+            conversions=sums.unattributed.conversions - credit.carried.conversions,
+            value=sums.unattributed.value - credit.carried.value,
+        ),
         total=sums.total,
         still_expected=still_expected,
     )
+
+
+def _intervals(credit: Credit, config: TrainingConfig) -> Floats:
+    """[2, 2, columns]: the lower ends, and the upper."""
+    assert credit.squares is not None
+    assert credit.members is not None
+    widths = half_widths(credit.squares, credit.members, config, credit.doubts is not None)
+    if credit.doubts is None:
+        return np.stack([credit.sums - widths, credit.sums + widths])
+    less, more = credit.doubts
+    # Where the figure is half of what a channel seems to have earned, so is its error.
+    halved = 1 + less / credit.sums.clip(1e-9)
+    halved[:, -1] = 1
+    return np.stack([(credit.sums - less - widths).clip(0), credit.sums + more + halved * widths])
+
+
+def _verdicts(sums: Sums, credit: Credit, by: str, model: ReportModel) -> Iterator[Verdict]:
+    findings, fatal = sums.coverage and sums.coverage.timelines, fatal_verdict(model.checks)
+    for place, key in enumerate(sums.keys):
+        if fatal or not findings or credit.by_channel is None:
+            yield fatal or OTHER_JOURNEYS
+        else:
+            yield of_row(findings, by, key, credit.by_channel[:, place])
+
+
+def _most(sums: Sums) -> Floats:
+    """No row can have earned more than it touched, and the baseline no more than all rows did."""
+    credited = sums.credit["incremental"].sums.sum(1, keepdims=True)
+    return np.hstack([sums.reached, credited])
+
+
+def _bring_within_reach(sums: Sums) -> None:
+    """For a model that has failed, whose credit may be any number."""
+    credit, most = sums.credit["incremental"], _most(sums)
+    rows, credited = credit.sums[:, :-1].clip(0, most[:, :-1]), most[:, -1:]
+    rows *= np.minimum(credited / rows.sum(1, keepdims=True).clip(1e-9), 1)
+    credit.sums = np.hstack([rows, (credited - rows.sum(1, keepdims=True)).clip(0)])
+    credit.expected = None
 
 
 def _row_order(sums: Sums, credit: Credit, by_key: bool) -> list[int]:
@@ -113,7 +164,7 @@ def _row_order(sums: Sums, credit: Credit, by_key: bool) -> list[int]:
     return sorted(range(len(sums.keys)), key=rank)
 
 
-def _row(sums: Sums, place: int, estimate: Estimate) -> Row:
+def _row(sums: Sums, place: int, estimate: Estimate, verdict: Verdict | None) -> Row:
     spend = None if np.isnan(sums.spend[place]) else float(sums.spend[place])
     earned, values = estimate.conversions > 0, estimate.value_interval
     return Row(
@@ -123,26 +174,38 @@ def _row(sums: Sums, place: int, estimate: Estimate) -> Row:
         cost_per_conversion=spend / estimate.conversions if earned and spend is not None else None,
         roas=estimate.value / spend if spend else None,
         roas_interval=(values[0] / spend, values[1] / spend) if spend and values else None,
-        too_little_data=bool(sums.reached[place] < THIN_BELOW),
+        too_little_data=bool(sums.reached[0, place] < THIN_BELOW),
+        evidence=None if verdict is None else verdict.evidence,
+        evidence_note=None if verdict is None else verdict.note,
     )
 
 
-def _estimate(credit: Credit, widths: Floats | None, column: int) -> Estimate:
+def _estimate(credit: Credit, ends: Floats | None, column: int) -> Estimate:
     conversions, value = credit.sums[:, column].tolist()
-    if widths is None:
+    if ends is None:
         return Estimate(conversions=conversions, value=value)
-    of_conversions, of_value = widths[:, column].tolist()
+    of_conversions, of_value = ends[..., column].T.tolist()
     return Estimate(
         conversions=conversions,
         value=value,
-        conversions_interval=(conversions - of_conversions, conversions + of_conversions),
-        value_interval=(value - of_value, value + of_value),
+        conversions_interval=of_conversions,
+        value_interval=of_value,
         still_expected=None if credit.expected is None else credit.expected[column],
     )
 
 
-def _quality(sums: Sums, model: ReportModel) -> ModelQuality:
+def _quality(sums: Sums, model: ReportModel, section: MethodReport) -> ModelQuality:
     assert sums.coverage is not None
+    if section.controls == "own-timeline":
+        # The other checks are about the networks, which have no part in this credit.
+        members = sums.credit["incremental"].members
+        return ModelQuality(
+            members=1 if members is None else len(members),
+            failed_a_check=fatal_verdict(model.checks) is not None,
+            may_be_noise=False,
+            has_warnings=bool(model.warnings),
+            learned_keys={row.key for row in section.rows if row.key is not None},
+        )
     has_skill = any(check.name == "skill" and check.status == "pass" for check in model.checks)
     return ModelQuality(
         members=model.config.members,
@@ -160,22 +223,20 @@ def _about_data(sums: Sums) -> Iterator[str]:
     if stray := sums.valued_others:
         yield f"{stray:,.10g} journeys have a value but did not convert; that value is left out."
     if partial := [key for key, is_so in zip(sums.keys, sums.partly_priced, strict=True) if is_so]:
-        yield f"Only some touches of {_named(partial)} have a cost, so their return is overstated."
+        yield f"Only some touches of {named(partial)} have a cost, so their return is overstated."
 
 
-def _about_model(sums: Sums, model: ReportModel) -> Iterator[str]:
+def _about_model(sums: Sums, model: ReportModel, credit: Credit) -> Iterator[str]:
     assert sums.coverage is not None
+    if credit.by_channel is not None:
+        if credit.by_channel[-1].any():
+            yield "Some channels are new to the model, and get no credit until it is updated."
+        return
     if model.config.members == 1:
         yield "With one member, the intervals leave out the model's own uncertainty."
     for field, unknown in sums.coverage.unknown_labels.items():
         if unknown:
             yield (
-                f"The model saw too little of the {field} {_named(unknown)} in training, "
+                f"The model saw too little of the {field} {named(unknown)} in training, "
                 "so that credit is a guess from the others."
             )
-
-
-def _named(keys: Iterable[str | None]) -> str:
-    names = sorted("the row with no key" if key is None else repr(key) for key in keys)
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

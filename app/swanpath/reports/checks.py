@@ -9,9 +9,11 @@ import torch
 from swanpath.attribution.uncertainty import ONE_MEMBER, overview_of_held_out
 from swanpath.domain.training import DELAY_LOSSES, TrainingConfig
 from swanpath.model.arrays import Floats, Ints
+from swanpath.model.curves import Findings
 from swanpath.model.delays import DelayCurve
 from swanpath.model.ensemble import Model, Weights
 from swanpath.model.table import MISSING, Column, JourneyTable
+from swanpath.reports.formats import named
 from swanpath.schemas.attribution import Overview
 from swanpath.schemas.models import Check, Metrics, Verdict
 from swanpath.training.assembly import HeldOut, assemble, predict_held_out
@@ -78,14 +80,20 @@ def run_checks(
         _conversions(snapshot),
         _leak(table, counts),
         _cuts(table, counts),
-        _exposure(snapshot),
+        _exposure(snapshot) if model.curves is None else _placebo(model.curves.findings),
         _dead_members(dead[:members], dropout_is_dead=any(dead[members:])),
     ]
     if model.manifest.config.members == 1:
         checks.append(Check(name="members", status="review", message=ONE_MEMBER))
     if snapshot.curve is not None:
         checks.append(_delays(snapshot, snapshot.curve))
-    if model.scores_empty_journeys:
+    if snapshot.no_study is not None:
+        message = (
+            f"Credit cannot come from timelines, since {snapshot.no_study}. It compares different "
+            "people instead, and so takes busy people's orders for the work of ads."
+        )
+        checks.append(Check(name="controls", status="review", message=message))
+    if model.scores_empty_journeys and model.curves is None:
         checks.append(_baseline(model, table, counts))
     if held_out is None or metrics is None:
         message = (
@@ -173,6 +181,22 @@ def _exposure(snapshot: Snapshot) -> Check:
         "and the baseline is uncertain."
     )
     return Check(name="exposure", status="review", message=message)
+
+
+def _placebo(findings: Findings) -> Check:
+    if doubted := [test.name for test in findings.channels if test.is_doubtful]:
+        message = (
+            f"The credit of {named(doubted, 'the smallest channels')} is doubtful: those touches "
+            "seem to follow orders that were coming anyway. Read the intervals, not the figures."
+        )
+    elif findings.looks_back:
+        message = (
+            "Buyers leave the log after their order, so no placebo test can show whether a "
+            "channel only follows people who are about to buy."
+        )
+    else:
+        return Check(name="placebo", status="pass", message="No channel failed a placebo test.")
+    return Check(name="placebo", status="review", message=message)
 
 
 def _baseline(model: Model, table: JourneyTable, counts: Floats) -> Check:

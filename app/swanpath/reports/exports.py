@@ -1,12 +1,14 @@
 """Journeys and their credit as files. Text that looks like a formula stays text."""
 
 import codecs
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from swanpath.attribution.timelines import Credited
 from swanpath.domain.journey import FeatureKind, Journey, Touch
 from swanpath.reports.formats import as_text
 from swanpath.reports.segment import Segment
@@ -19,7 +21,7 @@ from swanpath.schemas.reports import (
 )
 
 if TYPE_CHECKING:
-    from swanpath.model.ensemble import Model
+    from swanpath.reports.scoring import Scorer
 
 _TIMES = ("time", "converted_at")
 _OF_A_TOUCH = {
@@ -75,60 +77,74 @@ def touch_rows(journeys: Sequence[Journey], kinds: Mapping[str, FeatureKind]) ->
 
 
 def credit_rows(
-    journeys: Sequence[Journey], method: Method, options: RuleOptions, model: "Model | None"
+    journeys: Sequence[Journey],
+    method: Method,
+    options: RuleOptions,
+    scorer: "Scorer | None",
+    has_failed: bool = False,
 ) -> pl.DataFrame:
     """A row for each touch of each converter, and for what no touch gets. Together they make up
-    the report's total."""
-    converters = [journey for journey in journeys if journey.converted]
-    shares = iter(_shares(Segment.of(enumerate(converters)), method, options, model))
+    the report's total. A touch of the user's earlier journeys has no position."""
+    curves = scorer and scorer.curves(method)
+    journeys = journeys if curves else [journey for journey in journeys if journey.converted]
+    segment = Segment.of(enumerate(journeys))
+    every_touch = [touch for journey in journeys for touch in journey.touches]
+    shares = _shares(segment, method, options, scorer)
+
+    def evidence(touch: Touch) -> str:
+        if has_failed:
+            return "doubtful"
+        return curves.findings.evidence_for(touch.channel) if curves and touch.time else "unchecked"
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for journey in converters:
-            touches = journey.eligible_touches()
-            parts: list[tuple[str, int, Touch | None, float]] = [
-                ("touch", position, touch, next(shares))
-                for position, touch in enumerate(touches, 1)
+        for row in np.flatnonzero(segment.table.converted).tolist():
+            journey, earned = journeys[row], shares[row]
+            first = int(segment.table.ends[row]) - len(journey.touches)
+            parts: list[tuple[str, int | None, Touch | None, float]] = [
+                ("touch", place + 1, touch, earned.pop(first + place, 0.0))
+                for place, touch in enumerate(journey.eligible_touches())
             ]
-            if not touches:
-                parts.append(("unattributed", 0, None, 1.0))
+            parts = [*(("touch", None, every_touch[n], one) for n, one in earned.items()), *parts]
+            if not parts:
+                parts.append(("unattributed", None, None, 1.0))
             elif method == "incremental":
-                parts.append(("baseline", 0, None, 1 - sum(part[-1] for part in parts)))
+                parts.append(("baseline", None, None, 1 - sum(part[-1] for part in parts)))
             worth = 1 if journey.value is None else journey.value
             for kind, position, touch, share in parts:
+                amounts = (share, share * journey.count, share * journey.count * worth)
+                judged = [touch and evidence(touch)] if method == "incremental" else []
                 yield (
                     *(journey.id, journey.user_id, kind, *_touch_cells(position, touch)),
-                    *(
-                        journey.converted_at,
-                        share,
-                        share * journey.count,
-                        share * journey.count * worth,
-                    ),
+                    *(journey.converted_at, *amounts, *judged),
                 )
 
     schema = _OF_A_JOURNEY | {"kind": pl.String} | _OF_A_TOUCH | _CREDIT
+    schema |= {"evidence": pl.String} if method == "incremental" else {}
     return _with_times(pl.DataFrame(list(rows()), schema, orient="row"))
 
 
 def _shares(
-    segment: Segment, method: Method, options: RuleOptions, model: "Model | None"
-) -> list[float]:
-    table = segment.converter_table
-    if not len(table):
-        return []
+    segment: Segment, method: Method, options: RuleOptions, scorer: "Scorer | None"
+) -> defaultdict[int, dict[int, float]]:
+    """By the places in the segment of the order, and of the touch."""
+    rows, credits = segment.converters, []
     if method == "incremental" or method == "attention":
-        # It loads PyTorch, which a command that only prints a report does not need.
-        from swanpath.attribution.shapley import learned_shares
+        assert scorer is not None
+        credits = list(scorer.credit(segment, method)) if len(segment.keys) else []
+    elif len(rows):
+        players = segment.converter_table.touch_columns["channel"].values
+        own = rule_shares(segment, method, options, players)[None]
+        credits = [Credited(np.repeat(rows, segment.eligible[rows]), segment.touches_of(rows), own)]
+    shares: defaultdict[int, dict[int, float]] = defaultdict(dict)
+    for one in credits:
+        for order, touch, share in zip(
+            one.orders.tolist(), one.touches.tolist(), one.shares[0].tolist(), strict=True
+        ):
+            shares[order][touch] = share
+    return shares
 
-        assert model is not None
-        shares = learned_shares(model, table, method).ensemble
-    else:
-        shares = rule_shares(
-            segment, method, options, players=table.touch_columns["channel"].values
-        )
-    return list(np.asarray(shares).tolist())
 
-
-def _touch_cells(position: int, touch: Touch | None) -> tuple[Any, ...]:
+def _touch_cells(position: int | None, touch: Touch | None) -> tuple[Any, ...]:
     return (position, touch.time, touch.channel, touch.campaign) if touch else (None,) * 4
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
-from swanpath.reports.formats import amount, counted
+from swanpath.reports.formats import amount, counted, named
 from swanpath.schemas.reports import METHOD_NAMES, Estimate, Finding, MethodReport, Row
 
 _NORMAL_90 = 1.645
@@ -58,7 +58,16 @@ def find(
             f"This data cannot show whether any {noun} is overpaid.",
             "The model's credit may be noise. The warnings below say why.",
         )
-    return _overpayment(main, rule, noun, quality) or _no_verdict(main, rule, noun)
+    doubtful = [row.key for row in main.rows if row.evidence == "doubtful"]
+    if len(doubtful) == len(main.rows):
+        return _finding(
+            f"This data cannot show what any {noun} added.",
+            "Every row is doubtful. Their notes say why, and what would settle it.",
+        )
+    found = _overpayment(main, rule, noun, quality) or _no_verdict(main, rule, noun)
+    if doubtful:
+        found.evidence += f" Doubtful, and so not judged: {named(doubtful)}."
+    return found
 
 
 def _finding(headline: str, evidence: str, key: str | None = None) -> Finding:
@@ -70,13 +79,15 @@ def _overpayment(
 ) -> Finding | None:
     """A rule hands out the baseline too, so it overpays nearly every row, and the largest most.
     Budgets move by shares: a row is named only if it is overpaid without that, too."""
-    credited = sum(row.conversions for row in main.rows) - _half_width(main.baseline)
+    credited = sum(row.conversions for row in main.rows) - _room_above(main.baseline)
     scale = min(max(credited / sum(row.conversions for row in rule.rows), 0), 1)
     in_share, in_all = _gaps(main, rule, scale), _gaps(main, rule, 1)
     eligible = [
         gap
         for gap in in_share
-        if gap.row.key in quality.learned_keys and not gap.row.too_little_data
+        if gap.row.key in quality.learned_keys
+        and not gap.row.too_little_data
+        and gap.row.evidence != "doubtful"
     ]
     if not eligible or credited <= 0:
         return None
@@ -97,7 +108,8 @@ def _overpayment(
 
 def _effect(row: Row) -> str:
     """An interval that holds zero does not show even the sign."""
-    if abs(row.conversions) <= _half_width(row):
+    low, high = row.conversions_interval or (0, 0)
+    if low <= 0 <= high:
         return f"the model cannot tell its effect from zero (90% interval {_interval(row)})"
     return f"the model estimates that it added {_with_interval(row)}"
 
@@ -110,7 +122,7 @@ def _gaps(main: MethodReport, rule: MethodReport, scale: float) -> list[_Gap]:
             paid=other.conversions,
             size=scale * other.conversions - row.conversions,
             margin=math.hypot(
-                _half_width(row), scale * _NORMAL_90 * math.sqrt(max(other.conversions, 0))
+                _room_above(row), scale * _NORMAL_90 * math.sqrt(max(other.conversions, 0))
             ),
         )
         for row, other in zip(main.rows, rule.rows, strict=True)
@@ -124,7 +136,7 @@ def _leads(top: _Gap, gaps: list[_Gap]) -> bool:
 
 def _no_verdict(main: MethodReport, rule: MethodReport, noun: str) -> Finding:
     baseline, evidence = main.baseline, "That does not show that the two methods agree."
-    if baseline.conversions > _half_width(baseline):
+    if (baseline.conversions_interval or (0, 0))[0] > 0:
         evidence = (
             "It does hand out the conversions that needed no ad, which the model puts at "
             f"{_with_interval(baseline)}."
@@ -149,9 +161,9 @@ def _description(main: MethodReport, noun: str) -> Finding:
     )
 
 
-def _half_width(estimate: Estimate) -> float:
-    low, high = estimate.conversions_interval or (0, 0)
-    return (high - low) / 2
+def _room_above(estimate: Estimate) -> float:
+    interval = estimate.conversions_interval
+    return 0 if interval is None else interval[1] - estimate.conversions
 
 
 def _with_interval(estimate: Estimate) -> str:

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+from collections.abc import Iterable
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -11,6 +12,13 @@ from swanpath.schemas.reports import Amounts, Estimate, MethodReport, Report, Ro
 
 UNKNOWN = "\N{EN DASH}"
 
+CONTROLS = {
+    "own-timeline": "other moments of the same person",
+    "other-journeys": "the journeys of other people",
+}
+
+_MOST_NAMED = 5
+_MOST_NOTES = 15
 _UNITS = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
@@ -30,6 +38,12 @@ def amount(number: float | None) -> str:
         return UNKNOWN
     is_whole = math.isclose(number, round(number), abs_tol=1e-9)
     return _fixed(number, 0 if is_whole or abs(number) >= 9.95 else 1)
+
+
+def named(keys: Iterable[str | None], nameless: str = "the row with no key") -> str:
+    names = sorted(nameless if key is None else repr(key) for key in keys)
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def counted(number: float, one: str, many: str | None = None) -> str:
@@ -68,6 +82,15 @@ def _fixed(number: float, decimals: int) -> str:
     return f"{number:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
 
+def by_note(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    """The rows that are not observed, the doubtful ones first."""
+    groups: dict[str, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: row.evidence != "doubtful"):
+        if row.evidence_note and row.evidence != "observed":
+            groups.setdefault(row.evidence_note, []).append(row)
+    return dict(list(groups.items())[:_MOST_NOTES])
+
+
 def to_csv(report: Report) -> str:
     """`kind` tells rows from the sums and the warnings, whatever a channel is called."""
     sections: list[MethodReport] = [report, *report.other_methods]
@@ -77,6 +100,8 @@ def to_csv(report: Report) -> str:
     # Of the first method that has it.
     pending = next((section for section in sections if section.still_expected), None)
     header += ["still_expected"] if pending else []
+    judged = next((section for section in sections if section.controls), None)
+    header += ["evidence", "evidence_note"] if judged else []
     file = io.StringIO()
     writer = csv.writer(file)
     writer.writerow(header)
@@ -84,11 +109,13 @@ def to_csv(report: Report) -> str:
         figures = [figure for row in rows for figure in _cells(row)]
         thin = "true" if rows[0].too_little_data else "false"
         expected = [pending.rows[place].still_expected] if pending else []
-        writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin, *expected])
+        own = judged.rows[place] if judged else None
+        more = [*expected, *([own.evidence, as_text(own.evidence_note)] if own else [])]
+        writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin, *more])
     for kind in ("baseline", "unattributed", "total"):
         figures = [figure for section in sections for figure in _cells(getattr(section, kind))]
         expected = [_still_expected(pending, kind)] if pending else []
-        writer.writerow([kind, None, *figures, None, None, *expected])
+        writer.writerow([kind, None, *figures, None, None, *expected, *[None] * 2 * bool(judged)])
     for warning in dict.fromkeys(text for section in sections for text in section.warnings):
         writer.writerow(["warning", as_text(warning), *[None] * (len(header) - 2)])
     return file.getvalue()

@@ -1,12 +1,15 @@
 """What a report asks of a model. Each answer is kept with its segment, and so worked out once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from swanpath.attribution.shapley import learned_shares
+from swanpath.attribution.timelines import Credited, timeline_shares
 from swanpath.domain.errors import Conflict
 from swanpath.model.arrays import Floats, Ints
+from swanpath.model.curves import Curves
 from swanpath.model.delays import still_to_come
 from swanpath.model.encoder import unreadable_input
 from swanpath.model.ensemble import Model
@@ -35,22 +38,46 @@ class Scorer:
         """For each category of a touch, those that the model saw often enough to learn."""
         return {field.name: field.labels for field in self.model.manifest.encoder.touch.categories}
 
-    def converter_shares(self, segment: Segment, method: LearnedMethod) -> Floats:
-        """[1 + members, touches]: the ensemble's, and then each member's."""
+    def curves(self, method: Method) -> Curves | None:
+        return self.model.curves if method == "incremental" else None
+
+    def draws(self, method: Method) -> int:
+        curves = self.curves(method)
+        return self.model.manifest.config.members if curves is None else len(curves)
+
+    def credit(self, segment: Segment, method: LearnedMethod) -> Iterator[Credited]:
+        """Of the converters. Orders and touches are given by their places in the segment."""
+        rows = segment.converters
+        if (curves := self.curves(method)) is not None:
+            is_timed = ~np.isnan(segment.table.last_touch_times) | (segment.stitched > 0)
+            timed = np.flatnonzero(segment.table.converted & is_timed)
+            yield from _by_timelines(curves, segment, timed, segment.moments[timed])
+            rows = rows[~is_timed[rows]]
 
         def score(table: JourneyTable) -> Floats:
             shares = learned_shares(self.model, table, method)
             return np.vstack([shares.ensemble, shares.members])
 
-        return segment.scored(self._name(f"{method} won"), segment.converters, score, by_touch=True)
+        if len(rows):
+            shares = segment.scored(self._name(f"{method} won"), rows, score, by_touch=True)
+            each = np.resize(np.arange(1, len(shares)), self.draws(method))
+            orders = np.repeat(rows, segment.eligible[rows])
+            yield Credited(orders, segment.touches_of(rows), shares[[0, *each]])
 
-    def open_shares(self, segment: Segment, rows: Ints, method: LearnedMethod) -> Floats:
-        """[touches]."""
+    def open_credit(
+        self, segment: Segment, rows: Ints, method: LearnedMethod, as_of: float
+    ) -> Iterator[Credited]:
+        """The mean shares, should those journeys yet convert."""
+        if (curves := self.curves(method)) is not None:
+            moments = (segment.moments[rows] + curves.findings.usual_gap).clip(as_of)
+            yield from _by_timelines(curves, segment, rows, moments)
+            return
 
         def score(table: JourneyTable) -> Floats:
             return learned_shares(self.model, table, method).ensemble[None]
 
-        return np.asarray(segment.scored(self._name(f"{method} open"), rows, score, True)[0])
+        shares = segment.scored(self._name(f"{method} open"), rows, score, by_touch=True)
+        yield Credited(np.repeat(rows, segment.eligible[rows]), segment.touches_of(rows), shares)
 
     def still_expected(self, segment: Segment, as_of: float) -> tuple[Ints, Floats]:
         """The rows of open journeys, and how many conversions each should yet make."""
@@ -68,3 +95,11 @@ class Scorer:
 
     def _name(self, kind: str) -> str:
         return f"{self.model_id} {kind}"
+
+
+def _by_timelines(
+    curves: Curves, segment: Segment, rows: Ints, moments: Floats
+) -> Iterator[Credited]:
+    """It is too cheap to be worth keeping."""
+    ordered_at = np.where(segment.table.converted, segment.moments, np.nan)
+    return timeline_shares(curves, segment.table, segment.people, ordered_at, rows, moments)

@@ -14,7 +14,7 @@ from swanpath.domain.journey import Journey
 from swanpath.model.arrays import Floats, Ints
 from swanpath.model.table import Column, JourneyTable, concatenate, tabulate
 
-_BY_JOURNEY = ("keys", "eligible", "expired", "values", "moments")
+_BY_JOURNEY = ("keys", "eligible", "expired", "values", "moments", "stitched")
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,14 @@ class Segment:
     expired: Ints  # how many of the first of those are too old for a rule
     values: Floats
     moments: Floats  # of the conversion, or else of the last touch
+    stitched: Ints  # 1 if from events. All such journeys of a user are in one segment.
     costs: Floats  # for each touch
     scores: dict[str, Scores] = field(default_factory=dict)
 
     @classmethod
     def of(cls, journeys: Iterable[tuple[int, Journey]]) -> Self:
         """From journeys with their keys."""
-        keys, eligible, expired = array("q"), array("q"), array("q")
+        keys, eligible, expired, stitched = array("q"), array("q"), array("q"), array("b")
         values, moments, costs = array("d"), array("d"), array("d")
 
         def noted() -> Iterator[Journey]:
@@ -67,6 +68,7 @@ class Segment:
                 if moment is None and journey.touches:
                     moment = journey.touches[-1].time
                 keys.append(key)
+                stitched.append(journey.lookback is not None)
                 eligible.append(len(journey.eligible_touches()))
                 expired.append(journey.expired_touches())
                 values.append(_or_nan(journey.value))
@@ -79,7 +81,9 @@ class Segment:
         table = tabulate(noted())
         # Ids may name people, and no report needs them.
         table = replace(table, ids=Column(np.zeros(len(table), np.int8), [""]))
-        by_journey = dict(zip(_BY_JOURNEY, (keys, eligible, expired, values, moments), strict=True))
+        by_journey = dict(
+            zip(_BY_JOURNEY, (keys, eligible, expired, values, moments, stitched), strict=True)
+        )
         arrays: dict[str, Any] = {name: np.asarray(one) for name, one in by_journey.items()}
         return cls(table, **arrays, costs=np.asarray(costs))
 
@@ -127,6 +131,12 @@ class Segment:
     @cached_property
     def converter_table(self) -> JourneyTable:
         return self.take(self.converters)
+
+    @cached_property
+    def people(self) -> Ints:
+        """A journey that was not stitched from events is a person of its own."""
+        users = np.unique(self.table.user_hashes, return_inverse=True)[1]
+        return np.where(self.stitched, users, len(users) + np.arange(len(users)))
 
     def take(self, rows: Ints) -> JourneyTable:
         """With their eligible touches only."""

@@ -28,6 +28,11 @@ class Slice:
     billed: Bools  # for each touch
     key_of: Ints  # for each touch: the row that its credit goes to
     billed_to: Ints  # and the row that its cost goes to
+    periods: Ints | None  # for each journey, if rows are periods
+
+    def keys_of(self, orders: Ints, touches: Ints) -> Ints:
+        """A touch may be of an earlier journey than the order that it earns credit for."""
+        return self.key_of[touches] if self.periods is None else self.periods[orders]
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,13 @@ class Slicer:
     def __call__(self, segment: Segment) -> Slice:
         query, keys, owners = self.query, _Keys(), segment.table.owners
         days, touch_days = self._days(segment)
-        if query.by in PERIODS:
-            key_of, billed_to = (keys.of_days(d, query.by) for d in (days[owners], touch_days))
+        periods = keys.of_days(days, query.by) if query.by in PERIODS else None
+        if periods is not None:
+            key_of, billed_to = periods[owners], keys.of_days(touch_days, query.by)
         else:
             key_of = billed_to = keys.of_column(touch_column(segment, self.column))
-        return Slice(keys.all, self._within(days), self._within(touch_days), key_of, billed_to)
+        within = (self._within(days), self._within(touch_days))
+        return Slice(keys.all, *within, key_of, billed_to, periods)
 
     def table_spend(self, entries: Iterable[Spend]) -> dict[str | None, float]:
         """The spend table's costs in the range, by key."""

@@ -12,6 +12,7 @@ from scipy import sparse
 from swanpath.attribution import rules
 from swanpath.attribution.markov import Chain
 from swanpath.model.arrays import Bools, Floats, Ints
+from swanpath.model.curves import Findings
 from swanpath.model.hashing import hash_text, uniform
 from swanpath.reports.paths import TopPaths
 from swanpath.reports.segment import Segment
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from swanpath.reports.scoring import Scorer
 
 # Raise it when `Sums` changes, and stored reports are worked out again.
-FORMAT = 1
+FORMAT = 2
 
 # Credit costs far more than a probability, so what is still expected is split by a sample.
 _SAMPLED_JOURNEYS = 1_500
@@ -54,6 +55,12 @@ class Credit(BaseModel):
     squares: _Array | None = None  # [2, columns]: the sums of each converter's credit squared
     members: _Array | None = None  # [members, 2, columns]: each member's own sums
     expected: _Array | None = None  # [columns]: the conversions that are still to come
+    # The rest are for credit from timelines.
+    doubts: _Array | None = None  # [2, 2, columns]: how much less it may be, and how much more
+    # [channels + 1, columns]: the credited touches of each channel, then of those with no curve.
+    by_channel: _Array | None = None
+    # Conversions with no touch of their own, which touches of earlier journeys have a part in.
+    carried: Amounts = Amounts(conversions=0, value=0)
 
 
 class ModelCoverage(BaseModel):
@@ -62,12 +69,13 @@ class ModelCoverage(BaseModel):
     unknown_labels: dict[str, list[str]]
     # Every journey that it learned from had as many touches as the others.
     saw_one_length: bool
+    timelines: Findings | None
 
 
 class Sums(BaseModel):
     keys: list[str | None]
     credit: dict[Method, Credit]
-    reached: _Array  # [keys]: the conversions that had a touch of it
+    reached: _Array  # [2, keys]: the conversions that had a touch of it, and their value
     spend: _Array  # [keys]; NaN if unknown
     partly_priced: list[bool]
     total: Amounts
@@ -176,6 +184,8 @@ class _Adder:
             self._scorer.require_readable(segment)
         if len(segment.converters):
             self._add_credit(segment, part, codes)
+        for method in self._learned:
+            self._add_learned(segment, part, np.append(codes, 0), method)
         if self._scorer is not None and self._as_of is not None:
             rows, conversions = self._scorer.still_expected(segment, self._as_of)
             inside = part.in_range[rows] & (conversions > 0)
@@ -195,14 +205,14 @@ class _Adder:
         in_range, cost, priced, unpriced, left_to_table = by_key.get("touches", 5)
         table_cost, in_table = by_key.get("table", 2)
         is_paid = priced + in_table > 0
-        listed = np.flatnonzero((in_range > 0) | is_paid)
+        listed = np.flatnonzero((in_range + by_key.get("credited") > 0) | is_paid)
         every_key = list(by_key.codes)
         keys = [every_key[code - 1] for code in listed.tolist()]
         has_gaps = (unpriced > 0) | ((left_to_table > 0) & (in_table == 0))
         return Sums(
             keys=keys,
             credit={m: self._credit(m, np.append(listed, 0)) for m in self._query.method},
-            reached=by_key.get("reached")[listed],
+            reached=by_key.get("reached", 2)[:, listed],
             spend=np.where(is_paid, cost + table_cost, np.nan)[listed],
             partly_priced=(is_paid & has_gaps)[listed].tolist(),
             total=Amounts(conversions=totals["total"], value=totals["total value"]),
@@ -260,7 +270,7 @@ class _Adder:
         def by_journey(shares: Floats) -> sparse.csr_array:
             return sparse.csr_array((shares, (table.owners, key_of)), (len(table), len(codes)))
 
-        add("reached", codes, payoffs[0] @ by_journey(np.ones(len(key_of))).sign())
+        add("reached", codes, payoffs @ by_journey(np.ones(len(key_of))).sign())
         self._totals["ageless"] += bool(np.isnan(table.ages()).any())
         for method in self._query.method:
             if method not in (*LEARNED, "markov"):
@@ -271,29 +281,58 @@ class _Adder:
         for name, labels in self._labels.items():
             if name in table.touch_columns:
                 labels.update(table.touch_columns[name].used_labels())
-        columns = np.append(codes, 0)
-        for method in self._learned:
-            shares = self._scorer.converter_shares(segment, method)
+
+    def _add_learned(
+        self, segment: Segment, part: Slice, columns: Ints, method: LearnedMethod
+    ) -> None:
+        """What an order's touches do not get goes to the baseline."""
+        assert self._scorer is not None
+        add, curves, size = self._by_key.add, self._scorer.curves(method), len(columns)
+        payoffs = np.array([segment.conversions, segment.revenue]) * part.in_range
+        unearned = segment.table.converted & (segment.eligible > 0)
+        for credit in self._scorer.credit(segment, method):
+            rows, firsts, owners = np.unique(credit.orders, return_index=True, return_inverse=True)
+            keys, own = part.keys_of(credit.orders, credit.touches), payoffs[:, rows]
+            unearned[rows] = False
             # Rounded, so that shares which sum to 1 leave exactly nothing.
-            rest = (1 - np.add.reduceat(shares, table.ends - table.lengths, axis=1)).round(13)
-            whole = sparse.hstack([by_journey(shares[0]), rest[:1].T], format="csr")
-            add(method, columns, payoffs @ whole)
+            rest = (1 - np.add.reduceat(credit.shares, firsts, axis=1)).round(13)
+            by_order = sparse.csr_array((credit.shares[0], (owners, keys)), (len(rows), size - 1))
+            whole = sparse.hstack([by_order, rest[:1].T], format="csr")
+            add(method, columns, own @ whole)
             # A row of several journeys is that many converters.
-            add(f"{method} squares", columns, (payoffs**2 / table.counts) @ whole.power(2))
-            places, shape = (np.arange(len(key_of)), key_of), (len(key_of), len(codes))
+            add(
+                f"{method} squares", columns, (own**2 / segment.table.counts[rows]) @ whole.power(2)
+            )
+            places, shape = (np.arange(len(keys)), keys), (len(keys), size - 1)
+            summers = [sparse.csr_array((payoff[owners], places), shape) for payoff in own]
             members = [
-                np.column_stack(
-                    [
-                        shares[1:] @ sparse.csr_array((payoff[table.owners], places), shape),
-                        rest[1:] @ payoff,
-                    ]
-                )
-                for payoff in payoffs
+                np.column_stack([credit.shares[1:] @ summer, rest[1:] @ payoff])
+                for summer, payoff in zip(summers, own, strict=True)
             ]
             add(f"{method} members", columns, np.stack(members, axis=1))
+            if curves is None:
+                continue
+            if credit.doubts is not None:
+                doubts = np.stack([credit.doubts @ summer for summer in summers], axis=1)
+                add("doubts", columns, np.dstack([doubts, doubts.sum(-1)[::-1]]))
+            channels = curves.findings.places_of(
+                touch_column(segment, "channel").take(credit.touches)
+            )
+            counts = np.zeros((len(curves.findings.channels) + 1, size))
+            # A journey with no times gets its credit the other way, which no test has seen.
+            np.add.at(counts, (channels, keys), own[0, owners] * (credit.doubts is not None))
+            add("by channel", columns, counts)
+            add("credited", columns, counts.sum(0))
+            for name, amounts in zip(("carried", "carried value"), own, strict=True):
+                self._totals[name] += float(amounts[segment.eligible[rows] == 0].sum())
+        # All their touches were too old to count.
+        baseline, rest = columns[-1:], payoffs[:, unearned].sum(1, keepdims=True)
+        add(method, baseline, rest)
+        add(f"{method} members", baseline, np.tile(rest, (self._scorer.draws(method), 1, 1)))
 
     def _add_expected(self) -> None:
         assert self._scorer is not None
+        assert self._as_of is not None
         keys, conversions, lots = map(np.concatenate, zip(*self._open, strict=True))
         order = np.argsort(keys)
         sample = whole = Sample(keys[order], conversions[order])
@@ -310,19 +349,27 @@ class _Adder:
             rows = np.flatnonzero(np.isin(segment.keys, sample.rows))
             if not len(rows):
                 continue
-            part = self._slicer(chosen := segment.select(rows))
-            counts = sample.counts[np.searchsorted(sample.rows, chosen.keys)]
+            part, counts = self._slicer(segment), np.zeros(len(segment.keys))
+            counts[rows] = sample.counts[np.searchsorted(sample.rows, segment.keys[rows])]
             for method in self._learned:
-                shares = self._scorer.open_shares(segment, rows, method)
-                credit = shares * np.repeat(counts, chosen.eligible)
-                sums = np.bincount(part.key_of, credit, len(part.keys)).astype(np.float64)
-                self._by_key.add(f"{method} expected", self._by_key.codes_of(part.keys), sums)
+                for credit in self._scorer.open_credit(segment, rows, method, self._as_of):
+                    keys = part.keys_of(credit.orders, credit.touches)
+                    sums = np.bincount(
+                        keys, credit.shares[0] * counts[credit.orders], len(part.keys)
+                    )
+                    codes = self._by_key.codes_of(part.keys)
+                    self._by_key.add(f"{method} expected", codes, sums.astype(np.float64))
 
     def _credit(self, method: Method, columns: Ints) -> Credit:
         get = self._by_key.get
         credit = Credit(sums=get(method, 2)[:, columns])
         if self._scorer is not None and method in LEARNED:
-            members = self._scorer.model.manifest.config.members
+            members = self._scorer.draws(method)
+            if (curves := self._scorer.curves(method)) is not None:
+                credit.doubts = get("doubts", 2, 2)[..., columns]
+                credit.by_channel = get("by channel", len(curves.findings.channels) + 1)[:, columns]
+                carried = (self._totals["carried"], self._totals["carried value"])
+                credit.carried = Amounts(conversions=carried[0], value=carried[1])
             credit.squares = get(f"{method} squares", 2)[:, columns]
             credit.members = get(f"{method} members", members, 2)[..., columns]
             if self._as_of is not None:
@@ -342,4 +389,5 @@ class _Adder:
                 if name in self._labels
             },
             saw_one_length=encoder.shortest == encoder.longest,
+            timelines=self._scorer.model.manifest.timelines,
         )

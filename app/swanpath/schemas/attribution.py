@@ -5,7 +5,9 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from swanpath.domain import limits
+from swanpath.domain.training import Controls
 from swanpath.schemas.journeys import JourneyIn
+from swanpath.schemas.reports import Evidence
 from swanpath.schemas.values import Strict, Text, TimeIn
 
 Part = Literal["incremental", "ensemble", "mc_dropout", "distributions", "neurons"]
@@ -60,6 +62,7 @@ class TouchCredit(BaseModel):
         default=None, description="The share of the probability that this touch added."
     )
     incremental_interval: tuple[float, float] | None = None
+    evidence: Evidence | None = Field(default=None, description="For its incremental credit.")
 
 
 class Uncertainty(BaseModel):
@@ -93,6 +96,11 @@ class Result(BaseModel):
     baseline_share: float | None = Field(
         default=None, description="The share of the probability that needed no ad."
     )
+    carried_share: float | None = Field(
+        default=None,
+        description="The part of that which touches of the user's earlier journeys earned.",
+    )
+    controls: Controls | None = Field(default=None, description="For its incremental credit.")
     touchpoints: list[TouchCredit]
     uncertainty: Uncertainty | None = None
     distributions: Distributions | None = None

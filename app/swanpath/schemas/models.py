@@ -5,8 +5,17 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from swanpath.domain import limits
-from swanpath.domain.training import Kind, Loss, PresetName, Status, TrainingConfig
+from swanpath.domain.training import (
+    Controls,
+    ControlsAsked,
+    Kind,
+    Loss,
+    PresetName,
+    Status,
+    TrainingConfig,
+)
 from swanpath.schemas.operation import Failure
+from swanpath.schemas.reports import Evidence, Interval
 from swanpath.schemas.values import Strict, TimeIn, TimeOut
 
 _DEFAULT = TrainingConfig()
@@ -40,6 +49,11 @@ class TrainingRequest(UpdateRequest):
     interactions: bool | None = Field(
         default=None,
         description="Add a layer that learns how inputs combine. By default, a trial decides.",
+    )
+    controls: ControlsAsked = Field(
+        default="auto",
+        description="What incremental credit sets an order beside. `auto` is the buyer's own "
+        "timeline if the dataset's events support that.",
     )
 
 
@@ -107,6 +121,7 @@ class Config(BaseModel):
     interactions: bool | None = Field(
         description="Whether it has the layer over the whole journey. Null until that is decided."
     )
+    controls: Controls | None = Field(description="Never `auto`. Null until that is decided.")
 
 
 class Lineage(BaseModel):
@@ -152,3 +167,33 @@ class Comparison(BaseModel):
     journeys: float
     conversions: float
     models: list[Standing] = Field(description="In the order asked for.")
+
+
+class LiftCurve(BaseModel):
+    """A lift of 0.5 makes an order 50% likelier at that moment."""
+
+    x: list[float]
+    lift: list[float]
+    low: list[float] = Field(description="With `high`, a 90% band.")
+    high: list[float]
+
+
+class ChannelEffect(BaseModel):
+    channel: str | None = Field(description="Null for all the smallest channels together.")
+    evidence: Evidence
+    evidence_note: str
+    lift: float = Field(description="Of one touch, at its height.")
+    lift_interval: Interval
+    half_life_days: float | None = Field(
+        description="Until it has fallen to half of that. Null if it may have no effect."
+    )
+    half_life_interval: Interval | None
+    fading: LiftCurve = Field(description="Of one touch, by the days since.")
+    saturation: LiftCurve = Field(description="At that height, by the number of touches.")
+
+
+class Effects(BaseModel):
+    model_id: str
+    orders: int = Field(description="Those that it learned from.")
+    channels: list[ChannelEffect]
+    warnings: list[str]

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from swanpath.domain.training import Controls
 from swanpath.schemas.values import DatasetName, IsoDate, Text, TimeOut, TimeZone
 
 LearnedMethod = Literal["incremental", "attention"]
@@ -39,6 +40,7 @@ METHOD_NAMES: dict[str, str] = {
 Format = Literal["csv", "jsonl", "parquet"]
 
 Interval = tuple[float, float]
+Evidence = Literal["observed", "doubtful", "unchecked", "experiment"]
 
 
 def _comma_separated(given: object) -> object:
@@ -135,6 +137,8 @@ class Row(Estimate):
     roas: float | None = Field(description="Value for each unit of spend.")
     roas_interval: Interval | None
     too_little_data: bool
+    evidence: Evidence | None = Field(default=None, description="For incremental credit.")
+    evidence_note: str | None = Field(default=None, description="Why, and what would settle it.")
 
 
 class Path(Amounts):
@@ -148,6 +152,7 @@ class MethodReport(BaseModel):
 
     method: str
     model_id: str | None
+    controls: Controls | None = Field(default=None, description="For incremental credit.")
     warnings: list[str]
     rows: list[Row]
     baseline: Estimate = Field(description="What would have happened with no ad.")

@@ -1,5 +1,6 @@
 """Asking a ready model about journeys."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from swanpath.attribution.journeys import attribute_journeys
@@ -11,9 +12,12 @@ from swanpath.ingest.features import clashes, feature_uses, kind_clash
 from swanpath.model.encoder import input_kinds
 from swanpath.model.ensemble import Model
 from swanpath.model.table import tabulate
+from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.attribution import Attribution, Overview, Part
+from swanpath.schemas.models import Check
 from swanpath.services import journeys, models
 from swanpath.services.service import Service
+from swanpath.storage.journeys import stitched_for
 
 
 def attribute(
@@ -37,16 +41,27 @@ def attribute(
         if asked is None:
             models.require_own_dataset(row, dataset_name)
             asked = journeys.read_all(session, row.dataset, asked_ids)
+        stitched: defaultdict[str | None, list[Journey]] = defaultdict(list)
+        if "incremental" in parts and row.config.get("controls") == "own-timeline":
+            users = sorted({one.user_id for one in asked if one.user_id and one.lookback})
+            for one in stitched_for(session, row.dataset_pk, users):
+                stitched[one.user_id].append(one)
     model = service.load_model(row.id)
     _require_readable(model, asked, path)
     config = model.manifest.config
     most = limits.DISTRIBUTION_VALUES // (config.members + config.dropout_passes)
     if "distributions" in parts and len(asked) > most:
         raise InvalidInput(f"ask for distributions for at most {most} journeys", field="include")
+    results = attribute_journeys(model, asked, parts, as_of, stitched)
+    if fatal_verdict([Check(**check) for check in row.checks]):
+        for touch in (
+            touch for result in results for touch in result.touchpoints if touch.evidence
+        ):
+            touch.evidence = "doubtful"
     return Attribution(
         model_id=row.id,
         threshold=model.threshold,
-        results=attribute_journeys(model, asked, parts, as_of),
+        results=results,
         warnings=models.warnings_of(row),
     )
 

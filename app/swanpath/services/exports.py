@@ -1,15 +1,17 @@
 """Streams a dataset out. Each export is of one moment, however long it takes."""
 
-import itertools
 from collections.abc import Generator, Iterator
 
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.domain.journey import Journey
+from swanpath.domain.journey import Journey, continues
 from swanpath.model.encoder import input_kinds
+from swanpath.reports.evidence import fatal_verdict
 from swanpath.reports.exports import credit_rows, touch_rows, write_frames
+from swanpath.reports.scoring import Scorer
 from swanpath.schemas.journeys import JourneyOut
+from swanpath.schemas.models import Check
 from swanpath.schemas.reports import LEARNED, Format, Method, RuleOptions
 from swanpath.services import reports
 from swanpath.services.service import Service
@@ -57,14 +59,20 @@ def of_credit(
                         f"Since the model was trained, {name} has become a {stored[name]}.",
                         code="feature-changed",
                     )
+        scorer = Scorer(row.id, model) if row and model else None
+        has_failed = bool(row and fatal_verdict([Check(**check) for check in row.checks]))
         batches = _batches(session, dataset.pk)
         yield from write_frames(
-            (credit_rows(some, method, options, model) for some in batches), kind
+            (credit_rows(some, method, options, scorer, has_failed) for some in batches), kind
         )
 
 
 def _batches(session: Session, dataset_pk: int) -> Iterator[list[Journey]]:
     """At least one, so that an empty dataset still gives a header."""
-    stored = journeys.stream(session, dataset_pk)
-    yield list(itertools.islice(stored, JOURNEYS_AT_ONCE))
-    yield from iter(lambda: list(itertools.islice(stored, JOURNEYS_AT_ONCE)), [])
+    some: list[Journey] = []
+    for journey in journeys.stream(session, dataset_pk):
+        if len(some) >= JOURNEYS_AT_ONCE and not continues(some[-1], journey):
+            yield some
+            some = []
+        some.append(journey)
+    yield some

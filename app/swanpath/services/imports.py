@@ -1,11 +1,10 @@
 """Starting, following, previewing and undoing imports."""
 
+import io
 import itertools
-import json
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Collection
 from typing import BinaryIO
 
@@ -26,8 +25,8 @@ from swanpath.schemas.values import Page, page_of
 from swanpath.services import background
 from swanpath.services.datasets import active_models
 from swanpath.services.service import Service
-from swanpath.simulate.kinds import MarketKind
-from swanpath.simulate.market import Market
+from swanpath.simulate.kinds import DEMO_TRAITS
+from swanpath.simulate.shop import Shop
 from swanpath.storage import datasets, imports, loads, receipts
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import ImportRow
@@ -37,8 +36,9 @@ from swanpath.tasks.importing import change_to_undo, run_import, undo
 _VALUES = 3
 _CHARACTERS = 60
 
-DEMO_FILENAME = "simulated-market.jsonl"
-DEMO_PEOPLE = 60_000
+# The demo's file, and the one that earlier releases stored.
+DEMO_FILENAMES = ("simulated-shop.csv", "simulated-market.jsonl")
+DEMO_PEOPLE = 30_000
 
 
 def start(
@@ -195,11 +195,11 @@ def column_samples(file: BinaryIO, mapping: Mapping) -> list[list[str]]:
 
 def load_demo(service: Service) -> ImportInfo:
     """Always into a new dataset, so that simulated journeys never join real ones."""
-    market = Market(MarketKind.ADDITIVE, DEMO_PEOPLE, seed=0)
-    with tempfile.TemporaryFile() as file:
-        file.writelines(f"{json.dumps(journey)}\n".encode() for journey in market.journeys())
-        name = free_name("demo", active_models(service))
-        return start(service, name, file, ImportOptions(Mapping(), DEMO_FILENAME))
+    log = Shop(DEMO_TRAITS, DEMO_PEOPLE, seed=0).events().write_csv()
+    name = free_name("demo", active_models(service))
+    return start(
+        service, name, io.BytesIO(log.encode()), ImportOptions(Mapping(), DEMO_FILENAMES[0])
+    )
 
 
 def free_name(stem: str, taken: Collection[str]) -> str:

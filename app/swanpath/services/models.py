@@ -10,7 +10,13 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import UNFINISHED, TrainingConfig, chosen_loss, require_both_classes
+from swanpath.domain.training import (
+    UNFINISHED,
+    TrainingConfig,
+    chosen_loss,
+    no_timelines,
+    require_both_classes,
+)
 from swanpath.schemas.datasets import Pruned
 from swanpath.schemas.models import Check, Config, Lineage, Metrics, ModelInfo
 from swanpath.schemas.operation import Failure
@@ -168,6 +174,10 @@ def _settled(
     conversions = usable.conversions if usable else 0
     require_both_classes(config, conversions, usable.journeys - conversions if usable else 0)
     assert dataset is not None
+    if config.controls_asked == "own-timeline" and not journeys.share_from_events(
+        session, dataset.pk
+    ):
+        raise no_timelines("the dataset has no conversions that came as events")
     as_of = journeys.latest_time(session, dataset.pk) if config.as_of is None else config.as_of
     has_delays = as_of is not None and journeys.has_delays(session, dataset.pk, as_of)
     return replace(

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from sqlalchemy import select
 
-from swanpath.domain.errors import InvalidInput
-from swanpath.schemas.models import ModelInfo
+from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.reports.effects import effects_of
+from swanpath.reports.evidence import fatal_verdict
+from swanpath.schemas.models import Check, Effects, ModelInfo
 from swanpath.schemas.reports import LEARNED, Method
 from swanpath.services import models, reports
 from swanpath.services.service import Service
@@ -72,6 +74,23 @@ def loss_curves(service: Service, model_id: str) -> dict[str, LossCurve]:
         for name in ("training_loss", "check_loss")
     }
     return {name: _loss_curve(losses) for name, losses in runs.items() if losses}
+
+
+def effects(service: Service, model_id: str) -> Effects:
+    with service.database.read() as session:
+        row = models.ready_model(session, None, model_id)
+    if (curves := service.load_model(row.id).curves) is None:
+        raise Conflict(
+            f"The credit of {row.id} does not come from timelines, so it has no effects over time.",
+            code="no-effects",
+        )
+    fatal = fatal_verdict([Check(**check) for check in row.checks])
+    return Effects(
+        model_id=row.id,
+        orders=curves.findings.orders,
+        channels=effects_of(curves, fatal),
+        warnings=models.warnings_of(row),
+    )
 
 
 def delays(service: Service, model_id: str) -> Delays | None:

@@ -1,4 +1,4 @@
-"""The kinds of market, and what makes each one hard."""
+"""The kinds of market and the traits of a shop, and what makes each one hard."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -34,3 +34,26 @@ TRAITS = {
     MarketKind.CONFOUNDED: Traits(targets=True, hides_segment=True),
     MarketKind.LATE: Traits(converts_late=True),
 }
+
+
+class ShopTrait(StrEnum):
+    """What can make a shop's log hard. They combine freely: see docs/simulator.md."""
+
+    ACTIVE = "active"
+    SALE = "sale"
+    SEASONS = "seasons"
+    GROWTH = "growth"
+    LOYAL = "loyal"
+    ODD_FADING = "odd-fading"
+    SYNERGY = "synergy"
+    FEEDS = "feeds"
+    RECEIPTS = "receipts"
+    ONCE = "once"
+    VISITS = "visits"
+    INTENT = "intent"
+    SPELLS = "spells"
+    PLANNED = "planned"
+
+
+# So that a newcomer sees channels that are trusted, and some that are doubted.
+DEMO_TRAITS = (ShopTrait.ACTIVE, ShopTrait.SALE, ShopTrait.INTENT)

@@ -13,7 +13,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import UnreadableModel
-from swanpath.model.ensemble import FORMAT, Manifest, Model, Networks, Weights
+from swanpath.model.ensemble import FORMAT, Manifest, Model, Networks, Weights, curves_of
 from swanpath.storage.tables import MemberRow, ModelRow
 from swanpath.training.trainer import Member
 
@@ -59,7 +59,8 @@ def load_manifest(row: ModelRow) -> Manifest:
 def load_model(session: Session, row: ModelRow, device: torch.device) -> Model:
     manifest = load_manifest(row)
     weights = load_weights(session, row, manifest.config.networks)
-    return Model(manifest, Networks(manifest.config, manifest.encoder, weights, device))
+    networks = Networks(manifest.config, manifest.encoder, weights, device)
+    return Model(manifest, networks, curves_of(manifest, weights))
 
 
 def _digest(data: bytes) -> str:

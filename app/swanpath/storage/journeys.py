@@ -130,6 +130,24 @@ def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = 
     return _totals(session, *conditions)
 
 
+def share_from_events(session: Session, dataset_pk: int) -> float:
+    """Of the conversions."""
+    shown = visible(loads.view(session, dataset_pk))
+    stitched = _totals(session, shown, _IS_STITCHED).conversions
+    return stitched and stitched / _totals(session, shown).conversions
+
+
+def stitched_for(session: Session, dataset_pk: int, users: Sequence[str]) -> list[Journey]:
+    """Each user's are in order."""
+    query = (
+        select(*_COLUMNS)
+        .where(visible(loads.view(session, dataset_pk)))
+        .order_by(JourneyRow.pk + 0)
+    )
+    chunks = (query.where(_stitched_for(session, some)) for some in in_chunks(users))
+    return _unpacked(session, [row for chunk in chunks for row in session.execute(chunk)])
+
+
 def latest_time(session: Session, dataset_pk: int) -> float | None:
     query = select(func.max(JourneyRow.last_touch_at), func.max(JourneyRow.converted_at))
     times = session.execute(query.where(visible(loads.view(session, dataset_pk)))).one()

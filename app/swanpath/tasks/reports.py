@@ -91,7 +91,7 @@ def score(job: RunningJob) -> None:
     before = dict(segment.scores) if segment else {}
     if segment is not None and len(segment.converters):
         scorer.require_readable(segment)
-        scorer.converter_shares(segment, "incremental")
+        list(scorer.credit(segment, "incremental"))
     with job.finish() as session:
         if segment is not None and left[-1].pk in stored_segments.keys_of(
             session, claim.dataset_pk
@@ -107,7 +107,8 @@ def score(job: RunningJob) -> None:
 def score_ahead(session: Session, model: ModelRow) -> None:
     """For a model that has become active. In a small dataset, its first report is quick anyway."""
     is_large = len(stored_segments.keys_of(session, model.dataset_pk)) > 1
-    if is_large and TrainingConfig(**model.config).recipe.scores_empty_journeys:
+    config = TrainingConfig(**model.config)
+    if is_large and config.recipe.scores_empty_journeys and config.controls != "own-timeline":
         score.enqueue(session, model.dataset_pk, model.pk)
 
 

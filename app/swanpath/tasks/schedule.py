@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.training import UNFINISHED, TrainingConfig
+from swanpath.domain.training import UNFINISHED, TrainingConfig, config_for
 from swanpath.jobs.registry import sweep
 from swanpath.storage import datasets, models
 from swanpath.storage.database import Database, Now, now
@@ -40,6 +40,6 @@ def _start_update(session: Session, dataset: DatasetRow) -> None:
         None if dataset.active_model_id is None else models.get(session, dataset.active_model_id)
     )
     if active is None or not TrainingConfig(**active.config).recipe.can_be_updated:
-        start_training(session, dataset, TrainingConfig(), auto_loss=True)
+        start_training(session, dataset, config_for(TrainingConfig.kind), auto_loss=True)
     else:
         start_training(session, dataset, TrainingConfig(**active.config), parent=active)

@@ -13,7 +13,7 @@ from sqlalchemy import exists, or_, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
-from swanpath.domain.journey import Journey
+from swanpath.domain.journey import Journey, continues
 from swanpath.jobs import queue
 from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
@@ -190,11 +190,12 @@ def _without_changed(
 def _cut(keyed: Iterable[tuple[int, Journey]]) -> Iterator[Segment]:
     some, touches = [], 0
     for key, journey in keyed:
-        some.append((key, journey))
-        touches += len(journey.touches)
-        if len(some) >= MOST_JOURNEYS or touches >= MOST_TOUCHES:
+        is_full = len(some) >= MOST_JOURNEYS or touches >= MOST_TOUCHES
+        if is_full and not continues(some[-1][1], journey):
             yield Segment.of(some)
             some, touches = [], 0
+        some.append((key, journey))
+        touches += len(journey.touches)
     if some:
         yield Segment.of(some)
 

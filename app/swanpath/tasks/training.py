@@ -15,6 +15,7 @@ from swanpath.domain.journey import DAY
 from swanpath.domain.training import UNFINISHED, TrainingConfig, chosen_loss
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
+from swanpath.model.timelines import Timelines
 from swanpath.storage import journeys, models
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow
 from swanpath.tasks.reports import score_ahead
@@ -29,6 +30,8 @@ _MOST_GROUPS = 32
 _MOST_GROUPS_OF_AN_UPDATE = 4
 # So that the transaction stays short when a long history is first pruned.
 _MOST_PRUNED = 20
+# Of the conversions. Curves from fewer events would speak for a part of the dataset.
+_MOSTLY = 0.5
 
 
 def start_training(
@@ -47,7 +50,7 @@ def start_training(
         dataset=dataset,
         version=dataset.last_model_version,
         status="queued",
-        config=asdict(config),
+        config=asdict(config.asking_for(config.controls_asked)),
         lineage=None if parent is None else _lineage_from(parent),
         revision=dataset.revision if latest else None,
     )
@@ -120,6 +123,7 @@ def prepare(job: RunningJob) -> None:
             config = replace(config, as_of=journeys.latest_time(session, row.dataset_pk))
         parent = None if row.lineage is None else artifacts.load_manifest(_parent(session, row))
         table = training_table(job.checkpointed(journeys.stream(session, row.dataset_pk)), config)
+        timelines, lookback = _timelines(job, session, config), row.dataset.lookback_days * DAY
     asked = "auto" if job.claim.arguments.get("auto_loss") else config.loss
     config = replace(config, loss=chosen_loss(asked, table.has_delays))
     snapshot = Snapshot.of(table, config)
@@ -129,6 +133,7 @@ def prepare(job: RunningJob) -> None:
         )
     else:
         snapshot = snapshot.continuing(parent.encoder, parent.config.as_of)
+    snapshot = snapshot.with_controls(timelines, lookback, job.checkpoint)
     with job.write() as session:
         models.clear_snapshot(session, row.pk)
     for chunk in models.snapshot_chunks(row.pk, snapshot.to_bytes()):
@@ -146,6 +151,8 @@ def prepare(job: RunningJob) -> None:
 
 @_step("train")
 def train(job: RunningJob) -> None:
+    import torch
+
     from swanpath.model.ensemble import prepare_device
     from swanpath.storage import artifacts
     from swanpath.training.members import train_member
@@ -160,6 +167,10 @@ def train(job: RunningJob) -> None:
         starts = _inherited_weights(session, row, snapshot, numbers)
     for number in numbers:
         member = train_member(snapshot, config, number, device, job.checkpoint, starts.get(number))
+        if snapshot.study is not None and number < config.members:
+            curves = snapshot.study.draw(config, number, job.checkpoint)
+            drawn = {name: torch.from_numpy(values) for name, values in curves.items()}
+            member = replace(member, weights={**member.weights, **drawn})
         with job.write() as session:
             session.add(artifacts.member_row(row.pk, number, member, job.claim.worker))
     with job.finish() as session:
@@ -219,6 +230,17 @@ def _model_of(job: RunningJob, session: Session) -> tuple[ModelRow, TrainingConf
         # Unless the job went with its model, it would otherwise be handed back for ever.
         raise Conflict("The model is not being trained.")
     return row, TrainingConfig(**row.config)
+
+
+def _timelines(job: RunningJob, session: Session, config: TrainingConfig) -> Timelines | None:
+    dataset_pk, as_of = job.claim.dataset_pk, config.as_of
+    if config.controls_asked == "other-journeys" or as_of is None:
+        return None
+    least = _MOSTLY if config.controls_asked == "auto" else 0
+    if journeys.share_from_events(session, dataset_pk) <= least:
+        return None
+    stored = job.checkpointed(journeys.stream(session, dataset_pk))
+    return Timelines.of(one.known_at(as_of) for one in stored if one.lookback is not None)
 
 
 def _parent(session: Session, row: ModelRow) -> ModelRow:

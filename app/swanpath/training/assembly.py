@@ -10,7 +10,7 @@ import torch
 from swanpath.domain.training import DELAY_LOSSES, STREAM_LOSSES, TrainingConfig
 from swanpath.model.arrays import Bools, Floats
 from swanpath.model.encoder import Encoder
-from swanpath.model.ensemble import Manifest, Model, Networks, Weights
+from swanpath.model.ensemble import Manifest, Model, Networks, Weights, curves_of
 from swanpath.model.scaling import Labels, PlattScaling
 from swanpath.model.table import JourneyTable
 from swanpath.training.members import part_of, train_member
@@ -94,8 +94,9 @@ def assemble(
         calibration=out_of_bag.scaling(logits, out_of_bag.usable[: config.members]),
         dropout_calibration=of_dropout,
         delays=snapshot.curve,
+        timelines=None if snapshot.study is None else snapshot.study.findings,
     )
-    return Model(manifest, networks)
+    return Model(manifest, networks, curves_of(manifest, weights))
 
 
 def predict_held_out(snapshot: Snapshot, model: Model) -> HeldOut | None:

@@ -1,6 +1,6 @@
 """The frozen data that every job of one training run reads, and the examples drawn from it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -9,18 +9,29 @@ import numpy as np
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, Journey
-from swanpath.domain.training import STREAM_LOSSES, TrainingConfig, require_both_classes
+from swanpath.domain.training import (
+    MIN_PER_CLASS,
+    STREAM_LOSSES,
+    Controls,
+    TrainingConfig,
+    no_timelines,
+    require_both_classes,
+)
 from swanpath.model.arrays import Floats
+from swanpath.model.curves import Findings
 from swanpath.model.delays import DelayCurve
 from swanpath.model.encoder import Encoder, unreadable_input
 from swanpath.model.scaling import Labels
 from swanpath.model.table import JourneyTable, tabulate
+from swanpath.model.timelines import Timelines
 from swanpath.training.sampling import held_out_counts, require_enough_users, thin
+from swanpath.training.timeline_study import Study, Unsupported, study
 from swanpath.training.warm_start import grown, new_touch_tokens
 
 # An update replays the past: less often the older it is, but never so seldom that it is forgotten.
 _REPLAY_HALF_LIFE = 7 * DAY
 _LEAST_REPLAY = 0.1
+_LEAST_ORDERS = {"auto": 200, "own-timeline": MIN_PER_CLASS}
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,9 @@ class Snapshot:
     # For an update: where its model left off, and the tokens that it did not know.
     since: float | None = None
     new_tokens: list[int] = field(default_factory=list)
+    # For credit from timelines; or else why the dataset's events cannot support it.
+    study: Study | None = None
+    no_study: str | None = None
 
     @property
     def is_update(self) -> bool:
@@ -146,6 +160,23 @@ class Snapshot:
             self, encoder=wider, since=since, new_tokens=new_touch_tokens(encoder, wider)
         ).with_interactions(encoder.interactions)
 
+    def with_controls(
+        self, timelines: Timelines | None, lookback: float, between_steps: Callable[[], None]
+    ) -> Self:
+        """`timelines` is None unless most of the dataset's conversions came as events."""
+        asked, found, why = self.config.controls_asked, None, None
+        if timelines is not None and asked != "other-journeys":
+            try:
+                found = study(timelines, lookback, _LEAST_ORDERS[asked], between_steps)
+            except Unsupported as reason:
+                why = str(reason)
+        if found is None and asked == "own-timeline":
+            raise no_timelines(why or "the dataset has no events")
+        controls: Controls = "other-journeys" if found is None else "own-timeline"
+        return replace(
+            self, study=found, no_study=why, config=replace(self.config, controls=controls)
+        )
+
     def sample(self, counts: Floats, most: int) -> tuple[JourneyTable, Labels]:
         """To judge models on, and the same for each. It has at most `most` rows of a class."""
         some = thin(self.table.converted, counts, most, np.random.default_rng(0))
@@ -157,8 +188,11 @@ class Snapshot:
             "encoder": self.encoder.model_dump(),
             "config": asdict(self.config),
             "update": {"since": self.since, "new_tokens": self.new_tokens},
+            "findings": None if self.study is None else self.study.findings.model_dump(),
+            "no_study": self.no_study,
         }
-        return self.table.to_bytes(notes, {"held_out": self.held_out})
+        extras = {} if self.study is None else self.study.arrays()
+        return self.table.to_bytes(notes, extras | {"held_out": self.held_out})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -167,7 +201,10 @@ class Snapshot:
             Encoder.model_validate(header["encoder"]),
             TrainingConfig(**header.get("config", {})),
         )
-        return cls(table, arrays["held_out"], encoder, config, **header.get("update", {}))
+        others = header.get("update", {}) | {"no_study": header.get("no_study")}
+        if findings := header.get("findings"):
+            others["study"] = Study.from_arrays(Findings.model_validate(findings), arrays)
+        return cls(table, arrays["held_out"], encoder, config, **others)
 
 
 def training_table(journeys: Iterable[Journey], config: TrainingConfig) -> JourneyTable:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from swanpath.model.curves import PREFIX
 from swanpath.model.encoder import (
     MISSING_TOKEN,
     MOST_LABELS,
@@ -32,7 +33,8 @@ def grown(old: Encoder, fresh: Encoder) -> Encoder:
 
 def inherited(weights: Mapping[str, Tensor], old: Encoder, new: Encoder) -> dict[str, Tensor]:
     """Weights for the new encoder that give the same answers."""
-    moved = dict(weights)
+    # Curves are drawn afresh, which is cheap.
+    moved = {name: one for name, one in weights.items() if not name.startswith(PREFIX)}
     for suffix, before, after in (
         ("touch_embedding.table", old.touch, new.touch),
         ("context_embedding.table", old.context, new.context),

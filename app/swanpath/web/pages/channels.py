@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from swanpath.domain.errors import InvalidInput, SwanpathError
 from swanpath.reports.building import THIN_BELOW
-from swanpath.reports.formats import to_csv
+from swanpath.reports.formats import CONTROLS, by_note, to_csv
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.reports import (
     LEARNED,
@@ -113,11 +113,15 @@ def _contents(filters: Filters, report: Report, left_out: list[str]) -> dict[str
     # A conversion with no value counts as 1, which would make a meaningless return.
     has_values = not math.isclose(report.total.value, report.total.conversions)
     priced = [line for line in charted if line.main.roas is not None and has_values]
+    sheet = lines.sheet(every, filters.sort, filters.find.strip(), filters.page)
     return {
         "sections": sections,
         "compared": compared,
         "warnings": [*_warnings(sections), *left_out],
-        "sheet": lines.sheet(every, filters.sort, filters.find.strip(), filters.page),
+        "sheet": sheet,
+        "notes": by_note(line.main for line in sheet.lines),
+        "is_doubted": any(line.main.evidence == "doubtful" for line in charted),
+        "CONTROLS": CONTROLS,
         "charted": len(charted),
         "is_thin": any(line.main.too_little_data for line in charted),
         "THIN_BELOW": THIN_BELOW,

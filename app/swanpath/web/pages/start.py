@@ -8,7 +8,15 @@ from pydantic import BaseModel, Field, ValidationError
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.domain.training import UNFINISHED, Kind, Loss, PresetName, TrainingConfig, config_for
+from swanpath.domain.training import (
+    UNFINISHED,
+    Controls,
+    Kind,
+    Loss,
+    PresetName,
+    TrainingConfig,
+    config_for,
+)
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.values import Text
 from swanpath.services import datasets, imports, models
@@ -19,6 +27,7 @@ CHOICES = {
     "preset": get_args(PresetName),
     "loss": get_args(Loss),
     "interactions": ("yes", "no"),
+    "controls": get_args(Controls),
 }
 
 router = APIRouter()
@@ -31,6 +40,7 @@ class TrainingForm(BaseModel):
     preset: PresetName | None = None
     loss: Loss | None = None
     interactions: bool | None = None
+    controls: Controls | None = None
     members: int | None = Field(default=None, ge=1, le=limits.MEMBERS)
     epochs: int | None = Field(default=None, ge=1, le=limits.EPOCHS)
     seed: int | None = Field(default=None, ge=0, lt=2**63)
@@ -84,7 +94,7 @@ def _page(view: View, chosen: dict[str, str], refusal: str | None) -> Response:
     # Read after the imports, so that the totals hold every import that is shown as done.
     totals = datasets.get(service, name) if name else None
     importing = any(one.status in UNFINISHED or one.being_undone for one in recent)
-    is_demo = any(one.filename == imports.DEMO_FILENAME for one in recent)
+    is_demo = any(one.filename in imports.DEMO_FILENAMES for one in recent)
     versions = view.versions()
     return view.render(
         "start.html",

@@ -14,7 +14,7 @@ def credit(lines: list[Line], main: MethodReport, compared: MethodReport) -> Fig
     names = [line.name for line in lines]
     ours: list[Estimate] = [line.main for line in lines]
     theirs: list[Estimate] = [line.compared for line in lines]
-    labels, colours = [_label(line) for line in lines], [base.MAIN] * len(lines)
+    labels, colours = [_label(line) for line in lines], [_colour(line) for line in lines]
     # Beside only a few of many rows, the baseline would dwarf them.
     if main.method == "incremental" and len(lines) == len(main.rows):
         names.append(_BASELINE)
@@ -32,7 +32,7 @@ def returns(lines: list[Line], main: MethodReport, compared: MethodReport) -> Fi
     first = _dots(main, names, [line.main for line in lines], offset=-0.12)
     second = _dots(compared, names, [line.compared for line in lines], offset=0.14)
     traces = [
-        first | {"marker": {"color": base.MAIN, "size": 11}},
+        first | {"marker": {"color": [_colour(line) for line in lines], "size": 11}},
         second | {"marker": {"color": base.SECOND, "size": 10, "symbol": "diamond"}},
         base.guide("Value equals spend", [1, 1], [-1, len(lines)]),
     ]
@@ -78,7 +78,12 @@ def _range(*ends: str) -> str:
 
 
 def _label(line: Line) -> tuple[str, str]:
-    return line.name, " †" if line.main.too_little_data else ""
+    is_doubtful = line.main.evidence == "doubtful"
+    return line.name, " †" * line.main.too_little_data + " ?" * is_doubtful
+
+
+def _colour(line: Line) -> str:
+    return "#a9cfd6" if line.main.evidence == "doubtful" else base.MAIN
 
 
 def _by_row(

@@ -2,7 +2,7 @@
 
 from swanpath.domain.journey import DAY
 from swanpath.reports.formats import amount, counted, duration, percent
-from swanpath.schemas.models import CalibrationBin, Curve
+from swanpath.schemas.models import CalibrationBin, Curve, LiftCurve
 from swanpath.services.profiles import Delays, LossCurve
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure, Trace
@@ -105,6 +105,20 @@ def delays(curve: Delays) -> Figure:
             "Time since the last touch", type="log", tickvals=[*ticks.values()], ticktext=[*ticks]
         ),
         yaxis=base.axis("Conversions that are in", **_WHOLE),
+    )
+
+
+def lift(curve: LiftCurve, along: str) -> Figure:
+    texts = (
+        base.text(f"{amount(x)}: {percent(mean, 0)} ({percent(low, 0)} to {percent(high, 0)})")
+        for x, mean, low, high in zip(curve.x, curve.lift, curve.low, curve.high, strict=True)
+    )
+    band = {"x": curve.x + curve.x[::-1], "y": curve.high + curve.low[::-1], "fill": "toself"}
+    quiet = {"name": "90% band", "mode": "none", "hoverinfo": "skip", "fillcolor": base.MAIN_TINT}
+    return base.figure(
+        [band | quiet, _line("Estimate", curve.x, curve.lift) | base.hover(texts)],
+        xaxis=base.axis(along),
+        yaxis=base.axis("An order is likelier by", **_SHARES),
     )
 
 

@@ -1,0 +1,106 @@
+"""Credit from timelines: each touch's share of the rate at the moment of an order.
+
+The lifts of channels add up, so a channel's share is what the rate would lose without it, and its
+Shapley value too. Its touches share that by what is left of each.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from swanpath.model.arrays import Floats, Ints
+from swanpath.model.curves import CEILINGS, CLOSING_SECONDS, PARTS, Curves, kernels, saturation
+from swanpath.model.table import MISSING, Column, JourneyTable
+from swanpath.model.timelines import Timelines, whole_orders
+
+_PAIRS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True)
+class Credited:
+    """Pairs of an order and a touch that earned a share of it, in the order of the orders."""
+
+    orders: Ints
+    touches: Ints
+    shares: Floats  # [1 + draws, pairs]: the mean, and then each draw's
+    # How much less, and how much more, a share may be for all that the data can tell.
+    doubts: Floats | None = None  # [2, pairs]
+
+
+def timeline_shares(
+    curves: Curves,
+    table: JourneyTable,
+    people: Ints,
+    ordered_at: Floats,
+    rows: Ints,
+    moments: Floats,
+) -> Iterator[Credited]:
+    """For orders of some `rows` of the table at those `moments`, from the touches of all rows of
+    the same person. `ordered_at` has the real orders, and NaN for the other rows.
+
+    Orders are given as rows of the table. One that no touch can have caused has no pair.
+    """
+    times = table.touch_columns.get("time", Column(np.full(len(table.owners), np.nan))).values
+    timed = np.flatnonzero(~np.isnan(times))
+    index = timed[np.lexsort((times[timed], people[table.owners[timed]]))]
+    if not len(index):
+        return
+    campaigns = table.touch_columns.get("campaign") or Column(np.full(len(times), MISSING), [])
+    channels = table.touch_columns["channel"]
+    lines = Timelines(people[table.owners], times, channels, campaigns, people[rows], moments)
+    lines, findings = lines.with_touches(index), curves.findings
+    places = findings.places_of(lines.channels)
+    numbers = findings.campaigns_of(places, lines.campaigns)
+    closes = np.array([*(test.closes > 0 for test in findings.channels), False])[places]
+    is_closing = closes & (ordered_at[table.owners[index]] - lines.times < CLOSING_SECONDS)
+    orders, touches = lines.pairs(np.nextafter(moments - findings.lookback, 0), moments)
+    for some in whole_orders(orders, _PAIRS_AT_ONCE):
+        own, seen = orders[some], touches[some]
+        ages = moments[own] - lines.times[seen]
+        owners = np.unique(own, return_inverse=True)[1]
+        is_known = places[seen] < len(findings.channels)
+        weights = curves.weights[:, numbers[seen]] * (is_known & ~is_closing[seen])
+        known = np.where(is_known, places[seen], 0)
+        shares, doubts = _shares(
+            curves, owners, known, _lifts(curves, owners, known, ages, weights)
+        )
+        # These may have earned nothing, or all that the others have not.
+        is_open = ~is_known | (is_closing[seen] & (ages < CLOSING_SECONDS))
+        rest = (1 - np.bincount(owners, shares[0])) / np.bincount(owners, is_open).clip(1)
+        doubts[1] += is_open * rest[owners]
+        yield Credited(rows[own], index[seen], shares, doubts)
+
+
+def _lifts(curves: Curves, owners: Ints, places: Ints, ages: Floats, weights: Floats) -> Floats:
+    """[draws, pairs]."""
+    left, pairs = kernels(ages), np.arange(len(ages))
+    groups = np.unique(owners * len(curves.findings.channels) + places, return_inverse=True)[1]
+    lifts = np.zeros(weights.shape)
+    for part in range(PARTS):
+        kernel, ceiling = np.divmod(curves.shapes[..., part], len(CEILINGS))
+        doses = left[kernel[:, places], pairs] * weights
+        whole = _sums(doses, groups)
+        lifts += (
+            curves.sizes[:, places, part] * doses * saturation(whole, CEILINGS[ceiling][:, places])
+        )
+    return lifts
+
+
+def _shares(curves: Curves, owners: Ints, places: Ints, lifts: Floats) -> tuple[Floats, Floats]:
+    """A channel that marks intent has earned between nothing and what it seems to have, and gets
+    the middle, as far as the others leave room."""
+    marks = np.array([test.marks_intent for test in curves.findings.channels])[places]
+    honest, doubted = (_sums(lifts * among, owners) for among in (~marks, marks))
+    most = marks * lifts / (1 + honest + doubted)
+    room = 1 / (1 + honest) / _sums(most, owners).clip(1e-12)
+    draws = np.where(marks, most * np.minimum(room, 0.5), lifts / (1 + honest))
+    mean = draws.mean(0)
+    return np.vstack([mean, draws]), marks * np.array([mean, most.mean(0) - mean])
+
+
+def _sums(values: Floats, groups: Ints) -> Floats:
+    """For each pair, the sum over its group."""
+    summer = sparse.csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
+    return np.asarray((values @ summer)[:, groups])

@@ -1,0 +1,108 @@
+"""How far a row of incremental credit can be trusted, why, and what would settle it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from swanpath.model.arrays import Floats
+from swanpath.model.curves import ChannelTest, Findings
+from swanpath.reports.formats import named
+from swanpath.schemas.models import Check
+from swanpath.schemas.reports import PERIODS, Evidence
+
+# A model that fails one of these has no credit to speak of.
+_FATAL_CHECKS = ("leak", "baseline")
+# Of a row's credited touches. With fewer, a channel only widens the row's interval.
+_NOTABLE_SHARE = 0.25
+
+_SETTLE = "Switching it off for some people or regions would settle it."
+
+
+@dataclass(frozen=True)
+class Verdict:
+    evidence: Evidence
+    note: str
+
+
+OTHER_JOURNEYS = Verdict(
+    "unchecked",
+    "It rests on comparing different people's journeys, which allows no placebo test. A log of "
+    "events with users and times would allow one, and an experiment would settle it.",
+)
+_NO_CURVE = Verdict(
+    "doubtful",
+    "The model has not seen this channel, so it earned anything from nothing to all that the "
+    "others left. Update the model.",
+)
+
+
+def fatal_verdict(checks: list[Check]) -> Verdict | None:
+    for check in checks:
+        if check.name in _FATAL_CHECKS and check.status == "fail":
+            return Verdict(
+                "doubtful",
+                f"The model failed the {check.name} check, so this is no answer: all that is known "
+                "is how many conversions it touched. Mend what the warning names, and train again.",
+            )
+    return None
+
+
+def of_channel(test: ChannelTest) -> Verdict:
+    reasons = []
+    if test.placebo == "failed":
+        reasons.append(
+            "An order changes how often it comes in the next five days "
+            f"({test.after_orders:.2f} times the usual), which no effect of an ad explains: it "
+            "seems to follow people who are about to buy."
+        )
+    elif test.placebo == "bursts":
+        reasons.append(
+            "It comes in bursts of a few days, as searches do when people are about to buy."
+        )
+    if test.marks_intent:
+        reasons.append("It earned between nothing and what it seems to, and gets the middle.")
+    if test.closes:
+        reasons.append(
+            f"It comes just before {test.closes:.0%} of the orders, so it seems to log the visit "
+            "in which they are placed. Those touches get nothing, and the interval reaches up to "
+            "their having closed the sale."
+        )
+    if reasons:
+        return Verdict("doubtful", " ".join([*reasons, _SETTLE]))
+    if test.placebo == "follows-orders":
+        why = (
+            "Orders set it off, as with receipts. The fit allows for that, but no placebo test can."
+        )
+    elif test.placebo == "no-future":
+        why = "Buyers leave the log after their order, which allows no placebo test."
+    elif test.name is None:
+        why = "It is small, and is taken to work like all the smallest channels together."
+    else:
+        return Verdict(
+            "observed",
+            "It passed the placebo tests: it comes as often after an order as after the buyer's "
+            "other moments. Only an experiment would prove it.",
+        )
+    return Verdict("unchecked", f"{why} {_SETTLE}")
+
+
+def of_row(findings: Findings, by: str, key: str | None, touches: Floats) -> Verdict:
+    """`touches` are the row's credited ones, for each channel and then for those with no curve."""
+    verdicts = [*map(of_channel, findings.channels), _NO_CURVE]
+    names = [*(test.name for test in findings.channels), "new channels"]
+    if by == "channel":
+        return verdicts[findings.place_of(key)]
+    if not touches.any():
+        return Verdict("unchecked", "None of its touches came shortly before an order.")
+    has_weight = any(name == key for _, name in findings.campaigns)
+    for evidence in ("doubtful", "unchecked"):
+        places = [n for n in np.flatnonzero(touches).tolist() if verdicts[n].evidence == evidence]
+        if (share := touches[places].sum() / touches.sum()) >= _NOTABLE_SHARE:
+            channels = named((names[n] for n in places), "the smallest channels")
+            note = verdicts[max(places, key=touches.__getitem__)].note
+            return Verdict(evidence, f"{share:.0%} of its touches are of {channels}. {note}")
+    if by in PERIODS or (by == "campaign" and (has_weight or key is None)):
+        note = "Its channels passed the placebo tests. Only an experiment would prove it."
+        return Verdict("observed", note)
+    note = f"Its touches are taken to work like the others of their channels. {_SETTLE}"
+    return Verdict("unchecked", note)

@@ -1,0 +1,315 @@
+"""From a log to all that members draw their curves from: its likelihood and its placebo tests."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from swanpath.domain.journey import DAY
+from swanpath.domain.training import TrainingConfig
+from swanpath.model.arrays import Bools, Floats, Ints
+from swanpath.model.curves import (
+    CEILINGS,
+    CLOSING_SECONDS,
+    PREFIX,
+    SHAPES,
+    ChannelTest,
+    Findings,
+    kernels,
+)
+from swanpath.model.hashing import fixed_uniform
+from swanpath.model.table import MISSING
+from swanpath.model.timelines import Timelines
+from swanpath.training.controls import FUTURE_SECONDS, Controls, other_days, turned_pasts
+from swanpath.training.log_traits import Log
+from swanpath.training.posterior import Chain, Likelihood
+
+_MOST_CHANNELS = 24
+_MOST_CAMPAIGNS = 500
+# They bound the memory and the time. Past them, a sample of the orders is used.
+_MOST_ORDERS_TIMES_CHANNELS = 350_000
+_MOST_PAIRS = 1_500_000
+
+_LEAST_DAYS = 14
+# Of all orders. With fewer, the curves would speak for a minority.
+_LEAST_SHARE = 0.3
+# Past this gap after their last touch, people are seen for one short spell.
+_BRIEF_PEOPLE = 3
+
+_LEAST_DRAWS = 64
+_SWEEPS_TO_START, _SWEEPS_TO_PART, _SWEEPS_BETWEEN_DRAWS = 150, 30, 12
+
+# Standard errors. Two tests at the first fail one honest channel in a hundred. For a channel
+# that comes in bursts, the suspicion is there beforehand.
+_CLEAR, _CLEAR_WITH_BURSTS = 2.8, 1.9
+_LEAST_EXCESS = 0.05
+_CAMPAIGN_SPREAD = 0.6
+
+
+class Unsupported(Exception):
+    """Its text completes "Credit cannot come from timelines, since ..."."""
+
+
+@dataclass(frozen=True)
+class Study:
+    findings: Findings
+    likelihood: Likelihood
+    # Where a chain has arrived.
+    shapes: Ints
+    states: Floats
+    campaigns: Floats  # [3, campaigns]: each weight's mean and spread, and the campaign's dose
+
+    def arrays(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("shapes", "states", "campaigns")}
+        return {PREFIX + name: one for name, one in (own | _by_name(self.likelihood)).items()}
+
+    @classmethod
+    def from_arrays(cls, findings: Findings, arrays: Mapping[str, Any]) -> Self:
+        likelihood = Likelihood(*(arrays[PREFIX + field.name] for field in fields(Likelihood)))
+        return cls(
+            findings, likelihood, *(arrays[PREFIX + n] for n in ("shapes", "states", "campaigns"))
+        )
+
+    def draw(
+        self, config: TrainingConfig, number: int, before_step: Callable[[], None] = lambda: None
+    ) -> dict[str, Any]:
+        """One member's curves.
+
+        Intent multiplies all else. Fitted beside a channel that stands for it, the others would
+        seem to have no part in its orders, so they are fitted without it.
+        """
+        rng = np.random.default_rng([config.seed, number])
+        marks = np.array([test.marks_intent for test in self.findings.channels])
+        chains = [
+            Chain(self.likelihood, np.flatnonzero(among).tolist(), rng, (self.shapes, self.states))
+            for among in (~marks, np.full(len(marks), marks.any()))
+        ]
+        draws = []
+        for turn in range(math.ceil(_LEAST_DRAWS / config.members)):
+            for chain in chains:
+                chain.run(_SWEEPS_BETWEEN_DRAWS if turn else _SWEEPS_TO_PART, before_step)
+            without, with_them = chains
+            shapes = np.where(marks[:, None], with_them.shapes, without.shapes)
+            sizes = np.where(marks[:, None], with_them.sizes, without.sizes)
+            draws.append((shapes, sizes, self._campaign_weights(rng)))
+        names = ("shapes", "sizes", "campaign_weights")
+        return {
+            PREFIX + n: np.array(one)
+            for n, one in zip(names, zip(*draws, strict=True), strict=True)
+        }
+
+    def _campaign_weights(self, rng: np.random.Generator) -> Floats:
+        """They share out a channel's effect, and leave its size alone."""
+        means, spreads, doses = self.campaigns
+        places = np.array([place for place, _ in self.findings.campaigns], np.int64)
+        weights = rng.normal(means, spreads).clip(0.01)
+        scales = np.bincount(places, doses) / np.bincount(places, doses * weights).clip(1e-12)
+        return np.asarray(weights * scales[places])
+
+
+def study(
+    timelines: Timelines, lookback: float, least_orders: int, between_steps: Callable[[], None]
+) -> Study:
+    findings, controls, bursts = _controls(timelines, lookback, least_orders)
+    rates = np.ones(controls.usable.shape)
+    chain = Chain(_likelihood(controls, rates, between_steps), *_everyone(controls))
+    sizes = _mean_sizes(chain, between_steps)
+    for piece in controls.pieces():
+        between_steps()
+        lifts = np.einsum("sgm,gs->gm", piece.lifts(), sizes[piece.group_places])
+        np.add.at(rates, piece.group_orders, lifts)
+    # Once more, now that the effects of days are known apart from those of the ads.
+    likelihood = _likelihood(controls, rates, between_steps)
+    chain = Chain(likelihood, *_everyone(controls), (chain.shapes, chain.states))
+    chain.run(_SWEEPS_TO_PART, between_steps)
+    chances = controls.chances(rates)[0]
+    if not findings.looks_back:
+        _test_placebos(findings, controls, chances, bursts)
+    campaigns = _campaigns(findings, controls, chances, rates, sizes)
+    return Study(findings, likelihood, chain.shapes, chain.states, campaigns)
+
+
+def _controls(
+    timelines: Timelines, lookback: float, least_orders: int
+) -> tuple[Findings, Controls, Bools]:
+    """And which channels come in bursts."""
+    if len(timelines.buyers) < least_orders or not len(timelines.times):
+        raise Unsupported(f"the events hold fewer than {least_orders} orders")
+    # A stray early touch is no start of the log.
+    start = float(np.quantile(timelines.times, 1e-4))
+    end = float(max(timelines.times.max(), timelines.order_times.max()))
+    if end - start < _LEAST_DAYS * DAY:
+        raise Unsupported(f"the events span less than {_LEAST_DAYS} days")
+    labels, counts = timelines.channels.labels or [], np.bincount(timelines.channels.values)
+    ranked = sorted(labels, key=lambda label: (-counts[labels.index(label)], label))
+    names = ranked if len(ranked) <= _MOST_CHANNELS else [*ranked[: _MOST_CHANNELS - 1], None]
+    tests = [ChannelTest(name=name) for name in names]
+    blank = dict.fromkeys(("looks_back", "arrivals", "departures"), False)
+    findings = Findings(lookback=lookback, channels=tests, orders=0, **blank)
+
+    log = Log(timelines, findings.places_of(timelines.channels), len(tests), start, end)
+    closes = log.closing_shares()
+    log, follow_ups = log.without_closing_visits(closes).without_follow_ups()
+    bursts, findings.looks_back = log.comes_in_bursts(), log.buyers_leave()
+    findings.arrivals, findings.departures = log.has_arrivals, log.has_departures
+    if findings.looks_back and log.edge_gaps[1] > _BRIEF_PEOPLE:
+        raise Unsupported("people are seen for one short spell, and not after their order")
+    for test, share, follows, in_bursts in zip(tests, closes, follow_ups, bursts, strict=True):
+        test.closes = float(share)
+        if follows or findings.looks_back:
+            test.placebo = "bursts" if in_bursts else "follows-orders" if follows else "no-future"
+    gaps = log.timelines.seconds_to_next_order
+    is_last = np.append(gaps[1:] >= gaps[:-1], True) | np.append(
+        np.diff(log.timelines.people) > 0, True
+    )
+    last_gaps = gaps[is_last & (gaps <= lookback)]
+    findings.usual_gap = float(np.median(last_gaps)) if len(last_gaps) else 0
+
+    chosen, design = _chosen_orders(log), turned_pasts if findings.looks_back else other_days
+    controls = design(log.with_orders(chosen), lookback, np.where(closes > 0, CLOSING_SECONDS, 0))
+    findings.orders = len(controls.own)
+    if findings.orders < max(least_orders, _LEAST_SHARE * len(chosen)) or not len(
+        controls.pairs[0]
+    ):
+        raise Unsupported(
+            f"only {findings.orders:,} of {len(chosen):,} orders come from people who are also "
+            "seen on other days"
+        )
+    return findings, controls, bursts
+
+
+def _chosen_orders(log: Log) -> Ints:
+    """One that follows another within a day is likely the same purchase, and tells nothing new."""
+    lines = log.timelines
+    is_new = (np.diff(lines.buyers, prepend=-1) != 0) | (
+        np.diff(lines.order_times, prepend=0) > DAY
+    )
+    orders = np.flatnonzero(is_new & (lines.order_times >= log.start))
+    buyers, times = lines.buyers[orders], lines.order_times[orders]
+    pairs = (lines.upto(buyers, times + 60 * DAY) - lines.upto(buyers, times - 90 * DAY)).sum()
+    share = min(
+        _MOST_ORDERS_TIMES_CHANNELS / log.channels / max(len(orders), 1),
+        _MOST_PAIRS / max(pairs, 1),
+    )
+    return orders[fixed_uniform(orders.shape, "orders") < share]
+
+
+def _everyone(controls: Controls) -> tuple[list[int], np.random.Generator]:
+    return list(range(controls.log.channels)), np.random.default_rng(0)
+
+
+def _mean_sizes(chain: Chain, between_steps: Callable[[], None]) -> Floats:
+    """[channels, SHAPES]."""
+    chain.run(_SWEEPS_TO_START, between_steps)
+    sizes, draws = np.zeros((len(chain.shapes), SHAPES), np.float32), 20
+    for _ in range(draws):
+        chain.run(2, between_steps)
+        np.add.at(sizes, (np.arange(len(sizes))[:, None], chain.shapes), chain.sizes / draws)
+    return sizes
+
+
+def _likelihood(controls: Controls, rates: Floats, between_steps: Callable[[], None]) -> Likelihood:
+    """An order has two rows: the lifts at its own moment, and their mean over its moments.
+
+    A larger lift in a flight would leave less to the effects of those days. A row for each day,
+    and one for all, allow for that to the second order, so that those effects need no chain.
+    """
+    orders, channels, days = len(controls.own), controls.log.channels, int(controls.days.max()) + 1
+    chances, effects = controls.chances(rates)
+    in_order = (effects / effects.sum(1, keepdims=True)).astype(np.float32)
+    unaided = (chances / rates).astype(np.float32)
+    by_day = np.bincount(controls.days.ravel(), unaided.ravel(), days).clip(1e-12)
+    rows = np.zeros((channels, SHAPES, 2 * orders + days + 1), np.float32)
+    daily, spreads = np.zeros((channels * days, SHAPES)), np.zeros((channels, SHAPES))
+    for piece in controls.pieces():
+        between_steps()
+        lifts, own, places = piece.lifts(), piece.group_orders, piece.group_places
+        at_order = lifts[:, np.arange(len(own)), controls.own[own]].T
+        means = np.einsum("sgm,gm->gs", lifts, in_order[own])
+        rows[places, :, own], rows[places, :, orders + own] = at_order, means
+        relative = np.square(lifts / rates[own].astype(np.float32))
+        np.add.at(
+            spreads, places, np.einsum("sgm,gm->gs", relative, chances[own].astype(np.float32))
+        )
+        cells = (places[:, None] * days + controls.days[own]).ravel()
+        summer = sparse.csr_array(
+            (unaided[own].ravel(), (cells, np.arange(len(cells)))), (len(daily), len(cells))
+        )
+        daily += summer @ lifts.reshape(SHAPES, -1).T
+    daily = daily.reshape(channels, days, SHAPES).transpose(0, 2, 1)
+    rows[..., 2 * orders : -1] = daily / by_day
+    rows[..., -1] = daily.sum(-1) / by_day.sum()
+    expected = np.bincount(controls.days.ravel(), chances.ravel(), days)
+    weights = np.concatenate([np.repeat([1.0, -1.0], orders), -expected, [orders]])
+    mean_lifts = rows[..., orders : 2 * orders].mean(-1, dtype=np.float64)
+    return Likelihood(
+        rows, weights.astype(np.float32), mean_lifts.clip(1e-9), 1 / np.sqrt(spreads / 2 + 1)
+    )
+
+
+def _test_placebos(findings: Findings, controls: Controls, chances: Floats, bursts: Bools) -> None:
+    """No ad can cause an earlier order, so as many touches should follow the order as follow the
+    buyer's other moments. That is asked of all moments, and of those just after a touch."""
+    channels = controls.log.channels
+    excess, squares, expected = np.zeros((2, channels)), np.zeros((2, channels)), np.zeros(channels)
+    for piece in controls.pieces():
+        own, places, chance = piece.group_orders, piece.group_places, chances[piece.group_orders]
+        is_ahead = (piece.ages < 0) & (piece.ages >= -FUTURE_SECONDS)
+        ahead = piece.summer @ is_ahead.astype(np.float32)
+        recent = piece.summer @ (np.exp2(-piece.ages.clip(0) / (2 * DAY)) * piece.counts)
+        usual = (ahead * chance).sum(1, keepdims=True)
+        expected += np.bincount(places, usual[:, 0], channels)
+        for test, values in enumerate((ahead, (ahead - usual) * recent / (1 + recent))):
+            centred = values - (values * chance).sum(1, keepdims=True)
+            excess[test] += np.bincount(
+                places, centred[np.arange(len(own)), controls.own[own]], channels
+            )
+            squares[test] += np.bincount(places, (centred**2 * chance).sum(1), channels)
+    errors = np.abs(excess) / np.sqrt(squares + 1)
+    matters = np.abs(excess) > _LEAST_EXCESS * expected * [[1], [0.2]]
+    fails = (matters & (errors > np.where(bursts, _CLEAR_WITH_BURSTS, _CLEAR))).any(0)
+    for place, channel in enumerate(findings.channels):
+        if channel.placebo == "passed":
+            channel.placebo = "failed" if fails[place] else "passed"
+            channel.after_orders = float(1 + excess[0, place] / max(expected[place], 1))
+
+
+def _campaigns(
+    findings: Findings, controls: Controls, chances: Floats, rates: Floats, sizes: Floats
+) -> Floats:
+    """How each campaign's effect differs from its channel's, by one Newton step under a prior."""
+    log, touches = controls.log, controls.pairs[1]
+    column, labels = log.timelines.campaigns, log.timelines.campaigns.labels or []
+    named = touches[column.values[touches] != MISSING]
+    pairs, counts = np.unique([log.places[named], column.values[named]], axis=1, return_counts=True)
+    ranked = sorted(
+        (-n, p, labels[c]) for p, c, n in zip(*pairs.tolist(), counts.tolist(), strict=True)
+    )
+    findings.campaigns = [(place, name) for _, place, name in ranked[:_MOST_CAMPAIGNS]]
+    size, numbers = len(findings.campaigns) + 1, findings.campaigns_of(log.places, column)
+    by_kernel = sizes.reshape(len(sizes), -1, len(CEILINGS)).sum(-1)
+    excess, information, doses = np.zeros((3, size))
+    for piece in controls.pieces() if findings.campaigns else ():
+        left = kernels(piece.ages.clip(0)) * piece.counts
+        shares = (
+            np.einsum("kpm,pk->pm", left, by_kernel[log.places[piece.touches]])
+            / rates[piece.orders]
+        )
+        groups, index = np.unique(piece.orders * size + numbers[piece.touches], return_inverse=True)
+        shares = sparse.csr_array((np.ones(len(index)), (index, np.arange(len(index))))) @ shares
+        own, number = np.divmod(groups, size)
+        means = (shares * chances[own]).sum(1)
+        excess += np.bincount(number, shares[np.arange(len(own)), controls.own[own]] - means, size)
+        information += np.bincount(
+            number, ((shares - means[:, None]) ** 2 * chances[own]).sum(1), size
+        )
+        doses += np.bincount(number, means, size)
+    precision = information + _CAMPAIGN_SPREAD**-2
+    return np.array([1 + excess / precision, precision**-0.5, doses + 1e-9])[:, :-1].copy()
+
+
+def _by_name(likelihood: Likelihood) -> dict[str, Any]:
+    return {field.name: getattr(likelihood, field.name) for field in fields(likelihood)}
