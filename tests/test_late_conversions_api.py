@@ -123,7 +123,7 @@ def test_open_journeys_have_a_chance_to_convert_yet_and_the_report_adds_those_up
     assert (
         client.get("/reports/attribution?format=csv")
         .text.splitlines()[0]
-        .endswith(",still_expected")
+        .endswith(",still_expected,evidence,evidence_note")
     )
 
 

@@ -48,7 +48,8 @@ def test_channels_shows_the_report(site, dates):
     sections = [ours, *ours["other_methods"]]
     table, last_touch = page.tables["Credit and return by channel"], sections[2]
     for row, paid in zip(ours["rows"], last_touch["rows"], strict=True):
-        credit, by_rule, _, *money = table[row["key"]]
+        credit, by_rule, _, *money, evidence = table[row["key"]]
+        assert evidence == "• Unchecked"
         assert credit == with_interval(amount, row["conversions"], row["conversions_interval"])
         assert by_rule == amount(paid["conversions"])
         returns = [with_interval(ratio, row["roas"], row["roas_interval"]), ratio(paid["roas"])]

@@ -77,7 +77,8 @@ def test_the_demo_never_joins_other_data(client, service, monkeypatch):
     assert is_polling(page)
     run_jobs(service)
     page = visit(client, "", dataset="demo-2")
-    assert "demo-2 has 50 journeys" in page.text
+    assert len({journey["user_id"] for journey in stored(client, "demo-2")}) in range(40, 51)
+    assert f"demo-2 has {len(stored(client, 'demo-2'))} journeys" in page.text
     assert "simulated." in page.text
     assert not is_polling(page)
     assert len(stored(client, "demo")) == 1

@@ -84,11 +84,11 @@ def _attribute(
         is_timed = np.array([model.curves is not None and _is_timed(one) for one in journeys])
         if not is_timed.all():
             rows = np.flatnonzero(~is_timed)
-            theirs, own = [results[row] for row in rows], [journeys[row] for row in rows]
+            theirs, own = [results[row] for row in rows], [journeys[n] for n in rows.tolist()]
             _add_incremental(theirs, model, table.take(rows), own, members[:, rows])
         if model.curves is not None and is_timed.any():
             rows = np.flatnonzero(is_timed)
-            theirs, own = [results[row] for row in rows], [journeys[row] for row in rows]
+            theirs, own = [results[row] for row in rows], [journeys[n] for n in rows.tolist()]
             _add_from_timelines(theirs, model.curves, own, stitched)
     if "neurons" in parts:
         _add_neurons(results, attention, table, journeys)

@@ -33,8 +33,8 @@ SHAPES = KERNELS * len(CEILINGS)
 # A visit that begins so shortly before an order may be the one in which it is placed.
 CLOSING_SECONDS = 2 * 3600
 
-Placebo = Literal["passed", "failed", "bursts", "follows-orders", "no-future"]
-_FAILURES = ("failed", "bursts")
+Placebo = Literal["passed", "failed", "bursts", "too-strong", "follows-orders", "no-future"]
+_FAILURES = ("failed", "bursts", "too-strong")
 
 
 class ChannelTest(BaseModel):
@@ -97,7 +97,7 @@ class Findings(BaseModel):
             places * len(labels) + campaigns.values - MISSING, return_inverse=True
         )
         named = ((pair // len(labels), labels[pair % len(labels)]) for pair in pairs.tolist())
-        return np.array([known.get(pair, len(known)) for pair in named], np.int64)[index]  # type: ignore[arg-type]
+        return np.array([known.get(pair, len(known)) for pair in named], np.int64)[index]
 
 
 @dataclass(frozen=True)

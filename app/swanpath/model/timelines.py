@@ -49,7 +49,7 @@ class Timelines:
         # By their ids, so that nothing depends on the order in which they were stored.
         number = np.argsort(sorted(range(len(users)), key=list(users).__getitem__))
         who, bought = number[np.asarray(people, np.int64)], number[np.asarray(buyers, np.int64)]
-        orders = np.lexsort((order_times, bought))
+        orders = np.lexsort((np.asarray(order_times), bought))
         whole = cls(
             who,
             np.asarray(times),
@@ -58,7 +58,7 @@ class Timelines:
             bought[orders],
             np.asarray(order_times)[orders],
         )
-        return whole.with_touches(np.lexsort((times, who)))
+        return whole.with_touches(np.lexsort((whole.times, who)))
 
     def with_touches(self, index: Ints) -> Self:
         return replace(

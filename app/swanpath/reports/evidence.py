@@ -59,6 +59,11 @@ def of_channel(test: ChannelTest) -> Verdict:
         reasons.append(
             "It comes in bursts of a few days, as searches do when people are about to buy."
         )
+    elif test.placebo == "too-strong":
+        reasons.append(
+            "One touch seems to make an order over ten times likelier than usual, as it would if "
+            "people who have decided to buy came looking."
+        )
     if test.marks_intent:
         reasons.append("It earned between nothing and what it seems to, and gets the middle.")
     if test.closes:

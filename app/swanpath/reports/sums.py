@@ -300,9 +300,9 @@ class _Adder:
             whole = sparse.hstack([by_order, rest[:1].T], format="csr")
             add(method, columns, own @ whole)
             # A row of several journeys is that many converters.
-            add(
-                f"{method} squares", columns, (own**2 / segment.table.counts[rows]) @ whole.power(2)
-            )
+            # From timelines, a share is the chance that the touch tipped the order: all or nothing.
+            squares = whole.power(2) if credit.doubts is None else whole
+            add(f"{method} squares", columns, (own**2 / segment.table.counts[rows]) @ squares)
             places, shape = (np.arange(len(keys)), keys), (len(keys), size - 1)
             summers = [sparse.csr_array((payoff[owners], places), shape) for payoff in own]
             members = [

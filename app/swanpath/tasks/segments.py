@@ -188,7 +188,8 @@ def _without_changed(
 
 
 def _cut(keyed: Iterable[tuple[int, Journey]]) -> Iterator[Segment]:
-    some, touches = [], 0
+    some: list[tuple[int, Journey]] = []
+    touches = 0
     for key, journey in keyed:
         is_full = len(some) >= MOST_JOURNEYS or touches >= MOST_TOUCHES
         if is_full and not continues(some[-1][1], journey):

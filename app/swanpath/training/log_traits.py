@@ -77,7 +77,7 @@ class Log:
             kept[follows, step] = (usual * watched / after.clip(1))[follows]
         steps = np.searchsorted(_LAGS, self.timelines.seconds_since_order) - 1
         lots = fixed_uniform(self.places.shape, "follow-ups")
-        return self.where(lots < kept[self.places, steps]), (kept < 1).any(1)
+        return self.where(lots < kept[self.places, steps]), np.asarray((kept < 1).any(1))
 
     def buyers_leave(self) -> bool:
         """Whether buyers get less than half as many touches in the weeks after an order."""

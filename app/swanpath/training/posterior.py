@@ -1,23 +1,23 @@
 """Draws each channel's curves from their posterior, by a Metropolis chain.
 
-The likelihood of every order's own moment is a weighted sum of log(1 + lifts) over rows that
-`timeline_study.py` has worked out for every channel and shape, so a step costs one pass over them.
+`timeline_study.py` has worked out a few numbers for each order under every channel and shape, so a
+step of the chain costs one pass over those.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from swanpath.model.arrays import Floats, Ints
+from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.curves import CEILINGS, HALF_LIVES, KERNELS, PARTS, SHAPES
 
-# The prior. A part does nothing with this chance, and otherwise its mean lift over people's time
-# has a Lomax distribution: half are below 0.12, and a tenth above 0.65. No ad does harm.
-_NOTHING = (0.25, 0.8)
-_LIFT_SCALE = 0.3
+# The prior. A part does nothing with this chance. Otherwise its mean lift over people's time is as
+# likely slight as strong: Lomax distributions with medians of 0.01 and 0.12. No ad does harm.
+_NOTHING = (0.1, 0.7)
+_LIFT_SCALES = (0.025, 0.3)
 # Half-lives are log-normal about three days, and a tenth of effects take days to peak.
 _spacing = np.gradient(np.log(HALF_LIVES))
 _fading = _spacing * np.exp(-0.5 * (np.log(HALF_LIVES / 3) / 1.1) ** 2)
@@ -33,10 +33,26 @@ _STEP = 2.0
 
 @dataclass(frozen=True)
 class Likelihood:
-    rows: Floats  # [channels, SHAPES, rows]: the lifts at a size of 1
-    weights: Floats  # [rows]
+    """Its rows are linear in the sizes. First come the rates at the orders' own moments, and then
+    the mean rates over their moments.
+
+    The effects of days are held fixed in those. A larger lift in a flight would leave less to
+    them, and the last rows allow for that to the second order: each day's surplus of orders that
+    the sizes would bring, and then the scale of all.
+    """
+
+    rows: Floats  # [channels, SHAPES, rows]: at a size of 1
+    unaided: Floats  # [rows]: with no lift
+    daily_orders: Floats
     mean_lifts: Floats  # [channels, SHAPES]
     standard_errors: Floats  # [channels, SHAPES]: of a size, roughly
+
+    def gain(self, new: Floats, old: Floats) -> float:
+        """In log likelihood, from one set of rows to another."""
+        both = len(new) - len(self.daily_orders) - 1
+        logs = np.log(new[:both].clip(1) / old[:both].clip(1))
+        refit, before = (self.daily_orders @ (one[both:-1] / one[-1]) ** 2 for one in (new, old))
+        return float(logs[: both // 2].sum() - logs[both // 2 :].sum() + (refit - before) / 2)
 
     @cached_property
     def units(self) -> Floats:
@@ -48,18 +64,19 @@ class Chain:
     def __init__(
         self,
         likelihood: Likelihood,
-        places: Sequence[int],
+        among: Bools,
         rng: np.random.Generator,
         start: tuple[Ints, Floats] | None = None,
     ) -> None:
-        """It leaves out the channels that are not among `places`."""
+        """It leaves out the channels that are not `among` those to fit."""
+        places = np.flatnonzero(among).tolist()
         self._likelihood, self._places, self._rng = likelihood, places, rng
         size = (len(likelihood.rows), PARTS)
         typical = np.full(size, _SHAPE_PRIOR.argmax())
         shapes, states = start or (typical, np.full(size, -1.0))
         self.shapes, self.states = shapes.copy(), np.full(size, -1.0)
         self.states[places] = states[places]
-        self._rates = np.ones(len(likelihood.weights), np.float32)
+        self._rates = likelihood.unaided
 
     @property
     def sizes(self) -> Floats:
@@ -70,7 +87,7 @@ class Chain:
         for _ in range(sweeps):
             between_sweeps()
             # Afresh, so that rounding does not pile up.
-            self._rates[:] = 1
+            self._rates = self._likelihood.unaided.copy()
             for place in self._places:
                 self._rates += self._lifts(place, self.shapes[place], self.states[place])
             for place in self._places:
@@ -101,8 +118,8 @@ class Chain:
         old = (self.shapes[place], self.states[place])
         gain, rates = self._prior(place, shapes, states) - self._prior(place, *old), self._rates
         if _active(shapes, states) != _active(*old):
-            rates = (rates + self._lifts(place, shapes, states) - self._lifts(place, *old)).clip(1)
-            gain += float(np.log(rates / self._rates) @ self._likelihood.weights)
+            rates = rates + self._lifts(place, shapes, states) - self._lifts(place, *old)
+            gain += self._likelihood.gain(rates, self._rates)
         if gain > -self._rng.exponential():
             self.shapes[place], self.states[place], self._rates = shapes, states, rates
 
@@ -114,8 +131,8 @@ class Chain:
         total = 0.0
         for shape, state, nothing in zip(shapes.tolist(), states.tolist(), _NOTHING, strict=True):
             if state > 0:
-                unit = self._likelihood.units[place, shape] / _LIFT_SCALE
-                density = (1 - nothing) * 2 * unit / (1 + state * unit) ** 3
+                units = (self._likelihood.units[place, shape] / scale for scale in _LIFT_SCALES)
+                density = (1 - nothing) * sum(unit / (1 + state * unit) ** 3 for unit in units)
             else:
                 density = nothing * math.exp(state / _IDLE_SPREAD) / _IDLE_SPREAD
             total += _SHAPE_PRIOR[shape] + math.log(max(density, 1e-300))

@@ -40,13 +40,19 @@ _LEAST_SHARE = 0.3
 _BRIEF_PEOPLE = 3
 
 _LEAST_DRAWS = 64
-_SWEEPS_TO_START, _SWEEPS_TO_PART, _SWEEPS_BETWEEN_DRAWS = 150, 30, 12
+_SWEEPS_TO_START, _SWEEPS_TO_PART, _SWEEPS_BETWEEN_DRAWS = 100, 30, 12
+_DRAWS_OF_A_FIT = 32
 
 # Standard errors. Two tests at the first fail one honest channel in a hundred. For a channel
 # that comes in bursts, the suspicion is there beforehand.
 _CLEAR, _CLEAR_WITH_BURSTS = 2.8, 1.9
 _LEAST_EXCESS = 0.05
+# Times the mean rate. A touch that seems to do more is far likelier a sign than a cause.
+_MOST_LIFT = 10
 _CAMPAIGN_SPREAD = 0.6
+# No real effect has quite one of our shapes, and more data does not mend that. Where a buyer
+# orders only once, an ad may also just have brought the order forward.
+_ERROR_OF_FORM, _ERROR_LOOKING_BACK = 0.08, 0.18
 
 
 class Unsupported(Exception):
@@ -60,40 +66,34 @@ class Study:
     # Where a chain has arrived.
     shapes: Ints
     states: Floats
+    # Draws of what the channels that mark intent seem to do, and nothing for the others.
+    seeming_shapes: Ints
+    seeming_sizes: Floats
     campaigns: Floats  # [3, campaigns]: each weight's mean and spread, and the campaign's dose
 
     def arrays(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("shapes", "states", "campaigns")}
-        return {PREFIX + name: one for name, one in (own | _by_name(self.likelihood)).items()}
+        parts = ((self, fields(self)[2:]), (self.likelihood, fields(Likelihood)))
+        return {PREFIX + one.name: getattr(owner, one.name) for owner, own in parts for one in own}
 
     @classmethod
     def from_arrays(cls, findings: Findings, arrays: Mapping[str, Any]) -> Self:
-        likelihood = Likelihood(*(arrays[PREFIX + field.name] for field in fields(Likelihood)))
-        return cls(
-            findings, likelihood, *(arrays[PREFIX + n] for n in ("shapes", "states", "campaigns"))
-        )
+        likelihood = Likelihood(*(arrays[PREFIX + one.name] for one in fields(Likelihood)))
+        return cls(findings, likelihood, *(arrays[PREFIX + one.name] for one in fields(cls)[2:]))
 
     def draw(
         self, config: TrainingConfig, number: int, before_step: Callable[[], None] = lambda: None
     ) -> dict[str, Any]:
-        """One member's curves.
-
-        Intent multiplies all else. Fitted beside a channel that stands for it, the others would
-        seem to have no part in its orders, so they are fitted without it.
-        """
-        rng = np.random.default_rng([config.seed, number])
-        marks = np.array([test.marks_intent for test in self.findings.channels])
-        chains = [
-            Chain(self.likelihood, np.flatnonzero(among).tolist(), rng, (self.shapes, self.states))
-            for among in (~marks, np.full(len(marks), marks.any()))
-        ]
+        """One member's curves."""
+        rng, marks = np.random.default_rng([config.seed, number]), _marks(self.findings)
+        chain = Chain(self.likelihood, ~marks, rng, (self.shapes, self.states))
         draws = []
         for turn in range(math.ceil(_LEAST_DRAWS / config.members)):
-            for chain in chains:
-                chain.run(_SWEEPS_BETWEEN_DRAWS if turn else _SWEEPS_TO_PART, before_step)
-            without, with_them = chains
-            shapes = np.where(marks[:, None], with_them.shapes, without.shapes)
-            sizes = np.where(marks[:, None], with_them.sizes, without.sizes)
+            chain.run(_SWEEPS_BETWEEN_DRAWS if turn else _SWEEPS_TO_PART, before_step)
+            seeming = rng.integers(len(self.seeming_sizes))
+            shapes = np.where(marks[:, None], self.seeming_shapes[seeming], chain.shapes)
+            sizes = np.where(marks[:, None], self.seeming_sizes[seeming], chain.sizes)
+            error = _ERROR_LOOKING_BACK if self.findings.looks_back else _ERROR_OF_FORM
+            sizes *= rng.lognormal(-(error**2) / 2, error, (len(sizes), 1))
             draws.append((shapes, sizes, self._campaign_weights(rng)))
         names = ("shapes", "sizes", "campaign_weights")
         return {
@@ -110,26 +110,77 @@ class Study:
         return np.asarray(weights * scales[places])
 
 
+@dataclass(frozen=True)
+class _Fit:
+    likelihood: Likelihood
+    chain: Chain
+    shapes: Ints  # [draws, channels, PARTS]
+    sizes: Floats
+
+    @property
+    def mean_sizes(self) -> Floats:
+        """[channels, SHAPES]."""
+        means = np.zeros((self.sizes.shape[1], SHAPES), np.float32)
+        np.add.at(
+            means, (np.arange(len(means))[:, None], self.shapes), self.sizes / len(self.sizes)
+        )
+        return means
+
+
 def study(
     timelines: Timelines, lookback: float, least_orders: int, between_steps: Callable[[], None]
 ) -> Study:
     findings, controls, bursts = _controls(timelines, lookback, least_orders)
+    everyone = np.ones(len(findings.channels), np.bool_)
+    # Twice, since the effects of days can only be told from those of the ads once both are known.
+    whole = _fit(controls, everyone, None, between_steps)
+    whole = honest = _fit(controls, everyone, whole, between_steps)
+    rates = _rates(controls, whole.mean_sizes, between_steps)
+    chances = controls.chances(rates)[0]
+    if not findings.looks_back:
+        _test_placebos(findings, controls, chances, bursts)
+    mean_rate = (rates * controls.usable).sum() / controls.usable.sum()
+    first_day = kernels(np.linspace(0, DAY, 25)).mean(1).repeat(len(CEILINGS))
+    for test, lift in zip(findings.channels, whole.mean_sizes @ first_day, strict=True):
+        if lift > _MOST_LIFT * mean_rate and not test.marks_intent:
+            test.placebo = "too-strong"
+    campaigns = _campaigns(findings, controls, chances, rates, whole.mean_sizes)
+    # Intent multiplies all else. Fitted beside a channel that stands for it, the others would
+    # seem to have no part in its orders.
+    if (marks := _marks(findings)).any():
+        honest = _fit(controls, ~marks, whole, between_steps)
+    start = (honest.chain.shapes, honest.chain.states)
+    return Study(findings, honest.likelihood, *start, whole.shapes, whole.sizes, campaigns)
+
+
+def _marks(findings: Findings) -> Bools:
+    return np.array([test.marks_intent for test in findings.channels])
+
+
+def _fit(
+    controls: Controls, among: Bools, before: _Fit | None, between_steps: Callable[[], None]
+) -> _Fit:
+    rates, start = np.ones(controls.usable.shape), None
+    if before is not None:
+        rates = _rates(controls, before.mean_sizes * among[:, None], between_steps)
+        start = (before.chain.shapes, before.chain.states)
+    likelihood = _likelihood(controls, rates, between_steps)
+    chain, draws = Chain(likelihood, among, np.random.default_rng(0), start), []
+    chain.run(_SWEEPS_TO_START, between_steps)
+    for _ in range(_DRAWS_OF_A_FIT):
+        chain.run(3, between_steps)
+        draws.append((chain.shapes.copy(), chain.sizes))
+    shapes, sizes = map(np.array, zip(*draws, strict=True))
+    return _Fit(likelihood, chain, shapes, sizes)
+
+
+def _rates(controls: Controls, sizes: Floats, between_steps: Callable[[], None]) -> Floats:
     rates = np.ones(controls.usable.shape)
-    chain = Chain(_likelihood(controls, rates, between_steps), *_everyone(controls))
-    sizes = _mean_sizes(chain, between_steps)
     for piece in controls.pieces():
         between_steps()
         lifts = np.einsum("sgm,gs->gm", piece.lifts(), sizes[piece.group_places])
         np.add.at(rates, piece.group_orders, lifts)
-    # Once more, now that the effects of days are known apart from those of the ads.
-    likelihood = _likelihood(controls, rates, between_steps)
-    chain = Chain(likelihood, *_everyone(controls), (chain.shapes, chain.states))
-    chain.run(_SWEEPS_TO_PART, between_steps)
-    chances = controls.chances(rates)[0]
-    if not findings.looks_back:
-        _test_placebos(findings, controls, chances, bursts)
-    campaigns = _campaigns(findings, controls, chances, rates, sizes)
-    return Study(findings, likelihood, chain.shapes, chain.states, campaigns)
+    return rates
 
 
 def _controls(
@@ -197,56 +248,47 @@ def _chosen_orders(log: Log) -> Ints:
     return orders[fixed_uniform(orders.shape, "orders") < share]
 
 
-def _everyone(controls: Controls) -> tuple[list[int], np.random.Generator]:
-    return list(range(controls.log.channels)), np.random.default_rng(0)
-
-
-def _mean_sizes(chain: Chain, between_steps: Callable[[], None]) -> Floats:
-    """[channels, SHAPES]."""
-    chain.run(_SWEEPS_TO_START, between_steps)
-    sizes, draws = np.zeros((len(chain.shapes), SHAPES), np.float32), 20
-    for _ in range(draws):
-        chain.run(2, between_steps)
-        np.add.at(sizes, (np.arange(len(sizes))[:, None], chain.shapes), chain.sizes / draws)
-    return sizes
-
-
 def _likelihood(controls: Controls, rates: Floats, between_steps: Callable[[], None]) -> Likelihood:
-    """An order has two rows: the lifts at its own moment, and their mean over its moments.
-
-    A larger lift in a flight would leave less to the effects of those days. A row for each day,
-    and one for all, allow for that to the second order, so that those effects need no chain.
-    """
+    """With the effects that days have if ads give those `rates`."""
     orders, channels, days = len(controls.own), controls.log.channels, int(controls.days.max()) + 1
-    chances, effects = controls.chances(rates)
-    in_order = (effects / effects.sum(1, keepdims=True)).astype(np.float32)
-    unaided = (chances / rates).astype(np.float32)
-    by_day = np.bincount(controls.days.ravel(), unaided.ravel(), days).clip(1e-12)
+    chances, effects = (one.astype(np.float32) for one in controls.chances(rates))
+    in_order = effects / effects.sum(1, keepdims=True)
+    # How a moment's chance grows with its own rate, and shrinks with the mean of its order's.
+    mean_rates = (in_order * rates).sum(1)
+    own_part, mean_part = (chances / rates).astype(np.float32), chances / mean_rates[:, None]
     rows = np.zeros((channels, SHAPES, 2 * orders + days + 1), np.float32)
-    daily, spreads = np.zeros((channels * days, SHAPES)), np.zeros((channels, SHAPES))
+    surplus, spreads = np.zeros((channels * days, SHAPES)), np.zeros((channels, SHAPES))
     for piece in controls.pieces():
         between_steps()
         lifts, own, places = piece.lifts(), piece.group_orders, piece.group_places
-        at_order = lifts[:, np.arange(len(own)), controls.own[own]].T
         means = np.einsum("sgm,gm->gs", lifts, in_order[own])
-        rows[places, :, own], rows[places, :, orders + own] = at_order, means
-        relative = np.square(lifts / rates[own].astype(np.float32))
-        np.add.at(
-            spreads, places, np.einsum("sgm,gm->gs", relative, chances[own].astype(np.float32))
+        rows[places, :, own] = lifts[:, np.arange(len(own)), controls.own[own]].T
+        rows[places, :, orders + own] = means
+        weights = own_part[own] / rates[own].astype(np.float32)
+        np.add.at(spreads, places, np.einsum("sgm,gm->gs", np.square(lifts), weights))
+        cells, groups = (
+            (places[:, None] * days + controls.days[own]).ravel(),
+            np.indices(weights.shape)[0].ravel(),
         )
-        cells = (places[:, None] * days + controls.days[own]).ravel()
-        summer = sparse.csr_array(
-            (unaided[own].ravel(), (cells, np.arange(len(cells)))), (len(daily), len(cells))
+        by_moment = sparse.csr_array(
+            (own_part[own].ravel(), (cells, np.arange(len(cells)))), (len(surplus), len(cells))
         )
-        daily += summer @ lifts.reshape(SHAPES, -1).T
-    daily = daily.reshape(channels, days, SHAPES).transpose(0, 2, 1)
-    rows[..., 2 * orders : -1] = daily / by_day
-    rows[..., -1] = daily.sum(-1) / by_day.sum()
-    expected = np.bincount(controls.days.ravel(), chances.ravel(), days)
-    weights = np.concatenate([np.repeat([1.0, -1.0], orders), -expected, [orders]])
-    mean_lifts = rows[..., orders : 2 * orders].mean(-1, dtype=np.float64)
+        by_group = sparse.csr_array(
+            (mean_part[own].ravel(), (cells, groups)), (len(surplus), len(own))
+        )
+        surplus += by_moment @ lifts.reshape(SHAPES, -1).T - by_group @ means
+    daily = np.bincount(controls.days.ravel(), chances.ravel(), days).clip(1e-9)
+    rows[..., 2 * orders : -1] = surplus.reshape(channels, days, SHAPES).transpose(0, 2, 1) / daily
+    rows[..., -1] = rows[..., orders : 2 * orders] @ (1 / mean_rates / orders).astype(np.float32)
+    no_lift = np.bincount(controls.days.ravel(), (own_part - mean_part).ravel(), days) / daily
     return Likelihood(
-        rows, weights.astype(np.float32), mean_lifts.clip(1e-9), 1 / np.sqrt(spreads / 2 + 1)
+        rows,
+        unaided=np.concatenate(
+            [np.ones(2 * orders), no_lift, [np.mean(1 / mean_rates)]], dtype=np.float32
+        ),
+        daily_orders=daily,
+        mean_lifts=rows[..., orders : 2 * orders].mean(-1, dtype=np.float64).clip(1e-9),
+        standard_errors=1 / np.sqrt(spreads / 2 + 1),
     )
 
 
@@ -270,7 +312,7 @@ def _test_placebos(findings: Findings, controls: Controls, chances: Floats, burs
             squares[test] += np.bincount(places, (centred**2 * chance).sum(1), channels)
     errors = np.abs(excess) / np.sqrt(squares + 1)
     matters = np.abs(excess) > _LEAST_EXCESS * expected * [[1], [0.2]]
-    fails = (matters & (errors > np.where(bursts, _CLEAR_WITH_BURSTS, _CLEAR))).any(0)
+    fails = np.asarray((matters & (errors > np.where(bursts, _CLEAR_WITH_BURSTS, _CLEAR))).any(0))
     for place, channel in enumerate(findings.channels):
         if channel.placebo == "passed":
             channel.placebo = "failed" if fails[place] else "passed"
@@ -309,7 +351,3 @@ def _campaigns(
         doses += np.bincount(number, means, size)
     precision = information + _CAMPAIGN_SPREAD**-2
     return np.array([1 + excess / precision, precision**-0.5, doses + 1e-9])[:, :-1].copy()
-
-
-def _by_name(likelihood: Likelihood) -> dict[str, Any]:
-    return {field.name: getattr(likelihood, field.name) for field in fields(likelihood)}

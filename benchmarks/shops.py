@@ -1,0 +1,186 @@
+"""Credit on shops whose truth is known, and how long a shop's log takes from file to report.
+
+Error is the summed absolute error of the channels' conversions, over all that ads caused.
+"""
+
+import argparse
+import itertools
+import json
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+
+import polars as pl
+import torch
+
+from benchmarks.serving import Remote, served
+from swanpath.domain.event import Event
+from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, Journey
+from swanpath.domain.training import TrainingConfig, config_for
+from swanpath.ingest.stitching import stitch
+from swanpath.model.ensemble import prepare_device
+from swanpath.model.timelines import Timelines
+from swanpath.reports.building import ReportModel, build_report
+from swanpath.reports.scoring import Scorer
+from swanpath.reports.segment import Segment
+from swanpath.reports.sums import ReportData, sum_up
+from swanpath.runtime.process import collect_less_often
+from swanpath.runtime.settings import SINGLE_THREADED
+from swanpath.schemas.reports import MethodReport, Report, ReportQuery, Row
+from swanpath.simulate.kinds import DEMO_TRAITS, ShopTrait
+from swanpath.simulate.shop import Shop
+from swanpath.training.assembly import assemble
+from swanpath.training.members import train_member
+from swanpath.training.snapshot import Snapshot
+
+LOOKBACK = DEFAULT_LOOKBACK_DAYS * DAY
+# Nothing but activity, sales, seasons or growth confounds these.
+PLAIN = ["", "active", "sale", "seasons", "growth", "active,sale,seasons,growth"]
+PLAIN_FILES = ("clean", "active", "sale")
+HARD = [
+    *("loyal,active", "odd-fading,sale", "synergy,active", "feeds,seasons", "receipts,active"),
+    *("once,active", "once,sale,growth", "once,intent", "visits,active", "visits,intent,growth"),
+    *("intent", "intent,active,sale,seasons", "spells", "planned"),
+]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    is_plain: bool
+    truth: dict[str, float]
+    rows: list[Row]
+    errors: dict[str, float]
+
+    def holds(self, row: Row) -> bool:
+        return row.conversions_interval[0] <= self.truth[row.key] <= row.conversions_interval[1]
+
+    def is_far_off(self, row: Row) -> bool:
+        return abs(row.conversions - self.truth[row.key]) > sum(self.truth.values()) / 10
+
+
+def journeys_of(log: pl.DataFrame) -> Iterator[Journey]:
+    rows = (
+        log.sort("user_id")
+        .select("user_id", "type", "time", "channel")
+        .with_row_index()
+        .iter_rows()
+    )
+    for _, own in itertools.groupby(rows, key=lambda row: row[1]):
+        yield from stitch((Event(str(number), *rest) for number, *rest in own), LOOKBACK, str)
+
+
+def report_of(journeys: list[Journey], segment: Segment, config: TrainingConfig) -> Report:
+    """The steps of the jobs, without a database."""
+    device, snapshot = prepare_device("cpu"), Snapshot.freeze(journeys, config)
+    snapshot = snapshot.with_controls(Timelines.of(journeys), LOOKBACK, lambda: None)
+    config = snapshot.config
+    weights = [train_member(snapshot, config, n, device).weights for n in range(config.networks)]
+    for number in range(config.members) if snapshot.study else ():
+        curves = snapshot.study.draw(config, number)
+        weights[number] |= {name: torch.from_numpy(one) for name, one in curves.items()}
+    query = ReportQuery(method="incremental,last-touch,markov", top_paths=0, timezone="UTC")
+    data = ReportData(lambda: [segment], [], segment.keys, segment.moments, str)
+    sums = sum_up(data, query, Scorer("", assemble(snapshot, config, weights, device)))
+    return build_report(sums, query, "UTC", ReportModel("", config, []), complete_to=0)
+
+
+def run(case: Path | tuple[str, int, int]) -> Outcome:
+    """A shop from a file is also given to a model that compares other people's journeys."""
+    collect_less_often()
+    if isinstance(case, Path):
+        name, is_plain = case.stem, case.stem in PLAIN_FILES
+        log = pl.read_parquet(case).with_columns(pl.col("time").dt.epoch("s"))
+        truth = json.loads(case.with_name("truth.json").read_text())[name]["caused"]
+    else:
+        traits, people, seed = case
+        shop = Shop([ShopTrait(one) for one in traits.split(",") if one], people, seed)
+        name, is_plain = f"{traits or 'plain'} {seed}", traits in PLAIN
+        log, truth = shop.events(), shop.truth().caused
+    journeys = list(journeys_of(log))
+    segment = Segment.of(enumerate(journeys))
+
+    def error(section: MethodReport) -> float:
+        return sum(abs(r.conversions - truth[r.key]) for r in section.rows) / sum(truth.values())
+
+    # The networks have no part in credit from timelines, so the cheapest will do.
+    report = report_of(journeys, segment, config_for("logistic", members=4, epochs=1))
+    errors = {report.controls: error(report), **{s.method: error(s) for s in report.other_methods}}
+    if isinstance(case, Path):
+        settled = {"loss": "delayed-mixture", "as_of": log["time"].max(), "interactions": False}
+        config = config_for("ensemble-swan", "other-journeys", members=4, **settled)
+        errors["other-journeys"] = error(report_of(journeys, segment, config))
+    return Outcome(name, is_plain, truth, report.rows, errors)
+
+
+def summarise(outcomes: list[Outcome]) -> None:
+    plain = [one for one in outcomes if one.is_plain]
+    for title, some in (("plain", plain), ("all", outcomes)):
+        ways = dict.fromkeys(way for one in some for way in one.errors)
+        errors = (f"{w} {mean(o.errors[w] for o in some if w in o.errors):.1%}" for w in ways)
+        print(f"mean error on {len(some)} shops, {title}: {', '.join(errors)}")
+    rows = [(one, row, row.evidence == "doubtful") for one in outcomes for row in one.rows]
+    counts = {
+        "doubtful rows of plain shops": [doubt for one, _, doubt in rows if one.is_plain],
+        "far off, and doubtful or held": [d or o.holds(r) for o, r, d in rows if o.is_far_off(r)],
+        "not doubtful, and held": [one.holds(row) for one, row, doubt in rows if not doubt],
+        "doubtful, and held": [one.holds(row) for one, row, doubt in rows if doubt],
+    }
+    for title, flags in counts.items():
+        print(f"{title}: {sum(flags)} of {len(flags)}", flush=True)
+
+
+def measure(cases: list) -> None:
+    outcomes = []
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for one in pool.imap(run, cases):
+            errors = ", ".join(f"{way} {error:.0%}" for way, error in one.errors.items())
+            doubted = [row.key for row in one.rows if row.evidence == "doubtful"]
+            print(
+                f"{one.name}: {sum(one.truth.values()):.0f} caused; {errors}; {doubted}", flush=True
+            )
+            outcomes.append(one)
+    summarise(outcomes)
+
+
+def time_a_log(people: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Shop(DEMO_TRAITS, people, seed=1).events().write_csv(file := Path(folder, "log.csv"))
+        with served() as server:
+            remote, moments = Remote(server.url), [time.perf_counter()]
+            for step in (lambda: remote.import_file(file), remote.train, remote.report):
+                answer = step()
+                moments.append(time.perf_counter())
+    assert answer["controls"] == "own-timeline"
+    steps = " + ".join(f"{b - a:.0f}" for a, b in itertools.pairwise(moments))
+    print(
+        f"{people:,} people: import, training and report in {steps} = {moments[-1] - moments[0]:.0f}"
+        f" s; at most {server.peak_of_one / 1e9:.2f} GB a process, {server.peak_memory / 1e9:.2f} in all",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shops", type=Path, help="a folder of Parquet logs and their truth.json")
+    parser.add_argument("--people", type=int, default=60_000)
+    parser.add_argument("--seed", type=int, default=101)
+    parser.add_argument("--timed", type=int, nargs="+", help="only time logs of so many people")
+    options = parser.parse_args()
+    for people in options.timed or ():
+        time_a_log(people)
+    os.environ.update(SINGLE_THREADED, POLARS_MAX_THREADS="1")
+    if options.shops:
+        measure(sorted(options.shops.glob("*.parquet")))
+    elif not options.timed:
+        every = [*PLAIN * 3, *HARD]
+        measure([(traits, options.people, options.seed + n) for n, traits in enumerate(every)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""Credit from timelines: its arithmetic, and what it makes of small shops whose truth is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from swanpath.attribution.timelines import timeline_shares
+from swanpath.domain.journey import DAY, Journey, Touch
+from swanpath.domain.training import TrainingConfig
+from swanpath.model.curves import ChannelTest, Curves, Findings
+from swanpath.model.table import Column, tabulate
+from swanpath.model.timelines import Timelines
+from swanpath.simulate.shop import CHANNELS, Shop
+from swanpath.training.timeline_study import Unsupported, study
+
+# The shapes with a half-life of one day: with no ceiling, and with one of two touches.
+ONE_DAY, SATURATING = 9, 10
+
+
+def curves_of(*tests, shape=ONE_DAY):
+    """One touch of the first channel doubles the rate, and one of the second triples it."""
+    flags = dict.fromkeys(("looks_back", "arrivals", "departures"), False)
+    findings = Findings(lookback=30 * DAY, channels=tests, orders=0, **flags)
+    sizes = np.array([[[1.0, 0], [2.0, 0]]])
+    return Curves(findings, np.full((1, 2, 2), shape), sizes, np.empty((1, 0)))
+
+
+def shares_at_day_40(curves, *touches):
+    table = tabulate([Journey([Touch(name, day * DAY) for name, day in touches])])
+    one, moment = np.zeros(1, int), np.array([40 * DAY])
+    (credit,) = timeline_shares(curves, table, one, moment, one, moment)
+    return credit.shares[0].tolist(), credit.doubts.tolist()
+
+
+A, B = ChannelTest(name="A"), ChannelTest(name="B")
+
+
+def test_a_share_is_what_is_left_of_a_touch_over_the_rate():
+    shares, _ = shares_at_day_40(curves_of(A, B), ("A", 5), ("A", 38), ("B", 39), ("A", 40))
+    assert shares == pytest.approx(np.array([0.25, 1, 1]) / 3.25)
+    shares, _ = shares_at_day_40(curves_of(A, B, shape=SATURATING), ("A", 40), ("A", 40))
+    assert shares == pytest.approx([0.75 / 2.5] * 2)
+
+
+def test_a_doubtful_channel_gets_half_and_takes_nothing_from_the_others():
+    curves = curves_of(A, ChannelTest(name="B", placebo="failed"))
+    shares, doubts = shares_at_day_40(curves, ("A", 40), ("B", 40))
+    assert shares == pytest.approx([0.5, 0.25])
+    assert doubts == [pytest.approx([0, 0.25])] * 2
+
+
+@pytest.mark.parametrize("last", ["B", "new"])
+def test_a_closing_visit_or_a_new_channel_gets_nothing_but_may_have_earned_the_rest(last):
+    curves = curves_of(A, ChannelTest(name="B", closes=0.5))
+    shares, (_, more) = shares_at_day_40(curves, ("A", 39), (last, 39.99))
+    assert (shares, more) == (pytest.approx([1 / 3, 0]), pytest.approx([0, 2 / 3]))
+
+
+def timelines_of(shop):
+    log = shop.events().with_columns(person=pl.col("user_id").str.slice(1).cast(int))
+    log = log.sort("person", "time").cast({"time": float})
+    touches, orders = (log.filter(type=kind) for kind in ("touch", "conversion"))
+    channels = touches["channel"].replace_strict(CHANNELS, range(len(CHANNELS))).to_numpy()
+    return Timelines(
+        *(touches[name].to_numpy() for name in ("person", "time")),
+        Column(channels, list(CHANNELS)),
+        Column(np.full(len(channels), -1), []),
+        *(orders[name].to_numpy() for name in ("person", "time")),
+    )
+
+
+@pytest.fixture(autouse=True)
+def short_chains(monkeypatch):
+    monkeypatch.setattr("swanpath.training.timeline_study._SWEEPS_TO_START", 20)
+    monkeypatch.setattr("swanpath.training.timeline_study._DRAWS_OF_A_FIT", 8)
+    monkeypatch.setattr("swanpath.training.timeline_study._LEAST_DRAWS", 12)
+
+
+def studied(timelines):
+    return study(timelines, 30 * DAY, 200, lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("traits", "placebos", "closing", "log"),
+    [
+        (["active", "sale", "seasons"], {}, set(), set()),
+        (["growth"], {}, set(), {"arrivals", "departures"}),
+        (["intent"], dict.fromkeys(["search", "brand", "retargeting"], "failed"), set(), set()),
+        (["visits"], {}, {"search", "brand", "email"}, set()),
+        (["receipts"], {"email": "follows-orders"}, set(), set()),
+        (["planned"], {"brand": "too-strong"}, set(), set()),
+        (["once"], dict.fromkeys(CHANNELS, "no-future"), set(), {"looks_back"}),
+    ],
+    ids=lambda given: "-".join(given) if isinstance(given, list) else "",
+)
+def test_what_a_log_holds_is_found(traits, placebos, closing, log):
+    findings = studied(timelines_of(Shop(traits, 15_000, seed=7))).findings
+    assert {t.name: t.placebo for t in findings.channels if t.placebo != "passed"} == placebos
+    assert {test.name for test in findings.channels if test.closes} == closing
+    if traits != ["intent"]:  # Its bursts make a first gap look long, which only costs precision.
+        assert {n for n in ("looks_back", "arrivals", "departures") if getattr(findings, n)} == log
+
+
+def test_campaigns_of_one_channel_are_told_apart():
+    lines = timelines_of(Shop([], 30_000, seed=7))
+    useless = lines.channels.values == CHANNELS.index("retargeting")
+    # All are one channel now, and what they were is their campaign.
+    merged = replace(
+        lines,
+        channels=Column(np.zeros(len(useless), int), ["ads"]),
+        campaigns=Column(useless.astype(int), ["others", "useless"]),
+    )
+    found = studied(merged)
+    curves = Curves.of(found.findings, [found.draw(TrainingConfig(members=1), 0)])
+    names = [name for _, name in found.findings.campaigns]
+    weights = dict(zip(names, curves.campaign_weights.mean(0), strict=True))
+    assert weights["useless"] < 0.6 < 1 < weights["others"]
+
+
+def test_logs_that_cannot_support_it_say_why():
+    lines = timelines_of(Shop([], 6_000, seed=7))
+    with pytest.raises(Unsupported, match="fewer than 200 orders"):
+        studied(lines.with_orders(np.arange(150)))
+    with pytest.raises(Unsupported, match="less than 14 days"):
+        studied(replace(lines, times=lines.times / 10, order_times=lines.order_times / 10))
+    # Each person's whole life in one day of their own, as with cookies that do not last.
+    brief = replace(
+        lines,
+        times=lines.times / 90 + lines.people % 90 * DAY,
+        order_times=lines.order_times / 90 + lines.buyers % 90 * DAY,
+    )
+    with pytest.raises(Unsupported, match="one short spell"):
+        studied(brief)
+
+
+def test_a_shops_truth_is_the_orders_that_a_channel_is_missed_by():
+    shop = Shop(["once", "intent", "visits"], 3_000, seed=1)
+    log, truth = shop.events(), shop.truth()
+    assert log.equals(Shop(["visits", "intent", "once"], 3_000, seed=1).events())
+    orders = log.filter(type="conversion")
+    assert truth.orders == len(orders) == orders["user_id"].n_unique()
+    assert 0 < sum(truth.caused.values()) < truth.orders
+    assert log.join(orders, "user_id").filter(pl.col("time") > pl.col("time_right")).is_empty()
+    shop._effects[:] = 0
+    shop._orders = shop._run(without=None)[0]
+    assert set(shop.truth().caused.values()) == {0}

@@ -1,0 +1,214 @@
+"""Credit from timelines in reports, exports, /attribute, the client and the pages."""
+
+import csv
+import io
+from collections import Counter
+
+import polars as pl
+import pytest
+from fastapi.testclient import TestClient
+from sqlalchemy import select
+
+from swanpath.cli.model_views import effects as print_effects
+from swanpath.cli.report import _print_report
+from swanpath.client import frames
+from swanpath.runtime.settings import Settings
+from swanpath.schemas.reports import Report
+from swanpath.server.app import create_app
+from swanpath.services import exports, reports
+from swanpath.services.service import Service
+from swanpath.simulate.shop import Shop
+from swanpath.storage.tables import ModelRow
+from swanpath.tasks import segments
+from tests.support.api import answering_reports, ok, refusal, run_jobs, send, sqlite_only, train
+from tests.support.data import market, path, timed
+from tests.support.events import order, post, touch
+from tests.support.files import imported
+from tests.support.pages import visit
+
+URL = "/reports/attribution"
+CHEAP = {"kind": "logistic", "members": 4}
+DOUBTED = {"search", "brand", "retargeting"}
+SHOP = Shop(["active", "loyal", "intent"], 7_000, seed=3)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    service = Service(Settings(home=tmp_path_factory.mktemp("shop")))
+    with answering_reports(service), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reports, "WAIT_SECONDS", 120)
+        # So that users' journeys would be parted, if they could be.
+        patch.setattr(segments, "MOST_JOURNEYS", 701)
+        patch.setattr(exports, "JOURNEYS_AT_ONCE", 997)
+        client = TestClient(create_app(service))
+        imported(client, SHOP.events().write_csv())
+        client.model = train(client, **CHEAP)
+        yield client
+
+
+def by_key(section, name="conversions"):
+    return {row["key"]: row[name] for row in section["rows"]}
+
+
+def assert_it_adds_up(section):
+    for name in ("conversions", "value"):
+        parts = [*section["rows"], section["baseline"], section["unattributed"]]
+        assert sum(part[name] for part in parts) == pytest.approx(section["total"][name])
+
+
+def test_a_shop_from_its_log_to_every_answer(site, capsys):
+    """One test, so that one process imports and trains."""
+    report = ok(site.get(URL, params={"method": "incremental,last-touch"}))
+    assert site.model["config"]["controls"] == report["controls"] == "own-timeline"
+    assert report["other_methods"][0]["controls"] is None
+    is_right_or_says_so(site, report)
+    every_answer_agrees(site, report)
+    is_shown(site, report, capsys)
+    has_effects(site, capsys)
+    goes_on(site, report)
+
+
+def is_right_or_says_so(site, report):
+    truth, evidence = SHOP.truth().caused, by_key(report, "evidence")
+    assert evidence == {key: "doubtful" if key in DOUBTED else "observed" for key in truth}
+    intervals = by_key(report, "conversions_interval")
+    assert sum(low <= truth[key] <= high for key, (low, high) in intervals.items()) >= 6
+    assert all(intervals[key][0] == 0 for key in DOUBTED)
+    assert report["finding"]["key"] not in DOUBTED
+    assert "not judged: 'brand', 'retargeting', 'search'" in report["finding"]["evidence"]
+    for query in ({}, {"by": "week"}, {"by": "campaign", "from": "2025-02-01", "to": "2025-02-03"}):
+        assert_it_adds_up(sliced := ok(site.get(URL, params=query)))
+        assert all(row["evidence"] and row["evidence_note"] for row in sliced["rows"])
+
+
+def every_answer_agrees(site, report):
+    exported = pl.read_parquet(site.get("/exports/credit?format=parquet").content)
+    touches = exported.filter(kind="touch")
+    assert dict(touches.group_by("channel").agg(pl.sum("conversions")).rows()) == pytest.approx(
+        by_key(report)
+    )
+    assert dict(touches.select("channel", "evidence").rows()) == by_key(report, "evidence")
+    unattributed = exported.filter(kind="unattributed")["conversions"].sum()
+    assert unattributed == report["unattributed"]["conversions"]
+    assert unattributed < report["other_methods"][0]["unattributed"]["conversions"]
+
+    ids = exported["journey_id"].unique().to_list()
+    results = ok(site.post("/attribute", json={"journey_ids": ids, "include": ["incremental"]}))[
+        "results"
+    ]
+    own = Counter()
+    for result in results:
+        shares = [one["incremental_credit"] for one in result["touchpoints"]]
+        assert result["baseline_share"] + sum(shares) == pytest.approx(1)
+        for one in result["touchpoints"]:
+            own[one["channel"]] += one["incremental_credit"]
+    in_journey = touches.drop_nulls("position").group_by("channel").agg(pl.sum("conversions"))
+    assert own == pytest.approx(dict(in_journey.rows()))
+    carried = touches.filter(pl.col("position").is_null())["conversions"].sum()
+    assert sum(result["carried_share"] for result in results) == pytest.approx(carried)
+    assert carried > 1
+
+    asked = [timed("brand"), path("brand"), path(), timed("podcast")]
+    with_times, without, empty, new = ok(site.post("/attribute", json={"journeys": asked}))[
+        "results"
+    ]
+    assert [r["controls"] for r in (with_times, without)] == ["own-timeline", "other-journeys"]
+    assert [r["touchpoints"][0]["evidence"] for r in (with_times, without)] == [
+        "doubtful",
+        "unchecked",
+    ]
+    assert (empty["baseline_share"], new["touchpoints"][0]["incremental_interval"]) == (1, [0, 1])
+
+
+def is_shown(site, report, capsys):
+    evidence, notes = by_key(report, "evidence"), by_key(report, "evidence_note")
+    rows = csv.DictReader(io.StringIO(site.get(URL, params={"format": "csv"}).text[1:]))
+    assert {row["key"]: row["evidence"] for row in rows if row["kind"] == "row"} == evidence
+    frame = frames.report(report).filter(method="incremental", kind="row")
+    assert dict(frame.select("key", "evidence_note").rows()) == notes
+    _print_report(Report.model_validate(report), "table", strict=False)
+    assert f"doubtful, 'brand': {notes['brand']}" in capsys.readouterr().out
+    page = visit(site, "channels")
+    table = page.tables["Credit and return by channel"]
+    assert {key: table[key][-1].split()[-1].lower() for key in evidence} == evidence
+    assert notes["search"] in page.text
+    assert "search ?" in page.figure("Conversions by channel")["layout"]["yaxis"]["ticktext"]
+    assert "Share of the order" in visit(site, "journey").text
+
+
+def has_effects(site, capsys):
+    answer = ok(site.get(f"/models/{site.model['id']}/effects"))
+    effects = {one["channel"]: one for one in answer["channels"]}
+    truth = SHOP.truth().caused
+    best = effects[max(truth.keys() - DOUBTED, key=truth.get)]
+    assert best["lift"] > 0.3
+    assert best["fading"]["lift"][-1] < best["lift"] / 4
+    once, twice, *_ = best["saturation"]["lift"]
+    assert once == pytest.approx(best["lift"], rel=1e-5)
+    assert once < twice <= 2 * once
+    assert effects["brand"]["lift_interval"][0] == 0
+    page = visit(site, "model", channel=best["channel"])
+    for words, curve in (("fades", "fading"), ("saturate", "saturation")):
+        assert page.figure(words)["data"][1]["y"] == best[curve]["lift"]
+    points = frames.effects(answer).filter(channel=best["channel"], curve="saturation")
+    assert points["high"].to_list() == best["saturation"]["high"]
+    print_effects(answer)
+    assert f"{best['lift']:.0%}" in capsys.readouterr().out
+
+
+def goes_on(site, report):
+    started = ok(site.post(f"/models/{site.model['id']}/update"), 202)
+    run_jobs(site.app.state.service)
+    updated = ok(site.get(URL, params={"model_id": started["id"]}))
+    assert (updated["controls"], by_key(updated)) == ("own-timeline", pytest.approx(by_key(report)))
+
+    post(site, touch("podcast", 0, "ann"), order(1, "ann"))
+    send(site, [path("video", converted=True), timed("video", converted=True)])
+    later = ok(site.get(URL))
+    assert_it_adds_up(later)
+    assert by_key(later, "evidence")["podcast"] == "doubtful"
+    assert by_key(later, "conversions_interval")["podcast"][1] >= 1
+
+
+@sqlite_only
+def test_other_data_keeps_the_other_way_and_says_so(client):
+    send(client, market(600))
+    assert "no conversions that came as events" in refusal(
+        client.post("/models", json={"controls": "own-timeline"})
+    )
+    refusal(client.post("/models", json={"controls": "own-timeline", "preset": "paper"}))
+    model = train(client, **CHEAP)
+    report = ok(client.get(URL))
+    assert model["config"]["controls"] == report["controls"] == "other-journeys"
+    assert set(by_key(report, "evidence").values()) == {"unchecked"}
+    assert ok(client.get(f"/models/{model['id']}/effects"), 409)["code"] == "no-effects"
+
+    imported(client, Shop([], 1_200, seed=1).events().write_csv(), dataset="small")
+    ways = [train(client, "small", **CHEAP, controls=way) for way in ("auto", "other-journeys")]
+    assert [one["config"]["controls"] for one in ways] == ["other-journeys"] * 2
+    assert ["fewer than 200 orders" in " ".join(one["warnings"]) for one in ways] == [True, False]
+    insisted = train(client, "small", **CHEAP, controls="own-timeline")
+    assert insisted["config"]["controls"] == "own-timeline"
+
+
+@sqlite_only
+@pytest.mark.parametrize("check", ["leak", "baseline"])
+def test_a_model_that_failed_has_no_row_that_passes_for_an_answer(client, service, check):
+    # Those who saw the most ads convert least, so every channel seems to do harm.
+    send(
+        client, [path(*"AB" * (1 + n % 3), converted=n % 3 == 0 or n % 40 == 1) for n in range(600)]
+    )
+    train(client, **CHEAP | {"epochs": 5})
+    with service.database.write() as session:
+        session.scalar(select(ModelRow)).checks = [
+            {"name": check, "status": "fail", "message": "!"}
+        ]
+    assert_it_adds_up(report := ok(client.get(URL)))
+    for row in report["rows"]:
+        assert (row["evidence"], f"the {check} check" in row["evidence_note"]) == ("doubtful", True)
+        assert row["conversions_interval"] == [0, report["total"]["conversions"]]
+        assert 0 <= row["conversions"] <= report["total"]["conversions"]
+    (result,) = ok(client.post("/attribute", json={"journeys": [path("A")]}))["results"]
+    assert result["touchpoints"][0]["evidence"] == "doubtful"
+    exported = pl.read_parquet(client.get("/exports/credit?format=parquet").content)
+    assert set(exported.filter(kind="touch")["evidence"]) == {"doubtful"}
