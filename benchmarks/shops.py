@@ -158,11 +158,9 @@ def time_a_log(people: int) -> None:
                 moments.append(time.perf_counter())
     assert answer["controls"] == "own-timeline"
     steps = " + ".join(f"{b - a:.0f}" for a, b in itertools.pairwise(moments))
-    print(
-        f"{people:,} people: import, training and report in {steps} = {moments[-1] - moments[0]:.0f}"
-        f" s; at most {server.peak_of_one / 1e9:.2f} GB a process, {server.peak_memory / 1e9:.2f} in all",
-        flush=True,
-    )
+    print(f"{people:,} people: import, training, report {steps} = {moments[-1] - moments[0]:.0f} s")
+    one, every = server.peak_of_one / 1e9, server.peak_memory / 1e9
+    print(f"  at most {one:.2f} GB a process, and {every:.2f} GB in all", flush=True)
 
 
 def main() -> None:

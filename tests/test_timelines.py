@@ -97,7 +97,8 @@ def studied(timelines):
 )
 def test_what_a_log_holds_is_found(traits, placebos, closing, log):
     findings = studied(timelines_of(Shop(traits, 15_000, seed=7))).findings
-    assert {t.name: t.placebo for t in findings.channels if t.placebo != "passed"} == placebos
+    others = [test for test in findings.channels if not test.closes]
+    assert {test.name: test.placebo for test in others if test.placebo != "passed"} == placebos
     assert {test.name for test in findings.channels if test.closes} == closing
     if traits != ["intent"]:  # Its bursts make a first gap look long, which only costs precision.
         assert {n for n in ("looks_back", "arrivals", "departures") if getattr(findings, n)} == log

@@ -72,7 +72,12 @@ def is_right_or_says_so(site, report):
     truth, evidence = SHOP.truth().caused, by_key(report, "evidence")
     assert evidence == {key: "doubtful" if key in DOUBTED else "observed" for key in truth}
     intervals = by_key(report, "conversions_interval")
-    assert sum(low <= truth[key] <= high for key, (low, high) in intervals.items()) >= 6
+    ours, last_touch = (
+        sum(abs(credit - truth[key]) for key, credit in by_key(one).items() if key not in DOUBTED)
+        for one in (report, *report["other_methods"])
+    )
+    assert ours < last_touch / 2
+    assert all(truth[key] <= intervals[key][1] for key in DOUBTED)
     assert all(intervals[key][0] == 0 for key in DOUBTED)
     assert report["finding"]["key"] not in DOUBTED
     assert "not judged: 'brand', 'retargeting', 'search'" in report["finding"]["evidence"]

@@ -160,7 +160,8 @@ def _marks(findings: Findings) -> Bools:
 def _fit(
     controls: Controls, among: Bools, before: _Fit | None, between_steps: Callable[[], None]
 ) -> _Fit:
-    rates, start = np.ones(controls.usable.shape), None
+    rates: Floats = np.ones(controls.usable.shape)
+    start = None
     if before is not None:
         rates = _rates(controls, before.mean_sizes * among[:, None], between_steps)
         start = (before.chain.shapes, before.chain.states)
