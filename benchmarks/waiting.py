@@ -1,4 +1,4 @@
-"""How long the default model takes, from POST /models until it is ready, and then its report."""
+"""How long the default model takes, from POST /models until it is ready."""
 
 import argparse
 import statistics
@@ -33,11 +33,6 @@ def main() -> None:
         print(f"ready in {time.perf_counter() - start:.1f} s on {len(model['workers'])} processes")
         median, slowest = statistics.median(waits), max(waits)
         print(f"a request meanwhile: median {median:.1f} ms, slowest {slowest:.1f} ms")
-
-        for name, query in [("first", {}), ("same", {}), ("another slice of the", {"by": "week"})]:
-            start = time.perf_counter()
-            remote.report(**query)
-            print(f"{name} report in {time.perf_counter() - start:.3f} s")
 
 
 if __name__ == "__main__":

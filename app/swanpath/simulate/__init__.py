@@ -1,1 +1,1 @@
-"""Markets whose truth is known."""
+"""Markets and shops whose truth is known."""
