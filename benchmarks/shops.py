@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
@@ -148,12 +149,13 @@ def measure(cases: list) -> None:
     summarise(outcomes)
 
 
-def time_a_log(people: int) -> None:
+def time_a_log(people: int, members: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         Shop(DEMO_TRAITS, people, seed=1).events().write_csv(file := Path(folder, "log.csv"))
         with served() as server:
             remote, moments = Remote(server.url), [time.perf_counter()]
-            for step in (lambda: remote.import_file(file), remote.train, remote.report):
+            train = partial(remote.train, members=members)
+            for step in (partial(remote.import_file, file), train, remote.report):
                 answer = step()
                 moments.append(time.perf_counter())
     assert answer["controls"] == "own-timeline"
@@ -169,9 +171,10 @@ def main() -> None:
     parser.add_argument("--people", type=int, default=60_000)
     parser.add_argument("--seed", type=int, default=101)
     parser.add_argument("--timed", type=int, nargs="+", help="only time logs of so many people")
+    parser.add_argument("--members", type=int, default=TrainingConfig.members, help="if timed")
     options = parser.parse_args()
     for people in options.timed or ():
-        time_a_log(people)
+        time_a_log(people, options.members)
     os.environ.update(SINGLE_THREADED, POLARS_MAX_THREADS="1")
     if options.shops:
         measure(sorted(options.shops.glob("*.parquet")))

@@ -48,7 +48,7 @@ def assert_still_holds(recorded, answer):
         assert answer == pytest.approx(recorded, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3", "format-4"])
 def test_it_opens_with_the_same_answers(opened, name):
     client = opened(name)
     exchanges = json.loads((FIXTURES / f"{name}.json").read_text())

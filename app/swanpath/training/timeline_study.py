@@ -195,8 +195,9 @@ def _controls(
     end = float(max(timelines.times.max(), timelines.order_times.max()))
     if end - start < _LEAST_DAYS * DAY:
         raise Unsupported(f"the events span less than {_LEAST_DAYS} days")
-    labels, counts = timelines.channels.labels or [], np.bincount(timelines.channels.values)
-    ranked = sorted(labels, key=lambda label: (-counts[labels.index(label)], label))
+    labels = timelines.channels.labels or []
+    counts = np.bincount(timelines.channels.values, minlength=len(labels))
+    ranked = [label for _, label in sorted(zip((-counts).tolist(), labels, strict=True))]
     names = ranked if len(ranked) <= _MOST_CHANNELS else [*ranked[: _MOST_CHANNELS - 1], None]
     tests = [ChannelTest(name=name) for name in names]
     blank = dict.fromkeys(("looks_back", "arrivals", "departures"), False)
