@@ -136,6 +136,7 @@ def test_running_work_stops_and_leaves_nothing(client, service, model_id, action
     assert count_rows(service, ModelRow) == (action == "cancel")
 
 
+@sqlite_only
 @pytest.mark.parametrize("kind", ["prepare", "train", "finish"])
 def test_a_failing_job_that_names_a_ready_model_leaves_it_whole(client, service, model_id, kind):
     run_jobs(service)

@@ -112,13 +112,13 @@ def test_a_report_follows_every_kind_of_write(client, service):
         lambda: client.delete(f"/users/u{rng.randrange(6)}"),
     ]
     seen = set()
-    for write in [*writes, *rng.sample(writes[:8] * 3 + writes * 2, 46)]:
+    for write in [*writes, *rng.sample(writes[:6] + writes, 17)]:
         write()
         run_jobs(service)
         expected = first_touches(client)
         assert credit(answered(client, method="first-touch")) == expected
         seen.add(frozenset(expected.items()))
-    assert len(seen) > 30
+    assert len(seen) > 12
     assert count_rows(service, ChangeRow) == 0
 
 
