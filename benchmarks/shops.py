@@ -40,6 +40,8 @@ from swanpath.training.members import train_member
 from swanpath.training.snapshot import Snapshot
 
 LOOKBACK = DEFAULT_LOOKBACK_DAYS * DAY
+# The networks have no part in credit from timelines, so the cheapest will do.
+CHEAP = config_for("logistic", members=4, epochs=1)
 # Nothing but activity, sales, seasons or growth confounds these.
 PLAIN = ["", "active", "sale", "seasons", "growth", "active,sale,seasons,growth"]
 PLAIN_FILES = ("clean", "active", "sale")
@@ -66,17 +68,12 @@ class Outcome:
 
 
 def journeys_of(log: pl.DataFrame) -> Iterator[Journey]:
-    rows = (
-        log.sort("user_id")
-        .select("user_id", "type", "time", "channel")
-        .with_row_index()
-        .iter_rows()
-    )
-    for _, own in itertools.groupby(rows, key=lambda row: row[1]):
-        yield from stitch((Event(str(number), *rest) for number, *rest in own), LOOKBACK, str)
+    rows = log.sort("user_id").with_row_index("id").cast({"id": pl.String}).iter_rows(named=True)
+    for _, own in itertools.groupby(rows, key=lambda row: row["user_id"]):
+        yield from stitch((Event(**row) for row in own), LOOKBACK, str)
 
 
-def report_of(journeys: list[Journey], segment: Segment, config: TrainingConfig) -> Report:
+def scorer_of(journeys: list[Journey], config: TrainingConfig) -> Scorer:
     """The steps of the jobs, without a database."""
     device, snapshot = prepare_device("cpu"), Snapshot.freeze(journeys, config)
     snapshot = snapshot.with_controls(Timelines.of(journeys), LOOKBACK, lambda: None)
@@ -85,9 +82,16 @@ def report_of(journeys: list[Journey], segment: Segment, config: TrainingConfig)
     for number in range(config.members) if snapshot.study else ():
         curves = snapshot.study.draw(config, number)
         weights[number] |= {name: torch.from_numpy(one) for name, one in curves.items()}
+    return Scorer("", assemble(snapshot, config, weights, device))
+
+
+def data_of(segment: Segment) -> ReportData:
+    return ReportData(lambda: [segment], [], segment.keys, segment.moments, str)
+
+
+def report_of(segment: Segment, scorer: Scorer) -> Report:
     query = ReportQuery(method="incremental,last-touch,markov", top_paths=0, timezone="UTC")
-    data = ReportData(lambda: [segment], [], segment.keys, segment.moments, str)
-    sums = sum_up(data, query, Scorer("", assemble(snapshot, config, weights, device)))
+    sums, config = sum_up(data_of(segment), query, scorer), scorer.model.manifest.config
     return build_report(sums, query, "UTC", ReportModel("", config, []), complete_to=0)
 
 
@@ -109,13 +113,12 @@ def run(case: Path | tuple[str, int, int]) -> Outcome:
     def error(section: MethodReport) -> float:
         return sum(abs(r.conversions - truth[r.key]) for r in section.rows) / sum(truth.values())
 
-    # The networks have no part in credit from timelines, so the cheapest will do.
-    report = report_of(journeys, segment, config_for("logistic", members=4, epochs=1))
+    report = report_of(segment, scorer_of(journeys, CHEAP))
     errors = {report.controls: error(report), **{s.method: error(s) for s in report.other_methods}}
     if isinstance(case, Path):
         settled = {"loss": "delayed-mixture", "as_of": log["time"].max(), "interactions": False}
         config = config_for("ensemble-swan", "other-journeys", members=4, **settled)
-        errors["other-journeys"] = error(report_of(journeys, segment, config))
+        errors["other-journeys"] = error(report_of(segment, scorer_of(journeys, config)))
     return Outcome(name, is_plain, truth, report.rows, errors)
 
 

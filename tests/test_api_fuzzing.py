@@ -21,6 +21,7 @@ from swanpath.services.service import Service
 from tests.support.api import answering_reports, ok, send, train
 from tests.support.data import market
 from tests.support.events import order, post, touch
+from tests.support.experiments import record
 from tests.support.files import LOG, imported
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 4))
@@ -46,6 +47,9 @@ class Target:
             "journeys": "j1",
             "events": post(client, touch("strong", 0), order(1))["ids"][0],
             "imports": imported(client, LOG)["id"],
+            "experiments": record(
+                client, start="2020-01-01", end="2030-01-01", channels=["strong"]
+            )["id"],
             "models": train(client, members=2, epochs=1, interactions=False)["id"],
         }
         ok(client.post("/attribute", json={"journey_ids": ["j1"]}))

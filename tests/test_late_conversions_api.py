@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from swanpath.domain.journey import DAY
 from swanpath.schemas.values import format_time
-from swanpath.services import reports
+from swanpath.services import answers
 from swanpath.storage.tables import DatasetRow
 from swanpath.tasks.schedule import start_due_updates
 from tests.support.api import (
@@ -86,7 +86,7 @@ def test_auto_says_which_loss_it_chose_and_as_of_hides_what_came_later(client):
 def test_open_journeys_have_a_chance_to_convert_yet_and_the_report_adds_those_up(
     client, monkeypatch
 ):
-    monkeypatch.setattr(reports, "WAIT_SECONDS", 120)
+    monkeypatch.setattr(answers, "WAIT_SECONDS", 120)
     journeys = late_market(3000)
     send(client, journeys)
     train(client, epochs=3)
@@ -130,7 +130,7 @@ def test_open_journeys_have_a_chance_to_convert_yet_and_the_report_adds_those_up
 @sqlite_only
 @pytest.mark.parametrize("kind", ["logistic", "wide-deep"])
 def test_the_slides_models_learn_under_delayed_feedback(client, kind, monkeypatch):
-    monkeypatch.setattr(reports, "WAIT_SECONDS", 120)
+    monkeypatch.setattr(answers, "WAIT_SECONDS", 120)
     send(client, late_market(3000))
     assert "preset" in refusal(client.post("/models", json={"kind": kind, "preset": "paper"}))
     model = train(client, kind=kind, loss="delayed-feedback")
@@ -140,7 +140,7 @@ def test_the_slides_models_learn_under_delayed_feedback(client, kind, monkeypatc
 
 
 def test_updates_have_a_lineage_and_can_be_compared_pinned_and_rolled_back(client, monkeypatch):
-    monkeypatch.setattr(reports, "WAIT_SECONDS", 120)
+    monkeypatch.setattr(answers, "WAIT_SECONDS", 120)
     send(client, late_market(3000))
     first = train(client, members=2, as_of=END - 5 * DAY)
     second = updated(client, first, as_of=END - 2 * DAY)

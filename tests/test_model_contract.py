@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 from swanpath.domain.training import PRESETS
 from swanpath.runtime.settings import Settings
 from swanpath.server.app import create_app
-from swanpath.services import reports
+from swanpath.services import answers
 from swanpath.services.service import Service
 from tests.support.api import answering_reports, ok, refusal, run_jobs, send, train
 from tests.support.data import market, path, timed
@@ -26,7 +26,7 @@ SINGLE_NETWORKS = {"swan", "arnn"}
 def client(tmp_path_factory):
     service = Service(Settings(home=tmp_path_factory.mktemp("contract")))
     with answering_reports(service), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reports, "WAIT_SECONDS", 120)
+        patch.setattr(answers, "WAIT_SECONDS", 120)
         client = TestClient(create_app(service))
         send(client, JOURNEYS)
         yield client

@@ -17,11 +17,10 @@ from swanpath.jobs import queue
 from swanpath.reports import scoring, sums
 from swanpath.reports.segment import Segment
 from swanpath.server.app import create_app
-from swanpath.services import reports
+from swanpath.services import answers
 from swanpath.services.service import Service
 from swanpath.storage.tables import ChangeRow, JobRow, ReportRow, SegmentPartRow, SegmentRow
-from swanpath.tasks import reports as report_tasks
-from swanpath.tasks import segments
+from swanpath.tasks import answering, segments
 from tests.support.api import (
     count_rows,
     ok,
@@ -47,8 +46,8 @@ LOGISTIC = {"kind": "logistic", "members": 2}
 @pytest.fixture
 def client(service, monkeypatch):
     """No job runs unless the test runs it, and no request waits for one."""
-    monkeypatch.setattr(reports, "WAIT_SECONDS", 0)
-    monkeypatch.setattr(reports, "LONGEST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(answers, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(answers, "LONGEST_WAIT_SECONDS", 0)
     return TestClient(create_app(service))
 
 
@@ -257,7 +256,7 @@ def test_a_caller_who_sends_no_revision_is_held_for_a_slow_report(client, servic
     with service.database.write() as session:
         session.scalar(select(ReportRow)).seconds = 30
     send(client, [won("B")])
-    monkeypatch.setattr(reports, "LONGEST_WAIT_SECONDS", 60)
+    monkeypatch.setattr(answers, "LONGEST_WAIT_SECONDS", 60)
     with ThreadPoolExecutor(1) as pool:
         asking = pool.submit(client.get, URL, params=LINEAR)
         wait_until(lambda: count_rows(service, JobRow), "it has asked")
@@ -310,8 +309,8 @@ def test_a_report_that_crashes_says_so_and_leaves_its_model_whole(client, servic
 
 @sqlite_only
 def test_what_is_kept_has_limits(client, service, monkeypatch):
-    monkeypatch.setattr(reports, "_KEPT_REPORTS", 3)
-    monkeypatch.setattr(report_tasks, "_MODELS_WITH_SCORES", 1)
+    monkeypatch.setattr(answers, "_KEPT_REPORTS", 3)
+    monkeypatch.setattr(answering, "_MODELS_WITH_SCORES", 1)
     monkeypatch.setattr(limits, "PENDING_REPORTS", 2)
     send(client, market(500))
     for seed in range(2):

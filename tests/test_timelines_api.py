@@ -15,7 +15,7 @@ from swanpath.client import frames
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.reports import Report
 from swanpath.server.app import create_app
-from swanpath.services import exports, reports
+from swanpath.services import answers, exports
 from swanpath.services.service import Service
 from swanpath.simulate.shop import Shop
 from swanpath.storage.tables import ModelRow
@@ -36,7 +36,7 @@ SHOP = Shop(["active", "loyal", "intent"], 7_000, seed=3)
 def site(tmp_path_factory):
     service = Service(Settings(home=tmp_path_factory.mktemp("shop")))
     with answering_reports(service), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reports, "WAIT_SECONDS", 120)
+        patch.setattr(answers, "WAIT_SECONDS", 120)
         # So that users' journeys would be parted, if they could be.
         patch.setattr(segments, "MOST_JOURNEYS", 701)
         patch.setattr(exports, "JOURNEYS_AT_ONCE", 997)

@@ -21,7 +21,7 @@ from swanpath.client import (
     steps,
 )
 from swanpath.domain import limits
-from swanpath.services import reports
+from swanpath.services import answers
 from tests.support.data import market, path, timed
 from tests.support.files import LOG
 from tests.support.processes import free_port
@@ -199,7 +199,7 @@ def test_attribution_is_the_api_s_however_it_is_batched(served, model, monkeypat
 
 
 def test_a_report_is_waited_for_and_adds_up(served, model, monkeypatch):
-    monkeypatch.setattr(reports, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(answers, "WAIT_SECONDS", 0)
     with served.client() as client:
         report = client.report(["incremental", "time-decay"], half_life_days=0.1)
         credit = client.credit("time-decay", half_life_days=0.1)

@@ -109,3 +109,38 @@ ATTRIBUTION = {
         value={"journey_ids": ["j-1"], "include": []},
     ),
 }
+
+_TESTED = {"channels": ["search"], "start": "2025-03-01", "end": "2025-03-02"}
+
+EXPERIMENT = {
+    "stated": Example(
+        summary="A platform's result",
+        value={
+            "name": "search off",
+            **_TESTED,
+            "lift": {"conversions": 1.2, "standard_error": 0.5},
+        },
+    ),
+    "counts": Example(
+        summary="The counts of each arm",
+        value={
+            **_TESTED,
+            "arms": [
+                {"role": "treated", "users": 40_000, "conversions": 520},
+                {"role": "holdout", "users": 10_000, "conversions": 104},
+            ],
+        },
+    ),
+    "file": Example(summary="A file will follow", value={**_TESTED, "holdout_share": 0.2}),
+    "hash": Example(
+        summary="Swanpath assigns the groups",
+        value={**_TESTED, "holdout_share": 0.2, "assign": True},
+    ),
+}
+
+DESIGN = {
+    "search": Example(
+        summary="A fifth held out for four weeks",
+        value={"channels": ["search"], "holdout_share": 0.2, "days": 28},
+    )
+}

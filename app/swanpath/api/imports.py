@@ -1,18 +1,13 @@
-"""Routes of imports. A file comes as the body of a request, or as a part of a form."""
+"""Routes of imports."""
 
 import hashlib
-import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import asdict
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, BinaryIO
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
+from swanpath.api import uploads
 from swanpath.api.parameters import (
     Cursor,
     DatasetQuery,
@@ -21,25 +16,14 @@ from swanpath.api.parameters import (
     PageSize,
     attempt_of,
 )
-from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.http.requests import CurrentService, file_label
+from swanpath.http.requests import CurrentService
 from swanpath.schemas.imports import ImportInfo, ImportOptions, ImportQuery, Preview, parse_mapping
 from swanpath.schemas.values import Page
 from swanpath.services import background, imports
 from swanpath.storage.receipts import Attempt
 
-_BINARY = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "properties": {"file": _BINARY, "mapping": {"type": "string"}}}
-_UPLOAD_DESCRIPTION: dict[str, Any] = {
-    "requestBody": {
-        "required": True,
-        "content": {
-            "multipart/form-data": {"schema": _FORM | {"required": ["file"]}},
-            "application/octet-stream": {"schema": _BINARY},
-        },
-    }
-}
+_UPLOAD_DESCRIPTION = uploads.described("mapping")
 
 router = APIRouter(prefix="/imports", tags=["imports"])
 
@@ -57,42 +41,10 @@ class Upload:
 async def _upload(
     request: Request, query: Annotated[ImportQuery, Query()]
 ) -> AsyncIterator[Upload]:
-    try:
-        if request.headers.get("content-type", "").lower().startswith("multipart/"):
-            async with _from_form(request, query) as upload:
-                yield upload
-        else:
-            with tempfile.TemporaryFile() as file:
-                upload = Upload(file, query, None, query.mapping)
-                async for data in request.stream():
-                    await run_in_threadpool(file.write, data)
-                yield upload
-    except ClientDisconnect:
-        raise InvalidInput("The upload was cut short. Send the file again.") from None
-
-
-@asynccontextmanager
-async def _from_form(request: Request, query: ImportQuery) -> AsyncIterator[Upload]:
-    try:
-        form = await request.form(max_files=2, max_fields=10)
-    except HTTPException as error:
-        if error.status_code != 400:
-            raise
-        raise InvalidInput(f"The form cannot be read: {error.detail}") from None
-    try:
-        others = [(name, part) for name, part in form.multi_items() if name != "mapping"]
-        if len(others) != 1 or not isinstance(file := others[0][1], UploadFile):
-            raise InvalidInput(
-                "A form takes one file, as in curl -F file=@FILE, and perhaps `mapping`. "
-                "Put the other options in the URL."
-            )
-        mapping = form.get("mapping") or query.mapping
-        if isinstance(mapping, UploadFile):
-            mapping = (await mapping.read(2**20)).decode("utf-8-sig", errors="replace")
-        name = file_label(file.filename)
-        yield Upload(file.file, query, name, mapping)
-    finally:
-        await form.close()
+    # Before gigabytes are received for nothing.
+    parse_mapping(query.mapping, query)
+    async with uploads.received(request, "mapping") as (file, filename, mapping):
+        yield Upload(file, query, filename, mapping or query.mapping)
 
 
 CurrentUpload = Annotated[Upload, Depends(_upload)]

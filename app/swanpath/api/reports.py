@@ -1,15 +1,14 @@
 """Routes of reports, spend and exports."""
 
-import itertools
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Response
 from fastapi.responses import JSONResponse, StreamingResponse
-from starlette.types import Receive, Scope, Send
 
 from swanpath.api import examples
 from swanpath.api.parameters import DatasetQuery
 from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.ingest.spend import read_spend
 from swanpath.reports.exports import MEDIA_TYPES
@@ -99,24 +98,6 @@ def get_spend(service: CurrentService, dataset: DatasetQuery = DEFAULT_DATASET) 
     return StoredSpend(datasets.get_spend(service, dataset), warnings=[])
 
 
-class Download(StreamingResponse):
-    def __init__(self, name: str, kind: Format, pieces: exports.Pieces) -> None:
-        # Taken now, so that a refusal is still an error and not a file that is cut short.
-        first = next(pieces)
-        headers = {"Content-Disposition": f'attachment; filename="{name}.{kind}"'}
-        super().__init__(
-            itertools.chain([first], pieces), headers=headers, media_type=MEDIA_TYPES[kind]
-        )
-        self._pieces = pieces
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await super().__call__(scope, receive, send)
-        finally:
-            # A client that leaves must not keep a transaction open.
-            self._pieces.close()
-
-
 @exports_router.get("/journeys")
 def export_journeys(
     service: CurrentService, dataset: DatasetQuery = DEFAULT_DATASET, format: Format = "csv"
@@ -131,6 +112,6 @@ def export_credit(
 ) -> StreamingResponse:
     """The credit of each touch of each conversion, under one method."""
     pieces = exports.of_credit(
-        service, asked.dataset, asked.model_id, asked.method, asked, asked.format
+        service, asked.dataset, asked.model_id, asked.method, asked, asked.format, asked.calibrated
     )
     return Download("credit", asked.format, pieces)

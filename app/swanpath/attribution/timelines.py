@@ -19,6 +19,16 @@ _PAIRS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
+class Corrected:
+    """For each pair, what experiments have done to it: see `experiments/calibration.py`."""
+
+    before: Floats
+    cells: Ints
+    mass: Floats
+    retained: Floats
+
+
+@dataclass(frozen=True)
 class Credited:
     """Pairs of an order and a touch that earned a share of it, in the order of the orders."""
 
@@ -27,6 +37,7 @@ class Credited:
     shares: Floats  # [1 + draws, pairs]: the mean, and then each draw's
     # How much less, and how much more, a share may be for all that the data can tell.
     doubts: Floats | None = None  # [2, pairs]
+    corrected: Corrected | None = None
 
 
 def timeline_shares(

@@ -13,6 +13,10 @@ from swanpath.schemas.values import DatasetName, code_of, explain
 
 M = TypeVar("M", bound=BaseModel)
 
+# Fields whose flags have other names.
+_FLAGS = {"start": "from", "end": "to", "channels": "channel", "campaigns": "campaign"}
+_FLAGS |= {"lift": "conversions"}
+
 
 class _Named(BaseModel):
     dataset: DatasetName
@@ -25,7 +29,8 @@ def checked(model: type[M], **given: Any) -> M:
     except ValidationError as error:
         fault = error.errors()[0]
         field, message = explain(fault["loc"], fault)
-        name, dot, rest = field.partition(".")
+        name, dot, rest = field.removeprefix("lift.").partition(".")
+        name = _FLAGS.get(name, name)
         raise InvalidInput(
             message, field and f"--{name.replace('_', '-')}{dot}{rest}", code=code_of(fault)
         ) from None

@@ -31,9 +31,9 @@ def journeys(
     key: options.Key = None,
 ) -> None:
     """Every journey, in a form that `swanpath import` reads back."""
-    query = {"format": _format_of(file, yes)}
+    query = {"format": format_of(file, yes)}
     with connected(url, key, dataset) as api:
-        _download(api, "/exports/journeys", query, file)
+        download(api, "/exports/journeys", query, file)
     done({"file": str(file), "warnings": []}, as_json, f"Wrote {file}.")
 
 
@@ -47,6 +47,7 @@ def credit(
     first_weight: options.EndWeight = None,
     last_weight: options.EndWeight = None,
     direct: options.Direct = None,
+    uncalibrated: options.Uncalibrated = False,
     strict: options.Strict = False,
     yes: options.Yes = False,
     as_json: options.Json = False,
@@ -57,20 +58,21 @@ def credit(
     from swanpath.client import steps
 
     asked = {
-        "format": _format_of(file, yes),
+        "format": format_of(file, yes),
         "half_life_days": half_life_days,
         "first_weight": first_weight,
         "last_weight": last_weight,
         "direct": direct,
+        "calibrated": False if uncalibrated else None,
     }
-    with connected(url, key, dataset) as api:
+    with connected(url, key, dataset, jobs="report") as api:
         query, warnings = steps.credit_query(api, method, model)
-        _download(api, "/exports/credit", query | asked, file)
+        download(api, "/exports/credit", query | asked, file)
     done({"file": str(file), "warnings": warnings}, as_json, f"Wrote {file}.")
     warn(warnings, apart=as_json, strict=strict)
 
 
-def _format_of(file: Path, may_overwrite: bool) -> str:
+def format_of(file: Path, may_overwrite: bool) -> str:
     kind = file.suffix.lower().removeprefix(".")
     if kind not in ("csv", "jsonl", "parquet"):
         raise CommandFailed(f"End the name {file} in .csv, .jsonl or .parquet.", ExitCode.USAGE)
@@ -79,13 +81,13 @@ def _format_of(file: Path, may_overwrite: bool) -> str:
     return kind
 
 
-def _download(api: "Connection", route: str, query: dict[str, Any], file: Path) -> None:
+def download(api: "Connection", route: str, query: dict[str, Any], file: Path, *ids: str) -> None:
     """Under another name until it is whole: half a file would pass for all the data."""
     try:
         with tempfile.TemporaryDirectory(prefix=".swanpath-", dir=file.parent) as folder:
             partial = Path(folder, file.name)
             with partial.open("wb") as target, progress_bar(f"Writing {file}"):
-                api.download(route, query, target)
+                api.download(route, query, target, *ids)
             partial.replace(file)
     except OSError as error:
         raise InvalidInput(f"Cannot write {file}: {error.strerror}") from None

@@ -70,6 +70,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 FormatName = Literal["table", "csv", "json"]
 Format = Annotated[FormatName, typer.Option("--format")]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 8 if there is a warning.")]
+Uncalibrated = Annotated[
+    bool, typer.Option("--uncalibrated", help="The model's own credit, without experiments.")
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 Url = Annotated[

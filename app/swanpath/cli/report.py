@@ -68,6 +68,7 @@ def report(
             help="The rule that the finding sets incremental beside; last-touch by default."
         ),
     ] = None,
+    uncalibrated: options.Uncalibrated = False,
     strict: options.Strict = False,
     as_json: options.Json = False,
     half_life_days: options.HalfLife = None,
@@ -133,6 +134,7 @@ def report(
         "direct": direct,
         "order": order,
         "compare": compare,
+        "calibrated": False if uncalibrated else None,
     }
     if files:
         _refuse("is for a stored dataset, not for files", dataset=dataset, model=model, url=url)
@@ -256,6 +258,11 @@ def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
                 yield _INTERVAL, span(own.conversions_interval if isinstance(own, Estimate) else ())
             if section.controls:
                 yield "evidence", (own.evidence or "") if isinstance(own, Row) else ""
+            if section.experiments:
+                yield (
+                    "before",
+                    figure(own.uncalibrated_conversions if isinstance(own, Row) else None),
+                )
             if section is report:
                 yield "value", figure(own.value)
             if section is report and has_spend:
@@ -289,3 +296,9 @@ def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
         say(f"Incremental credit sets each order beside {CONTROLS[section.controls or '']}.")
         for why, rows in by_note(section.rows).items():
             say(f"{rows[0].evidence}, {named(row.key for row in rows)}: {why}")
+        for test in section.experiments:
+            say(
+                f"Experiment {test.name!r}: {test.conversions:,.0f} conversions "
+                f"({span(test.conversions_interval, 'z,.0f')}), where the model claims "
+                f"{figure(test.model_conversions, 'z,.0f')}. Its weight is {test.weight:.0%}."
+            )

@@ -1,7 +1,17 @@
 """The Python client of a Swanpath server. Only the names below are public: see docs/python.md."""
 
 from swanpath.client.calls import Client
-from swanpath.client.documents import Dataset, Erased, Import, Model, Preview, Stored, Uncertainty
+from swanpath.client.documents import (
+    Dataset,
+    Design,
+    Erased,
+    Experiment,
+    Import,
+    Model,
+    Preview,
+    Stored,
+    Uncertainty,
+)
 from swanpath.client.errors import (
     ClientError,
     Conflict,
@@ -18,7 +28,9 @@ __all__ = [
     "ClientError",
     "Conflict",
     "Dataset",
+    "Design",
     "Erased",
+    "Experiment",
     "Import",
     "InvalidRequest",
     "JobFailed",

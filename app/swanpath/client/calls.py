@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from datetime import date, datetime
 from typing import Any, Literal, Self, Unpack, cast
 
@@ -15,7 +16,9 @@ from swanpath.client.connection import Connection
 from swanpath.client.documents import (
     Dataset,
     DatasetChanges,
+    Design,
     Erased,
+    Experiment,
     Import,
     Model,
     Preview,
@@ -307,6 +310,62 @@ class Client:
         _warn(cautions)
         return frame
 
+    # Experiments
+
+    def record_experiment(
+        self,
+        channels: str | Sequence[str],
+        start: date | str,
+        end: date | str,
+        *,
+        assignments: Source | None = None,
+        regions: Source | None = None,
+        reading: Mapping[str, str] | None = None,
+        **fields: Any,
+    ) -> Experiment:
+        """Takes any field of POST /experiments, and waits for the result. `reading` says how to
+        read the file, as in `{"group_column": "segment"}`."""
+        if assignments is not None and regions is not None:
+            raise InvalidRequest("Give either assignments or regions, and not both.")
+        body = jsonable({"channels": _listed(channels), "start": start, "end": end, **fields})
+        kind, source = ("regions", regions) if assignments is None else ("assignments", assignments)
+        with ExitStack() as stack:
+            file = None if source is None else (kind, stack.enter_context(as_file(source))[0])
+            answer = steps.record_experiment(self._api, body, file, reading or {})
+        _warn(answer["warnings"])
+        return cast(Experiment, answer)
+
+    def experiments(self) -> pl.DataFrame:
+        """The newest first, with their results."""
+        return frames.experiments(steps.experiments(self._api))
+
+    def experiment(self, id: str) -> Experiment:
+        answer = steps.experiment(self._api, id)
+        _warn(answer["warnings"])
+        return cast(Experiment, answer)
+
+    def delete_experiment(self, id: str) -> None:
+        self._api.call("DELETE", "/experiments/{}", id)
+
+    def design_experiment(
+        self,
+        channels: str | Sequence[str] = (),
+        *,
+        holdout_share: float | None = None,
+        days: int | None = None,
+        **fields: Any,
+    ) -> Design:
+        """Of those channels, or of the one most worth testing."""
+        body = steps.chosen(channels=_listed(channels), holdout_share=holdout_share, days=days)
+        answer = self._api.call("POST", "/experiments/design", json=jsonable(body | fields))
+        return cast(Design, answer)
+
+    def groups(self, id: str, user_ids: Iterable[str] | None = None) -> pl.DataFrame:
+        """In an experiment: of those users, or else of all that the log has."""
+        if user_ids is None:
+            return self._export("/experiments/{}/assignments", {}, id)
+        return frames.groups(steps.groups(self._api, id, _listed(user_ids)))
+
     def _ready(self, model_id: str, progress: Progress, timeout: float | None = None) -> Any:
         model = steps.finished(self._api, "/models/{}", model_id, progress, timeout)
         require_ready(model)
@@ -323,9 +382,9 @@ class Client:
             params = {**query, "filename": name, "mapping": json.dumps(jsonable(mapping or {}))}
             return self._api.call("POST", route, params=params, content=file)
 
-    def _export(self, route: str, query: dict[str, Any]) -> pl.DataFrame:
+    def _export(self, route: str, query: dict[str, Any], *ids: str) -> pl.DataFrame:
         file = io.BytesIO()
-        self._api.download(route, query | {"format": "parquet"}, file)
+        self._api.download(route, query | {"format": "parquet"}, file, *ids)
         return pl.read_parquet(file.getvalue())
 
 

@@ -90,8 +90,8 @@ class Connection:
                 raise TimeoutError(f"{id} is not done after {timeout:g} seconds. It carries on.")
             time.sleep(_POLL_SECONDS)
 
-    def download(self, route: str, params: Params, file: BinaryIO) -> None:
-        with self._answer("GET", route, (), params) as response:
+    def download(self, route: str, params: Params, file: BinaryIO, *ids: str) -> None:
+        with self._answer("GET", route, ids, params) as response:
             if "attachment" not in response.headers.get("content-disposition", ""):
                 raise self._stranger(response)
             file.writelines(response.iter_bytes())

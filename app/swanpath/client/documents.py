@@ -40,6 +40,7 @@ class DatasetChanges(TypedDict, total=False):
 class Erased(TypedDict):
     events: int
     journeys: int
+    assignments: int
     restarted_models: list[str]
     pending_imports: list[str]
 
@@ -129,3 +130,37 @@ class Uncertainty(TypedDict):
     needs_review_share: float
     boundary_cases: list[dict[str, Any]]
     warnings: list[str]
+
+
+class Experiment(TypedDict):
+    id: str
+    dataset: str
+    name: str
+    channels: list[str]
+    campaigns: list[str]
+    start: str
+    end: str
+    form: str | None
+    status: Status
+    result: dict[str, Any] | None
+    checks: list[Check]
+    warnings: list[str]
+    note: str | None
+    error: str | None
+    failure: Failure | None
+    created_at: str
+
+
+class Design(TypedDict):
+    worth_testing: list[dict[str, Any]]
+    channels: list[str]
+    holdout_share: float
+    days: int
+    power: float
+    smallest_lift: float
+    smallest_relative_lift: float | None
+    expected_lift: float | None
+    chance_of_detecting: float | None
+    conversions_lost: float | None
+    value_lost: float | None
+    advice: str

@@ -74,7 +74,21 @@ _REPORT = (
     | _columns(pl.String, "model_id warnings finding")
     | _columns(_TIME, "complete_to")
     | _columns(pl.String, "controls evidence evidence_note")
+    | _columns(pl.Float64, "uncalibrated_conversions")
 )
+_EXPERIMENTS = (
+    _columns(pl.String, "id name form status channels campaigns")
+    | _columns(pl.Date, "start end")
+    | _columns(
+        pl.Float64, "conversions conversions_low conversions_high value value_low value_high"
+    )
+    | _columns(pl.Float64, "relative_lift relative_lift_low relative_lift_high spend")
+    | _columns(pl.Float64, "cost_per_conversion cost_per_conversion_low cost_per_conversion_high")
+    | _columns(pl.Float64, "model_conversions model_conversions_low model_conversions_high")
+    | _columns(pl.Boolean, "used")
+    | _columns(pl.String, "warnings note error")
+)
+_GROUPS = _columns(pl.String, "user_id group")
 _EFFECTS = (
     _columns(pl.String, "channel curve")
     | _columns(pl.Float64, "x lift low high half_life_days half_life_low half_life_high")
@@ -173,6 +187,14 @@ def effects(answer: Document) -> pl.DataFrame:
                     yield shared | dict(zip(channel[curve], point, strict=True))
 
     return _frame(rows(), _EFFECTS)
+
+
+def experiments(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame((_with_ends({**one, **(one["result"] or {})}) for one in items), _EXPERIMENTS)
+
+
+def groups(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _GROUPS)
 
 
 def _with_ends(row: dict[str, Any]) -> dict[str, Any]:

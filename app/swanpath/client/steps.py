@@ -14,6 +14,7 @@ from swanpath.domain.training import UNFINISHED
 Progress = Callable[[float], object] | None
 
 _BATCH = 2_000
+_IDS_IN_A_URL = 100
 # So that long journeys stay within the server's limit on bytes.
 _TOUCHES_IN_A_BATCH = 20_000
 
@@ -75,6 +76,46 @@ def undo_import(api: Connection, id: str) -> None:
         with suppress(NotFound):
             left = api.poll("/imports/{}", id, lambda now: not now["being_undone"])
             raise JobFailed(left["error"] or f"{id} was not undone.", left)
+
+
+def record_experiment(
+    api: Connection,
+    definition: Mapping[str, Any],
+    file: tuple[str, BinaryIO] | None,
+    options: Mapping[str, Any],
+) -> Any:
+    """`file` is of `assignments` or `regions`. If it is refused, no experiment is left behind."""
+    id = api.call("POST", "/experiments", json=definition)["id"]
+    if file is not None:
+        try:
+            put_experiment_file(api, id, *file, options)
+        except BaseException:
+            with suppress(ClientError):
+                api.call("DELETE", "/experiments/{}", id)
+            raise
+    return experiment(api, id)
+
+
+def put_experiment_file(
+    api: Connection, id: str, kind: str, file: BinaryIO, options: Mapping[str, Any]
+) -> None:
+    api.call("PUT", f"/experiments/{{}}/{kind}", id, params=options, content=file)
+
+
+def experiment(api: Connection, id: str) -> Any:
+    """Once it is analysed, or waits for something other than that."""
+    return api.poll("/experiments/{}", id, lambda now: now["status"] != "running")
+
+
+def experiments(api: Connection) -> list[Any]:
+    listed = api.items("/experiments")
+    return [experiment(api, one["id"]) if one["status"] == "running" else one for one in listed]
+
+
+def groups(api: Connection, id: str, user_ids: list[str]) -> Iterator[Any]:
+    for start in range(0, len(user_ids), _IDS_IN_A_URL):
+        some = {"user_id": user_ids[start : start + _IDS_IN_A_URL]}
+        yield from api.call("GET", "/experiments/{}/groups", id, params=some)["items"]
 
 
 def model(api: Connection, id: str | None) -> Any:

@@ -132,6 +132,7 @@ REMEDIES = {
     "no-import": _lists_them("/imports", "imports list"),
     "no-model": _lists_them("/models", "models list"),
     "no-journey": _lists_them("/journeys", "export journeys FILE"),
+    "no-experiment": _lists_them("/experiments", "lift list"),
     "no-event": Remedy("{cause} GET /events?user_id=ID lists a user's."),
     "missing-key": Remedy(
         f"Send a key as 'Authorization: Bearer KEY'. {_KEYS}",
@@ -221,6 +222,23 @@ REMEDIES = {
         "with --on-error skip.",
         "{cause} Nothing was stored (bad rows found: {rows:,}). Correct them, or choose the file "
         "again and tick “Skip bad rows”.",
+    ),
+    # Experiments
+    "dates-outside-the-log": Remedy(
+        '{cause}. Import those days first; or, for a test that is yet to run, send "assign": true.',
+        "{cause}. Import those days first; or, for a test that is yet to run, give --assign.",
+        "{cause}. Import those days first; or, for a test that is yet to run, let Swanpath assign "
+        "the groups.",
+    ),
+    "unnamed-column": Remedy(
+        "{cause} Name it with ?{column}_column=NAME.",
+        "{cause} Name it with --{column}-column NAME.",
+        "{cause} Rename it, or name it under “Columns and groups”.",
+    ),
+    "unknown-group": Remedy(
+        '{cause} Say which is held out, as in "arms": [{{"name": "No mail", "role": "holdout"}}].',
+        "{cause} Say which is held out with --holdout NAME.",
+        "{cause} Say which is held out under “Columns and groups”.",
     ),
     # Reports
     "undated-journeys": Remedy(

@@ -22,6 +22,7 @@ from swanpath.services.service import Service
 FOREIGN_WRITE = "This was sent by a page of another site, so nothing was changed."
 
 _LARGE_BODY_BYTES = 2**17
+_TAKES_A_FILE = re.compile(r"/imports(/preview)?|/experiments/([^/]+/(assignments|regions)|record)")
 
 
 async def _service(request: Request) -> Service:
@@ -68,7 +69,7 @@ def is_foreign_host(scope: Scope) -> bool:
 
 def body_limit(path: str) -> tuple[int, SwanpathError]:
     """The most bytes, and what to say of more."""
-    if path in ("/imports", "/imports/preview"):
+    if _TAKES_A_FILE.fullmatch(path):
         return limits.FILE_BYTES, SwanpathError(limits.FILE_TOO_LARGE, code="file-too-large")
     cause = f"A body can have {limits.BODY_BYTES // 2**20} MiB."
     return limits.BODY_BYTES, SwanpathError(cause, code="body-too-large")

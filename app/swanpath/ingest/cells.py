@@ -238,6 +238,14 @@ class Cells:
         seconds = self._within(seconds, seconds >= 0, role, "it is before 1970")
         return self._within(seconds, seconds <= time.time() + DAY, role, "it is in the future")
 
+    def day(self, role: Role) -> pl.Series:
+        """A calendar ordinal. It may lie in the future, as a plan does and a time may not."""
+
+        def ordinal(text: str) -> int:
+            return parsing.parse_moment(text, lambda: self._conventions.date_order, UTC).toordinal()
+
+        return self.parsed(role, self.raw(role), ordinal)
+
     def parsed(
         self, column: Column, texts: pl.Series, parse: Callable[[str], Any], kind: Any = pl.Float64
     ) -> pl.Series:

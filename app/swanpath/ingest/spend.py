@@ -9,7 +9,6 @@ from swanpath.ingest.columns import Header, Layout, familiarity
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import Table
-from swanpath.ingest.parsing import parse_moment
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.imports import Mapping
@@ -42,9 +41,7 @@ def _entries(table: Table, mapping: Mapping, diagnostics: Diagnostics) -> list[S
     for chunk in table.chunks():
         diagnostics.reject(chunk.broken, len(chunk.broken))
         cells = Cells(chunk.cells, layout, conventions)
-        # A plan may lie in the future, which a time may not.
-        days = cells.parsed("date", cells.raw("date"), lambda text: _ordinal(text, conventions))
-        channel, cost = cells.text("channel"), cells.amount("cost")
+        days, channel, cost = cells.day("date"), cells.text("channel"), cells.amount("cost")
         cells.require(days, "date")
         cells.require(channel, "channel")
         cells.require(cost, "cost")
@@ -59,7 +56,3 @@ def _entries(table: Table, mapping: Mapping, diagnostics: Diagnostics) -> list[S
             Spend(datetime.date.fromordinal(int(day)), *rest) for day, *rest, _ in rows.iter_rows()
         ]
     return entries
-
-
-def _ordinal(text: str, conventions: Conventions) -> int:
-    return parse_moment(text, lambda: conventions.date_order, datetime.UTC).toordinal()

@@ -1,15 +1,22 @@
 """The array types used throughout, and joining the results of many batches."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
+# For a field of a pydantic model that is stored as JSON.
+StoredFloats = Annotated[
+    Floats,
+    PlainValidator(lambda given: np.asarray(given, np.float64)),
+    PlainSerializer(lambda array: array.tolist()),
+]
 
 
 class Joiner:

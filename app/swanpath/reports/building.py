@@ -8,10 +8,10 @@ from scipy.special import ndtri, stdtrit
 
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.arrays import Floats
-from swanpath.reports.evidence import OTHER_JOURNEYS, Verdict, fatal_verdict, of_row
+from swanpath.reports.evidence import OTHER_JOURNEYS, Verdict, after_tests, fatal_verdict, of_row
 from swanpath.reports.finding import ModelQuality, find
 from swanpath.reports.formats import named
-from swanpath.reports.sums import Credit, Sums
+from swanpath.reports.sums import Correction, Credit, Sums
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import (
     LEARNED,
@@ -46,6 +46,7 @@ def what_to_sum(query: ReportQuery, dataset_zone: str) -> ReportQuery:
     needed = {*query.method, query.compare} if query.method[0] == "incremental" else {*query.method}
     given = query.model_dump(mode="json", by_alias=True, exclude={"compare"}, exclude_none=True)
     zone = query.timezone or dataset_zone
+    given["calibrated"] = query.calibrated and "incremental" in needed
     return ReportQuery.model_validate(given | {"method": sorted(needed), "timezone": zone})
 
 
@@ -97,7 +98,9 @@ def _section(
     if model is not None and method == "incremental":
         controls, verdicts = model.config.controls, list(_verdicts(sums, credit, by, model))
         if fatal_verdict(model.checks):
-            ends = np.stack([np.zeros_like(credit.sums), _most(sums)])
+            ends = _reach(sums, credit)
+    if credit.correction is not None:
+        warnings += _about_experiments(credit, credit.correction)
     if credit.expected is not None:
         # Each is worth the mean of those seen.
         more = credit.expected.sum()
@@ -107,7 +110,7 @@ def _section(
         model_id=model_id,
         controls=controls,
         warnings=warnings,
-        rows=[_row(sums, n, _estimate(credit, ends, n), verdicts[n]) for n in order],
+        rows=[_row(sums, credit, n, _estimate(credit, ends, n), verdicts[n]) for n in order],
         baseline=_estimate(credit, ends, -1),
         unattributed=Amounts(
             conversions=sums.unattributed.conversions - credit.carried.conversions,
@@ -115,6 +118,7 @@ def _section(
         ),
         total=sums.total,
         still_expected=still_expected,
+        experiments=credit.correction.tests if credit.correction else [],
     )
 
 
@@ -122,23 +126,45 @@ def _intervals(credit: Credit, config: TrainingConfig) -> Floats:
     """[2, 2, columns]: the lower ends, and the upper."""
     assert credit.squares is not None
     assert credit.members is not None
-    widths = half_widths(credit.squares, credit.members, config, credit.doubts is not None)
+    correction = credit.correction
+    squares = credit.squares * (correction.retained if correction else 1)
+    widths = half_widths(squares, credit.members, config, credit.doubts is not None)
+    if correction is not None:
+        # What rests on tests does not suffer from the model's having few members.
+        rest = correction.variances + credit.squares - squares
+        widths = np.hypot(widths, ndtri(0.95) * np.sqrt(rest.clip(0)))
     if credit.doubts is None:
         return np.stack([credit.sums - widths, credit.sums + widths])
     less, more = credit.doubts
     # Where the figure is half of what a channel seems to have earned, so is its error.
-    halved = 1 + less / credit.sums.clip(1e-9)
+    halved = (1 + less / credit.sums.clip(1e-9)).clip(max=2)
     halved[:, -1] = 1
-    return np.stack([(credit.sums - less - widths).clip(0), credit.sums + more + halved * widths])
+    lower = credit.sums - less - widths
+    # Only an experiment can show that ads lose conversions.
+    lower = np.where(credit.sums < -1e-9, lower, lower.clip(0))
+    return np.stack([lower, np.maximum(credit.sums + more + halved * widths, lower)])
 
 
 def _verdicts(sums: Sums, credit: Credit, by: str, model: ReportModel) -> Iterator[Verdict]:
     findings, fatal = sums.coverage and sums.coverage.timelines, fatal_verdict(model.checks)
+    correction = credit.correction
     for place, key in enumerate(sums.keys):
         if fatal or not findings or credit.by_channel is None:
-            yield fatal or OTHER_JOURNEYS
+            own = fatal or OTHER_JOURNEYS
         else:
-            yield of_row(findings, by, key, credit.by_channel[:, place])
+            settled = correction.settled if correction and by != "channel" else []
+            own = of_row(findings, by, key, credit.by_channel[:, place], settled)
+        yield own if correction is None else after_tests(own, by, correction.retained[place])
+
+
+def _reach(sums: Sums, credit: Credit) -> Floats:
+    """The intervals of a model that has failed: anything, but for what experiments have found."""
+    ends, correction = np.stack([np.zeros_like(credit.sums), _most(sums)]), credit.correction
+    if correction is None:
+        return ends
+    widths = np.multiply.outer([-1, 1], ndtri(0.95) * np.sqrt(correction.variances))
+    narrowed = credit.sums + correction.retained * (ends - credit.sums) + widths
+    return np.asarray(narrowed.clip(*ends))
 
 
 def _most(sums: Sums) -> Floats:
@@ -150,10 +176,15 @@ def _most(sums: Sums) -> Floats:
 def _bring_within_reach(sums: Sums) -> None:
     """For a model that has failed, whose credit may be any number."""
     credit, most = sums.credit["incremental"], _most(sums)
-    rows, credited = credit.sums[:, :-1].clip(0, most[:, :-1]), most[:, -1:]
-    rows *= np.minimum(credited / rows.sum(1, keepdims=True).clip(1e-9), 1)
-    credit.sums = np.hstack([rows, (credited - rows.sum(1, keepdims=True)).clip(0)])
-    credit.expected = None
+
+    def within(figures: Floats) -> Floats:
+        rows, credited = figures[:, :-1].clip(0, most[:, :-1]), most[:, -1:]
+        rows *= np.minimum(credited / rows.sum(1, keepdims=True).clip(1e-9), 1)
+        return np.hstack([rows, (credited - rows.sum(1, keepdims=True)).clip(0)])
+
+    credit.sums, credit.expected = within(credit.sums), None
+    if credit.correction is not None:
+        credit.correction.before = within(credit.correction.before)
 
 
 def _row_order(sums: Sums, credit: Credit, by_key: bool) -> list[int]:
@@ -164,9 +195,13 @@ def _row_order(sums: Sums, credit: Credit, by_key: bool) -> list[int]:
     return sorted(range(len(sums.keys)), key=rank)
 
 
-def _row(sums: Sums, place: int, estimate: Estimate, verdict: Verdict | None) -> Row:
+def _row(
+    sums: Sums, credit: Credit, place: int, estimate: Estimate, verdict: Verdict | None
+) -> Row:
     spend = None if np.isnan(sums.spend[place]) else float(sums.spend[place])
     earned, values = estimate.conversions > 0, estimate.value_interval
+    correction = credit.correction
+    is_corrected = correction is not None and correction.variances[0, place] > 0
     return Row(
         **dict(estimate),
         key=sums.keys[place],
@@ -177,6 +212,9 @@ def _row(sums: Sums, place: int, estimate: Estimate, verdict: Verdict | None) ->
         too_little_data=bool(sums.reached[0, place] < THIN_BELOW),
         evidence=None if verdict is None else verdict.evidence,
         evidence_note=None if verdict is None else verdict.note,
+        uncalibrated_conversions=correction.before[0, place]
+        if correction and is_corrected
+        else None,
     )
 
 
@@ -224,6 +262,15 @@ def _about_data(sums: Sums) -> Iterator[str]:
         yield f"{stray:,.10g} journeys have a value but did not convert; that value is left out."
     if partial := [key for key, is_so in zip(sums.keys, sums.partly_priced, strict=True) if is_so]:
         yield f"Only some touches of {named(partial)} have a cost, so their return is overstated."
+
+
+def _about_experiments(credit: Credit, correction: Correction) -> Iterator[str]:
+    yield from correction.warnings
+    if credit.sums[0, -1] < min(correction.before[0, -1], 0) - 0.5:
+        yield (
+            "The experiments find more conversions than there were to credit, so the baseline is "
+            "negative. Channels that feed one another can do that: each gets what it passes on."
+        )
 
 
 def _about_model(sums: Sums, model: ReportModel, credit: Credit) -> Iterator[str]:

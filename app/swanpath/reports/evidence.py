@@ -1,9 +1,11 @@
 """How far a row of incremental credit can be trusted, why, and what would settle it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
+from swanpath.experiments.calibration import is_settled
 from swanpath.model.arrays import Floats
 from swanpath.model.curves import ChannelTest, Findings
 from swanpath.reports.formats import named
@@ -91,9 +93,28 @@ def of_channel(test: ChannelTest) -> Verdict:
     return Verdict("unchecked", f"{why} {_SETTLE}")
 
 
-def of_row(findings: Findings, by: str, key: str | None, touches: Floats) -> Verdict:
-    """`touches` are the row's credited ones, for each channel and then for those with no curve."""
-    verdicts = [*map(of_channel, findings.channels), _NO_CURVE]
+def after_tests(own: Verdict, by: str, retained: float) -> Verdict:
+    """`retained` is the part of the row's credit that still rests on the model alone."""
+    is_mixed = by not in ("channel", "campaign")
+    if is_mixed and own.evidence == "doubtful":
+        return own
+    if is_settled(retained, is_mixed or own.evidence == "doubtful"):
+        note = f"Experiments have corrected it, and count for {1 - retained:.0%} against the model."
+        split = " A test of a whole channel leaves its split among rows to the model."
+        return Verdict("experiment", note + split * (by != "channel"))
+    if retained < 0.995 and not is_mixed:
+        weak = f"Its experiments count for only {1 - retained:.0%}: they are small, old or partial."
+        return Verdict(own.evidence, f"{own.note} {weak}")
+    return own
+
+
+def of_row(
+    findings: Findings, by: str, key: str | None, touches: Floats, settled: Collection[str] = ()
+) -> Verdict:
+    """`touches` are the row's credited ones, for each channel and then for those with no curve.
+    The `settled` channels are in doubt no more."""
+    tests = (ChannelTest(name=t.name) if t.name in settled else t for t in findings.channels)
+    verdicts = [*map(of_channel, tests), _NO_CURVE]
     names = [*(test.name for test in findings.channels), "new channels"]
     if by == "channel":
         return verdicts[findings.place_of(key)]
@@ -108,6 +129,7 @@ def of_row(findings: Findings, by: str, key: str | None, touches: Floats) -> Ver
             return Verdict(evidence, f"{share:.0%} of its touches are of {channels}. {note}")
     if by in PERIODS or (by == "campaign" and (has_weight or key is None)):
         note = "Its channels passed the placebo tests. Only an experiment would prove it."
-        return Verdict("observed", note)
+        tested = "Its channels passed the placebo tests, or experiments have corrected them."
+        return Verdict("observed", tested if settled else note)
     note = f"Its touches are taken to work like the others of their channels. {_SETTLE}"
     return Verdict("unchecked", note)

@@ -10,6 +10,7 @@ import polars as pl
 
 from swanpath.attribution.timelines import Credited
 from swanpath.domain.journey import FeatureKind, Journey, Touch
+from swanpath.experiments.calibration import is_settled
 from swanpath.reports.formats import as_text
 from swanpath.reports.segment import Segment
 from swanpath.reports.sums import rule_shares
@@ -81,7 +82,6 @@ def credit_rows(
     method: Method,
     options: RuleOptions,
     scorer: "Scorer | None",
-    has_failed: bool = False,
 ) -> pl.DataFrame:
     """A row for each touch of each converter, and for what no touch gets. Together they make up
     the report's total. A touch of the user's earlier journeys has no position."""
@@ -90,11 +90,13 @@ def credit_rows(
     segment = Segment.of(enumerate(journeys))
     every_touch = [touch for journey in journeys for touch in journey.touches]
     shares = _shares(segment, method, options, scorer)
+    calibration = scorer.calibration if scorer else None
 
     def evidence(touch: Touch) -> str:
-        if has_failed:
-            return "doubtful"
-        return curves.findings.evidence_for(touch.channel) if curves and touch.time else "unchecked"
+        own = curves.findings.evidence_for(touch.channel) if curves and touch.time else "unchecked"
+        own = "doubtful" if scorer and scorer.has_failed else own
+        retained = calibration.retained_of(touch.channel, touch.campaign) if calibration else 1
+        return "experiment" if is_settled(retained, own == "doubtful") else own
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for row in np.flatnonzero(segment.table.converted).tolist():

@@ -102,6 +102,8 @@ def to_csv(report: Report) -> str:
     header += ["still_expected"] if pending else []
     judged = next((section for section in sections if section.controls), None)
     header += ["evidence", "evidence_note"] if judged else []
+    is_calibrated = judged is not None and bool(judged.experiments)
+    header += ["uncalibrated_conversions"] * is_calibrated
     file = io.StringIO()
     writer = csv.writer(file)
     writer.writerow(header)
@@ -111,11 +113,13 @@ def to_csv(report: Report) -> str:
         expected = [pending.rows[place].still_expected] if pending else []
         own = judged.rows[place] if judged else None
         more = [*expected, *([own.evidence, as_text(own.evidence_note)] if own else [])]
+        more += [own.uncalibrated_conversions] if own and is_calibrated else []
         writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin, *more])
     for kind in ("baseline", "unattributed", "total"):
         figures = [figure for section in sections for figure in _cells(getattr(section, kind))]
         expected = [_still_expected(pending, kind)] if pending else []
-        writer.writerow([kind, None, *figures, None, None, *expected, *[None] * 2 * bool(judged)])
+        cells = [kind, None, *figures, None, None, *expected]
+        writer.writerow(cells + [None] * (len(header) - len(cells)))
     for warning in dict.fromkeys(text for section in sections for text in section.warnings):
         writer.writerow(["warning", as_text(warning), *[None] * (len(header) - 2)])
     return file.getvalue()

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from swanpath.attribution.shapley import learned_shares
 from swanpath.attribution.timelines import Credited, timeline_shares
 from swanpath.domain.errors import Conflict
+from swanpath.experiments.calibration import Calibration
 from swanpath.model.arrays import Floats, Ints
 from swanpath.model.curves import Curves
 from swanpath.model.delays import still_to_come
@@ -15,6 +17,7 @@ from swanpath.model.encoder import unreadable_input
 from swanpath.model.ensemble import Model
 from swanpath.model.table import JourneyTable
 from swanpath.reports.segment import Segment
+from swanpath.reports.slicing import cells_of
 from swanpath.schemas.reports import LEARNED, LearnedMethod, Method
 
 _NEGLIGIBLE = 1e-4
@@ -24,6 +27,9 @@ _NEGLIGIBLE = 1e-4
 class Scorer:
     model_id: str
     model: Model
+    # Whether it failed a check that leaves it no credit to speak of.
+    has_failed: bool = False
+    calibration: Calibration | None = None
 
     def names(self, methods: list[Method]) -> list[str]:
         """Of the scores that a report by those methods uses."""
@@ -47,6 +53,24 @@ class Scorer:
 
     def credit(self, segment: Segment, method: LearnedMethod) -> Iterator[Credited]:
         """Of the converters. Orders and touches are given by their places in the segment."""
+        return self._calibrated(segment, method, self._own_credit(segment, method))
+
+    def open_credit(
+        self, segment: Segment, rows: Ints, method: LearnedMethod, as_of: float
+    ) -> Iterator[Credited]:
+        """The mean shares, should those journeys yet convert."""
+        return self._calibrated(segment, method, self._open_credit(segment, rows, method, as_of))
+
+    def _calibrated(
+        self, segment: Segment, method: LearnedMethod, credits: Iterator[Credited]
+    ) -> Iterator[Credited]:
+        calibration = self.calibration
+        if calibration is None or method != "incremental":
+            return credits
+        cells, zone = calibration.cells, ZoneInfo(calibration.timezone)
+        return (calibration.apply(one, cells_of(cells, segment, one, zone)) for one in credits)
+
+    def _own_credit(self, segment: Segment, method: LearnedMethod) -> Iterator[Credited]:
         rows = segment.converters
         if (curves := self.curves(method)) is not None:
             is_timed = ~np.isnan(segment.table.last_touch_times) | (segment.stitched > 0)
@@ -64,10 +88,9 @@ class Scorer:
             orders = np.repeat(rows, segment.eligible[rows])
             yield Credited(orders, segment.touches_of(rows), shares[[0, *each]])
 
-    def open_credit(
+    def _open_credit(
         self, segment: Segment, rows: Ints, method: LearnedMethod, as_of: float
     ) -> Iterator[Credited]:
-        """The mean shares, should those journeys yet convert."""
         if (curves := self.curves(method)) is not None:
             moments = (segment.moments[rows] + curves.findings.usual_gap).clip(as_of)
             yield from _by_timelines(curves, segment, rows, moments)

@@ -133,6 +133,14 @@ class Segment:
         return self.take(self.converters)
 
     @cached_property
+    def touch_times(self) -> Floats:
+        """A touch with no time of its own has its journey's."""
+        of_journeys, own = self.moments[self.table.owners], self.table.touch_columns.get("time")
+        return (
+            of_journeys if own is None else np.where(np.isnan(own.values), of_journeys, own.values)
+        )
+
+    @cached_property
     def people(self) -> Ints:
         """A journey that was not stitched from events is a person of its own."""
         users = np.unique(self.table.user_hashes, return_inverse=True)[1]

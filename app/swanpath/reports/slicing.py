@@ -8,14 +8,16 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from swanpath.attribution.timelines import Credited
 from swanpath.domain.errors import InvalidInput
+from swanpath.experiments.calibration import Cells
 from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.table import MISSING, Column
 from swanpath.reports.segment import Segment
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.reports import PERIODS, ReportQuery
 
-_UNDATED = 0
+UNDATED = 0
 _ALWAYS_THERE = ("channel", "campaign", *PERIODS)
 
 
@@ -80,16 +82,12 @@ class Slicer:
         """Of each journey, and of each touch."""
         query, table = self.query, segment.table
         if not (query.start or query.end or query.by in PERIODS):
-            return np.full(len(table), _UNDATED), np.full(len(table.owners), _UNDATED)
+            return np.full(len(table), UNDATED), np.full(len(table.owners), UNDATED)
         zone = ZoneInfo(query.timezone or "UTC")
-        days = _local_days(segment.moments, zone)
-        if "time" not in table.touch_columns:
-            return days, days[table.owners]
-        own_days = _local_days(table.touch_columns["time"].values, zone)
-        return days, np.where(own_days == _UNDATED, days[table.owners], own_days)
+        return local_days(segment.moments, zone), local_days(segment.touch_times, zone)
 
     def _within(self, days: Ints) -> Bools:
-        first = self.query.start.toordinal() if self.query.start else _UNDATED
+        first = self.query.start.toordinal() if self.query.start else UNDATED
         return (first <= days) & (days <= (self.query.end or date.max).toordinal())
 
 
@@ -108,6 +106,14 @@ def require_dates(
 def touch_column(segment: Segment, name: str) -> Column:
     columns = segment.table.touch_columns
     return columns.get(name) or Column(np.full(len(segment.costs), MISSING), labels=[])
+
+
+def cells_of(cells: Cells, segment: Segment, credit: Credited, zone: ZoneInfo) -> Ints:
+    """The cell of a calibration that each pair is in."""
+    channels, campaigns = (
+        touch_column(segment, n).take(credit.touches) for n in ("channel", "campaign")
+    )
+    return cells.of_pairs(channels, campaigns, local_days(segment.moments[credit.orders], zone))
 
 
 class _Keys:
@@ -146,16 +152,16 @@ def _key_of_entry(entry: Spend, by: str) -> str | None:
 
 def _period_key(day: int, period: str) -> str | None:
     """A week goes by its Monday."""
-    if day == _UNDATED:
+    if day == UNDATED:
         return None
     return date.fromordinal(day - (day - 1) % 7 if period == "week" else day).isoformat()
 
 
-def _local_days(moments: Floats, zone: ZoneInfo) -> Ints:
+def local_days(moments: Floats, zone: ZoneInfo) -> Ints:
     """Calendar ordinals, by each day's own midnight, since offsets change."""
     known = ~np.isnan(moments)
     if not known.any():
-        return np.full(len(moments), _UNDATED)
+        return np.full(len(moments), UNDATED)
     first, last = (
         datetime.fromtimestamp(moment, zone).toordinal()
         for moment in (moments[known].min(), moments[known].max())
@@ -164,4 +170,4 @@ def _local_days(moments: Floats, zone: ZoneInfo) -> Ints:
         datetime.combine(date.fromordinal(day), time(), zone).timestamp()
         for day in range(first + 1, last + 1)
     ]
-    return np.where(known, first + np.searchsorted(midnights, moments, side="right"), _UNDATED)
+    return np.where(known, first + np.searchsorted(midnights, moments, side="right"), UNDATED)

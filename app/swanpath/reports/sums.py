@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import BaseModel, PlainSerializer, PlainValidator
+from pydantic import BaseModel
 from scipy import sparse
 
 from swanpath.attribution import rules
 from swanpath.attribution.markov import Chain
-from swanpath.model.arrays import Bools, Floats, Ints
+from swanpath.attribution.timelines import Corrected
+from swanpath.experiments.calibration import UNTESTED, Calibration
+from swanpath.model.arrays import Bools, Floats, Ints, StoredFloats
 from swanpath.model.curves import Findings
 from swanpath.model.hashing import hash_text, uniform
 from swanpath.reports.paths import TopPaths
@@ -26,6 +28,7 @@ from swanpath.schemas.reports import (
     Path,
     ReportQuery,
     RuleOptions,
+    Tested,
 )
 from swanpath.training.sampling import Sample, draw
 
@@ -33,34 +36,42 @@ if TYPE_CHECKING:
     from swanpath.reports.scoring import Scorer
 
 # Raise it when `Sums` changes, and stored reports are worked out again.
-FORMAT = 2
+FORMAT = 3
 
 # Credit costs far more than a probability, so what is still expected is split by a sample.
 _SAMPLED_JOURNEYS = 1_500
 # A larger dataset gets a sample that new data hardly changes, so that its scores can be reused.
 _REDRAWN_UP_TO = 200_000
 
-_Array = Annotated[
-    Floats,
-    PlainValidator(lambda given: np.asarray(given, np.float64)),
-    PlainSerializer(lambda array: array.tolist()),
-]
+
+class Correction(BaseModel):
+    """What experiments have done to incremental credit, in the columns of `Credit`."""
+
+    before: StoredFloats  # [2, columns]: the model's own sums
+    variances: StoredFloats  # [2, columns]: from the tests
+    retained: StoredFloats  # [columns]: how much of the model's uncertainty is left
+    settled: list[str]
+    tests: list[Tested]
+    warnings: list[str]
 
 
 class Credit(BaseModel):
     """Under one method. The last axis has a column for each key, and then the baseline."""
 
-    sums: _Array  # [2, columns]: conversions, then value
+    sums: StoredFloats  # [2, columns]: conversions, then value
     # The rest are for learned methods.
-    squares: _Array | None = None  # [2, columns]: the sums of each converter's credit squared
-    members: _Array | None = None  # [members, 2, columns]: each member's own sums
-    expected: _Array | None = None  # [columns]: the conversions that are still to come
+    squares: StoredFloats | None = None  # [2, columns]: the sums of each converter's credit squared
+    members: StoredFloats | None = None  # [members, 2, columns]: each member's own sums
+    expected: StoredFloats | None = None  # [columns]: the conversions that are still to come
     # The rest are for credit from timelines.
-    doubts: _Array | None = None  # [2, 2, columns]: how much less it may be, and how much more
+    doubts: StoredFloats | None = (
+        None  # [2, 2, columns]: how much less it may be, and how much more
+    )
     # [channels + 1, columns]: the credited touches of each channel, then of those with no curve.
-    by_channel: _Array | None = None
+    by_channel: StoredFloats | None = None
     # Conversions with no touch of their own, which touches of earlier journeys have a part in.
     carried: Amounts = Amounts(conversions=0, value=0)
+    correction: Correction | None = None
 
 
 class ModelCoverage(BaseModel):
@@ -75,8 +86,8 @@ class ModelCoverage(BaseModel):
 class Sums(BaseModel):
     keys: list[str | None]
     credit: dict[Method, Credit]
-    reached: _Array  # [2, keys]: the conversions that had a touch of it, and their value
-    spend: _Array  # [keys]; NaN if unknown
+    reached: StoredFloats  # [2, keys]: the conversions that had a touch of it, and their value
+    spend: StoredFloats  # [keys]; NaN if unknown
     partly_priced: list[bool]
     total: Amounts
     unattributed: Amounts
@@ -301,7 +312,7 @@ class _Adder:
             add(method, columns, own @ whole)
             # A row of several journeys is that many converters.
             # From timelines, a share is the chance that the touch tipped the order: all or nothing.
-            squares = whole.power(2) if credit.doubts is None else whole
+            squares = whole.power(2) if credit.doubts is None else abs(whole)
             add(f"{method} squares", columns, (own**2 / segment.table.counts[rows]) @ squares)
             places, shape = (np.arange(len(keys)), keys), (len(keys), size - 1)
             summers = [sparse.csr_array((payoff[owners], places), shape) for payoff in own]
@@ -310,6 +321,8 @@ class _Adder:
                 for summer, payoff in zip(summers, own, strict=True)
             ]
             add(f"{method} members", columns, np.stack(members, axis=1))
+            if credit.corrected is not None:
+                self._add_correction(credit.corrected, columns, summers)
             if curves is None:
                 continue
             if credit.doubts is not None:
@@ -329,6 +342,35 @@ class _Adder:
         baseline, rest = columns[-1:], payoffs[:, unearned].sum(1, keepdims=True)
         add(method, baseline, rest)
         add(f"{method} members", baseline, np.tile(rest, (self._scorer.draws(method), 1, 1)))
+
+    def _add_correction(
+        self, corrected: Corrected, columns: Ints, summers: list[sparse.csr_array]
+    ) -> None:
+        assert self._scorer is not None
+        assert self._scorer.calibration is not None
+        add, keys, mass = self._by_key.add, columns[:-1], corrected.mass
+        add("before", keys, np.array([corrected.before @ summer for summer in summers]))
+        add("mass", keys, np.array([mass, mass * corrected.retained]) @ summers[0])
+        tested = np.flatnonzero(corrected.cells != UNTESTED)
+        shape = (len(self._scorer.calibration.cells), len(mass))
+        by_cell = sparse.csr_array((mass[tested], (corrected.cells[tested], tested)), shape)
+        add("mass by cell", keys, np.array([(by_cell @ summer).toarray() for summer in summers]))
+
+    def _correction(self, calibration: Calibration, sums: Floats, columns: Ints) -> Correction:
+        """What the rows gain or lose, the baseline loses or gains."""
+        get = self._by_key.get
+        before, (mass, retained) = get("before", 2)[:, columns], get("mass", 2)[:, columns]
+        before[:, -1] = sums.sum(1) - before.sum(1)
+        by_cell = get("mass by cell", 2, len(calibration.cells))[..., columns]
+        by_cell[..., -1] = by_cell.sum(-1)
+        return Correction(
+            before=before,
+            variances=((calibration.errors.T @ by_cell) ** 2).sum(1),
+            retained=np.divide(retained, mass, out=np.ones(len(mass)), where=mass > 0),
+            settled=calibration.settled,
+            tests=calibration.tests,
+            warnings=calibration.warnings,
+        )
 
     def _add_expected(self) -> None:
         assert self._scorer is not None
@@ -370,6 +412,8 @@ class _Adder:
                 credit.by_channel = get("by channel", len(curves.findings.channels) + 1)[:, columns]
                 carried = (self._totals["carried"], self._totals["carried value"])
                 credit.carried = Amounts(conversions=carried[0], value=carried[1])
+            if method == "incremental" and (calibration := self._scorer.calibration):
+                credit.correction = self._correction(calibration, credit.sums, columns)
             credit.squares = get(f"{method} squares", 2)[:, columns]
             credit.members = get(f"{method} members", members, 2)[..., columns]
             if self._as_of is not None:

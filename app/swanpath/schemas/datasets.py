@@ -76,6 +76,7 @@ class Dataset(BaseModel):
 class Erased(BaseModel):
     events: int = Field(description="Those that were kept out of sight are counted too.")
     journeys: int
+    assignments: int = Field(description="To the groups of experiments.")
     restarted_models: list[str] = Field(description="Their training begins again.")
     pending_imports: list[str] = Field(
         description="They will leave the user out. Each keeps its file until it ends."

@@ -1,5 +1,6 @@
 """What a report or an export is asked for, and a finished report."""
 
+from datetime import date
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -41,6 +42,7 @@ Format = Literal["csv", "jsonl", "parquet"]
 
 Interval = tuple[float, float]
 Evidence = Literal["observed", "doubtful", "unchecked", "experiment"]
+Calibrated = Annotated[bool, Field(description="Whether experiments correct incremental credit.")]
 
 
 def _comma_separated(given: object) -> object:
@@ -81,6 +83,7 @@ class ReportQuery(RuleOptions):
     compare: Rule = Field(
         default="last-touch", description="The rule that the finding sets incremental beside."
     )
+    calibrated: Calibrated = True
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -115,6 +118,7 @@ class CreditRequest(RuleOptions):
     model_id: Text | None = Field(default=None, description="The active one by default.")
     method: Method = "incremental"
     format: Format = "csv"
+    calibrated: Calibrated = True
 
 
 class Amounts(BaseModel):
@@ -139,6 +143,24 @@ class Row(Estimate):
     too_little_data: bool
     evidence: Evidence | None = Field(default=None, description="For incremental credit.")
     evidence_note: str | None = Field(default=None, description="Why, and what would settle it.")
+    uncalibrated_conversions: float | None = Field(
+        default=None, description="The model's own figure, where experiments have corrected it."
+    )
+
+
+class Tested(BaseModel):
+    """One comparison of an experiment, beside what the model claims for it."""
+
+    id: str
+    name: str
+    channels: list[str]
+    start: date
+    end: date
+    conversions: float
+    conversions_interval: Interval
+    model_conversions: float | None
+    model_conversions_interval: Interval | None
+    weight: float = Field(description="From 0 to 1: how far the credit in its dates follows it.")
 
 
 class Path(Amounts):
@@ -161,6 +183,7 @@ class MethodReport(BaseModel):
     still_expected: Amounts | None = Field(
         description="From open journeys, and no part of the total. It needs a model with delays."
     )
+    experiments: list[Tested] = Field(default=[], description="For calibrated incremental credit.")
 
 
 class Finding(BaseModel):

@@ -14,7 +14,15 @@ from swanpath.schemas.values import Page, page_of, whole_if_so
 from swanpath.services import background
 from swanpath.services.service import Service
 from swanpath.storage import datasets, events, journeys, loads
-from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, ModelRow, ReceiptRow, ReportRow
+from swanpath.storage.tables import (
+    DatasetRow,
+    ExperimentRow,
+    ImportRow,
+    JobRow,
+    ModelRow,
+    ReceiptRow,
+    ReportRow,
+)
 from swanpath.tasks.cleaning import bulk_jobs, purge
 from swanpath.tasks.restitching import restitch
 from swanpath.tasks.schedule import plan_next_update
@@ -58,7 +66,7 @@ def delete(service: Service, name: str) -> None:
     with service.database.write() as session:
         dataset = datasets.get(session, name, lock=True)
         dataset.name = dataset.active_model_id = None
-        for table in (JobRow, ReportRow, ModelRow, ImportRow, ReceiptRow):
+        for table in (JobRow, ReportRow, ModelRow, ImportRow, ExperimentRow, ReceiptRow):
             session.execute(delete_rows(table).filter_by(dataset_pk=dataset.pk))
         purge.enqueue(session, dataset.pk)
 

@@ -5,7 +5,7 @@ from sqlalchemy import select
 from swanpath.schemas.datasets import Erased
 from swanpath.services import events
 from swanpath.services.service import Service
-from swanpath.storage import datasets, erasure, loads
+from swanpath.storage import datasets, erasure, experiments, loads
 from swanpath.storage.tables import ImportRow
 from swanpath.tasks import importing, reports, training
 
@@ -23,6 +23,8 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
         if affected:
             events.stitch(session, dataset, affected)
         dataset.revision += bool(journey_ids)
+        assignments = experiments.remove_user(session, dataset.pk, user_id)
+        dataset.experiments_revision += bool(assignments)
         reports.forget_user(session, dataset.pk, {user_id, *journey_ids})
         erasure.drop_orphaned_examples(session, dataset.pk, journey_ids)
         for row in session.scalars(select(ImportRow).filter_by(dataset_pk=dataset.pk)).all():
@@ -30,6 +32,7 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
         erased = Erased(
             events=event_count,
             journeys=len(journey_ids),
+            assignments=assignments,
             restarted_models=training.restart_trainings(session, dataset.pk),
             pending_imports=importing.exclude_from_imports(session, dataset.pk, user_id),
         )

@@ -7,15 +7,14 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import Journey, continues
 from swanpath.model.encoder import input_kinds
-from swanpath.reports.evidence import fatal_verdict
 from swanpath.reports.exports import credit_rows, touch_rows, write_frames
 from swanpath.reports.scoring import Scorer
 from swanpath.schemas.journeys import JourneyOut
-from swanpath.schemas.models import Check
 from swanpath.schemas.reports import LEARNED, Format, Method, RuleOptions
-from swanpath.services import reports
+from swanpath.services import experiments, reports
 from swanpath.services.service import Service
 from swanpath.storage import datasets, features, journeys
+from swanpath.tasks.answering import has_failed
 
 Pieces = Generator[bytes, None, None]
 
@@ -43,6 +42,7 @@ def of_credit(
     method: Method,
     options: RuleOptions,
     kind: Format,
+    calibrated: bool = True,
 ) -> Pieces:
     if method == "markov":
         raise InvalidInput(
@@ -50,6 +50,10 @@ def of_credit(
         )
     with service.database.read() as session:
         dataset, row = reports.subject(session, dataset_name, model_id, [method])
+    calibration = None
+    if row and calibrated and method == "incremental":
+        calibration = experiments.calibration(service, dataset, row)
+    with service.database.read() as session:
         model = service.load_model(row.id) if row and method in LEARNED else None
         if model is not None:
             stored = features.kinds(session, dataset.pk)
@@ -59,11 +63,10 @@ def of_credit(
                         f"Since the model was trained, {name} has become a {stored[name]}.",
                         code="feature-changed",
                     )
-        scorer = Scorer(row.id, model) if row and model else None
-        has_failed = bool(row and fatal_verdict([Check(**check) for check in row.checks]))
+        scorer = Scorer(row.id, model, has_failed(row), calibration) if row and model else None
         batches = _batches(session, dataset.pk)
         yield from write_frames(
-            (credit_rows(some, method, options, scorer, has_failed) for some in batches), kind
+            (credit_rows(some, method, options, scorer) for some in batches), kind
         )
 
 

@@ -3,6 +3,7 @@
 The truth comes from running it again without a channel, with the same luck.
 """
 
+import copy
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -37,6 +38,16 @@ class ShopTruth:
     caused: dict[str, float]
 
 
+@dataclass(frozen=True)
+class Holdout:
+    """Some people see none of some channels, from the day `first` up to the day `last`."""
+
+    channels: Collection[str]
+    people: Array  # for each, whether they are held out
+    first: int = 0
+    last: int = DAYS - 1
+
+
 class Shop:
     def __init__(self, traits: Collection[ShopTrait], people: int, seed: int) -> None:
         self._traits, self._people = frozenset(traits), people
@@ -47,7 +58,8 @@ class Shop:
         self._spells = self._draw_spells()
         self._touches = self._draw_touches().sort("person", "day")
         self._chances = self._draw_chances()
-        self._orders, self._spell_ends = self._run(without=None)
+        self._holdouts: tuple[Holdout, ...] = ()
+        self._orders, self._spell_ends = self._run()
         self._costs = rng.uniform(0.05, 0.6, len(CHANNELS)).round(2)
         self._log = self._write_log()
 
@@ -56,9 +68,23 @@ class Shop:
         return self._log
 
     def truth(self) -> ShopTruth:
-        orders = int(self._orders.sum())
-        fewer = [orders - int(self._run(place)[0].sum()) for place in range(len(CHANNELS))]
-        return ShopTruth(orders, dict(zip(CHANNELS, map(float, fewer), strict=True)))
+        everyone = np.ones(self._people, np.bool_)
+        caused = {name: self.lost_by(Holdout([name], everyone)) for name in CHANNELS}
+        return ShopTruth(int(self._orders.sum()), caused)
+
+    def lost_by(self, holdout: Holdout, days: range = range(DAYS)) -> float:
+        """How many fewer orders those days would have."""
+        inside = self._chances["day"].is_between(days.start, days.stop, "left").to_numpy()
+        return float((self._orders & inside).sum() - (self._run(holdout)[0] & inside).sum())
+
+    def holding_out(self, holdout: Holdout) -> "Shop":
+        """The same shop with the same luck, in which that experiment is run."""
+        other = copy.copy(self)
+        other._holdouts = (*self._holdouts, holdout)
+        other._orders, other._spell_ends = other._run()
+        other._rng = copy.deepcopy(self._rng)
+        other._log = other._write_log()
+        return other
 
     def _has(self, trait: ShopTrait) -> bool:
         return trait in self._traits
@@ -190,7 +216,18 @@ class Shop:
         turns = self._chances.sort("turn", "chance").partition_by("turn", as_dict=True)
         return [(chances, by_turn.get(turn, none)) for turn, chances in turns.items()]
 
-    def _run(self, without: int | None) -> tuple[Array, Array]:
+    def _is_shown(self, touches: pl.DataFrame, *more: Holdout) -> Array:
+        """Holding out a channel also loses the touches that it feeds."""
+        day, shown = touches["day"].to_numpy(), np.ones(len(touches), np.bool_)
+        for one in (*self._holdouts, *more):
+            places = [CHANNELS.index(name) for name in one.channels]
+            is_off = np.isin(touches["channel"], places) | np.isin(touches["fed_by"], places)
+            shown &= ~(
+                is_off & one.people[touches["person"]] & (one.first <= day) & (day < one.last + 1)
+            )
+        return shown
+
+    def _run(self, *more: Holdout) -> tuple[Array, Array]:
         """Which chances become orders, and when each spell ends. An order ends an intent."""
         ordered, has_left = np.zeros(len(self._chances), np.bool_), np.zeros(self._people, np.bool_)
         who, starts, is_intent = (
@@ -199,12 +236,8 @@ class Shop:
         ends = np.append(self._spells["end"].to_numpy(), np.inf)
         for chances, seen in self._turns:
             number, person, day = (chances[n].to_numpy() for n in ("chance", "person", "day"))
-            place, fed_by = seen["channel"].to_numpy(), seen["fed_by"].to_numpy()
-            shown = (
-                (seen["day"].to_numpy() < ends[seen["spell"]])
-                & (place != without)
-                & (fed_by != without)
-            )
+            place = seen["channel"].to_numpy()
+            shown = (seen["day"].to_numpy() < ends[seen["spell"]]) & self._is_shown(seen, *more)
             cells = np.searchsorted(number, seen["chance"]) * len(CHANNELS) + place
             doses = np.bincount(cells, seen["left"].to_numpy() * shown, len(number) * len(CHANNELS))
             buys = chances["needs"].to_numpy() < self._rates(doses.reshape(len(number), -1))
@@ -224,7 +257,7 @@ class Shop:
         return np.asarray(1 + lifts.sum(1))
 
     def _write_log(self) -> pl.DataFrame:
-        rng, touches = self._rng, self._touches
+        rng, touches = self._rng, self._touches.filter(self._is_shown(self._touches))
         orders = self._chances.filter(self._orders).select("person", "day")
         touches = touches.filter(touches["day"].to_numpy() < self._spell_ends[touches["spell"]])
         if self._has(ShopTrait.ONCE):

@@ -117,6 +117,13 @@ def visible_keys(
     yield from session.connection().scalars(newer)
 
 
+def user_ids(session: Session, dataset_pk: int) -> Iterator[Sequence[str | None]]:
+    """Each once, some thousands at a time."""
+    shown = (visible(loads.view(session, dataset_pk)), JourneyRow.user_id.is_not(None))
+    query = select(JourneyRow.user_id).where(*shown).distinct()
+    yield from session.scalars(query.execution_options(yield_per=_KEYS_PER_FETCH)).partitions()
+
+
 def by_key(session: Session, keys: Sequence[int]) -> Iterator[tuple[int, Journey]]:
     for some in in_chunks(keys):
         yield from _page(session, one_of(session, JourneyRow.pk, some), 0, len(some))

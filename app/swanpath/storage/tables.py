@@ -70,9 +70,10 @@ class DatasetRow(Base):
     timezone: Mapped[str] = mapped_column(default="UTC")
     # Null for the default ones.
     channel_rules: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
-    # Each grows by one with every change: of the journeys, and of the spend table.
+    # Each grows by one with every change: of the journeys, the spend table and the experiments.
     revision: Mapped[int] = mapped_column(default=0)
     spend_revision: Mapped[int] = mapped_column(default=0, server_default="0")
+    experiments_revision: Mapped[int] = mapped_column(default=0, server_default="0")
     # The revision that its segments hold. Null while it has none, and so notes no changes.
     segments_revision: Mapped[int | None]
     # Roughly how many rows have been written since the segments last caught up.
@@ -96,7 +97,7 @@ class DatasetRow(Base):
     @property
     def report_revision(self) -> int:
         """Grows with every change to what reports are made from."""
-        return self.revision + self.spend_revision
+        return self.revision + self.spend_revision + self.experiments_revision
 
 
 class LoadRow(Base):
@@ -236,6 +237,35 @@ class SpendRow(Base):
     channel: Mapped[str]
     campaign: Mapped[str | None]
     cost: Mapped[float]
+
+
+class ExperimentRow(Base):
+    """Its result is not here: that follows the dataset, and is kept like a report."""
+
+    __tablename__ = "experiments"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    definition: Mapped[Document]
+    # Both are null until its file is sent.
+    form: Mapped[str | None]
+    uploaded: Mapped[Document | None] = mapped_column(deferred=True)
+    warnings: Mapped[list[Any]] = mapped_column(default=list)
+    created_at: Mapped[float] = mapped_column(default=Now())
+
+    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class AssignmentChunkRow(Base):
+    """The hashes of user ids whose first byte is `number`, with their arms."""
+
+    __tablename__ = "assignment_chunks"
+
+    experiment_pk: Mapped[int] = mapped_column(_owned_by("experiments"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    data: Mapped[bytes]
 
 
 class ModelRow(Base):

@@ -36,6 +36,10 @@ OPEN_PAGES = ("sign-in", "sign-out")
 SCOPES = {
     "GET /": keys.Scope.READ,
     "GET /channels": keys.Scope.READ,
+    "GET /experiments": keys.Scope.READ,
+    "GET /experiments/groups": keys.Scope.READ,
+    "POST /experiments/record": keys.Scope.ADMIN,
+    "POST /experiments/delete": keys.Scope.ADMIN,
     "GET /journey": keys.Scope.READ,
     "GET /model": keys.Scope.READ,
     "POST /imports/preview": keys.Scope.INGEST,

@@ -39,6 +39,7 @@ class Filters(BaseModel):
     start: str = Field(default="", alias="from")
     end: str = Field(default="", alias="to")
     compare: Method = "last-touch"
+    calibrated: bool = True
     sort: lines.Order = "credit"
     find: str = ""
     page: int = Field(default=1, ge=1)
@@ -89,9 +90,8 @@ def _report(
     def by(rules: list[str]) -> Report | Running:
         dates = {"from": filters.start or None, "to": filters.end or None}
         compare = {"compare": filters.compare} if filters.compare in rules else {}
-        query = ReportQuery.model_validate(
-            {"method": [*learned, *rules], "by": filters.by, "top_paths": 0, **dates, **compare}
-        )
+        asked = filters.model_dump(include={"by", "calibrated"}) | dates | compare
+        query = ReportQuery.model_validate({"method": [*learned, *rules], "top_paths": 0, **asked})
         model_id = model.id if model else None
         return reports.attribution_report(
             view.service, view.dataset, model_id, query, filters.revision

@@ -24,7 +24,7 @@ def credit(lines: list[Line], main: MethodReport, compared: MethodReport) -> Fig
     first = _bars(main, names, ours, offset=-0.3) | {"marker": {"color": colours}}
     marker = {"pattern": _HATCHED, "line": {"color": base.SECOND, "width": 1}}
     second = _bars(compared, names, theirs, offset=0.02) | {"marker": marker}
-    return _by_row([first, second], labels, "Conversions", barmode="overlay")
+    return by_row([first, second], labels, "Conversions", barmode="overlay")
 
 
 def returns(lines: list[Line], main: MethodReport, compared: MethodReport) -> Figure:
@@ -36,7 +36,7 @@ def returns(lines: list[Line], main: MethodReport, compared: MethodReport) -> Fi
         second | {"marker": {"color": base.SECOND, "size": 10, "symbol": "diamond"}},
         base.guide("Value equals spend", [1, 1], [-1, len(lines)]),
     ]
-    return _by_row(traces, [_label(line) for line in lines], "Value for each unit of spend")
+    return by_row(traces, [_label(line) for line in lines], "Value for each unit of spend")
 
 
 def _bars(section: MethodReport, names: list[str], rows: list[Estimate], offset: float) -> Trace:
@@ -86,9 +86,7 @@ def _colour(line: Line) -> str:
     return "#a9cfd6" if line.main.evidence == "doubtful" else base.MAIN
 
 
-def _by_row(
-    traces: list[Trace], labels: list[tuple[str, str]], title: str, **layout: str
-) -> Figure:
+def by_row(traces: list[Trace], labels: list[tuple[str, str]], title: str, **layout: str) -> Figure:
     """Rows go by number: plotly.js would take a name such as 007 or 2025-03 for a value."""
     rows = len(labels)
     figure = base.figure(

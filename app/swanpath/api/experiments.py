@@ -1,0 +1,121 @@
+"""Routes of experiments."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, BinaryIO
+
+from fastapi import APIRouter, Body, Depends, Path, Query, Request
+from fastapi.responses import StreamingResponse
+
+from swanpath.api import examples, uploads
+from swanpath.api.parameters import BodyAttempt, Cursor, DatasetQuery, PageSize
+from swanpath.domain import limits
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http.downloads import Download
+from swanpath.http.requests import CurrentService, ThreadedBodyRoute
+from swanpath.reports.exports import MEDIA_TYPES
+from swanpath.schemas.experiments import (
+    Definition,
+    Design,
+    DesignRequest,
+    Experiment,
+    FileOptions,
+    Membership,
+)
+from swanpath.schemas.reports import Format
+from swanpath.schemas.values import Page, Text
+from swanpath.services import experiments
+
+router = APIRouter(prefix="/experiments", tags=["experiments"], route_class=ThreadedBodyRoute)
+
+ExperimentPath = Annotated[Text, Path(description="The id that POST /experiments gave.")]
+Options = Annotated[FileOptions, Query()]
+
+
+async def _file(request: Request) -> AsyncIterator[BinaryIO]:
+    async with uploads.received(request) as (file, _, _):
+        yield file
+
+
+File = Annotated[BinaryIO, Depends(_file)]
+
+
+@router.post("", status_code=201)
+def record_experiment(
+    service: CurrentService,
+    attempt: BodyAttempt,
+    definition: Annotated[Definition, Body(openapi_examples=examples.EXPERIMENT)],
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> Experiment:
+    """Record a test, with its result or its counts, or to be followed by a file. It corrects
+    incremental credit from then on, with no training."""
+    return experiments.record(service, dataset, definition, attempt)
+
+
+@router.post("/design")
+def design_experiment(
+    service: CurrentService,
+    asked: Annotated[DesignRequest | None, Body(openapi_examples=examples.DESIGN)] = None,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> Design:
+    """Which channel is most worth testing, what a test could detect, and what it would cost."""
+    return experiments.design(service, dataset, asked or DesignRequest())
+
+
+@router.get("")
+def list_experiments(
+    service: CurrentService,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[Experiment]:
+    """The newest first."""
+    return experiments.page(service, dataset, cursor, limit)
+
+
+@router.get("/{id}")
+def get_experiment(service: CurrentService, id: ExperimentPath) -> Experiment:
+    """Its result follows the dataset and the active model. Ask again while it is `running`."""
+    return experiments.get(service, id)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_experiment(service: CurrentService, id: ExperimentPath) -> None:
+    experiments.delete(service, id)
+
+
+@router.put("/{id}/assignments", openapi_extra=uploads.described())
+def put_assignments(
+    service: CurrentService, id: ExperimentPath, options: Options, file: File
+) -> Experiment:
+    """A file with `user_id` and `group`, in any format that imports take."""
+    return experiments.put_file(service, id, "assignments", file, options)
+
+
+@router.put("/{id}/regions", openapi_extra=uploads.described())
+def put_regions(
+    service: CurrentService, id: ExperimentPath, options: Options, file: File
+) -> Experiment:
+    """A file with `date`, `region`, `conversions` and `group`, which begins before the test."""
+    return experiments.put_file(service, id, "regions", file, options)
+
+
+@router.get(
+    "/{id}/assignments",
+    response_class=StreamingResponse,
+    responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
+)
+def get_assignments(
+    service: CurrentService, id: ExperimentPath, format: Format = "csv"
+) -> StreamingResponse:
+    """The group of each user of the log."""
+    return Download("assignments", format, experiments.assignments_file(service, id, format))
+
+
+@router.get("/{id}/groups")
+def get_groups(
+    service: CurrentService,
+    id: ExperimentPath,
+    user_id: Annotated[list[Text], Query(max_length=limits.PAGE_SIZE, description="Repeat it.")],
+) -> Page[Membership]:
+    """For a mail or ad system to ask. A hash gives a group to users who are new, too."""
+    return Page(experiments.groups(service, id, user_id), None)

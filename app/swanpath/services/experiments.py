@@ -1,0 +1,283 @@
+"""Recording, reading, designing and deleting experiments, and handing out their groups."""
+
+import secrets
+import shutil
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
+from typing import BinaryIO, Literal
+
+import numpy as np
+import polars as pl
+from sqlalchemy.orm import Session
+
+from swanpath.domain import limits
+from swanpath.domain.errors import Conflict, InvalidInput, JobCrashed, NotFound, TooBusy
+from swanpath.domain.training import Status, TrainingConfig
+from swanpath.experiments import design as designing
+from swanpath.experiments.calibration import Calibration
+from swanpath.experiments.files import Sent, Uploaded, read_people, read_regions
+from swanpath.experiments.lift import HASHED_ARMS, Assignment, HashSplit
+from swanpath.model.hashing import hash_text
+from swanpath.reports.experiments import Analysis
+from swanpath.reports.exports import write_frames
+from swanpath.reports.outcomes import Outline
+from swanpath.runtime.process import scratch_folder
+from swanpath.schemas.experiments import (
+    Analysed,
+    Definition,
+    Design,
+    DesignRequest,
+    Experiment,
+    FileOptions,
+    Membership,
+)
+from swanpath.schemas.operation import Failure
+from swanpath.schemas.reports import Format, ReportQuery, Running
+from swanpath.schemas.values import Page, page_of
+from swanpath.services import answers, reports
+from swanpath.services.answers import Question
+from swanpath.services.service import Service
+from swanpath.storage import datasets, experiments, journeys, models, receipts
+from swanpath.storage.receipts import Attempt
+from swanpath.storage.tables import DatasetRow, ExperimentRow, ModelRow
+from swanpath.tasks import experiments as tasks
+
+FileKind = Literal["assignments", "regions"]
+
+_GROUPS = pl.Schema({"user_id": pl.String, "group": pl.String})
+
+
+def record(
+    service: Service, dataset_name: str, definition: Definition, attempt: Attempt | None = None
+) -> Experiment:
+    return get(service, store(service, dataset_name, definition, attempt))
+
+
+def store(
+    service: Service,
+    dataset_name: str,
+    definition: Definition,
+    attempt: Attempt | None = None,
+    file: tuple[FileKind, BinaryIO, FileOptions] | None = None,
+) -> str:
+    """Its id. With a file, both are stored or neither."""
+    with service.database.read() as session:
+        if note := receipts.find(session, attempt):
+            return str(note["id"])
+        dataset = datasets.get(session, dataset_name)
+    _outline(service, dataset).require_fitting(definition)
+    read = file and _read(definition, *file)
+    with service.database.write() as session:
+        dataset = datasets.get(session, dataset_name, lock=True)
+        if note := receipts.find(session, attempt):
+            return str(note["id"])
+        if experiments.count(session, dataset.pk) >= limits.EXPERIMENTS:
+            raise Conflict(f"A dataset can have {limits.EXPERIMENTS} experiments. Delete old ones.")
+        forms = {
+            "stated": definition.lift,
+            "counts": definition.has_counts,
+            "people": definition.assign,
+        }
+        row = ExperimentRow(
+            id=f"x-{secrets.token_hex(6)}",
+            dataset=dataset,
+            definition=definition.model_dump(mode="json", exclude_defaults=True),
+            form=next((form for form, is_so in forms.items() if is_so), None),
+        )
+        session.add(row)
+        session.flush()
+        if read:
+            _keep(session, row, *read)
+        dataset.experiments_revision += 1
+        receipts.add(session, attempt, dataset.pk, {"id": row.id})
+        return row.id
+
+
+def put_file(
+    service: Service, experiment_id: str, kind: FileKind, file: BinaryIO, options: FileOptions
+) -> Experiment:
+    """It replaces any file that the experiment had."""
+    with service.database.read() as session:
+        definition = Definition.model_validate(experiments.get(session, experiment_id).definition)
+    read = _read(definition, kind, file, options)
+    with service.database.write() as session:
+        row = experiments.get(session, experiment_id, lock=True)
+        _keep(session, row, *read)
+        row.dataset.experiments_revision += 1
+    return get(service, experiment_id)
+
+
+def get(service: Service, experiment_id: str) -> Experiment:
+    with service.database.read() as session:
+        row = experiments.get(session, experiment_id)
+        model = _active_model(session, row.dataset)
+    return _described(service, [row], model)[0]
+
+
+def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[Experiment]:
+    with service.database.read() as session:
+        dataset = datasets.get(session, dataset_name)
+        rows, model = (
+            experiments.page(session, dataset.pk, cursor, size + 1),
+            _active_model(session, dataset),
+        )
+    described = _described(service, rows, model) if rows else []
+    return page_of([(row.pk, one) for row, one in zip(rows, described, strict=True)], size)
+
+
+def delete(service: Service, experiment_id: str) -> str:
+    """The name of its dataset."""
+    with service.database.write() as session:
+        row = experiments.get(session, experiment_id, lock=True)
+        row.dataset.experiments_revision += 1
+        session.delete(row)
+        return str(row.dataset.name)
+
+
+def outline(service: Service, dataset_name: str) -> Outline:
+    with service.database.read() as session:
+        dataset = datasets.get(session, dataset_name)
+    return _outline(service, dataset)
+
+
+def calibration(service: Service, dataset: DatasetRow, model: ModelRow) -> Calibration | None:
+    with service.database.read() as session:
+        if not experiments.count(session, dataset.pk):
+            return None
+    return Analysis.model_validate_json(
+        answers.result(service, _analysis(dataset, model))
+    ).calibration
+
+
+def design(service: Service, dataset_name: str, asked: DesignRequest) -> Design:
+    with service.database.read() as session:
+        dataset = datasets.get(session, dataset_name)
+        model = _active_model(session, dataset)
+    query = ReportQuery(method=["incremental" if model else "linear"])
+    report = partial(
+        reports.attribution_report, service, dataset_name, model.id if model else None, query
+    )
+    candidates = designing.worth_testing(answers.waited_for(report).rows)
+    named = [*asked.channels, *filter(None, [asked.channel])]
+    if not (channels := list(dict.fromkeys(named or (one.channel for one in candidates[:1])))):
+        raise InvalidInput("The log has no touches, so there is no channel to test.")
+    _outline(service, dataset).require_known(channels, asked.campaigns)
+    asked = asked.model_copy(update={"channels": channels})
+    arguments = asked.model_dump(include={"channels", "campaigns", "days"})
+    question = Question(tasks.design, dataset, model, arguments | {"zone": dataset.timezone})
+    outlook = designing.Outlook.model_validate_json(answers.result(service, question))
+    return designing.design(asked, candidates, outlook)
+
+
+def groups(service: Service, experiment_id: str, user_ids: Sequence[str]) -> list[Membership]:
+    with service.database.read() as session:
+        found = _grouper(session, experiments.get(session, experiment_id))(user_ids)
+    return [Membership(**row) for row in found.iter_rows(named=True)]
+
+
+def assignments_file(
+    service: Service, experiment_id: str, kind: Format
+) -> Generator[bytes, None, None]:
+    """The users of the log who are in the experiment, with their groups."""
+    with service.database.read() as session:
+        row = experiments.get(session, experiment_id)
+        group = _grouper(session, row)
+
+        def frames() -> Iterator[pl.DataFrame]:
+            yield _GROUPS.to_frame()
+            for some in journeys.user_ids(session, row.dataset_pk):
+                yield group(list(map(str, some))).drop_nulls("group")
+
+        yield from write_frames(frames(), kind)
+
+
+def _grouper(session: Session, row: ExperimentRow) -> Callable[[Sequence[str]], pl.DataFrame]:
+    definition = Definition.model_validate(row.definition)
+    if row.form != "people":
+        raise Conflict(f"The experiment {row.id} has no assignment of users.", code="no-assignment")
+    arms = HASHED_ARMS if definition.assign else Uploaded.model_validate(row.uploaded).arms
+    labels = np.array([*(arm.label for arm in arms), None])
+
+    def group(user_ids: Sequence[str]) -> pl.DataFrame:
+        users = np.array([hash_text(one) for one in user_ids], np.uint64)
+        split = (
+            HashSplit(row.id, definition.holdout_share or 0)
+            if definition.assign
+            else experiments.assignment(session, row.pk, among=users)
+        )
+        return pl.DataFrame(
+            [user_ids, labels[split.arms_of(users)].tolist()], _GROUPS, orient="col"
+        )
+
+    return group
+
+
+def _read(
+    definition: Definition, kind: FileKind, file: BinaryIO, options: FileOptions
+) -> tuple[Uploaded, Assignment | None]:
+    if not definition.takes_a_file:
+        has = "a stated result" if definition.lift else "counts" if definition.arms else "a hash"
+        raise Conflict(f"The experiment goes by {has}, so it takes no file.", code="takes-no-file")
+    with scratch_folder() as folder:
+        sent = Sent(folder / "sent", folder, options)
+        file.seek(0)
+        with sent.file.open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        if kind == "regions":
+            return read_regions(sent, definition), None
+        return read_people(sent, definition)
+
+
+def _keep(
+    session: Session, row: ExperimentRow, uploaded: Uploaded, assignment: Assignment | None
+) -> None:
+    row.form = "regions" if uploaded.regions else "people" if assignment else "counts"
+    row.uploaded = uploaded.model_dump(mode="json", exclude_none=True)
+    row.warnings = uploaded.warnings
+    experiments.replace_assignment(session, row.pk, assignment)
+
+
+def _outline(service: Service, dataset: DatasetRow) -> Outline:
+    question = Question(tasks.survey, dataset, None, {"zone": dataset.timezone})
+    return Outline.model_validate_json(answers.result(service, question))
+
+
+def _active_model(session: Session, dataset: DatasetRow) -> ModelRow | None:
+    """If it gives incremental credit."""
+    row = models.get(session, dataset.active_model_id) if dataset.active_model_id else None
+    return row if row and TrainingConfig(**row.config).recipe.scores_empty_journeys else None
+
+
+def _analysis(dataset: DatasetRow, model: ModelRow | None) -> Question:
+    return Question(tasks.analyse, dataset, model, {"zone": dataset.timezone})
+
+
+def _described(
+    service: Service, rows: Sequence[ExperimentRow], model: ModelRow | None
+) -> list[Experiment]:
+    found: dict[str, Analysed] = {}
+    try:
+        answer = answers.answer(service, _analysis(rows[0].dataset, model), None)
+        if not isinstance(answer, Running):
+            found = Analysis.model_validate_json(answer[0]).experiments
+    except JobCrashed as error:
+        failed = Analysed(error=str(error), failure=Failure(**error.failure))
+        found = {row.id: failed for row in rows}
+    except (TooBusy, NotFound):
+        # The queue is full, or the model has just gone. Asking again will do.
+        pass
+    return [_describe(row, found.get(row.id, Analysed())) for row in rows]
+
+
+def _describe(row: ExperimentRow, analysed: Analysed) -> Experiment:
+    status: Status = "ready" if analysed.result else "failed" if analysed.error else "running"
+    doubts = [check.message for check in analysed.checks if check.status != "pass"]
+    own = {
+        "id": row.id,
+        "dataset": row.dataset.name,
+        "form": row.form,
+        "status": "queued" if analysed.note else status,
+        "warnings": [*row.warnings, *doubts],
+        "created_at": row.created_at,
+    }
+    return Experiment.model_validate(row.definition | dict(analysed) | own)

@@ -1,0 +1,187 @@
+"""How a job answers a question from a dataset's segments, and stores the answer for any server."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import BaseModel
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError, stored_form
+from swanpath.jobs.registry import TASKS, Priority, Task, task
+from swanpath.jobs.running import RunningJob
+from swanpath.reports import sums
+from swanpath.reports.evidence import fatal_verdict
+from swanpath.reports.segment import Segment
+from swanpath.schemas.models import Check
+from swanpath.schemas.reports import Method
+from swanpath.storage import reports
+from swanpath.storage import segments as stored_segments
+from swanpath.storage.database import now
+from swanpath.storage.tables import JobRow, JourneyRow, ModelRow, ReportRow
+from swanpath.tasks import segments
+
+if TYPE_CHECKING:
+    from swanpath.reports.scoring import Scorer
+
+_MODELS_WITH_SCORES = 4
+_BYTES_PER_WRITE = 2**20
+
+
+def digest_of(kind: str, model_id: str | None, arguments: Mapping[str, Any]) -> str:
+    asked = [sums.FORMAT, kind, model_id, arguments]
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+
+
+def question(kind: str) -> Callable[[Callable[["Work"], BaseModel]], Task]:
+    """Registers a function as the task that works out one kind of answer."""
+
+    def register(work_out: Callable[[Work], BaseModel]) -> Task:
+        declare = task(kind, Priority.REPORT, line=segments.SEGMENTS, on_failure=record_failure)
+        return declare(lambda job: Work(job).answer(kind, work_out))
+
+    return register
+
+
+class Work:
+    """A job's view of its dataset at one moment, and of its model."""
+
+    def __init__(self, job: RunningJob) -> None:
+        self.job, self.arguments = job, job.claim.arguments
+        self.scorer = None if job.claim.model_pk is None else load_scorer(job)
+        self._unkept: list[tuple[int, str, bytes]] = []
+        self._turn = segments.Turn(job)
+
+    def answer(self, kind: str, work_out: Callable[["Work"], BaseModel]) -> None:
+        job, claim = self.job, self.job.claim
+        answer: BaseModel | SwanpathError
+        try:
+            self.state = segments.catch_up(job, self._turn.let_others_pass)
+            answer = work_out(self)
+        except (InvalidInput, Conflict) as refusal:
+            answer = refusal
+        except segments.TurnOver:
+            self._keep_scores()
+            arguments = self.arguments | {"turn": self._turn.number + 1}
+            with job.finish() as session:
+                again = TASKS[kind].enqueue(session, claim.dataset_pk, claim.model_pk, **arguments)
+                session.get_one(ReportRow, arguments["report_pk"]).job_pk = again.pk
+            return
+        with job.write() as session:
+            row = session.get_one(ReportRow, self.arguments["report_pk"])
+            store(session, row, answer, self.state.report_revision, self.state.complete_to)
+        self._keep_scores()
+        segments.compact(job, self.state.stored)
+        with job.finish() as session:
+            drop_old_scores(session, claim.dataset_pk)
+
+    def data(self, methods: Sequence[Method] = ("incremental",)) -> sums.ReportData:
+        """Its segments come with the scores that those methods use."""
+        stored = self.state.stored
+        names = self.scorer.names(list(methods)) if self.scorer else []
+        return sums.ReportData(
+            segments=lambda: self._segments(names),
+            spend=self.state.spend,
+            keys=np.concatenate([[], *(s.keys[s.live] for s in stored)]).astype(np.int64),
+            moments=np.concatenate([[], *(s.moments[s.live] for s in stored)]),
+            id_of=self._id_of,
+        )
+
+    def shared(
+        self, kind: str, arguments: Mapping[str, Any], work_out: Callable[[], BaseModel]
+    ) -> str:
+        """The answer to another question about the same data and model, worked out once."""
+        claim, state = self.job.claim, self.state
+        digest = digest_of(kind, self.scorer.model_id if self.scorer else None, arguments)
+        with self.job.database.read() as session:
+            row, _ = reports.find(session, claim.dataset_pk, digest)
+            if row and row.revision == state.report_revision and row.result is not None:
+                return row.result
+        answer = work_out()
+        with self.job.write() as session:
+            row, _ = reports.find(session, claim.dataset_pk, digest)
+            row = row or ReportRow(
+                dataset_pk=claim.dataset_pk, model_pk=claim.model_pk, digest=digest
+            )
+            row.asked_at = now(session)
+            store(session, row, answer, state.report_revision, state.complete_to)
+            session.add(row)
+        return answer.model_dump_json()
+
+    def _keep_scores(self) -> None:
+        if self._unkept:
+            assert self.job.claim.model_pk is not None
+            with self.job.write_in_turn() as session:
+                for pk, name, data in self._unkept:
+                    stored_segments.keep_scores(session, pk, self.job.claim.model_pk, name, data)
+            self._unkept.clear()
+
+    def _segments(self, names: list[str]) -> Iterator[Segment]:
+        """Keeps the scores that each gains while it is in use."""
+        stored = self.state.stored
+        self._keep_scores()
+        for one in stored:
+            segment = segments.read(self.job, one, names)
+            before = dict(segment.scores)
+            yield segment
+            gained = segment.scores_since(before)
+            self._unkept += [(one.pk, name, data) for name, data in gained.items()]
+            if sum(len(data) for _, _, data in self._unkept) > _BYTES_PER_WRITE:
+                self._keep_scores()
+            if gained and one is not stored[-1]:
+                self._turn.let_others_pass()
+
+    def _id_of(self, key: int) -> str:
+        with self.job.database.read() as session:
+            return session.scalar(select(JourneyRow.id).filter_by(pk=key)) or "a deleted one"
+
+
+def has_failed(row: ModelRow) -> bool:
+    return fatal_verdict([Check(**check) for check in row.checks]) is not None
+
+
+def load_scorer(job: RunningJob) -> "Scorer":
+    from swanpath.model.ensemble import prepare_device
+    from swanpath.reports.scoring import Scorer
+    from swanpath.storage import artifacts
+
+    device = prepare_device(job.settings.device)
+    with job.database.read() as session:
+        row = session.get_one(ModelRow, job.claim.model_pk)
+        return Scorer(row.id, artifacts.load_model(session, row, device), has_failed(row))
+
+
+def store(
+    session: Session,
+    row: ReportRow,
+    answer: BaseModel | SwanpathError,
+    revision: int,
+    complete_to: float,
+) -> None:
+    """A refusal is kept like a result, since the same data would bring it again."""
+    row.revision, row.complete_to, row.finished_at = revision, complete_to, now(session)
+    row.seconds = row.finished_at - row.asked_at
+    if isinstance(answer, SwanpathError):
+        row.result, row.error = None, stored_form(answer)
+    else:
+        row.result, row.error = answer.model_dump_json(), None
+
+
+def record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
+    """With no revision, so that it is told once and then tried again."""
+    row = session.get_one(ReportRow, job.arguments["report_pk"])
+    row.error, row.finished_at = stored_form(error), now(session)
+    row.revision = row.result = None
+
+
+def drop_old_scores(session: Session, dataset_pk: int) -> None:
+    """A schedule makes a new model every day, and its scores are far larger than its weights."""
+    holders = set(stored_segments.owners(session, dataset_pk).values())
+    if len(holders) > _MODELS_WITH_SCORES:
+        asked = reports.last_asked(session, dataset_pk)
+        stored_segments.drop_scores(
+            session, min(holders - {max(holders)}, key=lambda pk: (asked.get(pk, 0), pk))
+        )

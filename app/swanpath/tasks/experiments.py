@@ -1,0 +1,71 @@
+"""Works out what a dataset's experiments found, and what the next one could."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from swanpath.domain.errors import Conflict
+from swanpath.experiments.design import Outlook
+from swanpath.experiments.files import Uploaded
+from swanpath.experiments.lift import Assignment
+from swanpath.reports import experiments as analysis
+from swanpath.reports.experiments import Analysis
+from swanpath.reports.measuring import Recorded
+from swanpath.reports.outcomes import Log, Outline, Scope
+from swanpath.schemas.experiments import Definition
+from swanpath.storage import experiments
+from swanpath.tasks.answering import Work, question
+
+if TYPE_CHECKING:
+    from swanpath.reports.scoring import Scorer
+
+
+@question("survey")
+def survey(work: Work) -> Outline:
+    return Log.of(work.data(), work.arguments["zone"]).outline()
+
+
+@question("analyse")
+def analyse(work: Work) -> Analysis:
+    return _analysis(work, work.arguments["zone"])
+
+
+@question("design")
+def design(work: Work) -> Outlook:
+    asked, zone = work.arguments, work.arguments["zone"]
+    scope = Scope(tuple(asked["channels"]), tuple(asked["campaigns"]))
+    return analysis.outlook(Log.of(work.data(), zone), scope, asked["days"], calibrated(work, zone))
+
+
+def calibrated(work: Work, zone: str) -> "Scorer | None":
+    """The job's scorer, corrected by the dataset's experiments."""
+    with work.job.database.read() as session:
+        if work.scorer is None or not experiments.count(session, work.job.claim.dataset_pk):
+            return work.scorer
+    stored = work.shared(analyse.kind, {"zone": zone}, partial(_analysis, work, zone))
+    return replace(work.scorer, calibration=Analysis.model_validate_json(stored).calibration)
+
+
+def _analysis(work: Work, zone: str) -> Analysis:
+    database = work.job.database
+
+    def assignment(experiment_pk: int) -> Assignment:
+        with database.read() as session:
+            return experiments.assignment(session, experiment_pk)
+
+    with database.read() as session:
+        tests = [
+            Recorded(
+                row.id,
+                Definition.model_validate(row.definition),
+                Uploaded.model_validate(row.uploaded) if row.uploaded else None,
+                partial(assignment, row.pk),
+            )
+            for row in experiments.every(session, work.job.claim.dataset_pk)
+        ]
+    log = Log.of(work.data(), zone)
+    try:
+        return analysis.analyse(log, tests, work.scorer)
+    except Conflict:
+        # The model can no longer read the data. The experiments stand without it.
+        return analysis.analyse(log, tests, None)
