@@ -9,7 +9,7 @@ import pytest
 
 from swanpath.domain import limits
 from swanpath.storage.tables import AssignmentChunkRow, ExperimentRow
-from tests.support.api import count_rows, ok, refusal, run_jobs, sqlite_only
+from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only
 from tests.support.events import as_csv, post
 from tests.support.experiments import (
     FEBRUARY,
@@ -344,4 +344,17 @@ def test_the_page_records_each_form_and_keeps_text_as_text(site, service):
     )
     assert (
         SCRIPT not in Page(site.post("/ui/experiments/delete", params={"id": newest[0]["id"]})).text
+    )
+
+
+@sqlite_only
+def test_a_holdouts_conversions_count_without_a_date(client):
+    mailed = [{"channel": "mail", "time": "2025-02-03T09:00:00Z"}]
+    treated = [{"user_id": f"t{n}", "touchpoints": mailed, "converted": n < 90} for n in range(600)]
+    held_out = [{"user_id": f"h{n}", "touchpoints": [], "converted": True} for n in range(40)]
+    send(client, treated + held_out)
+    done = ok(put(client, record(client), groups()))
+    assert (done["result"]["conversions"], statuses(done)["dates"]) == (
+        pytest.approx(ADDED),
+        "review",
     )

@@ -126,3 +126,14 @@ def repeats(dispersion: float) -> Check:
         "People in this log buy repeatedly. If the counts are orders and not buyers, the interval "
         f"should be {np.sqrt(dispersion):.1f} times as wide. Assignments would get it right.",
     )
+
+
+def undated(conversions: float) -> Check:
+    found = (
+        f"{conversions:,.0f} conversions of its people have no date, and are taken to lie in it."
+    )
+    return _check("dates", "", f"{found} Give them `converted_at` if some do not.")
+
+
+def repeated() -> Check:
+    return _check("duplicate", "", "An earlier experiment has the same result, which counts once.")

@@ -70,7 +70,11 @@ def analyse(log: Log, tests: Sequence[Recorded], scorer: "Scorer | None") -> Ana
                     one.cells.tobytes(),
                     *(f"{n:.3g}" for n in (one.measured, lift.standard_error)),
                 )
-                seen.setdefault(key, one)
+                if (
+                    seen.setdefault(key, one) is not one
+                    and checks.repeated() not in analysed.checks
+                ):
+                    analysed.checks.append(checks.repeated())
                 lifts.append((key, lift))
             seen |= {(one.cells.tobytes(),): one for one in model.placebos(test)}
     if model is None:

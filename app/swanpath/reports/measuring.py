@@ -26,10 +26,11 @@ from swanpath.experiments.lift import (
 )
 from swanpath.model.arrays import Floats
 from swanpath.reports.outcomes import BEHAVIOUR, Log, Scope
+from swanpath.reports.slicing import UNDATED
 from swanpath.schemas.experiments import Arm, Definition, Group
 from swanpath.schemas.models import Check
 
-_UNDATED = "The log has no times, so all of it is taken to lie in the test's dates."
+_NO_TIMES = "The log has no times, so all of it is taken to lie in the test's dates."
 _NO_SPEND = "The log has no spend of these channels to set the test's `spend` beside."
 
 
@@ -122,7 +123,7 @@ def measure(test: Recorded, log: Log) -> Measured:
 def _coverage(test: Recorded, log: Log, scope: Scope, guess: float) -> tuple[float, Check]:
     covered, spent = test.definition.covered_spend, log.spend(scope, log.window(test.definition))
     share = covered / spent if covered and spent else guess
-    doubt = _UNDATED if not log.is_dated else _NO_SPEND if covered and not spent else None
+    doubt = _NO_TIMES if not log.is_dated else _NO_SPEND if covered and not spent else None
     return share, checks.coverage(share, doubt)
 
 
@@ -187,7 +188,7 @@ def _of_counts(test: Recorded, log: Log, means: Means, found: list[Check]) -> Me
             Comparison(arm.label, scopes[place], means.effect(contrast), spend, share)
         )
     overall = np.sum([one.coverage for one in comparisons]) / len(set(scopes))
-    doubt = _UNDATED if not log.is_dated else _NO_SPEND if covered and not all(spent) else None
+    doubt = _NO_TIMES if not log.is_dated else _NO_SPEND if covered and not all(spent) else None
     found = [*more, *found, checks.coverage(float(overall), doubt)]
     whole = means.effect(np.sum([contrast for _, contrast in pairs], axis=0))
     return Measured(whole, comparisons, _groups(test, means), found)
@@ -233,7 +234,8 @@ def _of_people(test: Recorded, log: Log) -> Measured:
     if log.is_dated:
         ends = date.fromordinal(log.last)
         found.append(checks.complete(definition.last_day, ends, definition.end, log.slow_days()))
-    else:
-        found.append(checks.coverage(1, _UNDATED))
+    undated = log.orders.filter(pl.col("day") == UNDATED)
+    if count := undated.filter(split.arms_of(undated["user"].to_numpy()) >= 0)["conversions"].sum():
+        found.append(checks.undated(float(count)))
     whole = means.effect(np.sum([contrast for _, contrast in pairs], axis=0))
     return Measured(whole, comparisons, _groups(test, means), found, split)

@@ -210,12 +210,15 @@ class Log:
         return (self.orders["delay"].quantile(0.8) or 0) / DAY
 
     def people(self, window: Window, scopes: Sequence[Scope]) -> pl.DataFrame:
-        """A row for each user: BEHAVIOUR, and their touches of each scope under its number."""
+        """A row for each user: BEHAVIOUR, and their touches of each scope under its number.
+
+        A conversion with no date counts, since a holdout's journey has no touch to date it by.
+        """
         is_earlier, count = (window.first > _DAY) & (_DAY != UNDATED), pl.col("touches")
 
         def of_orders(column: str) -> list[pl.Expr]:
             amounts = pl.col(column).fill_null(0)
-            during, earlier = amounts * window.counts, amounts * is_earlier
+            during, earlier = amounts * (window.counts | (_DAY == UNDATED)), amounts * is_earlier
             return [during.alias(column), earlier.alias(f"earlier {column}")]
 
         of_touches = [
