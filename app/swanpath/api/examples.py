@@ -144,3 +144,12 @@ DESIGN = {
         value={"channels": ["search"], "holdout_share": 0.2, "days": 28},
     )
 }
+
+PLAN = {
+    "today": Example(summary="The best split of today's budget", value={}),
+    "bounds": Example(
+        summary="For conversions, with wider bounds and one channel fixed",
+        value={"goal": "conversions", "max_change": 0.5, "fixed": ["display"]},
+    ),
+    "split": Example(summary="Score a split", value={"spend": {"search": 250}}),
+}

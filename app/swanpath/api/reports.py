@@ -8,17 +8,21 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from swanpath.api import examples
 from swanpath.api.parameters import DatasetQuery
 from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http import downloads
 from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.ingest.spend import read_spend
 from swanpath.reports.exports import MEDIA_TYPES
 from swanpath.reports.formats import to_csv
+from swanpath.reports.handout import to_html
 from swanpath.schemas.datasets import JsonOrCsv, StoredSpend
 from swanpath.schemas.imports import DateOrder, DecimalMark, Mapping
 from swanpath.schemas.models import Comparison
+from swanpath.schemas.plans import Curves, ResponseRequest
 from swanpath.schemas.reports import CreditRequest, Format, Report, ReportRequest, Revision, Running
 from swanpath.schemas.values import Text
-from swanpath.services import datasets, exports, reports
+from swanpath.services import datasets, exports, plans, reports
+from swanpath.services import models as model_service
 
 router = APIRouter(prefix="/reports", tags=["reports"])
 
@@ -39,7 +43,7 @@ exports_router = APIRouter(
 @router.get(
     "/attribution",
     response_model=Report,
-    responses={200: {"content": {"text/csv": {}}}, **_BEING_COMPUTED},
+    responses={200: {"content": {"text/csv": {}, "text/html": {}}}, **_BEING_COMPUTED},
 )
 def attribution_report(
     service: CurrentService, request: Annotated[ReportRequest, Query()]
@@ -51,10 +55,24 @@ def attribution_report(
     if isinstance(report, Running):
         return _ask_again(report)
     if request.format == "csv":
-        download = {"Content-Disposition": 'attachment; filename="attribution.csv"'}
-        # The byte order mark tells Excel that the file is UTF-8.
-        return Response(to_csv(report).encode("utf-8-sig"), headers=download, media_type="text/csv")
+        return downloads.spreadsheet("attribution", to_csv(report))
+    if request.format == "html":
+        title = request.dataset or (
+            model_service.get(service, request.model_id).dataset
+            if request.model_id
+            else DEFAULT_DATASET
+        )
+        return downloads.document("report", to_html(report, title, (request.start, request.end)))
     return report
+
+
+@router.get("/response", response_model=Curves, responses=_BEING_COMPUTED)
+def response_curves(
+    service: CurrentService, request: Annotated[ResponseRequest, Query()]
+) -> Curves | Response:
+    """Each channel's or campaign's conversions and value against its spend."""
+    answer = plans.response(service, request)
+    return _ask_again(answer) if isinstance(answer, Running) else answer
 
 
 @router.get("/comparison", response_model=Comparison, responses=_BEING_COMPUTED)

@@ -26,14 +26,17 @@ EXACT_UP_TO = 7
 _SAMPLED_SUBSETS = 128
 
 
-def shapley(model: Model, table: JourneyTable) -> Floats:
-    """[M, T]. In each member, a journey's values sum to its probability less that of no touch."""
+def shapley(model: Model, table: JourneyTable, marginal: bool = False) -> Floats:
+    """[M, T]. In each member, a journey's values sum to its probability less that of no touch.
+    A `marginal` value is instead what that probability would lose without the one touch."""
     members = model.manifest.config.members
     values = np.empty((members, table.lengths.sum()))
     for length in np.unique(table.lengths[table.lengths > 0]).tolist():
         rows = np.flatnonzero(table.lengths == length)
         method = _exact if length <= EXACT_UP_TO else _sampled
         subsets = 2**length if method is _exact else _order_count(length) * (length + 1)
+        if marginal:
+            method, subsets = _left_out, length + 1
         batches = model.networks.batches(table.take(rows), members * (subsets // (length + 1)))
         touches = table.touches_of(rows, table.lengths[rows])
         parts = (method(model, batch, length).reshape(members, -1) for batch in batches)
@@ -47,6 +50,12 @@ def _exact(model: Model, batch: Batch, length: int) -> Floats:
     game = _Game(model, batch, length)
     worth = game.worth(game.terms @ torch.from_numpy(inside).to(game.terms))
     return worth @ coefficients.T
+
+
+def _left_out(model: Model, batch: Batch, length: int) -> Floats:
+    game, inside = _Game(model, batch, length), 1 - np.eye(length, length + 1, 1)
+    worth = game.worth(game.terms @ torch.from_numpy(inside).to(game.terms))
+    return worth[..., :1] - worth[..., 1:]
 
 
 def _sampled(model: Model, batch: Batch, length: int) -> Floats:
@@ -118,6 +127,8 @@ def learned_shares(model: Model, table: JourneyTable, method: LearnedMethod) -> 
     return incremental_shares(model, table, model.member_probabilities(table))
 
 
-def incremental_shares(model: Model, table: JourneyTable, probabilities: Floats) -> Shares:
-    values, at_touches = shapley(model, table), probabilities[:, table.owners]
+def incremental_shares(
+    model: Model, table: JourneyTable, probabilities: Floats, marginal: bool = False
+) -> Shares:
+    values, at_touches = shapley(model, table, marginal), probabilities[:, table.owners]
     return Shares(values.mean(0) / at_touches.mean(0), np.divide(values, at_touches, out=values))

@@ -47,11 +47,13 @@ def timeline_shares(
     ordered_at: Floats,
     rows: Ints,
     moments: Floats,
+    marginal: bool = False,
 ) -> Iterator[Credited]:
     """For orders of some `rows` of the table at those `moments`, from the touches of all rows of
     the same person. `ordered_at` has the real orders, and NaN for the other rows.
 
-    Orders are given as rows of the table. One that no touch can have caused has no pair.
+    Orders are given as rows of the table. One that no touch can have caused has no pair. A
+    `marginal` share is what the order would lose without that one touch.
     """
     times = table.touch_columns.get("time", Column(np.full(len(table.owners), np.nan))).values
     timed = np.flatnonzero(~np.isnan(times))
@@ -74,9 +76,13 @@ def timeline_shares(
         is_known = places[seen] < len(findings.channels)
         weights = curves.weights[:, numbers[seen]] * (is_known & ~is_closing[seen])
         known = np.where(is_known, places[seen], 0)
-        shares, doubts = _shares(
-            curves, owners, known, _lifts(curves, owners, known, ages, weights)
-        )
+        lifts = _lifts(curves, owners, known, ages, weights)
+        shares, doubts = _shares(curves, owners, known, lifts)
+        if marginal:
+            draws = (
+                shares[1:] * _lifts(curves, owners, known, ages, weights, True) / lifts.clip(1e-30)
+            )
+            shares = np.vstack([draws.mean(0), draws])
         # These may have earned nothing, or all that the others have not.
         is_open = ~is_known | (is_closing[seen] & (ages < CLOSING_SECONDS))
         rest = (1 - np.bincount(owners, shares[0])) / np.bincount(owners, is_open).clip(1)
@@ -84,7 +90,14 @@ def timeline_shares(
         yield Credited(rows[own], index[seen], shares, doubts)
 
 
-def _lifts(curves: Curves, owners: Ints, places: Ints, ages: Floats, weights: Floats) -> Floats:
+def _lifts(
+    curves: Curves,
+    owners: Ints,
+    places: Ints,
+    ages: Floats,
+    weights: Floats,
+    marginal: bool = False,
+) -> Floats:
     """[draws, pairs]."""
     left, pairs = kernels(ages), np.arange(len(ages))
     groups = np.unique(owners * len(curves.findings.channels) + places, return_inverse=True)[1]
@@ -92,10 +105,12 @@ def _lifts(curves: Curves, owners: Ints, places: Ints, ages: Floats, weights: Fl
     for part in range(PARTS):
         kernel, ceiling = np.divmod(curves.shapes[..., part], len(CEILINGS))
         doses = left[kernel[:, places], pairs] * weights
-        whole = _sums(doses, groups)
-        lifts += (
-            curves.sizes[:, places, part] * doses * saturation(whole, CEILINGS[ceiling][:, places])
-        )
+        whole, ceilings = _sums(doses, groups), CEILINGS[ceiling][:, places]
+        own = doses * saturation(whole, ceilings)
+        if marginal:
+            # The lift of the whole dose, less that of the other touches' alone.
+            own /= 1 + (whole - doses) / ceilings
+        lifts += curves.sizes[:, places, part] * own
     return lifts
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from swanpath.cli.connecting import connected, one_exit_code, temporary_database
+from swanpath.cli.plans import usual_plan
 from swanpath.cli.terminal import print_table, progress_bar, say, span, warn
 from swanpath.client import steps
 from swanpath.client.errors import require_ready
@@ -48,6 +49,7 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
         report = api.computed("/reports/attribution", methods)
         _print_table(report, shop.truth())
         warn(report["warnings"], apart=False)
+        say(usual_plan(api)[0])
         if keep_serving:
             say(f"Open {url} in a browser. The API is described at /docs.")
             say("Ctrl-C stops the demo and deletes its data.")

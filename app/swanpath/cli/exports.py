@@ -72,10 +72,13 @@ def credit(
     warn(warnings, apart=as_json, strict=strict)
 
 
-def format_of(file: Path, may_overwrite: bool) -> str:
+def format_of(
+    file: Path, may_overwrite: bool, kinds: tuple[str, ...] = ("csv", "jsonl", "parquet")
+) -> str:
     kind = file.suffix.lower().removeprefix(".")
-    if kind not in ("csv", "jsonl", "parquet"):
-        raise CommandFailed(f"End the name {file} in .csv, .jsonl or .parquet.", ExitCode.USAGE)
+    if kind not in kinds:
+        endings = " or .".join(filter(None, [", .".join(kinds[:-1]), kinds[-1]]))
+        raise CommandFailed(f"End the name {file} in .{endings}.", ExitCode.USAGE)
     if file.exists():
         confirm(f"overwrite {file}", may_overwrite)
     return kind

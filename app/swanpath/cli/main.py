@@ -8,7 +8,18 @@ from typing import Annotated
 import typer
 
 from swanpath import __version__
-from swanpath.cli import attribute, datasets, exports, imports, keys, lift, models, options, report
+from swanpath.cli import (
+    attribute,
+    datasets,
+    exports,
+    imports,
+    keys,
+    lift,
+    models,
+    options,
+    plans,
+    report,
+)
 from swanpath.cli.imports import import_
 from swanpath.cli.terminal import CommandFailed, ExitCode, note
 from swanpath.domain import limits
@@ -102,6 +113,7 @@ app.add_typer(imports.app, name="imports")
 app.add_typer(datasets.spend_app, name="spend")
 app.add_typer(models.app, name="models")
 app.add_typer(lift.app, name="lift")
+app.add_typer(plans.app, name="plan")
 app.add_typer(exports.app, name="export")
 app.add_typer(datasets.users_app, name="users")
 app.add_typer(keys.app, name="keys")

@@ -66,6 +66,8 @@ Controls = Annotated[
         help="What an order is set beside: own-timeline, other-journeys, or by default auto.",
     ),
 ]
+From = Annotated[str | None, typer.Option("--from", help="The first day, as YYYY-MM-DD.")]
+To = Annotated[str | None, typer.Option("--to", help="The last day.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 FormatName = Literal["table", "csv", "json"]
 Format = Annotated[FormatName, typer.Option("--format")]

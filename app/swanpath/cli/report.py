@@ -15,7 +15,9 @@ from swanpath.cli.connecting import (
     temporary_database,
     why_refused,
 )
+from swanpath.cli.exports import download, format_of
 from swanpath.cli.imports import import_files
+from swanpath.cli.plans import usual_plan
 from swanpath.cli.terminal import (
     CommandFailed,
     ExitCode,
@@ -55,10 +57,8 @@ def report(
     ] = "incremental",
     kind: options.Format = "table",
     by: Annotated[str, typer.Option(help="Or campaign, day, week or a touch feature.")] = "channel",
-    start: Annotated[
-        str | None, typer.Option("--from", help="The first day, as YYYY-MM-DD.")
-    ] = None,
-    end: Annotated[str | None, typer.Option("--to", help="The last day.")] = None,
+    start: options.From = None,
+    end: options.To = None,
     timezone: Annotated[
         str | None, typer.Option(help="Of the days, and of a file's times that have no offset.")
     ] = None,
@@ -69,6 +69,11 @@ def report(
         ),
     ] = None,
     uncalibrated: options.Uncalibrated = False,
+    html: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Also write one file to hand on, with any plan."),
+    ] = None,
+    yes: options.Yes = False,
     strict: options.Strict = False,
     as_json: options.Json = False,
     half_life_days: options.HalfLife = None,
@@ -83,7 +88,7 @@ def report(
         typer.Option(
             exists=True,
             dir_okay=False,
-            help="A table of date, channel and cost.",
+            help="A table of date, channel and cost. The report then ends with a plan.",
             rich_help_panel=_FILES,
         ),
     ] = None,
@@ -122,6 +127,9 @@ def report(
     from swanpath.schemas.reports import LEARNED, ReportQuery
 
     kind = options.format_of(kind, as_json)
+    headline = plan_id = None
+    if html is not None:
+        format_of(html, yes, ("html",))
     asked = {
         "method": method,
         "by": by,
@@ -159,6 +167,10 @@ def report(
             if trains:
                 _train(api, steps.chosen(members=members, seed=seed, controls=controls))
             result = _fetch(api, asked)
+            if spend is not None and any(s.controls for s in (result, *result.other_methods)):
+                period = {"from": start, "to": end, "by": by if by == "campaign" else None}
+                headline, plan_id = usual_plan(api, **period)
+            _hand_on(api, html, asked, plan_id)
     elif dataset is None and model is None and url is None:
         # An empty list of files in a script must not pass for some other data's report.
         raise CommandFailed(
@@ -182,8 +194,25 @@ def report(
         with connected(url, key, dataset, jobs="report") as api:
             require_dataset(api)
             result = _fetch(api, asked | {"model_id": model})
+            _hand_on(api, html, asked | {"model_id": model}, None)
         note(f"Complete up to {datetime.fromtimestamp(result.complete_to, UTC):%F %T} UTC.")
-    _print_report(result, kind, strict)
+    try:
+        _print_report(result, kind, strict)
+    finally:
+        if headline is not None:
+            (say if kind == "table" else note)(headline)
+
+
+def _hand_on(
+    api: "Connection", file: Path | None, query: dict[str, Any], plan_id: str | None
+) -> None:
+    if file is None:
+        return
+    if plan_id is not None:
+        download(api, "/plans/{}", {"format": "html"}, file, plan_id)
+    else:
+        # The report has just been given, and any stored one will do.
+        download(api, "/reports/attribution", query | {"format": "html", "revision": 0}, file)
 
 
 def _refuse(reason: str, **given: object) -> None:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import date, datetime
+from pathlib import Path
 from typing import Any, Literal, Self, Unpack, cast
 
 import polars as pl
@@ -21,6 +22,7 @@ from swanpath.client.documents import (
     Experiment,
     Import,
     Model,
+    Plan,
     Preview,
     Stored,
     Uncertainty,
@@ -365,6 +367,46 @@ class Client:
         if user_ids is None:
             return self._export("/experiments/{}/assignments", {}, id)
         return frames.groups(steps.groups(self._api, id, _listed(user_ids)))
+
+    # Plans
+
+    def response_curves(
+        self,
+        *,
+        by: str = "channel",
+        start: date | str | None = None,
+        end: date | str | None = None,
+        **parameters: Any,
+    ) -> pl.DataFrame:
+        """Conversions and value against spend, from none up to twice today's."""
+        query = {"by": by, "from": start, "to": end, **parameters}
+        answer = self._api.computed("/reports/response", jsonable(query))
+        _warn(answer["warnings"])
+        return frames.curves(answer)
+
+    def plan(
+        self, *, start: date | str | None = None, end: date | str | None = None, **fields: Any
+    ) -> Plan:
+        """Takes any field of POST /plans, and waits for the plan, which is stored."""
+        made = steps.plan(self._api, jsonable(steps.chosen(**{"from": start, "to": end} | fields)))
+        _warn(made["warnings"])
+        return cast(Plan, made)
+
+    def plans(self) -> pl.DataFrame:
+        """The newest first."""
+        return frames.plans(self._api.items("/plans"))
+
+    def stored_plan(self, id: str) -> Plan:
+        return cast(Plan, steps.stored_plan(self._api, id))
+
+    def save_plan(self, id: str, path: str | os.PathLike[str]) -> None:
+        """As the report to hand on if the name ends in .html, and else as CSV."""
+        file, kind = io.BytesIO(), "html" if Path(path).suffix.lower() == ".html" else "csv"
+        self._api.download("/plans/{}", {"format": kind}, file, id)
+        Path(path).write_bytes(file.getvalue())
+
+    def delete_plan(self, id: str) -> None:
+        self._api.call("DELETE", "/plans/{}", id)
 
     def _ready(self, model_id: str, progress: Progress, timeout: float | None = None) -> Any:
         model = steps.finished(self._api, "/models/{}", model_id, progress, timeout)

@@ -164,3 +164,26 @@ class Design(TypedDict):
     conversions_lost: float | None
     value_lost: float | None
     advice: str
+
+
+class Plan(TypedDict):
+    id: str
+    dataset: str
+    name: str | None
+    status: Status
+    headline: str | None
+    goal: str | None
+    budget_now: float | None
+    budget: float | None
+    keep_today: bool
+    rows: list[dict[str, Any]]
+    gain: float | None
+    gain_interval: list[float] | None
+    chance_of_gain: float | None
+    profit: dict[str, Any] | None
+    experiments: list[str]
+    warnings: list[str]
+    error: str | None
+    failure: Failure | None
+    model_id: str
+    created_at: str

@@ -88,6 +88,20 @@ _EXPERIMENTS = (
     | _columns(pl.Boolean, "used")
     | _columns(pl.String, "warnings note error")
 )
+_CURVES = (
+    _columns(pl.String, "key")
+    | _columns(pl.Float64, "spend conversions conversions_low conversions_high")
+    | _columns(pl.Float64, "value value_low value_high marginal_roas marginal_conversions")
+    | _columns(pl.Boolean, "extrapolated")
+    | _columns(pl.Float64, "spend_now price_elasticity")
+    | _columns(pl.String, "price_source evidence")
+)
+_PLANS = (
+    _columns(pl.String, "id name status goal")
+    | _columns(pl.Float64, "budget_now budget gain gain_low gain_high chance_of_gain")
+    | _columns(pl.String, "headline model_id warnings error")
+    | _columns(_TIME, "created_at")
+)
 _GROUPS = _columns(pl.String, "user_id group")
 _EFFECTS = (
     _columns(pl.String, "channel curve")
@@ -191,6 +205,16 @@ def effects(answer: Document) -> pl.DataFrame:
 
 def experiments(items: Iterable[Document]) -> pl.DataFrame:
     return _frame((_with_ends({**one, **(one["result"] or {})}) for one in items), _EXPERIMENTS)
+
+
+def curves(answer: Document) -> pl.DataFrame:
+    """A row for each point of each curve."""
+    rows = (_with_ends(curve | point) for curve in answer["curves"] for point in curve["points"])
+    return _frame(rows, _CURVES)
+
+
+def plans(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame((_with_ends(dict(one)) for one in items), _PLANS)
 
 
 def groups(items: Iterable[Document]) -> pl.DataFrame:

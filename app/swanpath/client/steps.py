@@ -7,7 +7,14 @@ from typing import Any, BinaryIO
 
 from swanpath.client.connection import Connection
 from swanpath.client.documents import Stored
-from swanpath.client.errors import ClientError, Conflict, InvalidRequest, JobFailed, NotFound
+from swanpath.client.errors import (
+    ClientError,
+    Conflict,
+    InvalidRequest,
+    JobFailed,
+    NotFound,
+    error_of,
+)
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import UNFINISHED
 
@@ -116,6 +123,21 @@ def groups(api: Connection, id: str, user_ids: list[str]) -> Iterator[Any]:
     for start in range(0, len(user_ids), _IDS_IN_A_URL):
         some = {"user_id": user_ids[start : start + _IDS_IN_A_URL]}
         yield from api.call("GET", "/experiments/{}/groups", id, params=some)["items"]
+
+
+def plan(api: Connection, asked: Mapping[str, Any]) -> Any:
+    """Once it is ready. One that is refused is not kept, however long that took to tell."""
+    made = api.call("POST", "/plans", json=asked)
+    if made["status"] in UNFINISHED:
+        made = stored_plan(api, made["id"])
+    if made["status"] == "failed":
+        api.call("DELETE", "/plans/{}", made["id"])
+        raise error_of(422, made["failure"] | {"detail": made["error"]})
+    return made
+
+
+def stored_plan(api: Connection, id: str) -> Any:
+    return api.poll("/plans/{}", id, lambda now: now["status"] not in UNFINISHED)
 
 
 def model(api: Connection, id: str | None) -> Any:

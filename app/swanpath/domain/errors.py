@@ -133,6 +133,7 @@ REMEDIES = {
     "no-model": _lists_them("/models", "models list"),
     "no-journey": _lists_them("/journeys", "export journeys FILE"),
     "no-experiment": _lists_them("/experiments", "lift list"),
+    "no-plan": _lists_them("/plans", "plan list"),
     "no-event": Remedy("{cause} GET /events?user_id=ID lists a user's."),
     "missing-key": Remedy(
         f"Send a key as 'Authorization: Bearer KEY'. {_KEYS}",
@@ -239,6 +240,12 @@ REMEDIES = {
         '{cause} Say which is held out, as in "arms": [{{"name": "No mail", "role": "holdout"}}].',
         "{cause} Say which is held out with --holdout NAME.",
         "{cause} Say which is held out under “Columns and groups”.",
+    ),
+    # Plans
+    "no-spend": Remedy(
+        "{cause} Give the touches a cost, or send a table of spend with PUT /spend.",
+        "{cause} Give the touches a cost, or send a table of spend with `swanpath spend set`.",
+        "{cause} Import a column of costs with the touches, or send the API a table of spend.",
     ),
     # Reports
     "undated-journeys": Remedy(

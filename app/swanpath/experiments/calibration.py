@@ -28,8 +28,10 @@ _LEAST = 0.05
 # How far a test's days may differ from the others, as a share of its effect: always; for each
 # year since; for a test of one week; and for the people or the spend that it left out.
 _DRIFT, _DRIFT_A_YEAR, _DRIFT_OF_A_WEEK, _PARTIAL = 0.08, 0.25, 0.15, 0.1
+# The standard deviation of an even spread over a range of 1.
+_FLAT = 12**-0.5
 # A gap of more squared standard errors than this shows that some error is larger than was thought.
-_CONFLICT = 2
+_CONFLICT = 4
 
 
 class Cells(BaseModel):
@@ -151,22 +153,18 @@ class Claims:
     mass: Floats
     # The conversions that it touched.
     reached: Floats
-    # By unit: how far its credit may be off as a whole.
+    # By unit: how far its credit may be off as a whole, and the width of any range of doubt.
     spread: Floats
+    doubt: Floats
 
 
-def prior_spread(
-    evidence: Evidence | None, credit: float, error: float, doubt: float, reached: float
-) -> float:
-    """`error` is the model's own, and `doubt` the width of a doubtful channel's range. No evidence
-    is that of a model which has failed."""
+def prior_spread(evidence: Evidence | None, credit: float, error: float, reached: float) -> float:
+    """`error` is the model's own. No evidence is that of a model which has failed."""
     if evidence is None:
         return reached
-    if evidence == "observed":
-        return float(np.linalg.norm([error, 0.25 * credit, 0.03 * reached]))
-    if evidence == "doubtful":
-        return float(np.linalg.norm([error, 0.6 * doubt, 0.25 * credit, 0.03 * reached]))
-    return float(np.linalg.norm([error, credit, 0.35 * reached]))
+    if evidence == "unchecked":
+        return float(np.linalg.norm([error, credit, 0.35 * reached]))
+    return float(np.linalg.norm([error, 0.25 * credit, 0.03 * reached]))
 
 
 @dataclass(frozen=True)
@@ -196,23 +194,15 @@ class Posterior:
 def calibrate(cells: Cells, claims: Claims, tests: Sequence[Observation]) -> Posterior:
     unit_of, mass = cells.unit_of, claims.mass
     within_unit = mass / np.bincount(unit_of, mass).clip(1e-12)[unit_of]
-    levels = (unit_of[:, None] == np.arange(len(cells.units))) * (
-        within_unit * claims.spread[unit_of]
-    )[:, None]
+    shapes = (unit_of[:, None] == np.arange(len(cells.units))) * within_unit[:, None]
     coverage = np.array([test.coverage for test in tests]).reshape(len(tests), len(cells))
     gaps = np.array([test.measured - test.claimed for test in tests])
     drifts, noise = _drifts(claims, tests), _noise(claims, tests)
-
-    # A model that is far from a precise test is less sure than it seemed.
-    from_levels = ((coverage @ levels) ** 2).sum(1)
-    other = ((coverage @ drifts) ** 2).sum(1) + (noise**2).sum(1)
-    needed = (gaps**2 / _CONFLICT - other) / from_levels.clip(1e-12)
-    is_tested = (coverage @ levels) != 0
-    levels = levels * np.sqrt(np.max(is_tested * needed[:, None], axis=0, initial=1).clip(max=1e4))
-    prior = np.hstack([levels, drifts])
+    other = (((coverage @ drifts) ** 2).sum(1) + (noise**2).sum(1)).clip(1e-12)
+    prior = np.hstack([_levels(claims, shapes, coverage, gaps, other), drifts])
     seen = coverage @ prior
 
-    # And tests that are far from one another are less sure than they seemed.
+    # Tests that are far from one another are less sure than they seemed.
     precision = _inverse(seen, noise)
     surprise = (precision @ gaps) ** 2 / precision.diagonal().clip(1e-300)
     extra = (surprise / _CONFLICT - 1).clip(0) / precision.diagonal().clip(1e-300)
@@ -242,6 +232,23 @@ def calibrate(cells: Cells, claims: Claims, tests: Sequence[Observation]) -> Pos
         errors=errors / mass.clip(1e-12)[:, None],
         weights=(coverage @ gains).diagonal().clip(0, 1),
     )
+
+
+def _levels(
+    claims: Claims, shapes: Floats, coverage: Floats, gaps: Floats, other: Floats
+) -> Floats:
+    """[cells, units]: how far each unit may be off as a whole. `shapes` spread a unit over its
+    cells, and `other` is each test's variance from all else."""
+    seen = coverage @ shapes
+    # Anywhere in a range of doubt is as likely as anywhere else. So a rough test moves it as
+    # little as that spread allows, and a precise one decides alone, as under a far wider one.
+    sharpness = (_FLAT * claims.doubt) ** 2 * (seen**2 / other[:, None]).sum(0)
+    of_doubt = claims.doubt * (_FLAT + (1 - _FLAT) * sharpness / (1 + sharpness))
+    spread = np.hypot(claims.spread, of_doubt)
+    # A model that is far from a precise test is less sure than it seemed.
+    needed = (gaps**2 / _CONFLICT - other) / (seen**2 @ spread**2).clip(1e-12)
+    widened = np.max((seen != 0) * needed[:, None], axis=0, initial=1).clip(max=1e4)
+    return np.asarray(shapes * spread * np.sqrt(widened))
 
 
 def _inverse(seen: Floats, noise: Floats) -> Floats:

@@ -1,20 +1,26 @@
-"""An answer that is a file, sent as it is made."""
+"""Answers that are files."""
 
 import itertools
+from typing import Literal
 
+from fastapi import Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from swanpath.reports.exports import MEDIA_TYPES
+from swanpath.reports.handout import plan_to_csv, to_html
 from swanpath.schemas.reports import Format
-from swanpath.services import exports
+from swanpath.services import exports, plans
+from swanpath.services.service import Service
 
 
 class Download(StreamingResponse):
+    """It is sent as it is made."""
+
     def __init__(self, name: str, kind: Format, pieces: exports.Pieces) -> None:
         # Taken now, so that a refusal is still an error and not a file that is cut short.
         first = next(pieces)
-        headers = {"Content-Disposition": f'attachment; filename="{name}.{kind}"'}
+        headers = _saved_as(f"{name}.{kind}")
         super().__init__(
             itertools.chain([first], pieces), headers=headers, media_type=MEDIA_TYPES[kind]
         )
@@ -26,3 +32,26 @@ class Download(StreamingResponse):
         finally:
             # A client that leaves must not keep a transaction open.
             self._pieces.close()
+
+
+def spreadsheet(name: str, text: str) -> Response:
+    # The byte order mark tells Excel that the file is UTF-8.
+    return Response(
+        text.encode("utf-8-sig"), headers=_saved_as(f"{name}.csv"), media_type="text/csv"
+    )
+
+
+def document(name: str, text: str) -> Response:
+    return Response(text, headers=_saved_as(f"{name}.html"), media_type="text/html")
+
+
+def of_plan(service: Service, plan_id: str, kind: Literal["csv", "html"]) -> Response:
+    plan, grounds = plans.with_grounds(service, plan_id)
+    if kind == "csv":
+        return spreadsheet("plan", plan_to_csv(plan))
+    dates = (plan.start, plan.end)
+    return document("plan", to_html(grounds.report, plan.dataset, dates, plan, grounds.curves))
+
+
+def _saved_as(filename: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{filename}"'}

@@ -58,7 +58,7 @@ def build_report(
     order = _row_order(sums, sums.credit[query.method[0]], by_key=query.by in PERIODS)
     sections = {method: _section(sums, method, query.by, order, model) for method in sums.credit}
     first, *others = (sections[method] for method in query.method)
-    quality = _quality(sums, model, first) if model and first.method in LEARNED else None
+    quality = quality_of(sums, model, first) if model and first.method in LEARNED else None
     return Report(
         **dict(first),
         by=query.by,
@@ -77,11 +77,15 @@ def half_widths(
     show the model's."""
     if len(members) == 1:
         return np.asarray(ndtri(0.95) * np.sqrt(squares))
-    # A member sees a share f of the users. Such estimates scatter (1 - f) / f times as much, in
-    # variance, as the whole data's estimate would over new data. A posterior's draws need nothing.
-    share = 1 if are_draws else config.recipe.own_share
-    from_model = members.var(0, ddof=1) * (share / (1 - share) if share < 1 else 1)
+    from_model = members.var(0, ddof=1) * inflation(config, are_draws)
     return np.asarray(stdtrit(len(members) - 1, 0.95) * np.sqrt(squares + from_model))
+
+
+def inflation(config: TrainingConfig, are_draws: bool) -> float:
+    """A member sees a share f of the users. Such estimates scatter (1 - f) / f times as much, in
+    variance, as the whole data's estimate would over new data. A posterior's draws need nothing."""
+    share = 1 if are_draws else config.recipe.own_share
+    return share / (1 - share) if share < 1 else 1
 
 
 def _section(
@@ -232,7 +236,7 @@ def _estimate(credit: Credit, ends: Floats | None, column: int) -> Estimate:
     )
 
 
-def _quality(sums: Sums, model: ReportModel, section: MethodReport) -> ModelQuality:
+def quality_of(sums: Sums, model: ReportModel, section: MethodReport) -> ModelQuality:
     assert sums.coverage is not None
     if section.controls == "own-timeline":
         # The other checks are about the networks, which have no part in this credit.

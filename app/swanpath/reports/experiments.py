@@ -177,19 +177,16 @@ class _Model:
                 )
                 parts.append(pl.DataFrame(dict(zip(_PAIRS, rows, strict=True)), _PAIRS))
         self._pairs = pl.concat(parts)
-        units = [cells.unit_of == place for place in range(len(cells.units))]
+        credited, positive, room, mass, reached = amounts
+        units = 1.0 * (cells.unit_of == np.arange(len(cells.units))[:, None])
         spread = [
             prior_spread(
-                self._evidence(channel),
-                credit=amounts[0] @ unit,
-                error=self._width(unit, 0) / Z_90,
-                doubt=(self._doubts @ unit).sum(),
-                reached=amounts[4] @ unit,
+                self._evidence(name), credited @ unit, self._width(unit, 0) / Z_90, reached @ unit
             )
-            for (channel, _), unit in zip(cells.units, np.array(units, np.float64), strict=True)
+            for (name, _), unit in zip(cells.units, units, strict=True)
         ]
-        credited, positive, room, mass, reached = amounts
-        self.claims = Claims(credited, positive, room, mass, reached, np.array(spread))
+        doubt = units @ self._doubts.sum(0)
+        self.claims = Claims(credited, positive, room, mass, reached, np.array(spread), doubt)
 
     def cells_in(self, scope: Scope, window: Window) -> Ints:
         return self.cells.covered(scope.channels, scope.campaigns, window.first, window.last)

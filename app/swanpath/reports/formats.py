@@ -40,6 +40,11 @@ def amount(number: float | None) -> str:
     return _fixed(number, 0 if is_whole or abs(number) >= 9.95 else 1)
 
 
+def signed(number: float | None) -> str:
+    shown = amount(number)
+    return f"+{shown}" if number and number > 0 and shown.strip("0.") else shown
+
+
 def named(keys: Iterable[str | None], nameless: str = "the row with no key") -> str:
     names = sorted(nameless if key is None else repr(key) for key in keys)
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""

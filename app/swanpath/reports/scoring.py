@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from swanpath.attribution.shapley import learned_shares
+from swanpath.attribution.shapley import incremental_shares, learned_shares
 from swanpath.attribution.timelines import Credited, timeline_shares
 from swanpath.domain.errors import Conflict
 from swanpath.experiments.calibration import Calibration
@@ -31,10 +31,10 @@ class Scorer:
     has_failed: bool = False
     calibration: Calibration | None = None
 
-    def names(self, methods: list[Method]) -> list[str]:
+    def names(self, methods: list[Method], marginal: bool = False) -> list[str]:
         """Of the scores that a report by those methods uses."""
         kinds = [f"{m} {whose}" for m in methods if m in LEARNED for whose in ("won", "open")]
-        return [self._name(kind) for kind in ("probability", *kinds)]
+        return [self._name(kind) for kind in ("probability", *kinds, *["marginal"] * marginal)]
 
     def require_readable(self, segment: Segment) -> None:
         if change := unreadable_input(self.model.manifest.encoder, segment.table):
@@ -53,7 +53,7 @@ class Scorer:
 
     def credit(self, segment: Segment, method: LearnedMethod) -> Iterator[Credited]:
         """Of the converters. Orders and touches are given by their places in the segment."""
-        return self._calibrated(segment, method, self._own_credit(segment, method))
+        return self._calibrated(segment, method, self.own_credit(segment, method))
 
     def open_credit(
         self, segment: Segment, rows: Ints, method: LearnedMethod, as_of: float
@@ -70,20 +70,28 @@ class Scorer:
         cells, zone = calibration.cells, ZoneInfo(calibration.timezone)
         return (calibration.apply(one, cells_of(cells, segment, one, zone)) for one in credits)
 
-    def _own_credit(self, segment: Segment, method: LearnedMethod) -> Iterator[Credited]:
+    def own_credit(
+        self, segment: Segment, method: LearnedMethod, marginal: bool = False
+    ) -> Iterator[Credited]:
+        """Uncalibrated. `marginal` shares are what an order would lose without each one touch."""
         rows = segment.converters
         if (curves := self.curves(method)) is not None:
             is_timed = ~np.isnan(segment.table.last_touch_times) | (segment.stitched > 0)
             timed = np.flatnonzero(segment.table.converted & is_timed)
-            yield from _by_timelines(curves, segment, timed, segment.moments[timed])
+            yield from _by_timelines(curves, segment, timed, segment.moments[timed], marginal)
             rows = rows[~is_timed[rows]]
 
         def score(table: JourneyTable) -> Floats:
-            shares = learned_shares(self.model, table, method)
+            if marginal:
+                chances = self.model.member_probabilities(table)
+                shares = incremental_shares(self.model, table, chances, marginal)
+            else:
+                shares = learned_shares(self.model, table, method)
             return np.vstack([shares.ensemble, shares.members])
 
         if len(rows):
-            shares = segment.scored(self._name(f"{method} won"), rows, score, by_touch=True)
+            name = self._name("marginal" if marginal else f"{method} won")
+            shares = segment.scored(name, rows, score, by_touch=True)
             each = np.resize(np.arange(1, len(shares)), self.draws(method))
             orders = np.repeat(rows, segment.eligible[rows])
             yield Credited(orders, segment.touches_of(rows), shares[[0, *each]])
@@ -121,8 +129,10 @@ class Scorer:
 
 
 def _by_timelines(
-    curves: Curves, segment: Segment, rows: Ints, moments: Floats
+    curves: Curves, segment: Segment, rows: Ints, moments: Floats, marginal: bool = False
 ) -> Iterator[Credited]:
     """It is too cheap to be worth keeping."""
     ordered_at = np.where(segment.table.converted, segment.moments, np.nan)
-    return timeline_shares(curves, segment.table, segment.people, ordered_at, rows, moments)
+    return timeline_shares(
+        curves, segment.table, segment.people, ordered_at, rows, moments, marginal
+    )

@@ -30,6 +30,7 @@ class Slice:
     billed: Bools  # for each touch
     key_of: Ints  # for each touch: the row that its credit goes to
     billed_to: Ints  # and the row that its cost goes to
+    touch_days: Ints  # UNDATED unless the query has dates, or the slicer needs them
     periods: Ints | None  # for each journey, if rows are periods
 
     def keys_of(self, orders: Ints, touches: Ints) -> Ints:
@@ -42,6 +43,7 @@ class Slicer:
     query: ReportQuery
     # `by`, with a feature's name in full.
     column: str
+    needs_days: bool = False
 
     @classmethod
     def of(cls, query: ReportQuery, segments: Iterable[Segment]) -> Self:
@@ -66,7 +68,7 @@ class Slicer:
         else:
             key_of = billed_to = keys.of_column(touch_column(segment, self.column))
         within = (self._within(days), self._within(touch_days))
-        return Slice(keys.all, *within, key_of, billed_to, periods)
+        return Slice(keys.all, *within, key_of, billed_to, touch_days, periods)
 
     def table_spend(self, entries: Iterable[Spend]) -> dict[str | None, float]:
         """The spend table's costs in the range, by key."""
@@ -74,14 +76,14 @@ class Slicer:
         first, last = self.query.start or date.min, self.query.end or date.max
         for entry in entries:
             if first <= entry.date <= last:
-                key = _key_of_entry(entry, self.query.by)
+                key = key_of_entry(entry, self.query.by)
                 costs[key] = costs.get(key, 0) + entry.cost
         return costs
 
     def _days(self, segment: Segment) -> tuple[Ints, Ints]:
         """Of each journey, and of each touch."""
         query, table = self.query, segment.table
-        if not (query.start or query.end or query.by in PERIODS):
+        if not (self.needs_days or query.start or query.end or query.by in PERIODS):
             return np.full(len(table), UNDATED), np.full(len(table.owners), UNDATED)
         zone = ZoneInfo(query.timezone or "UTC")
         return local_days(segment.moments, zone), local_days(segment.touch_times, zone)
@@ -144,7 +146,7 @@ class _Keys:
         return np.array([self.code(key) for key in keys], dtype=np.int64)
 
 
-def _key_of_entry(entry: Spend, by: str) -> str | None:
+def key_of_entry(entry: Spend, by: str) -> str | None:
     if by in PERIODS:
         return _period_key(entry.date.toordinal(), by)
     return {"channel": entry.channel, "campaign": entry.campaign}.get(by)

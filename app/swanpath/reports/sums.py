@@ -111,11 +111,14 @@ class ReportData:
     id_of: Callable[[int], str]
 
 
-def sum_up(data: ReportData, query: ReportQuery, scorer: "Scorer | None" = None) -> Sums:
-    """The query must name its time zone. Learned methods need the scorer."""
+def sum_up(
+    data: ReportData, query: ReportQuery, scorer: "Scorer | None" = None, with_open: bool = True
+) -> Sums:
+    """The query must name its time zone. Learned methods need the scorer. What is still expected
+    of open journeys is slow to work out, and can be left out."""
     require_dates(query, data.keys, data.moments, data.id_of)
     slicer = Slicer.of(query, data.segments())
-    adder = _Adder(data, slicer, scorer)
+    adder = _Adder(data, slicer, scorer, with_open)
     for segment in data.segments():
         adder.add(segment)
     return adder.finish()
@@ -166,7 +169,9 @@ class _ByKey:
 
 
 class _Adder:
-    def __init__(self, data: ReportData, slicer: Slicer, scorer: "Scorer | None") -> None:
+    def __init__(
+        self, data: ReportData, slicer: Slicer, scorer: "Scorer | None", with_open: bool
+    ) -> None:
         self._data, self._slicer, self._scorer = data, slicer, scorer
         self._query = query = slicer.query
         self._learned: list[LearnedMethod] = [m for m in LEARNED if m in query.method]
@@ -177,7 +182,8 @@ class _Adder:
         self._in_spend_table = {entry.channel for entry in data.spend}
         # Open journeys are judged as of the latest time in the data, if they can be at all.
         self._as_of = None
-        if scorer and scorer.model.manifest.delays and not np.isnan(data.moments).all():
+        has_delays = scorer and scorer.model.manifest.delays
+        if with_open and has_delays and not np.isnan(data.moments).all():
             self._as_of = float(np.nanmax(data.moments))
         self._open: list[tuple[Ints, Floats, Floats]] = [
             (np.empty(0, np.int64), np.empty(0), np.empty(0))

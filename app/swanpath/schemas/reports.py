@@ -110,7 +110,7 @@ class ReportRequest(ReportQuery):
     model_id: Text | None = Field(
         default=None, exclude=True, description="The active one by default."
     )
-    format: Literal["json", "csv"] = Field(default="json", exclude=True)
+    format: Literal["json", "csv", "html"] = Field(default="json", exclude=True)
 
 
 class CreditRequest(RuleOptions):

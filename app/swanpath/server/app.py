@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from swanpath import __version__
-from swanpath.api import datasets, experiments, health, imports, journeys, models, reports
+from swanpath.api import datasets, experiments, health, imports, journeys, models, plans, reports
 from swanpath.api.health import Metrics
 from swanpath.api.permissions import DOCS_ASSETS, OPEN_PATHS
 from swanpath.http import problems
@@ -33,6 +33,7 @@ _ROUTERS = (
     reports.spend_router,
     reports.exports_router,
     experiments.router,
+    plans.router,
     datasets.users_router,
     datasets.router,
     health.router,

@@ -20,6 +20,7 @@ from swanpath.storage.tables import (
     ImportRow,
     JobRow,
     ModelRow,
+    PlanRow,
     ReceiptRow,
     ReportRow,
 )
@@ -66,7 +67,7 @@ def delete(service: Service, name: str) -> None:
     with service.database.write() as session:
         dataset = datasets.get(session, name, lock=True)
         dataset.name = dataset.active_model_id = None
-        for table in (JobRow, ReportRow, ModelRow, ImportRow, ExperimentRow, ReceiptRow):
+        for table in (JobRow, ReportRow, ModelRow, ImportRow, ExperimentRow, PlanRow, ReceiptRow):
             session.execute(delete_rows(table).filter_by(dataset_pk=dataset.pk))
         purge.enqueue(session, dataset.pk)
 

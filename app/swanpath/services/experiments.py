@@ -37,7 +37,7 @@ from swanpath.schemas.values import Page, page_of
 from swanpath.services import answers, reports
 from swanpath.services.answers import Question
 from swanpath.services.service import Service
-from swanpath.storage import datasets, experiments, journeys, models, receipts
+from swanpath.storage import datasets, experiments, journeys, models, receipts, records
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, ExperimentRow, ModelRow
 from swanpath.tasks import experiments as tasks
@@ -71,7 +71,7 @@ def store(
         dataset = datasets.get(session, dataset_name, lock=True)
         if note := receipts.find(session, attempt):
             return str(note["id"])
-        if experiments.count(session, dataset.pk) >= limits.EXPERIMENTS:
+        if records.count(session, ExperimentRow, dataset.pk) >= limits.EXPERIMENTS:
             raise Conflict(f"A dataset can have {limits.EXPERIMENTS} experiments. Delete old ones.")
         forms = {
             "stated": definition.lift,
@@ -98,10 +98,12 @@ def put_file(
 ) -> Experiment:
     """It replaces any file that the experiment had."""
     with service.database.read() as session:
-        definition = Definition.model_validate(experiments.get(session, experiment_id).definition)
+        definition = Definition.model_validate(
+            records.get(session, ExperimentRow, experiment_id).definition
+        )
     read = _read(definition, kind, file, options)
     with service.database.write() as session:
-        row = experiments.get(session, experiment_id, lock=True)
+        row = records.get(session, ExperimentRow, experiment_id, lock=True)
         _keep(session, row, *read)
         row.dataset.experiments_revision += 1
     return get(service, experiment_id)
@@ -109,7 +111,7 @@ def put_file(
 
 def get(service: Service, experiment_id: str) -> Experiment:
     with service.database.read() as session:
-        row = experiments.get(session, experiment_id)
+        row = records.get(session, ExperimentRow, experiment_id)
         model = _active_model(session, row.dataset)
     return _described(service, [row], model)[0]
 
@@ -118,7 +120,7 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
         rows, model = (
-            experiments.page(session, dataset.pk, cursor, size + 1),
+            records.page(session, ExperimentRow, dataset.pk, cursor, size + 1),
             _active_model(session, dataset),
         )
     described = _described(service, rows, model) if rows else []
@@ -128,7 +130,7 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
 def delete(service: Service, experiment_id: str) -> str:
     """The name of its dataset."""
     with service.database.write() as session:
-        row = experiments.get(session, experiment_id, lock=True)
+        row = records.get(session, ExperimentRow, experiment_id, lock=True)
         row.dataset.experiments_revision += 1
         session.delete(row)
         return str(row.dataset.name)
@@ -142,7 +144,7 @@ def outline(service: Service, dataset_name: str) -> Outline:
 
 def calibration(service: Service, dataset: DatasetRow, model: ModelRow) -> Calibration | None:
     with service.database.read() as session:
-        if not experiments.count(session, dataset.pk):
+        if not records.count(session, ExperimentRow, dataset.pk):
             return None
     return Analysis.model_validate_json(
         answers.result(service, _analysis(dataset, model))
@@ -171,7 +173,7 @@ def design(service: Service, dataset_name: str, asked: DesignRequest) -> Design:
 
 def groups(service: Service, experiment_id: str, user_ids: Sequence[str]) -> list[Membership]:
     with service.database.read() as session:
-        found = _grouper(session, experiments.get(session, experiment_id))(user_ids)
+        found = _grouper(session, records.get(session, ExperimentRow, experiment_id))(user_ids)
     return [Membership(**row) for row in found.iter_rows(named=True)]
 
 
@@ -180,7 +182,7 @@ def assignments_file(
 ) -> Generator[bytes, None, None]:
     """The users of the log who are in the experiment, with their groups."""
     with service.database.read() as session:
-        row = experiments.get(session, experiment_id)
+        row = records.get(session, ExperimentRow, experiment_id)
         group = _grouper(session, row)
 
         def frames() -> Iterator[pl.DataFrame]:

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, DEFAULT_DATASET
 from swanpath.domain.training import KINDS_WITH_ATTENTION, TrainingConfig
+from swanpath.jobs.registry import Task
 from swanpath.reports import sums
 from swanpath.reports.building import ReportModel, build_report, what_to_sum
 from swanpath.schemas.models import Check, Comparison
@@ -30,18 +31,24 @@ def attribution_report(
     with service.database.read() as session:
         dataset, row = subject(session, dataset_name, model_id, query.method)
     row = row if set(query.method).intersection(LEARNED) else None
-    summed = what_to_sum(query, dataset.timezone)
-    asked = summed.model_dump(mode="json", by_alias=True, exclude_none=True)
-    arguments = {"query": asked, "zone": dataset.timezone}
-    answer = answers.answer(service, Question(tasks.report, dataset, row, arguments), revision)
+    answer = answers.answer(service, question_of(tasks.report, dataset, row, query), revision)
     if isinstance(answer, Running):
         return answer
-    model = None
-    if row is not None:
-        checks = [Check(**check) for check in row.checks]
-        model = ReportModel(row.id, TrainingConfig(**row.config), checks)
+    model = None if row is None else model_of(row)
     zone, (result, complete_to) = query.timezone or dataset.timezone, answer
     return build_report(sums.Sums.model_validate_json(result), query, zone, model, complete_to)
+
+
+def question_of(
+    task: Task, dataset: DatasetRow, row: ModelRow | None, query: ReportQuery
+) -> Question:
+    summed = what_to_sum(query, dataset.timezone)
+    asked = summed.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return Question(task, dataset, row, {"query": asked, "zone": dataset.timezone})
+
+
+def model_of(row: ModelRow) -> ReportModel:
+    return ReportModel(row.id, TrainingConfig(**row.config), [Check(**one) for one in row.checks])
 
 
 def compare(

@@ -5,7 +5,7 @@ The truth comes from running it again without a channel, with the same luck.
 
 import copy
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -59,7 +59,8 @@ class Shop:
         self._touches = self._draw_touches().sort("person", "day")
         self._chances = self._draw_chances()
         self._holdouts: tuple[Holdout, ...] = ()
-        self._orders, self._spell_ends = self._run()
+        self._multiples: Array | None = None
+        self._orders, self._spell_ends, _ = self._run()
         self._costs = rng.uniform(0.05, 0.6, len(CHANNELS)).round(2)
         self._log = self._write_log()
 
@@ -81,9 +82,27 @@ class Shop:
         """The same shop with the same luck, in which that experiment is run."""
         other = copy.copy(self)
         other._holdouts = (*self._holdouts, holdout)
-        other._orders, other._spell_ends = other._run()
+        other._orders, other._spell_ends, _ = other._run()
         other._rng = copy.deepcopy(self._rng)
         other._log = other._write_log()
+        return other
+
+    def orders_at(self, multiples: Mapping[str, float]) -> float:
+        """The orders to expect, with the same luck, at up to twice each channel's spend. Less spend
+        thins everyone's touches at random, and more adds touches as the others were drawn."""
+        other = self._with_spare_touches
+        other._multiples = np.array([multiples.get(name, 1) for name in CHANNELS])
+        return other._run()[2]
+
+    @cached_property
+    def _with_spare_touches(self) -> "Shop":
+        """A touch is shown if its `lot` is below its channel's multiple."""
+        other = copy.copy(self)
+        other._rng = rng = copy.deepcopy(self._rng).spawn(1)[0]
+        both = (self._touches, other._draw_touches())
+        lots = (one.with_columns(lot=n + rng.random(len(one))) for n, one in enumerate(both))
+        other._touches = pl.concat(lots)
+        del other._turns
         return other
 
     def _has(self, trait: ShopTrait) -> bool:
@@ -219,6 +238,8 @@ class Shop:
     def _is_shown(self, touches: pl.DataFrame, *more: Holdout) -> Array:
         """Holding out a channel also loses the touches that it feeds."""
         day, shown = touches["day"].to_numpy(), np.ones(len(touches), np.bool_)
+        if self._multiples is not None:
+            shown &= touches["lot"].to_numpy() < self._multiples[touches["channel"]]
         for one in (*self._holdouts, *more):
             places = [CHANNELS.index(name) for name in one.channels]
             is_off = np.isin(touches["channel"], places) | np.isin(touches["fed_by"], places)
@@ -227,8 +248,10 @@ class Shop:
             )
         return shown
 
-    def _run(self, *more: Holdout) -> tuple[Array, Array]:
-        """Which chances become orders, and when each spell ends. An order ends an intent."""
+    def _run(self, *more: Holdout) -> tuple[Array, Array, float]:
+        """Which chances become orders, when each spell ends, and how many orders were to be
+        expected. An order ends an intent."""
+        expected = 0.0
         ordered, has_left = np.zeros(len(self._chances), np.bool_), np.zeros(self._people, np.bool_)
         who, starts, is_intent = (
             self._spells[n].to_numpy() for n in ("person", "day", "is_intent")
@@ -240,15 +263,17 @@ class Shop:
             shown = (seen["day"].to_numpy() < ends[seen["spell"]]) & self._is_shown(seen, *more)
             cells = np.searchsorted(number, seen["chance"]) * len(CHANNELS) + place
             doses = np.bincount(cells, seen["left"].to_numpy() * shown, len(number) * len(CHANNELS))
-            buys = chances["needs"].to_numpy() < self._rates(doses.reshape(len(number), -1))
-            buys &= (day < ends[chances["spell"]]) & ~has_left[person]
+            rates = self._rates(doses.reshape(len(number), -1))
+            rates *= (day < ends[chances["spell"]]) & ~has_left[person]
+            buys = chances["needs"].to_numpy() < rates
+            expected += float(rates.clip(max=_HIGHEST).sum()) / _HIGHEST
             ordered[number[buys]] = True
             has_left[person[buys]] = self._has(ShopTrait.ONCE)
             bought_at = np.full(self._people, np.inf)
             bought_at[person[buys]] = day[buys]
             is_ended = is_intent & (starts < bought_at[who])
             ends[:-1] = np.where(is_ended, np.minimum(ends[:-1], bought_at[who]), ends[:-1])
-        return ordered, ends
+        return ordered, ends, expected
 
     def _rates(self, doses: Array) -> Array:
         lifts = self._effects * self._ceilings * -np.expm1(-doses / self._ceilings)

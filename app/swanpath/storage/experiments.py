@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session, undefer
 
-from swanpath.domain.errors import NotFound
 from swanpath.experiments.lift import Assignment
 from swanpath.model.arrays import Hashes
 from swanpath.model.hashing import hash_text
-from swanpath.storage import datasets
 from swanpath.storage.tables import AssignmentChunkRow, ExperimentRow
 
 # Part of the stored format.
@@ -18,32 +16,9 @@ _RECORD = np.dtype([("user", "<u8"), ("arm", "u1")])
 _TO_FIRST_BYTE = 56
 
 
-def get(session: Session, experiment_id: str, *, lock: bool = False) -> ExperimentRow:
-    query = select(ExperimentRow).filter_by(id=experiment_id)
-    row = session.scalar(query)
-    if row is not None and lock:
-        datasets.lock(session, row.dataset_pk)
-        row = session.scalar(query.execution_options(populate_existing=True))
-    if row is None or row.dataset.name is None:
-        raise NotFound(f"There is no experiment {experiment_id!r}.", code="no-experiment")
-    return row
-
-
-def count(session: Session, dataset_pk: int) -> int:
-    query = select(func.count()).where(ExperimentRow.dataset_pk == dataset_pk)
-    return session.execute(query).scalar_one()
-
-
 def every(session: Session, dataset_pk: int) -> Sequence[ExperimentRow]:
     query = select(ExperimentRow).filter_by(dataset_pk=dataset_pk).order_by(ExperimentRow.pk)
     return session.scalars(query.options(undefer(ExperimentRow.uploaded))).all()
-
-
-def page(session: Session, dataset_pk: int, before: int | None, size: int) -> list[ExperimentRow]:
-    query = select(ExperimentRow).filter_by(dataset_pk=dataset_pk)
-    if before is not None:
-        query = query.where(ExperimentRow.pk < before)
-    return list(session.scalars(query.order_by(ExperimentRow.pk.desc()).limit(size)))
 
 
 def replace_assignment(session: Session, experiment_pk: int, given: Assignment | None) -> None:

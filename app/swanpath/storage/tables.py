@@ -268,6 +268,31 @@ class AssignmentChunkRow(Base):
     data: Mapped[bytes]
 
 
+class PlanRow(Base):
+    """Once it is ready it never changes, whatever becomes of the data or the model."""
+
+    __tablename__ = "plans"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    # No foreign key: the plan outlives it.
+    model_id: Mapped[str]
+    request: Mapped[Document]
+    # It is to hold every write up to this one.
+    revision: Mapped[int]
+    # Until one of these is set, it is running.
+    outcome: Mapped[Document | None]
+    failure: Mapped[Document | None]
+    # The report and the curves that it was made from.
+    grounds: Mapped[Document | None] = mapped_column(deferred=True)
+    complete_to: Mapped[float | None]
+    created_at: Mapped[float] = mapped_column(default=Now())
+
+    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+
+
 class ModelRow(Base):
     """One version of a dataset's model. Once it is ready, only an erasure writes to it."""
 

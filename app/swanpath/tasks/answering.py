@@ -78,10 +78,12 @@ class Work:
         with job.finish() as session:
             drop_old_scores(session, claim.dataset_pk)
 
-    def data(self, methods: Sequence[Method] = ("incremental",)) -> sums.ReportData:
+    def data(
+        self, methods: Sequence[Method] = ("incremental",), marginal: bool = False
+    ) -> sums.ReportData:
         """Its segments come with the scores that those methods use."""
         stored = self.state.stored
-        names = self.scorer.names(list(methods)) if self.scorer else []
+        names = self.scorer.names(list(methods), marginal) if self.scorer else []
         return sums.ReportData(
             segments=lambda: self._segments(names),
             spend=self.state.spend,

@@ -13,7 +13,8 @@ from swanpath.reports.experiments import Analysis
 from swanpath.reports.measuring import Recorded
 from swanpath.reports.outcomes import Log, Outline, Scope
 from swanpath.schemas.experiments import Definition
-from swanpath.storage import experiments
+from swanpath.storage import experiments, records
+from swanpath.storage.tables import ExperimentRow
 from swanpath.tasks.answering import Work, question
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ def design(work: Work) -> Outlook:
 def calibrated(work: Work, zone: str) -> "Scorer | None":
     """The job's scorer, corrected by the dataset's experiments."""
     with work.job.database.read() as session:
-        if work.scorer is None or not experiments.count(session, work.job.claim.dataset_pk):
+        if work.scorer is None or not records.count(
+            session, ExperimentRow, work.job.claim.dataset_pk
+        ):
             return work.scorer
     stored = work.shared(analyse.kind, {"zone": zone}, partial(_analysis, work, zone))
     return replace(work.scorer, calibration=Analysis.model_validate_json(stored).calibration)

@@ -16,14 +16,14 @@ from swanpath.http import problems
 from swanpath.services.service import Service
 from swanpath.web import rendering
 from swanpath.web.guard import Guard
-from swanpath.web.pages import channels, experiments, journey, model, sign_in, start, upload
+from swanpath.web.pages import channels, experiments, journey, model, plan, sign_in, start, upload
 from swanpath.web.rendering import error_page, first_fault
 
 
 def create_pages(service: Service) -> ASGIApp:
     app = FastAPI(openapi_url=None)
     app.state.service = service
-    for page in (start, upload, channels, experiments, journey, model, sign_in):
+    for page in (start, upload, channels, experiments, plan, journey, model, sign_in):
         app.include_router(page.router)
     app.get("/static/plotly.js")(_plotly)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))

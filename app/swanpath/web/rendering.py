@@ -22,6 +22,7 @@ from swanpath.http.requests import CurrentService
 from swanpath.reports import formats
 from swanpath.schemas.imports import ImportInfo, Preview
 from swanpath.schemas.models import ModelInfo
+from swanpath.schemas.plans import Plan
 from swanpath.schemas.reports import METHOD_NAMES
 from swanpath.schemas.values import DatasetName, code_of, explain
 from swanpath.services import datasets, models
@@ -64,7 +65,7 @@ def quoted(message: str) -> str:
     return re.sub(r"`([a-z_]+)`", r"“\1”", message)
 
 
-def why_it_failed(work: ImportInfo | ModelInfo | Preview) -> str:
+def why_it_failed(work: ImportInfo | ModelInfo | Plan | Preview) -> str:
     """What failed before errors had codes has only the API's text."""
     return worded(work.failure.model_dump(), "pages") if work.failure else work.error or ""
 
@@ -83,6 +84,7 @@ _templates.filters |= {
     "moment": formats.moment,
     "percent": formats.percent,
     "ratio": formats.ratio,
+    "signed": formats.signed,
     "quoted": quoted,
     "why_it_failed": why_it_failed,
 }

@@ -8,8 +8,10 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, ValidationError
 
 from swanpath.domain.errors import InvalidInput, SwanpathError
+from swanpath.http import downloads
 from swanpath.reports.building import THIN_BELOW
 from swanpath.reports.formats import CONTROLS, by_note, to_csv
+from swanpath.reports.handout import to_html
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.reports import (
     LEARNED,
@@ -43,7 +45,7 @@ class Filters(BaseModel):
     sort: lines.Order = "credit"
     find: str = ""
     page: int = Field(default=1, ge=1)
-    format: Literal["html", "csv"] = "html"
+    format: Literal["html", "csv", "report"] = "html"
     # Only the page that waits for a report sends it.
     revision: Revision = Field(default=None, exclude=True)
 
@@ -75,9 +77,11 @@ def channels_page(view: CurrentView, filters: Annotated[Filters, Query()]) -> Re
     if isinstance(report, Running):
         return page(report=None, error=None, revision=report.revision)
     if filters.format == "csv":
-        download = {"Content-Disposition": f'attachment; filename="credit-by-{filters.by}.csv"'}
-        # The byte order mark tells Excel that the file is UTF-8.
-        return Response(to_csv(report).encode("utf-8-sig"), headers=download, media_type="text/csv")
+        return downloads.spreadsheet(f"credit-by-{filters.by}", to_csv(report))
+    if filters.format == "report":
+        return downloads.document(
+            "report", to_html(report, view.dataset, (filters.start, filters.end))
+        )
     return page(report=report, error=None, **_contents(filters, report, left_out))
 
 

@@ -7,7 +7,7 @@ from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure, Trace
 
 _BASELINE = "No ad needed"
-_HATCHED = {"shape": "/", "fgcolor": base.SECOND, "bgcolor": "#fbeedb", "size": 5, "solidity": 0.3}
+HATCHED = {"shape": "/", "fgcolor": base.SECOND, "bgcolor": "#fbeedb", "size": 5, "solidity": 0.3}
 
 
 def credit(lines: list[Line], main: MethodReport, compared: MethodReport) -> Figure:
@@ -22,7 +22,7 @@ def credit(lines: list[Line], main: MethodReport, compared: MethodReport) -> Fig
         labels.append((_BASELINE, " (baseline)"))
         colours.append("#94a5b0")
     first = _bars(main, names, ours, offset=-0.3) | {"marker": {"color": colours}}
-    marker = {"pattern": _HATCHED, "line": {"color": base.SECOND, "width": 1}}
+    marker = {"pattern": HATCHED, "line": {"color": base.SECOND, "width": 1}}
     second = _bars(compared, names, theirs, offset=0.02) | {"marker": marker}
     return by_row([first, second], labels, "Conversions", barmode="overlay")
 

@@ -1,0 +1,56 @@
+"""Routes of budget plans."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Body, Path, Response
+
+from swanpath.api import examples
+from swanpath.api.parameters import BodyAttempt, Cursor, DatasetQuery, ImpliedDataset, PageSize
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http import downloads
+from swanpath.http.requests import CurrentService, ThreadedBodyRoute
+from swanpath.schemas.plans import Plan, PlanRequest
+from swanpath.schemas.values import Page, Text
+from swanpath.services import plans
+
+router = APIRouter(prefix="/plans", tags=["plans"], route_class=ThreadedBodyRoute)
+
+PlanPath = Annotated[Text, Path(description="The id that POST /plans gave.")]
+
+
+@router.post("", status_code=202)
+def make_plan(
+    service: CurrentService,
+    attempt: BodyAttempt,
+    request: Annotated[PlanRequest | None, Body(openapi_examples=examples.PLAN)] = None,
+    dataset: ImpliedDataset = None,
+) -> Plan:
+    """The best split of a budget, or the score of a given one. Ask `GET /plans/{id}` until the
+    status is `ready` or `failed`."""
+    return plans.make(service, dataset, request or PlanRequest(), attempt)
+
+
+@router.get("")
+def list_plans(
+    service: CurrentService,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[Plan]:
+    """The newest first."""
+    return plans.page(service, dataset, cursor, limit)
+
+
+@router.get(
+    "/{id}", response_model=Plan, responses={200: {"content": {"text/csv": {}, "text/html": {}}}}
+)
+def get_plan(
+    service: CurrentService, id: PlanPath, format: Literal["json", "csv", "html"] = "json"
+) -> Plan | Response:
+    """As `html`, it is one file to hand on, with the findings, the evidence and the caveats."""
+    return plans.get(service, id) if format == "json" else downloads.of_plan(service, id, format)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_plan(service: CurrentService, id: PlanPath) -> None:
+    plans.delete(service, id)

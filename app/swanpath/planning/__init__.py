@@ -1,0 +1,1 @@
+"""Response curves, and the budgets that they lead to."""

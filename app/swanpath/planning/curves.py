@@ -1,0 +1,196 @@
+"""What each row would earn at another spend, and how sure that is. docs/plans.md has the method.
+
+A curve passes through nothing at no spend, and through the row's credit at today's with the slope
+that the model gives: what its conversions would lose with each single touch left out.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import ndtri, stdtr, stdtrit
+from scipy.stats import linregress
+
+from swanpath.model.arrays import Floats, Ints
+from swanpath.schemas.plans import Curve, Gain, Point
+from swanpath.schemas.reports import Row
+
+CONVERSIONS, VALUE = 0, 1
+
+PriceSource = Literal["estimated", "assumed", "given"]
+
+_MULTIPLES = np.linspace(0, 2, 21)
+# A price is estimated from so many days, with so many touches each, whose spend varies so much.
+_PRICE_DAYS, _PRICE_TOUCHES, _PRICE_SPREAD, _PRICE_ERROR = 14, 10, 0.15, 0.1
+# The slope at no spend may be infinite, and is taken just above.
+_NEARLY_NONE = 1e-4
+
+
+def share_at(multiple: Floats, elasticity: Floats, price: Floats) -> Floats:
+    """Of today's credit, at that multiple of today's spend. `elasticity` is the slope there."""
+    touches = multiple ** (1 / (1 + price))
+    return np.asarray(touches / (elasticity + (1 - elasticity) * touches))
+
+
+def slope_at(multiple: Floats, elasticity: Floats, price: Floats) -> Floats:
+    multiple = np.maximum(multiple, _NEARLY_NONE)
+    touches = multiple ** (1 / (1 + price))
+    by_touches = elasticity / (elasticity + (1 - elasticity) * touches) ** 2
+    return np.asarray(by_touches * touches / multiple / (1 + price))
+
+
+def elasticities(credit: Floats, marginal: Floats) -> Floats:
+    """[draws, rows], from each draw's conversions. A row with little credit says little of its
+    slope, and leans on the others. No curve bends upwards: more is never assumed to work better."""
+
+    def leaning(
+        marginal: Floats, credit: Floats, usual: Floats | float, weight: Floats | float
+    ) -> Floats:
+        own = np.where(credit > 0, marginal, 0)
+        return np.asarray(((own + weight * usual) / (credit.clip(0) + weight)).clip(0.1, 1))
+
+    means = marginal.mean(0), credit.mean(0)
+    totals = [one[means[1] > 0].sum(keepdims=True) for one in means]
+    overall = leaning(totals[0], totals[1], 0.7, 5)
+    return leaning(marginal, credit, leaning(*means, overall, 5), 2 + 0.1 * np.abs(means[1]))
+
+
+def price_elasticity(spend: Floats, touches: Floats) -> float | None:
+    """From one row's days, if they show it. Spend was chosen, and touches are what it bought."""
+    known = (spend > 0) & (touches > 0)
+    if known.sum() < _PRICE_DAYS or np.median(touches[known]) < _PRICE_TOUCHES:
+        return None
+    paid, bought = np.log(spend[known]), np.log(touches[known])
+    # With a cost on each touch, the chance in their number moves spend too, and says nothing.
+    if paid.var() - np.mean(1 / touches[known]) < _PRICE_SPREAD**2:
+        return None
+    fit = linregress(paid, bought)
+    return None if fit.stderr > _PRICE_ERROR else 1 / min(max(float(fit.slope), 0.25), 1) - 1
+
+
+def paces(spend: Floats) -> tuple[float, float]:
+    """Of the quietest and the busiest seven days, as multiples of the mean."""
+    days = min(7, len(spend))
+    if not spend.sum():
+        return 1, 1
+    weeks = np.convolve(spend, np.ones(days) / days, "valid") / spend.mean()
+    return min(float(weeks.min()), 1), max(float(weeks.max()), 1)
+
+
+@dataclass(frozen=True)
+class Responses:
+    """Of the rows that have a curve, which are the last axis of each array."""
+
+    rows: list[Row]
+    spend: Floats
+    draws: Floats  # [draws, 2, rows]: conversions and value today, around the report's
+    elasticity: Floats  # [draws, rows]
+    price: Floats
+    price_sources: list[PriceSource]
+    seen: Floats  # [2, rows]: as multiples of today's spend
+    # How many times the draws' variance the model's is.
+    inflation: float
+    doubts: Floats  # [2, 2, rows]: how much less it may be, and how much more
+    tested: Floats  # [2, rows]: the standard error from experiments
+    chance: Floats  # [2, rows]: the variance from who happened to convert
+    # Campaigns of one channel have its doubts and its tests' errors in common.
+    channels: Ints
+    has_values: bool
+
+    @property
+    def credit(self) -> Floats:
+        return np.array([[row.conversions for row in self.rows], [row.value for row in self.rows]])
+
+    def changes(self, spend: Floats, draws: slice) -> Floats:
+        """[draws, 2, rows]: from today. A doubt counts as lying in the middle of its range."""
+        less, more = self.doubts
+        shares = share_at(spend / self.spend, self.elasticity[draws], self.price) - 1
+        return np.asarray((self.draws[draws] + (more - less) / 2) * shares[:, None])
+
+    def marginal(self, spend: Floats) -> Floats:
+        """[2, rows]: for one more unit of spend."""
+        slopes = slope_at(spend / self.spend, self.elasticity, self.price).mean(0)
+        return np.asarray(self.credit * slopes / self.spend)
+
+    def gain(self, spend: Floats, goal: int, judges: slice, margin: float | None = None) -> Gain:
+        """The `judges` give its size, and all draws its spread. With a margin, it is of profit."""
+        shares = share_at(spend / self.spend, self.elasticity, self.price).mean(0) - 1
+        every = self.changes(spend, slice(None))[:, goal].sum(1)
+        shared = (self.doubts[:, goal].sum(0) / 3, self.tested[goal])
+        variance = sum((np.bincount(self.channels, one * shares) ** 2).sum() for one in shared)
+        variance += self.chance[goal] @ np.abs(shares)
+        from_model = self.inflation * every.var(ddof=1) if len(every) > 1 else 0
+        variance += from_model
+        gain, error = float(every[judges].mean()), float(np.sqrt(variance))
+        if margin is not None:
+            gain, error = margin * gain - float((spend - self.spend).sum()), margin * error
+        if not error:
+            return Gain(gain=gain, gain_interval=(gain, gain), chance_of_gain=gain > 0)
+        # Welch and Satterthwaite's: only the model's part is estimated from few members.
+        freedom = (len(every) - 1) * (variance / from_model) ** 2 if from_model else np.inf
+        width = float(stdtrit(freedom, 0.95)) * error
+        return Gain(
+            gain=gain,
+            gain_interval=(gain - width, gain + width),
+            chance_of_gain=stdtr(freedom, gain / error),
+        )
+
+    def is_extrapolated(self, multiples: Floats) -> Floats:
+        return np.asarray((multiples < self.seen[0] - 1e-9) | (multiples > self.seen[1] + 1e-9))
+
+    def curves(self) -> list[Curve]:
+        """At today's spend, a band is the report's interval."""
+        multiples, credit = _MULTIPLES[:, None, None], self.credit
+        ends = np.array([[row.conversions_interval, row.value_interval] for row in self.rows])
+        sides = np.abs(ends.reshape(-1, 2, 2).T - credit)  # [ends, 2, rows]
+
+        def banded(shares: Floats) -> Floats:
+            """[points, figure and ends, 2, rows], from [points, draws, rows]."""
+            mean, spread = shares.mean(1)[:, None], shares.std(1)[:, None] * ndtri(0.95)
+            low, high = (np.hypot(mean * side, spread * credit) for side in sides)
+            figure = mean * credit
+            low = np.where(credit - sides[0] > -1e-9, (figure - low).clip(0), figure - low)
+            return np.stack([figure, low, figure + high], axis=1)
+
+        levels = banded(share_at(multiples, self.elasticity, self.price))
+        slopes = banded(slope_at(multiples, self.elasticity, self.price)) / self.spend
+        beyond, today = self.is_extrapolated(_MULTIPLES[:, None]), len(_MULTIPLES) // 2
+
+        def of_value(figures: Floats) -> tuple[float | None, list[float] | None]:
+            return (
+                (figures[0, VALUE], figures[1:, VALUE].tolist())
+                if self.has_values
+                else (None, None)
+            )
+
+        def point(at: int, place: int) -> Point:
+            own, (value, interval) = levels[at, ..., place], of_value(levels[at, ..., place])
+            return Point(
+                spend=_MULTIPLES[at] * self.spend[place],
+                conversions=own[0, CONVERSIONS],
+                conversions_interval=own[1:, CONVERSIONS].tolist(),
+                value=value,
+                value_interval=interval,
+                marginal_roas=of_value(slopes[at, ..., place])[0],
+                marginal_conversions=slopes[at, 0, CONVERSIONS, place],
+                extrapolated=beyond[at, place],
+            )
+
+        def curve(place: int, row: Row) -> Curve:
+            marginal, interval = of_value(slopes[today, ..., place])
+            return Curve(
+                key=row.key,
+                evidence=row.evidence,
+                spend_now=row.spend,
+                conversions_now=row.conversions,
+                value_now=row.value if self.has_values else None,
+                roas=row.roas if self.has_values else None,
+                marginal_roas=marginal,
+                marginal_roas_interval=interval,
+                seen_spend=(self.seen[:, place] * self.spend[place]).tolist(),
+                price_elasticity=self.price[place],
+                price_source=self.price_sources[place],
+                points=[point(at, place) for at in range(len(_MULTIPLES))],
+            )
+
+        return [curve(place, row) for place, row in enumerate(self.rows)]

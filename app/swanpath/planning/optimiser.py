@@ -1,0 +1,122 @@
+"""The best spend for each row, within its bounds.
+
+The curves are concave and add up, so a split is the best one exactly when every row that is not
+at a bound has the same marginal return (Karush, Kuhn and Tucker). Each question is then one of
+finding that return, and the answer depends on no order and no starting point.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq, elementwise
+
+from swanpath.model.arrays import Floats
+from swanpath.planning.curves import share_at, slope_at
+
+_PRECISION = 1e-12
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Each array has an entry for each row."""
+
+    today: Floats
+    credit: Floats
+    # What more spend than today's is judged by. It is no more than `credit`.
+    sure_credit: Floats
+    elasticity: Floats
+    price: Floats
+    lower: Floats
+    upper: Floats
+
+    def earned(self, spend: Floats) -> float:
+        today, credit, sure, *shape = self._curves
+        changes = share_at(spend / today, *shape) - 1
+        return float((credit + np.where(spend > today, sure, credit) * changes).sum())
+
+    def at_marginal(self, wanted: float) -> Floats:
+        """Each row's spend if it grows for as long as one more unit earns so much."""
+
+        def excess(
+            spend: Floats, today: Floats, credit: Floats, sure: Floats, *shape: Floats
+        ) -> Floats:
+            slopes = np.where(spend > today, sure, credit) * slope_at(spend / today, *shape)
+            return np.asarray(slopes / today - wanted)
+
+        curves, lower, upper = self._curves, self.lower, self.upper
+        spend = np.where(excess(upper, *curves) > 0, upper, lower)
+        if (free := (excess(lower, *curves) > 0) & (spend < upper)).any():
+            own = tuple(one[free] for one in curves)
+            tolerances = {"xrtol": _PRECISION, "fatol": 0}
+            found = elementwise.find_root(
+                excess, (lower[free], upper[free]), args=own, tolerances=tolerances
+            )
+            spend[free] = found.x
+        return spend
+
+    def for_budget(self, budget: float) -> Floats:
+        """It must lie between the sums of the bounds."""
+        return self._largest(lambda spend: budget - spend.sum(), self.lower)
+
+    def for_return(self, target: float, other_spend: float, other_credit: float) -> Floats | None:
+        """The most spend whose average return is the target, with the rows that stay put."""
+
+        def surplus(spend: Floats) -> float:
+            spent = float(spend.sum()) + other_spend
+            return self.earned(spend) + other_credit - target * spent
+
+        # The surplus is largest where the next unit earns just the target.
+        best = self.at_marginal(target)
+        return None if surplus(best) < 0 else self._largest(surplus, best, target)
+
+    def best_return(self, other_spend: float, other_credit: float) -> float:
+        """By Dinkelbach's method, which needs only a few steps."""
+        best, spend = 0.0, self.upper
+        for _ in range(20):
+            best = max(
+                best, (self.earned(spend) + other_credit) / max(spend.sum() + other_spend, 1e-12)
+            )
+            spend = self.at_marginal(best)
+        return best
+
+    @property
+    def _curves(self) -> tuple[Floats, ...]:
+        """A row that does harm is taken to do so in proportion, which keeps its curve concave."""
+        harms = self.credit <= 0
+        sure = np.where(harms, self.credit, self.sure_credit.clip(0, self.credit.clip(0)))
+        return (
+            self.today,
+            self.credit,
+            sure,
+            np.where(harms, 1, self.elasticity),
+            self.price * ~harms,
+        )
+
+    def _largest(
+        self, slack: Callable[[Floats], float], least: Floats, highest: float | None = None
+    ) -> Floats:
+        """The best split at which `slack` runs out. It has not at `least`, whose marginal return
+        is `highest`."""
+        if slack(self.upper) >= 0:
+            return self.upper.copy()
+        if slack(least) <= 0:
+            return least.copy()
+        today, credit, _, *shape = self._curves
+        scale = float(np.abs(credit).sum() / today.sum()) or 1
+        steepest = credit * slope_at(self.lower / today, *shape) / today
+        ends = (min(steepest.min(), 0) - scale, highest or max(steepest.max(), 0) + scale)
+        found = brentq(
+            lambda marginal: slack(self.at_marginal(marginal)),
+            *ends,
+            xtol=_PRECISION * scale,
+            rtol=_PRECISION,
+            maxiter=500,
+        )
+        # Rows whose curves are straight jump at one marginal return, and share what is left.
+        step = 10 * _PRECISION * (scale + abs(found))
+        less, more = self.at_marginal(min(found + step, ends[1])), self.at_marginal(found - step)
+        if not slack(less) > 0 > slack(more):
+            return less if abs(slack(less)) <= abs(slack(more)) else more
+        share = brentq(lambda share: slack(less + share * (more - less)), 0, 1, xtol=1e-15)
+        return np.asarray(less + share * (more - less))

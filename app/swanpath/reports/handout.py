@@ -1,0 +1,95 @@
+"""A report and its plan for someone who will never open the product: one HTML file that needs
+nothing else and runs no script, or the plan alone as a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Self
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import BaseModel
+
+from swanpath.reports import formats
+from swanpath.schemas.plans import Curve, Plan, PlanRow
+from swanpath.schemas.reports import Report
+
+_MOST_CURVES = 12
+_MOST_ROWS = 60
+
+BOUNDS = {
+    "min": "At its least",
+    "max": "At its most",
+    "fixed": "Fixed",
+    "doubtful": "Held back: in doubt",
+    "too-little-data": "Too little data",
+    "not-measured": "Not measured",
+    "no-spend": "No spend",
+}
+
+_templates = Environment(
+    loader=PackageLoader("swanpath.reports", ""),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    name: getattr(formats, name) for name in ("amount", "moment", "percent", "ratio", "signed")
+}
+
+
+class Grounds(BaseModel):
+    """What a plan was made from."""
+
+    report: Report
+    # Of the rows with the most spend.
+    curves: list[Curve]
+
+    @classmethod
+    def of(cls, report: Report, curves: Sequence[Curve]) -> Self:
+        return cls(
+            report=report, curves=sorted(curves, key=lambda one: -one.spend_now)[:_MOST_CURVES]
+        )
+
+
+def to_html(
+    report: Report,
+    dataset: str,
+    dates: tuple[object, object],
+    plan: Plan | None = None,
+    curves: Sequence[Curve] = (),
+) -> str:
+    rows = report.rows[:_MOST_ROWS]
+    ends = [end for row in rows for end in row.conversions_interval or (row.conversions,)]
+    return _templates.get_template("handout.html").render(
+        report=report,
+        dataset=dataset,
+        dates=dates,
+        plan=plan,
+        curves=curves,
+        rows=rows,
+        scale=(min([0, *ends]), max([1, *ends])),
+        notes=formats.by_note(rows),
+        caveats=plan.warnings if plan else report.warnings,
+        BOUNDS=BOUNDS,
+        CONTROLS=formats.CONTROLS,
+        MOST_ROWS=_MOST_ROWS,
+    )
+
+
+def plan_to_csv(plan: Plan) -> str:
+    """`kind` tells rows from the total, the headline and the warnings."""
+    names, file = list(PlanRow.model_fields), io.StringIO()
+    writer = csv.DictWriter(file, ["kind", *names])
+    writer.writeheader()
+    for row in plan.rows:
+        flag = "true" if row.extrapolated else "false"
+        writer.writerow(
+            dict(row) | {"kind": "row", "key": formats.as_text(row.key), "extrapolated": flag}
+        )
+    summed = [name for name in names if name.startswith(("spend", "conversions", "value"))]
+    totals = {name: sum(getattr(row, name) or 0 for row in plan.rows) for name in summed}
+    writer.writerow({"kind": "total"} | {name: one for name, one in totals.items() if one})
+    for kind, texts in (("headline", [plan.headline]), ("warning", plan.warnings)):
+        writer.writerows({"kind": kind, "key": formats.as_text(text)} for text in texts)
+    return file.getvalue()

@@ -1,0 +1,269 @@
+"""Sums a dataset into all that curves and plans are made from, and makes the curves of that."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+from scipy import sparse
+
+from swanpath.domain.errors import InvalidInput
+from swanpath.model.arrays import Floats, StoredFloats
+from swanpath.planning import curves
+from swanpath.planning.budgets import Choices
+from swanpath.planning.curves import PriceSource, Responses
+from swanpath.reports.building import ReportModel, build_report, inflation, quality_of
+from swanpath.reports.evidence import fatal_verdict
+from swanpath.reports.formats import named
+from swanpath.reports.segment import Segment
+from swanpath.reports.slicing import UNDATED, Slice, Slicer, key_of_entry, touch_column
+from swanpath.reports.sums import ReportData, Sums, sum_up
+from swanpath.schemas.plans import Curves, Limit, Period
+from swanpath.schemas.reports import Report, ReportQuery, Row
+
+if TYPE_CHECKING:
+    from swanpath.reports.scoring import Scorer
+
+_DELIVERY = pl.Schema(
+    {
+        "key": pl.String,
+        "channel": pl.String,
+        "day": pl.Int64,
+        "touches": pl.Float64,
+        "cost": pl.Float64,
+    }
+)
+
+
+class Delivery(BaseModel):
+    """What one row's days show."""
+
+    channel: str  # that most of its touches are of
+    price_elasticity: float | None
+    paces: tuple[float, float]
+
+
+class Margins(BaseModel):
+    sums: Sums
+    # [draws, keys of the sums]: conversions by the model alone, and what single touches add.
+    credit: StoredFloats
+    marginal: StoredFloats
+    # None for a row with no touch in the period.
+    delivery: list[Delivery | None]
+
+
+def query_of(period: Period) -> ReportQuery:
+    asked = period.model_dump(
+        mode="json", by_alias=True, include={"by", "start", "end", "calibrated"}
+    )
+    return ReportQuery.model_validate(asked | {"top_paths": 0})
+
+
+def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margins:
+    sums, slicer = (
+        sum_up(data, query, scorer, with_open=False),
+        Slicer(query, query.by, needs_days=True),
+    )
+    draws, days = scorer.draws("incremental"), [_DELIVERY.to_frame()]
+    by_key: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros((2, draws)))
+    for segment in data.segments():
+        part = slicer(segment)
+        days.append(_touches(segment, part, {entry.channel for entry in data.spend}))
+        counts, totals = segment.conversions * part.in_range, np.zeros((2, draws, len(part.keys)))
+        for place, marginal in enumerate((False, True)):
+            for credit in scorer.own_credit(segment, "incremental", marginal):
+                pairs = (np.arange(len(credit.orders)), part.key_of[credit.touches])
+                shape = (len(credit.orders), len(part.keys))
+                totals[place] += credit.shares[1:] @ sparse.csr_array(
+                    (counts[credit.orders], pairs), shape
+                )
+        for place, key in enumerate(part.keys):
+            by_key[key] += totals[..., place]
+    first, last = query.start or date.min, query.end or date.max
+    billed = [
+        (key_of_entry(one, query.by), one.channel, one.date.toordinal(), 0, one.cost)
+        for one in data.spend
+        if first <= one.date <= last
+    ]
+    delivery = _delivery(pl.concat([*days, pl.DataFrame(billed, _DELIVERY, orient="row")]))
+    credited, marginals = (
+        np.array([by_key[key] for key in sums.keys]).reshape(-1, 2, draws).transpose(1, 2, 0)
+    )
+    return Margins(
+        sums=sums, credit=credited, marginal=marginals, delivery=list(map(delivery.get, sums.keys))
+    )
+
+
+def _touches(segment: Segment, part: Slice, in_spend_table: set[str]) -> pl.DataFrame:
+    channels, counts = touch_column(segment, "channel"), segment.table.counts[segment.table.owners]
+    columns = {
+        "key": pl.Series(part.keys, dtype=pl.String).gather(part.billed_to),
+        "channel": pl.Series(channels.labels or [], dtype=pl.String).gather(channels.values),
+        "day": part.touch_days,
+        "touches": counts,
+        "cost": counts * np.nan_to_num(segment.costs),
+    }
+    own_cost = pl.col("cost") * ~pl.col("channel").is_in(list(in_spend_table))
+    rows = pl.DataFrame(columns).filter(part.billed)
+    return rows.group_by("key", "channel", "day").agg(pl.sum("touches"), own_cost.sum())
+
+
+def _delivery(rows: pl.DataFrame) -> dict[str | None, Delivery]:
+    dated = rows["day"].filter(rows["day"] != UNDATED).to_numpy()
+    first, length = (dated.min(), np.ptp(dated) + 1) if len(dated) else (0, 1)
+    found = {}
+    for (key,), own in rows.partition_by("key", as_dict=True).items():
+        if own["touches"].sum():
+            channels = own.group_by("channel").agg(pl.sum("touches")).sort("touches", "channel")
+            days = own.filter(pl.col("day") != UNDATED)
+            spend, touches = (
+                np.bincount(days["day"].to_numpy() - first, days[name].to_numpy(), length).astype(
+                    float
+                )
+                for name in ("cost", "touches")
+            )
+            found[key] = Delivery(
+                channel=channels["channel"][-1],
+                # The first and the last day may be cut short.
+                price_elasticity=curves.price_elasticity(spend[1:-1], touches[1:-1]),
+                paces=curves.paces(spend),
+            )
+    return found
+
+
+@dataclass(frozen=True)
+class Prospects:
+    report: Report
+    choices: Choices
+    warnings: list[str]
+
+    def response(self) -> Curves:
+        return Curves.model_validate(
+            {
+                **self.report.model_dump(include={"by", "model_id", "complete_to"}),
+                "curves": self.choices.responses.curves(),
+                "warnings": self.warnings,
+            }
+        )
+
+
+def prospects(
+    margins: Margins,
+    query: ReportQuery,
+    zone: str,
+    model: ReportModel,
+    complete_to: float,
+    price: float | Mapping[str, float] | None,
+) -> Prospects:
+    sums, report = margins.sums, build_report(margins.sums, query, zone, model, complete_to)
+    place_of = {key: place for place, key in enumerate(sums.keys)}
+    reasons = [
+        _why_no_curve(row, margins.delivery[place_of[row.key]], query.by) for row in report.rows
+    ]
+    rows = [row for row, why in zip(report.rows, reasons, strict=True) if why is None]
+    if not rows:
+        raise _nothing_to_plan(report, query.by)
+    responses = _responses(margins, rows, [place_of[row.key] for row in rows], model, price)
+    quality = quality_of(sums, model, report)
+    is_sound = not (quality.failed_a_check or quality.may_be_noise or quality.members == 1)
+
+    def cap(row: Row) -> Limit | None:
+        if row.evidence == "doubtful" or not (is_sound or row.evidence == "experiment"):
+            return "doubtful"
+        return "too-little-data" if row.too_little_data else None
+
+    others = [(row, why) for row, why in zip(report.rows, reasons, strict=True) if why]
+    choices = Choices(responses, others, [cap(row) for row in rows])
+    choices.require_known("price_elasticity", price if isinstance(price, Mapping) else ())
+    warnings = [
+        *report.warnings,
+        *[f"{report.finding.headline} Its credit is in doubt."] * (not is_sound),
+    ]
+    sources = zip(rows, responses.price_sources, strict=True)
+    if assumed := [row.key for row, source in sources if source == "assumed"]:
+        warnings.append(
+            f"The daily spend of {named(assumed)} does not show whether more of it buys dearer "
+            "touches, so their price is taken to stay. If it would rise, set `price_elasticity`."
+        )
+    return Prospects(report, choices, warnings)
+
+
+def _why_no_curve(row: Row, delivery: Delivery | None, by: str) -> Limit | None:
+    if not row.spend:
+        return "no-spend"
+    if delivery is None or row.key is None:
+        return "not-measured"
+    return "too-little-data" if by == "campaign" and row.too_little_data else None
+
+
+def _nothing_to_plan(report: Report, by: str) -> InvalidInput:
+    if not (paid := [row for row in report.rows if row.spend]):
+        return InvalidInput("There is no spend in this period.", code="no-spend")
+    if by == "campaign":
+        return InvalidInput(
+            "No campaign has both spend and enough conversions for a curve. Give the spend's "
+            "campaigns, or plan by channel.",
+            code="no-curves",
+        )
+    return InvalidInput(
+        f"The spend is on {named(row.key for row in paid)}, which no touch of this period is of. "
+        "Give the spend the channel names of the log.",
+        code="no-curves",
+    )
+
+
+def _responses(
+    margins: Margins,
+    rows: list[Row],
+    places: list[int],
+    model: ReportModel,
+    price: float | Mapping[str, float] | None,
+) -> Responses:
+    sums, credit = margins.sums, margins.sums.credit["incremental"]
+    assert credit.members is not None
+    assert credit.squares is not None
+    figures, members = credit.sums[:, places], credit.members[..., places]
+    deviations, nothing = members - members.mean(0), np.zeros_like(figures)
+    doubts = np.stack([nothing] * 2) if credit.doubts is None else credit.doubts[..., places]
+    tested = np.sqrt(credit.correction.variances[:, places]) if credit.correction else nothing
+    chance = credit.squares[:, places]
+    if fatal_verdict(model.checks):
+        # Its draws may be any number, and only the rows' intervals mean anything.
+        ends = np.array([[row.conversions_interval, row.value_interval] for row in rows]).T
+        deviations, doubts, tested, chance = (
+            0 * deviations,
+            np.abs(ends - figures),
+            nothing,
+            nothing,
+        )
+    delivery = [one for place in places if (one := margins.delivery[place])]
+    prices = [_price(row, one, price) for row, one in zip(rows, delivery, strict=True)]
+    return Responses(
+        rows=rows,
+        spend=sums.spend[places],
+        draws=figures + deviations,
+        elasticity=curves.elasticities(margins.credit[:, places], margins.marginal[:, places]),
+        price=np.array([number for number, _ in prices], np.float64),
+        price_sources=[source for _, source in prices],
+        seen=np.array([one.paces for one in delivery]).T,
+        inflation=inflation(model.config, are_draws=credit.doubts is not None),
+        doubts=doubts,
+        tested=tested,
+        chance=chance,
+        channels=np.unique([one.channel for one in delivery], return_inverse=True)[1],
+        # A conversion with no value counts as 1, which would make a meaningless return.
+        has_values=sums.unvalued_conversions < sums.total.conversions / 2,
+    )
+
+
+def _price(
+    row: Row, delivery: Delivery, price: float | Mapping[str, float] | None
+) -> tuple[float, PriceSource]:
+    if (given := price.get(str(row.key)) if isinstance(price, Mapping) else price) is not None:
+        return given, "given"
+    estimate = delivery.price_elasticity
+    return (0, "assumed") if estimate is None else (estimate, "estimated")

@@ -1,0 +1,190 @@
+"""Response curves, and making, keeping and reading budget plans.
+
+A job sums the dataset, and the plan itself takes a moment. So it is finished by the first request
+that finds those sums ready.
+"""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from swanpath.domain import limits
+from swanpath.domain.errors import Conflict, SwanpathError, TooBusy, worded
+from swanpath.planning import budgets
+from swanpath.reports.handout import Grounds
+from swanpath.reports.response import Margins, Prospects, prospects, query_of
+from swanpath.schemas.plans import Curves, Outcome, Period, Plan, PlanRequest, ResponseRequest
+from swanpath.schemas.reports import Running
+from swanpath.schemas.values import Page, page_of
+from swanpath.services import answers, reports
+from swanpath.services.service import Service
+from swanpath.storage import datasets, receipts, records
+from swanpath.storage.receipts import Attempt
+from swanpath.storage.tables import DatasetRow, ModelRow, PlanRow
+from swanpath.tasks import plans as tasks
+
+
+@dataclass(frozen=True)
+class _Made:
+    outcome: Outcome
+    grounds: Grounds
+
+    def keep_in(self, row: PlanRow) -> None:
+        row.outcome, row.grounds = (
+            one.model_dump(mode="json") for one in (self.outcome, self.grounds)
+        )
+        row.complete_to = self.grounds.report.complete_to
+
+
+def response(service: Service, asked: ResponseRequest) -> Curves | Running:
+    with service.database.read() as session:
+        dataset, model = _subject(session, asked.dataset, asked.model_id)
+    found = _prospects(service, dataset, model, asked, asked.price_elasticity, asked.revision)
+    return found if isinstance(found, Running) else found.response()
+
+
+def make(
+    service: Service, dataset_name: str | None, asked: PlanRequest, attempt: Attempt | None = None
+) -> Plan:
+    """If it is refused within the few seconds that this waits, nothing is stored."""
+    with service.database.read() as session:
+        if note := receipts.find(session, attempt):
+            return _describe(records.get(session, PlanRow, note["id"]))
+        dataset, model = _subject(session, dataset_name, asked.model_id)
+    made = _made(service, dataset, model, asked, dataset.report_revision)
+    with service.database.write() as session:
+        locked = datasets.get(session, str(dataset.name), lock=True)
+        if note := receipts.find(session, attempt):
+            return _describe(records.get(session, PlanRow, note["id"]))
+        if records.count(session, PlanRow, locked.pk) >= limits.PLANS:
+            raise Conflict(f"A dataset can have {limits.PLANS:,} plans. Delete old ones.")
+        row = PlanRow(
+            id=f"p-{secrets.token_hex(6)}",
+            dataset=locked,
+            model_id=model.id,
+            request=asked.model_dump(mode="json", by_alias=True, exclude_defaults=True),
+            revision=dataset.report_revision,
+        )
+        if made is not None:
+            made.keep_in(row)
+        session.add(row)
+        session.flush()
+        receipts.add(session, attempt, locked.pk, {"id": row.id})
+        return _describe(row)
+
+
+def get(service: Service, plan_id: str) -> Plan:
+    with service.database.read() as session:
+        row = records.get(session, PlanRow, plan_id)
+    return _describe(_finished(service, row))
+
+
+def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[Plan]:
+    with service.database.read() as session:
+        rows = records.page(
+            session, PlanRow, datasets.get(session, dataset_name).pk, cursor, size + 1
+        )
+    described, is_waiting = [], False
+    for row in rows:
+        # One wait is enough, since a dataset's sums are worked out one at a time.
+        described.append((row.pk, _describe(row if is_waiting else _finished(service, row))))
+        is_waiting = is_waiting or described[-1][1].status == "running"
+    return page_of(described, size)
+
+
+def with_grounds(service: Service, plan_id: str) -> tuple[Plan, Grounds]:
+    plan = get(service, plan_id)
+    if plan.status != "ready":
+        raise Conflict(
+            f"Plan {plan.id} is {plan.status}. {plan.error or ''}".strip(), code="plan-not-ready"
+        )
+    with service.database.read() as session:
+        return plan, Grounds.model_validate(records.get(session, PlanRow, plan_id).grounds)
+
+
+def delete(service: Service, plan_id: str) -> str:
+    """The name of its dataset."""
+    with service.database.write() as session:
+        row = records.get(session, PlanRow, plan_id, lock=True)
+        session.delete(row)
+        return str(row.dataset.name)
+
+
+def _subject(
+    session: Session, dataset_name: str | None, model_id: str | None
+) -> tuple[DatasetRow, ModelRow]:
+    dataset, model = reports.subject(session, dataset_name, model_id, ["incremental"])
+    assert model is not None
+    return dataset, model
+
+
+def _prospects(
+    service: Service,
+    dataset: DatasetRow,
+    model: ModelRow,
+    period: Period,
+    price: float | Mapping[str, float] | None,
+    revision: int | None,
+) -> Prospects | Running:
+    query = query_of(period)
+    answer = answers.answer(
+        service, reports.question_of(tasks.respond, dataset, model, query), revision
+    )
+    if isinstance(answer, Running):
+        return answer
+    margins, complete_to = Margins.model_validate_json(answer[0]), answer[1]
+    return prospects(margins, query, dataset.timezone, reports.model_of(model), complete_to, price)
+
+
+def _made(
+    service: Service, dataset: DatasetRow, model: ModelRow, asked: PlanRequest, revision: int
+) -> _Made | None:
+    found = _prospects(service, dataset, model, asked, asked.price_elasticity, revision)
+    if isinstance(found, Running):
+        return None
+    outcome = budgets.plan(found.choices, asked)
+    outcome.warnings += found.warnings
+    return _Made(outcome, Grounds.of(found.report, found.choices.responses.curves()))
+
+
+def _finished(service: Service, row: PlanRow) -> PlanRow:
+    if row.outcome is not None or row.failure is not None:
+        return row
+    made = failure = None
+    try:
+        with service.database.read() as session:
+            dataset, model = _subject(session, None, row.model_id)
+        made = _made(service, dataset, model, PlanRequest.model_validate(row.request), row.revision)
+    except TooBusy:
+        return row
+    except SwanpathError as error:
+        failure = error.failure
+    if made is None and failure is None:
+        return row
+    with service.database.write() as session:
+        row = records.get(session, PlanRow, row.id, lock=True)
+        if row.outcome is None and row.failure is None:
+            row.failure = failure
+            if made is not None:
+                made.keep_in(row)
+        return row
+
+
+def _describe(row: PlanRow) -> Plan:
+    asked = PlanRequest.model_validate(row.request)
+    own = {
+        "id": row.id,
+        "dataset": row.dataset.name,
+        "status": "ready" if row.outcome else "failed" if row.failure else "running",
+        "model_id": row.model_id,
+        "request": row.request,
+        "error": row.failure and worded(row.failure, "api"),
+        "failure": row.failure,
+        "complete_to": row.complete_to,
+        "created_at": row.created_at,
+    }
+    return Plan.model_validate(
+        asked.model_dump(include={"name", "by", "start", "end"}) | own | (row.outcome or {})
+    )

@@ -1,0 +1,38 @@
+"""Finding and listing what a dataset keeps under an id of its own."""
+
+from typing import TypeVar
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import NotFound
+from swanpath.storage import datasets
+from swanpath.storage.tables import ExperimentRow, PlanRow
+
+R = TypeVar("R", ExperimentRow, PlanRow)
+
+
+def get(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:
+    query = select(table).filter_by(id=id)
+    row = session.scalar(query)
+    if row is not None and lock:
+        datasets.lock(session, row.dataset_pk)
+        row = session.scalar(query.execution_options(populate_existing=True))
+    if row is None or row.dataset.name is None:
+        noun = table.__tablename__.removesuffix("s")
+        raise NotFound(f"There is no {noun} {id!r}.", code=f"no-{noun}")
+    return row
+
+
+def count(session: Session, table: type[R], dataset_pk: int) -> int:
+    return session.execute(select(func.count()).where(table.dataset_pk == dataset_pk)).scalar_one()
+
+
+def page(
+    session: Session, table: type[R], dataset_pk: int, before: int | None, size: int
+) -> list[R]:
+    """The newest first."""
+    query = select(table).filter_by(dataset_pk=dataset_pk)
+    if before is not None:
+        query = query.where(table.pk < before)
+    return list(session.scalars(query.order_by(table.pk.desc()).limit(size)))

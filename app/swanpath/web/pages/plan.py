@@ -1,0 +1,136 @@
+"""Plan: today's spend beside a plan's, its curves, and the form that makes the next."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import ValidationError
+from starlette.datastructures import FormData
+
+from swanpath.domain import limits
+from swanpath.domain.errors import Conflict, InvalidInput, NotFound
+from swanpath.http import downloads
+from swanpath.http.requests import CurrentService
+from swanpath.reports.handout import BOUNDS
+from swanpath.schemas.plans import Plan, PlanRequest
+from swanpath.schemas.values import Text
+from swanpath.services import plans
+from swanpath.web.forms import filled, numbers
+from swanpath.web.plots import plans as plots
+from swanpath.web.rendering import CurrentView, View, first_fault, redirect
+
+QUESTIONS = {
+    "budget": "The best split of a budget",
+    "target_roas": "The most to spend at a target return",
+    "margin": "Where the next unit stops paying",
+    "spend": "Score the split that I type",
+}
+
+router = APIRouter()
+
+_LISTED = 20
+_CHARTED = 12
+
+
+@router.get("/plan")
+def plan_page(
+    view: CurrentView, id: Text | None = None, format: Literal["csv", "html"] | None = None
+) -> Response:
+    if id and format:
+        return downloads.of_plan(view.service, id, format)
+    return _page(view, id, None, None)
+
+
+async def _form(request: Request) -> FormData:
+    return await request.form(max_files=0, max_fields=5 * limits.PLANNED_ROWS)
+
+
+@router.post("/plan/make")
+def make(
+    view: CurrentView, form: Annotated[FormData, Depends(_form)], id: Text | None = None
+) -> Response:
+    """`id` is the plan whose rows the form shows."""
+    try:
+        made = plans.make(view.service, view.dataset, _request(form))
+    except ValidationError as error:
+        return _page(view, id, form, first_fault(error))
+    except (InvalidInput, Conflict) as error:
+        return _page(view, id, form, error.worded("pages"))
+    return redirect(view.request, "plan", "#main", dataset=view.dataset, id=made.id)
+
+
+@router.post("/plan/delete")
+def delete(request: Request, service: CurrentService, id: Text) -> Response:
+    return redirect(request, "plan", dataset=plans.delete(service, id))
+
+
+def _request(form: FormData) -> PlanRequest:
+    given: dict[str, Any] = filled(form, "name", "goal", "by", "from", "to")
+    given |= numbers(form, "price_elasticity")
+    question = str(form.get("question", "budget"))
+    for name, number in numbers(form, "max_change", question).items():
+        given[name] = number / 100 if name in ("max_change", "margin") else number
+    if question in ("target_roas", "margin") and question not in given:
+        raise InvalidInput("this question needs it", field=question)
+    # Rows go by number, and their names as JSON, which a form's line breaks cannot alter.
+    keys = form.getlist("key") if form.get("rows_by") == given.get("by") else []
+    try:
+        rows = {json.loads(str(key)): f"{number}_" for number, key in enumerate(keys)}
+    except (ValueError, TypeError):
+        raise InvalidInput("The form is damaged. Load the page again.") from None
+    if question == "spend":
+        typed = {key: numbers(form, "spend", prefix=row) for key, row in rows.items()}
+        given["spend"] = {key: one["spend"] for key, one in typed.items() if one}
+    else:
+        given["fixed"] = [key for key, row in rows.items() if f"{row}fixed" in form]
+        bounds = {key: numbers(form, "min", "max", prefix=row) for key, row in rows.items()}
+        given["bounds"] = {
+            key: one for key, one in bounds.items() if one and key not in given["fixed"]
+        }
+    return PlanRequest.model_validate(given)
+
+
+def _as_typed(plan: Plan | None) -> dict[str, object]:
+    """The form that would make that plan again."""
+    asked = PlanRequest.model_validate(plan.request if plan else {})
+    typed = asked.model_dump(by_alias=True, exclude_none=True, exclude={"name", "spend"})
+    typed |= {
+        name: round(100 * typed[name], 6) for name in ("max_change", "margin") if name in typed
+    }
+    typed["question"] = next((n for n in QUESTIONS if getattr(asked, n) is not None), "budget")
+    if isinstance(asked.price_elasticity, dict):
+        del typed["price_elasticity"]
+    for number, row in enumerate(plan.rows if plan else ()):
+        own = typed["bounds"].get(row.key, {}) | {"spend": (asked.spend or {}).get(row.key or "")}
+        own |= {"fixed": row.key in asked.fixed or None}
+        typed |= {f"{number}_{name}": one for name, one in own.items() if one is not None}
+    return typed
+
+
+def _page(view: View, plan_id: str | None, form: FormData | None, refusal: str | None) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="plan")
+    stored = plans.page(view.service, view.dataset, None, _LISTED).items
+    plan, curves = plans.get(view.service, plan_id) if plan_id else next(iter(stored), None), []
+    if plan and plan.dataset != view.dataset:
+        raise NotFound(f"The dataset {view.dataset!r} has no plan {plan.id!r}.", code="no-plan")
+    if plan and plan.goal:
+        rows, (_, grounds) = (
+            {row.key: row for row in plan.rows},
+            plans.with_grounds(view.service, plan.id),
+        )
+        curves = [(one, plots.response(one, rows[one.key], plan.goal)) for one in grounds.curves]
+    paid = [row for row in plan.rows if row.spend_now][:_CHARTED] if plan else []
+    return view.render(
+        "plan.html",
+        plan=plan,
+        stored=stored,
+        spend_plot=plots.spend(paid) if paid else None,
+        curves=curves,
+        has_model=view.model(None) is not None,
+        versions=view.versions(),
+        typed=_as_typed(plan) if form is None else form,
+        refusal=refusal,
+        QUESTIONS=QUESTIONS,
+        BOUNDS=BOUNDS,
+    )
