@@ -1,4 +1,4 @@
-"""One thing that happened to one user: a touch or a conversion."""
+"""One thing that happened to one user: a touch, a conversion, its refund, or a sign-in."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,7 +7,13 @@ from typing import Literal
 
 from swanpath.domain.journey import FeatureValue
 
-EventType = Literal["touch", "conversion"]
+EventType = Literal["touch", "conversion", "refund", "identify"]
+IdKind = Literal["account", "email", "device", "cookie"]
+
+# What trackers and shops write for no id, in lower case. It would make strangers one person.
+PLACEHOLDERS = frozenset(
+    "null none nil nan na n/a \\n undefined unknown anonymous guest false true - 0 -1".split()
+) | {"", "(not set)", "(none)", "[object object]", "00000000-0000-0000-0000-000000000000"}
 
 VISIT_SECONDS = 30 * 60
 
@@ -30,9 +36,14 @@ class Event:
     context: dict[str, FeatureValue] = field(default_factory=dict)
     # For a touch that stands for the pages of a visit: when the last of them was seen.
     visit_ends: float | None = None
-    # Of a conversion.
+    # Of a conversion or a refund, in the dataset's currency. A refund with no value is of the whole
+    # order, and one that names no known order is of its person's latest.
     value: float | None = None
     order_id: str | None = None
+    # Of a conversion that is no sale, such as `sign_up`.
+    goal: str | None = None
+    # Every id that it carries, if their kinds are known. It is kept under `user_id`.
+    ids: dict[IdKind, str] = field(default_factory=dict)
 
     def feature_values(self) -> Iterator[tuple[None, str, FeatureValue]]:
         """As a journey gives them. An event has no positions."""

@@ -12,6 +12,7 @@ import polars as pl
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, FeatureKind, Journey
+from swanpath.domain.money import Exchange
 from swanpath.ingest.cells import Cells, Conventions
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
 from swanpath.ingest.columns import familiarity, recognise
@@ -55,6 +56,7 @@ class Destination:
     lookback: float = DEFAULT_LOOKBACK_DAYS * DAY
     rules: Sequence[ChannelRule] = tuple(DEFAULT_RULES)
     kinds: dict[str, FeatureKind] = field(default_factory=dict)
+    exchange: Exchange = field(default_factory=Exchange)
 
 
 class Reading:

@@ -21,6 +21,7 @@ def stitch(events: Iterable[Event], lookback: float, channel_of: ChannelOf) -> I
     for event in _without_continued_visits(in_order):
         if event.type == "touch":
             unused.append(event)
+        if event.type != "conversion" or event.goal is not None:
             continue
         runs, unused = _runs(unused, lookback), []
         in_reach = runs and event.time - runs[-1][-1].time <= lookback

@@ -1,7 +1,7 @@
 """Events as users send and get them."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -23,7 +23,7 @@ from swanpath.schemas.values import (
 class EventIn(Strict):
     id: Text | None = Field(default=None, description="If missing, made from the event's content.")
     user_id: Text
-    type: EventType
+    type: Literal["touch", "conversion"]
     time: TimeIn = Field(description="RFC 3339, or epoch seconds.")
     channel: Text | None = Field(default=None, description="Or else give source and medium.")
     source: Text | None = None
