@@ -104,7 +104,7 @@ def test_include_picks_the_parts(loaded):
     bare, usual = result(include=[]), result()
     assert set(bare) == {"journey_id", "probability", "touchpoints", "warnings"}
     assert set(bare["touchpoints"][0]) == {"channel", "attention_credit"}
-    assert set(usual) - set(bare) == {"baseline_share", "uncertainty"}
+    assert set(usual) - set(bare) == {"baseline_share", "controls", "uncertainty"}
     assert set(usual["uncertainty"]) == {"ensemble", "mc_dropout", "needs_review"}
     assert set(result(include=["mc_dropout"])["uncertainty"]) == {"mc_dropout", "needs_review"}
     assert set(result(include=["neurons", "distributions"])) - set(bare) == {

@@ -54,7 +54,8 @@ def test_a_report_s_table_holds_the_figures_of_its_json(remote, model):
     figures += [row["roas"], *row["roas_interval"], other["conversions"]]
     figures += other["conversions_interval"]
     line = remote(*command).out.splitlines()[2].replace(" to ", " ")
-    assert line.split() == [row["key"], *(f"{figure:,.2f}" for figure in figures)]
+    cells = [f"{figure:,.2f}" for figure in figures]
+    assert line.split() == [row["key"], *cells[:3], row["evidence"], *cells[3:]]
     assert report["timezone"] == "Asia/Tokyo"
 
 
