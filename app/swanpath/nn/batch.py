@@ -1,7 +1,9 @@
 """Journeys packed end to end, with no padding."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -27,6 +29,9 @@ class Inputs:
 
     def take(self, index: Tensor) -> "Inputs":
         return Inputs(self.tokens.index_select(1, index), self.numbers.index_select(1, index))
+
+    def view(self, some: slice) -> "Inputs":
+        return Inputs(self.tokens[:, some], self.numbers[:, some])
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Inputs":
         return Inputs(self.tokens.to(device), self.numbers.to(device, dtype))
@@ -73,6 +78,19 @@ class Batch:
             self.context.take(journeys),
             lengths,
         )
+
+    def cut(self, places: Sequence[int]) -> Iterator["Batch"]:
+        """The journeys from each of those places to the next. Nothing is copied."""
+        starts = [0, *self.lengths.cumsum(0).tolist()]
+        for first, end in pairwise(places):
+            journeys, touches = slice(first, end), slice(starts[first], starts[end])
+            yield Batch(
+                self.touches.view(touches),
+                self.timing.view(touches),
+                self.ages[touches],
+                self.context.view(journeys),
+                self.lengths[journeys],
+            )
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Batch":
         return Batch(

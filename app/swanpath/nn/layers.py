@@ -89,12 +89,12 @@ class Embedding(nn.Module):
 def sinusoids(positions: Tensor, width: int, dtype: torch.dtype) -> Tensor:
     """Eq. 4: [T] -> [d, T]."""
     longest = int(positions.max()) + 1 if len(positions) else 0
-    table = _sinusoid_table(longest, width).to(positions.device, dtype)
+    table = sinusoid_table(longest, width).to(positions.device, dtype)
     return table.gather(1, positions.expand(width, -1))
 
 
 @lru_cache
-def _sinusoid_table(longest: int, width: int) -> Tensor:
+def sinusoid_table(longest: int, width: int) -> Tensor:
     rows = torch.arange(width, dtype=torch.float64)[:, None]
     angles = torch.arange(longest) / 10_000 ** ((rows - rows % 2) / width)
     return torch.where(rows % 2 == 0, angles.sin(), angles.cos())

@@ -17,15 +17,19 @@ from swanpath.nn import losses
 from swanpath.nn.batch import Batch
 from swanpath.nn.delay import DelayRate
 from swanpath.nn.network import Network
+from swanpath.nn.swan import TunedSwan
 from swanpath.training.optimisers import Adam
 from swanpath.training.snapshot import Snapshot
+from swanpath.training.swan_pass import logits_and_effects
 
 _HURRY = 4.0
 
 # From the logits and the log rates of delay to each journey's loss.
 LossOf = Callable[[Tensor, Tensor | None], Tensor]
-# From a network and its work on a batch to what is added to the mean loss.
-Penalty = Callable[[Any, Any], Tensor]
+# Roughly what each touch of a batch adds to the logit, worked out if it is asked for.
+Effects = Callable[[], Tensor]
+# From a network and its effects to what is added to the mean loss.
+Penalty = Callable[[Any, Effects], Tensor]
 
 
 class Learner(torch.nn.Module):
@@ -45,13 +49,22 @@ class Learner(torch.nn.Module):
         penalty: Penalty | None = None,
     ) -> Tensor:
         """Returns the mean loss."""
-        pooled = self.network.pool(batch)
-        loss = total = loss_of(self.network.decide(pooled, mask)[0], self.log_rates(batch)).mean()
+        logits, effects = self.read(batch, mask)
+        loss = total = loss_of(logits, self.log_rates(batch)).mean()
         if penalty is not None:
-            total = loss + penalty(self.network, pooled)
+            total = loss + penalty(self.network, effects)
         with self._hurrying():
             adam.minimise(total)
         return loss.detach()
+
+    def read(self, batch: Batch, mask: Tensor | None = None) -> tuple[Tensor, Effects]:
+        """The logits, [B], of journeys that each have a touch."""
+        network: Any = self.network
+        if isinstance(network, TunedSwan) and batch.lengths.is_cpu:
+            logits, effects = logits_and_effects(network, batch, mask)
+            return logits, lambda: effects
+        pooled = network.pool(batch)
+        return network.decide(pooled, mask)[0], lambda: network.effects(pooled)
 
     def log_rates(self, batch: Batch) -> Tensor | None:
         return None if self.delay is None else self.delay(batch)[0]

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,8 @@ from swanpath.training.snapshot import Snapshot
 _LEAST_PROGRESS = 1e-4
 # A ReLU that dies mostly does so at once.
 _EPOCHS_AT_RISK = 5
+# Journeys: about what stays in a CPU's cache.
+_CHECKED_AT_ONCE = 1_024
 
 # Takes the epoch's number, from 1, and the network as it then stands.
 AfterEpoch = Callable[[int, Learner], None]
@@ -144,12 +147,11 @@ class Trainer:
         rows = np.concatenate(
             [sampling.shuffled(part, self.per_class, self.rng) for part in self.classes]
         )
-        encoded, log_boosts = self._encode(rows), self.log_boosts[rows]
         steps = math.ceil(2 * self.per_class / self.recipe.batch_size)
-        for half in np.array_split(np.arange(self.per_class), steps):
-            places = np.append(half, half + self.per_class)
-            batch = encoded.take(torch.from_numpy(places).to(self.device))
-            yield batch, partial(self.objective, rows[places], log_boosts[places])
+        each = [halves.ravel() for halves in np.array_split(rows.reshape(2, -1), steps, axis=1)]
+        encoded = self._encode(np.concatenate(each))
+        for own, batch in zip(each, encoded.cut([0, *accumulate(map(len, each))]), strict=True):
+            yield batch, partial(self.objective, own, self.log_boosts[own])
 
     def _optimiser(self, learner: Learner) -> Adam:
         encoder, kind = self.snapshot.encoder, self.config.kind
@@ -166,7 +168,7 @@ class Trainer:
         cost = harm_penalty(self.smaller_class, self.snapshot.exposure_gap)
         if not (cost and self.recipe.has_priors):
             return None
-        return lambda network, pooled: cost * (-network.effects(pooled)).relu().mean()
+        return lambda _, effects: cost * (-effects()).relu().mean()
 
     def _new_network(self, seed: int) -> Network[Any]:
         return self.snapshot.encoder.new_network(seed=seed, kind=self.config.kind)
@@ -217,7 +219,9 @@ class Trainer:
     def _check_losses(
         self, learner: Learner, check: sampling.Sample, batch: Batch, log_boost: float = 0
     ) -> Floats:
-        logits, log_rates = learner.network(batch)[0], learner.log_rates(batch)
+        cuts = [*range(0, len(batch), _CHECKED_AT_ONCE), len(batch)]
+        logits = torch.cat([learner.read(piece)[0] for piece in batch.cut(cuts)])
+        log_rates = learner.log_rates(batch)
         log_boosts = np.full(len(batch), log_boost)
         return to_numpy(self.objective.for_checking(check.rows, log_boosts, logits, log_rates))
 
