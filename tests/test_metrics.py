@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 from scipy.special import expit, logit
+from sklearn import metrics as reference
 
 from swanpath.attribution.uncertainty import distribution_of_one, spreads
 from swanpath.model.scaling import Labels, PlattScaling
@@ -41,6 +42,22 @@ def test_a_count_weighs_as_much_as_repeating_the_journey():
     real, converted = np.repeat(real, counts), np.repeat(converted, counts)
     repeated = score(real, real, Labels(converted, np.ones(len(real))))
     assert weighted.model_dump() == pytest.approx(repeated.model_dump())
+
+
+@pytest.mark.parametrize("highest", [1, 0.4])
+def test_scores_equal_scikit_learn_s_with_weights_and_ties(highest):
+    rng = np.random.default_rng(0)
+    real, counts = (highest * rng.random(300)).round(1), rng.uniform(0.1, 5, 300)
+    converted = rng.random(300) < real
+    ours, weights = score(real, real, Labels(converted, counts)), {"sample_weight": counts}
+    *by_class, _ = reference.precision_recall_fscore_support(
+        converted, real > 0.5, average="weighted", zero_division=0, **weights
+    )
+    assert [ours.precision, ours.recall, ours.f1] == pytest.approx(by_class)
+    assert ours.auc_roc == pytest.approx(reference.roc_auc_score(converted, real, **weights))
+    assert ours.pr_auc == pytest.approx(
+        reference.average_precision_score(converted, real, **weights)
+    )
 
 
 def test_the_band_is_of_the_members_own_scores():

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from swanpath.domain.training import MIN_PER_CLASS
-from swanpath.model.arrays import Floats, Ints
+from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.scaling import Labels, PlattScaling, log_losses
 from swanpath.model.table import JourneyTable
 from swanpath.schemas.models import Band, CalibrationBin, Curve, Metrics, Scores
@@ -19,6 +19,7 @@ _CALIBRATION_BINS = 10
 _CURVE_POINTS = 80
 
 _STANDARD_ERRORS = 1.96
+_TINY = 1e-300
 
 
 def measure(logits: Floats, scaling: PlattScaling, labels: Labels) -> Metrics:
@@ -40,25 +41,18 @@ def measure(logits: Floats, scaling: PlattScaling, labels: Labels) -> Metrics:
 def score(real: Floats, balanced: Floats, labels: Labels) -> Scores:
     """A young journey is no sure negative. Predictions are cut down to what could be seen so far,
     and in the rankings a negative weighs only as much as it is mature."""
-    from sklearn.metrics import (
-        average_precision_score,
-        precision_recall_fscore_support,
-        roc_auc_score,
-    )
-
     converted, counts, called = labels.positive, labels.counts, balanced > 0.5
     weights = _ranking_weights(labels)
-    precision, recall, f1, _ = precision_recall_fscore_support(
-        converted, called, average="weighted", sample_weight=weights, zero_division=0
-    )
+    precision, recall, f1 = _mean_over_classes(converted, called, weights)
+    false, true = _ranked(real, labels)
     bins = _calibration_bins(real, labels)
     return Scores(
         accuracy=np.average(called == converted, weights=weights),
         precision=precision,
         recall=recall,
         f1=f1,
-        auc_roc=roc_auc_score(converted, real, sample_weight=weights),
-        pr_auc=average_precision_score(converted, real, sample_weight=weights),
+        auc_roc=np.trapezoid(true / true[-1], false / false[-1]),
+        pr_auc=np.diff(true) @ (true / (false + true).clip(_TINY))[1:] / true[-1],
         log_loss=labels.log_loss(real),
         rce=rce(real, labels),
         predicted_over_actual=counts @ labels.chance(real) / counts[converted].sum(),
@@ -77,14 +71,29 @@ def _ranking_weights(labels: Labels) -> Floats:
     return np.asarray(labels.counts * np.where(labels.positive, 1, labels.maturity))
 
 
-def _curves(real: Floats, labels: Labels) -> tuple[Curve, Curve]:
-    from sklearn.metrics import precision_recall_curve, roc_curve
+def _mean_over_classes(converted: Bools, called: Bools, weights: Floats) -> list[float]:
+    """Precision, recall and F1. Each class weighs as much as it has journeys."""
+    table = np.bincount(2 * converted + called, weights, 4).reshape(2, 2)
+    right, actual, named = table.diagonal(), table.sum(1), table.sum(0)
+    return [
+        float(np.average(right / among.clip(_TINY), weights=actual))
+        for among in (named, actual, (named + actual) / 2)
+    ]
 
-    weights = _ranking_weights(labels)
-    false_rate, true_rate, _ = roc_curve(labels.positive, real, sample_weight=weights)
-    precision, recall, _ = precision_recall_curve(labels.positive, real, sample_weight=weights)
+
+def _ranked(real: Floats, labels: Labels) -> tuple[Floats, Floats]:
+    """The negatives and the positives at or above each prediction, from none to all."""
+    ranks, weights = np.unique(-real, return_inverse=True)[1] + 1, _ranking_weights(labels)
+    false, true = (np.bincount(ranks, weights * (labels.positive == c)) for c in (False, True))
+    return false.cumsum(), true.cumsum()
+
+
+def _curves(real: Floats, labels: Labels) -> tuple[Curve, Curve]:
+    false, true = _ranked(real, labels)
+    false_rate, true_rate = false / false[-1], true / true[-1]
     # Until a first converter is found, precision is 0 or, by convention, 1.
-    precision, recall = precision[recall > 0][::-1], recall[recall > 0][::-1]
+    found = true > 0
+    precision, recall = true[found] / (false + true)[found], true_rate[found]
     return (
         _thinned(false_rate, true_rate, along=false_rate + true_rate),
         _thinned(recall, precision, along=recall),
