@@ -12,7 +12,7 @@ from scipy import sparse
 
 from swanpath.domain.journey import DAY
 from swanpath.model.arrays import Bools, Floats, Ints
-from swanpath.model.curves import CEILINGS, SHAPES, kernels, saturation
+from swanpath.model.curves import CEILINGS, KERNELS, SHAPES, kernels, saturation
 from swanpath.model.timelines import whole_orders
 from swanpath.training.log_traits import Log
 
@@ -33,17 +33,28 @@ class Piece:
     touches: Ints
     ages: Floats  # [pairs, moments]: negative for a touch that is still to come
     counts: Bools  # [pairs, moments]: whether it is at work
-    # Adds pairs up into groups of one order and one channel.
+    # Each pair's group, of one order and one channel; and what adds pairs up into those.
+    groups: Ints
     summer: sparse.csr_array
     group_orders: Ints
     group_places: Ints
 
     def lifts(self) -> Floats:
         """[SHAPES, groups, moments], at a size of 1."""
-        left = kernels(self.ages.clip(0)) * self.counts
-        doses = np.stack([self.summer @ one for one in left])
-        shaped = np.stack([doses * saturation(doses, ceiling) for ceiling in CEILINGS], axis=1)
-        return shaped.reshape(SHAPES, *doses.shape[1:])
+        # At most moments a touch is still to come, or has expired.
+        pairs, moments = np.nonzero(self.counts)
+        size = (len(self.group_orders), self.counts.shape[1])
+        cells = self.groups[pairs] * size[1] + moments
+        summer = sparse.csc_array(
+            (np.ones(len(cells), np.float32), cells, np.arange(len(cells) + 1)),
+            (size[0] * size[1], len(cells)),
+        )
+        shaped = np.empty((KERNELS, len(CEILINGS), summer.shape[0]), np.float32)
+        for left, own in zip(kernels(self.ages[self.counts]), shaped, strict=True):
+            doses = summer @ left
+            for ceiling, lifts in zip(CEILINGS, own, strict=True):
+                np.multiply(doses, saturation(doses, ceiling), out=lifts)
+        return shaped.reshape(SHAPES, *size)
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,7 @@ class Controls:
                 touches,
                 ages,
                 (ages >= self.gaps[places, None]) & (ages <= self.lookback),
+                index,
                 sparse.csr_array((ones, (index, np.arange(len(index))))),
                 *np.divmod(groups, self.log.channels),
             )

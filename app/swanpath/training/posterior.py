@@ -32,6 +32,19 @@ _STEP = 2.0
 
 
 @dataclass(frozen=True)
+class Point:
+    """The likelihood's rows at some sizes, and its terms there."""
+
+    rows: Floats
+    odds: Floats  # each order's own rate over the mean of its moments'
+    refit: float
+
+    def gain_over(self, old: "Point") -> float:
+        """In log likelihood."""
+        return float(np.log(self.odds / old.odds).sum()) + self.refit - old.refit
+
+
+@dataclass(frozen=True)
 class Likelihood:
     """Its rows are linear in the sizes. First come the rates at the orders' own moments, and then
     the mean rates over their moments.
@@ -47,12 +60,11 @@ class Likelihood:
     mean_lifts: Floats  # [channels, SHAPES]
     standard_errors: Floats  # [channels, SHAPES]: of a size, roughly
 
-    def gain(self, new: Floats, old: Floats) -> float:
-        """In log likelihood, from one set of rows to another."""
-        both = len(new) - len(self.daily_orders) - 1
-        logs = np.log(new[:both].clip(1) / old[:both].clip(1))
-        refit, before = (self.daily_orders @ (one[both:-1] / one[-1]) ** 2 for one in (new, old))
-        return float(logs[: both // 2].sum() - logs[both // 2 :].sum() + (refit - before) / 2)
+    def at(self, rows: Floats) -> Point:
+        both = len(rows) - len(self.daily_orders) - 1
+        rates, surplus = np.maximum(rows[:both], 1), rows[both:-1] / rows[-1]
+        odds = rates[: both // 2] / rates[both // 2 :]
+        return Point(rows, odds, float(self.daily_orders @ (surplus * surplus)) / 2)
 
     @cached_property
     def units(self) -> Floats:
@@ -76,7 +88,7 @@ class Chain:
         shapes, states = start or (typical, np.full(size, -1.0))
         self.shapes, self.states = shapes.copy(), np.full(size, -1.0)
         self.states[places] = states[places]
-        self._rates = likelihood.unaided
+        self._point = likelihood.at(likelihood.unaided)
 
     @property
     def sizes(self) -> Floats:
@@ -87,9 +99,10 @@ class Chain:
         for _ in range(sweeps):
             between_sweeps()
             # Afresh, so that rounding does not pile up.
-            self._rates = self._likelihood.unaided.copy()
+            rows = self._likelihood.unaided.copy()
             for place in self._places:
-                self._rates += self._lifts(place, self.shapes[place], self.states[place])
+                self._add(rows, place, _active(self.shapes[place], self.states[place]))
+            self._point = self._likelihood.at(rows)
             for place in self._places:
                 self._sweep(place)
 
@@ -116,30 +129,40 @@ class Chain:
 
     def _try(self, place: int, shapes: Ints, states: Floats) -> None:
         old = (self.shapes[place], self.states[place])
-        gain, rates = self._prior(place, shapes, states) - self._prior(place, *old), self._rates
-        if _active(shapes, states) != _active(*old):
-            rates = rates + self._lifts(place, shapes, states) - self._lifts(place, *old)
-            gain += self._likelihood.gain(rates, self._rates)
+        gain, point = self._prior(place, shapes, states) - self._prior(place, *old), self._point
+        changes = _active(shapes, states)
+        for shape, state in _active(*old).items():
+            changes[shape] = changes.get(shape, 0) - state
+        if any(changes.values()):
+            point = self._likelihood.at(self._add(point.rows.copy(), place, changes))
+            gain += point.gain_over(self._point)
         if gain > -self._rng.exponential():
-            self.shapes[place], self.states[place], self._rates = shapes, states, rates
+            self.shapes[place], self.states[place], self._point = shapes, states, point
 
-    def _lifts(self, place: int, shapes: Ints, states: Floats) -> Floats | float:
-        rows, errors = self._likelihood.rows[place], self._likelihood.standard_errors[place]
-        return sum(float(state * errors[s]) * rows[s] for s, state in _active(shapes, states))
+    def _add(self, rows: Floats, place: int, states: dict[int, float]) -> Floats:
+        """Changes the rows, by those states of some of a channel's shapes."""
+        own, errors = self._likelihood.rows[place], self._likelihood.standard_errors[place]
+        for shape, state in states.items():
+            if state:
+                rows += state * errors.item(shape) * own[shape]
+        return rows
 
     def _prior(self, place: int, shapes: Ints, states: Floats) -> float:
         total = 0.0
         for shape, state, nothing in zip(shapes.tolist(), states.tolist(), _NOTHING, strict=True):
             if state > 0:
-                units = (self._likelihood.units[place, shape] / scale for scale in _LIFT_SCALES)
+                units = [self._likelihood.units.item(place, shape) / one for one in _LIFT_SCALES]
                 density = (1 - nothing) * sum(unit / (1 + state * unit) ** 3 for unit in units)
             else:
                 density = nothing * math.exp(state / _IDLE_SPREAD) / _IDLE_SPREAD
-            total += _SHAPE_PRIOR[shape] + math.log(max(density, 1e-300))
+            total += _SHAPE_PRIOR.item(shape) + math.log(max(density, 1e-300))
         return total
 
 
-def _active(shapes: Ints, states: Floats) -> list[tuple[int, float]]:
-    return sorted(
-        pair for pair in zip(shapes.tolist(), states.tolist(), strict=True) if pair[1] > 0
-    )
+def _active(shapes: Ints, states: Floats) -> dict[int, float]:
+    """The summed state of each shape that does something."""
+    active: dict[int, float] = {}
+    for shape, state in zip(shapes.tolist(), states.tolist(), strict=True):
+        if state > 0:
+            active[shape] = active.get(shape, 0) + state
+    return active
