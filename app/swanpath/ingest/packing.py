@@ -134,5 +134,8 @@ def _touch_from(cells: list[str], fields: TouchFields) -> Touch:
 
 
 def _event_body(event: Event) -> str:
-    values = {name: getattr(event, name) for name in _IN_EVENT_BODY}
-    return to_json({name: value for name, value in values.items() if value or value == 0}).decode()
+    given = {}
+    for name in _IN_EVENT_BODY:
+        if (value := getattr(event, name)) is not None and (value or value == 0):
+            given[name] = value
+    return to_json(given).decode()

@@ -13,9 +13,11 @@ from sqlalchemy import (
     Connection,
     Double,
     Engine,
+    Select,
     any_,
     create_engine,
     event,
+    func,
     literal,
     make_url,
     select,
@@ -106,6 +108,15 @@ def one_of(
     if session.get_bind().dialect.name == "sqlite":
         return column.in_(values)
     return column == any_(literal(list(values), postgresql.ARRAY(column.type)))
+
+
+def one_from(
+    session: Session, column: QueryableAttribute[Any], query: Select[Any]
+) -> ColumnElement[bool]:
+    """The same for a chunk that a query gives. As a join, Postgres might read the whole table."""
+    if session.get_bind().dialect.name == "sqlite":
+        return column.in_(query)
+    return column == any_(func.array(query.scalar_subquery()))
 
 
 def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:

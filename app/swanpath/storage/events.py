@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 import polars as pl
 from sqlalchemy import ColumnElement, and_, delete, distinct, exists, func, select
-from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
+from sqlalchemy.orm import Session, aliased
 
 from swanpath.domain.event import Event
 from swanpath.domain.journey import DAY
@@ -14,7 +15,7 @@ from swanpath.ingest.channels import channel_finder, rules_from
 from swanpath.ingest.packing import EVENT_COLUMNS, pack_journeys, unpack_event
 from swanpath.ingest.stitching import repeated_orders, stitch
 from swanpath.storage import bulk, journeys, loads, segments
-from swanpath.storage.database import in_chunks, one_of, upsert
+from swanpath.storage.database import in_chunks, one_from, one_of, upsert
 from swanpath.storage.loads import View
 from swanpath.storage.tables import DatasetRow, EventRow, JourneyRow, StaleUserRow
 
@@ -63,7 +64,8 @@ def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[list
     for some in in_chunks(users):
         query = select(*_COLUMNS).where(_visible(view), one_of(session, EventRow.user_id, some))
         query = query.order_by(EventRow.user_id).execution_options(yield_per=_ROWS_PER_FETCH)
-        for _, rows in itertools.groupby(session.execute(query), key=lambda row: row[1]):
+        fetched = itertools.chain.from_iterable(session.connection().execute(query).partitions())
+        for _, rows in itertools.groupby(fetched, key=itemgetter(1)):
             yield [unpack_event(row) for row in rows]
 
 
@@ -72,28 +74,42 @@ def sharing_an_order(session: Session, view: View, users: Sequence[str]) -> list
     query = select(*_COLUMNS).where(_visible(view))
     return [
         unpack_event(row)
-        for some in in_chunks(_orders(session, view.dataset_pk, EventRow.user_id, users))
+        for some in in_chunks(_orders_of(session, view.dataset_pk, users))
         for row in session.execute(query.where(one_of(session, EventRow.order_id, some)))
     ]
 
 
 def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> set[str]:
     """Whoever has an event with one of the ids, or shares an order with one, in any load."""
-    query = select(EventRow.user_id).where(EventRow.dataset_pk == dataset_pk)
-    orders = _orders(session, dataset_pk, EventRow.id, ids)
     return {
         user
-        for column, values in ((EventRow.id, ids), (EventRow.order_id, orders))
-        for some in in_chunks(values)
-        for user in session.scalars(query.where(one_of(session, column, some)))
+        for some in in_chunks(ids)
+        for user in _affected(session, dataset_pk, one_of(session, EventRow.id, some))
     }
 
 
-def ids_in_load(session: Session, load_pk: int, after: int) -> tuple[list[str], int]:
-    """Some of them, and the key to go on after."""
-    query = select(EventRow.id, EventRow.pk).filter_by(load_pk=load_pk).where(EventRow.pk > after)
-    rows = session.execute(query.order_by(EventRow.pk).limit(_ROWS_PER_FETCH)).all()
-    return [row.id for row in rows], rows[-1].pk if rows else after
+def users_affected_by_load(
+    session: Session, dataset_pk: int, load_pk: int, after: int
+) -> tuple[set[str], int]:
+    """The same for the ids of some of a load's events, and the key to go on after."""
+    own = aliased(EventRow)
+    rest = select(own.pk).where(own.load_pk == load_pk, own.pk > after)
+    keys = rest.order_by(own.pk).limit(_ROWS_PER_FETCH).subquery()
+    if (last := session.scalar(select(func.max(keys.c.pk)))) is None:
+        return set(), after
+    ids = rest.with_only_columns(own.id).where(own.pk <= last)
+    return _affected(session, dataset_pk, one_from(session, EventRow.id, ids)), last
+
+
+def _affected(session: Session, dataset_pk: int, has_id: ColumnElement[bool]) -> set[str]:
+    users = select(EventRow.user_id).where(EventRow.dataset_pk == dataset_pk)
+    rows = session.execute(users.add_columns(EventRow.order_id).where(has_id).distinct()).all()
+    orders = list({order for _, order in rows if order is not None})
+    return {user for user, _ in rows} | {
+        user
+        for some in in_chunks(orders)
+        for user in session.scalars(users.where(one_of(session, EventRow.order_id, some)))
+    }
 
 
 def stream(session: Session, view: View) -> Iterator[Event]:
@@ -120,14 +136,12 @@ def overlap(session: Session, view: View, load_pk: int) -> Overlap:
     return Overlap(again, stored - again, session.execute(orders.where(own)).scalar_one())
 
 
-def _orders(
-    session: Session, dataset_pk: int, column: InstrumentedAttribute[str], values: Sequence[str]
-) -> list[str]:
-    query = select(EventRow.order_id).where(EventRow.dataset_pk == dataset_pk)
+def _orders_of(session: Session, dataset_pk: int, users: Sequence[str]) -> list[str]:
+    query = select(EventRow.order_id).where(EventRow.dataset_pk == dataset_pk).distinct()
     found = {
         order
-        for some in in_chunks(values)
-        for order in session.scalars(query.where(one_of(session, column, some)))
+        for some in in_chunks(users)
+        for order in session.scalars(query.where(one_of(session, EventRow.user_id, some)))
     }
     return [order for order in found if order is not None]
 

@@ -210,7 +210,7 @@ def _page(
     session: Session, among: ColumnElement[bool], after: int, size: int
 ) -> list[tuple[int, Journey]]:
     query = select(*_COLUMNS).where(among, JourneyRow.pk > after).order_by(JourneyRow.pk)
-    rows = session.execute(query.limit(size)).all()
+    rows = session.connection().execute(query.limit(size)).all()
     return [(row[-1], journey) for row, journey in zip(rows, _unpacked(session, rows), strict=True)]
 
 

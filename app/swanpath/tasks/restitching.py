@@ -78,9 +78,8 @@ class Restitching:
         dataset_pk, after = self.job.claim.dataset_pk, 0
         while True:
             with self.job.database.read() as session:
-                ids, after = events.ids_in_load(session, load_pk, after)
-                users = events.users_affected_by(session, dataset_pk, ids)
-            if not ids:
+                users, after = events.users_affected_by_load(session, dataset_pk, load_pk, after)
+            if not users:
                 return
             with self.job.write() as session:
                 events.mark_stale(session, dataset_pk, users)
