@@ -1,5 +1,7 @@
+import gc
 import os
 import pickle
+import shutil
 import uuid
 
 import psycopg
@@ -24,6 +26,12 @@ hypothesis_settings.register_profile("repeatable", derandomize=True, deadline=No
 hypothesis_settings.load_profile("repeatable")
 
 
+def pytest_sessionfinish():
+    # Pytest and the interpreter would each walk all that the run has left, several times.
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated_settings(tmp_path_factory):
     """No test may reach the database or the broker of whoever runs it."""
@@ -46,10 +54,11 @@ def postgres():
 
 @pytest.fixture
 def postgres_url(postgres):
+    """A user with an empty schema. A database would be 300 files to copy, and to delete."""
     name = f"test_{uuid.uuid4().hex}"
     with psycopg.connect(postgres + "postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return postgres + name
+        connection.execute(f"CREATE USER {name} SUPERUSER; CREATE SCHEMA AUTHORIZATION {name}")
+    return postgres.replace("swanpath@", f"{name}@") + "postgres"
 
 
 @pytest.fixture
@@ -65,9 +74,18 @@ def database_url(request, tmp_path):
     return f"sqlite:///{tmp_path}/swanpath.db"
 
 
+@pytest.fixture(scope="session")
+def migrated_file(tmp_path_factory):
+    home = tmp_path_factory.mktemp("migrated")
+    Service(Settings(home=home)).database.close()
+    return home / "swanpath.db"
+
+
 @pytest.fixture
-def service(database_url):
+def service(database_url, migrated_file):
     """Its dispatcher is not started: jobs wait until the test runs them."""
+    if database_url.startswith("sqlite:"):
+        shutil.copy(migrated_file, database_url.removeprefix("sqlite:///"))
     service = Service(Settings(database_url=database_url))
     yield service
     service.database.close()

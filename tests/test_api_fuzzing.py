@@ -5,7 +5,7 @@ The profile in conftest.py fixes the seed. FUZZ_EXAMPLES=200 makes a longer sear
 
 import os
 from collections import defaultdict
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from unittest import SkipTest
 
 import schemathesis
@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode, checks
 
+from swanpath.jobs.registry import Priority
 from swanpath.runtime.settings import Settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
@@ -39,6 +40,8 @@ class Target:
     def __init__(self, service):
         self.service = service
         self.app = create_app(self.service)
+        # Schemathesis would start the dispatcher, whose processes train every model asked for.
+        self.app.router.lifespan_context = lambda _: nullcontext()
         client = TestClient(self.app, "http://localhost")
         send(client, market(400))
         self.ids = {
@@ -72,8 +75,10 @@ class Target:
 
 @contextmanager
 def target(database_url):
-    with answering_reports(Service(Settings(database_url=database_url))) as service:
-        yield Target(service)
+    service = Service(Settings(database_url=database_url))
+    ready = Target(service)
+    with answering_reports(service, Priority.IMPORT):
+        yield ready
 
 
 def _without(values, *names):

@@ -89,9 +89,9 @@ def serving(app):
 
 
 @contextmanager
-def answering_reports(service):
-    """A thread does the jobs of reports, and no others. It closes the service's database."""
-    thread = JobThread(service.database, service.settings, Priority.REPORT)
+def answering_reports(service, lowest=Priority.REPORT):
+    """A thread does the jobs of `lowest` priority and above. It closes the service's database."""
+    thread = JobThread(service.database, service.settings, lowest)
     thread.start()
     try:
         yield service
