@@ -34,7 +34,7 @@ def test_probabilities_are_on_the_real_scale(tuned_model):
 
 
 def test_the_paper_preset_learns_and_has_one_dimension_for_each_input():
-    model = trained(market(8000), preset="paper", members=3)
+    model = trained(market(8000), members_only=True, preset="paper", members=3)
     assert model.networks.members.width == 2
     fresh = [journey for journey in market(3000, seed=1) if len(journey["touchpoints"]) >= 3]
     predicted, true = probabilities(model, fresh), truths(fresh)
@@ -53,13 +53,13 @@ def test_a_path_table_is_learned_from_its_counts(people):
             (False, 1 - true_probability(channels)),
         ]
     ]
-    model = trained(rows, members=2, dropout_passes=10)
+    model = trained(rows, members_only=True, members=2)
     assert probabilities(model, rows) == pytest.approx(truths(rows), rel=0.15)
 
 
 def test_conversions_may_be_the_larger_class():
     flipped = [journey | {"converted": not journey["converted"]} for journey in market(5000)]
-    model = trained(flipped, **QUICK)
+    model = trained(flipped, members_only=True, **QUICK)
     assert probabilities(model, flipped).mean() == pytest.approx(
         1 - truths(flipped).mean(), abs=0.02
     )
@@ -88,7 +88,7 @@ def test_numbers_categories_and_context_are_all_learned():
         )
     asked = [(1, "phone", "new"), (1e15, "phone", "new"), (1, "tv", "new"), (1, "phone", "old")]
     plain, *lifted = probabilities(
-        trained(journeys, members=2, epochs=8, dropout_passes=2), [journey(*row) for row in asked]
+        trained(journeys, members_only=True, members=2, epochs=8), [journey(*row) for row in asked]
     )
     assert all(2 < probability / plain < 8 for probability in lifted)
 
@@ -171,7 +171,7 @@ def test_without_times_a_position_does_not_take_the_credit_of_the_touch_before()
         for channels, counts in seen.items()
         for converted, count in zip((True, False), counts, strict=True)
     ]
-    model = trained(rows, members=2, dropout_passes=2)
+    model = trained(rows, members_only=True, members=2)
     (result,) = attribute_journeys(model, parsed([path("display", "search")]), ["incremental"])
     # Display lifts 6.2% to 11.4%, and adds between nothing and 1% alone: 0.23 to 0.27.
     assert result.touchpoints[0].incremental_credit == pytest.approx(0.25, abs=0.06)

@@ -127,7 +127,7 @@ def test_a_paper_model_gives_null_for_what_it_cannot_know(loaded):
 
 def test_bad_questions_are_refused(client):
     send(client, [journey | {"context": {"age": 30}} for journey in market(500)], dataset="shop")
-    model_id = train(client, "shop")["id"]
+    model_id = train(client, "shop", members=1)["id"]
 
     def ask(**body):
         return client.post("/attribute", json={"model_id": model_id, **body})
@@ -177,7 +177,7 @@ def test_a_model_of_noise_says_so_in_every_answer(client):
 def test_which_model_becomes_active(loaded):
     first, second = (train(loaded, members=1) for _ in range(2))
     assert (first["version"], second["version"], active_id(loaded)) == (1, 2, second["id"])
-    assert not train(loaded, preset="paper")["active"]
+    assert not train(loaded, preset="paper", members=1)["active"]
 
     assert ok(loaded.post(f"/models/{first['id']}/activate"))["active"]
     ok(loaded.patch("/datasets/default", json={"pinned": True}))
@@ -225,7 +225,7 @@ def test_a_ready_model_never_changes(loaded, service):
 
 @pytest.mark.parametrize("damage", ["weights", "manifest"])
 def test_a_damaged_model_is_named_and_the_others_serve(loaded, service, damage):
-    good, bad = (train(loaded, kind="logistic")["id"] for _ in range(2))
+    good, bad = (train(loaded, kind="logistic", members=2)["id"] for _ in range(2))
     with service.database.write() as session:
         row = session.scalar(select(ModelRow).filter_by(id=bad))
         if damage == "manifest":

@@ -39,7 +39,7 @@ def test_late_conversions_are_missing_near_the_end():
 def test_incremental_credit_is_far_closer_to_the_truth_than_the_rules(kind):
     market = Market(kind, 30_000, seed=0)
     journeys, truth = list(market.journeys()), market.truth().channel_share
-    model = trained(journeys, members=2, dropout_passes=2)
+    model = trained(journeys, members_only=True, members=2)
 
     def misplaced(section):
         credit = column(section)

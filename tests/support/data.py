@@ -61,8 +61,10 @@ def parsed(journeys):
     return [JourneyIn.model_validate(journey).to_journey() for journey in journeys]
 
 
-def trained(journeys, **settings):
+def trained(journeys, members_only=False, **settings):
+    """With `members_only`, the last member stands in for the network with dropout."""
     config = TrainingConfig(**settings)
     snapshot = Snapshot.freeze(parsed(journeys), config)
-    weights = [train_member(snapshot, config, n, CPU).weights for n in range(config.networks)]
-    return assemble(snapshot, config, weights, CPU)
+    count = config.members if members_only else config.networks
+    weights = [train_member(snapshot, config, n, CPU).weights for n in range(count)]
+    return assemble(snapshot, config, [*weights, weights[-1]][: config.networks], CPU)

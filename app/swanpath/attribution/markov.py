@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
@@ -55,6 +54,8 @@ class Chain:
         visits = np.bincount(*map(np.concatenate, zip(*self._visits, strict=True)))
         starts, ends, counts = map(np.concatenate, zip(*self._moves, strict=True))
         moves = sparse.csc_array((counts / visits[starts], (starts, ends)), (size, size))
+        from scipy.sparse.linalg import splu  # Slow to load.
+
         chain = splu(sparse.eye_array(size, format="csc") - moves)
         states, payoffs = map(np.hstack, zip(*self._endings, strict=True))
         endings = np.array([np.bincount(states, payoff, size) for payoff in payoffs]) / visits

@@ -1,15 +1,15 @@
 """Wakes Celery workers through Redis."""
 
 import logging
-
-from celery import Celery
-from kombu.exceptions import OperationalError
-from redis import RedisError
+from typing import TYPE_CHECKING
 
 from swanpath.jobs import queue
 from swanpath.jobs.registry import Priority
 from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
+
+if TYPE_CHECKING:
+    from celery import Celery
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,9 @@ _TIMEOUT_SECONDS = 2
 _LEVELS = {Priority.REPORT: 0, Priority.IMPORT: 3, Priority.TRAINING: 6}
 
 
-def celery_app(settings: Settings) -> Celery:
+def celery_app(settings: Settings) -> "Celery":
+    from celery import Celery
+
     app = Celery("swanpath", broker=settings.broker_url, set_as_current=False)
     app.conf.update(
         task_default_queue="swanpath",
@@ -43,6 +45,11 @@ def celery_app(settings: Settings) -> Celery:
 
 class Broker:
     def __init__(self, database: Database, settings: Settings) -> None:
+        # These and Celery are slow to load, and many servers have no broker.
+        from kombu.exceptions import OperationalError
+        from redis import RedisError
+
+        self._outages = (OperationalError, RedisError)
         self._database = database
         self._republish_seconds = settings.lease_seconds
         self._app = celery_app(settings)
@@ -60,14 +67,14 @@ class Broker:
                         TASK, [job_pk], connection=connection, priority=_LEVELS[priority]
                     )
                     queue.mark_published(self._database, job_pk)
-        except (OperationalError, RedisError) as error:
+        except self._outages as error:
             log.warning("Jobs are waiting, but the broker does not answer: %s", error)
 
     def is_reachable(self) -> bool:
         try:
             with self._app.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0)
-        except (OperationalError, RedisError):
+        except self._outages:
             return False
         return True
 

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from swanpath.model.arrays import Bools, Floats, Ints
@@ -65,6 +64,8 @@ class PlattScaling(BaseModel):
 
         It starts from the exact correction for undersampling: the log odds of the positives.
         """
+        from scipy.optimize import minimize  # Slow to load, and serving does not need it.
+
         positive, counts = labels.positive, labels.counts * usable.any(0)
         start = float(logit(np.average(positive, weights=labels.counts)))
         shares = usable / usable.sum(0).clip(1)

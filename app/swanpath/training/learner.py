@@ -96,16 +96,14 @@ class MovingAverage:
 
     def __init__(self, source: Learner, rate: float, skipped_steps: int = 0) -> None:
         self.learner = copy.deepcopy(source).requires_grad_(False)
-        self._pairs = [
-            (average, current.detach())
-            for average, current in zip(self.learner.parameters(), source.parameters(), strict=True)
-        ]
+        self._averages: list[Tensor] = list(self.learner.parameters())
+        self._current = [one.detach() for one in source.parameters()]
         self._rate, self._updates = rate, -skipped_steps
 
     def update(self) -> None:
         self._updates += 1
-        for average, current in self._pairs:
-            average.lerp_(current, max(self._rate, 1 / max(self._updates, 1)))
+        rate = max(self._rate, 1 / max(self._updates, 1))
+        torch._foreach_lerp_(self._averages, self._current, rate)
 
 
 class Objective:

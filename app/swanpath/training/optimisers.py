@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from swanpath.domain.training import OVERSAMPLED_KINDS, TUNED, Kind, Preset
 from swanpath.model.encoder import Encoder
@@ -40,12 +39,13 @@ class Group:
     l2: float = 0
     # Steps that it still sits out.
     waits: int = 0
-    # The first moments, the second moments and the counts of steps.
-    state: list[list[Tensor]] = field(init=False)
+    # The first and the second.
+    moments: list[list[Tensor]] = field(init=False)
+    steps: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
-        moments = [[torch.zeros_like(one) for one in self.parameters] for _ in range(2)]
-        self.state = [*moments, [one.new_zeros(()) for one in self.parameters]]
+        self.moments = [[torch.zeros_like(one) for one in self.parameters] for _ in range(2)]
+        self.steps = torch.zeros((), device=self.parameters[0].device if self.parameters else None)
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,16 @@ class Adam:
         gradients = iter(torch.autograd.grad(loss, every, materialize_grads=True))
         with torch.no_grad():
             for group in self.groups:
-                first, second, steps = group.state
                 own = [next(gradients).contiguous() for _ in group.parameters]
                 if group.waits:
                     group.waits -= 1
                     continue
-                adam(
-                    *(group.parameters, own, first, second, [], steps),
-                    fused=True,
+                if not own:
+                    continue
+                first, second = group.moments
+                # What `torch.optim` ends up calling, after sorting that takes longer than the step.
+                torch._fused_adam_(
+                    *(group.parameters, own, first, second, [], [group.steps.add_(1)] * len(own)),
                     amsgrad=False,
                     maximize=False,
                     beta1=self.betas[0],

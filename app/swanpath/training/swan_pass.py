@@ -166,7 +166,8 @@ def _weighed(own: Parameters, contexts: Floats) -> tuple[Floats, Backward]:
         by_each = (weights * by_evidence).reshape(1, -1)
         by["output"] = by_each @ side_by_side.T
         by_context: Floats = back_second(by_each * (each - evidence).reshape(1, -1), by)
-        return (by_context + own["output"].T * by_each).reshape(contexts.shape)
+        by_context += own["output"].T * by_each
+        return by_context.reshape(contexts.shape)
 
     return evidence, back
 

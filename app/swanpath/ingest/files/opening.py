@@ -9,7 +9,6 @@ from swanpath.ingest.files.delimited import open_delimited
 from swanpath.ingest.files.parquet import open_parquet
 from swanpath.ingest.files.records import STARTS_AS_JSON, open_records
 from swanpath.ingest.files.table import Familiarity, Table
-from swanpath.ingest.files.workbook import open_workbook
 from swanpath.schemas.imports import Mapping
 
 _UNREADABLE = {
@@ -35,6 +34,8 @@ def open_table(
     if head.startswith(b"PAR1"):
         return open_parquet(file)
     if head.startswith(b"PK\x03\x04"):
+        from swanpath.ingest.files.workbook import open_workbook  # Slow to load.
+
         return open_workbook(file, mapping.sheet, familiarity)
 
     file, encoding = as_utf_8(file, scratch, mapping.encoding)
