@@ -94,6 +94,7 @@ class People:
         table = JourneyTable(
             ids=Column(0 * ones, [""]),
             user_hashes=self.users[who],
+            first_hashes=self.users[who],
             has_user=ones > 0,
             converted=ones > 0,
             delays=np.full(len(who), np.nan),

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect, sync_playwright
 
-from swanpath.runtime.settings import Settings
+from swanpath.runtime.settings import Connection, Settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from tests.support.api import ok, run_jobs, serving, sqlite_only
@@ -11,6 +11,7 @@ from tests.support.processes import program
 
 @sqlite_only
 def test_every_example_works_on_an_empty_server(client, service):
+    service.settings.connections["warehouse"] = Connection(url="sqlite://", writable=True)
     sent = 0
     for path, operations in ok(client.get("/openapi.json"))["paths"].items():
         for method, operation in operations.items():

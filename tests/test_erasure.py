@@ -4,7 +4,7 @@ import json
 
 from sqlalchemy import select
 
-from swanpath.storage import events
+from swanpath.storage import stitching
 from swanpath.storage.tables import Base, MemberRow, ModelRow, SegmentRow, SnapshotChunkRow
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only, start_training
 from tests.support.data import market, path
@@ -63,7 +63,7 @@ def test_no_table_keeps_the_user_and_no_undoing_brings_them_back(service, client
 def test_imports_under_way_leave_the_user_out(service, client, monkeypatch):
     def erase_once_read(*arguments):
         monkeypatch.undo()
-        rows = events.stitched_journeys(*arguments)
+        rows = stitching.stitched_journeys(*arguments)
         assert USER in rows["user_id"]
         assert erase(client)["pending_imports"] == started
         return rows
@@ -74,7 +74,7 @@ def test_imports_under_way_leave_the_user_out(service, client, monkeypatch):
         start_import(client, lines(path("c", user_id=USER), path("d"))),
     ]
     # The worst moment: the job has stitched the user's journey, and is about to write it.
-    monkeypatch.setattr(events, "stitched_journeys", erase_once_read)
+    monkeypatch.setattr(stitching, "stitched_journeys", erase_once_read)
     run_jobs(service)
     assert {one["status"] for one in ok(client.get("/imports"))["items"]} == {"ready"}
     assert stored_paths(client) == [("a > b", False), ("d", False)]

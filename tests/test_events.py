@@ -13,7 +13,8 @@ from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.events import EventIn
 from swanpath.services import background
 from swanpath.storage import loads
-from swanpath.storage.events import stitched_journeys
+from swanpath.storage.links import Circles
+from swanpath.storage.stitching import stitched_journeys
 from tests.support.api import ok, refusal, run_jobs, send, sqlite_only
 from tests.support.data import path
 from tests.support.events import as_csv, order, post, touch
@@ -141,7 +142,7 @@ def test_a_user_with_30_000_touches_and_300_orders(client, service):
     assert (done["events"], done["journeys"], done["conversions"]) == (30_300, 300, 300)
     with service.database.read() as session:
         tracemalloc.start()
-        stitched_journeys(session, loads.view(session, 1), ["u"])
+        stitched_journeys(session, 1, loads.view(session, 1), Circles(["u"]))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     # Nothing grows with touches times orders, which would be nine million pairs.
@@ -254,7 +255,7 @@ def test_a_bad_event_refuses_its_batch_and_names_the_field(client):
         (touch(None, 1), "events[1].channel"),
         (touch("A", 1, value=5), "events[1].value"),
         (touch("A", 1, features={"size": "big"}), "events[1].features.size"),
-        (order(1) | {"type": "refund"}, "events[1].type"),
+        (order(1) | {"type": "visit"}, "events[1].type"),
         (order(99_999), "events[1].time"),
     ]:
         assert refusal(client.post("/events", json={"events": [order(2), bad]})).startswith(field)

@@ -131,7 +131,7 @@ def choices(draws, doubtful=(), has_values=True, others=()):
     caps = ["doubtful" if one.key in doubtful else None for one in rows]
     responses = Responses(
         *(rows, np.full(size, 1000.0), draws, np.full((len(draws), size), 0.8), np.zeros(size)),
-        *(["assumed"] * size, np.outer([0.9, 1.1], np.ones(size)), 1, np.stack([nothing] * 2)),
+        *(["assumed"] * size, np.full(size, 1.1), 1, np.stack([nothing] * 2)),
         *(nothing, nothing, np.arange(size), has_values),
     )
     return Choices(responses, list(others), caps)

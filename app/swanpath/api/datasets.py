@@ -1,22 +1,19 @@
-"""Routes of datasets and their users."""
+"""Routes of datasets."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Path, Query
+from fastapi import APIRouter, Body, Query
 
 from swanpath.api import examples
-from swanpath.api.parameters import Cursor, DatasetPath, DatasetQuery, PageSize
+from swanpath.api.parameters import Cursor, DatasetPath, PageSize
 from swanpath.domain import limits
-from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
-from swanpath.schemas.datasets import Dataset, DatasetChanges, Erased, Pruned
+from swanpath.schemas.datasets import Dataset, DatasetChanges, Pruned
 from swanpath.schemas.models import ModelInfo
-from swanpath.schemas.values import Page, Text
-from swanpath.services import datasets, erasure, models
+from swanpath.schemas.values import Page
+from swanpath.services import datasets, models
 
 router = APIRouter(prefix="/datasets", tags=["datasets"], route_class=ThreadedBodyRoute)
-
-users_router = APIRouter(prefix="/users", tags=["users"])
 
 
 @router.get("")
@@ -63,13 +60,3 @@ def prune_models(
 def delete_dataset(service: CurrentService, name: DatasetPath) -> None:
     """Delete it with its data and models, and stop its jobs."""
     datasets.delete(service, name)
-
-
-@users_router.delete("/{id:text}")
-def erase_user(
-    service: CurrentService,
-    id: Annotated[Text, Path(description="A `user_id`.")],
-    dataset: DatasetQuery = DEFAULT_DATASET,
-) -> Erased:
-    """Remove a user's events and journeys from the dataset for good. Running trainings restart."""
-    return erasure.erase(service, dataset, id)

@@ -153,3 +153,26 @@ PLAN = {
     ),
     "split": Example(summary="Score a split", value={"spend": {"search": 250}}),
 }
+
+LINKS = {
+    "sign-in": Example(
+        summary="An account signed in on a device",
+        value={"links": [{"ids": {"account": "u-9", "device": "d-41"}}]},
+    )
+}
+
+SYNC = {
+    "in": Example(
+        summary="Read events every six hours, from a connection that the settings call warehouse",
+        value={
+            "connection": "warehouse",
+            "query": "SELECT * FROM events",
+            "watermark": "loaded_at",
+            "every_hours": 6,
+        },
+    ),
+    "out": Example(
+        summary="Write credit by touch to a table every day",
+        value={"connection": "warehouse", "table": "credit", "every_hours": 24},
+    ),
+}

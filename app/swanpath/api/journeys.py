@@ -85,7 +85,8 @@ def store_events(
     dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> StoredEvents:
     """Store them and stitch their users' journeys, all or nothing. The same `id` replaces."""
-    return events.store(service, dataset, [event.to_event() for event in body.events], attempt)
+    sent, currencies = [one.to_event() for one in body.events], [e.currency for e in body.events]
+    return events.store(service, dataset, sent, attempt, currencies)
 
 
 @events_router.get("")

@@ -20,6 +20,10 @@ ROUTES: dict[str, tuple[Scope, ...]] = {
     "GET /events": _READ,
     "GET /events/{id:text}": _READ,
     "DELETE /events/{id:text}": _ADMIN,
+    "POST /links": _INGEST,
+    "POST /links/undo": _ADMIN,
+    "GET /links": _READ,
+    "GET /users/{id:text}": _READ,
     "DELETE /users/{id:text}": _ADMIN,
     "POST /imports": _INGEST,
     "POST /imports/preview": _INGEST,
@@ -63,6 +67,13 @@ ROUTES: dict[str, tuple[Scope, ...]] = {
     "POST /datasets/{name}/rollback": _ADMIN,
     "POST /datasets/{name}/prune": _ADMIN,
     "DELETE /datasets/{name}": _ADMIN,
+    # A query may say much about the warehouse.
+    "GET /connections": _ADMIN,
+    "POST /syncs": _ADMIN,
+    "GET /syncs": _ADMIN,
+    "GET /syncs/{id}": _ADMIN,
+    "POST /syncs/{id}/run": _ADMIN,
+    "DELETE /syncs/{id}": _ADMIN,
     "GET /metrics": _READ,
 }
 

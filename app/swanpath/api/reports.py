@@ -11,11 +11,11 @@ from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.http import downloads
 from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
-from swanpath.ingest.spend import read_spend
+from swanpath.ingest.spend import SpendFile, read_spend
 from swanpath.reports.exports import MEDIA_TYPES
 from swanpath.reports.formats import to_csv
 from swanpath.reports.handout import to_html
-from swanpath.schemas.datasets import JsonOrCsv, StoredSpend
+from swanpath.schemas.datasets import JsonOrCsv, SpendMode, StoredSpend
 from swanpath.schemas.imports import DateOrder, DecimalMark, Mapping
 from swanpath.schemas.models import Comparison
 from swanpath.schemas.plans import Curves, ResponseRequest
@@ -101,14 +101,18 @@ def replace_spend(
     dataset: DatasetQuery = DEFAULT_DATASET,
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,
+    mode: Annotated[
+        SpendMode,
+        Query(description="`correct` replaces only rows of the same day, channel and campaign."),
+    ] = "replace",
 ) -> StoredSpend:
-    """Replace the spend table with these rows, or with a file sent as the body."""
+    """Replace the spend table with these rows, or with a file sent as the body; or add them."""
     if isinstance(body, bytes):
-        rows, warnings = read_spend(body, Mapping(date_order=date_order, decimal=decimal))
+        mapping = Mapping(date_order=date_order, decimal=decimal)
+        sent = read_spend(body, mapping, datasets.exchange(service, dataset))
     else:
-        rows, warnings = [row.to_spend() for row in body.rows], []
-    datasets.replace_spend(service, dataset, rows)
-    return StoredSpend(rows, warnings)
+        sent = SpendFile([row.to_spend() for row in body.rows])
+    return datasets.store_spend(service, dataset, sent, mode)
 
 
 @spend_router.get("")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from swanpath.domain.journey import DAY
-from swanpath.model.arrays import Floats, Ints
+from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.table import JourneyTable
 
 
@@ -51,6 +51,12 @@ def player_shapley(table: JourneyTable, players: Ints) -> Floats:
     pairs = table.owners * (int(players.max()) + 1) + players
     _, pair_of, repeats = np.unique(pairs, return_inverse=True, return_counts=True)
     return _shares(table, 1 / repeats[pair_of])
+
+
+def ends_a_run(table: JourneyTable) -> Bools:
+    """For each touch, whether the next of its journey is of another channel, or there is none."""
+    channels = table.touch_columns["channel"].values
+    return np.append((np.diff(channels) != 0) | (np.diff(table.owners) != 0), True)
 
 
 def _only(table: JourneyTable, touches: Ints) -> Floats:

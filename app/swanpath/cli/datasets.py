@@ -1,13 +1,14 @@
-"""`swanpath datasets`, `spend` and `users`."""
+"""`swanpath datasets` and `spend`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from swanpath.cli import options, terminal
-from swanpath.cli.connecting import connected
+from swanpath.cli.connecting import connected, why_refused
 from swanpath.cli.terminal import (
     CommandFailed,
     ExitCode,
@@ -23,14 +24,16 @@ from swanpath.cli.terminal import (
     show,
     warn,
 )
+from swanpath.domain.errors import SwanpathError
+
+if TYPE_CHECKING:
+    from swanpath.client.connection import Connection
 
 app = typer.Typer(no_args_is_help=True, help="List, change and delete datasets.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 spend_app = typer.Typer(no_args_is_help=True, help="The table of spend, for return on ad spend.")
-
-users_app = typer.Typer(no_args_is_help=True, help="Erase what is stored about a person.")
 
 
 @app.command("list")
@@ -60,6 +63,15 @@ def set_(
     channel_rules: Annotated[
         str | None, typer.Option(help="JSON, or a file of it; `default` brings back the defaults.")
     ] = None,
+    currency: options.Currency = None,
+    rates: options.Rates = None,
+    goal: Annotated[
+        str | None,
+        typer.Option(help="The conversions to count, such as sign_up; `sales` is usual."),
+    ] = None,
+    events_of: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For a new one: whose events it shares.")
+    ] = None,
     update_every_hours: Annotated[
         float | None, typer.Option(min=0, help="How often a server updates the model; 0 is never.")
     ] = None,
@@ -79,6 +91,11 @@ def set_(
     from swanpath.schemas.datasets import DatasetChanges
 
     changes = steps.chosen(lookback_days=lookback_days, timezone=timezone, pinned=pin)
+    changes |= steps.chosen(currency=currency, events_of=events_of)
+    if rates is not None:
+        changes["rates"] = arguments.parsed_json(rates, "--rates")
+    if goal is not None:
+        changes["goal"] = None if goal == "sales" else goal
     if channel_rules == "default":
         changes["channel_rules"] = None
     elif channel_rules is not None:
@@ -127,9 +144,16 @@ def show_spend(
 
 @spend_app.command("set")
 def set_spend(
-    file: Annotated[
-        Path, typer.Argument(exists=True, dir_okay=False, help="Of date, channel and cost.")
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            exists=True, dir_okay=False, metavar="FILE...", help="Of date, channel and cost."
+        ),
     ],
+    mode: Annotated[
+        Literal["replace", "correct", "add"],
+        typer.Option(help="correct replaces only rows of the same day, channel and campaign."),
+    ] = "replace",
     dataset: options.Dataset = "default",
     date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
@@ -138,14 +162,14 @@ def set_spend(
     url: options.Url = None,
     key: options.Key = None,
 ) -> None:
-    """Replace the table with a file's rows."""
-    from swanpath.client import NotFound, steps
+    """Replace the table with the rows of files, which add up."""
+    from swanpath.client import NotFound
 
-    with connected(url, key, dataset) as api, file.open("rb") as rows:
+    with connected(url, key, dataset) as api:
         with suppress(NotFound):
-            if present := api.call("GET", "/spend")["rows"]:
+            if mode == "replace" and (present := api.call("GET", "/spend")["rows"]):
                 confirm(f"replace the {len(present):,} rows of spend of {dataset!r}", yes)
-        stored = steps.put_spend(api, rows, date_order, decimal)
+        stored = put_spend(api, files, date_order, decimal, mode)
     done(stored, as_json, f"Rows of spend stored: {len(stored['rows']):,}.")
     warn(stored["warnings"], apart=as_json)
 
@@ -165,27 +189,29 @@ def clear(
         done(api.call("PUT", "/spend", json={"rows": []}), as_json, "The spend table is empty.")
 
 
-@users_app.command()
-def erase(
-    user_id: Annotated[str, typer.Argument(metavar="USER_ID")],
-    dataset: options.Dataset = "default",
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
-    """Remove a user's events and journeys from a dataset for good."""
-    confirm(f"erase the user {user_id!r} from {dataset!r}, which cannot be undone", yes)
-    with connected(url, key, dataset) as api:
-        erased = api.call("DELETE", "/users/{}", user_id)
-    lines = [
-        f"Erased from {dataset}. Events: {erased['events']:,}. Journeys: {erased['journeys']:,}."
-    ]
-    lines += [f"The training of {one} begins again." for one in erased["restarted_models"]]
-    lines += [
-        f"The import {one} keeps its file until it ends." for one in erased["pending_imports"]
-    ]
-    done(erased, as_json, " ".join(lines))
+def put_spend(
+    api: "Connection", files: Sequence[Path], date_order: str | None, decimal: str | None, mode: str
+) -> Any:
+    """If one of several files is refused, the table is put back as it was."""
+    from swanpath.client import ClientError, NotFound, steps
+
+    before: list[Any] = []
+    warnings = []
+    with suppress(NotFound):
+        before = api.call("GET", "/spend")["rows"] if files[1:] else []
+    for number, path in enumerate(files):
+        try:
+            with path.open("rb") as file:
+                own = "add" if number and mode == "replace" else mode
+                stored = steps.put_spend(api, file, date_order, decimal, own)
+        except ClientError as error:
+            if number:
+                api.call("PUT", "/spend", json={"rows": before})
+            if not files[1:]:
+                raise
+            raise SwanpathError(f"{path.name}: {why_refused(error)}") from None
+        warnings += [f"{path.name}: {text}" if files[1:] else text for text in stored["warnings"]]
+    return stored | {"warnings": warnings}
 
 
 def _print_datasets(items: list[Any]) -> None:
@@ -208,6 +234,9 @@ def _print_dataset(one: Any) -> None:
             "Conversions": count(one["conversions"]),
             "Lookback": f"{one['lookback_days']:g} days",
             "Time zone": one["timezone"],
+            "Currency": one.get("currency"),
+            "Goal": one.get("goal"),
+            "Events of": one.get("events_of"),
             "Channel rules": f"{len(one['channel_rules'])}; --json lists them",
             "Active model": _active(one),
             "Updates": schedule or "not scheduled",

@@ -47,6 +47,7 @@ def credit(
     first_weight: options.EndWeight = None,
     last_weight: options.EndWeight = None,
     direct: options.Direct = None,
+    merge_repeats: options.MergeRepeats = False,
     uncalibrated: options.Uncalibrated = False,
     strict: options.Strict = False,
     yes: options.Yes = False,
@@ -63,6 +64,7 @@ def credit(
         "first_weight": first_weight,
         "last_weight": last_weight,
         "direct": direct,
+        "merge_repeats": merge_repeats or None,
         "calibrated": False if uncalibrated else None,
     }
     with connected(url, key, dataset, jobs="report") as api:

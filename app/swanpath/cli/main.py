@@ -19,6 +19,8 @@ from swanpath.cli import (
     options,
     plans,
     report,
+    syncs,
+    users,
 )
 from swanpath.cli.imports import import_
 from swanpath.cli.terminal import CommandFailed, ExitCode, note
@@ -114,8 +116,9 @@ app.add_typer(datasets.spend_app, name="spend")
 app.add_typer(models.app, name="models")
 app.add_typer(lift.app, name="lift")
 app.add_typer(plans.app, name="plan")
+app.add_typer(syncs.app, name="sync")
 app.add_typer(exports.app, name="export")
-app.add_typer(datasets.users_app, name="users")
+app.add_typer(users.app, name="users")
 app.add_typer(keys.app, name="keys")
 
 

@@ -66,6 +66,16 @@ Controls = Annotated[
         help="What an order is set beside: own-timeline, other-journeys, or by default auto.",
     ),
 ]
+Currency = Annotated[str | None, typer.Option(help="That all amounts are brought into, as EUR.")]
+Rates = Annotated[
+    str | None, typer.Option(help='JSON, or a file of it: {"USD": 0.9}, or rows with dates.')
+]
+MergeRepeats = Annotated[
+    bool,
+    typer.Option(
+        "--merge-repeats", help="A channel's run of touches is one.", rich_help_panel=RULES
+    ),
+]
 From = Annotated[str | None, typer.Option("--from", help="The first day, as YYYY-MM-DD.")]
 To = Annotated[str | None, typer.Option("--to", help="The last day.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

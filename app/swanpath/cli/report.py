@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -15,6 +15,7 @@ from swanpath.cli.connecting import (
     temporary_database,
     why_refused,
 )
+from swanpath.cli.datasets import put_spend
 from swanpath.cli.exports import download, format_of
 from swanpath.cli.imports import import_files
 from swanpath.cli.plans import usual_plan
@@ -36,7 +37,6 @@ from swanpath.domain.training import TrainingConfig
 
 if TYPE_CHECKING:
     from swanpath.client.connection import Connection
-    from swanpath.schemas.imports import Locale
     from swanpath.schemas.reports import MethodReport, Report
 
 _FILES = "Only with files"
@@ -83,12 +83,22 @@ def report(
     order: Annotated[
         int | None, typer.Option(help="For markov; 1 by default.", rich_help_panel=options.RULES)
     ] = None,
+    merge_repeats: options.MergeRepeats = False,
+    customers: Annotated[
+        Literal["all", "new", "returning"] | None,
+        typer.Option(help="Only people's first conversions, or their later ones."),
+    ] = None,
+    currency: options.Currency = None,
+    rates: options.Rates = None,
+    goal: Annotated[
+        str | None, typer.Option(help="Such as sign_up, in place of sales.", rich_help_panel=_FILES)
+    ] = None,
     spend: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Option(
             exists=True,
             dir_okay=False,
-            help="A table of date, channel and cost. The report then ends with a plan.",
+            help="A table of date, channel and cost. Repeat it. The report then ends with a plan.",
             rich_help_panel=_FILES,
         ),
     ] = None,
@@ -141,6 +151,8 @@ def report(
         "last_weight": last_weight,
         "direct": direct,
         "order": order,
+        "merge_repeats": merge_repeats or None,
+        "customers": customers,
         "compare": compare,
         "calibrated": False if uncalibrated else None,
     }
@@ -151,6 +163,8 @@ def report(
             files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
         )
         changes = steps.chosen(lookback_days=lookback_days, timezone=timezone, channel_rules=rules)
+        table = rates and arguments.parsed_json(rates, "--rates")
+        changes |= steps.chosen(currency=currency, rates=table, goal=goal)
         arguments.checked(DatasetChanges, **changes)
         trains = bool(set(arguments.checked(ReportQuery, **asked).method).intersection(LEARNED))
         with (
@@ -161,13 +175,15 @@ def report(
             ) as api,
         ):
             steps.change_dataset(api, changes)
-            if spend is not None:
-                _put_spend(api, spend, mapped[0][1])
+            if spend:
+                locale = mapped[0][1]
+                stored = put_spend(api, spend, locale.date_order, locale.decimal, "replace")
+                warn(stored["warnings"], apart=True)
             import_files(api, mapped, {"on_error": on_error})
             if trains:
                 _train(api, steps.chosen(members=members, seed=seed, controls=controls))
             result = _fetch(api, asked)
-            if spend is not None and any(s.controls for s in (result, *result.other_methods)):
+            if spend and any(s.controls for s in (result, *result.other_methods)):
                 period = {"from": start, "to": end, "by": by if by == "campaign" else None}
                 headline, plan_id = usual_plan(api, **period)
             _hand_on(api, html, asked, plan_id)
@@ -180,6 +196,9 @@ def report(
         _refuse(
             "is for files, not for a stored dataset",
             spend=spend,
+            currency=currency,
+            rates=rates,
+            goal=goal,
             lookback_days=lookback_days,
             channel_rules=channel_rules,
             members=members,
@@ -220,15 +239,6 @@ def _refuse(reason: str, **given: object) -> None:
     for name, value in given.items():
         if value is not None:
             raise CommandFailed(f"--{name.replace('_', '-')} {reason}.", ExitCode.USAGE)
-
-
-def _put_spend(api: "Connection", path: Path, locale: "Locale") -> None:
-    from swanpath.client import steps
-
-    with path.open("rb") as file:
-        stored = steps.put_spend(api, file, locale.date_order, locale.decimal)
-    for warning in stored["warnings"]:
-        note(f"Warning: {path.name}: {warning}")
 
 
 def _train(api: "Connection", settings: dict[str, Any]) -> None:

@@ -121,6 +121,21 @@ class Client:
     def delete_event(self, id: str) -> None:
         self._api.call("DELETE", "/events/{}", id)
 
+    def send_links(self, rows: Rows) -> int:
+        """A row has the ids of one person, in columns named for their kinds."""
+        return steps.say_links(self._api, "/links", records.links_of(rows))
+
+    def undo_links(self, rows: Rows) -> int:
+        return steps.say_links(self._api, "/links/undo", records.links_of(rows))
+
+    def links(self) -> pl.DataFrame:
+        """Those that were sent or undone."""
+        return frames.links(self._api.items("/links"))
+
+    def people(self, any_id: str) -> list[dict[str, Any]]:
+        """The person who has that id; several, if accounts share it."""
+        return list(self._api.call("GET", "/users/{}", any_id)["items"])
+
     def erase_user(self, user_id: str) -> Erased:
         """Removes the user's events and journeys from this dataset for good."""
         return cast(Erased, self._api.call("DELETE", "/users/{}", user_id))
@@ -131,13 +146,14 @@ class Client:
         *,
         date_order: Literal["day-first", "month-first"] | None = None,
         decimal: Literal["point", "comma"] | None = None,
+        mode: Literal["replace", "correct", "add"] = "replace",
     ) -> pl.DataFrame:
         """Replaces the table of date, channel, campaign and cost. `[]` clears it."""
         if isinstance(source, list) and not source:
-            answer = self._api.call("PUT", "/spend", json={"rows": []})
+            answer = self._api.call("PUT", "/spend", params={"mode": mode}, json={"rows": []})
         else:
             with as_file(source) as (file, _):
-                answer = steps.put_spend(self._api, file, date_order, decimal)
+                answer = steps.put_spend(self._api, file, date_order, decimal, mode)
         _warn(answer["warnings"])
         return frames.spend(answer["rows"])
 
@@ -173,6 +189,26 @@ class Client:
     def undo_import(self, id: str) -> None:
         """Stops it, or takes back what it stored. Waits until that is done."""
         steps.undo_import(self._api, id)
+
+    # Syncs
+
+    def add_sync(self, connection: str, **fields: Any) -> dict[str, Any]:
+        """Takes any field of POST /syncs, and waits for the first run."""
+        done = steps.add_sync(self._api, jsonable({"connection": connection, **fields}))
+        _warn(done["warnings"])
+        return dict(done)
+
+    def run_sync(self, id: str, *, from_start: bool = False) -> dict[str, Any]:
+        started = self._api.call("POST", "/syncs/{}/run", id, params={"from_start": from_start})
+        done = steps.synced(self._api, started)
+        _warn(done["warnings"])
+        return dict(done)
+
+    def syncs(self) -> pl.DataFrame:
+        return frames.syncs(self._api.items("/syncs"))
+
+    def delete_sync(self, id: str) -> None:
+        self._api.call("DELETE", "/syncs/{}", id)
 
     # Models
 

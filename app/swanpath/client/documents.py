@@ -19,6 +19,10 @@ class Dataset(TypedDict):
     lookback_days: float
     timezone: str
     channel_rules: list[dict[str, Any]]
+    currency: str | None
+    rates: list[dict[str, Any]]
+    goal: str | None
+    events_of: str | None
     changing: bool
     active_model_id: str | None
     pinned: bool
@@ -32,6 +36,10 @@ class DatasetChanges(TypedDict, total=False):
     lookback_days: float
     timezone: str
     channel_rules: list[dict[str, Any]] | None
+    currency: str
+    rates: list[dict[str, Any]] | dict[str, float]
+    goal: str | None
+    events_of: str
     pinned: bool
     update_every_hours: float | None
     keep_models: int | None
@@ -40,6 +48,7 @@ class DatasetChanges(TypedDict, total=False):
 class Erased(TypedDict):
     events: int
     journeys: int
+    ids: int
     assignments: int
     restarted_models: list[str]
     pending_imports: list[str]

@@ -36,9 +36,11 @@ _EVENTS = (
     | _columns(_TIME, "time")
     | _columns(pl.String, "channel source medium campaign")
     | _columns(pl.Float64, "cost value")
-    | _columns(pl.String, "order_id")
+    | _columns(pl.String, "order_id goal")
 )
 _SPEND = {"date": pl.Date, "channel": pl.String, "campaign": pl.String, "cost": pl.Float64}
+_SPEND |= {"platform": pl.String}
+_LINKS = _columns(pl.String, "kind id other_kind other_id") | {"time": _TIME, "undone": pl.Boolean}
 _MODELS = (
     {"id": pl.String, "version": pl.Int64, "status": pl.String, "active": pl.Boolean}
     | _columns(pl.String, "kind preset loss")
@@ -102,6 +104,11 @@ _PLANS = (
     | _columns(pl.String, "headline model_id warnings error")
     | _columns(_TIME, "created_at")
 )
+_SYNCS = (
+    _columns(pl.String, "id connection query files table status read_to error")
+    | {"every_hours": pl.Float64, "rows": pl.Int64}
+    | _columns(_TIME, "finished_at next_run_at")
+)
 _GROUPS = _columns(pl.String, "user_id group")
 _EFFECTS = (
     _columns(pl.String, "channel curve")
@@ -116,6 +123,14 @@ def datasets(items: Iterable[Document]) -> pl.DataFrame:
 
 def imports(items: Iterable[Document]) -> pl.DataFrame:
     return _frame(items, _IMPORTS)
+
+
+def links(items: Iterable[Document]) -> pl.DataFrame:
+    def row(link: Document) -> Document:
+        cells = (cell for pair in link["ids"].items() for cell in pair)
+        return dict(zip(_LINKS, cells, strict=False)) | dict(link)
+
+    return _frame(map(row, items), _LINKS)
 
 
 def spend(rows: Iterable[Document]) -> pl.DataFrame:
@@ -215,6 +230,10 @@ def curves(answer: Document) -> pl.DataFrame:
 
 def plans(items: Iterable[Document]) -> pl.DataFrame:
     return _frame((_with_ends(dict(one)) for one in items), _PLANS)
+
+
+def syncs(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _SYNCS)
 
 
 def groups(items: Iterable[Document]) -> pl.DataFrame:

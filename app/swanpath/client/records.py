@@ -117,6 +117,11 @@ def events_of(rows: Rows) -> list[dict[str, Any]]:
     return [_tidy(jsonable(row)) for row in records_of(rows)]
 
 
+def links_of(rows: Rows) -> list[dict[str, str]]:
+    cells = (jsonable(row).items() for row in records_of(rows))
+    return [{kind: as_text(id) for kind, id in row if id is not None} for row in cells]
+
+
 def journeys_of(rows: Rows) -> list[dict[str, Any]]:
     """A row is a whole journey if it has `touchpoints`, and else a touch."""
     tidy = events_of(rows)

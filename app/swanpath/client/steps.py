@@ -14,6 +14,7 @@ from swanpath.client.errors import (
     JobFailed,
     NotFound,
     error_of,
+    require_ready,
 )
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import UNFINISHED
@@ -67,13 +68,30 @@ def finished(
 def change_dataset(api: Connection, changes: Mapping[str, Any]) -> Any:
     """Waits for the events to be stitched again. Until then, reports would show the old cut."""
     dataset = api.call("PATCH", "/datasets/{}", dataset_name(api), json=changes)
-    if dataset["changing"] and changes.keys() & {"lookback_days", "channel_rules"}:
+    if dataset["changing"] and changes.keys() & {
+        "lookback_days",
+        "channel_rules",
+        "goal",
+        "events_of",
+    }:
         return api.poll("/datasets/{}", dataset["name"], lambda now: not now["changing"])
     return dataset
 
 
-def put_spend(api: Connection, file: BinaryIO, date_order: str | None, decimal: str | None) -> Any:
-    locale = {"date_order": date_order, "decimal": decimal}
+def say_links(api: Connection, route: str, links: Iterable[Mapping[str, Any]]) -> int:
+    """Each link has its ids by kind. Returns the number of pairs."""
+    batches = _batches({"ids": ids} for ids in links)
+    return sum(api.call("POST", route, json={"links": some})["pairs"] for _, some in batches)
+
+
+def put_spend(
+    api: Connection,
+    file: BinaryIO,
+    date_order: str | None,
+    decimal: str | None,
+    mode: str | None = None,
+) -> Any:
+    locale = {"date_order": date_order, "decimal": decimal, "mode": mode}
     as_bytes = {"Content-Type": "application/octet-stream"}
     return api.call("PUT", "/spend", params=locale, content=file, headers=as_bytes)
 
@@ -138,6 +156,24 @@ def plan(api: Connection, asked: Mapping[str, Any]) -> Any:
 
 def stored_plan(api: Connection, id: str) -> Any:
     return api.poll("/plans/{}", id, lambda now: now["status"] not in UNFINISHED)
+
+
+def synced(api: Connection, started: Any) -> Any:
+    """Once that run of a sync has ended, with the warnings of its import."""
+    ended = api.poll("/syncs/{}", started["id"], lambda now: now["status"] not in UNFINISHED)
+    require_ready(ended)
+    run = ended["import_id"] and api.call("GET", "/imports/{}", ended["import_id"])
+    return ended | {"warnings": run["warnings"] if run else []}
+
+
+def add_sync(api: Connection, asked: Mapping[str, Any]) -> Any:
+    """One whose first run fails is not kept."""
+    started = api.call("POST", "/syncs", json=asked)
+    try:
+        return synced(api, started)
+    except JobFailed:
+        api.call("DELETE", "/syncs/{}", started["id"])
+        raise
 
 
 def model(api: Connection, id: str | None) -> Any:

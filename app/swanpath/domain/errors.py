@@ -134,6 +134,7 @@ REMEDIES = {
     "no-journey": _lists_them("/journeys", "export journeys FILE"),
     "no-experiment": _lists_them("/experiments", "lift list"),
     "no-plan": _lists_them("/plans", "plan list"),
+    "no-sync": _lists_them("/syncs", "sync list"),
     "no-event": Remedy("{cause} GET /events?user_id=ID lists a user's."),
     "missing-key": Remedy(
         f"Send a key as 'Authorization: Bearer KEY'. {_KEYS}",
@@ -215,6 +216,12 @@ REMEDIES = {
         '"{column}"}}}}. If each is a conversion of its own, send {{"shape": "events"}}.',
         pages="{cause} If the rows repeat one outcome, set {column} to “Journey id”. If each is a "
         "conversion of its own, set “shape” to an event of a user.",
+    ),
+    "no-rate": Remedy(
+        "{cause} Set `currency` and `rates` with PATCH /datasets/{{name}}.",
+        """{cause} Give --currency and --rates '{{"{currency}": RATE}}', here or to `swanpath """
+        "datasets set`.",
+        "{cause} Set the dataset's currency and rates through the API, or convert the amounts.",
     ),
     "bad-rows": Remedy(
         "{cause} Nothing was stored, and `rejected` lists the bad rows ({rows:,} found). "

@@ -37,13 +37,13 @@ class Event:
     # For a touch that stands for the pages of a visit: when the last of them was seen.
     visit_ends: float | None = None
     # Of a conversion or a refund, in the dataset's currency. A refund with no value is of the whole
-    # order, and one that names no known order is of its person's latest.
+    # order.
     value: float | None = None
     order_id: str | None = None
     # Of a conversion that is no sale, such as `sign_up`.
     goal: str | None = None
     # Every id that it carries, if their kinds are known. It is kept under `user_id`.
-    ids: dict[IdKind, str] = field(default_factory=dict)
+    ids: dict[str, str] = field(default_factory=dict)
 
     def feature_values(self) -> Iterator[tuple[None, str, FeatureValue]]:
         """As a journey gives them. An event has no positions."""

@@ -1,6 +1,6 @@
 """A journey and its touches. Times are seconds since the Unix epoch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -35,6 +35,9 @@ class Journey:
     count: float = 1.0
     # Only on a journey that was stitched from events: the lookback that cut it, in seconds.
     lookback: float | None = None
+    # Only for a person with linked ids: the others, and the one that they were first seen under.
+    other_ids: Sequence[str] = ()
+    first_id: str | None = None
 
     def eligible_touches(self) -> list[Touch]:
         """The touches that can have caused the outcome: none that came after the conversion."""

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from swanpath.domain.errors import InvalidInput
@@ -14,6 +14,9 @@ class Exchange:
     currency: str | None = None
     # By currency, ascending: the time from which a rate holds, and what one unit is then worth.
     rates: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)
+
+    def with_first_of(self, currencies: Iterable[str]) -> "Exchange":
+        return self if self.currency else Exchange(next(iter(currencies), None))
 
     def rate(self, currency: str | None, time: float | None = None) -> float:
         """The first rate holds before its time too, and the last one where there is no time."""

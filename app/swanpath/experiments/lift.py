@@ -37,6 +37,14 @@ class Assignment:
         places = np.searchsorted(self.users, users).clip(max=len(self.users) - 1)
         return np.where(self.users[places] == users, self.arms[places].astype(np.int8), -1)
 
+    def by_person(self, aliases: Hashes) -> "Assignment":
+        """Also under the `user_id` of those who were assigned by another of their ids."""
+        arms = self.arms_of(aliases[:, 1])
+        if not (known := arms >= 0).any():
+            return self
+        users, firsts = np.unique(np.append(self.users, aliases[known, 0]), return_index=True)
+        return Assignment(users, np.append(self.arms, arms[known])[firsts])
+
 
 @dataclass(frozen=True)
 class HashSplit:

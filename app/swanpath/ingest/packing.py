@@ -54,7 +54,12 @@ def pack_journeys(journeys: Iterable[Journey]) -> pl.DataFrame:
 
 
 def pack_journey(journey: Journey) -> tuple[Any, ...]:
-    body = {"touches": [_touch(touch) for touch in journey.touches], "context": journey.context}
+    body: dict[str, Any] = {
+        "touches": [_touch(touch) for touch in journey.touches],
+        "context": journey.context,
+    }
+    if journey.first_id is not None:
+        body |= {"other_ids": journey.other_ids, "first_id": journey.first_id}
     return (
         journey.id,
         journey.user_id,
@@ -92,10 +97,12 @@ def unpack_journey(row: Sequence[Any], fields: TouchFields | None = None) -> Jou
     else:
         first, _, lines = text.partition("\n")
         touches = [_touch_from(cells, fields) for cells in csv.reader(io.StringIO(lines))]
-        context = without_nulls(from_json(first))
-    return Journey(
-        touches, journey_id, user_id, context, converted, converted_at, value, count, lookback
+        body, context = {}, without_nulls(from_json(first))
+    outcome, linked = (
+        (converted, converted_at, value),
+        (body.get("other_ids", ()), body.get("first_id")),
     )
+    return Journey(touches, journey_id, user_id, context, *outcome, count, lookback, *linked)
 
 
 def pack_events(events: Iterable[Event]) -> pl.DataFrame:
@@ -106,6 +113,19 @@ def pack_events(events: Iterable[Event]) -> pl.DataFrame:
 def unpack_event(row: Sequence[Any]) -> Event:
     event_id, user_id, kind, time, order_id, body = row
     return Event(event_id, user_id, kind, time, order_id=order_id, **from_json(body))
+
+
+def linked_ids(events: pl.DataFrame) -> pl.DataFrame:
+    """Each `user_id` of packed events, with each `other_id` that they carry."""
+    carrying = events.filter(pl.col("body").str.contains('"ids":{', literal=True))
+    distinct = carrying.select("user_id", pl.col("body").str.json_path_match("$.ids")).unique()
+    pairs = {
+        (user, other)
+        for user, ids in distinct.drop_nulls().iter_rows()
+        for other in from_json(ids).values()
+        if other != user
+    }
+    return pl.DataFrame(sorted(pairs), {"user_id": pl.String, "other_id": pl.String}, orient="row")
 
 
 def _touch(touch: Touch) -> dict[str, Any]:

@@ -1,58 +1,190 @@
-"""A spend table as a user sends it: JSON rows, or a file."""
+"""A file of spend, as ad platforms and people write them, to a row for each day."""
 
+import calendar
+import contextlib
 import datetime
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
+from swanpath.domain.money import Exchange
 from swanpath.ingest.cells import Cells, Conventions
+from swanpath.ingest.column_names import plain
 from swanpath.ingest.columns import Header, Layout, familiarity
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import Table
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.datasets import Spend
-from swanpath.schemas.imports import Mapping
+from swanpath.schemas.imports import Mapping, Role
+
+# Of a row that names neither a channel nor a platform.
+NO_PLATFORM = "(no channel)"
+
+# Beside the names that imports know. `source` is the platform, and `converted_at` the last day.
+_NAMES: dict[Role, list[str]] = {
+    "date": "reportingstarts startdate start from week weekof weekstart weekstarting "
+    "weekcommencing month period timeperiod byday".split(),
+    "converted_at": "reportingends enddate end to until".split(),
+    "source": "platform adplatform network publisher vendor source".split(),
+    "cost": "totalspend totalcost totalspent spent mediacost mediaspend amount".split(),
+}
+_CURRENCY_NOTE = re.compile(r"[(\[](?:in )?([A-Z]{3})[)\]]$")
+_TOTAL = r"(?i)^(grand |sub)?totals?\b"
+_LONGEST_PERIOD = 366
 
 
-def read_spend(data: bytes, mapping: Mapping) -> tuple[list[Spend], list[str]]:
-    """The rows and the warnings. One bad row refuses the file."""
+@dataclass(frozen=True)
+class SpendFile:
+    rows: list[Spend]
+    warnings: list[str] = field(default_factory=list)
+    # The dataset's, which the file may be the first to name.
+    currency: str | None = None
+
+
+def read_spend(data: bytes, mapping: Mapping, exchange: Exchange) -> SpendFile:
+    """One bad row refuses the file."""
+    usual, own = familiarity(mapping), {name for names in _NAMES.values() for name in names}
+
+    def known(cells: list[str]) -> int:
+        return usual(cells) + len(own.intersection(_bare(cell[:200]) for cell in cells[:2000]))
+
     with scratch_folder() as folder:
         file = folder / "spend"
         file.write_bytes(data)
-        table = open_table(file, folder, mapping, familiarity(mapping), pad_rows=True)
+        table = open_table(file, folder, mapping, lambda cells: known(list(cells)), pad_rows=True)
         diagnostics = Diagnostics()
-        entries = _entries(table, mapping, diagnostics)
-    if not entries:
+        layout = _layout(table, mapping)
+        rows = pl.concat(_rows(table, layout, mapping, diagnostics))
+    if not len(rows):
         raise InvalidInput('The file has no rows. To clear the table, send {"rows": []} as JSON.')
-    return entries, table.warnings + diagnostics.warnings
-
-
-def _entries(table: Table, mapping: Mapping, diagnostics: Diagnostics) -> list[Spend]:
-    columns = Header(table.header, table.first_rows(), mapping).assign(
-        ("date", "channel", "campaign", "cost")
-    )
-    if not columns.keys() >= {"date", "channel", "cost"}:
-        raise InvalidInput(
-            "No line names the columns date, channel and cost (campaign is optional)."
-        )
-    layout = Layout("touches", table.header, columns, features=[])
-    conventions = Conventions(table, layout, mapping, diagnostics)
+    exchange = exchange.with_first_of(rows["currency"].drop_nulls())
+    length_of = _period(layout, rows, diagnostics)
     entries: list[Spend] = []
+    for first, last, channel, platform, campaign, cost, currency, _ in rows.iter_rows():
+        start = datetime.date.fromordinal(int(first))
+        days = length_of(start) if last is None else int(last - first) + 1
+        if len(entries) + days > limits.SPEND_ROWS:
+            raise InvalidInput(
+                f"A spend table can have {limits.SPEND_ROWS:,} rows, one for each day."
+            )
+        platform = None if channel else platform or NO_PLATFORM
+        for day in (start + datetime.timedelta(n) for n in range(days)):
+            noon = calendar.timegm((*day.timetuple()[:3], 12, 0, 0))
+            daily = cost * exchange.rate(currency, noon) / days
+            entries.append(Spend(day, str(channel or platform), campaign, daily, platform))
+    return SpendFile(entries, table.warnings + diagnostics.warnings, exchange.currency)
+
+
+def _bare(name: str) -> str:
+    return plain(_CURRENCY_NOTE.sub("", name))
+
+
+def _layout(table: Table, mapping: Mapping) -> Layout:
+    names = [_CURRENCY_NOTE.sub("", name).strip() for name in table.header]
+    header = Header(names, table.first_rows(), mapping)
+    columns = header.assign(("date", "channel", "campaign", "cost", "currency"))
+    for role, usual in _NAMES.items():
+        for name in (name for name in usual if name in header.plain):
+            columns.setdefault(role, header.plain.index(name))
+    # Beside a day, these are the dates of its campaign.
+    if header.plain[columns.get("date", 0)] not in _NAMES["date"]:
+        columns.pop("converted_at", None)
+    if not (
+        columns.keys() >= {"date", "cost"} and columns.keys() & {"channel", "source", "campaign"}
+    ):
+        raise InvalidInput(
+            "No line names the columns date, channel and cost (campaign is optional, and a "
+            "platform or a campaign will do for the channel)."
+        )
+    return Layout("touches", table.header, columns, features=[])
+
+
+def _rows(
+    table: Table, layout: Layout, mapping: Mapping, diagnostics: Diagnostics
+) -> Iterator[pl.DataFrame]:
+    conventions, count = Conventions(table, layout, mapping, diagnostics), 0
+    noted = _CURRENCY_NOTE.search(table.header[layout.columns["cost"]])
     for chunk in table.chunks():
         diagnostics.reject(chunk.broken, len(chunk.broken))
         cells = Cells(chunk.cells, layout, conventions)
-        days, channel, cost = cells.day("date"), cells.text("channel"), cells.amount("cost")
-        cells.require(days, "date")
-        cells.require(channel, "channel")
+        dates = cells.raw("date")
+        is_total = (dates.is_null() | dates.str.contains(_TOTAL + "|^-+$")) & chunk.cells.select(
+            pl.any_horizontal(pl.selectors.string().str.contains(_TOTAL))
+        ).to_series()
+        cells.pass_over(is_total)
+        months = cells.parsed("date", dates, _month)
+        first = cells.day("date") if months.null_count() == len(months) else months
+        cells.refuse(first.is_null() & dates.is_not_null(), "date", "it is no month, as others are")
+        last = cells.day("converted_at").fill_null(cells.parsed("date", dates, _end_of_month))
+        cells.refuse(
+            ~(last - first).is_between(0, _LONGEST_PERIOD),
+            "converted_at",
+            "it is not within a year after the start",
+        )
+        channel, platform, campaign = (
+            cells.text(role) for role in ("channel", "source", "campaign")
+        )
+        cost, currency = cells.amount("cost"), cells.text("currency").str.to_uppercase()
+        cells.require(first, "date")
+        role: Role = next(r for r in ("channel", "source", "campaign") if cells.has(r))
+        cells.require(channel.fill_null(platform) if role != "campaign" else campaign, role)
         cells.require(cost, "cost")
         rows = cells.good(
-            diagnostics, day=days, channel=channel, campaign=cells.text("campaign"), cost=cost
+            diagnostics,
+            first=first,
+            last=last,
+            channel=channel,
+            platform=platform,
+            campaign=campaign,
+            cost=cost,
+            currency=currency.fill_null(noted[1]) if noted else currency,
         )
         for fault in diagnostics.rejected:
             raise InvalidInput(f"line {fault.line}, {fault.reason}")
-        if len(entries) + len(rows) > limits.SPEND_ROWS:
+        if (count := count + len(rows)) > limits.SPEND_ROWS:
             raise InvalidInput(f"A spend table can have {limits.SPEND_ROWS:,} rows.")
-        entries += [
-            Spend(datetime.date.fromordinal(int(day)), *rest) for day, *rest, _ in rows.iter_rows()
-        ]
-    return entries
+        yield rows
+
+
+def _month(text: str) -> int | None:
+    """The first day of a month that is written with no day."""
+    for form in ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%y", "%b-%Y"):
+        with contextlib.suppress(ValueError):
+            return datetime.date(*time.strptime(text, form)[:3]).toordinal()
+    return None
+
+
+def _end_of_month(text: str) -> int | None:
+    first = _month(text)
+    return first and first + _days_in_month(datetime.date.fromordinal(first)) - 1
+
+
+def _days_in_month(day: datetime.date) -> int:
+    return calendar.monthrange(day.year, day.month)[1]
+
+
+def _period(
+    layout: Layout, rows: pl.DataFrame, diagnostics: Diagnostics
+) -> Callable[[datetime.date], int]:
+    """How many days a row with no last day stands for, from its first."""
+    name = plain(layout.header[layout.columns["date"]])
+    days = rows["first"].unique().sort().cast(pl.Int64)
+    are_firsts = all(datetime.date.fromordinal(day).day == 1 for day in days)
+    is_pattern = len(days) > 2 and rows["last"].is_null().all()
+    steps = days.diff().drop_nulls()
+    is_weekly = (steps % 7 == 0).all() and steps.min() == 7
+    if are_firsts and (name == "month" or is_pattern):
+        unit = "month"
+    elif name.startswith("week") or (is_pattern and is_weekly):
+        unit = "week"
+    else:
+        return lambda day: 1
+    if not name.startswith(unit):
+        diagnostics.warn(f"The dates are a {unit} apart, so each row was spread over its {unit}.")
+    return _days_in_month if unit == "month" else lambda day: 7

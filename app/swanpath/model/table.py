@@ -18,7 +18,15 @@ from swanpath.model.hashing import hash_text
 
 MISSING = -1
 
-_PLAIN_ARRAYS = ("user_hashes", "has_user", "converted", "delays", "counts", "lengths")
+_PLAIN_ARRAYS = (
+    "user_hashes",
+    "first_hashes",
+    "has_user",
+    "converted",
+    "delays",
+    "counts",
+    "lengths",
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,8 @@ class JourneyTable:
 
     ids: Column
     user_hashes: Hashes  # of `user_id`, or else of `id`
+    # Of the id that the user was first seen under, which linking another does not change.
+    first_hashes: Hashes
     has_user: Bools
     converted: Bools
     delays: Floats  # seconds from the last touch to the conversion; NaN if there is no telling
@@ -109,6 +119,7 @@ class JourneyTable:
         return JourneyTable(
             ids=self.ids.take(rows),
             user_hashes=self.user_hashes[rows],
+            first_hashes=self.first_hashes[rows],
             has_user=self.has_user[rows],
             converted=self.converted[rows],
             delays=self.delays[rows],
@@ -119,6 +130,12 @@ class JourneyTable:
                 name: cells.take(rows) for name, cells in self.context_columns.items()
             },
         )
+
+    def with_touches(self, index: Ints) -> "JourneyTable":
+        """Only those, which are in order."""
+        columns = {name: cells.take(index) for name, cells in self.touch_columns.items()}
+        lengths = np.bincount(self.owners[index], minlength=len(self))
+        return replace(self, lengths=lengths, touch_columns=columns)
 
     def in_id_order(self) -> "JourneyTable":
         """The same table whatever order the journeys were stored or read in."""
@@ -151,6 +168,7 @@ class JourneyTable:
         arrays = load(data)
         # A training that began before an upgrade has no delays.
         arrays.setdefault("delays", np.full(len(arrays["counts"]), np.nan))
+        arrays.setdefault("first_hashes", arrays["user_hashes"])
         header = json.loads(arrays["header"].tobytes())
         columns = {name: Column(arrays[name], labels) for name, labels in header["labels"].items()}
         table = cls(
@@ -197,6 +215,7 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
     """Read the journeys once, keeping only their eligible touches."""
     ids: list[str] = []
     user_hashes, counts, lengths = array("Q"), array("d"), array("q")
+    first_hashes = array("Q")
     has_user, converted, delays = bytearray(), bytearray(), array("d")
     touch_cells, context_cells = _Cells(), _Cells()
     touch_row = 0
@@ -217,6 +236,7 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
         delays.append(math.nan if last is None or end is None else end - last)
         ids.append(journey.id or "")
         user_hashes.append(hash_text(journey.user_id or journey.id or ""))
+        first_hashes.append(hash_text(journey.first_id) if journey.first_id else user_hashes[-1])
         has_user.append(journey.user_id is not None)
         converted.append(journey.converted)
         counts.append(journey.count)
@@ -224,6 +244,7 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
     return JourneyTable(
         ids=Column(np.arange(len(ids)), ids),
         user_hashes=np.asarray(user_hashes, dtype=np.uint64),
+        first_hashes=np.asarray(first_hashes, dtype=np.uint64),
         has_user=np.frombuffer(has_user, dtype=np.bool_),
         converted=np.frombuffer(converted, dtype=np.bool_),
         delays=np.asarray(delays),

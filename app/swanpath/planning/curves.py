@@ -68,13 +68,13 @@ def price_elasticity(spend: Floats, touches: Floats) -> float | None:
     return None if fit.stderr > _PRICE_ERROR else 1 / min(max(float(fit.slope), 0.25), 1) - 1
 
 
-def paces(spend: Floats) -> tuple[float, float]:
-    """Of the quietest and the busiest seven days, as multiples of the mean."""
+def busiest_pace(spend: Floats) -> float:
+    """Of seven days, as a multiple of the mean. Less spend is no extrapolation: the log shows
+    people with fewer touches, and with none."""
     days = min(7, len(spend))
     if not spend.sum():
-        return 1, 1
-    weeks = np.convolve(spend, np.ones(days) / days, "valid") / spend.mean()
-    return min(float(weeks.min()), 1), max(float(weeks.max()), 1)
+        return 1
+    return max(float(np.convolve(spend, np.ones(days) / days, "valid").max() / spend.mean()), 1)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Responses:
     elasticity: Floats  # [draws, rows]
     price: Floats
     price_sources: list[PriceSource]
-    seen: Floats  # [2, rows]: as multiples of today's spend
+    seen: Floats  # the busiest week's pace, as a multiple of today's spend
     # How many times the draws' variance the model's is.
     inflation: float
     doubts: Floats  # [2, 2, rows]: how much less it may be, and how much more
@@ -136,7 +136,7 @@ class Responses:
         )
 
     def is_extrapolated(self, multiples: Floats) -> Floats:
-        return np.asarray((multiples < self.seen[0] - 1e-9) | (multiples > self.seen[1] + 1e-9))
+        return np.asarray(multiples > self.seen + 1e-9)
 
     def curves(self) -> list[Curve]:
         """At today's spend, a band is the report's interval."""
@@ -187,7 +187,7 @@ class Responses:
                 roas=row.roas if self.has_values else None,
                 marginal_roas=marginal,
                 marginal_roas_interval=interval,
-                seen_spend=(self.seen[:, place] * self.spend[place]).tolist(),
+                seen_spend=self.seen[place] * self.spend[place],
                 price_elasticity=self.price[place],
                 price_source=self.price_sources[place],
                 points=[point(at, place) for at in range(len(_MULTIPLES))],

@@ -65,6 +65,7 @@ def build_report(
         timezone=zone,
         other_methods=others,
         top_paths=sums.top_paths,
+        matched_conversions=sums.matched,
         finding=find(first, sections.get(query.compare, first), query.by, quality),
         complete_to=complete_to,
     )
@@ -260,6 +261,21 @@ def quality_of(sums: Sums, model: ReportModel, section: MethodReport) -> ModelQu
 
 
 def _about_data(sums: Sums) -> Iterator[str]:
+    if (
+        lost := sums.total.conversions - sums.matched
+    ) > sums.total.conversions / 2 and sums.stitched:
+        cause = (
+            "Few visits carry the account's id: send it at each sign-in and with each order."
+            if sums.has_links
+            else "Touches and orders probably go by different kinds of id, such as a device and an "
+            "account. Import rows that have both, or send links."
+        )
+        counts = f"{lost:,.10g} of {sums.total.conversions:,.10g} conversions"
+        yield f"{counts} found no person with a touch. {cause}"
+    if sums.unmatched_spend:
+        yield f"The spend on {named(sums.unmatched_spend)} matches no channel of the touches."
+    if sums.unpaid_channels:
+        yield f"The spend table has nothing for {named(sums.unpaid_channels)}, which may be free."
     if unvalued := sums.unvalued_conversions:
         yield f"{unvalued:,.10g} conversions have no value, and count as 1 each."
     if stray := sums.valued_others:

@@ -20,7 +20,7 @@ BOUNDS = {
     "min": "At its least",
     "max": "At its most",
     "fixed": "Fixed",
-    "doubtful": "Held back: in doubt",
+    "doubtful": "In doubt",
     "too-little-data": "Too little data",
     "not-measured": "Not measured",
     "no-spend": "No spend",

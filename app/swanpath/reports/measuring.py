@@ -203,6 +203,7 @@ def _of_people(test: Recorded, log: Log) -> Measured:
     else:
         split = test.assignment()
         sizes = np.bincount(split.arms, minlength=len(arms)).astype(np.float64)
+        split = split.by_person(log.aliases)
     for arm in (arm for arm, size in zip(arms, sizes, strict=True) if not size):
         raise InvalidInput(f"The arm {arm.label!r} is empty, since its people have been erased.")
     scopes = list(dict.fromkeys(test.scope_of(arm) for arm, _ in contrasts(arms, sizes, True)))

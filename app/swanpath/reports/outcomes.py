@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY
 from swanpath.experiments.lift import Orders
+from swanpath.model.arrays import Hashes
 from swanpath.model.table import MISSING
 from swanpath.reports.formats import named
 from swanpath.reports.segment import Segment
@@ -132,6 +133,7 @@ class Log:
     orders: pl.DataFrame
     # Touches and cost by channel, campaign and day. A cost that is unknown is null.
     delivery: pl.DataFrame
+    aliases: Hashes  # as a segment's
     # Both are UNDATED if nothing has a time.
     first: int
     last: int
@@ -140,7 +142,9 @@ class Log:
     def of(cls, data: ReportData, zone_name: str) -> Self:
         zone, nothing = ZoneInfo(zone_name), Segment.of([])
         orders, delivery = [_orders(nothing, zone)], [_DELIVERY.to_frame()]
+        aliases = [nothing.aliases]
         for segment in data.segments():
+            aliases.append(segment.aliases)
             orders.append(_orders(segment, zone))
             delivery.append(_summed(_touches(segment, zone)))
         every, touches = pl.concat(orders), _summed(pl.concat(delivery))
@@ -154,7 +158,7 @@ class Log:
         by_touches = ~pl.col("channel").is_in(table["channel"].unique().implode())
         touches = touches.with_columns(cost=pl.when(by_touches).then("cost"))
         ends = (int(days.min()), int(days.max())) if len(days) else (UNDATED, UNDATED)
-        return cls(data, zone, every, pl.concat([touches, table]), *ends)
+        return cls(data, zone, every, pl.concat([touches, table]), np.concatenate(aliases), *ends)
 
     @property
     def is_dated(self) -> bool:

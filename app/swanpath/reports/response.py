@@ -44,7 +44,7 @@ class Delivery(BaseModel):
 
     channel: str  # that most of its touches are of
     price_elasticity: float | None
-    paces: tuple[float, float]
+    busiest_pace: float
 
 
 class Margins(BaseModel):
@@ -130,7 +130,7 @@ def _delivery(rows: pl.DataFrame) -> dict[str | None, Delivery]:
                 channel=channels["channel"][-1],
                 # The first and the last day may be cut short.
                 price_elasticity=curves.price_elasticity(spend[1:-1], touches[1:-1]),
-                paces=curves.paces(spend),
+                busiest_pace=curves.busiest_pace(spend),
             )
     return found
 
@@ -249,7 +249,7 @@ def _responses(
         elasticity=curves.elasticities(margins.credit[:, places], margins.marginal[:, places]),
         price=np.array([number for number, _ in prices], np.float64),
         price_sources=[source for _, source in prices],
-        seen=np.array([one.paces for one in delivery]).T,
+        seen=np.array([one.busiest_pace for one in delivery]),
         inflation=inflation(model.config, are_draws=credit.doubts is not None),
         doubts=doubts,
         tested=tested,

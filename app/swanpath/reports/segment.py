@@ -11,10 +11,12 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from swanpath.domain.journey import Journey
-from swanpath.model.arrays import Floats, Ints
+from swanpath.model.arrays import Bools, Floats, Hashes, Ints
+from swanpath.model.hashing import hash_text
 from swanpath.model.table import Column, JourneyTable, concatenate, tabulate
 
 _BY_JOURNEY = ("keys", "eligible", "expired", "values", "moments", "stitched")
+_ARRAYS = (*_BY_JOURNEY, "costs", "aliases")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Segment:
     moments: Floats  # of the conversion, or else of the last touch
     stitched: Ints  # 1 if from events. All such journeys of a user are in one segment.
     costs: Floats  # for each touch
+    # [N, 2]: the hashes of a user, and of another id of theirs.
+    aliases: Hashes = field(default_factory=lambda: np.empty((0, 2), np.uint64))
     scores: dict[str, Scores] = field(default_factory=dict)
 
     @classmethod
@@ -61,6 +65,7 @@ class Segment:
         """From journeys with their keys."""
         keys, eligible, expired, stitched = array("q"), array("q"), array("q"), array("b")
         values, moments, costs = array("d"), array("d"), array("d")
+        aliases: set[tuple[str, str]] = set()
 
         def noted() -> Iterator[Journey]:
             for key, journey in journeys:
@@ -68,6 +73,8 @@ class Segment:
                 if moment is None and journey.touches:
                     moment = journey.touches[-1].time
                 keys.append(key)
+                for other in journey.other_ids:
+                    aliases.add((journey.user_id or "", other))
                 stitched.append(journey.lookback is not None)
                 eligible.append(len(journey.eligible_touches()))
                 expired.append(journey.expired_touches())
@@ -85,14 +92,15 @@ class Segment:
             zip(_BY_JOURNEY, (keys, eligible, expired, values, moments, stitched), strict=True)
         )
         arrays: dict[str, Any] = {name: np.asarray(one) for name, one in by_journey.items()}
-        return cls(table, **arrays, costs=np.asarray(costs))
+        hashes = np.array([hash_text(one) for pair in sorted(aliases) for one in pair], np.uint64)
+        return cls(table, **arrays, costs=np.asarray(costs), aliases=hashes.reshape(-1, 2))
 
     @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> "Segment":
         names = {name for part in parts for name in part.scores}
         whole = cls(
             concatenate([part.table for part in parts]),
-            **{n: np.concatenate([getattr(p, n) for p in parts]) for n in (*_BY_JOURNEY, "costs")},
+            **{n: np.concatenate([getattr(p, n) for p in parts]) for n in _ARRAYS},
             scores={n: Scores.joined([p.scores[n] for p in parts if n in p.scores]) for n in names},
         )
         return whole.select(np.argsort(whole.keys))
@@ -102,17 +110,18 @@ class Segment:
             self.table.take(rows).without_empty_columns(),
             **{name: getattr(self, name)[rows] for name in _BY_JOURNEY},
             costs=self.costs[self.table.touches_of(rows, self.table.lengths[rows])],
+            aliases=self.aliases[np.isin(self.aliases[:, 0], self.table.user_hashes[rows])],
             scores={name: some.only(self.keys[rows]) for name, some in self.scores.items()},
         )
 
     def to_bytes(self) -> bytes:
         """Without the scores."""
-        return self.table.to_bytes({}, {n: getattr(self, n) for n in (*_BY_JOURNEY, "costs")})
+        return self.table.to_bytes({}, {n: getattr(self, n) for n in _ARRAYS})
 
     @classmethod
     def from_bytes(cls, data: bytes, scores: dict[str, Scores]) -> Self:
         table, _, arrays = JourneyTable.from_bytes(data)
-        return cls(table, **{n: arrays[n] for n in (*_BY_JOURNEY, "costs")}, scores=scores)
+        return cls(table, **{n: arrays[n] for n in _ARRAYS if n in arrays}, scores=scores)
 
     @cached_property
     def conversions(self) -> Floats:
@@ -145,6 +154,15 @@ class Segment:
         """A journey that was not stitched from events is a person of its own."""
         users = np.unique(self.table.user_hashes, return_inverse=True)[1]
         return np.where(self.stitched, users, len(users) + np.arange(len(users)))
+
+    @cached_property
+    def is_returning(self) -> Bools:
+        """Whether the journey's person had converted before it."""
+        won = np.flatnonzero(self.table.converted)
+        in_order = won[np.lexsort((self.moments[won], self.people[won]))]
+        again = np.zeros(len(self.keys), np.bool_)
+        again[in_order[1:]] = self.people[in_order[1:]] == self.people[in_order[:-1]]
+        return again
 
     def take(self, rows: Ints) -> JourneyTable:
         """With their eligible touches only."""

@@ -67,8 +67,14 @@ class Slicer:
             key_of, billed_to = periods[owners], keys.of_days(touch_days, query.by)
         else:
             key_of = billed_to = keys.of_column(touch_column(segment, self.column))
-        within = (self._within(days), self._within(touch_days))
-        return Slice(keys.all, *within, key_of, billed_to, touch_days, periods)
+        in_range = self._within(days)
+        if query.customers != "all":
+            in_range &= ~segment.table.converted | (
+                segment.is_returning == (query.customers == "returning")
+            )
+        return Slice(
+            keys.all, in_range, self._within(touch_days), key_of, billed_to, touch_days, periods
+        )
 
     def table_spend(self, entries: Iterable[Spend]) -> dict[str | None, float]:
         """The spend table's costs in the range, by key."""

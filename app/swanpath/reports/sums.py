@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from swanpath.reports.scoring import Scorer
 
 # Raise it when `Sums` changes, and stored reports are worked out again.
-FORMAT = 3
+FORMAT = 4
 
 # Credit costs far more than a probability, so what is still expected is split by a sample.
 _SAMPLED_JOURNEYS = 1_500
@@ -91,11 +91,18 @@ class Sums(BaseModel):
     partly_priced: list[bool]
     total: Amounts
     unattributed: Amounts
+    # The conversions from events, and those of all whose person has a touch.
+    stitched: float
+    matched: float
     unvalued_conversions: float
     valued_others: float
     # These are of all dates.
     mean_value: float
     lacks_ages: bool
+    has_links: bool
+    # With a spend table: its channels that no touch is of, and the channels that have no spend.
+    unmatched_spend: list[str]
+    unpaid_channels: list[str]
     coverage: ModelCoverage | None
     top_paths: list[Path]
 
@@ -130,8 +137,10 @@ def rule_shares(segment: Segment, method: Method, query: RuleOptions, players: I
     if method == "shapley":
         return rules.player_shapley(whole, players)
     expired = segment.expired[rows]
-    recent = (np.arange(len(rows)), whole.lengths - expired, expired)
-    table = whole.take(*recent)
+    counted = whole.touches_of(np.arange(len(rows)), whole.lengths - expired, expired)
+    if query.merge_repeats:
+        counted = counted[rules.ends_a_run(whole)[counted]]
+    table = whole.with_touches(counted)
     rule: dict[Method, Callable[[], Floats]] = {
         "first-touch": lambda: rules.first_touch(table),
         "last-touch": lambda: rules.last_touch(table),
@@ -141,7 +150,7 @@ def rule_shares(segment: Segment, method: Method, query: RuleOptions, players: I
         "position": lambda: rules.position(table, query.first_weight, query.last_weight),
     }
     shares = np.zeros(len(whole.owners))
-    shares[whole.touches_of(*recent)] = rule[method]()
+    shares[counted] = rule[method]()
     return shares
 
 
@@ -180,6 +189,7 @@ class _Adder:
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._labels: dict[str, set[str]] = {"campaign": set(), "channel": set()}
         self._in_spend_table = {entry.channel for entry in data.spend}
+        self._is_paid: defaultdict[str, bool] = defaultdict(bool)
         # Open journeys are judged as of the latest time in the data, if they can be at all.
         self._as_of = None
         has_delays = scorer and scorer.model.manifest.delays
@@ -234,6 +244,11 @@ class _Adder:
             partly_priced=(is_paid & has_gaps)[listed].tolist(),
             total=Amounts(conversions=totals["total"], value=totals["total value"]),
             unattributed=Amounts(conversions=totals["untouched"], value=totals["untouched value"]),
+            stitched=totals["stitched"],
+            matched=totals["matched"],
+            has_links=totals["links"] > 0,
+            unmatched_spend=sorted(self._in_spend_table.difference(self._is_paid)),
+            unpaid_channels=sorted(name for name, is_so in self._is_paid.items() if not is_so),
             unvalued_conversions=totals["unvalued"],
             valued_others=totals["valued others"],
             mean_value=totals["ever value"] / totals["ever"] if totals["ever"] else 0,
@@ -244,7 +259,11 @@ class _Adder:
 
     def _add_totals(self, segment: Segment, in_range: Bools) -> None:
         table, totals, touched = segment.table, self._totals, segment.eligible > 0
+        has_touches = np.bincount(segment.people, table.lengths)[segment.people] > 0
+        totals["links"] += len(segment.aliases)
         for name, rows in (
+            ("stitched", in_range & (segment.stitched > 0)),
+            ("matched", in_range & has_touches),
             ("ever", table.converted),
             ("total", in_range),
             ("credited", in_range & touched),
@@ -261,6 +280,10 @@ class _Adder:
         owners, channels = segment.table.owners, touch_column(segment, "channel")
         named = [label in self._in_spend_table for label in channels.labels or []]
         in_table = np.array(named, np.bool_)[channels.values]
+        if self._in_spend_table:
+            has_cost = np.bincount(channels.values, in_table | ~np.isnan(segment.costs)) > 0
+            for code in np.unique(channels.values).tolist():
+                self._is_paid[(channels.labels or [])[code]] |= bool(has_cost[code])
         own = part.billed & ~in_table
         priced = own & ~np.isnan(segment.costs)
         costs = np.where(priced, segment.costs * segment.table.counts[owners], 0)
@@ -276,7 +299,11 @@ class _Adder:
         if len(rows):
             payoffs = np.array([segment.conversions[rows], segment.revenue[rows]])
             players = codes[part.key_of[segment.touches_of(rows)]]
-            self._chain.add(segment.take(rows), players, payoffs)
+            table = segment.take(rows)
+            if self._query.merge_repeats:
+                kept = np.flatnonzero(rules.ends_a_run(table))
+                table, players = table.with_touches(kept), players[kept]
+            self._chain.add(table, players, payoffs)
 
     def _add_credit(self, segment: Segment, part: Slice, codes: Ints) -> None:
         """Converters outside the range weigh nothing."""

@@ -1,10 +1,11 @@
 """Settings, read from SWANPATH_* environment variables."""
 
+import json
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from swanpath.domain.errors import BadSetup
@@ -21,6 +22,27 @@ def _default_workers() -> int:
     return min(cores or 1, 8)
 
 
+class Connection(BaseModel, extra="forbid"):
+    """A database by its SQLAlchemy URL, or a folder by its fsspec one."""
+
+    url: str | None = Field(default=None, repr=False)
+    folder: str | None = Field(default=None, repr=False)
+    # For the driver, or the file system.
+    options: dict[str, Any] = Field(default={}, repr=False)
+    writable: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, given: object) -> object:
+        return {"url": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if (self.url is None) == (self.folder is None):
+            raise ValueError("give each connection either a url or a folder")
+        return self
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SWANPATH_", env_ignore_empty=True)
 
@@ -28,6 +50,7 @@ class Settings(BaseSettings):
     database_url: str | None = Field(default=None, repr=False)
     broker_url: str | None = Field(default=None, repr=False)
     api_keys: Annotated[list[str], NoDecode] = Field(default=[], repr=False)
+    connections: Annotated[dict[str, Connection], NoDecode] = Field(default={}, repr=False)
     workers: int = Field(default_factory=_default_workers, ge=1)
     log_level: Literal["info", "warning", "error"] = "info"
     device: DeviceChoice = "auto"
@@ -39,6 +62,11 @@ class Settings(BaseSettings):
         if isinstance(keys, str):
             return [key.strip() for key in keys.split(",") if key.strip()]
         return keys
+
+    @field_validator("connections", mode="before")
+    @classmethod
+    def _parse_connections(cls, given: object) -> object:
+        return json.loads(given) if isinstance(given, str) else given
 
     @field_validator("broker_url")
     @classmethod

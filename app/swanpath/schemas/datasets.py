@@ -2,16 +2,37 @@
 
 import datetime
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Discriminator, Field, StrictBool, StringConstraints, Tag
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    StrictBool,
+    StringConstraints,
+    Tag,
+)
 
 from swanpath.domain import limits
-from swanpath.schemas.values import FORM_TAG, Amount, IsoDate, Strict, Text, TimeOut, TimeZone
+from swanpath.schemas.values import (
+    FORM_TAG,
+    Amount,
+    Currency,
+    DatasetName,
+    IsoDate,
+    Name,
+    Strict,
+    Text,
+    TimeOut,
+    TimeZone,
+)
 
 _Patterns = Annotated[
     list[Annotated[str, StringConstraints(max_length=limits.TEXT_LENGTH)]], Field(max_length=200)
 ]
+
+SpendMode = Literal["replace", "correct", "add"]
 
 _JSON = f"{FORM_TAG}json"
 _CSV = f"{FORM_TAG}csv"
@@ -29,6 +50,18 @@ class ChannelRule(Strict):
 ChannelRules = Annotated[list[ChannelRule], Field(max_length=limits.CHANNEL_RULES)]
 
 
+class Rate(Strict):
+    currency: Currency
+    rate: Annotated[Amount, Field(gt=0, description="What one unit is in the dataset's currency.")]
+    date: IsoDate | None = Field(default=None, description="From which it holds.")
+
+
+def _as_rows(given: object) -> object:
+    if isinstance(given, dict):
+        return [{"currency": name, "rate": rate} for name, rate in given.items()]
+    return given
+
+
 class DatasetChanges(Strict):
     lookback_days: float | None = Field(
         default=None, gt=0, le=3650, strict=True, allow_inf_nan=False
@@ -36,6 +69,17 @@ class DatasetChanges(Strict):
     timezone: TimeZone | None = None
     channel_rules: ChannelRules | None = Field(
         default=None, description="The whole list. Null brings back the default rules."
+    )
+    currency: Currency | None = Field(default=None, description="Such as EUR.")
+    rates: (
+        Annotated[list[Rate], BeforeValidator(_as_rows), Field(max_length=limits.RATES)] | None
+    ) = Field(
+        default=None,
+        description='The whole table, for amounts sent from now on. {"USD": 0.9} will do.',
+    )
+    goal: Name | None = Field(default=None, description="The conversions to count. Null is sales.")
+    events_of: DatasetName | None = Field(
+        default=None, description="For a new dataset: the one whose events it is stitched from."
     )
     pinned: StrictBool | None = None
     update_every_hours: float | None = Field(
@@ -50,8 +94,9 @@ class DatasetChanges(Strict):
     )
 
     def given(self) -> dict[str, Any]:
-        changes = self.model_dump(exclude_none=True)
-        for name in self.model_fields_set & {"channel_rules", "update_every_hours", "keep_models"}:
+        changes = self.model_dump(mode="json", exclude_none=True)
+        may_be_null = {"channel_rules", "goal", "update_every_hours", "keep_models"}
+        for name in self.model_fields_set & may_be_null:
             changes.setdefault(name, None)
         return changes
 
@@ -64,6 +109,10 @@ class Dataset(BaseModel):
     lookback_days: int | float
     timezone: str
     channel_rules: list[ChannelRule] = Field(description="From source and medium to channel.")
+    currency: str | None
+    rates: list[Rate]
+    goal: str | None = Field(description="Null for sales.")
+    events_of: str | None = Field(description="The dataset whose events it is stitched from.")
     changing: bool = Field(description="Whether an import, an undoing or a restitching is due.")
     active_model_id: str | None
     pinned: bool = Field(description="Whether the active model stays when a new one is ready.")
@@ -76,6 +125,7 @@ class Dataset(BaseModel):
 class Erased(BaseModel):
     events: int = Field(description="Those that were kept out of sight are counted too.")
     journeys: int
+    ids: int = Field(description="How many the person had.")
     assignments: int = Field(description="To the groups of experiments.")
     restarted_models: list[str] = Field(description="Their training begins again.")
     pending_imports: list[str] = Field(
@@ -93,6 +143,8 @@ class Spend:
     channel: str
     campaign: str | None
     cost: float
+    # Given if the row named no channel. It then goes to that of its campaign's touches.
+    platform: str | None = None
 
 
 class SpendIn(Strict):
@@ -100,9 +152,10 @@ class SpendIn(Strict):
     channel: Text
     campaign: Text | None = None
     cost: Amount
+    platform: Text | None = Field(default=None, description="As GET gives it.")
 
     def to_spend(self) -> Spend:
-        return Spend(self.date, self.channel, self.campaign, self.cost)
+        return Spend(self.date, self.channel, self.campaign, self.cost, self.platform)
 
 
 class SpendTable(Strict):

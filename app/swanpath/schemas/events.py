@@ -1,14 +1,15 @@
 """Events as users send and get them."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from swanpath.domain import limits
-from swanpath.domain.event import Event, EventType
+from swanpath.domain.event import PLACEHOLDERS, Event, EventType
 from swanpath.schemas.values import (
     Amount,
+    Currency,
     Feature,
     Name,
     Strict,
@@ -16,14 +17,40 @@ from swanpath.schemas.values import (
     TimeIn,
     TimeOut,
     fault_at,
+    storable,
     without_nulls,
 )
+
+# Other words for the kinds that count as an account or an email.
+_KINDS = dict.fromkeys(("accountid", "user", "userid", "customer", "customerid"), "account")
+_KINDS |= dict.fromkeys(("mail", "emailaddress"), "email")
+
+
+def _usable(given: dict[str, str | None]) -> dict[str, str]:
+    ids: dict[str, str] = {}
+    for name, value in given.items():
+        kind = _KINDS.get(name.casefold().replace("_", ""), name.casefold())
+        if value is not None and value.strip().casefold() not in PLACEHOLDERS:
+            value = value.strip().lower() if kind == "email" else value
+            if ids.setdefault(kind, storable(value)) != value:
+                raise ValueError(f"it has two ids of the kind {kind}")
+    return ids
+
+
+Ids = Annotated[
+    dict[Name, Annotated[str, Field(max_length=limits.TEXT_LENGTH)] | None],
+    Field(max_length=limits.IDS_PER_EVENT),
+    AfterValidator(_usable),
+]
 
 
 class EventIn(Strict):
     id: Text | None = Field(default=None, description="If missing, made from the event's content.")
-    user_id: Text
-    type: Literal["touch", "conversion"]
+    user_id: Text | None = Field(default=None, description="Beside `ids`, it is the account.")
+    ids: Ids | None = Field(
+        default=None, description="By kind: account, email, device, cookie or any other."
+    )
+    type: EventType
     time: TimeIn = Field(description="RFC 3339, or epoch seconds.")
     channel: Text | None = Field(default=None, description="Or else give source and medium.")
     source: Text | None = None
@@ -34,29 +61,50 @@ class EventIn(Strict):
     context: dict[Name, Feature] | None = Field(
         default=None, description="About the person. Only that of touches is kept."
     )
-    value: Amount | None = Field(default=None, description="Of a conversion.")
+    value: Amount | None = Field(
+        default=None, description="Of a conversion, or of a refund that is not of the whole order."
+    )
+    currency: Currency | None = Field(default=None, description="The dataset's by default.")
     order_id: Text | None = Field(default=None, description="Conversions that share it count once.")
+    goal: Name | None = Field(default=None, description="Of a conversion that is no sale.")
 
     @model_validator(mode="after")
     def _suits_its_type(self) -> Self:
         if self.type == "touch" and not (self.channel or self.source or self.medium):
             raise fault_at("channel", "a touch needs a channel, or a source or medium")
-        if self.type == "touch" and (self.value or self.order_id):
+        if self.type in ("touch", "identify") and (self.value or self.order_id):
             raise fault_at(
                 "value" if self.value else "order_id",
-                "a touch has none; send the sale as a second event, of type conversion",
+                f"a{'n' * (self.type != 'touch')} {self.type} has none; send the sale as a second "
+                "event, of type conversion",
             )
+        if self.goal and self.type != "conversion":
+            raise fault_at("goal", "only a conversion has one")
+        if not (self.user_id or self.ids or self.order_id):
+            raise fault_at("user_id", "give it, or `ids` with one that is no placeholder")
         return self
 
     def to_event(self) -> Event:
-        event = Event("", self.user_id, self.type, float(self.time))
-        if self.type == "conversion":
-            # Whatever else it carries is known only of buyers, and would give the label away.
-            event.value, event.order_id = self.value, self.order_id
-        else:
+        """Its amounts are still in its own currency."""
+        ids = {kind: value for kind, value in (self.ids or {}).items() if value}
+        user_id = self.user_id
+        if ids and user_id and user_id.strip().casefold() in PLACEHOLDERS:
+            user_id = None
+        if ids and user_id and user_id not in ids.values():
+            ids["user_id" if "account" in ids else "account"] = user_id
+        # A device's id is there from the first event on, so a person's events stay under it.
+        least_sure = max(
+            ids, key=lambda kind: (kind != "account", kind != "email", kind), default=""
+        )
+        user_id = user_id or ids.get(least_sure) or f"order {self.order_id}"[: limits.TEXT_LENGTH]
+        event = Event("", user_id, self.type, float(self.time), ids=dict(sorted(ids.items())))
+        if self.type == "touch":
             event.channel, event.source, event.medium = self.channel, self.source, self.medium
             event.campaign, event.cost = self.campaign, self.cost
             event.features, event.context = map(without_nulls, (self.features, self.context))
+        elif self.type != "identify":
+            # Whatever else it carries is known only of buyers, and would give the label away.
+            event.value, event.order_id, event.goal = self.value, self.order_id, self.goal
         event.id = self.id or event.generated_id(_details(event))
         return event
 
@@ -65,6 +113,8 @@ def _details(event: Event) -> object:
     """Events that differ at all must both stay, or their order of arrival would decide."""
     inputs = [sorted(values.items()) for values in (event.features, event.context)]
     details = (event.campaign, event.cost, event.value, *inputs)
+    if event.ids or event.goal:
+        return (*details, event.goal, *event.ids.items())
     return None if all(one in (None, []) for one in details) else details
 
 
@@ -82,6 +132,8 @@ class EventOut(BaseModel, from_attributes=True):
     context: dict[str, str | int | float]
     value: float | None
     order_id: str | None
+    goal: str | None
+    ids: dict[str, str]
 
 
 class EventBatch(Strict):
@@ -93,3 +145,36 @@ class StoredEvents:
     ids: list[str]
     created: int
     updated: int
+
+
+class LinkIn(Strict):
+    ids: Ids = Field(description="Two or more, by kind.")
+    time: TimeIn | None = Field(default=None, description="It helps to split a shared device.")
+
+    @model_validator(mode="after")
+    def _has_two(self) -> Self:
+        if len(set(self.ids.values())) < 2:
+            raise fault_at("ids", "give two different ids, and no placeholder such as guest")
+        return self
+
+
+class LinkBatch(Strict):
+    links: list[LinkIn] = Field(min_length=1, max_length=limits.EVENTS_PER_REQUEST)
+
+
+class LinkOut(BaseModel):
+    ids: dict[str, str]
+    time: TimeOut | None
+    undone: bool
+
+
+class StoredLinks(BaseModel):
+    pairs: int
+
+
+class PersonOut(BaseModel):
+    user_id: str = Field(description="That of their journeys: their account, if they have one.")
+    ids: list[str]
+    shared_ids: list[str] = Field(description="Those that another account uses too.")
+    events: int
+    links: list[LinkOut] = Field(description="From their events, and those that were sent.")

@@ -61,7 +61,7 @@ class Point(BaseModel):
     value_interval: Interval | None
     marginal_roas: float | None = Field(description="The value of one more unit of spend.")
     marginal_conversions: float = Field(description="Those of one more unit of spend.")
-    extrapolated: bool = Field(description="Whether no week's spend was at this pace or beyond.")
+    extrapolated: bool = Field(description="Whether it is beyond `seen_spend`.")
 
 
 class Curve(BaseModel):
@@ -73,7 +73,7 @@ class Curve(BaseModel):
     roas: float | None = Field(description="The average, which is no guide to the next unit.")
     marginal_roas: float | None
     marginal_roas_interval: Interval | None
-    seen_spend: Interval = Field(description="At the pace of its quietest week, and its busiest.")
+    seen_spend: float = Field(description="At the pace of its busiest week. The data ends here.")
     price_elasticity: float
     price_source: Literal["estimated", "assumed", "given"]
     points: list[Point]

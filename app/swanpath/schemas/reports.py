@@ -62,6 +62,10 @@ class RuleOptions(BaseModel):
         default=["direct", "(direct)", "(none)", "(direct) / (none)"],
         description="The channels that last-non-direct passes over, in any letter case.",
     )
+    merge_repeats: bool = Field(
+        default=False,
+        description="For the rules: a channel's consecutive touches count as its last.",
+    )
 
     @model_validator(mode="after")
     def _weights_fit(self) -> Self:
@@ -84,6 +88,9 @@ class ReportQuery(RuleOptions):
         default="last-touch", description="The rule that the finding sets incremental beside."
     )
     calibrated: Calibrated = True
+    customers: Literal["all", "new", "returning"] = Field(
+        default="all", description="Only people's first conversions, or their later ones."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -210,5 +217,9 @@ class Report(MethodReport):
     timezone: str
     other_methods: list[MethodReport] = Field(description="Their rows are in the same order.")
     top_paths: list[Path]
+    currency: str | None = Field(default=None, description="Of values and spend, if it is known.")
+    matched_conversions: float | None = Field(
+        default=None, description="Those whose person has a touch at any time."
+    )
     finding: Finding
     complete_to: TimeOut = Field(description="It holds every write acknowledged by then.")

@@ -143,6 +143,7 @@ TimeOut = Annotated[
     PlainSerializer(format_time),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
+Currency = Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)]
 TimeZone = Annotated[str, AfterValidator(known_time_zone)]
 IsoDate = Annotated[date, BeforeValidator(_iso_date)]
 DatasetName = Annotated[Name, AfterValidator(_fits_a_path)]

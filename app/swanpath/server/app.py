@@ -9,7 +9,18 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from swanpath import __version__
-from swanpath.api import datasets, experiments, health, imports, journeys, models, plans, reports
+from swanpath.api import (
+    datasets,
+    experiments,
+    health,
+    imports,
+    journeys,
+    models,
+    people,
+    plans,
+    reports,
+    syncs,
+)
 from swanpath.api.health import Metrics
 from swanpath.api.permissions import DOCS_ASSETS, OPEN_PATHS
 from swanpath.http import problems
@@ -34,7 +45,9 @@ _ROUTERS = (
     reports.exports_router,
     experiments.router,
     plans.router,
-    datasets.users_router,
+    syncs.router,
+    people.links_router,
+    people.users_router,
     datasets.router,
     health.router,
 )

@@ -1,19 +1,24 @@
 """Describing, changing and deleting datasets, and their spend tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
 from sqlalchemy import delete as delete_rows
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import Conflict
+from swanpath.domain import limits
+from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain.money import Exchange
 from swanpath.ingest.channels import rules_from
+from swanpath.ingest.spend import SpendFile
 from swanpath.jobs import queue
-from swanpath.schemas.datasets import Dataset, Spend
+from swanpath.reports.formats import named
+from swanpath.schemas.datasets import Dataset, Spend, SpendMode, StoredSpend
 from swanpath.schemas.values import Page, page_of, whole_if_so
 from swanpath.services import background
 from swanpath.services.service import Service
-from swanpath.storage import datasets, events, journeys, loads
+from swanpath.storage import datasets, events, journeys, loads, stitching
 from swanpath.storage.tables import (
     DatasetRow,
     ExperimentRow,
@@ -23,6 +28,7 @@ from swanpath.storage.tables import (
     PlanRow,
     ReceiptRow,
     ReportRow,
+    SyncRow,
 )
 from swanpath.tasks.cleaning import bulk_jobs, purge
 from swanpath.tasks.restitching import restitch
@@ -42,17 +48,24 @@ def page(service: Service, cursor: int | None, size: int) -> Page[Dataset]:
 
 def change(service: Service, name: str, changes: Mapping[str, object]) -> Dataset:
     with service.database.write() as session:
+        changes = dict(changes)
+        other = changes.pop("events_of", None)
+        # Its lock comes first.
+        source = datasets.get(session, str(other), lock=True) if other else None
         dataset = datasets.create_and_lock(session, name)
+        _require_one_currency(session, dataset, changes)
         if changes.get("pinned") and dataset.active_model_id is None:
             raise Conflict("There is no active model to pin.", code="nothing-to-pin")
-        cut_by = (dataset.lookback_days, dataset.channel_rules)
+        cut_by = _cut_by(dataset)
+        if source is not None and source.pk != dataset.events_pk:
+            _share_events(session, dataset, source)
         for field, value in changes.items():
             setattr(dataset, field, value)
         if "update_every_hours" in changes:
             plan_next_update(session, dataset)
         claim = None
-        if cut_by != (dataset.lookback_days, dataset.channel_rules):
-            shown = loads.view(session, dataset.pk).shown
+        if cut_by != _cut_by(dataset):
+            shown = stitching.view_of_events(session, dataset.pk).shown
             if events.count_up_to(session, shown, 1) or bulk_jobs(session, dataset.pk):
                 background.require_room(session)
                 quick = background.is_quick(session, dataset.pk, shown)
@@ -62,12 +75,56 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
     return get(service, name)
 
 
+def _cut_by(dataset: DatasetRow) -> tuple[object, ...]:
+    return dataset.lookback_days, dataset.channel_rules, dataset.goal, dataset.events_pk
+
+
+def _share_events(session: Session, dataset: DatasetRow, source: DatasetRow) -> None:
+    """It starts with the other's settings."""
+    if source.events_pk or source.pk == dataset.pk:
+        raise InvalidInput(f"{source.name!r} has no events of its own to share", "events_of")
+    has_data = loads.view(session, dataset.pk).shown or bulk_jobs(session, dataset.pk)
+    if has_data or dataset.events_pk or datasets.stitched_from(session, dataset.pk):
+        raise Conflict(f"{dataset.name!r} is in use. Give a new name.", code="shared-events")
+    dataset.events_pk = source.pk
+    for name in ("lookback_days", "timezone", "channel_rules", "currency"):
+        setattr(dataset, name, getattr(source, name))
+
+
+def _require_one_currency(
+    session: Session, dataset: DatasetRow, changes: Mapping[str, object]
+) -> None:
+    currency = changes.get("currency", dataset.currency)
+    if changes.get("rates") and currency is None:
+        raise InvalidInput("give the `currency` that they lead to", "rates")
+    if dataset.currency not in (None, currency):
+        if journeys.totals(session, dataset.pk).rows or datasets.read_spend(session, dataset.pk):
+            raise Conflict(
+                f"The stored amounts are in {dataset.currency}, and would not be converted. "
+                "Import them into a new dataset."
+            )
+        dataset.rates = None
+
+
 def delete(service: Service, name: str) -> None:
     """The dataset is gone at once, and its name is free. A job removes its rows."""
     with service.database.write() as session:
         dataset = datasets.get(session, name, lock=True)
+        for other in datasets.stitched_from(session, dataset.pk):
+            raise Conflict(
+                f"{other.name!r} is made from its events. Delete that first.", code="shared-events"
+            )
         dataset.name = dataset.active_model_id = None
-        for table in (JobRow, ReportRow, ModelRow, ImportRow, ExperimentRow, PlanRow, ReceiptRow):
+        for table in (
+            JobRow,
+            ReportRow,
+            ModelRow,
+            ImportRow,
+            ExperimentRow,
+            PlanRow,
+            SyncRow,
+            ReceiptRow,
+        ):
             session.execute(delete_rows(table).filter_by(dataset_pk=dataset.pk))
         purge.enqueue(session, dataset.pk)
 
@@ -83,6 +140,10 @@ def _describe(session: Session, row: DatasetRow) -> Dataset:
         lookback_days=whole_if_so(row.lookback_days),
         timezone=row.timezone,
         channel_rules=rules_from(row.channel_rules),
+        currency=row.currency,
+        rates=row.rates or [],
+        goal=row.goal,
+        events_of=row.events_pk and session.get_one(DatasetRow, row.events_pk).name,
         changing=bool(bulk_jobs(session, row.pk)),
         active_model_id=row.active_model_id,
         pinned=row.pinned,
@@ -93,11 +154,34 @@ def _describe(session: Session, row: DatasetRow) -> Dataset:
     )
 
 
-def replace_spend(service: Service, dataset_name: str, entries: Sequence[Spend]) -> None:
+def exchange(service: Service, dataset_name: str) -> Exchange:
+    with service.database.read() as session:
+        return datasets.exchange(datasets.find(session, dataset_name))
+
+
+def store_spend(
+    service: Service, dataset_name: str, sent: SpendFile, mode: SpendMode
+) -> StoredSpend:
+    """The whole table afterwards."""
     with service.database.write() as session:
         dataset = datasets.create_and_lock(session, dataset_name)
+        datasets.adopt_currency(dataset, sent.currency)
+        before, warnings = datasets.read_spend(session, dataset.pk), list(sent.warnings)
+        given = {replace(one, cost=0) for one in sent.rows}
+        others = [one for one in before if replace(one, cost=0) not in given]
+        entries = [*{"replace": [], "correct": others, "add": before}[mode], *sent.rows]
+        if len(entries) > limits.SPEND_ROWS:
+            raise InvalidInput(f"A spend table can have {limits.SPEND_ROWS:,} rows.")
+        if mode == "replace" and sent.rows and others:
+            days = sorted(one.date for one in others)
+            warnings.append(
+                f"This removed {len(others):,} rows that it does not have, of "
+                f"{named({one.channel for one in others})} from {days[0]} to {days[-1]}."
+            )
         datasets.replace_spend(session, dataset.pk, entries)
-        dataset.spend_revision += 1
+        for one in (dataset, *datasets.stitched_from(session, dataset.pk)):
+            one.spend_revision += 1
+    return StoredSpend(entries, warnings)
 
 
 def get_spend(service: Service, dataset_name: str) -> list[Spend]:

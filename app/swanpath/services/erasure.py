@@ -1,43 +1,68 @@
-"""Erasing a user. docs/privacy.md says what that reaches and what it does not."""
+"""Erasing a person. docs/privacy.md says what that reaches and what it does not."""
 
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from swanpath.schemas.datasets import Erased
-from swanpath.services import events
+from swanpath.services import events, people
 from swanpath.services.service import Service
 from swanpath.storage import datasets, erasure, experiments, loads
-from swanpath.storage.tables import ImportRow
+from swanpath.storage.tables import DatasetRow, ImportRow
 from swanpath.tasks import importing, reports, training
 
 
 def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
+    """Also from the datasets that share this one's events."""
     with service.database.read() as session:
-        dataset_pk = datasets.get(session, dataset_name).pk
-        search = erasure.search_journeys(session, dataset_pk, user_id)
+        dataset = datasets.get(session, dataset_name)
+        source = session.get_one(DatasetRow, dataset.events_pk or dataset.pk)
+        searches = {
+            source.pk: erasure.search_journeys(
+                session, source.pk, _theirs(session, source.pk, user_id)[0]
+            )
+        }
     with service.database.write() as session:
-        dataset = datasets.get(session, dataset_name, lock=True)
-        if dataset.pk != dataset_pk:
-            search = erasure.search_journeys(session, dataset.pk, user_id)
-        journey_ids = erasure.remove_journeys(session, dataset.pk, user_id, search)
-        event_count, affected = erasure.remove_events(session, dataset.pk, user_id)
+        source = datasets.get(session, str(source.name), lock=True)
+        every = [source, *datasets.stitched_from(session, source.pk)]
+        ids, event_ids = _theirs(session, source.pk, user_id)
+        removed = [
+            erasure.remove_journeys(session, one.pk, ids, searches.get(one.pk)) for one in every
+        ]
+        event_count, affected = erasure.remove_events(session, source.pk, ids, event_ids)
         if affected:
-            events.stitch(session, dataset, affected)
-        dataset.revision += bool(journey_ids)
-        assignments = experiments.remove_user(session, dataset.pk, user_id)
-        dataset.experiments_revision += bool(assignments)
-        reports.forget_user(session, dataset.pk, {user_id, *journey_ids})
-        erasure.drop_orphaned_examples(session, dataset.pk, journey_ids)
-        for row in session.scalars(select(ImportRow).filter_by(dataset_pk=dataset.pk)).all():
-            erasure.blank_quotes(row, {user_id, *journey_ids})
+            events.stitch(session, source, affected)
+        assignments, restarted = 0, []
+        for one, journey_ids in zip(every, removed, strict=True):
+            assigned = sum(experiments.remove_user(session, one.pk, own) for own in ids)
+            one.revision += bool(journey_ids)
+            one.experiments_revision += bool(assigned)
+            reports.forget_user(session, one.pk, ids | journey_ids)
+            erasure.drop_orphaned_examples(session, one.pk, journey_ids)
+            assignments += assigned
+            restarted += training.restart_trainings(session, one.pk)
+        for row in session.scalars(select(ImportRow).filter_by(dataset_pk=source.pk)).all():
+            erasure.blank_quotes(row, ids | removed[0])
         erased = Erased(
             events=event_count,
-            journeys=len(journey_ids),
+            journeys=sum(map(len, removed)),
+            ids=len(ids),
             assignments=assignments,
-            restarted_models=training.restart_trainings(session, dataset.pk),
-            pending_imports=importing.exclude_from_imports(session, dataset.pk, user_id),
+            restarted_models=restarted,
+            pending_imports=importing.exclude_from_imports(session, source.pk, ids),
         )
-    _remove_spent_files(service, dataset.pk)
+    _remove_spent_files(service, source.pk)
     return erased
+
+
+def _theirs(session: Session, dataset_pk: int, any_id: str) -> tuple[set[str], set[str]]:
+    """The ids of the person who has this one, and of their events. An id that accounts share
+    stands for itself alone, and takes none of them with it."""
+    found, _ = people.with_id(session, dataset_pk, any_id)
+    found = [one for one in found if not {any_id, any_id.lower()} & one.shared_ids]
+    # Where a device has the same id as an account, the account is meant.
+    found = [one for one in found if one.user_id == any_id] or found
+    ids = {any_id}.union(*({one.user_id, *one.ids} for one in found))
+    return ids, {event.id for one in found for event in one.events}
 
 
 def _remove_spent_files(service: Service, dataset_pk: int) -> None:

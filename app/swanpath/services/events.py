@@ -7,30 +7,37 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import NotFound
 from swanpath.domain.event import Event
 from swanpath.ingest.features import feature_uses
-from swanpath.ingest.packing import pack_events
+from swanpath.ingest.packing import linked_ids, pack_events
 from swanpath.schemas.events import StoredEvents
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
-from swanpath.storage import datasets, events, features, loads, receipts
+from swanpath.storage import datasets, events, features, links, loads, receipts, stitching
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow
 from swanpath.tasks.cleaning import bulk_jobs
 
 
 def store(
-    service: Service, dataset_name: str, sent: Sequence[Event], attempt: Attempt | None = None
+    service: Service,
+    dataset_name: str,
+    sent: Sequence[Event],
+    attempt: Attempt | None = None,
+    currencies: Sequence[str | None] = (),
 ) -> StoredEvents:
-    """All or nothing. Of events with the same id, the last holds."""
+    """All or nothing. Of events with the same id, the last holds. `currencies` are theirs."""
+    currency = _convert(service, dataset_name, sent, currencies) if any(currencies) else None
     uses = feature_uses(sent, "events[{}].")
     latest = {event.id: event for event in sent}
     ids, rows = list(latest), pack_events(latest.values())
     with service.database.write() as session:
-        dataset = datasets.create_and_lock(session, dataset_name)
+        dataset = datasets.for_writing(session, dataset_name)
         if (note := receipts.find(session, attempt)) is None:
+            datasets.adopt_currency(dataset, currency)
             features.register(session, dataset.pk, uses, replaced_ids=latest)
             users = events.users_affected_by(session, dataset.pk, ids)
             note = {"updated": len(events.remove(session, loads.view(session, dataset.pk), ids))}
             events.add(session, dataset.pk, rows)
+            users |= links.add_at_once(session, dataset.pk, linked_ids(rows))
             stitch(session, dataset, users | events.users_affected_by(session, dataset.pk, ids))
             receipts.add(session, attempt, dataset.pk, note)
     return StoredEvents([event.id for event in sent], len(ids) - note["updated"], note["updated"])
@@ -62,10 +69,25 @@ def delete(service: Service, dataset_name: str, event_id: str) -> None:
 
 
 def stitch(session: Session, dataset: DatasetRow, users: set[str]) -> None:
-    events.restitch(session, dataset.pk, sorted(users))
-    if bulk_jobs(session, dataset.pk):
-        events.mark_stale(session, dataset.pk, users)
-    dataset.revision += 1
+    for one in (dataset, *datasets.stitched_from(session, dataset.pk)):
+        stitching.restitch(session, one.pk, users)
+        if bulk_jobs(session, one.pk):
+            stitching.mark_stale(session, one.pk, users)
+        one.revision += 1
+
+
+def _convert(
+    service: Service, dataset_name: str, sent: Sequence[Event], currencies: Sequence[str | None]
+) -> str | None:
+    """Brings their amounts into the dataset's currency, and returns that."""
+    with service.database.read() as session:
+        exchange = datasets.exchange(datasets.find(session, dataset_name))
+    exchange = exchange.with_first_of(filter(None, currencies))
+    for event, currency in zip(sent, currencies, strict=True):
+        if event.value or event.cost:
+            rate = exchange.rate(currency, event.time)
+            event.value, event.cost = (one and one * rate for one in (event.value, event.cost))
+    return exchange.currency
 
 
 def _no_such_event(dataset_name: str, event_id: str) -> NotFound:

@@ -1,11 +1,8 @@
 """Streams a dataset out. Each export is of one moment, however long it takes."""
 
-from collections.abc import Generator, Iterator
-
-from sqlalchemy.orm import Session
+from collections.abc import Generator
 
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.domain.journey import Journey, continues
 from swanpath.model.encoder import input_kinds
 from swanpath.reports.exports import credit_rows, touch_rows, write_frames
 from swanpath.reports.scoring import Scorer
@@ -25,7 +22,7 @@ def of_journeys(service: Service, dataset_name: str, kind: Format) -> Pieces:
     """JSON Lines holds whole journeys, and the other formats a row for each touch."""
     with service.database.read() as session:
         dataset_pk = datasets.get(session, dataset_name).pk
-        batches = _batches(session, dataset_pk)
+        batches = journeys.in_batches(session, dataset_pk, JOURNEYS_AT_ONCE)
         if kind == "jsonl":
             for some in batches:
                 lines = (JourneyOut.model_validate(one).model_dump_json() + "\n" for one in some)
@@ -64,18 +61,7 @@ def of_credit(
                         code="feature-changed",
                     )
         scorer = Scorer(row.id, model, has_failed(row), calibration) if row and model else None
-        batches = _batches(session, dataset.pk)
+        batches = journeys.in_batches(session, dataset.pk, JOURNEYS_AT_ONCE)
         yield from write_frames(
             (credit_rows(some, method, options, scorer) for some in batches), kind
         )
-
-
-def _batches(session: Session, dataset_pk: int) -> Iterator[list[Journey]]:
-    """At least one, so that an empty dataset still gives a header."""
-    some: list[Journey] = []
-    for journey in journeys.stream(session, dataset_pk):
-        if len(some) >= JOURNEYS_AT_ONCE and not continues(some[-1], journey):
-            yield some
-            some = []
-        some.append(journey)
-    yield some

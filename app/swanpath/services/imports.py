@@ -56,7 +56,7 @@ def start(
         background.require_room(session)
         row = ImportRow(
             id=f"i-{secrets.token_hex(6)}",
-            dataset=datasets.create_and_lock(session, dataset_name),
+            dataset=datasets.for_writing(session, dataset_name),
             filename=options.filename,
             size=size,
             mode=options.mode,

@@ -33,7 +33,7 @@ def store(
     uses = feature_uses(sent, path)
     rows = pack_journeys(sent)
     with service.database.write() as session:
-        dataset = datasets.create_and_lock(session, dataset_name)
+        dataset = datasets.for_writing(session, dataset_name)
         # A receipt keeps no ids, which may name people. They follow from the request.
         note = receipts.find(session, attempt)
         first = dataset.journeys_posted if note is None else note["first"]

@@ -15,7 +15,7 @@ from swanpath.schemas.reports import LEARNED, Method, Report, ReportQuery, Runni
 from swanpath.services import answers, models
 from swanpath.services.answers import Question
 from swanpath.services.service import Service
-from swanpath.storage import datasets
+from swanpath.storage import datasets, imports
 from swanpath.storage.tables import DatasetRow, ModelRow
 from swanpath.tasks import reports as tasks
 
@@ -30,13 +30,17 @@ def attribution_report(
     """It holds every write acknowledged so far, or every one up to `revision`."""
     with service.database.read() as session:
         dataset, row = subject(session, dataset_name, model_id, query.method)
+        warnings = imports.lasting_warnings(session, dataset)
     row = row if set(query.method).intersection(LEARNED) else None
     answer = answers.answer(service, question_of(tasks.report, dataset, row, query), revision)
     if isinstance(answer, Running):
         return answer
     model = None if row is None else model_of(row)
     zone, (result, complete_to) = query.timezone or dataset.timezone, answer
-    return build_report(sums.Sums.model_validate_json(result), query, zone, model, complete_to)
+    report = build_report(sums.Sums.model_validate_json(result), query, zone, model, complete_to)
+    report.currency = dataset.currency
+    report.warnings += warnings
+    return report
 
 
 def question_of(

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from swanpath.storage.tables import EventRow, JourneyRow
+from swanpath.storage.tables import EventRow, JourneyRow, LinkRow
 
 Bulky = type[JourneyRow] | type[EventRow]
 
@@ -30,10 +30,10 @@ def append(
         _copy(connection, target, rows.with_columns(dataset_pk=dataset_pk, source_pk=load_pk))
 
 
-def update_statistics(session: Session, table: Bulky) -> None:
+def update_statistics(session: Session, table: Bulky | type[LinkRow]) -> None:
     """Postgres would plan for a dataset that it has not counted as if it held one row."""
     if session.connection().dialect.name == "postgresql":
-        columns = "pk, dataset_pk, source_pk, id, user_id"
+        columns = f"pk, dataset_pk, source_pk, user_id, {'other_id' if table is LinkRow else 'id'}"
         session.connection().exec_driver_sql(
             f"ANALYZE (SKIP_LOCKED) {table.__tablename__} ({columns})"
         )

@@ -4,14 +4,18 @@ A transaction that changes anything in a dataset locks the dataset's row first. 
 taken first, writers cannot deadlock.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from datetime import date, datetime, time
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import NotFound
-from swanpath.schemas.datasets import Spend
+from swanpath.domain.errors import Conflict, NotFound
+from swanpath.domain.money import Exchange
+from swanpath.schemas.datasets import Rate, Spend
 from swanpath.storage.database import upsert
 from swanpath.storage.tables import DatasetRow, SpendRow
 
@@ -44,6 +48,44 @@ def page(session: Session, after: int, size: int) -> list[DatasetRow]:
     return list(session.scalars(query.order_by(DatasetRow.pk).limit(size)))
 
 
+def stitched_from(session: Session, dataset_pk: int) -> list[DatasetRow]:
+    """The datasets that are stitched from this one's events, locked. That lock is taken second."""
+    query = select(DatasetRow).filter_by(events_pk=dataset_pk).where(DatasetRow.name.is_not(None))
+    return list(session.scalars(query.order_by(DatasetRow.pk).with_for_update()))
+
+
+def for_writing(session: Session, name: str) -> DatasetRow:
+    """Created and locked, to take journeys, events, links or a file."""
+    dataset = create_and_lock(session, name)
+    if dataset.events_pk is not None:
+        other = session.get_one(DatasetRow, dataset.events_pk).name
+        raise Conflict(
+            f"{name!r} is made from the events of {other!r}. Send them there.", code="shared-events"
+        )
+    return dataset
+
+
+def exchange(dataset: DatasetRow | None) -> Exchange:
+    if dataset is None:
+        return Exchange()
+    rates: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+    for one in map(Rate.model_validate, dataset.rates or ()):
+        midnight = datetime.combine(
+            one.date or date(1970, 1, 1), time(), ZoneInfo(dataset.timezone)
+        )
+        rates[one.currency].append((midnight.timestamp(), one.rate))
+    return Exchange(dataset.currency, {name: sorted(known) for name, known in rates.items()})
+
+
+def adopt_currency(dataset: DatasetRow, currency: str | None) -> None:
+    """Of amounts that are about to be stored. The first to name one gives the dataset its own."""
+    dataset.currency = dataset.currency or currency
+    if currency not in (None, dataset.currency):
+        raise Conflict(
+            f"The dataset's currency has just become {dataset.currency}. Send this again."
+        )
+
+
 def replace_spend(session: Session, dataset_pk: int, entries: Sequence[Spend]) -> None:
     session.execute(delete(SpendRow).where(SpendRow.dataset_pk == dataset_pk))
     if entries:
@@ -52,6 +94,14 @@ def replace_spend(session: Session, dataset_pk: int, entries: Sequence[Spend]) -
 
 
 def read_spend(session: Session, dataset_pk: int) -> list[Spend]:
-    query = select(SpendRow.date, SpendRow.channel, SpendRow.campaign, SpendRow.cost)
+    query = select(
+        SpendRow.date, SpendRow.channel, SpendRow.campaign, SpendRow.cost, SpendRow.platform
+    )
     rows = session.execute(query.where(SpendRow.dataset_pk == dataset_pk).order_by(SpendRow.pk))
     return [Spend(*row) for row in rows]
+
+
+def spend_in_force(session: Session, dataset: DatasetRow) -> list[Spend]:
+    """Its own, or else that of the dataset whose events it shares."""
+    own = read_spend(session, dataset.pk)
+    return own or (read_spend(session, dataset.events_pk) if dataset.events_pk else [])

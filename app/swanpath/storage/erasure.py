@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import delete, exists, func, select
 from sqlalchemy.orm import Session, aliased, undefer
 
-from swanpath.storage import events, loads
+from swanpath.storage import events, links, loads
 from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.tables import EventRow, ImportRow, JourneyRow, ModelRow
 
@@ -17,40 +17,62 @@ _QUOTED = 60
 
 @dataclass(frozen=True)
 class Search:
-    """The keys of a user's journeys, among those up to `last_pk`."""
+    """The keys of the journeys of a person's ids, among those up to `last_pk`."""
 
+    ids: frozenset[str]
     found: list[int]
     last_pk: int
 
 
-def search_journeys(session: Session, dataset_pk: int, user_id: str, after: int = 0) -> Search:
+def search_journeys(
+    session: Session, dataset_pk: int, ids: Collection[str], after: int = 0
+) -> Search:
     """It reads through the dataset: an index of users would slow down every import."""
     own = (JourneyRow.dataset_pk == dataset_pk, JourneyRow.pk > after)
-    found = session.scalars(select(JourneyRow.pk).where(*own, JourneyRow.user_id == user_id))
+    theirs = one_of(session, JourneyRow.user_id, list(ids))
+    found = session.scalars(select(JourneyRow.pk).where(*own, theirs))
     last_pk = session.scalar(select(func.max(JourneyRow.pk)).where(*own))
-    return Search(list(found), last_pk or after)
+    return Search(frozenset(ids), list(found), last_pk or after)
 
 
-def remove_journeys(session: Session, dataset_pk: int, user_id: str, earlier: Search) -> set[str]:
+def remove_journeys(
+    session: Session, dataset_pk: int, ids: Collection[str], earlier: Search | None
+) -> set[str]:
     """Returns their ids. Only what has arrived since the search is read under the lock."""
-    keys = earlier.found + search_journeys(session, dataset_pk, user_id, earlier.last_pk).found
-    ids: set[str] = set()
+    if earlier is None or earlier.ids != frozenset(ids):
+        earlier = Search(frozenset(ids), [], 0)
+    keys = earlier.found + search_journeys(session, dataset_pk, ids, earlier.last_pk).found
+    removed: set[str] = set()
     for some in in_chunks(keys):
-        own = (one_of(session, JourneyRow.pk, some), JourneyRow.user_id == user_id)
+        own = (one_of(session, JourneyRow.pk, some), one_of(session, JourneyRow.user_id, list(ids)))
         found = session.scalars(select(JourneyRow.id).where(*own)).all()
-        _remove_nameless_versions(session, dataset_pk, user_id, found)
+        _remove_nameless_versions(session, dataset_pk, ids, found)
         session.connection().execute(delete(JourneyRow).where(*own))
-        ids.update(found)
-    return ids
+        removed.update(found)
+    return removed
 
 
-def remove_events(session: Session, dataset_pk: int, user_id: str) -> tuple[int, set[str]]:
-    """How many there were, and the users whose journeys this changes."""
-    own = (EventRow.dataset_pk == dataset_pk, EventRow.user_id == user_id)
-    ids = list(set(session.scalars(select(EventRow.id).where(*own))))
-    affected = events.users_affected_by(session, dataset_pk, ids)
-    session.connection().execute(delete(EventRow).where(*own))
-    return len(ids), affected
+def remove_events(
+    session: Session, dataset_pk: int, ids: Collection[str], others: Collection[str]
+) -> tuple[int, set[str]]:
+    """Those that have one of the ids, and the `others` by their own. Returns how many there were,
+    and the users whose journeys this changes."""
+    own, theirs = EventRow.dataset_pk == dataset_pk, set(ids)
+    kept_under = sorted(theirs | links.seen_beside(session, dataset_pk, theirs))
+    query = select(EventRow.pk, EventRow.id, EventRow.user_id, EventRow.body).where(own)
+    found = {
+        row.pk: row.id
+        for some in in_chunks(kept_under)
+        for row in session.execute(query.where(one_of(session, EventRow.user_id, some)))
+        if theirs & {row.user_id, *json.loads(row.body).get("ids", {}).values()} or row.id in others
+    }
+    event_ids = list(set(found.values()))
+    affected = events.users_affected_by(session, dataset_pk, event_ids)
+    circles = links.circles(session, loads.view(session, dataset_pk), affected | theirs)
+    for keys in in_chunks(list(found)):
+        session.connection().execute(delete(EventRow).where(one_of(session, EventRow.pk, keys)))
+    links.remove(session, dataset_pk, sorted(theirs))
+    return len(event_ids), affected.union(circles.numbers)
 
 
 def drop_orphaned_examples(session: Session, dataset_pk: int, erased_ids: Collection[str]) -> None:
@@ -77,14 +99,14 @@ def blank_quotes(row: ImportRow, names: Collection[str]) -> None:
 
 
 def _remove_nameless_versions(
-    session: Session, dataset_pk: int, user_id: str, ids: Collection[str]
+    session: Session, dataset_pk: int, user_ids: Collection[str], ids: Collection[str]
 ) -> None:
     """Those that the user's journeys cover. They name no user, and would come back into view."""
     view, newer = loads.view(session, dataset_pk), aliased(JourneyRow)
     is_covered = exists().where(
         view.shows(newer),
         newer.id == JourneyRow.id,
-        newer.user_id == user_id,
+        newer.user_id.in_(user_ids),
         newer.pk + 0 > JourneyRow.pk,
     )
     among = (view.shows(JourneyRow), one_of(session, JourneyRow.id, list(ids)))

@@ -1,7 +1,7 @@
-"""Queries on events, and on the journeys that are stitched from them."""
+"""Queries on events."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
@@ -10,14 +10,11 @@ from sqlalchemy import ColumnElement, and_, delete, distinct, exists, func, sele
 from sqlalchemy.orm import Session, aliased
 
 from swanpath.domain.event import Event
-from swanpath.domain.journey import DAY
-from swanpath.ingest.channels import channel_finder, rules_from
-from swanpath.ingest.packing import EVENT_COLUMNS, pack_journeys, unpack_event
-from swanpath.ingest.stitching import repeated_orders, stitch
-from swanpath.storage import bulk, journeys, loads, segments
-from swanpath.storage.database import in_chunks, one_from, one_of, upsert
+from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
+from swanpath.storage import bulk, loads
+from swanpath.storage.database import in_chunks, one_from, one_of
 from swanpath.storage.loads import View
-from swanpath.storage.tables import DatasetRow, EventRow, JourneyRow, StaleUserRow
+from swanpath.storage.tables import EventRow
 
 _ROWS_PER_FETCH = 5_000
 _COLUMNS = [getattr(EventRow, name) for name in EVENT_COLUMNS]
@@ -70,7 +67,7 @@ def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[list
 
 
 def sharing_an_order(session: Session, view: View, users: Sequence[str]) -> list[Event]:
-    """The conversions of every order that one of the users has."""
+    """The conversions and refunds of every order that one of the users has."""
     query = select(*_COLUMNS).where(_visible(view))
     return [
         unpack_event(row)
@@ -112,6 +109,20 @@ def _affected(session: Session, dataset_pk: int, has_id: ColumnElement[bool]) ->
     }
 
 
+def without_stored(session: Session, view: View, rows: pl.DataFrame) -> pl.DataFrame:
+    """Packed events, less those that are in view just as they are."""
+    query = select(*_COLUMNS).where(_visible(view))
+    chunks = (
+        query.where(one_of(session, EventRow.id, some)) for some in in_chunks(rows["id"].to_list())
+    )
+    stored = [tuple(row) for chunk in chunks for row in session.execute(chunk)]
+    same = pl.DataFrame(stored, EVENT_COLUMNS, orient="row")
+    latest = rows.unique("id", keep="last", maintain_order=True)
+    return latest.join(
+        same, list(EVENT_COLUMNS), how="anti", nulls_equal=True, maintain_order="left"
+    )
+
+
 def stream(session: Session, view: View) -> Iterator[Event]:
     """Those that an import has replaced are among them."""
     query = select(*_COLUMNS).where(EventRow.load_pk.in_(view.shown))
@@ -133,6 +144,7 @@ def overlap(session: Session, view: View, load_pk: int) -> Overlap:
         for condition in (same_id, and_(same_id, alike))
     )
     orders = select(func.count(EventRow.order_id) - func.count(distinct(EventRow.order_id)))
+    orders = orders.where(EventRow.type == "conversion")
     return Overlap(again, stored - again, session.execute(orders.where(own)).scalar_one())
 
 
@@ -153,62 +165,3 @@ def _visible(view: View) -> ColumnElement[bool]:
         view.shows(newer), newer.id == EventRow.id, newer.pk + 0 > EventRow.pk
     )
     return and_(view.shows(EventRow), ~is_covered)
-
-
-def stitched_journeys(session: Session, view: View, users: Sequence[str]) -> pl.DataFrame:
-    """The packed journeys that the users' events in the view make."""
-    dataset = session.get_one(DatasetRow, view.dataset_pk)
-    lookback, channel_of = (
-        dataset.lookback_days * DAY,
-        channel_finder(rules_from(dataset.channel_rules)),
-    )
-    repeats = repeated_orders(sharing_an_order(session, view, users))
-    return pack_journeys(
-        journey
-        for own in by_user(session, view, users)
-        for journey in stitch((one for one in own if one.id not in repeats), lookback, channel_of)
-    )
-
-
-def restitch(session: Session, dataset_pk: int, users: Sequence[str]) -> None:
-    """Stitch the users again, with effect at once."""
-    load_pk = loads.live(session, dataset_pk, "stitched")
-    view = loads.view(session, dataset_pk)
-    journeys.remove_stitched(session, view, users)
-    rows = stitched_journeys(session, view, users)
-    bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
-    segments.note_written(session, dataset_pk, len(rows))
-
-
-def stage_journeys(
-    session: Session, dataset_pk: int, load_pk: int, users: Sequence[str], rows: pl.DataFrame
-) -> None:
-    """Have the rows take the place of the users' journeys when the load is published."""
-    only_staged = loads.view(session, dataset_pk, loads.Change(show=[load_pk], hide_all=True))
-    journeys.remove_stitched(session, only_staged, users)
-    journeys.retire_stitched(session, loads.view(session, dataset_pk), users, by=load_pk)
-    bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
-
-
-def mark_stale(session: Session, dataset_pk: int, users: Collection[str]) -> None:
-    if users:
-        statement = upsert(session, StaleUserRow.__table__).on_conflict_do_nothing()
-        session.execute(
-            statement, [{"dataset_pk": dataset_pk, "user_id": u} for u in sorted(users)]
-        )
-
-
-def count_stale(session: Session, dataset_pk: int) -> int:
-    query = select(func.count()).where(StaleUserRow.dataset_pk == dataset_pk)
-    return session.execute(query).scalar_one()
-
-
-def take_stale(session: Session, dataset_pk: int, most: int) -> list[str]:
-    own = StaleUserRow.dataset_pk == dataset_pk
-    query = select(StaleUserRow.user_id).where(own).order_by(StaleUserRow.user_id).limit(most)
-    users = list(session.scalars(query))
-    if users:
-        session.connection().execute(
-            delete(StaleUserRow).where(own, StaleUserRow.user_id <= users[-1])
-        )
-    return users

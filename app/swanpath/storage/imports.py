@@ -13,9 +13,22 @@ from swanpath.ingest.channels import rules_from
 from swanpath.ingest.reading import Destination
 from swanpath.storage import datasets, features
 from swanpath.storage.database import now
-from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, UploadChunkRow
+from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, LoadRow, UploadChunkRow
+
+NO_CONVERSIONS = (
+    "None of these users has a conversion. If the file has some, map `converted` or set "
+    "`conversion_events`."
+)
+FEW_TOUCHED = (
+    "Most of the conversions have no touch before them. Import the touches too, and check that "
+    "both files name their users alike, or that some rows have both ids."
+)
 
 _CHUNK_BYTES = 4 * 2**20
+# The warnings that a later file may put right, or that leave nothing in doubt.
+_PASSING = (NO_CONVERSIONS, FEW_TOUCHED, "Duplicate events", "Pages that continue a visit")
+_RECENT_IMPORTS = 200
+_MOST_WARNINGS = 20
 
 
 def get(session: Session, import_id: str, *, lock: bool = False) -> ImportRow:
@@ -43,7 +56,30 @@ def destination(session: Session, dataset: DatasetRow, replacing: bool) -> Desti
         lookback=dataset.lookback_days * DAY,
         rules=rules_from(dataset.channel_rules),
         kinds={} if replacing else features.kinds(session, dataset.pk),
+        exchange=datasets.exchange(dataset),
     )
+
+
+def lasting_warnings(session: Session, dataset: DatasetRow) -> list[str]:
+    """Of the imports that are in effect, the newest first."""
+    shown = select(LoadRow.pk).filter_by(dataset_pk=dataset.events_pk or dataset.pk, published=True)
+    query = select(
+        ImportRow.id,
+        ImportRow.filename,
+        ImportRow.result["warnings"],
+        ImportRow.result["rejected_rows"],
+    )
+    query = query.where(ImportRow.load_pk.in_(shown)).order_by(ImportRow.pk.desc())
+    found: dict[str, str] = {}
+    for import_id, filename, warnings, skipped in session.execute(query.limit(_RECENT_IMPORTS)):
+        texts = [text for text in warnings or () if not text.startswith(_PASSING)]
+        for text in [*texts, *([f"Bad rows that were left out: {skipped:,}."] if skipped else [])]:
+            found.setdefault(text, f"Import of {filename or import_id}: {text}")
+    more = len(found) - _MOST_WARNINGS
+    return [
+        *list(found.values())[:_MOST_WARNINGS],
+        *[f"Imports gave {more} more warnings."] * (more > 0),
+    ]
 
 
 def end(

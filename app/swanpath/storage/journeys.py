@@ -20,7 +20,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Session, aliased
 
 from swanpath.domain.errors import Conflict
-from swanpath.domain.journey import Journey
+from swanpath.domain.journey import Journey, continues
 from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
 from swanpath.storage import bulk, loads, segments
 from swanpath.storage.database import in_chunks, one_of
@@ -104,6 +104,17 @@ def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> I
     while rows := _page(session, among, after, _ROWS_PER_FETCH):
         after = rows[-1][0]
         yield from (journey for _, journey in rows)
+
+
+def in_batches(session: Session, dataset_pk: int, size: int) -> Iterator[list[Journey]]:
+    """At least one, though it may be empty. A person's stitched journeys stay together."""
+    some: list[Journey] = []
+    for journey in stream(session, dataset_pk):
+        if len(some) >= size and not continues(some[-1], journey):
+            yield some
+            some = []
+        some.append(journey)
+    yield some
 
 
 def visible_keys(

@@ -9,7 +9,15 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.training import UNFINISHED
 from swanpath.storage.database import one_of
-from swanpath.storage.tables import EventRow, ImportRow, JobRow, JourneyRow, LoadRow, UploadChunkRow
+from swanpath.storage.tables import (
+    EventRow,
+    ImportRow,
+    JobRow,
+    JourneyRow,
+    LinkRow,
+    LoadRow,
+    UploadChunkRow,
+)
 
 LoadKind = Literal["posted", "imported", "stitched"]
 
@@ -107,6 +115,7 @@ def remove_some_unseen(session: Session, dataset_pk: int) -> bool:
         if not (
             _remove_rows(session, JourneyRow, JourneyRow.load_pk == load_pk)
             or _remove_rows(session, EventRow, EventRow.load_pk == load_pk)
+            or _remove_rows(session, LinkRow, LinkRow.load_pk == load_pk)
         ):
             session.execute(delete(LoadRow).where(LoadRow.pk == load_pk))
         return True

@@ -7,9 +7,9 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import NotFound
 from swanpath.storage import datasets
-from swanpath.storage.tables import ExperimentRow, PlanRow
+from swanpath.storage.tables import ExperimentRow, PlanRow, SyncRow
 
-R = TypeVar("R", ExperimentRow, PlanRow)
+R = TypeVar("R", ExperimentRow, PlanRow, SyncRow)
 
 
 def get(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:

@@ -70,6 +70,13 @@ class DatasetRow(Base):
     timezone: Mapped[str] = mapped_column(default="UTC")
     # Null for the default ones.
     channel_rules: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    # Null until it is set, or an amount names one.
+    currency: Mapped[str | None]
+    rates: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    # The conversions that it counts; null for sales.
+    goal: Mapped[str | None]
+    # The dataset whose events it is stitched from, if it has none of its own.
+    events_pk: Mapped[int | None]
     # Each grows by one with every change: of the journeys, the spend table and the experiments.
     revision: Mapped[int] = mapped_column(default=0)
     spend_revision: Mapped[int] = mapped_column(default=0, server_default="0")
@@ -171,6 +178,26 @@ class EventRow(Base):
     body: Mapped[str]
 
 
+class LinkRow(Base):
+    """Two ids that may be one person's, so that their events are stitched together. Whether they
+    are is told by those events, or by what was `said` of the pair."""
+
+    __tablename__ = "links"
+    __table_args__ = (
+        UniqueConstraint("user_id", "other_id", "source_pk"),
+        Index(None, "other_id", "dataset_pk"),
+        Index(None, "source_pk", "pk"),
+        _NEVER_REUSE_KEYS,
+    )
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    dataset_pk: Mapped[int]
+    load_pk: Mapped[int] = mapped_column("source_pk")
+    user_id: Mapped[str]
+    other_id: Mapped[str]
+    said: Mapped[Document | None]
+
+
 class StaleUserRow(Base):
     """A user whom the running job has yet to stitch."""
 
@@ -206,6 +233,27 @@ class ImportRow(Base):
     dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
 
 
+class SyncRow(Base):
+    __tablename__ = "syncs"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    request: Mapped[Document]
+    # How far it has read. It moves in the transaction that publishes what was read.
+    position: Mapped[Document] = mapped_column(default=dict)
+    next_run_at: Mapped[float | None]
+    # The rest are of its latest run.
+    job_pk: Mapped[int | None]
+    import_id: Mapped[str | None]
+    rows: Mapped[int | None]
+    failure: Mapped[Document | None]
+    finished_at: Mapped[float | None]
+
+    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+
+
 class UploadChunkRow(Base):
     """A file that waits to be imported. It outlives its import, to be deleted bit by bit."""
 
@@ -236,6 +284,8 @@ class SpendRow(Base):
     date: Mapped[datetime.date]
     channel: Mapped[str]
     campaign: Mapped[str | None]
+    # Null if the row named its channel.
+    platform: Mapped[str | None]
     cost: Mapped[float]
 
 

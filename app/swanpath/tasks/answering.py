@@ -16,6 +16,7 @@ from swanpath.jobs.running import RunningJob
 from swanpath.reports import sums
 from swanpath.reports.evidence import fatal_verdict
 from swanpath.reports.segment import Segment
+from swanpath.reports.spend import matched
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import Method
 from swanpath.storage import reports
@@ -49,7 +50,8 @@ def question(kind: str) -> Callable[[Callable[["Work"], BaseModel]], Task]:
 class Work:
     """A job's view of its dataset at one moment, and of its model."""
 
-    def __init__(self, job: RunningJob) -> None:
+    def __init__(self, job: RunningJob, gives_way: bool = True) -> None:
+        self._gives_way = gives_way
         self.job, self.arguments = job, job.claim.arguments
         self.scorer = None if job.claim.model_pk is None else load_scorer(job)
         self._unkept: list[tuple[int, str, bytes]] = []
@@ -86,7 +88,7 @@ class Work:
         names = self.scorer.names(list(methods), marginal) if self.scorer else []
         return sums.ReportData(
             segments=lambda: self._segments(names),
-            spend=self.state.spend,
+            spend=matched(self.state.spend, self._segments([])),
             keys=np.concatenate([[], *(s.keys[s.live] for s in stored)]).astype(np.int64),
             moments=np.concatenate([[], *(s.moments[s.live] for s in stored)]),
             id_of=self._id_of,
@@ -133,7 +135,7 @@ class Work:
             self._unkept += [(one.pk, name, data) for name, data in gained.items()]
             if sum(len(data) for _, _, data in self._unkept) > _BYTES_PER_WRITE:
                 self._keep_scores()
-            if gained and one is not stored[-1]:
+            if self._gives_way and gained and one is not stored[-1]:
                 self._turn.let_others_pass()
 
     def _id_of(self, key: int) -> str:

@@ -3,12 +3,13 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import polars as pl
+from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError
@@ -18,15 +19,26 @@ from swanpath.ingest.columns import familiarity
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.features import FeatureUse
 from swanpath.ingest.files.opening import open_table
+from swanpath.ingest.packing import linked_ids
 from swanpath.ingest.reading import Reading, understanding_of
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.imports import MOST_LISTED, Mapping, Outcome
 from swanpath.schemas.values import whole_if_so
-from swanpath.storage import bulk, erasure, events, features, imports, journeys, loads, segments
+from swanpath.storage import (
+    bulk,
+    erasure,
+    events,
+    features,
+    imports,
+    journeys,
+    links,
+    loads,
+    segments,
+)
 from swanpath.storage.loads import Change, View
-from swanpath.storage.tables import EventRow, ImportRow, JobRow, JourneyRow, LoadRow
+from swanpath.storage.tables import EventRow, ImportRow, JobRow, JourneyRow, LinkRow, LoadRow
 from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
 from swanpath.tasks.restitching import Restitching
 
@@ -35,42 +47,41 @@ ROWS_PER_WRITE = 25_000
 _SECONDS_BETWEEN_PROGRESS = 0.5
 
 
-def _mark_running(session: Session, job: JobRow) -> None:
+def mark_running(session: Session, job: JobRow) -> None:
     session.get_one(ImportRow, job.import_pk).status = "running"
 
 
-def _record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
+def record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
     row = session.get_one(ImportRow, job.import_pk)
     # An import that could not be undone is still in effect.
     imports.end(session, row, "failed" if row.status in UNFINISHED else row.status, error)
     tidy.enqueue(session, job.dataset_pk)
 
 
-@task("import", Priority.IMPORT, line=BULK, on_start=_mark_running, on_failure=_record_failure)
+@task("import", Priority.IMPORT, line=BULK, on_start=mark_running, on_failure=record_failure)
 def run_import(job: RunningJob) -> None:
-    with job.write() as session:
-        row = session.get_one(ImportRow, job.claim.import_pk)
-        load_pk = loads.staged(session, row.dataset_pk, "imported", job.claim.pk)
-    work = _Import(job, row, load_pk)
-    with scratch_folder() as folder:
-        try:
-            work.publish(work.stage(folder))
-        except (InvalidInput, Conflict) as error:
-            work.refuse(error)
+    Import(job).run()
 
 
-class _Import:
-    def __init__(self, job: RunningJob, row: ImportRow, load_pk: int) -> None:
-        self._job, self._row, self._load_pk = job, row, load_pk
-        self._replaces = row.mode == "replace"
+class Import:
+    def __init__(self, job: RunningJob) -> None:
+        with job.write() as session:
+            self._job, self._row = job, session.get_one(ImportRow, job.claim.import_pk)
+            self._load_pk = loads.staged(session, self._row.dataset_pk, "imported", job.claim.pk)
+        self._replaces = self._row.mode == "replace"
         self._outcome, self._diagnostics = Outcome(), Diagnostics()
         self._reported_at = time.monotonic()
 
+    def run(self) -> None:
+        with scratch_folder() as folder:
+            try:
+                self.publish(self.stage(folder))
+            except (InvalidInput, Conflict) as error:
+                self.refuse(error)
+
     def stage(self, scratch: Path) -> Reading:
         mapping = Mapping.model_validate(self._row.mapping)
-        table = open_table(
-            self._download(scratch / "upload"), scratch, mapping, familiarity(mapping)
-        )
+        table = open_table(self._fetch(scratch / "upload"), scratch, mapping, familiarity(mapping))
         self._outcome.understood = understood = understanding_of(table)
         with self._job.database.read() as session:
             destination = imports.destination(session, self._row.dataset, self._replaces)
@@ -84,23 +95,27 @@ class _Import:
         read, written = self._progress(0.05, end / 2), self._progress(end / 2, end)
         with closing(reading.batches(table.chunks(), scratch, read)) as batches:
             for batch, done in batches:
+                batch = self._to_store(batch, of_events)
                 for rows in batch.iter_slices(ROWS_PER_WRITE):
                     self._require_good_rows()
                     with self._job.write_in_turn() as session:
                         erased = erased_users(session, self._job.claim.pk)
-                        kept = rows.remove(pl.col("user_id").is_in(erased)) if erased else rows
+                        kept = _without(rows, erased) if erased else rows
                         bulk.append(session, target, kept, self._row.dataset_pk, self._load_pk)
+                        if of_events:
+                            links.add(
+                                session, self._row.dataset_pk, self._load_pk, linked_ids(kept)
+                            )
                 stored += len(batch)
                 if not of_events:
                     self._count(batch["count"].sum(), batch.filter("converted")["count"].sum())
                 written(done)
         self._require_good_rows()
         if not stored:
-            raise InvalidInput(
-                " ".join(["The file has nothing to import.", *self._diagnostics.warnings])
-            )
+            self._found_nothing()
         with self._job.database.write() as session:
             bulk.update_statistics(session, target)
+            bulk.update_statistics(session, LinkRow)
         self._outcome.events = stored if of_events else 0
         return reading
 
@@ -131,7 +146,7 @@ class _Import:
             self._end(session, row, "failed", error)
             tidy.enqueue(session, row.dataset_pk)
 
-    def _download(self, file: Path) -> Path:
+    def _fetch(self, file: Path) -> Path:
         with file.open("wb") as target:
             for number in itertools.count():
                 with self._job.database.read() as session:
@@ -141,6 +156,13 @@ class _Import:
         if file.stat().st_size != self._row.size:
             raise InvalidInput("The server stopped while it stored the file. Send it again.")
         return file
+
+    def _to_store(self, batch: pl.DataFrame, of_events: bool) -> pl.DataFrame:
+        return batch
+
+    def _found_nothing(self) -> NoReturn:
+        told = ["The file has nothing to import.", *self._diagnostics.warnings]
+        raise InvalidInput(" ".join(told))
 
     def _judge(self, session: Session, change: Change, stitched_pk: int, shape: str) -> None:
         if shape == "events":
@@ -188,6 +210,13 @@ class _Import:
         erasure.blank_quotes(row, erased)
 
 
+def _without(rows: pl.DataFrame, erased: list[str]) -> pl.DataFrame:
+    """Nor the events that carry one of those ids beside another."""
+    carried = pl.col("body").str.json_path_match("$.ids").fill_null("")
+    quoted = [to_json(one).decode() for one in erased]
+    return rows.remove(pl.col("user_id").is_in(erased) | carried.str.contains_any(quoted))
+
+
 def _judge_events(
     session: Session, view: View, load_pk: int, stitched_pk: int, diagnostics: Diagnostics
 ) -> None:
@@ -205,16 +234,10 @@ def _judge_events(
         overlap.repeated_orders,
     )
     if not conversions:
-        diagnostics.warn(
-            "None of these users has a conversion. If the file has some, map `converted` or "
-            "set `conversion_events`."
-        )
+        diagnostics.warn(imports.NO_CONVERSIONS)
     untouched = journeys.totals_of_load(session, stitched_pk, touches=0).conversions
     if untouched > conversions / 2:
-        diagnostics.warn(
-            "Most of the conversions have no touch before them. Import the touches too, and "
-            "check that both files name their users alike."
-        )
+        diagnostics.warn(imports.FEW_TOUCHED)
 
 
 def _judge_journeys(
@@ -254,7 +277,7 @@ def _require_whole_journeys(pairs: Iterable[tuple[Journey, Journey]]) -> None:
             )
 
 
-@task("undo", Priority.IMPORT, line=BULK, on_failure=_record_failure)
+@task("undo", Priority.IMPORT, line=BULK, on_failure=record_failure)
 def undo(job: RunningJob) -> None:
     with job.database.read() as session:
         change = change_to_undo(session, session.get_one(ImportRow, job.claim.import_pk))
@@ -291,11 +314,13 @@ def change_to_undo(session: Session, row: ImportRow) -> Change:
     return change
 
 
-def exclude_from_imports(session: Session, dataset_pk: int, user_id: str) -> list[str]:
-    """The name is kept with each job, and so for no longer than the file that may hold it."""
-    jobs = [job for job in bulk_jobs(session, dataset_pk) if job.kind == run_import.kind]
+def exclude_from_imports(session: Session, dataset_pk: int, ids: Collection[str]) -> list[str]:
+    """The ids are kept with each job, and so for no longer than the file that may hold them."""
+    jobs = [
+        job for job in bulk_jobs(session, dataset_pk) if job.import_pk and job.kind != undo.kind
+    ]
     for job in jobs:
-        job.arguments = job.arguments | {"erased": [*erased_users(session, job.pk), user_id]}
+        job.arguments = job.arguments | {"erased": [*erased_users(session, job.pk), *sorted(ids)]}
     return [session.get_one(ImportRow, job.import_pk).id for job in jobs]
 
 

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import SwanpathError
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.storage import bulk, events, loads, segments
+from swanpath.storage import bulk, datasets, events, links, loads, segments, stitching
 from swanpath.storage.loads import Change
 from swanpath.storage.tables import DatasetRow, JobRow, JourneyRow
 from swanpath.tasks.cleaning import BULK, tidy
@@ -44,7 +44,7 @@ class Restitching:
         for load_pk in load_keys:
             self._list_users_of(load_pk)
         with job.database.read() as session:
-            listed, done = events.count_stale(session, dataset_pk), 0
+            listed, done = stitching.count_stale(session, dataset_pk), 0
         while done < listed and (count := self._stage_some()):
             done += count
             on_progress(min(done / listed, 1))
@@ -59,42 +59,50 @@ class Restitching:
         dataset_pk = self.job.claim.dataset_pk
         while True:
             with self.job.write() as session:
-                if events.count_stale(session, dataset_pk) <= _LAST_USERS:
-                    users = events.take_stale(session, dataset_pk, _LAST_USERS)
-                    view = loads.view(session, dataset_pk, self.change)
-                    rows = events.stitched_journeys(session, view, users)
-                    events.stage_journeys(session, dataset_pk, self.load_pk, users, rows)
+                if stitching.count_stale(session, dataset_pk) <= _LAST_USERS:
+                    view = stitching.view_of_events(session, dataset_pk, self.change)
+                    circles = stitching.take_stale(session, dataset_pk, view, _LAST_USERS)
+                    rows = stitching.stitched_journeys(session, dataset_pk, view, circles)
+                    stitching.stage_journeys(
+                        session, dataset_pk, self.load_pk, circles.user_ids, rows
+                    )
                     yield session
                     loads.set_published(session, self.change.hide, False)
                     loads.set_published(session, [*self.change.show, self.load_pk], True)
                     session.get_one(DatasetRow, dataset_pk).revision += 1
                     segments.note_changes(session, dataset_pk, None)
                     tidy.enqueue(session, dataset_pk)
+                    for other in datasets.stitched_from(session, dataset_pk):
+                        restitch.enqueue(session, other.pk)
                     self.job.end(session)
                     return
             self._stage_some()
 
     def _list_users_of(self, load_pk: int) -> None:
-        dataset_pk, after = self.job.claim.dataset_pk, 0
-        while True:
-            with self.job.database.read() as session:
-                users, after = events.users_affected_by_load(session, dataset_pk, load_pk, after)
-            if not users:
-                return
-            with self.job.write() as session:
-                events.mark_stale(session, dataset_pk, users)
+        dataset_pk = self.job.claim.dataset_pk
+        for some_of in (events.users_affected_by_load, links.ids_in_load):
+            after = 0
+            while True:
+                with self.job.database.read() as session:
+                    owner_pk = session.get_one(DatasetRow, dataset_pk).events_pk or dataset_pk
+                    users, after = some_of(session, owner_pk, load_pk, after)
+                if not users:
+                    break
+                with self.job.write() as session:
+                    stitching.mark_stale(session, dataset_pk, users)
 
     def _stage_some(self) -> int:
         dataset_pk = self.job.claim.dataset_pk
         # Taken off the list before their events are read, so that a later change lists them again.
         with self.job.write() as session:
-            users = events.take_stale(session, dataset_pk, USERS_AT_ONCE)
+            view = stitching.view_of_events(session, dataset_pk, self.change)
+            circles = stitching.take_stale(session, dataset_pk, view, USERS_AT_ONCE)
         with self.job.database.read() as session:
-            view = loads.view(session, dataset_pk, self.change)
-            rows = events.stitched_journeys(session, view, users)
+            view = stitching.view_of_events(session, dataset_pk, self.change)
+            rows = stitching.stitched_journeys(session, dataset_pk, view, circles)
         with self.job.write() as session:
-            events.stage_journeys(session, dataset_pk, self.load_pk, users, rows)
-        return len(users)
+            stitching.stage_journeys(session, dataset_pk, self.load_pk, circles.user_ids, rows)
+        return len(circles.ids)
 
 
 def _tidy_up(session: Session, job: JobRow, error: SwanpathError) -> None:
@@ -103,8 +111,13 @@ def _tidy_up(session: Session, job: JobRow, error: SwanpathError) -> None:
 
 @task("restitch", Priority.IMPORT, line=BULK, on_failure=_tidy_up)
 def restitch(job: RunningJob) -> None:
-    """Everyone, after the lookback or the channel rules have changed."""
+    """Everyone, after the way of cutting journeys has changed, or the other dataset whose events
+    they are cut from."""
     with job.database.read() as session:
-        shown = loads.view(session, job.claim.dataset_pk).shown
-    with Restitching.of_users_in(job, shown, Change()).flipping():
+        own, source = (
+            view(session, job.claim.dataset_pk) for view in (loads.view, stitching.view_of_events)
+        )
+    # Users may have left that other dataset, so nothing of the old journeys stays.
+    change = Change(hide=own.shown if source.dataset_pk != own.dataset_pk else ())
+    with Restitching.of_users_in(job, source.shown, change).flipping():
         pass

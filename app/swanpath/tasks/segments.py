@@ -81,7 +81,7 @@ def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
             with job.write_in_turn() as session:
                 stored.append(segments.add(session, dataset_pk, segment))
             between_steps()
-        spend = datasets.read_spend(reading, dataset_pk)
+        spend = datasets.spend_in_force(reading, dataset)
     if changes.last_pk or dataset.unread_rows or dataset.segments_revision != dataset.revision:
         with job.write() as session:
             segments.clear_changes(session, dataset_pk, changes.last_pk)

@@ -89,7 +89,7 @@ def draw(sample: Sample, size: int, rng: np.random.Generator) -> Sample:
 
 def _share_of(table: JourneyTable, counts: Floats, share: float, salt: int) -> Floats:
     """A user's rows go whole to one side. A row of many users is split as they would be."""
-    chance = uniform(table.user_hashes, salt)
+    chance = uniform(table.first_hashes, salt)
     taken = (chance > 1 - share).astype(np.float64)
     many = ~table.has_user & (counts > 1)
     if many.any():

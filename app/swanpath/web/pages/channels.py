@@ -42,6 +42,8 @@ class Filters(BaseModel):
     end: str = Field(default="", alias="to")
     compare: Method = "last-touch"
     calibrated: bool = True
+    customers: Literal["all", "new", "returning"] = "all"
+    merge_repeats: bool = False
     sort: lines.Order = "credit"
     find: str = ""
     page: int = Field(default=1, ge=1)
@@ -94,7 +96,11 @@ def _report(
     def by(rules: list[str]) -> Report | Running:
         dates = {"from": filters.start or None, "to": filters.end or None}
         compare = {"compare": filters.compare} if filters.compare in rules else {}
-        asked = filters.model_dump(include={"by", "calibrated"}) | dates | compare
+        asked = (
+            filters.model_dump(include={"by", "calibrated", "customers", "merge_repeats"})
+            | dates
+            | compare
+        )
         query = ReportQuery.model_validate({"method": [*learned, *rules], "top_paths": 0, **asked})
         model_id = model.id if model else None
         return reports.attribution_report(

@@ -1,0 +1,64 @@
+"""Routes of people: the links between their ids, and erasing one."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Path
+
+from swanpath.api import examples
+from swanpath.api.parameters import Cursor, DatasetQuery, PageSize
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http.requests import CurrentService, ThreadedBodyRoute
+from swanpath.schemas.datasets import Erased
+from swanpath.schemas.events import LinkBatch, LinkOut, PersonOut, StoredLinks
+from swanpath.schemas.values import Page, Text
+from swanpath.services import erasure, people
+
+links_router = APIRouter(prefix="/links", tags=["users"], route_class=ThreadedBodyRoute)
+
+users_router = APIRouter(prefix="/users", tags=["users"])
+
+AnyId = Annotated[Text, Path(description="A `user_id`, or any other id of that person.")]
+Links = Annotated[LinkBatch, Body(openapi_examples=examples.LINKS)]
+
+
+@links_router.post("", status_code=201)
+def send_links(
+    service: CurrentService, body: Links, dataset: DatasetQuery = DEFAULT_DATASET
+) -> StoredLinks:
+    """Say that ids are one person's. Ids that one event carries are linked already."""
+    return people.say(service, dataset, body.links, undone=False)
+
+
+@links_router.post("/undo")
+def undo_links(
+    service: CurrentService, body: Links, dataset: DatasetQuery = DEFAULT_DATASET
+) -> StoredLinks:
+    """Part ids, whatever events carry them together, until the link is sent again."""
+    return people.say(service, dataset, body.links, undone=True)
+
+
+@links_router.get("")
+def list_links(
+    service: CurrentService,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[LinkOut]:
+    """Those that were sent or undone. `GET /users/{id}` has those from events too."""
+    return people.page(service, dataset, cursor, limit)
+
+
+@users_router.get("/{id:text}")
+def find_user(
+    service: CurrentService, id: AnyId, dataset: DatasetQuery = DEFAULT_DATASET
+) -> Page[PersonOut]:
+    """The person who has this id, with their links; several, if accounts share it."""
+    return people.find(service, dataset, id)
+
+
+@users_router.delete("/{id:text}")
+def erase_user(
+    service: CurrentService, id: AnyId, dataset: DatasetQuery = DEFAULT_DATASET
+) -> Erased:
+    """Remove a person's events and journeys for good, under all their ids. Trainings restart."""
+    return erasure.erase(service, dataset, id)

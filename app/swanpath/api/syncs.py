@@ -1,0 +1,64 @@
+"""Routes of syncs with a warehouse."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Path, Query
+
+from swanpath.api import examples
+from swanpath.api.parameters import Cursor, DatasetQuery, PageSize
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http.requests import CurrentService, ThreadedBodyRoute
+from swanpath.schemas.syncs import ConnectionOut, Sync, SyncRequest
+from swanpath.schemas.values import Page, Text
+from swanpath.services import syncs
+
+router = APIRouter(tags=["syncs"], route_class=ThreadedBodyRoute)
+
+SyncPath = Annotated[Text, Path(description="The id that POST /syncs gave.")]
+
+
+@router.get("/connections")
+def list_connections(service: CurrentService) -> Page[ConnectionOut]:
+    """Their names. They are defined in the server's settings, and never by a request."""
+    return syncs.connections(service)
+
+
+@router.post("/syncs", status_code=201)
+def add_sync(
+    service: CurrentService,
+    asked: Annotated[SyncRequest, Body(openapi_examples=examples.SYNC)],
+    dataset: DatasetQuery = DEFAULT_DATASET,
+) -> Sync:
+    """Read events from a connection, or write credit to one. The first run starts at once."""
+    return syncs.add(service, dataset, asked)
+
+
+@router.get("/syncs")
+def list_syncs(
+    service: CurrentService,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[Sync]:
+    return syncs.page(service, dataset, cursor, limit)
+
+
+@router.get("/syncs/{id}")
+def get_sync(service: CurrentService, id: SyncPath) -> Sync:
+    return syncs.get(service, id)
+
+
+@router.post("/syncs/{id}/run", status_code=202)
+def run_sync(
+    service: CurrentService,
+    id: SyncPath,
+    from_start: Annotated[bool, Query(description="Read everything again.")] = False,
+) -> Sync:
+    """Now, unless it is running. Ask `GET /syncs/{id}` until it is `ready` or `failed`."""
+    return syncs.run(service, id, from_start)
+
+
+@router.delete("/syncs/{id}", status_code=204)
+def delete_sync(service: CurrentService, id: SyncPath) -> None:
+    """What it has read or written stays."""
+    syncs.delete(service, id)

@@ -1,0 +1,82 @@
+"""Who is one person: sending, undoing and listing the links between ids."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import NotFound
+from swanpath.ingest.identity import Link, Person
+from swanpath.schemas.events import LinkIn, LinkOut, PersonOut, StoredLinks
+from swanpath.schemas.values import Page, page_of
+from swanpath.services import events
+from swanpath.services.service import Service
+from swanpath.storage import datasets, links, stitching
+
+
+def say(service: Service, dataset_name: str, sent: Sequence[LinkIn], undone: bool) -> StoredLinks:
+    """That ids are one person's, or are not. Their journeys follow in the same transaction."""
+    pairs = [
+        Link(pair, one.time, undone)
+        for one in sent
+        for pair in itertools.combinations(sorted((k, v) for k, v in one.ids.items() if v), 2)
+        if pair[0][1] != pair[1][1]
+    ]
+    with service.database.write() as session:
+        dataset = datasets.for_writing(session, dataset_name)
+        events.stitch(session, dataset, links.say(session, dataset.pk, pairs))
+    return StoredLinks(pairs=len(pairs))
+
+
+def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[LinkOut]:
+    with service.database.read() as session:
+        view = stitching.view_of_events(session, datasets.get(session, dataset_name).pk)
+        said = links.page_of_said(session, view, cursor or 0, size + 1)
+    return page_of([(pk, _described(link)) for pk, link in said], size)
+
+
+def find(service: Service, dataset_name: str, any_id: str) -> Page[PersonOut]:
+    """Several, for an id that accounts share."""
+    with service.database.read() as session:
+        found, said = with_id(session, datasets.get(session, dataset_name).pk, any_id)
+    if not found:
+        raise NotFound(
+            f"No event or link of {dataset_name!r} has the id {any_id!r}.", code="no-user"
+        )
+    described = [
+        PersonOut(
+            user_id=one.user_id,
+            ids=sorted(one.ids),
+            shared_ids=sorted(one.shared_ids),
+            events=len(one.events),
+            links=[_described(link) for link in _links_of(one, said)],
+        )
+        for one in found
+    ]
+    return Page(described, None)
+
+
+def with_id(session: Session, dataset_pk: int, any_id: str) -> tuple[list[Person], list[Link]]:
+    """The people who have it, and the links that were sent or undone near them."""
+    view = stitching.view_of_events(session, dataset_pk)
+    # Emails are kept in lower case.
+    spellings = {any_id, any_id.lower()} if "@" in any_id else {any_id}
+    circles = links.circles(session, view, spellings)
+    people = stitching.people_in(session, view, circles)
+    found = [one for one in people if spellings & {one.user_id, *one.ids, *one.shared_ids}]
+    return found, list(itertools.chain(*circles.said.values()))
+
+
+def _links_of(person: Person, said: Sequence[Link]) -> Iterator[Link]:
+    """Each pair once, as first seen or as last said."""
+    seen = (
+        Link(pair, event.time)
+        for event in sorted(person.events, key=lambda event: -event.time)
+        for pair in itertools.combinations(sorted(event.ids.items()), 2)
+    )
+    own = (link for link in said if person.ids.intersection(value for _, value in link.ids))
+    yield from {frozenset(value for _, value in link.ids): link for link in (*seen, *own)}.values()
+
+
+def _described(link: Link) -> LinkOut:
+    return LinkOut(ids=dict(link.ids), time=link.time, undone=link.undone)

@@ -1,0 +1,96 @@
+"""Defining, running and deleting syncs with a warehouse."""
+
+import secrets
+
+from sqlalchemy import delete as delete_rows
+from sqlalchemy.orm import Session
+
+from swanpath.domain import limits
+from swanpath.domain.errors import Conflict, worded
+from swanpath.schemas.syncs import ConnectionOut, Sync, SyncRequest
+from swanpath.schemas.values import Page, page_of
+from swanpath.services.service import Service
+from swanpath.storage import datasets, records, warehouse
+from swanpath.storage.tables import ImportRow, JobRow, SyncRow
+from swanpath.tasks import syncing
+from swanpath.tasks.cleaning import tidy
+
+
+def connections(service: Service) -> Page[ConnectionOut]:
+    listed = [
+        ConnectionOut(name=name, kind="folder" if one.folder else "database", writable=one.writable)
+        for name, one in sorted(service.settings.connections.items())
+    ]
+    return Page(listed, None)
+
+
+def add(service: Service, dataset_name: str, asked: SyncRequest) -> Sync:
+    """Its first run starts at once."""
+    warehouse.connection_for(service.settings, asked)
+    with service.database.write() as session:
+        if asked.table is None:
+            dataset = datasets.for_writing(session, dataset_name)
+        else:
+            dataset = datasets.get(session, dataset_name, lock=True)
+        if records.count(session, SyncRow, dataset.pk) >= limits.SYNCS:
+            raise Conflict(f"A dataset can have {limits.SYNCS} syncs. Delete old ones.")
+        request = asked.model_dump(mode="json", exclude_defaults=True)
+        row = SyncRow(id=f"s-{secrets.token_hex(6)}", dataset=dataset, request=request)
+        session.add(row)
+        session.flush()
+        syncing.start(session, row)
+        return _describe(session, row)
+
+
+def run(service: Service, sync_id: str, from_start: bool) -> Sync:
+    with service.database.write() as session:
+        row = records.get(session, SyncRow, sync_id, lock=True)
+        if from_start:
+            _stop(session, row)
+            row.position = {}
+        syncing.start(session, row)
+        return _describe(session, row)
+
+
+def get(service: Service, sync_id: str) -> Sync:
+    with service.database.read() as session:
+        return _describe(session, records.get(session, SyncRow, sync_id))
+
+
+def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[Sync]:
+    with service.database.read() as session:
+        rows = records.page(
+            session, SyncRow, datasets.get(session, dataset_name).pk, cursor, size + 1
+        )
+        return page_of([(row.pk, _describe(session, row)) for row in rows], size)
+
+
+def delete(service: Service, sync_id: str) -> None:
+    """What it has read or written stays."""
+    with service.database.write() as session:
+        row = records.get(session, SyncRow, sync_id, lock=True)
+        _stop(session, row)
+        session.delete(row)
+
+
+def _stop(session: Session, row: SyncRow) -> None:
+    if job := row.job_pk and session.get(JobRow, row.job_pk):
+        session.execute(delete_rows(ImportRow).filter_by(pk=job.import_pk))
+        session.delete(job)
+        tidy.enqueue(session, row.dataset_pk)
+
+
+def _describe(session: Session, row: SyncRow) -> Sync:
+    ended = "failed" if row.failure else "ready" if row.finished_at else "cancelled"
+    job = session.get(JobRow, row.job_pk) if row.job_pk else None
+    own = {
+        name: getattr(row, name)
+        for name in ("id", "rows", "import_id", "failure", "finished_at", "next_run_at")
+    }
+    own |= {
+        "dataset": row.dataset.name,
+        "status": ended if job is None else "running" if job.worker else "queued",
+        "read_to": row.position.get("mark"),
+        "error": row.failure and worded(row.failure, "api"),
+    }
+    return Sync.model_validate(row.request | own)

@@ -1,0 +1,257 @@
+"""Reads from and writes to a user's own warehouse or bucket. No error of theirs gives a secret."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import parse_qsl, unquote
+
+import fsspec
+import polars as pl
+import sqlalchemy as sa
+from pydantic_core import to_json
+from sqlalchemy.schema import CreateTable
+
+from swanpath.domain.errors import InvalidInput, SwanpathError
+from swanpath.runtime.settings import Connection, Settings
+from swanpath.schemas.syncs import SyncRequest
+
+Position = dict[str, Any]
+
+_ROWS_AT_ONCE = 5_000
+_ROWS_PER_INSERT = 500
+# For a watermark that counts rows, which are not always committed in the order of their numbers.
+_SERIAL_MARGIN = 10_000
+_SQL_TYPES: dict[Any, Any] = {
+    pl.String: sa.Text(),
+    pl.Int64: sa.BigInteger(),
+    pl.Float64: sa.Double(),
+    pl.Datetime: sa.DateTime(timezone=True),
+}
+
+
+def connection_for(settings: Settings, asked: SyncRequest) -> Connection:
+    if (found := settings.connections.get(asked.connection)) is None:
+        known = ", ".join(map(repr, sorted(settings.connections))) or "none"
+        raise InvalidInput(
+            f"SWANPATH_CONNECTIONS has no {asked.connection!r}; it has {known}. The server and "
+            "each worker need that setting",
+            "connection",
+            code="unknown-connection",
+        )
+    if asked.table and not found.writable:
+        raise InvalidInput(f"{asked.connection!r} is not `writable` in the settings", "table")
+    if (asked.query and found.folder) or (asked.files and found.url):
+        needs = "a folder, and takes `files`" if found.folder else "a database, and takes a `query`"
+        raise InvalidInput(f"{asked.connection!r} is {needs}", "connection")
+    return found
+
+
+def read(
+    source: Connection,
+    asked: SyncRequest,
+    position: Position,
+    file: Path,
+    checkpoint: Callable[[], None],
+) -> Position | None:
+    """Writes what has arrived since that position to the file, and returns the new one; or None
+    if there is nothing."""
+    with _hiding_secrets(source, asked.connection):
+        if asked.files is not None:
+            return _read_files(source, asked.files, position, file, checkpoint)
+        with _connected(source) as connection, file.open("wb") as target:
+            return _read_rows(connection, asked, position, target, checkpoint)
+
+
+def write(
+    target: Connection, asked: SyncRequest, dataset: str, file: Path, checkpoint: Callable[[], None]
+) -> None:
+    """The Parquet file's rows take the place of those of its dataset and method, all at once."""
+    with _hiding_secrets(target, asked.connection):
+        if target.folder is not None:
+            system, root = fsspec.url_to_fs(target.folder, **target.options)
+            partial = f"{root}/.{secrets.token_hex(6)}.partial"
+            system.put_file(str(file), partial)
+            system.mv(partial, f"{root}/{asked.table}.parquet")
+            return
+        rows, (schema, _, name) = pl.scan_parquet(file), (asked.table or "").rpartition(".")
+        columns = (
+            sa.Column(n, _SQL_TYPES[kind.base_type()]) for n, kind in rows.collect_schema().items()
+        )
+        table = sa.Table(name, sa.MetaData(), *columns, schema=schema or None)
+        with _connected(target) as connection:
+            connection.execute(CreateTable(table, if_not_exists=True))
+            connection.execute(table.delete().filter_by(dataset=dataset, method=asked.method))
+            for some in rows.collect_batches(chunk_size=_ROWS_PER_INSERT):
+                checkpoint()
+                if len(some):
+                    connection.execute(table.insert().values(some.to_dicts()))
+            connection.commit()
+
+
+@contextmanager
+def _connected(given: Connection) -> Iterator[sa.Connection]:
+    """What is not committed is rolled back."""
+    url = sa.make_url(given.url or "")
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+    engine = sa.create_engine(
+        url, connect_args=given.options, poolclass=sa.NullPool, hide_parameters=True
+    )
+    with engine.connect() as connection:
+        yield connection
+
+
+def _read_rows(
+    connection: sa.Connection,
+    asked: SyncRequest,
+    position: Position,
+    target: BinaryIO,
+    checkpoint: Callable[[], None],
+) -> Position | None:
+    """As JSON Lines, which keeps nested columns. A row with no watermark is read every time."""
+    # A colon in the user's query is no parameter, and a comment may end it.
+    inner = (asked.query or "").strip().rstrip(";").replace(":", "\\:") + "\n"
+    query = sa.select(sa.text("*")).select_from(sa.text(inner).columns().subquery("synced"))
+    name, highest = asked.watermark, _from_position(position)
+    if name is not None:
+        names = connection.execute(query.limit(0)).keys()
+        if (
+            found := next((one for one in names if one.casefold() == name.casefold()), None)
+        ) is None:
+            raise InvalidInput(f"the query has no column {name!r}", "watermark")
+        name, mark = found, sa.column(found, sa.types.NullType())
+        if highest is not None:
+            query = query.where(
+                (mark >= _less_margin(highest, asked.margin_hours)) | mark.is_(None)
+            )
+    with connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as result:
+        for rows in result.mappings().partitions():
+            checkpoint()
+            target.writelines(
+                to_json(dict(row), bytes_mode="hex", inf_nan_mode="null", fallback=str) + b"\n"
+                for row in rows
+            )
+            marks = [
+                one for one in (highest, *(row[name] for row in rows if name)) if one is not None
+            ]
+            highest = max(marks, default=None)
+    return _as_position(highest) if target.tell() else None
+
+
+_KINDS: dict[str, Callable[[str], Any]] = {
+    "datetime": datetime.fromisoformat,
+    "date": date.fromisoformat,
+    "int": int,
+    "float": float,
+    "Decimal": Decimal,
+    "str": str,
+}
+
+
+def _as_position(mark: object) -> Position:
+    if mark is None:
+        return {}
+    if type(mark).__name__ not in _KINDS:
+        raise InvalidInput("it must be a time, a date or a number", "watermark")
+    _less_margin(mark, 0)
+    return {"kind": type(mark).__name__, "mark": str(mark)}
+
+
+def _from_position(position: Position) -> Any:
+    return _KINDS[position["kind"]](position["mark"]) if "mark" in position else None
+
+
+def _less_margin(mark: Any, hours: float) -> Any:
+    """Counted from now at the latest: one row from the future must not stop all others."""
+    margin, now = timedelta(hours=hours), datetime.now(UTC)
+    if isinstance(mark, datetime):
+        return min(mark, now if mark.tzinfo else now.replace(tzinfo=None)) - margin
+    if isinstance(mark, date):
+        return min(mark, now.date()) - timedelta(days=-(-hours // 24))
+    if isinstance(mark, str):
+        try:
+            day = _less_margin(datetime.fromisoformat(mark).date(), hours)
+        except ValueError:
+            raise InvalidInput(
+                "as text, it must begin like 2025-03-01 or 20250301", "watermark"
+            ) from None
+        return day.isoformat() if mark[4] == "-" else f"{day:%Y%m%d}"
+    if mark < 1e9:
+        return mark - _SERIAL_MARGIN
+    # An epoch time, in seconds or in a thousandth of the unit before.
+    unit = 1000 ** sum(mark >= start for start in (1e11, 1e14, 1e17))
+    return int(min(int(mark), time.time() * unit) - margin.total_seconds() * unit)
+
+
+def _read_files(
+    source: Connection, pattern: str, position: Position, file: Path, checkpoint: Callable[[], None]
+) -> Position | None:
+    """Those that are new or have changed, however old their dates."""
+    system, root = fsspec.url_to_fs(source.folder, **source.options)
+    listed = system.glob(f"{root}/{pattern}", detail=True)
+    stamps = {path: _stamp(about) for path, about in listed.items() if about["type"] == "file"}
+    if not stamps:
+        raise InvalidInput(f"no file of the folder fits {pattern!r}", "files")
+    seen = position.get("files", {})
+    parts: list[pl.LazyFrame] = []
+    for path in sorted(path for path, stamp in stamps.items() if seen.get(path) != stamp):
+        checkpoint()
+        system.get_file(path, str(copy := file.with_name(f"part-{len(parts)}")))
+        parts.append(pl.scan_parquet(copy, glob=False))
+        try:
+            parts[-1].collect_schema()
+        except pl.exceptions.PolarsError:
+            raise InvalidInput(
+                f"{path.removeprefix(root + '/')!r} is no whole Parquet file", "files"
+            ) from None
+    if not parts:
+        return None
+    pl.concat(parts, how="diagonal_relaxed").sink_parquet(file)
+    return {"files": stamps}
+
+
+def _stamp(about: dict[str, Any]) -> str:
+    """Each file system has its own word for when a file changed."""
+    words = ("size", "mtime", "ETag", "etag", "LastModified", "last_modified", "updated")
+    return " ".join(str(about[word]) for word in words if word in about)
+
+
+@contextmanager
+def _hiding_secrets(given: Connection, name: str) -> Iterator[None]:
+    try:
+        yield
+    except SwanpathError:
+        raise
+    except (sa.exc.NoSuchModuleError, ImportError):
+        cause = f"The driver for {name!r} is not installed. docs/warehouse.md names its extra."
+        raise InvalidInput(cause, code="connection-failed") from None
+    except Exception as error:
+        if type(error).__module__.startswith("swanpath"):
+            raise
+        # The first line says what went wrong, and later ones quote the statement.
+        cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+        for secret in sorted(filter(None, _secrets_of(given)), key=len, reverse=True):
+            cause = cause.replace(secret, "***")
+        cause = f"The connection {name!r} failed: {cause[:500] or type(error).__name__}"
+        raise InvalidInput(cause, code="connection-failed") from None
+
+
+def _secrets_of(given: Connection) -> Iterator[str]:
+    address = given.url or given.folder or ""
+    before_host = address.partition("://")[2].rpartition("@")[0]
+    password = before_host.partition(":")[2]
+    yield from (address, before_host, password, unquote(password), *password.split("@"))
+    yield from (value for _, value in parse_qsl(address.partition("?")[2]))
+    yield from _texts(given.options.values())
+
+
+def _texts(values: Iterable[Any]) -> Iterator[str]:
+    for value in values:
+        yield from (
+            _texts(value.values()) if isinstance(value, dict) else [value] * isinstance(value, str)
+        )

@@ -1,0 +1,218 @@
+"""A sync's run: an import whose file comes from a warehouse, or credit that is written to one."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+import polars as pl
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError
+from swanpath.domain.training import KINDS_WITH_ATTENTION, Status, TrainingConfig
+from swanpath.experiments.calibration import Calibration
+from swanpath.jobs.registry import Priority, sweep, task
+from swanpath.jobs.running import RunningJob
+from swanpath.reports.exports import credit_rows, write_frames
+from swanpath.runtime.process import scratch_folder
+from swanpath.schemas.reports import LEARNED, RuleOptions
+from swanpath.schemas.syncs import SyncRequest
+from swanpath.storage import datasets, events, journeys, loads, models, warehouse
+from swanpath.storage.database import Database, Now, now
+from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, SyncRow
+from swanpath.tasks import importing, segments
+from swanpath.tasks.answering import Work, load_scorer
+from swanpath.tasks.cleaning import BULK, tidy
+from swanpath.tasks.experiments import calibrated
+
+_JOURNEYS_AT_ONCE = 5_000
+
+
+def start(session: Session, row: SyncRow) -> None:
+    """Under the dataset's lock. It does nothing if a run is under way."""
+    asked, dataset = SyncRequest.model_validate(row.request), row.dataset
+    row.next_run_at = asked.every_hours and now(session) + 3600 * asked.every_hours
+    if row.job_pk and session.get(JobRow, row.job_pk):
+        return
+    # Or a schedule would list the same failure every hour.
+    for failed in session.scalars(select(ImportRow).filter_by(id=row.import_id, status="failed")):
+        session.delete(failed)
+    row.import_id = row.rows = row.failure = row.finished_at = None
+    if asked.table is None:
+        run = ImportRow(
+            id=f"i-{secrets.token_hex(6)}",
+            dataset=dataset,
+            filename=f"sync {row.id} from {asked.connection}",
+            size=0,
+            mode="append",
+            on_error=asked.on_error,
+            mapping=asked.mapping.model_dump(exclude_defaults=True),
+            status="queued",
+        )
+        session.add(run)
+        session.flush()
+        row.import_id = run.id
+        row.job_pk = sync.enqueue(session, dataset.pk, import_pk=run.pk, sync_pk=row.pk).pk
+    elif asked.method not in LEARNED:
+        row.job_pk = write_back.enqueue(session, dataset.pk, sync_pk=row.pk).pk
+    elif dataset.active_model_id and _gives(session, dataset.active_model_id, asked):
+        model_pk = models.get(session, dataset.active_model_id).pk
+        row.job_pk = calibrate.enqueue(session, dataset.pk, model_pk, sync_pk=row.pk).pk
+    else:
+        _end(
+            session,
+            row.pk,
+            Conflict(f"No active model gives {asked.method} credit.", code="no-active-model"),
+        )
+
+
+@sweep
+def start_due_syncs(database: Database) -> None:
+    is_due = SyncRow.next_run_at <= Now()
+    with database.read() as session:
+        due = session.execute(select(SyncRow.pk, SyncRow.dataset_pk).where(is_due)).all()
+    for sync_pk, dataset_pk in due:
+        with database.write() as session:
+            datasets.lock(session, dataset_pk)
+            if row := session.scalar(select(SyncRow).where(is_due, SyncRow.pk == sync_pk)):
+                start(session, row)
+
+
+def _record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
+    _end(session, job.arguments["sync_pk"], error)
+    if job.import_pk is not None:
+        importing.record_failure(session, job, error)
+
+
+@task(
+    "sync", Priority.IMPORT, line=BULK, on_start=importing.mark_running, on_failure=_record_failure
+)
+def sync(job: RunningJob) -> None:
+    work = _Sync(job)
+    try:
+        work.run()
+    except _NothingNew:
+        with job.finish() as session:
+            work.note_the_end(session, None)
+            session.get_one(SyncRow, work.sync.pk).import_id = None
+            session.delete(session.get_one(ImportRow, job.claim.import_pk))
+            tidy.enqueue(session, job.claim.dataset_pk)
+
+
+@task("calibrate", Priority.REPORT, line=segments.SEGMENTS, on_failure=_record_failure)
+def calibrate(job: RunningJob) -> None:
+    """The quick part of writing credit back, which needs the segments. Reports wait only for it."""
+    claim, work = job.claim, Work(job, gives_way=False)
+    work.state = segments.catch_up(job, job.checkpoint)
+    with job.database.read() as session:
+        zone = session.get_one(DatasetRow, claim.dataset_pk).timezone
+    scorer = calibrated(work, zone)
+    found = scorer.calibration.model_dump(mode="json") if scorer and scorer.calibration else None
+    with job.finish() as session:
+        then = write_back.enqueue(
+            session, claim.dataset_pk, claim.model_pk, calibration=found, **claim.arguments
+        )
+        session.get_one(SyncRow, claim.arguments["sync_pk"]).job_pk = then.pk
+
+
+@task("write-back", Priority.IMPORT, on_failure=_record_failure)
+def write_back(job: RunningJob) -> None:
+    row, asked = _sync_of(job)
+    target = warehouse.connection_for(job.settings, asked)
+    with scratch_folder() as folder:
+        # Whole on disk first, so that the warehouse's transaction is short.
+        with (file := folder / "credit").open("wb") as out:
+            out.writelines(write_frames(job.checkpointed(_credit(job, row, asked)), "parquet"))
+        warehouse.write(target, asked, str(row.dataset.name), file, job.checkpoint)
+        count = pl.scan_parquet(file).select(pl.len()).collect().item()
+    with job.finish() as session:
+        _end(session, row.pk, None, count)
+
+
+class _NothingNew(Exception):
+    pass
+
+
+class _Sync(importing.Import):
+    """It stores only what is new or has changed, so that reading a margin again costs no room."""
+
+    def __init__(self, job: RunningJob) -> None:
+        super().__init__(job)
+        self.sync, self._asked = _sync_of(job)
+        self._position, self._has_events = self.sync.position, False
+
+    def note_the_end(self, session: Session, error: SwanpathError | None) -> None:
+        _end(session, self.sync.pk, error, self._outcome.events)
+        if error is None:
+            session.get_one(SyncRow, self.sync.pk).position = self._position
+
+    def _fetch(self, file: Path) -> Path:
+        source = warehouse.connection_for(self._job.settings, self._asked)
+        reached = warehouse.read(source, self._asked, self._position, file, self._job.checkpoint)
+        if reached is None:
+            raise _NothingNew
+        self._position = reached
+        return file
+
+    def _to_store(self, batch: pl.DataFrame, of_events: bool) -> pl.DataFrame:
+        if not of_events:
+            raise InvalidInput(
+                "A sync reads events, with a user and a time on each row. Leave out the journey's "
+                "id, or map `journey_id` to null."
+            )
+        self._has_events |= bool(len(batch))
+        with self._job.database.read() as session:
+            return events.without_stored(session, loads.view(session, self._row.dataset_pk), batch)
+
+    def _found_nothing(self) -> NoReturn:
+        # A first run that finds no event has misread its rows, and must say so.
+        if self.sync.position or self._has_events:
+            raise _NothingNew
+        super()._found_nothing()
+
+    def _end(
+        self, session: Session, row: ImportRow, status: Status, error: SwanpathError | None = None
+    ) -> None:
+        self.note_the_end(session, error)
+        super()._end(session, row, status, error)
+
+
+def _sync_of(job: RunningJob) -> tuple[SyncRow, SyncRequest]:
+    with job.write() as session:
+        row = session.get_one(SyncRow, job.claim.arguments["sync_pk"])
+    return row, SyncRequest.model_validate(row.request)
+
+
+def _gives(session: Session, model_id: str, asked: SyncRequest) -> bool:
+    config = TrainingConfig(**models.get(session, model_id).config)
+    if asked.method == "incremental":
+        return config.recipe.scores_empty_journeys
+    return config.kind in KINDS_WITH_ATTENTION
+
+
+def _credit(job: RunningJob, row: SyncRow, asked: SyncRequest) -> Iterator[pl.DataFrame]:
+    """Every method has the same columns, so that one table can hold several."""
+    scorer = load_scorer(job) if job.claim.model_pk else None
+    if scorer and (stored := job.claim.arguments.get("calibration")):
+        scorer = replace(scorer, calibration=Calibration.model_validate(stored))
+    about = {
+        "dataset": row.dataset.name,
+        "method": asked.method,
+        "model_id": scorer and scorer.model_id,
+    }
+    with job.database.read() as session:
+        for some in journeys.in_batches(session, row.dataset_pk, _JOURNEYS_AT_ONCE):
+            rows = credit_rows(some, asked.method, RuleOptions(), scorer)
+            more = about if "evidence" in rows.columns else {"evidence": None} | about
+            yield rows.with_columns(
+                pl.lit(one, pl.String).alias(name) for name, one in more.items()
+            )
+
+
+def _end(
+    session: Session, sync_pk: int, error: SwanpathError | None, rows: int | None = None
+) -> None:
+    row = session.get_one(SyncRow, sync_pk)
+    row.failure, row.rows, row.finished_at = error.failure if error else None, rows, now(session)
