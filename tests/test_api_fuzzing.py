@@ -50,9 +50,6 @@ class Target:
             "journeys": "j1",
             "events": post(client, touch("strong", 0), order(1))["ids"][0],
             "imports": imported(client, LOG)["id"],
-            "experiments": record(
-                client, start="2020-01-01", end="2030-01-01", channels=["strong"]
-            )["id"],
             "models": train(client, members=2, epochs=1, interactions=False)["id"],
         }
         ok(client.post("/attribute", json={"journey_ids": ["j1"]}))
@@ -82,6 +79,10 @@ def target(database_url):
     service = Service(Settings(database_url=database_url))
     ready = Target(service)
     with answering_reports(service, Priority.IMPORT):
+        # It waits for a job, which only that thread does.
+        client = TestClient(ready.app, "http://localhost")
+        test = record(client, start="2020-01-01", end="2030-01-01", channels=["strong"])
+        ready.ids["experiments"] = test["id"]
         yield ready
 
 

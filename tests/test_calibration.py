@@ -88,6 +88,8 @@ def test_tests_correct_a_shop_as_far_as_they_warrant():
         40, rel=0.15
     )
     assert moved(stated(0, 5)) > moved(stated(0, 25))
+    # Its days are mostly outside the log.
+    assert moved(stated(0, 1, range(30, 900))) == pytest.approx(0, abs=1e-6)
     assert moved(stated(0, 5)) > moved(stated(0, 5, range(30, 37)))
     assert moved(stated(0, 25), stated(0, 25)) == pytest.approx(moved(stated(0, 25)))
     assert moved(stated(0, 25), stated(1, 25)) > 1.05 * moved(stated(0, 25))

@@ -214,7 +214,8 @@ def test_each_check_finds_its_fault(client):
         checked(as_csv(*(event(f"t{n}", 5, value=9) for n in range(100))), "e")["balance"] == "fail"
     )
     small = [arm | {"conversions": 4} for arm in ARMS]
-    assert statuses(record(client, dataset="a", arms=small))["size"] == "review"
+    assert statuses(record(client, dataset="a", arms=small))["size"] == "fail"
+    assert statuses(record(client, dataset="a", arms=[ARMS[0], small[1]]))["size"] == "review"
 
 
 @sqlite_only
@@ -271,6 +272,7 @@ def test_bad_input_is_named_and_nothing_is_stored(site, service, monkeypatch):
         ({"start": "2026-02-01", "end": "2026-02-28"}, "outside the log"),
         ({"end": "2025-01-31"}, "end: it is before `start`"),
         ({"lift": {"conversions": 500, "standard_error": 9}}, "has only 130 in these dates"),
+        ({"lift": {"conversions": -500, "standard_error": 9}}, "has only 130 in these dates"),
         ({"lift": {"conversions": 5}}, "either `standard_error` or `interval`"),
         ({"lift": {"conversions": 5, "standard_error": 0}}, "lift.standard_error"),
         ({"lift": {"conversions": 5, "interval": [6, 9]}}, "lift.interval"),

@@ -286,3 +286,36 @@ def test_what_an_import_warned_of_stays_until_it_is_undone(client):
     assert "Import of log.csv" in visit(client, "channels").text
     ok(client.delete(f"/imports/{done['id']}"), 204)
     assert report(client)["warnings"] == []
+
+
+@sqlite_only
+def test_erasing_an_account_spares_those_whose_ids_look_alike(client, monkeypatch):
+    for account, device in ("12", "23", "91"):
+        post(client, seen("a", 1, device=device), bought(2, device=device, account=account))
+    assert ok(client.delete("/users/1"))["events"] == 2
+    assert paths(client) == [("2", "a", True), ("9", "a", True)]
+    monkeypatch.setattr(limits, "LINKS_PER_ID", 3)
+    post(client, *(bought(1, device="server", email=f"{n}@x.com") for n in range(4)), dataset="b")
+    assert ok(client.delete("/users/1@x.com?dataset=b"))["events"] == 1
+
+
+@sqlite_only
+def test_signing_in_to_buy_does_not_hide_a_lift(client):
+    users = [*(f"t{n}" for n in range(600)), *(f"h{n}" for n in range(400))]
+    post(
+        client,
+        *(event(None, 5, "mail", ids={"device": f"d{user}"}) for user in users),
+        event("x", 80, "mail"),
+    )
+    hashed = record(client, assign=True, holdout_share=0.5)
+    buyers = users[:90] + users[-40:]
+    post(
+        client,
+        *(event(None, 36, ids={"device": f"d{user}", "email": f"{user}@x.com"}) for user in buyers),
+    )
+    file = groups().replace(",treated", "@X.com,treated").replace(",holdout", "@X.com,holdout")
+    assert ok(put(client, record(client), file))["result"]["conversions"] == pytest.approx(30)
+    assert "send them as a file" in ok(client.get(f"/experiments/{hashed['id']}"))["error"]
+    assert "in two groups" in warned(
+        ok(put(client, record(client), file + "dt1,holdout\n")), "1 people"
+    )

@@ -62,9 +62,13 @@ def test_reading_changes_nothing_and_ingest_reads_no_data():
     def opened_by(scope):
         return {route for route, scopes in permissions.ROUTES.items() if scope in scopes}
 
-    assert {route for route in opened_by("read") if route[:3] != "GET"} == {"POST /attribute"}
+    assert {route for route in opened_by("read") if route[:3] != "GET"} == {
+        "POST /attribute",
+        "POST /experiments/design",
+    }
     assert {r for r in opened_by("ingest") if r.startswith(("GET", "DELETE"))} == {
-        "GET /imports/{id}"
+        "GET /imports/{id}",
+        "GET /experiments/{id}/groups",
     }
     assert permissions.scopes_for("GET", "/a-new-route") == ("admin",)
 
@@ -79,7 +83,11 @@ def test_every_page_has_a_decided_scope_and_holds_to_it(shut):
     }
     assert {" ".join(page) for page in pages} == guard.SCOPES.keys()
     for method, path in pages:
-        assert reader.request(method, f"/ui{path}").status_code == (200 if method == "GET" else 403)
+        # This one needs an experiment, and the reader gets as far as being told so.
+        shown = 422 if path == "/experiments/groups" else 200
+        assert reader.request(method, f"/ui{path}").status_code == (
+            shown if method == "GET" else 403
+        )
     assert signed_in(app, secrets["admin"]).post("/ui/cancel?id=m-1").status_code == 404
     assert "can only send" in reader.post("/ui/sign-in", data={"key": secrets["ingest"]}).text
 

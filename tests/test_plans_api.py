@@ -8,6 +8,7 @@ import pytest
 from swanpath.services import answers
 from tests.support.api import ok, refusal, run_jobs, send, sqlite_only, train
 from tests.support.experiments import record
+from tests.support.files import warned
 from tests.support.pages import NAMES, SCRIPT, USELESS, Page, shop, submit, visit
 from tests.support.processes import wait_until
 
@@ -94,6 +95,17 @@ def test_a_plan_agrees_with_the_report_and_outlives_its_model(site, service, mon
     assert [float(row["spend"]) for row in sheet if row["kind"] == "total"] == [
         pytest.approx(with_tv["budget"])
     ]
+
+    days = [("2025-01-05", 900), ("2026-06-01", 10**6)]
+    ok(
+        site.put(
+            "/spend", json={"rows": [{"date": d, "channel": SCRIPT, "cost": c} for d, c in days]}
+        )
+    )
+    partly = made(site)
+    assert by_key(partly["rows"])[SCRIPT]["spend_now"] == 900
+    assert warned(partly, "outside the log's dates")
+    assert warned(partly, "outside the dates of their spend")
 
     # These are not answered at once.
     monkeypatch.setattr(answers, "WAIT_SECONDS", 0)

@@ -102,8 +102,8 @@ def test_bad_report_requests_are_refused(client):
 def test_spend_as_a_spreadsheet_saves_it(client):
     saved = "\ufeffSpend report\r\n\r\nCost;Clicks; Channel ;Date;campaign\r\n12.50;3;NA;2025-01-02;007\r\n;;;;\r\n4;;Vidéo;2025-01-03;\r\n"  # noqa: E501
     expected = [
-        {"date": "2025-01-02", "channel": "NA", "campaign": "007", "cost": 12.5},
-        {"date": "2025-01-03", "channel": "Vidéo", "campaign": None, "cost": 4},
+        {"date": "2025-01-02", "channel": "NA", "campaign": "007", "cost": 12.5, "platform": None},
+        {"date": "2025-01-03", "channel": "Vidéo", "campaign": None, "cost": 4, "platform": None},
     ]
     assert (
         ok(put_csv(client, "date,channel,cost,campaign\n2025-01-03,Vidéo,4"))["rows"]

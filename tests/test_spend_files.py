@@ -45,7 +45,7 @@ def test_rows_find_their_channels(site):
     meta = "Campaign name,Day,Amount spent (CHF)\nautumn,2025-01-02,7\nTotal: all,,7\n"
     assert spent(site, meta) == {"Paid Social": 7}
     assert spent(site, meta, "add", by="campaign") == {"Autumn": 14}
-    assert spent(site, meta, "correct") == {"Paid Social": 7}
+    assert spent(site, meta.replace("autumn", "AUTUMN"), "correct") == {"Paid Social": 7}
     # TV ran the same campaign, and is no social ad for that.
     assert spent(site, "date,channel,campaign,cost\n2025-01-02,TV,Autumn,9\n", "add") == {
         "Paid Social": 7,

@@ -15,7 +15,7 @@ from swanpath.runtime.settings import Connection, Settings, load_settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from swanpath.storage.tables import EventRow, ImportRow
-from swanpath.storage.warehouse import _less_margin
+from swanpath.storage.warehouse import _as_position, _less_margin
 from swanpath.tasks.syncing import start_due_syncs
 from tests.support.api import answering_reports, count_rows, ok, refusal, run_jobs, send, train
 from tests.support.data import market
@@ -211,4 +211,4 @@ def test_the_margin_suits_each_kind_of_watermark():
         (50_000, 40_000),
     ):
         assert _less_margin(mark, 36) == least
-    assert _less_margin(datetime(2999, 1, 1, tzinfo=UTC), 1) < datetime.now(UTC)
+    assert _as_position(datetime(2999, 1, 1, tzinfo=UTC))["mark"] <= str(datetime.now(UTC))

@@ -145,5 +145,5 @@ def test_a_shops_truth_is_the_orders_that_a_channel_is_missed_by():
     assert 0 < sum(truth.caused.values()) < truth.orders
     assert log.join(orders, "user_id").filter(pl.col("time") > pl.col("time_right")).is_empty()
     shop._effects[:] = 0
-    shop._orders = shop._run(without=None)[0]
+    shop._orders = shop._run()[0]
     assert set(shop.truth().caused.values()) == {0}

@@ -82,13 +82,15 @@ def placebo(effect: Effect) -> Check:
     )
 
 
-def size(effect: Effect, claim: float | None, conversions: float | None) -> Check:
+def size(effect: Effect, claim: float | None, sides: Sequence[float]) -> Check:
     """An interval that holds zero is a result if it rules out what was hoped for."""
     added, width = effect.conversions, Z_90 * effect.error
     hoped = claim if claim and claim > 0 else 0.1 * (effect.with_ads or 0)
     advice = "Run it for longer, or hold more people out."
     review = None
-    if conversions is not None and conversions < _FEW_CONVERSIONS:
+    if sides and sum(sides) < _FEW_CONVERSIONS:
+        return _check("size", "", fail=f"It has only {sum(sides):,.0f} conversions. {advice}")
+    if sides and (conversions := min(sides)) < _FEW_CONVERSIONS:
         review = f"One side has {conversions:,.0f} conversions, so the interval is rough. {advice}"
     elif abs(added) < width and abs(hoped - added) < width:
         what = "what the model claims" if hoped == claim else "a lift of a tenth"
@@ -137,3 +139,14 @@ def undated(conversions: float) -> Check:
 
 def repeated() -> Check:
     return _check("duplicate", "", "An earlier experiment has the same result, which counts once.")
+
+
+def torn(people: int, matched: int) -> Check:
+    found = f"{people:,} people are in two groups under different ids, and count in one of them."
+    return _check(
+        "torn", "", found, f"{found} Assign by person." if people > matched / 20 else None
+    )
+
+
+def outside(share_inside: float) -> Check:
+    return _check("coverage", "", fail=f"Only {share_inside:.0%} of its days are in the log.")

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.experiments.lift import Assignment, products
+from swanpath.experiments.lift import Assignment, hash_of_assigned, products
 from swanpath.experiments.regions import Regions
 from swanpath.ingest.cells import Cells, Conventions
 from swanpath.ingest.column_names import USUAL, plain
@@ -20,7 +20,6 @@ from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import LINE
 from swanpath.model.arrays import StoredFloats
-from swanpath.model.hashing import hash_text
 from swanpath.schemas import imports
 from swanpath.schemas.experiments import Arm, Definition, FileOptions, Role
 
@@ -236,7 +235,7 @@ def _assignment(reader: _Reader, groups: _Groups) -> Assignment:
 
     parts, count = [(np.empty(0, np.uint64), np.empty(0, np.uint8), np.empty(0, np.uint32))], 0
     for some in rows():
-        hashes = np.fromiter(map(hash_text, some["user"].to_list()), np.uint64, len(some))
+        hashes = np.fromiter(map(hash_of_assigned, some["user"].to_list()), np.uint64, len(some))
         lines = some[LINE].cast(pl.UInt32).to_numpy()
         parts.append((hashes, groups.places_of(some).to_numpy(), lines))
         if (count := count + len(some)) > limits.ASSIGNMENTS:

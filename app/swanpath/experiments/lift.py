@@ -25,6 +25,11 @@ _ONE, _CONVERSIONS, _VALUE, _EARLIER = range(4)
 _OUTCOMES = slice(_CONVERSIONS, _EARLIER)
 
 
+def hash_of_assigned(user_id: str) -> int:
+    """An email is the same in any letter case."""
+    return hash_text(user_id.lower() if "@" in user_id else user_id)
+
+
 @dataclass(frozen=True)
 class Assignment:
     users: Hashes  # ascending
@@ -207,7 +212,7 @@ def as_lift(effect: Effect, spend: float | None, claim: tuple[float, Interval] |
         without = with_ads - added
         error = np.linalg.norm(effect.errors / np.where(effect.errors > 0, with_ads, without))
         relative = added / without
-        ends = _around(math.log1p(relative), min(float(error), 100))
+        ends = _around(math.log(with_ads / without), min(float(error), 100))
         relative_interval = (math.expm1(ends[0]), math.expm1(ends[1]))
     return Lift(
         conversions=added,

@@ -7,11 +7,12 @@ share, such as a family's tablet, is split among them by who signs in next.
 import bisect
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from swanpath.domain import limits
 from swanpath.domain.event import VISIT_SECONDS, Event
 
 ACCOUNT, EMAIL, DEVICE = range(3)
@@ -87,6 +88,8 @@ def people(
         for pair, when in times.items()
         if pair[1].rank != ACCOUNT and frozenset(one.value for one in pair) not in undone
     }
+    crowds = Counter(pair[1] for pair in linked)
+    linked = {pair: when for pair, when in linked.items() if crowds[pair[1]] <= limits.LINKS_PER_ID}
     if not times:
         by_user = itertools.groupby(sorted(events, key=lambda e: e.user_id), lambda e: e.user_id)
         return [Person(user, list(own), frozenset([user])) for user, own in by_user]

@@ -200,7 +200,7 @@ class _Model:
         window = self._log.window(test.definition)
         cells = self.cells_in(comparison.scope, window)
         pairs = self.pairs_in(cells)
-        pairs = pairs if test.definition.lift else pairs.filter(window.runs)
+        pairs = pairs.filter(pl.col("day") <= window.end if test.definition.lift else window.runs)
         weights = comparison.coverage
         if measured.split is not None:
             weights = np.append(weights, 0)[measured.split.arms_of(pairs["user"].to_numpy())]
@@ -257,7 +257,7 @@ def _analysed(measured: Measured, own: Sequence[Observation], model: _Model | No
         for side in (True, False)
     ]
     size = checks.size(
-        measured.whole, claim[0] if claim else None, min(sides) if measured.groups else None
+        measured.whole, claim[0] if claim else None, sides if measured.groups else []
     )
     found = [*measured.checks, size]
     arms = [

@@ -25,12 +25,13 @@ from swanpath.experiments.lift import (
     stated_effect,
 )
 from swanpath.model.arrays import Floats
-from swanpath.reports.outcomes import BEHAVIOUR, Log, Scope
+from swanpath.reports.outcomes import BEHAVIOUR, NO_HASH, Log, Scope
 from swanpath.reports.slicing import UNDATED
 from swanpath.schemas.experiments import Arm, Definition, Group
 from swanpath.schemas.models import Check
 
 _NO_TIMES = "The log has no times, so all of it is taken to lie in the test's dates."
+_MOST_SCALED = 4
 _NO_SPEND = "The log has no spend of these channels to set the test's `spend` beside."
 
 
@@ -90,6 +91,8 @@ def measure(test: Recorded, log: Log) -> Measured:
     in_log = log.conversions(window)
     if definition.lift is not None:
         share, check = _coverage(test, log, scope, 1 / log.share_in_log(scope, window))
+        if not definition.covered_spend and share > _MOST_SCALED:
+            check = checks.outside(1 / share)
         effect = stated_effect(definition.lift, share * in_log, orders)
         return _of_one(test, log, effect, share, [], [check])
     if uploaded is not None and (regions := uploaded.regions) is not None:
@@ -173,7 +176,7 @@ def _of_counts(test: Recorded, log: Log, means: Means, found: list[Check]) -> Me
     for place, scope in enumerate(scopes):
         touched = float(people.filter(pl.col(str(place)) > 0)["conversions"].sum())
         together = seen[[other == scope for other in scopes]].sum()
-        guesses.append(seen[place] / max(touched, min(together, in_log), 1) if together else 1)
+        guesses.append(max(seen[place], 1) / max(touched, min(together, in_log), 1))
     spent = [log.spend(scope, window) for scope in scopes]
     covered = test.definition.covered_spend
     # A stated spend is shared among the arms as the log's is, or else by their sizes.
@@ -197,6 +200,9 @@ def _of_counts(test: Recorded, log: Log, means: Means, found: list[Check]) -> Me
 def _of_people(test: Recorded, log: Log) -> Measured:
     definition, arms, window = test.definition, test.arms, log.window(test.definition)
     split: Assignment | HashSplit
+    if definition.assign and log.has_sign_ins:
+        raise InvalidInput(NO_HASH)
+    torn = 0
     if definition.assign:
         split = HashSplit(test.id, share := definition.holdout_share or 0)
         sizes = EVERYONE * np.array([1 - share, share])
@@ -204,6 +210,8 @@ def _of_people(test: Recorded, log: Log) -> Measured:
         split = test.assignment()
         sizes = np.bincount(split.arms, minlength=len(arms)).astype(np.float64)
         split = split.by_person(log.aliases)
+        own_arms, other_arms = (split.arms_of(ids) for ids in log.aliases.T)
+        torn = len(np.unique(log.aliases[(other_arms >= 0) & (other_arms != own_arms), 0]))
     for arm in (arm for arm, size in zip(arms, sizes, strict=True) if not size):
         raise InvalidInput(f"The arm {arm.label!r} is empty, since its people have been erased.")
     scopes = list(dict.fromkeys(test.scope_of(arm) for arm, _ in contrasts(arms, sizes, True)))
@@ -232,6 +240,8 @@ def _of_people(test: Recorded, log: Log) -> Measured:
     found.append(max(leaks, key=lambda check: ("pass", "review", "fail").index(check.status)))
     if not definition.assign:
         found.insert(0, checks.matched(sum(map(len, own)), sizes.sum()))
+    if torn:
+        found.append(checks.torn(torn, sum(map(len, own))))
     if log.is_dated:
         ends = date.fromordinal(log.last)
         found.append(checks.complete(definition.last_day, ends, definition.end, log.slow_days()))

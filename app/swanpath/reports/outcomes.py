@@ -22,6 +22,11 @@ from swanpath.reports.slicing import UNDATED, local_days, touch_column
 from swanpath.reports.sums import ReportData
 from swanpath.schemas.experiments import Definition
 
+NO_HASH = (
+    "People in this log change their id when they sign in, and a hash would change their group "
+    "with it. Assign the groups yourself, and send them as a file."
+)
+
 _DAY = pl.col("day")
 _DELIVERY = pl.Schema(
     {"channel": pl.String, "campaign": pl.String, "day": pl.Int64}
@@ -75,6 +80,7 @@ class Outline(BaseModel):
     first_day: date | None
     last_day: date | None
     conversions: list[tuple[int, float]]  # by day
+    has_sign_ins: bool
 
     def require_known(self, channels: Sequence[str], campaigns: Sequence[str]) -> None:
         _require_among("channel", channels, list(self.campaigns))
@@ -84,6 +90,8 @@ class Outline(BaseModel):
         self.require_known(test.channels, test.campaigns)
         for arm in test.arms:
             self.require_known(arm.channels or test.channels, arm.campaigns)
+        if test.assign and self.has_sign_ins:
+            raise InvalidInput(NO_HASH, "assign")
         seen = sum(count for _, count in self.conversions)
         if self.first_day and self.last_day:
             is_ahead = test.start > self.last_day
@@ -99,12 +107,9 @@ class Outline(BaseModel):
             seen = sum(count for day, count in self.conversions if day in days)
             seen *= len(days) / max(inside.days + 1, 1)
         if lift := test.lift:
-            least = (
-                lift.interval[0]
-                if lift.interval
-                else lift.conversions - 2 * (lift.standard_error or 0)
-            )
-            if least > seen:
+            error = 2 * (lift.standard_error or 0)
+            low, high = lift.interval or (lift.conversions - error, lift.conversions + error)
+            if low > seen or high < -seen:
                 raise InvalidInput(
                     f"the ads cannot have caused {lift.conversions:,.0f} conversions: the log "
                     f"has only {seen:,.0f} in these dates",
@@ -134,6 +139,8 @@ class Log:
     # Touches and cost by channel, campaign and day. A cost that is unknown is null.
     delivery: pl.DataFrame
     aliases: Hashes  # as a segment's
+    # Whether someone's id has changed since they were first seen, as it does when they sign in.
+    has_sign_ins: bool
     # Both are UNDATED if nothing has a time.
     first: int
     last: int
@@ -142,9 +149,10 @@ class Log:
     def of(cls, data: ReportData, zone_name: str) -> Self:
         zone, nothing = ZoneInfo(zone_name), Segment.of([])
         orders, delivery = [_orders(nothing, zone)], [_DELIVERY.to_frame()]
-        aliases = [nothing.aliases]
+        aliases, has_sign_ins = [nothing.aliases], False
         for segment in data.segments():
             aliases.append(segment.aliases)
+            has_sign_ins |= bool((segment.table.first_hashes != segment.table.user_hashes).any())
             orders.append(_orders(segment, zone))
             delivery.append(_summed(_touches(segment, zone)))
         every, touches = pl.concat(orders), _summed(pl.concat(delivery))
@@ -158,7 +166,15 @@ class Log:
         by_touches = ~pl.col("channel").is_in(table["channel"].unique().implode())
         touches = touches.with_columns(cost=pl.when(by_touches).then("cost"))
         ends = (int(days.min()), int(days.max())) if len(days) else (UNDATED, UNDATED)
-        return cls(data, zone, every, pl.concat([touches, table]), np.concatenate(aliases), *ends)
+        return cls(
+            data,
+            zone,
+            every,
+            pl.concat([touches, table]),
+            np.concatenate(aliases),
+            has_sign_ins,
+            *ends,
+        )
 
     @property
     def is_dated(self) -> bool:
@@ -171,6 +187,7 @@ class Log:
             first_day=date.fromordinal(self.first) if self.is_dated else None,
             last_day=date.fromordinal(self.last) if self.is_dated else None,
             conversions=self.orders.group_by("day").agg(pl.sum("conversions")).rows(),
+            has_sign_ins=self.has_sign_ins,
         )
 
     def window(self, test: Definition) -> Window:
@@ -226,7 +243,8 @@ class Log:
             return [during.alias(column), earlier.alias(f"earlier {column}")]
 
         of_touches = [
-            (count * is_earlier).alias("earlier touches"),
+            # Where earlier visits join a person only as they sign in to buy, they are an outcome.
+            (count * is_earlier * (not self.has_sign_ins)).alias("earlier touches"),
             *((count * (one.holds & window.runs)).alias(str(n)) for n, one in enumerate(scopes)),
         ]
         touched = [

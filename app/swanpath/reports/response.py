@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -20,7 +21,7 @@ from swanpath.reports.building import ReportModel, build_report, inflation, qual
 from swanpath.reports.evidence import fatal_verdict
 from swanpath.reports.formats import named
 from swanpath.reports.segment import Segment
-from swanpath.reports.slicing import UNDATED, Slice, Slicer, key_of_entry, touch_column
+from swanpath.reports.slicing import UNDATED, Slice, Slicer, key_of_entry, local_days, touch_column
 from swanpath.reports.sums import ReportData, Sums, sum_up
 from swanpath.schemas.plans import Curves, Limit, Period
 from swanpath.schemas.reports import Report, ReportQuery, Row
@@ -54,6 +55,7 @@ class Margins(BaseModel):
     marginal: StoredFloats
     # None for a row with no touch in the period.
     delivery: list[Delivery | None]
+    warnings: list[str]
 
 
 def query_of(period: Period) -> ReportQuery:
@@ -64,6 +66,7 @@ def query_of(period: Period) -> ReportQuery:
 
 
 def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margins:
+    data, warnings = _in_the_logs_dates(data, query)
     sums, slicer = (
         sum_up(data, query, scorer, with_open=False),
         Slicer(query, query.by, needs_days=True),
@@ -89,13 +92,49 @@ def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margi
         for one in data.spend
         if first <= one.date <= last
     ]
-    delivery = _delivery(pl.concat([*days, pl.DataFrame(billed, _DELIVERY, orient="row")]))
+    touches, table = pl.concat(days), pl.DataFrame(billed, _DELIVERY, orient="row")
+    delivery = _delivery(pl.concat([touches, table]))
+    warnings += _unbilled(touches, table)
     credited, marginals = (
         np.array([by_key[key] for key in sums.keys]).reshape(-1, 2, draws).transpose(1, 2, 0)
     )
     return Margins(
-        sums=sums, credit=credited, marginal=marginals, delivery=list(map(delivery.get, sums.keys))
+        sums=sums,
+        warnings=warnings,
+        credit=credited,
+        marginal=marginals,
+        delivery=list(map(delivery.get, sums.keys)),
     )
+
+
+def _in_the_logs_dates(data: ReportData, query: ReportQuery) -> tuple[ReportData, list[str]]:
+    """A year's spend must not be set against a quarter's conversions."""
+    if not data.spend or not len(data.moments) or np.isnan(data.moments).any():
+        return data, []
+    zone = ZoneInfo(query.timezone or "UTC")
+    first, last = (int(one) for one in local_days(np.sort(data.moments)[[0, -1]], zone))
+    # A journey's date is its end, so the log begins with the earliest touch.
+    for segment in data.segments():
+        first = int(local_days(segment.touch_times, zone).min(initial=first))
+    inside = [one for one in data.spend if first <= one.date.toordinal() <= last]
+    if len(inside) in (0, len(data.spend)):
+        return data, []
+    dates = " to ".join(str(date.fromordinal(day)) for day in (first, last))
+    return replace(data, spend=inside), [f"Spend outside the log's dates, {dates}, is left out."]
+
+
+def _unbilled(touches: pl.DataFrame, table: pl.DataFrame) -> list[str]:
+    spans = table.group_by("channel").agg(first=pl.min("day"), last=pl.max("day"))
+    outside = pl.col("touches").filter(~pl.col("day").is_between("first", "last")).sum()
+    dated = touches.filter(pl.col("day") != UNDATED).join(spans, "channel")
+    short = (
+        dated.group_by("channel").agg(is_short=outside > pl.sum("touches") / 5).filter("is_short")
+    )
+    warning = (
+        f"Many touches of {named(short['channel'])} lie outside the dates of their spend, so the "
+        "return may be overstated. Add the other days' spend, or plan from those dates alone."
+    )
+    return [warning] * bool(len(short))
 
 
 def _touches(segment: Segment, part: Slice, in_spend_table: set[str]) -> pl.DataFrame:
@@ -180,6 +219,7 @@ def prospects(
     choices = Choices(responses, others, [cap(row) for row in rows])
     choices.require_known("price_elasticity", price if isinstance(price, Mapping) else ())
     warnings = [
+        *margins.warnings,
         *report.warnings,
         *[f"{report.finding.headline} Its credit is in doubt."] * (not is_sound),
     ]

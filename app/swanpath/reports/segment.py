@@ -73,6 +73,8 @@ class Segment:
                 if moment is None and journey.touches:
                     moment = journey.touches[-1].time
                 keys.append(key)
+                if (user := journey.user_id) and "@" in user and not user.islower():
+                    aliases.add((user, user.lower()))
                 for other in journey.other_ids:
                     aliases.add((journey.user_id or "", other))
                 stitched.append(journey.lookback is not None)

@@ -26,18 +26,18 @@ def matched(entries: Sequence[Spend], segments: Iterable[Segment]) -> Sequence[S
             return entries
     # The most frequent spelling comes last, and holds.
     ranked = sorted(touches, key=lambda pair: (touches[pair], pair[0], pair[1] or ""))
-    spellings = {_loosely(channel): channel for channel, _ in ranked} | {c: c for c, _ in ranked}
+    spellings = {loosely(channel): channel for channel, _ in ranked} | {c: c for c, _ in ranked}
     campaigns: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for channel, campaign in (pair for pair in ranked if pair[1] is not None):
-        own = campaigns[_loosely(campaign or "")]
+        own = campaigns[loosely(campaign or "")]
         own.pop(channel, None)
         own[channel] = campaign or ""
 
     def in_log(name: str, campaign: str | None, platform: str | None) -> tuple[str, str | None]:
-        channel = spellings.get(name) or spellings.get(_loosely(name))
-        ran_on = campaigns.get(_loosely(campaign or ""), {})
+        channel = spellings.get(name) or spellings.get(loosely(name))
+        ran_on = campaigns.get(loosely(campaign or ""), {})
         if channel is None and platform is not None:
-            usual = spellings.get(_loosely(_usual_channel(platform.split()[0], "cpc")))
+            usual = spellings.get(loosely(_usual_channel(platform.split()[0], "cpc")))
             channel = usual if usual in ran_on or not ran_on else list(ran_on)[-1]
         is_exact = (channel, campaign) in touches
         return channel or name, campaign if is_exact else ran_on.get(channel or "", campaign)
@@ -49,7 +49,7 @@ def matched(entries: Sequence[Spend], segments: Iterable[Segment]) -> Sequence[S
     ]
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").split())
 
 

@@ -80,6 +80,8 @@ class EventIn(Strict):
             )
         if self.goal and self.type != "conversion":
             raise fault_at("goal", "only a conversion has one")
+        if self.ids is not None and (self.user_id or "").strip().casefold() in PLACEHOLDERS:
+            self.user_id = None
         if not (self.user_id or self.ids or self.order_id):
             raise fault_at("user_id", "give it, or `ids` with one that is no placeholder")
         return self
@@ -88,8 +90,6 @@ class EventIn(Strict):
         """Its amounts are still in its own currency."""
         ids = {kind: value for kind, value in (self.ids or {}).items() if value}
         user_id = self.user_id
-        if ids and user_id and user_id.strip().casefold() in PLACEHOLDERS:
-            user_id = None
         if ids and user_id and user_id not in ids.values():
             ids["user_id" if "account" in ids else "account"] = user_id
         # A device's id is there from the first event on, so a person's events stay under it.

@@ -1,7 +1,6 @@
 """Describing, changing and deleting datasets, and their spend tables."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from sqlalchemy import delete as delete_rows
 from sqlalchemy import select
@@ -14,6 +13,7 @@ from swanpath.ingest.channels import rules_from
 from swanpath.ingest.spend import SpendFile
 from swanpath.jobs import queue
 from swanpath.reports.formats import named
+from swanpath.reports.spend import loosely
 from swanpath.schemas.datasets import Dataset, Spend, SpendMode, StoredSpend
 from swanpath.schemas.values import Page, page_of, whole_if_so
 from swanpath.services import background
@@ -167,8 +167,8 @@ def store_spend(
         dataset = datasets.create_and_lock(session, dataset_name)
         datasets.adopt_currency(dataset, sent.currency)
         before, warnings = datasets.read_spend(session, dataset.pk), list(sent.warnings)
-        given = {replace(one, cost=0) for one in sent.rows}
-        others = [one for one in before if replace(one, cost=0) not in given]
+        given = set(map(_subject_of, sent.rows))
+        others = [one for one in before if _subject_of(one) not in given]
         entries = [*{"replace": [], "correct": others, "add": before}[mode], *sent.rows]
         if len(entries) > limits.SPEND_ROWS:
             raise InvalidInput(f"A spend table can have {limits.SPEND_ROWS:,} rows.")
@@ -182,6 +182,10 @@ def store_spend(
         for one in (dataset, *datasets.stitched_from(session, dataset.pk)):
             one.spend_revision += 1
     return StoredSpend(entries, warnings)
+
+
+def _subject_of(row: Spend) -> tuple[object, ...]:
+    return row.date, loosely(row.channel), loosely(row.campaign or "")
 
 
 def get_spend(service: Service, dataset_name: str) -> list[Spend]:

@@ -18,17 +18,18 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
         source = session.get_one(DatasetRow, dataset.events_pk or dataset.pk)
         searches = {
             source.pk: erasure.search_journeys(
-                session, source.pk, _theirs(session, source.pk, user_id)[0]
+                session, source.pk, _theirs(session, source.pk, user_id).names
             )
         }
     with service.database.write() as session:
         source = datasets.get(session, str(source.name), lock=True)
         every = [source, *datasets.stitched_from(session, source.pk)]
-        ids, event_ids = _theirs(session, source.pk, user_id)
+        subject = _theirs(session, source.pk, user_id)
+        ids = subject.names
         removed = [
             erasure.remove_journeys(session, one.pk, ids, searches.get(one.pk)) for one in every
         ]
-        event_count, affected = erasure.remove_events(session, source.pk, ids, event_ids)
+        event_count, affected = erasure.remove_events(session, source.pk, subject)
         if affected:
             events.stitch(session, source, affected)
         assignments, restarted = 0, []
@@ -48,21 +49,25 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
             ids=len(ids),
             assignments=assignments,
             restarted_models=restarted,
-            pending_imports=importing.exclude_from_imports(session, source.pk, ids),
+            pending_imports=importing.exclude_from_imports(session, source.pk, subject.ids),
         )
     _remove_spent_files(service, source.pk)
     return erased
 
 
-def _theirs(session: Session, dataset_pk: int, any_id: str) -> tuple[set[str], set[str]]:
-    """The ids of the person who has this one, and of their events. An id that accounts share
-    stands for itself alone, and takes none of them with it."""
-    found, _ = people.with_id(session, dataset_pk, any_id)
+def _theirs(session: Session, dataset_pk: int, any_id: str) -> erasure.Subject:
+    """The person who has this id. One that accounts share stands for itself alone, and takes none
+    of them with it."""
+    found, near, _ = people.with_id(session, dataset_pk, any_id)
     found = [one for one in found if not {any_id, any_id.lower()} & one.shared_ids]
+    if not found:
+        return erasure.Subject({any_id}, {any_id}, {})
     # Where a device has the same id as an account, the account is meant.
     found = [one for one in found if one.user_id == any_id] or found
-    ids = {any_id}.union(*({one.user_id, *one.ids} for one in found))
-    return ids, {event.id for one in found for event in one.events}
+    names = {one.user_id for one in found}
+    others = {id for one in near if one.user_id not in names for id in one.ids | one.shared_ids}
+    ids = {any_id}.union(*(one.ids for one in found)) - others
+    return erasure.Subject(ids, ids | names, {e.id: e.user_id for one in found for e in one.events})
 
 
 def _remove_spent_files(service: Service, dataset_pk: int) -> None:

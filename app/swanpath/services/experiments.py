@@ -16,7 +16,7 @@ from swanpath.domain.training import Status, TrainingConfig
 from swanpath.experiments import design as designing
 from swanpath.experiments.calibration import Calibration
 from swanpath.experiments.files import Sent, Uploaded, read_people, read_regions
-from swanpath.experiments.lift import HASHED_ARMS, Assignment, HashSplit
+from swanpath.experiments.lift import HASHED_ARMS, Assignment, HashSplit, hash_of_assigned
 from swanpath.model.hashing import hash_text
 from swanpath.reports.experiments import Analysis
 from swanpath.reports.exports import write_frames
@@ -201,7 +201,9 @@ def _grouper(session: Session, row: ExperimentRow) -> Callable[[Sequence[str]], 
     labels = np.array([*(arm.label for arm in arms), None])
 
     def group(user_ids: Sequence[str]) -> pl.DataFrame:
-        users = np.array([hash_text(one) for one in user_ids], np.uint64)
+        users = np.array(
+            [*map(hash_text if definition.assign else hash_of_assigned, user_ids)], np.uint64
+        )
         split = (
             HashSplit(row.id, definition.holdout_share or 0)
             if definition.assign

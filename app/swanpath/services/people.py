@@ -38,7 +38,7 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
 def find(service: Service, dataset_name: str, any_id: str) -> Page[PersonOut]:
     """Several, for an id that accounts share."""
     with service.database.read() as session:
-        found, said = with_id(session, datasets.get(session, dataset_name).pk, any_id)
+        found, _, said = with_id(session, datasets.get(session, dataset_name).pk, any_id)
     if not found:
         raise NotFound(
             f"No event or link of {dataset_name!r} has the id {any_id!r}.", code="no-user"
@@ -56,15 +56,17 @@ def find(service: Service, dataset_name: str, any_id: str) -> Page[PersonOut]:
     return Page(described, None)
 
 
-def with_id(session: Session, dataset_pk: int, any_id: str) -> tuple[list[Person], list[Link]]:
-    """The people who have it, and the links that were sent or undone near them."""
+def with_id(
+    session: Session, dataset_pk: int, any_id: str
+) -> tuple[list[Person], list[Person], list[Link]]:
+    """The people who have it, all who were read with them, and what was said of their links."""
     view = stitching.view_of_events(session, dataset_pk)
     # Emails are kept in lower case.
     spellings = {any_id, any_id.lower()} if "@" in any_id else {any_id}
     circles = links.circles(session, view, spellings)
-    people = stitching.people_in(session, view, circles)
+    people = list(stitching.people_in(session, view, circles))
     found = [one for one in people if spellings & {one.user_id, *one.ids, *one.shared_ids}]
-    return found, list(itertools.chain(*circles.said.values()))
+    return found, people, list(itertools.chain(*circles.said.values()))
 
 
 def _links_of(person: Person, said: Sequence[Link]) -> Iterator[Link]:

@@ -16,6 +16,18 @@ _QUOTED = 60
 
 
 @dataclass(frozen=True)
+class Subject:
+    """Whom to erase."""
+
+    # Those that no one else has, not even as an id of another kind.
+    ids: set[str]
+    # With the `user_id` of their journeys.
+    names: set[str]
+    # The ids of their events, with the user that each is kept under.
+    events: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Search:
     """The keys of the journeys of a person's ids, among those up to `last_pk`."""
 
@@ -52,13 +64,12 @@ def remove_journeys(
     return removed
 
 
-def remove_events(
-    session: Session, dataset_pk: int, ids: Collection[str], others: Collection[str]
-) -> tuple[int, set[str]]:
-    """Those that have one of the ids, and the `others` by their own. Returns how many there were,
-    and the users whose journeys this changes."""
-    own, theirs = EventRow.dataset_pk == dataset_pk, set(ids)
-    kept_under = sorted(theirs | links.seen_beside(session, dataset_pk, theirs))
+def remove_events(session: Session, dataset_pk: int, subject: Subject) -> tuple[int, set[str]]:
+    """How many there were, and the users whose journeys this changes."""
+    own, theirs, others = EventRow.dataset_pk == dataset_pk, subject.ids, subject.events
+    kept_under = sorted(
+        {*theirs, *others.values(), *links.seen_beside(session, dataset_pk, theirs)}
+    )
     query = select(EventRow.pk, EventRow.id, EventRow.user_id, EventRow.body).where(own)
     found = {
         row.pk: row.id

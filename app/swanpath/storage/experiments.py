@@ -6,9 +6,8 @@ import numpy as np
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session, undefer
 
-from swanpath.experiments.lift import Assignment
+from swanpath.experiments.lift import Assignment, hash_of_assigned
 from swanpath.model.arrays import Hashes
-from swanpath.model.hashing import hash_text
 from swanpath.storage.tables import AssignmentChunkRow, ExperimentRow
 
 # Part of the stored format.
@@ -47,7 +46,7 @@ def assignment(session: Session, experiment_pk: int, among: Hashes | None = None
 
 def remove_user(session: Session, dataset_pk: int, user_id: str) -> int:
     """From how many experiments."""
-    user, removed = hash_text(user_id), 0
+    user, removed = hash_of_assigned(user_id), 0
     query = select(AssignmentChunkRow).filter_by(number=user >> _TO_FIRST_BYTE).join(ExperimentRow)
     for chunk in session.scalars(query.where(ExperimentRow.dataset_pk == dataset_pk)).all():
         records = np.frombuffer(chunk.data, _RECORD)

@@ -158,7 +158,8 @@ def _as_position(mark: object) -> Position:
         return {}
     if type(mark).__name__ not in _KINDS:
         raise InvalidInput("it must be a time, a date or a number", "watermark")
-    _less_margin(mark, 0)
+    if not (isinstance(mark, int | float | Decimal) and mark < 1e9):
+        mark = _less_margin(mark, 0)
     return {"kind": type(mark).__name__, "mark": str(mark)}
 
 
