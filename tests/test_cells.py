@@ -4,10 +4,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from swanpath.ingest.moments import from_iso
 from swanpath.ingest.parsing import number_readings, parse_moment, parse_number, parse_path
 
 
@@ -75,6 +77,24 @@ def test_times_that_have_one_reading():
     assert parse_moment("03/03/2025 12:10 AM", never, UTC) == datetime(
         2025, 3, 3, 0, 10, tzinfo=UTC
     )
+
+
+@given(
+    st.lists(
+        st.datetimes(datetime.fromisoformat("1971-01-01"), datetime.fromisoformat("2036-01-01")),
+        min_size=1,
+    ),
+    st.sampled_from(["", "Z", " UTC", "+05:30", " -0800"]),
+    st.sampled_from(["UTC", "Europe/Berlin", "America/Chicago"]),
+)
+def test_a_column_of_times_is_read_to_the_bit_as_each_time_is(clocks, offset, zone):
+    changes = ["2025-03-30 02:30:00", "2025-10-26T02:30:00.123456789", "2025-02-30 00:00:00"]
+    texts = [f"{clock}{offset}" for clock in [*clocks, *changes]]
+    for text, seconds in zip(texts, from_iso(pl.Series(texts), zone), strict=True):
+        expected = None
+        with suppress(ValueError):
+            expected = parse_moment(text, never, ZoneInfo(zone)).timestamp()
+        assert seconds == expected, text
 
 
 def test_the_order_of_a_date_is_asked_for():

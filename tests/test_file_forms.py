@@ -4,7 +4,7 @@ import gzip
 import io
 import json
 import zipfile
-from datetime import datetime
+from datetime import date, datetime
 
 import openpyxl
 import polars as pl
@@ -91,6 +91,11 @@ FORMS = {
     ),
     "header repeated": LOG.replace("\n7,", "\n\ufeff" + LOG.split("\n")[0] + "\n7,"),
     "missing written out": LOG.replace(",\n", ",N/A\n"),
+    "a total": LOG + "Total,,,,3.75,1234.5\n",
+    "a short total": LOG + "Grand total:,3.75\n",
+    "units": LOG.replace("value\n", "value\n,UTC,,,EUR,EUR\n"),
+    "a time by another name": LOG.replace("time", "hit_timestamp_local"),
+    "serial dates": joined(time=lambda t: str(t.timestamp() / 86400 + 25569)),
     "gzip": gzip.compress(LOG.encode()),
     "json": json.dumps(RECORDS, indent=1),
     "json body": json.dumps({"events": RECORDS}),
@@ -116,6 +121,58 @@ def test_the_clean_file():
 @pytest.mark.parametrize("form", FORMS)
 def test_another_form_gives_the_same_journeys(form):
     assert journeys_in(FORMS[form]) == journeys_in(LOG)
+
+
+def test_totals_and_units_are_left_out_with_a_warning_but_a_bad_row_is_not():
+    assert warned(read(FORMS["a total"]), "Line 6 is a total")
+    assert warned(read(FORMS["units"]), "Line 2 gives the columns' units")
+    assert paths_in("user,time,channel\nTotal,2025-03-01,Sum\n") == [("Sum", False)]
+    assert list(bad_rows("user,time,channel\nu,soon,A\nv,2025-03-01,A\n")) == [2]
+
+
+def test_a_time_column_is_not_guessed_among_equals():
+    text = "user,client_timestamp,server_timestamp,channel\nu,1740000000,1740000009,A\n"
+    assert "recognised as time" in read(text).error
+    assert paths_in(text.replace("client", "first_touch")) == [("A", False)]
+    assert paths_in("user,Session start,channel\nu,2025-06-01 10:00,A\n") == [("A", False)]
+
+
+def test_a_typed_date_with_no_clock_is_like_a_written_one():
+    header = ["user", "date", "channel", "revenue"]
+    rows = [["u", date(2025, 5, 6), name, None] for name in "QCXAM"]
+    rows.append(["u", date(2025, 5, 6), None, 12.5])
+    frame = pl.DataFrame(rows, header, orient="row")
+    (journey,) = journeys_in(frame.write_csv())
+    assert paths([journey]) == [("Q > C > X > A > M", True)]
+    assert journey["converted_at"] == "2025-05-06T23:59:59Z"
+    serial = frame.write_csv().replace("2025-05-06", "45783")
+    for data in (workbook([header, *rows]), parquet(frame), serial):
+        assert journeys_in(data) == [journey]
+    midnight = workbook([header, ["u", datetime.fromisoformat("2025-05-06"), None, 5]])
+    assert journeys_in(midnight)[0]["converted_at"] == "2025-05-06T00:00:00Z"
+
+
+def test_a_days_touches_follow_the_direction_of_the_file():
+    rows = ["u,2025-05-05,A,", "u,2025-05-06,B,", "u,2025-05-06,C,9", "u,2025-05-06,D,"]
+    for lines in (rows, rows[::-1]):
+        text = "\n".join(["user,date,channel,revenue", *lines])
+        assert paths_in(text) == [("A > B > C > D", True)]
+        assert warned(read(text), "file's order").endswith(": 1.")
+
+
+def test_large_typed_numbers_are_not_taken_for_rounded_ones():
+    columns = {"user": [1234560000000000.0], "time": [1.7409924e15], "channel": ["A"]}
+    (journey,) = journeys_in(parquet(pl.DataFrame(columns)))
+    assert journey["user_id"] == "1234560000000000"
+    assert journey["touchpoints"][0]["time"] == "2025-03-03T09:00:00Z"
+
+
+def test_one_odd_date_does_not_decide_the_order_of_the_rest():
+    text = "user,date,channel\n" + "".join(f"u,{day:02}/06/2025,A\n" for day in (2, 5, 7, 10))
+    assert "line 6, '06/14/2025'" in read(text + "v,06/14/2025,A\n").error
+    assert list(bad_rows(text + "v,06/14/2025,A\n", date_order="day-first")) == [6]
+    assert "on line 6" in warned(read(text + "v,11/25/2025,A\n"), "`date_order`")
+    assert read(text + "v,14/06/2025,A\n").warnings == []
 
 
 def test_flags():
@@ -178,7 +235,11 @@ def test_times_without_an_offset_are_in_the_zone_given_or_the_datasets():
 
 def test_what_a_spreadsheet_made_of_times_and_ids():
     serial = "user,time,channel\nu,45729.375,A\n"
-    assert "`time_unit`" in read(serial).error
+    assert "`time_unit`" in warned(read(serial), "spreadsheet dates")
+    assert journeys_in(serial) == journeys_in("user;time;channel\nu;45729,375;A\n")
+    assert journeys_in(serial) == journeys_in("user,date,time,channel\nu,45729,09:00,A\n")
+    assert journeys_in(serial) == journeys_in(serial, time_unit="spreadsheet-days")
+    assert journeys_in(serial, time_unit="seconds")[0]["touchpoints"][0]["time"][:4] == "1970"
     assert (
         journeys_in(serial, time_unit="spreadsheet-days")[0]["touchpoints"][0]["time"]
         == "2025-03-13T09:00:00Z"
@@ -212,9 +273,10 @@ def test_bad_rows_are_named_by_their_own_line(monkeypatch, block_bytes):
         b"#1001,2025-03-01,B,1",
     ]
     result = read(b"\n".join(lines))
-    causes = "fewer more quote time negative missing missing missing encoding large future".split()
+    causes = "fewer more quote time negative missing encoding large future".split()
     causes.append("longer")
-    assert [row.line for row in result.rejected] == [6, 7, 8, *range(10, 19)]
+    assert [row.line for row in result.rejected] == [6, 7, 8, 10, 11, *range(14, 19)]
+    assert warned(result, "name no user").endswith(": 2.")
     assert all(cause in row.reason for cause, row in zip(causes, result.rejected, strict=True))
     assert [j.touchpoints[0].channel for j in result.examples] == [
         "B",

@@ -282,9 +282,34 @@ def test_a_wrong_mapping_or_header_is_named():
     assert journeys_in(LOG, columns={"value": None})[0]["value"] is None
 
 
-def test_several_currencies_are_pointed_out():
-    assert "$, €" in warned(read("path;conversions;value\nA;1;$5\nB;1;5 €\n"), "several currencies")
-    assert not warned(read("path;conversions;value\nA;1;$5\nB;1;5\n"), "several currencies")
+def test_several_currencies_are_never_added_up():
+    assert read("path;conversions;value\nA;1;$5\nB;1;5 €\n").failure.code == "no-rate"
+    assert read("path;conversions;value\nA;1;$5\nB;1;5\n").error is None
+
+
+def test_a_path_table_that_lacks_a_column_is_told_so():
+    for text, lacking in [
+        ("route,total_conversions,total_null\nA > B,1,5\n", "as path."),
+        ("path,wins\nA > B,1\n", "as conversions."),
+        ("steps,wins\nA > B,1\n", "as path or conversions."),
+    ]:
+        assert "looks like a path table" in read(text).error
+        assert lacking in read(text).error
+
+
+def test_counts_in_a_column_of_flags():
+    table = read("Path,Converted\nA > B,4\nC,0\nB,1\n")
+    assert (table.journeys, table.conversions) == (5, 5)
+    sessions = "user,time,channel,transactions,revenue\nu,2025-03-01 10:00,A,2,50\n"
+    assert sorted(sales_in(sessions)) == [("", 25), ("A", 25)]
+
+
+def test_spaces_that_look_alike_name_one_channel():
+    (journey,) = journeys_in("path,conversions\nA b\xa0>\xa0C,1\nA\xa0b > C,2\n")
+    assert (paths([journey]), journey["count"]) == ([("A b > C", True)], 3)
+    assert paths_in(LOG.replace("é", "e\u0301").replace("Search", "Search\u200b")) == paths_in(LOG)
+    text = "user,time,channel\nu,1740000000,Mail\nu,1740000001,mail\n"
+    assert "'Mail', 'mail'" in warned(read(text), "letter case")
 
 
 @given(st.lists(st.lists(st.text("abé\U0001f600\uffff", max_size=2), max_size=12), max_size=6))

@@ -13,8 +13,9 @@ import polars as pl
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, FeatureKind
-from swanpath.ingest import column_names, parsing
+from swanpath.ingest import column_names, moments, parsing
 from swanpath.ingest.columns import Layout
+from swanpath.ingest.date_order import Undecided, date_order_of
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.table import LINE, Table
 from swanpath.schemas.imports import (
@@ -33,22 +34,24 @@ T = TypeVar("T")
 _MISSING = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "--", "(not set)"]
 
 _TIMES: tuple[Role, ...] = ("time", "date", "converted_at")
-_NUMBERS: tuple[Role, ...] = ("value", "cost", "count", "conversions", "nulls")
+_NUMBERS: tuple[Role, ...] = (
+    "value",
+    "value_usd",
+    "refunded",
+    "cost",
+    "count",
+    "conversions",
+    "nulls",
+)
 _NUMBER_LIKE_AN_ID = r"^0\d|^\d{16,}$"
 
 Column = Role | int
 
 _FLAGS = dict.fromkeys("true t yes y ja wahr oui vrai si sí converted conversion".split(), 1.0)
 _PER_SECOND: dict[TimeUnit, float] = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6}
-_SPREADSHEET_DAY_OF_1970 = 25_569
-_SPREADSHEET_DAYS = (36_526, 55_000)
 _ROUNDED = r"^\d([.,]\d{1,8})?[eE]\+\d\d$"
 _NEVER = r"^((-1|0)(\.0)?$|0000-00-00|1970-01-01([ T]00:00:00|$))"
 _IS_ROUNDED = "a spreadsheet has rounded it; export the column as text"
-
-
-class Undecided(Exception):
-    """The file can be read in two ways. Skipping rows would not help."""
 
 
 class Conventions:
@@ -64,6 +67,7 @@ class Conventions:
         self.mapping, self._dataset_zone = mapping, dataset_zone
         self.currencies: set[str] = set()
         self.may_hold_nul = table.format != "csv"
+        self._of_serial_days: dict[int, bool] = {}
 
     def zone_of(self, column: int) -> tzinfo:
         name = column_names.plain(self._layout.header[column])
@@ -75,18 +79,21 @@ class Conventions:
     def date_order(self) -> DateOrder:
         if self.mapping.date_order:
             return self.mapping.date_order
-        # All of the file is searched: two exports that were joined may differ.
-        shown: dict[DateOrder, str] = {}
-        for found in self._evidence(
-            self._places(_TIMES), r"\b\d\d?[-/.] ?\d", parsing.order_shown_by
-        ):
-            shown = found | shown
-        if len(shown) == 1:
-            return next(iter(shown))
-        why = "every date in the file fits both day first and month first"
-        if shown:
-            why = "the file has dates in both orders, as {!r} and {!r} show".format(*shown.values())
-        raise Undecided(f"{why}; set `date_order` to day-first or month-first")
+        return date_order_of(self._table, self._places(_TIMES), self.diagnostics)
+
+    def has_serial_days(self, place: int) -> bool:
+        """Whether all of the column's numbers could be a spreadsheet's dates of this century."""
+        if place not in self._of_serial_days:
+            self._of_serial_days[place] = all(
+                moments.are_serial_days(moments.numbers_in(chunk.cells[str(place)]))
+                for chunk in self._table.chunks()
+            )
+            if self._of_serial_days[place]:
+                self.diagnostics.warn(
+                    f"The numbers in {self._layout.header[place][:100]!r} were read as spreadsheet "
+                    "dates. If they are something else, set `time_unit`."
+                )
+        return self._of_serial_days[place]
 
     @cached_property
     def decimal_mark(self) -> DecimalMark:
@@ -120,7 +127,7 @@ class Conventions:
         return kinds
 
     def _places(self, roles: Iterable[Role]) -> list[int]:
-        return [place for role, place in self._layout.columns.items() if role in roles]
+        return [place for role in roles for place in self._layout.places(role)]
 
     def _evidence(
         self, places: list[int], pattern: str, shown_by: Callable[[str], T | None]
@@ -153,11 +160,32 @@ class Cells:
         self._bad = pl.repeat(False, len(frame), eager=True)
         self._rejections: list[Rejection] = []
         self._refused = 0
+        self._bare: dict[Role, pl.Series] = {}
+        self._filled: dict[Column, pl.Series] = {}
 
     def has(self, *roles: Role) -> bool:
         return any(role in self.layout.columns for role in roles)
 
+    def fill(self, role: Role, where: pl.Series | None = None) -> None:
+        """From now on, the role's spare columns stand in for its missing cells in those rows."""
+        if role in self.layout.spare:
+            spare = self.spare(role)
+            self._filled[role] = given(self.raw(role)).fill_null(
+                spare if where is None else blanked(spare, ~where)
+            )
+
+    def overwrite(self, role: Role, where: pl.Series, texts: pl.Series) -> None:
+        self._filled[role] = texts.zip_with(where, self.raw(role))
+
+    def spare(self, role: Role) -> pl.Series:
+        texts = pl.repeat(None, len(self.frame), dtype=pl.String, eager=True)
+        for place in self.layout.spare.get(role, []):
+            texts = texts.fill_null(given(self.raw(place)))
+        return texts
+
     def raw(self, column: Column) -> pl.Series:
+        if column in self._filled:
+            return self._filled[column]
         place = self._place(column)
         if place is None:
             return pl.repeat(None, len(self.frame), dtype=pl.String, eager=True)
@@ -175,7 +203,11 @@ class Cells:
             )
         return texts
 
-    def identifier(self, role: Role) -> pl.Series:
+    def label(self, column: Column) -> pl.Series:
+        """The name of a channel or a campaign."""
+        return tidied(self.text(column))
+
+    def identifier(self, role: Column) -> pl.Series:
         """Null for the words that trackers write for none, which would make strangers one user."""
         texts = self.text(role)
         self.refuse(texts.str.contains(_ROUNDED), role, _IS_ROUNDED)
@@ -183,6 +215,17 @@ class Cells:
         if role == "order_id":
             return given(blanked(texts, texts.is_in([*nothing, "-1", "0"])))
         return blanked(texts, texts.is_in(nothing))
+
+    def further_id(self, column: int) -> pl.Series:
+        """A row can do without it, so one that cannot be an id is left out and the row is kept."""
+        texts = self.raw(column)
+        unfit = texts.str.contains(f"{_ROUNDED}|\0") | (texts.str.len_bytes() > limits.TEXT_LENGTH)
+        self._conventions.diagnostics.tally(
+            f"Ids in {self._name(column)!r} that a spreadsheet has rounded or that are too long, "
+            "and so link no one",
+            int(unfit.sum()),
+        )
+        return blanked(texts, unfit)
 
     def number(self, column: Column) -> pl.Series:
         texts = self.raw(column)
@@ -192,6 +235,13 @@ class Cells:
         )
         values = self.parsed(column, blanked(texts, ~odd), self._number).zip_with(odd, values)
         return self._within(values, values.abs() <= limits.MAGNITUDE, column, "it is too large")
+
+    def signs_of(self, role: Role) -> pl.Series:
+        """The currency that each cell shows, once the role has been read as numbers."""
+        texts = self.raw(role)
+        if not self._conventions.currencies:
+            return texts.clear(len(texts))
+        return mapped(texts, parsing.currency_of)
 
     def amount(self, role: Role, unknown: pl.Series | None = None) -> pl.Series:
         """Where `unknown` is true, -1 stands for no amount, as in Criteo's logs."""
@@ -213,30 +263,48 @@ class Cells:
             return texts.cast(pl.Float64)
         if role == "time" and self.has("date"):
             dates = self.raw("date").str.replace(r"[ T]00:00:00(\.0+)?$", "")
+            if self._are_serial_days(
+                self.layout.columns["date"], days := moments.numbers_in(dates)
+            ):
+                dates = moments.serial_days_as_text(days).fill_null(dates)
             texts = (dates + " " + texts).fill_null(dates)
         if role == "converted_at":
             texts = blanked(texts, texts.str.contains(_NEVER))
-        counted = texts.cast(pl.Float64, strict=False).fill_nan(None)
+        counted = moments.numbers_in(texts)
         if self._conventions.mapping.time_unit is None and (counted >= 2e7).any():
             counted = blanked(counted, texts.str.contains(parsing.COMPACT_TIME))
         self.refuse((counted > 1e9) & texts.str.contains(_ROUNDED), role, _IS_ROUNDED)
+        if self._are_serial_days(place, counted):
+            texts = moments.serial_days_as_text(counted).fill_null(texts)
+            counted = counted.clear(len(counted))
 
         texts = blanked(texts, counted.is_not_null())
+        seconds = self._from_epoch(role, counted)
         if texts.null_count() < len(texts):
-            is_bare = given(texts).str.contains(parsing.WITHOUT_CLOCK)
+            zone, conventions = self._conventions.zone_of(place), self._conventions
+            seconds = seconds.fill_null(moments.from_iso(texts, str(zone)))
+            texts = blanked(texts, seconds.is_not_null())
+            is_bare = given(texts).str.contains(parsing.WITHOUT_CLOCK).fill_null(False)
+            self._bare[role] = is_bare
             texts = (texts + " 23:59:59").zip_with((is_bare & day_ends).fill_null(False), texts)
-
-        zone, conventions = self._conventions.zone_of(place), self._conventions
-        written = self.parsed(
-            role,
-            texts,
-            lambda text: parsing.parse_moment(
-                text, lambda: conventions.date_order, zone
-            ).timestamp(),
-        )
-        seconds = written.fill_null(self._from_epoch(role, counted))
+            written = self.parsed(
+                role,
+                texts,
+                lambda text: parsing.parse_moment(
+                    text, lambda: conventions.date_order, zone
+                ).timestamp(),
+            )
+            seconds = seconds.fill_null(written)
         seconds = self._within(seconds, seconds >= 0, role, "it is before 1970")
         return self._within(seconds, seconds <= time.time() + DAY, role, "it is in the future")
+
+    def is_bare(self, role: Role) -> pl.Series:
+        """Which of the times that have been read were a date with no clock."""
+        return self._bare.get(role, pl.repeat(False, len(self.frame), eager=True))
+
+    def is_set(self, role: Role) -> pl.Series:
+        """Whether there is a time, however it is written."""
+        return (~given(self.raw(role)).str.contains(_NEVER)).fill_null(False)
 
     def day(self, role: Role) -> pl.Series:
         """A calendar ordinal. It may lie in the future, as a plan does and a time may not."""
@@ -244,7 +312,10 @@ class Cells:
         def ordinal(text: str) -> int:
             return parsing.parse_moment(text, lambda: self._conventions.date_order, UTC).toordinal()
 
-        return self.parsed(role, self.raw(role), ordinal)
+        texts, place = self.raw(role), self._place(role)
+        if place is not None and self._are_serial_days(place, counted := moments.numbers_in(texts)):
+            texts = moments.serial_days_as_text(counted).fill_null(texts)
+        return self.parsed(role, texts, ordinal)
 
     def parsed(
         self, column: Column, texts: pl.Series, parse: Callable[[str], Any], kind: Any = pl.Float64
@@ -284,6 +355,11 @@ class Cells:
             why = reason if isinstance(reason, str) else reason[row]
             self._rejections.append(Rejection(lines[row], f"{name}{shown}: {why}"))
 
+    @property
+    def is_good(self) -> pl.Series:
+        """So far."""
+        return ~self._bad
+
     def pass_over(self, rows: pl.Series) -> None:
         """Leave the rows out, whatever their other cells hold."""
         self._bad = self._bad | rows.fill_null(False)
@@ -299,28 +375,26 @@ class Cells:
             self._conventions.currencies.add(currency)
         return parsing.parse_number(text, lambda: self._conventions.decimal_mark)
 
+    def _are_serial_days(self, place: int, counted: pl.Series) -> bool:
+        if (unit := self._conventions.mapping.time_unit) is not None:
+            return unit == "spreadsheet-days"
+        if self.layout.shape == "criteo" or counted.null_count() == len(counted):
+            return False
+        return moments.are_serial_days(counted) and self._conventions.has_serial_days(place)
+
     def _from_epoch(self, role: Role, counted: pl.Series) -> pl.Series:
         unit = self._conventions.mapping.time_unit
         if unit == "spreadsheet-days":
-            clock = ((counted - _SPREADSHEET_DAY_OF_1970) * DAY).round().clip(-DAY, 1e10)
-            zone = str(self._conventions.zone_of(self.layout.columns[role]))
-            local = (clock * 1e6).cast(pl.Int64).cast(pl.Datetime("us"))
-            moments = local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-            return moments.dt.epoch("s").cast(pl.Float64)
+            return counted
         if unit is not None:
             return counted / _PER_SECOND[unit]
         # Each unit's times since 1973 lie in a range of their own.
         steps = sum((counted >= start).cast(pl.Float64) for start in (1e11, 1e14, 1e17))
         if (counted < 1e9).any() and self.layout.shape != "criteo":
-            self._doubt_small_numbers(role, counted)
+            self._doubt_small_numbers(role)
         return counted / pl.Series([1000.0]).pow(steps) if (counted >= 1e11).any() else counted
 
-    def _doubt_small_numbers(self, role: Role, counted: pl.Series) -> None:
-        if counted.is_between(*_SPREADSHEET_DAYS).all():
-            raise InvalidInput(
-                "these may be spreadsheet dates; set `time_unit` to spreadsheet-days or seconds",
-                field=self._name(role),
-            )
+    def _doubt_small_numbers(self, role: Role) -> None:
         self._conventions.diagnostics.warn(
             f"Some times in {self._name(role)!r} are small numbers. They were read as seconds, so "
             "their dates lie in or after 1970. If their unit is another, set `time_unit`."
@@ -342,6 +416,21 @@ def blanked(values: pl.Series, where: pl.Series) -> pl.Series:
     if not where.any():
         return values
     return pl.select(pl.when(~where.fill_null(False)).then(values)).to_series()
+
+
+def mapped(texts: pl.Series, change: Callable[[str], Any], kind: Any = pl.String) -> pl.Series:
+    """Calls `change` once for each different text."""
+    distinct = texts.drop_nulls().unique()
+    changed = pl.Series([change(text) for text in distinct], dtype=kind)
+    if distinct.is_empty():
+        return changed.clear(len(texts))
+    return texts.replace_strict(distinct, changed, default=None, return_dtype=kind)
+
+
+def tidied(names: pl.Series) -> pl.Series:
+    if (names.str.len_bytes() == names.str.len_chars()).all():
+        return names
+    return mapped(names, lambda name: parsing.tidy_name(name) or None)
 
 
 def _flag(text: str) -> float:

@@ -2,14 +2,21 @@
 
 import re
 
+from swanpath.domain.event import IdKind
 from swanpath.schemas.imports import Role
 
 _CURRENCY_NOTE = re.compile(r"\s*[(\[](in )?([$€£¥]|usd|eur|gbp|chf|cad|aud|jpy)[)\]]$")
+# GA4's downloads name the group in brackets.
+_GROUP_NOTE = re.compile(r"(?<=channel group)\s*\(.*\)$")
+_SNOWPLOW_SCHEMA = re.compile(
+    r"^(?:unstruct_event|contexts)_com_snowplowanalytics_snowplow_(ecommerce_[a-z_]+)[_\d]+(?=\.|$)"
+)
 SHOPIFY_COLUMNS: dict[Role, str | None] = {
     "user_id": "Email",
     "order_id": "Name",
     "value": "Total",
     "source": None,
+    "device_id": None,
 }
 
 USUAL_CATEGORIES = re.compile(r"cat\d")
@@ -20,7 +27,8 @@ ROW_NUMBERS = re.compile(r"|unnamed\d+|index|row|rownumber")
 
 def plain(name: str) -> str:
     """Without letter case, spaces or punctuation, so that `Customer ID` is `customer_id`."""
-    return re.sub(r"[\W_]+", "", _CURRENCY_NOTE.sub("", name.casefold()))
+    name = _SNOWPLOW_SCHEMA.sub(r"\1", " ".join(name.casefold().split()))
+    return re.sub(r"[\W_]+", "", _GROUP_NOTE.sub("", _CURRENCY_NOTE.sub("", name)))
 
 
 def _names(listed: str) -> list[str]:
@@ -46,6 +54,27 @@ USUAL: dict[Role, list[str]] = {
         "user_pseudo_id domain_userid anonymous_id user_id uid customer_id visitor_id "
         "full_visitor_id client_id cookie cookie_id person_id id_cust user customer visitor"
     ),
+    "account_id": _names("customer_id id_cust member_id login_id account_id customer"),
+    "email": _names(
+        "email email_address customer_email user_email contact_email billing_email traits.email "
+        "context.traits.email hashed_email email_hash"
+    ),
+    "device_id": _names("device_id context.device.id idfv app_instance_id"),
+    "cookie_id": _names(
+        "user_pseudo_id domain_userid anonymous_id visitor_id full_visitor_id client_id "
+        "ga_client_id cookie cookie_id browser_id visitor"
+    ),
+    "item": _names(
+        "line_item_id lineitem_id lineitem_name sku lineitem_sku product_sku item_sku variant_id "
+        "item_id items.item_id product_id item_name items.item_name product_name product_title "
+        "line_item item product"
+    ),
+    "store": _names(
+        "store store_id store_name shop shop_id shop_name storefront site market region country"
+    ),
+    "status": _names("financial_status order_status payment_status status"),
+    "cancelled_at": _names("cancelled_at canceled_at"),
+    "refunded": _names("refunded_amount refund_amount amount_refunded total_refunded"),
     "event_id": _names("event_id message_id insert_id"),
     "order_id": _names(
         "order_id transaction_id ecommerce.transaction_id tr_orderid properties.order_id "
@@ -63,7 +92,8 @@ USUAL: dict[Role, list[str]] = {
     "channel": _names(
         "channel marketing_channel channel_name channel_group channel_grouping "
         "session_default_channel_group session_default_channel_grouping default_channel_group "
-        "default_channel_grouping session_primary_channel_group primary_channel_group touchpoint"
+        "default_channel_grouping session_primary_channel_group primary_channel_group touchpoint "
+        "first_user_primary_channel_group first_user_default_channel_group"
     ),
     "source": _names(_tagged("source", "source") + " traffic_source"),
     "medium": _names(_tagged("medium", "medium")),
@@ -72,6 +102,15 @@ USUAL: dict[Role, list[str]] = {
     "other_source": _names("refr_source session_traffic_source_last_click.manual_campaign.source"),
     "other_medium": _names("refr_medium session_traffic_source_last_click.manual_campaign.medium"),
     "click_id": _names("gclid collected_traffic_source.gclid"),
+    "ad_network": _names("mkt_network"),
+    "url": _names(
+        "page_location page_url context.page.url properties.url url landing_page_url landing_url "
+        "landing_page landing_page_query_string landing_site event_params.page_location"
+    ),
+    "referrer": _names(
+        "page_referrer context.page.referrer properties.referrer referrer referer referrer_url "
+        "http_referer referring_site referring_domain refr_urlhost event_params.page_referrer"
+    ),
     "campaign": _names(_tagged("campaign", "name") + " campaign_id"),
     "cost": _names("cost spend ad_cost ad_spend amount_spent"),
     "converted": _names(
@@ -84,7 +123,11 @@ USUAL: dict[Role, list[str]] = {
         "total_conversion_value conversion_value conv_value ecommerce.purchase_revenue "
         "purchase_revenue tr_total properties.revenue revenue sales_amount_in_euro order_value "
         "order_total transaction_revenue total_revenue total_value properties.total total "
-        "event_value_in_usd properties.value value amount"
+        "event_value_in_usd properties.value value amount transaction_total"
+    ),
+    "value_usd": _names(
+        "ecommerce.purchase_revenue_in_usd purchase_revenue_in_usd event_value_in_usd revenue_usd "
+        "value_usd"
     ),
     "currency": _names("currency currency_code tr_currency properties.currency"),
     "count": _names("count journeys total_paths total_journeys paths"),
@@ -103,14 +146,79 @@ USUAL: dict[Role, list[str]] = {
     "context": _names("context"),
 }
 
+# The network that each click id stands for. Snowplow's `mkt_network` says it for `mkt_clickid`.
+CLICK_IDS = {
+    "gclid": "google",
+    "gbraid": "google",
+    "wbraid": "google",
+    "msclkid": "microsoft",
+    "dclid": "doubleclick",
+    "ttclid": "tiktok",
+    "twclid": "twitter",
+    "li_fat_id": "linkedin",
+}
+_LAST_CLICK = "session_traffic_source_last_click.cross_channel_campaign"
+# Where else a tracker may keep what a role's own column lacks. All of these that a file has count.
+SPARE: dict[Role, list[str]] = {
+    "event": _names("ecommerce_snowplow_ecommerce_action.type"),
+    "source": _names("event_params.source"),
+    "medium": _names("event_params.medium"),
+    "other_source": _names(f"{_LAST_CLICK}.source"),
+    "other_medium": _names(f"{_LAST_CLICK}.medium"),
+    "campaign": _names("event_params.campaign properties.campaign_name"),
+    "click_id": _names(
+        " ".join(CLICK_IDS) + " event_params.gclid collected_traffic_source.dclid mkt_clickid"
+    ),
+    "url": [*USUAL["url"], *_names("context.page.search properties.search page_urlquery")],
+    "referrer": USUAL["referrer"],
+    "order_id": _names(
+        "event_params.transaction_id ecommerce_transaction.transaction_id "
+        "ecommerce_refund.transaction_id"
+    ),
+    "value": _names(
+        "properties.total total properties.value ecommerce.refund_value refund_value "
+        "event_params.value ecommerce_transaction.revenue ecommerce_refund.refund_amount"
+    ),
+    "value_usd": _names("ecommerce.refund_value_in_usd refund_value_in_usd event_value_in_usd"),
+    "currency": _names(
+        "event_params.currency ecommerce_transaction.currency ecommerce_refund.currency"
+    ),
+}
+ID_ROLES: dict[IdKind, Role] = {
+    "account": "account_id",
+    "email": "email",
+    "device": "device_id",
+    "cookie": "cookie_id",
+}
+# Alone, these say nothing of an id's kind. Beside a cookie or a device, they are the account.
+PLAIN_IDS = _names("user_id uid person_id user")
+# For a log with no usual name of a time. Failing these too, one that OTHER_TIME finds is taken.
+RARER_TIMES = _names(
+    "session_start visit_start session_started_at started_at start_time start_tstamp "
+    "original_timestamp sent_at received_at processed_at paid_at"
+)
+OTHER_TIME = re.compile(r"timestamp|tstamp|datetime|(time|date|start|edat)(utc)?$")
+OF_ANOTHER_MOMENT = re.compile(r"first|last|previous|^end|sessionend|updated|cancel|birth|offset")
+# Only a sale has one of these, whereas a basket has a value too.
+SALES_TOTALS = _names(
+    "tr_total ecommerce.purchase_revenue purchase_revenue transaction_revenue transaction_total "
+    "ecommerce.purchase_revenue_in_usd purchase_revenue_in_usd"
+)
+OF_A_WHOLE_ORDER = re.compile(r"(?!.*(line|item)).*(total|order|purchase|transaction|conv|propert)")
+COUNTS_OF_SALES = _names("conversions transactions purchases orders")
+# GA4 repeats these on every row of a session, or of a user.
+INHERITED_TAGS = re.compile(r"sessiontrafficsource|trafficsource(source|medium|name)")
+
 CRITEO = set(_names("uid timestamp campaign conversion conversion_timestamp conversion_id"))
 # Its `channel` says browser or server, and its `context.*` describes the page.
 SEGMENT = set(_names("anonymous_id message_id"))
 WEB_TRACKERS = SEGMENT | set(_names("user_pseudo_id domain_userid derived_tstamp collector_tstamp"))
+GA4_USER = plain("user_pseudo_id")
 FIRST_VISIT_SOURCE, FIRST_VISIT_CAMPAIGN = _names("traffic_source.source traffic_source.name")
 # Elsewhere a bare `id` is a row number, or that of a session.
 OWN_EVENTS = set(_names("id user_id type time"))
 TIMES_OF_ORDERS = _names("order_date order_time purchase_date purchase_time ordered_at")
-# Its `Name` is the order's, and its `Source` the till.
+# Its `Name` is the order's, and its `Source` and `Device ID` are the till's.
 SHOPIFY_ORDERS = {plain(name) for name in ("Name", "Email", "Lineitem name")}
+FEW_OF_SHOPIFY = {plain(name) for name in ("Name", "Email", "Total")}
 USUAL_QUANTITIES = _names("time_since_last_click")

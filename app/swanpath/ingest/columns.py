@@ -2,28 +2,36 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import polars as pl
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
+from swanpath.domain.event import IdKind
 from swanpath.domain.journey import FeatureKind
 from swanpath.ingest import column_names
 from swanpath.ingest.files.table import Familiarity
+from swanpath.ingest.header import Header as Header
+from swanpath.ingest.id_columns import id_columns
 from swanpath.schemas.imports import Mapping, Role, Shape
+
+RowKind = Literal["page", "identify", "refund"]
 
 _PREFIXED = re.compile(r"(features|context)\.(.+)", re.DOTALL)
 
 _ORIGIN: tuple[Role, ...] = ("channel", "source", "medium", "source_medium")
+# From these an origin can be worked out.
+_CLUES: tuple[Role, ...] = ("click_id", "url", "referrer")
+_OF_AN_ORDER: tuple[Role, ...] = ("item", "store", "status", "cancelled_at", "refunded")
 _OF_A_TOUCH: tuple[Role, ...] = (
     *("time", "date", "event", "type", *_ORIGIN),
-    *("other_source", "other_medium", "click_id", "campaign", "cost"),
+    *("other_source", "other_medium", *_CLUES, "ad_network", "campaign", "cost"),
 )
-_OUTCOME: tuple[Role, ...] = ("converted", "converted_at", "value", "currency")
+_OUTCOME: tuple[Role, ...] = ("converted", "converted_at", "value", "value_usd", "currency")
 _ROLES: dict[Shape, tuple[Role, ...]] = {
-    "events": ("user_id", "event_id", "order_id", *_OF_A_TOUCH, *_OUTCOME),
+    "events": ("user_id", "event_id", "order_id", *_OF_A_TOUCH, *_OUTCOME, *_OF_AN_ORDER),
     "touches": (
         *("journey_id", "user_id", "position", "count", "conversion_delay"),
         *_OF_A_TOUCH,
@@ -36,86 +44,13 @@ _ROLES: dict[Shape, tuple[Role, ...]] = {
 
 
 def familiarity(mapping: Mapping) -> Familiarity:
-    known = {name for usual in column_names.USUAL.values() for name in usual}
+    # Words such as `email` and `store` are as often a value, and would make a row the header.
+    telling = column_names.USUAL.keys() - {"email", "item", "store", "status", "referrer"}
+    known = {name for role in telling for name in column_names.USUAL[role]}
     known |= {column_names.plain(name) for name in mapping.columns.values() if name}
     return lambda cells: len(
         known.intersection(column_names.plain(cell[:200]) for cell in cells[:2000])
     )
-
-
-class Header:
-    def __init__(self, header: list[str], sample: pl.DataFrame, mapping: Mapping) -> None:
-        self.names, self.plain = header, [column_names.plain(name) for name in header]
-        self._sample = sample
-        self._said = (
-            column_names.SHOPIFY_COLUMNS if column_names.SHOPIFY_ORDERS.issubset(self.plain) else {}
-        )
-        self._said = self._said | mapping.columns
-        self.is_segment = self.has_any(column_names.SEGMENT) and any(
-            name.startswith(("context", "properties")) or name in ("receivedat", "messageid")
-            for name in self.plain
-        )
-        self._mapped = {
-            role: self.place_of(name, f"mapping.columns.{role}")
-            for role, name in self._said.items()
-            if name is not None
-        }
-
-    def has(self, role: Role) -> bool:
-        return self._find(role, self._mapped.values()) is not None
-
-    def has_any(self, plain_names: set[str]) -> bool:
-        return not plain_names.isdisjoint(self.plain)
-
-    def looks_like(self, role: Role, pattern: str) -> bool:
-        """Whether any of the first cells of that column fits."""
-        place = self._find(role, ())
-        return place is not None and self._sample[str(place)].str.contains(pattern).any()
-
-    def is_path(self, role: Role) -> bool:
-        counted = self.has("conversions") or self.has("nulls") or role in self._mapped
-        return counted or not self.has("time") or self.looks_like(role, r">|^\[")
-
-    def assign(self, roles: Sequence[Role]) -> dict[Role, int]:
-        """A column gets one role, unless the mapping gives it several."""
-        columns: dict[Role, int] = {}
-        for role in roles:
-            place = self._find(role, {*self._mapped.values(), *columns.values()})
-            if place is not None:
-                if role not in self._mapped:
-                    self._require_single(place, self.plain)
-                columns[role] = place
-        return columns
-
-    def place_of(self, name: str, field: str) -> int:
-        for spelling, spellings in ((name, self.names), (column_names.plain(name), self.plain)):
-            if spelling and spelling in spellings:
-                self._require_single(spellings.index(spelling), spellings)
-                return spellings.index(spelling)
-        shown = ", ".join(repr(one[:40]) for one in self.names[:40])
-        raise InvalidInput(f"the file has no column {name!r}; it has {shown}", field=field)
-
-    def _find(self, role: Role, taken: Collection[int]) -> int | None:
-        if role in self._said:
-            return self._mapped.get(role)
-        found = [
-            place
-            for name in column_names.USUAL[role]
-            if name in self.plain and (place := self.plain.index(name)) not in taken
-        ]
-        if role == "channel" and self.is_segment:
-            found = [place for place in found if self.plain[place] != "channel"]
-        if role == "user_id":
-            found.sort(key=lambda place: self._sample[str(place)].null_count())
-        if role == "event_id" and (self.is_segment or column_names.OWN_EVENTS.issubset(self.plain)):
-            found += [place for place, name in enumerate(self.plain) if name == "id"]
-        return found[0] if found else None
-
-    def _require_single(self, place: int, spellings: list[str]) -> None:
-        if spellings.count(spellings[place]) > 1:
-            raise InvalidInput(
-                f"Two columns are called {self.names[place]!r}. Rename or remove one."
-            )
 
 
 @dataclass(frozen=True)
@@ -192,38 +127,60 @@ class Layout:
     columns: dict[Role, int]
     features: list[Feature]
     from_web_tracker: bool = False
+    spare: dict[Role, list[int]] = field(default_factory=dict)
+    ids: dict[IdKind, int] = field(default_factory=dict)
+    # What every row is, in a table that has no column to say so.
+    rows_are: RowKind | None = None
+    # Whether rows tell of their own origin, whatever they inherit from their session.
+    has_own_tags: bool = False
 
     @property
     def unused(self) -> list[str]:
         used = {*self.columns.values(), *(feature.column for feature in self.features)}
+        used.update(*self.spare.values())
         return [name for place, name in enumerate(self.header) if name and place not in used]
 
     @property
     def has_origin(self) -> bool:
-        return any(role in self.columns for role in _ORIGIN)
+        return "channel" in self.columns or self.has_sources
+
+    @property
+    def has_sources(self) -> bool:
+        return any(self.places(role) for role in (*_ORIGIN, *_CLUES) if role != "channel")
+
+    def places(self, role: Role) -> list[int]:
+        """The role's own column, and then those that fill its gaps."""
+        return [*([self.columns[role]] if role in self.columns else []), *self.spare.get(role, [])]
+
+    def plain(self, role: Role) -> str:
+        return column_names.plain(self.header[self.columns[role]]) if role in self.columns else ""
 
 
 def recognise(header: list[str], sample: pl.DataFrame, mapping: Mapping) -> Layout:
     known = Header(header, sample, mapping)
     shape = mapping.shape or _shape(known)
-    if stray := [
-        role for role, name in mapping.columns.items() if name and role not in _ROLES[shape]
-    ]:
+    roles = (*_ROLES[shape], *(column_names.ID_ROLES.values() if shape == "events" else ()))
+    if stray := [role for role, name in mapping.columns.items() if name and role not in roles]:
         raise InvalidInput(
-            f"the file is read as {shape}, whose roles are {', '.join(_ROLES[shape])}; "
+            f"the file is read as {shape}, whose roles are {', '.join(roles)}; "
             "set `shape` if it is something else",
             field=f"mapping.columns.{stray[0]}",
         )
     columns = known.assign(_ROLES[shape])
-    if shape == "paths" and "path" not in columns and (origins := known.assign(_ORIGIN)):
-        columns["path"] = next(iter(origins.values()))
+    if known.is_said("value") and not known.is_said("value_usd"):
+        columns.pop("value_usd", None)
     if shape in ("paths", "journeys"):
-        if "journey_id" not in (*columns, *mapping.columns) and "id" in known.plain:
-            columns["journey_id"] = known.plain.index("id")
+        _settle_journey_columns(columns, known, mapping, shape)
     else:
         _settle_touch_columns(columns, known, mapping)
+    ids = _settle_log_columns(columns, known) if shape == "events" else {}
     features = features_of(known, mapping, shape, taken=set(columns.values()))
-    layout = Layout(shape, header, columns, features, known.has_any(column_names.WEB_TRACKERS))
+    from_tracker = known.has_any(column_names.WEB_TRACKERS)
+    spare = _spare(columns, known, from_tracker) if shape in ("events", "touches") else {}
+    layout = Layout(shape, header, columns, features, from_tracker, spare, ids)
+    layout = replace(
+        layout, rows_are=_rows_are(layout, known, mapping), has_own_tags=_has_tags(layout, known)
+    )
     _require_complete(layout, mapping)
     return layout
 
@@ -240,7 +197,89 @@ def _shape(known: Header) -> Shape:
         return "paths"
     if has_origin and not has_owner and known.has("conversions") and not known.has("time"):
         return "paths"
-    return "touches" if known.has("journey_id") or known.has("conversion_delay") else "events"
+    if known.has("journey_id") or known.has("conversion_delay"):
+        return "touches"
+    if has_owner or any(map(known.has, column_names.ID_ROLES.values())):
+        return "events"
+    has_arrows = any(known.holds(place, r"\w ?-?> ?\w") for place in range(len(known.names)))
+    is_like_paths = (known.has("conversions") or has_arrows) and not known.has("time")
+    return "paths" if is_like_paths or known.has("nulls") else "events"
+
+
+def _settle_journey_columns(
+    columns: dict[Role, int], known: Header, mapping: Mapping, shape: Shape
+) -> None:
+    if "journey_id" not in (*columns, *mapping.columns) and "id" in known.plain:
+        columns["journey_id"] = known.plain.index("id")
+    if shape != "paths":
+        return
+    if "path" not in columns and (origins := known.assign(_ORIGIN)):
+        columns["path"] = next(iter(origins.values()))
+    flags = columns.get("converted")
+    is_open = "conversions" not in (*columns, *mapping.columns) and not known.is_said("converted")
+    if is_open and flags is not None and known.holds(flags, r"^([2-9]|1\d|[01][.,]\d*[1-9])"):
+        columns["conversions"] = columns.pop("converted")
+
+
+def _settle_log_columns(columns: dict[Role, int], known: Header) -> dict[IdKind, int]:
+    """Gives the column of each kind of id."""
+    ids = id_columns(columns, known)
+    if "time" not in columns and (place := known.other_time(columns.values())) is not None:
+        columns["time"] = place
+    outcomes = [columns[role] for role in ("order_id", "value") if role in columns]
+    of_orders = not columns.keys() & {*_ORIGIN, "event", "type"} and any(
+        known.is_nearly_full(place) for place in outcomes
+    )
+    # The page on which an order's visit began is no touch at the time of the order.
+    for role in _CLUES if of_orders else ():
+        known.leave_unfilled(role, columns)
+    for role in () if outcomes else _OF_AN_ORDER:
+        known.leave_unfilled(role, columns)
+    for role in () if "order_id" in columns else ("item", "store"):
+        known.leave_unfilled(role, columns)
+    return ids
+
+
+def _spare(columns: dict[Role, int], known: Header, from_tracker: bool) -> dict[Role, list[int]]:
+    spare = {
+        role: known.places_named(names, taken=columns.values())
+        for role, names in column_names.SPARE.items()
+        if not known.is_said(role) and (from_tracker or role in _CLUES)
+    }
+    if known.is_said("value"):
+        spare.pop("value_usd", None)
+    if "value" in columns and known.plain[columns["value"]].endswith("usd"):
+        spare.pop("value", None)
+    return {role: places for role, places in spare.items() if places}
+
+
+def _rows_are(layout: Layout, known: Header, mapping: Mapping) -> RowKind | None:
+    """Segment's warehouses have a table for each type of call, and shops one of refunds."""
+    has = layout.columns.keys()
+    if layout.shape != "events" or has & {"event", "type", "channel"} or mapping.default_channel:
+        return None
+    if (
+        "refunded" in has
+        and "value" not in has
+        and known.is_nearly_full(layout.columns["refunded"])
+    ):
+        return "refund"
+    of_pages = known.has_any({"url", "path", "pageurl", "pagelocation", "pagepath"})
+    if len(layout.ids) > 1 and not of_pages and not has & {"order_id", *_OUTCOME}:
+        if not layout.has_origin and (known.is_segment or not layout.unused):
+            return "identify"
+        if known.is_segment and "email" in known.plain:
+            return "identify"
+    if known.is_segment and "contextpageurl" in known.plain and "order_id" not in has:
+        return "page"
+    return "page" if of_pages and (layout.from_web_tracker or not has & {*_ORIGIN}) else None
+
+
+def _has_tags(layout: Layout, known: Header) -> bool:
+    if "source" in layout.columns and not column_names.INHERITED_TAGS.match(layout.plain("source")):
+        return True
+    places = [*layout.spare.get("source", []), *layout.places("url"), *layout.places("referrer")]
+    return any(known.holds(place, ".") for place in places)
 
 
 def _settle_touch_columns(columns: dict[Role, int], known: Header, mapping: Mapping) -> None:
@@ -261,6 +300,8 @@ def _settle_touch_columns(columns: dict[Role, int], known: Header, mapping: Mapp
     if is_first_visits and source != column_names.FIRST_VISIT_SOURCE:
         del columns["campaign"]
     has_origin = mapping.default_channel or any(role in columns for role in _ORIGIN)
+    # The campaign of one of Segment's mail events is no channel.
+    has_origin = has_origin or (known.is_segment and known.looks_like("event", "(?i)^email"))
     if not has_origin and "campaign" in columns and "channel" not in mapping.columns:
         columns["channel"] = columns.pop("campaign")
 
@@ -279,8 +320,9 @@ def _require_complete(layout: Layout, mapping: Mapping) -> None:
         missing.append("conversions")
     if shape == "touches" and not has & {"converted", "converted_at", "value", "type", "event"}:
         missing += [] if "conversion_delay" in has else ["converted"]
-    of_orders = shape == "events" and has & {"order_id", "value", "converted", "type", "event"}
-    if shape in ("events", "touches", "criteo") and not (layout.has_origin or of_orders):
+    told = {"order_id", "value", "value_usd", "converted", "type", "event"}
+    needs_no_origin = shape == "events" and (has & told or layout.rows_are == "identify")
+    if shape in ("events", "touches", "criteo") and not (layout.has_origin or needs_no_origin):
         missing += [] if mapping.default_channel else ["channel"]
     if missing:
         example = ", ".join(f'"{role}": "COLUMN"' for role in missing)
@@ -292,7 +334,8 @@ def _require_complete(layout: Layout, mapping: Mapping) -> None:
         }
         shown = ", ".join(repr(name[:40]) for name in layout.header[:40])
         raise InvalidInput(
-            f"The file looks like {shape}, but no column was recognised as {' or '.join(missing)}.",
+            f"The file looks like {'a path table' if shape == 'paths' else shape}, but no column "
+            f"was recognised as {' or '.join(missing)}.",
             code="missing-columns",
             roles=missing,
             mapping=f'{{"columns": {{{example}}}}}',

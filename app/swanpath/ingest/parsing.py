@@ -1,6 +1,7 @@
 """Numbers, times and paths as people and analytics tools write them."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
@@ -57,6 +58,9 @@ _CLOCK = re.compile(
 )
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?)(?::?(\d\d))?(?: UTC)?", re.ASCII)
 _UNREADABLE = "it is not a time; write it as 2025-03-01 09:30:00, or as epoch seconds"
+
+_ODD_SPACES = re.compile(r" ?[\xa0\u2000-\u200a\u202f\u205f\u3000]+ ?")
+_INVISIBLE = re.compile(r"[\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 _ARROW = re.compile(r"[-=]?>+|[→»›]")  # noqa: RUF001
 _REPEATED = re.compile(r"(.*?\S)(?: ?× ?| x ?| ?\([xX×] ?)(\d{1,9})\)?", re.DOTALL)
@@ -121,11 +125,8 @@ def parse_moment(text: str, date_order: Callable[[], DateOrder], zone: tzinfo) -
     return moment
 
 
-def order_shown_by(text: str) -> DateOrder | None:
-    date = _date_in(text)
-    if date is None or "first" not in date.groupdict():
-        return None
-    first, second = int(date["first"]), int(date["second"])
+def order_shown_by(first: int, second: int) -> DateOrder | None:
+    """From the first two numbers of a date such as 13/03/2025."""
     if second <= 12 < first <= 31:
         return "day-first"
     return "month-first" if first <= 12 < second <= 31 else None
@@ -184,9 +185,16 @@ def _zone(text: str) -> tzinfo | None:
         raise ValueError(_UNREADABLE) from None
 
 
+def tidy_name(text: str) -> str:
+    """Names that look the same become the same: in their spaces, and in how accents are stored."""
+    if text.isascii():
+        return text.strip()
+    return unicodedata.normalize("NFC", _ODD_SPACES.sub(" ", _INVISIBLE.sub("", text))).strip()
+
+
 def parse_path(text: str, separator: str | None) -> list[str]:
     channels: list[str] = []
-    for step in map(str.strip, _steps(text, separator)):
+    for step in map(tidy_name, _steps(_ODD_SPACES.sub(" ", text), separator)):
         if not 0 < len(step) <= limits.TEXT_LENGTH:
             raise ValueError(
                 f"a channel in it is empty, or longer than {limits.TEXT_LENGTH} characters"

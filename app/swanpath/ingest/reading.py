@@ -16,6 +16,7 @@ from swanpath.domain.money import Exchange
 from swanpath.ingest.cells import Cells, Conventions
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
 from swanpath.ingest.columns import familiarity, recognise
+from swanpath.ingest.currencies import Converter
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import LINE, Chunk, Table
@@ -26,6 +27,7 @@ from swanpath.ingest.shapes.events import Events
 from swanpath.ingest.shapes.journeys import WholeJourneys
 from swanpath.ingest.shapes.paths import Paths
 from swanpath.ingest.shapes.touches import CriteoLog, Touches
+from swanpath.ingest.side_rows import without_side_rows
 from swanpath.ingest.stitching import repeated_orders, stitch
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.imports import Mapping, Preview, Shape, Understanding
@@ -68,12 +70,15 @@ class Reading:
         self._conventions = Conventions(
             table, self.layout, mapping, diagnostics, destination.timezone
         )
+        self._converter = Converter(destination.exchange, table, self.layout)
         self._shape = _SHAPES[self.layout.shape](
+            table,
             self.layout,
             mapping,
             diagnostics,
             self._feature_kinds(destination.kinds),
             channel_finder(destination.rules),
+            self._converter,
         )
         self.touch_fields = self._shape.touch_fields
         for warning in table.warnings:
@@ -84,10 +89,19 @@ class Reading:
         """Of the features. Those inside whole journeys are known once the file is read."""
         return self._shape.kinds
 
+    @property
+    def currency(self) -> str | None:
+        """That of the amounts which were read: the dataset's, or else the one that the file named.
+        It is known once the file is read."""
+        return self._converter.currency
+
     def describe(self, understood: Understanding) -> None:
         layout = self.layout
         understood.shape, understood.features = layout.shape, self.kinds
         understood.columns = {role: layout.header[at] for role, at in layout.columns.items()}
+        understood.spare_columns = {
+            layout.header[at]: role for role, places in layout.spare.items() for at in places
+        }
         understood.unused_columns = layout.unused
 
     def batches(
@@ -101,17 +115,13 @@ class Reading:
                 after_chunk(progress)
             yield from _prefetched((self._shape.assemble(r), done) for r, done in grouper.groups())
         self._shape.finish()
-        if len(currencies := self._conventions.currencies) > 1:
-            self._diagnostics.warn(
-                f"The amounts are in several currencies ({', '.join(sorted(currencies)[:10])}), "
-                "and were taken as they stand. Convert them to one."
-            )
 
     def _rows(self, chunk: Chunk) -> tuple[pl.DataFrame, float]:
+        is_first = not self._diagnostics.rows
         self._diagnostics.rows += len(chunk.cells) + len(chunk.broken)
         self._diagnostics.reject(chunk.broken, len(chunk.broken))
-        cells = Cells(chunk.cells, self.layout, self._conventions)
-        self._conventions.currencies.update(cells.text("currency").drop_nulls().unique().head(10))
+        frame = without_side_rows(chunk.cells, self.layout, is_first, self._diagnostics)
+        cells = Cells(frame, self.layout, self._conventions)
         return self._shape.rows(cells), chunk.progress
 
     def _feature_kinds(self, stored: dict[str, FeatureKind]) -> dict[str, FeatureKind]:
@@ -167,7 +177,7 @@ def _first_rows(table: Table) -> Iterator[Chunk]:
 
 def _stitched(rows: pl.DataFrame, destination: Destination) -> Iterator[Journey]:
     events = [unpack_event(row) for row in rows.unique("id", keep="last").sort("user_id").rows()]
-    repeats = repeated_orders(event for event in events if event.order_id is not None)
+    repeats = repeated_orders(one for one in events if one.order_id and one.type == "conversion")
     counted = (event for event in events if event.id not in repeats)
     channel_of = channel_finder(destination.rules)
     for _, own in itertools.groupby(counted, key=lambda event: event.user_id):

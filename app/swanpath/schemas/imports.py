@@ -18,8 +18,17 @@ Shape = Literal["events", "touches", "journeys", "paths", "criteo"]
 Role = Literal[
     "journey_id",
     "user_id",
+    "account_id",
+    "email",
+    "device_id",
+    "cookie_id",
     "event_id",
     "order_id",
+    "item",
+    "store",
+    "status",
+    "cancelled_at",
+    "refunded",
     "time",
     "date",
     "position",
@@ -32,12 +41,16 @@ Role = Literal[
     "other_source",
     "other_medium",
     "click_id",
+    "ad_network",
+    "url",
+    "referrer",
     "campaign",
     "cost",
     "converted",
     "converted_at",
     "conversion_delay",
     "value",
+    "value_usd",
     "currency",
     "count",
     "path",
@@ -87,6 +100,13 @@ class Mapping(Locale):
     default_channel: Text | None = Field(default=None, description="For touches that have none.")
     touch_events: _Names | None = Field(default=None, description="Names in the type column.")
     conversion_events: _Names | None = None
+    goal_events: _Names | None = Field(
+        default=None, description="Conversions that are no sale. By default, sign-ups and leads."
+    )
+    payment_providers: _Names | None = Field(
+        default=None, description="Sites from which a return is no touch. Replaces the usual list."
+    )
+    own_sites: _Names = Field(default=[], description="Your other domains, which refer no one.")
     path_separator: Text | None = None
     time_unit: TimeUnit | None = Field(default=None, description="Of times that are numbers.")
     separator: Annotated[str, Field(pattern=r"^[\t!#-/:-@\[-`{-~]$")] | None = None
@@ -141,6 +161,9 @@ class Understanding(BaseModel):
     header: list[str]
     shape: Shape | None = None
     columns: dict[Role, str] = Field(default={}, description="The column that has each role.")
+    spare_columns: dict[str, Role] = Field(
+        default={}, description="Columns that fill the gaps of a role, each with that role."
+    )
     features: dict[str, FeatureKind] = {}
     unused_columns: list[str] = []
 

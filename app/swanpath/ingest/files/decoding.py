@@ -5,6 +5,7 @@ their own row, and that row is named.
 """
 
 import codecs
+import json
 import shutil
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,6 @@ _DAMAGE: tuple[Any, ...] = (igzip.BadGzipFile, EOFError, isal_zlib.error)
 
 AS_NUL = "swanpath-nul"
 HOLDS_NUL = "it holds a NUL, or bytes that are no text in the file's encoding; set `encoding`"
-
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def head_of(file: Path, size: int) -> bytes:
@@ -93,12 +87,9 @@ def too_long(line: int) -> InvalidInput:
 
 
 def _encoding_of(file: Path, head: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    for high_bytes, encoding in ((head[1:16:2], "utf-16-le"), (head[:16:2], "utf-16-be")):
-        if high_bytes == bytes(8) and any(head[:16]):
-            return encoding
+    # It tells the forms of Unicode apart, by their marks or their zero bytes.
+    if (form := json.detect_encoding(head)) != "utf-8":
+        return form.removesuffix("-sig")
     with file.open("rb") as opened:
         while block := opened.read(BLOCK_BYTES) + opened.readline(limits.LINE_BYTES):
             if not block.isascii():

@@ -6,6 +6,7 @@ from pathlib import Path
 from swanpath.domain.errors import InvalidInput
 from swanpath.ingest.files.decoding import as_utf_8, head_of, unpacked
 from swanpath.ingest.files.delimited import open_delimited
+from swanpath.ingest.files.nested import with_nested_columns
 from swanpath.ingest.files.parquet import open_parquet
 from swanpath.ingest.files.records import STARTS_AS_JSON, open_records
 from swanpath.ingest.files.table import Familiarity, Table
@@ -26,7 +27,14 @@ def open_table(
 ) -> Table:
     """`scratch` is a folder that lasts as long as the table is read. With `pad_rows`, a row that
     lacks its last cells is not taken for broken."""
-    file = unpacked(file, scratch)
+    return with_nested_columns(
+        _table(unpacked(file, scratch), scratch, mapping, familiarity, pad_rows)
+    )
+
+
+def _table(
+    file: Path, scratch: Path, mapping: Mapping, familiarity: Familiarity, pad_rows: bool
+) -> Table:
     head = head_of(file, 8)
     for start, what in _UNREADABLE.items():
         if head.startswith(start):

@@ -1,6 +1,7 @@
 """A file as a table of text, which is read in chunks and can be read again."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from swanpath.schemas.imports import Rejection
 
 LINE = "line"
 HEADER_WITHIN = 100
+TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt(summe|ergebnis)?)( ?[:(][^>]*)?$"
 
 # How many of a row's cells are names of columns that we know.
 Familiarity = Callable[[Sequence[str]], int]
@@ -63,7 +65,7 @@ def require_few_columns(count: int) -> None:
 
 
 def fitted(line: int, cells: Sequence[str | None], width: int) -> Row | Rejection | None:
-    """The row at the header's width; None for an empty row, a comment or a total."""
+    """The row at the header's width; None for an empty row, a comment or GA4's grand total."""
     if len(cells) == width:
         return line, cells
     filled = [text for cell in cells if cell and (text := cell.strip())]
@@ -73,6 +75,9 @@ def fitted(line: int, cells: Sequence[str | None], width: int) -> Row | Rejectio
         return None
     if len(cells) > width and not any(cell and cell.strip() for cell in cells[width:]):
         return line, cells[:width]
+    if len(cells) < width and re.match(TOTAL, filled[0]):
+        # Its sums need not stand below their columns.
+        return line, [filled[0], *[None] * (width - 1)]
     more_or_fewer = "more" if len(cells) > width else "fewer"
     return Rejection(
         line,

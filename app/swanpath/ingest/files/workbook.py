@@ -1,9 +1,12 @@
 """xlsx workbooks. Rows are streamed, so a lone cell in a far corner takes no memory."""
 
 import itertools
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime, time
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings
@@ -19,6 +22,7 @@ from swanpath.ingest.files.table import Chunk, Familiarity, Table
 from swanpath.schemas.imports import Rejection
 
 _LAST_ROW = 2**20
+_NO_PART_OF_A_DATE = re.compile(r'"[^"]*"|\[[^\]]*\]|\\.')
 
 
 def open_workbook(file: Path, sheet: str | None, familiarity: Familiarity) -> Table:
@@ -80,15 +84,25 @@ def _rows(book: Any, name: str) -> Iterator[tuple[int, list[str]]]:
     # The size that a sheet states can be wrong, and would cut rows off.
     book[name].reset_dimensions()
     with _as_damage():
-        for line, values in zip(range(1, _LAST_ROW + 1), book[name].values, strict=False):
-            table.require_few_columns(len(values) if any(values[limits.COLUMNS :]) else 0)
-            yield line, [_text(value) for value in values[: limits.COLUMNS]]
+        for line, cells in zip(range(1, _LAST_ROW + 1), book[name].rows, strict=False):
+            is_wide = any(cell.value for cell in cells[limits.COLUMNS :])
+            table.require_few_columns(len(cells) if is_wide else 0)
+            yield line, [_text(cell) for cell in cells[: limits.COLUMNS]]
 
 
-def _text(value: object) -> str:
+def _text(cell: Any) -> str:
+    value = cell.value
     if isinstance(value, float):
         return number_text(value)
+    # A workbook stores a date as its midnight, and only the format tells the two apart.
+    if isinstance(value, datetime) and value.time() == time.min and _is_day(cell.number_format):
+        return value.date().isoformat()
     return "" if value is None else str(value).strip()
+
+
+@lru_cache
+def _is_day(number_format: str) -> bool:
+    return re.search("[hs]", _NO_PART_OF_A_DATE.sub("", number_format).lower()) is None
 
 
 @contextmanager

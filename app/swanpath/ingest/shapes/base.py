@@ -12,8 +12,9 @@ from swanpath.ingest import column_names
 from swanpath.ingest.cells import Cells
 from swanpath.ingest.channels import ChannelOf
 from swanpath.ingest.columns import Feature, Layout
+from swanpath.ingest.currencies import Converter
 from swanpath.ingest.diagnostics import Diagnostics
-from swanpath.ingest.files.table import LINE
+from swanpath.ingest.files.table import LINE, Table
 from swanpath.ingest.grouping import KEY
 from swanpath.ingest.packing import TouchFields
 from swanpath.schemas.imports import MOST_LISTED, Mapping, Rejection
@@ -23,11 +24,13 @@ FINGERPRINT = "fingerprint"
 
 @dataclass
 class FileShape(ABC):
+    table: Table
     layout: Layout
     mapping: Mapping
     diagnostics: Diagnostics
     kinds: dict[str, FeatureKind]
     channel_of: ChannelOf
+    converter: Converter
 
     most_rows_per_key: ClassVar[int | None] = limits.ROWS_PER_GROUP
 

@@ -1,230 +1,223 @@
-"""A log with a row for each event of each user, and signs that it means something else."""
+"""A log with a row for each event of each user."""
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from swanpath.domain import limits
-from swanpath.domain.errors import InvalidInput
-from swanpath.domain.event import VISIT_SECONDS, Event
-from swanpath.ingest import column_names
+from swanpath.domain.event import Event
 from swanpath.ingest.cells import Cells
-from swanpath.ingest.channels import ChannelOf, unmatched
-from swanpath.ingest.columns import Layout
-from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
 from swanpath.ingest.packing import pack_events
 from swanpath.ingest.shapes.base import FINGERPRINT, FileShape
-from swanpath.ingest.shapes.log_rows import read_log_rows
-from swanpath.schemas.imports import Mapping
+from swanpath.ingest.shapes.log_checks import LogChecks
+from swanpath.ingest.shapes.log_rows import LogRows, read_log_rows
+from swanpath.ingest.shapes.orders import Orders
+from swanpath.ingest.shapes.people import ID_COLUMNS, has_a_pair, read_ids, with_guests, with_links
+from swanpath.ingest.shapes.visits import one_touch_a_visit
 from swanpath.schemas.values import without_nulls
 
-_OF_THE_SALE = ":conversion"
 _ROWS_AT_ONCE = 20_000
-
-
-@dataclass
-class _LogChecks:
-    layout: Layout
-    mapping: Mapping
-    diagnostics: Diagnostics
-    channel_of: ChannelOf
-    _always_converting: str | None = None
-    _some_rows_convert: bool = False
-    _all_touches_are_orders: bool = True
-    _touches: int = 0
-
-    def observe(self, rows: pl.DataFrame) -> None:
-        touches = rows.filter("touches")
-        self._observe_outcomes(touches)
-        if not self.layout.from_web_tracker:
-            self.diagnostics.tally(
-                "Rows with a value that are no conversion, so that their value was left out",
-                len(rows.filter(~pl.col("converts"), pl.col("value") > 0)),
-            )
-        origins = touches.unique([KEY, "time", "channel", "source", "medium"])
-        self.diagnostics.tally(
-            "Touches at the same time as one of another channel, so that their order is arbitrary",
-            len(origins) - origins.n_unique([KEY, "time"]),
-        )
-        pairs = touches.filter(pl.col("channel").is_null()).group_by("source", "medium").len()
-        self.diagnostics.name(
-            "Sources and media that no channel rule fits, each of which is a channel of its own",
-            (
-                (channel, count)
-                for source, medium, count in pairs.iter_rows()
-                if (channel := self.channel_of(source, medium)) == unmatched(source, medium)
-            ),
-        )
-
-    def conclude(self) -> None:
-        """Once the whole file has been observed."""
-        if self._always_converting and not self._some_rows_convert and not self.mapping.shape:
-            user = self.layout.header[self.layout.columns["user_id"]]
-            raise InvalidInput(
-                f"Every row of {self._always_converting!r} says that it converted, and no user has "
-                "rows of both kinds.",
-                code="every-row-converts",
-                column=user,
-            )
-        if self._touches and self._all_touches_are_orders:
-            self.diagnostics.warn(
-                "Every touch here is also an order. If the file's channel or source says where the "
-                "sale was made, and not which ad led to it, map that role to null."
-            )
-        source = self.layout.columns.get("source")
-        if (
-            source is not None
-            and column_names.plain(self.layout.header[source]) == column_names.FIRST_VISIT_SOURCE
-        ):
-            self.diagnostics.warn(
-                "In GA4, traffic_source is that of a user's first visit, so all of a user's "
-                "touches get one channel. Export collected_traffic_source too."
-            )
-
-    def _observe_outcomes(self, touches: pl.DataFrame) -> None:
-        on_the_spot = (
-            pl.col("converts") & pl.col("converted_at").is_null() & pl.col("order_id").is_null()
-        )
-        users = touches.group_by(KEY).agg(
-            repeats=on_the_spot.all()
-            & (pl.len() > 1)
-            & (pl.col("value").replace(0, None).drop_nulls().n_unique() <= 1),
-            mixed=pl.col("converts").any() & ~pl.col("converts").all(),
-        )
-        self._some_rows_convert |= users["mixed"].any()
-        self.diagnostics.tally(
-            "Users whose every row was read as a conversion of its own (if the rows repeat one "
-            "outcome, map `journey_id` to the user's column)",
-            int(users["repeats"].sum()),
-        )
-        self._all_touches_are_orders &= (
-            touches["order_id"].null_count() == 0 and touches["converts"].all()
-        )
-        self._touches += len(touches)
-        if self._always_converting is None and users["repeats"].any():
-            self._always_converting = min(users.filter("repeats")[KEY])
+# Between the touches of one day that has no clock.
+_STEP_SECONDS = 1e-3
+_FLAGS = ("touches", "is_page", "converts", "refunds", "is_bare")
+_WRITTEN = ("channel", "source", "medium", "order_id")
+_OF_EVENTS = {
+    *(KEY, "id", "time", "touches", "converts", "refunds", "links", "is_void", "goal", "sales"),
+    *("campaign", "cost", "features", "context", "visit_ends", "converted_at", "value"),
+    *("later_by", "day_later_by", "written", *_WRITTEN, *ID_COLUMNS.values()),
+}
 
 
 class Events(FileShape):
     @cached_property
-    def _checks(self) -> _LogChecks:
-        return _LogChecks(self.layout, self.mapping, self.diagnostics, self.channel_of)
+    def _checks(self) -> LogChecks:
+        return LogChecks(self.layout, self.mapping, self.diagnostics, self.channel_of)
+
+    @cached_property
+    def _orders(self) -> Orders:
+        return Orders(self.table, self.layout, self.mapping, self.diagnostics)
 
     def rows(self, cells: Cells) -> pl.DataFrame:
-        log = read_log_rows(cells, self.mapping, self.diagnostics)
-        user_id = cells.identifier("user_id")
-        cells.require(user_id, "user_id")
+        self._orders.pass_over_further_lines(cells)
+        log = read_log_rows(cells, self.mapping, self.diagnostics, self.converter)
+        log = replace(log, order_id=self._orders.ids(cells, log.order_id))
         cells.require(log.time, "time", where=log.touches | log.converted_at.is_null())
         cells.refuse(
             log.touches & (log.converted_at < log.time), "converted_at", "it is before the touch"
         )
-        return cells.good(
+        user, ids = read_ids(cells)
+        common = {FINGERPRINT: self.fingerprints(cells), "time": log.time, **ids}
+        common |= {"id": cells.identifier("event_id"), "signs_in": log.signs_in}
+        details = _details(log) | self._orders.columns(cells, log) | self.feature_cells(cells)
+        rows = cells.good(
             self.diagnostics,
-            **{KEY: user_id, FINGERPRINT: self.fingerprints(cells)},
-            **vars(log),
-            id=cells.identifier("event_id"),
-            campaign=cells.text("campaign"),
-            cost=cells.amount("cost"),
-            **self.feature_cells(cells),
+            **{KEY: with_guests(user, cells, log, self.diagnostics)},
+            **common,
+            **details,
+            is_bare=cells.is_bare("time"),
         )
+        if len(ids) < 2:
+            return rows
+        others = pl.DataFrame({KEY: user, LINE: cells.frame[LINE]} | common).filter(log.left_out)
+        others = others.filter(has_a_pair(list(ids)), pl.col("time").is_not_null())
+        self.diagnostics.tally(
+            "Sign-ins that lack a second id or a time, and so link no one",
+            int(log.signs_in.sum()) - int(others["signs_in"].sum()),
+        )
+        others = others.with_columns(pl.lit(False).alias(flag) for flag in _FLAGS)
+        return pl.concat([rows, others], how="diagonal")
 
     def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
         rows = self.without_repeats(rows).sort(KEY, "time", FINGERPRINT)
-        rows = self._one_sale_an_order(self._one_touch_a_visit(rows))
+        rows = self._orders.assemble(one_touch_a_visit(rows, self.diagnostics))
+        rows = self._with_days_in_order(with_links(rows))
         self._checks.observe(rows)
-        nothing = pl.lit(None)
-        rows = rows.with_columns(
-            features=nothing if (features := self.struct_of("features")) is None else features,
-            context=nothing if (context := self.struct_of("context")) is None else context,
-        )
+        for group in ("features", "context"):
+            if (struct := self.struct_of(group)) is not None:
+                rows = rows.with_columns(struct.alias(group))
         # Of rows with the same id the last one holds, so those must be stored in the file's order.
         if rows["id"].null_count() < len(rows):
             rows = rows.sort(KEY, LINE)
         alike: Counter[str] = Counter()
         return pl.concat(
             pack_events(e for row in some.iter_rows(named=True) for e in _events(row, alike))
-            for some in rows.iter_slices(_ROWS_AT_ONCE)
+            for some in _slimmed(rows).iter_slices(_ROWS_AT_ONCE)
         )
 
     def finish(self) -> None:
         self._checks.conclude()
 
-    def _one_touch_a_visit(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A visit's pages are one touch for each origin, and one direct touch if it has none."""
-        if not rows["is_page"].any():
-            return rows.with_columns(visit_ends=None)
-        is_new = pl.col(KEY).ne_missing(pl.col(KEY).shift()) | (
-            pl.col("time").diff() > VISIT_SECONDS
+    def _with_days_in_order(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A day's touches that have no clock keep the order of their lines, or its reverse if the
+        user's days run backwards. A sale that one of them tells of follows them all."""
+        dated = rows.filter("is_bare", "touches")
+        if dated.n_unique([KEY, "time"]) == len(dated):
+            return rows
+        line = pl.col(LINE)
+        ordered = pl.when((line.first() > line.last()) & (pl.col("time").n_unique() > 1)).then(
+            -line
         )
-        origin = pl.struct("visit", "channel", "source", "medium", "campaign")
-        tagged = pl.any_horizontal(pl.col("channel", "source", "medium").is_not_null())
-        pages = rows.filter("is_page").with_columns(visit=is_new.cum_sum())
-        pages = pages.with_columns(visit_ends=pl.col("time").max().over("visit"))
-        kept = pages.filter(origin.is_first_distinct() & (tagged | ~tagged.any().over("visit")))
-        self.diagnostics.tally(
-            "Pages that continue a visit, and so are no new touch", len(pages) - len(kept)
+        dated = dated.with_columns(place=ordered.otherwise(line).over(KEY))
+        steps = dated.select(
+            LINE,
+            later_by=(pl.col("place").rank("ordinal").over(KEY, "time") - 1) * _STEP_SECONDS,
+            day_later_by=(pl.len().over(KEY, "time") - 1) * _STEP_SECONDS,
         )
-        rows = rows.join(
-            kept.select(LINE, "visit_ends"), on=LINE, how="left", maintain_order="left"
-        )
-        is_kept = pl.col("visit_ends").is_not_null()
-        return rows.with_columns(touches=pl.col("touches") & (~pl.col("is_page") | is_kept))
+        return rows.join(steps, on=LINE, how="left", maintain_order="left")
 
-    def _one_sale_an_order(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Where touches name the order that they led to, it follows the last of them."""
-        led_to = pl.col("touches") & pl.col("order_id").is_not_null() & pl.col("converts")
-        led_to &= pl.col("converted_at").is_null()
-        earlier = led_to & (pl.col("time") < pl.col("time").max().over(KEY, "order_id"))
-        self.diagnostics.tally(
-            "Touches that name the order of a later row, which alone was read as the conversion",
-            rows.select(earlier.sum()).item(),
-        )
-        # Of the rows that tell of one sale, any may have its value.
-        told = led_to | pl.col("touches") & pl.col("converted_at").is_not_null()
-        value = pl.col("value").max().over(KEY, "order_id", "converted_at")
-        return rows.with_columns(
-            converts=pl.col("converts") & ~earlier,
-            value=pl.when(earlier).then(None).when(told).then(value).otherwise("value"),
-        )
+
+def _details(log: LogRows) -> dict[str, pl.Series]:
+    origin = log.origin
+    named = {name: getattr(origin, name) for name in ("channel", "source", "medium", "campaign")}
+    told = "touches is_page converts refunds goal sales converted_at order_id cost".split()
+    written = zip(_WRITTEN, (*origin.written, log.written_order_id), strict=True)
+    return (
+        named
+        | origin.clues
+        | {name: getattr(log, name) for name in told}
+        | {f"written_{name}": values for name, values in written}
+    )
+
+
+def _slimmed(rows: pl.DataFrame) -> pl.DataFrame:
+    """Only the columns that events are made of and that say something, since each costs time."""
+    differs = pl.any_horizontal(pl.col(n).ne_missing(pl.col(f"written_{n}")) for n in _WRITTEN)
+    written = pl.struct(pl.col(f"written_{name}").alias(name) for name in _WRITTEN)
+    if rows.select(differs.any()).item():
+        rows = rows.with_columns(written=pl.when(differs).then(written))
+    return rows.select(
+        column
+        for column in rows
+        if column.name in _OF_EVENTS and column.null_count() < len(column)
+        if column.dtype != pl.Boolean or column.any()
+    )
 
 
 def _events(row: dict[str, Any], alike: Counter[str]) -> Iterator[Event]:
     """Rows that differ only in their details are numbered, so that a file which is exported or
     mapped again replaces its events."""
+    cell, user = row.get, row[KEY]
+    given, written = cell("id"), cell("written")
+    ids = {kind: row[column] for kind, column in ID_COLUMNS.items() if cell(column)}
 
-    def numbered(event: Event) -> str:
-        first = event.generated_id()
+    def numbered(event: Event, *distinction: object) -> str:
+        if written is not None:
+            fields = ("channel", "source", "medium") if event.type == "touch" else ("order_id",)
+            event = replace(event, **{name: written[name] for name in fields})
+        first = event.generated_id(distinction or None)
         alike[first] += 1
-        return first if alike[first] == 1 else event.generated_id(alike[first])
+        if alike[first] == 1:
+            return first
+        return event.generated_id((*distinction, alike[first]) if distinction else alike[first])
 
-    given = row["id"]
-    if row["touches"]:
+    if cell("touches"):
         touch = Event(
-            *("", row[KEY], "touch", row["time"], row["channel"], row["source"], row["medium"]),
-            *(row["campaign"], row["cost"]),
-            features=without_nulls(row["features"]),
-            context=without_nulls(row["context"]),
-            visit_ends=row["visit_ends"],
+            *("", user, "touch", row["time"], cell("channel"), cell("source"), cell("medium")),
+            *(cell("campaign"), cell("cost")),
+            features=without_nulls(cell("features")),
+            context=without_nulls(cell("context")),
+            visit_ends=cell("visit_ends"),
+            ids=ids,
         )
         touch.id = given or numbered(touch)
-        given = given and given[: limits.TEXT_LENGTH - len(_OF_THE_SALE)] + _OF_THE_SALE
+        touch.time += cell("later_by") or 0
+        given = given and _suffixed(given, ":conversion")
         yield touch
-    if row["converts"]:
-        is_later = row["converted_at"] is not None
-        time = row["converted_at"] if is_later else row["time"]
-        sale = Event("", row[KEY], "conversion", time, value=row["value"], order_id=row["order_id"])
-        if not (is_later and row["touches"]):
-            sale.id = given or numbered(sale)
+
+    is_later = cell("converted_at") is not None
+    time = row["converted_at" if is_later else "time"]
+    if cell("converts"):
+        value, order_id = cell("value"), cell("order_id")
+        sales = 1 if order_id or is_later else int(cell("sales") or 1)
+        for number in range(sales):
+            sale = Event(
+                "",
+                user,
+                "conversion",
+                time,
+                value=value and value / sales,
+                order_id=order_id,
+                ids=ids,
+            )
+            if is_later and cell("touches"):
+                # Each touch before the sale may tell of it.
+                sale.id = (
+                    replace(sale, order_id=written["order_id"]) if written else sale
+                ).generated_id()
+                if alike[sale.id]:
+                    return
+                alike[sale.id] += 1
+            else:
+                sale.id = (
+                    _suffixed(given, f":{number}") if given and number else given
+                ) or numbered(sale)
+                sale.time += 0 if is_later else cell("day_later_by") or 0
             yield sale
-            return
-        # Each touch before the sale may tell of it.
-        sale.id = sale.generated_id()
-        if not alike[sale.id]:
-            alike[sale.id] += 1
-            yield sale
+    elif cell("refunds"):
+        refund = Event(
+            "", user, "refund", time, value=cell("value"), order_id=cell("order_id"), ids=ids
+        )
+        # An earlier export may have stored the order itself under the row's id.
+        refund.id = (
+            _suffixed(given, ":refund") if given and cell("is_void") else given or numbered(refund)
+        )
+        yield refund
+    elif goal := cell("goal"):
+        reached = Event("", user, "conversion", time, value=cell("value"), goal=goal, ids=ids)
+        written = None
+        reached.id = given or numbered(reached, goal)
+        yield reached
+    elif cell("links"):
+        link = Event("", user, "identify", time, ids=ids)
+        link.id = given or link.generated_id(sorted(ids.items()))
+        yield link
+
+
+def _suffixed(event_id: str, suffix: str) -> str:
+    return event_id[: limits.TEXT_LENGTH - len(suffix)] + suffix

@@ -27,6 +27,7 @@ class WholeJourneys(FileShape):
     def rows(self, cells: Cells) -> pl.DataFrame:
         cells.require(cells.raw("touchpoints"), "touchpoints")
         context = self.struct_of("context")
+        converted_at = cells.time("converted_at")
         rows = cells.good(
             self.diagnostics,
             id=cells.text("journey_id"),
@@ -34,8 +35,8 @@ class WholeJourneys(FileShape):
             touchpoints=cells.raw("touchpoints"),
             context=cells.raw("context"),
             converted=cells.flag("converted"),
-            converted_at=cells.time("converted_at"),
-            value=cells.amount("value"),
+            converted_at=converted_at,
+            value=self.converter.values(cells, cells.amount("value"), converted_at),
             count=counts(cells).fill_null(1),
             **self.feature_cells(cells),
         ).with_columns(more_context=pl.lit(None) if context is None else context)

@@ -1,26 +1,28 @@
 """What one row of a log says happened: a touch, a conversion, both, or something else."""
 
-import re
 from dataclasses import dataclass
 
 import polars as pl
 
 from swanpath.ingest import column_names
-from swanpath.ingest.cells import Cells, blanked
+from swanpath.ingest.cells import Cells, blanked, given, mapped
+from swanpath.ingest.currencies import Converter
 from swanpath.ingest.diagnostics import Diagnostics
+from swanpath.ingest.shapes.event_names import kind_of, medium_of, snake_case
+from swanpath.ingest.shapes.origins import RETURN, Origins, read_origins
 from swanpath.schemas.imports import Mapping
 
-_CONVERSIONS = (
-    "conversion converted convert purchase purchased order ordercompleted completedorder "
-    "orderplaced placedorder checkoutcompleted transaction sale ecommercepurchase"
-).split()
+LEFT_OUT = (
+    "Rows that are neither touches nor conversions were left out (`touch_events`, "
+    "`conversion_events` and `goal_events` say which are)"
+)
+
 _SALE_AS_CHANNEL = [
     form for word in ("conversion", "purchase") for form in (word, word.title(), f"({word})")
 ]
-_PAGES = "sessionstart firstvisit pageview pageviewed page screen screenview".split()
-_TOUCH_WORDS = set(
-    "touch touchpoint impression click clicked visit session view viewed open opened".split()
-)
+_TOUCHES = ["touch", "session", "page"]
+_TAKING_BACK = ["refund", "cancellation"]
+_MOST_SALES_IN_A_ROW = 1_000
 
 
 @dataclass(frozen=True)
@@ -29,123 +31,177 @@ class LogRows:
     touches: pl.Series
     # A page of a site, of which a visit has many.
     is_page: pl.Series
-    channel: pl.Series
-    source: pl.Series
-    medium: pl.Series
+    origin: Origins
+    cost: pl.Series
     converts: pl.Series
     converted_at: pl.Series
+    # In a log of events, that of an order may be negative.
     value: pl.Series
     order_id: pl.Series
+    written_order_id: pl.Series
+    # The rest is told only by logs of events.
+    refunds: pl.Series
+    goal: pl.Series
+    # How many sales the row stands for, where that is more than one.
+    sales: pl.Series
+    signs_in: pl.Series
+    # Rows of other types. They have been passed over, but may still link ids.
+    left_out: pl.Series
 
 
-def read_log_rows(cells: Cells, mapping: Mapping, diagnostics: Diagnostics) -> LogRows:
-    flag = cells.flag("converted")
-    kind = _kinds(cells, mapping, diagnostics, keep=flag.fill_null(False))
-    is_sale = kind.eq_missing("conversion")
+def read_log_rows(
+    cells: Cells, mapping: Mapping, diagnostics: Diagnostics, converter: Converter
+) -> LogRows:
+    layout, of_events = cells.layout, cells.layout.shape == "events"
+    flag, sales = _flags(cells)
+    is_said = cells.has("converted", "converted_at", "conversion_delay")
+    is_open = not is_said and mapping.conversion_events is None
+    name, kind = _kinds(cells, mapping)
+    has_total = _has_sales_total(cells, name) & is_open
+    kind = _settled(
+        kind, name, sells=flag.fill_null(False) | has_total, of_events=of_events, mapping=mapping
+    )
+    signs_in = kind.eq_missing("identify")
+    left_out = signs_in | (kind.is_null() & name.is_not_null())
+    links = signs_in & (len(layout.ids) > 1)
+    diagnostics.name(LEFT_OUT, name.filter(left_out & ~links).alias("name").value_counts().rows())
+    cells.pass_over(left_out)
+
+    is_sale, is_goal = kind.eq_missing("conversion"), kind.eq_missing("goal")
+    refunds = kind.is_in(_TAKING_BACK).fill_null(False)
+    is_outcome = is_sale | is_goal | refunds
     cells.refuse(is_sale & ~flag, "converted", "the row's type says that it is a conversion")
 
-    value, order_id = cells.amount("value", unknown=~flag), cells.identifier("order_id")
-    converts = is_sale | flag.fill_null(False)
-    is_said = cells.has("converted", "converted_at", "conversion_delay")
-    if not is_said and mapping.conversion_events is None:
+    written_order_id = cells.identifier("order_id")
+    for role in ("order_id", "value", "value_usd"):
+        cells.fill(role, where=is_outcome | (kind.is_null() & written_order_id.is_not_null()))
+    if cells.has("refunded"):
+        cells.overwrite(
+            "value", refunds & given(cells.raw("refunded")).is_not_null(), cells.raw("refunded")
+        )
+    order_id = cells.identifier("order_id") if "order_id" in layout.spare else written_order_id
+    value, in_usd = cells.number("value"), cells.number("value_usd")
+    value = blanked(value, ~flag & (value == -1) & ~refunds)
+    amount = value.fill_null(in_usd)
+    converts = is_sale | flag.fill_null(False) | has_total
+    if is_open:
         # A session's revenue is a sale. The value of a page or a click is not.
         may_sell = kind.is_null() | kind.eq_missing("session")
-        converts = converts | may_sell & ((value > 0).fill_null(False) | order_id.is_not_null())
+        converts |= may_sell & ((amount != 0).fill_null(False) | order_id.is_not_null())
     converted_at = cells.time("converted_at", day_ends=True)
-    converts = converts | converted_at.is_not_null()
+    converts |= converted_at.is_not_null()
+    cells.refuse((amount < 0) & ~((converts | refunds) & of_events), "value", "it is negative")
 
-    channel, source, medium = _origin(cells, mapping)
-    has_origin = channel.is_not_null() | source.is_not_null() | medium.is_not_null()
-    touches = ~is_sale & (has_origin | ~converts)
-    if not cells.has("source", "medium", "source_medium"):
+    message = _message_media(cells, blanked(name, ~kind.eq_missing("touch")))
+    origin = read_origins(cells, mapping, message)
+    touches = ~is_outcome & (origin.is_named | ~converts)
+    if not layout.has_sources:
         remedy = "it is missing; fill it in, map its column, or set `default_channel`"
-        cells.refuse(touches & ~has_origin, "channel", remedy)
+        cells.refuse(touches & ~origin.is_named, "channel", remedy)
+    is_page = (
+        kind.is_not_null()
+        if layout.from_web_tracker
+        else kind.eq_missing("page") & origin.channel.is_null()
+    )
+    is_page = (is_page | (layout.rows_are == "page")) & message.is_null()
+    if "basis" in origin.clues:
+        returns = origin.clues["basis"].eq_missing(RETURN) & ~is_outcome & cells.is_good
+        diagnostics.tally(
+            "Returns from a payment provider, which continue the visit (`payment_providers` lists "
+            "the sites)",
+            int(returns.sum()),
+        )
+        touches &= is_page | ~returns
 
     time = cells.time("time", day_ends=~touches)
     delay = cells.amount("conversion_delay", unknown=pl.Series([True]))
     converted_at = converted_at.fill_null(time + blanked(delay, ~flag))
     cells.refuse(converted_at.is_not_null() & ~flag, "converted", "yet it has a conversion time")
-    is_page = (
-        kind.is_not_null()
-        if cells.layout.from_web_tracker
-        else kind.eq_missing("page") & channel.is_null()
+    converts = (converts | converted_at.is_not_null()) & ~is_goal & ~refunds
+
+    # A cancellation is of the whole order, and trackers write 0 for a refund with no amount.
+    is_whole = kind.eq_missing("cancellation") | (refunds & (amount == 0) & layout.from_web_tracker)
+    value = converter.values(
+        cells,
+        blanked(value, is_whole),
+        converted_at.fill_null(time),
+        blanked(in_usd, is_whole),
+        counts=converts | is_outcome if of_events else None,
     )
     return LogRows(
         time=time,
         touches=touches,
         is_page=touches & is_page,
-        channel=channel,
-        source=source,
-        medium=medium,
-        converts=converts | converted_at.is_not_null(),
+        origin=origin,
+        cost=converter.costs(cells, time),
+        converts=converts,
         converted_at=converted_at,
         value=value,
         order_id=order_id,
+        written_order_id=written_order_id,
+        refunds=refunds,
+        goal=mapped(blanked(name, ~is_goal), snake_case),
+        sales=sales,
+        signs_in=signs_in,
+        left_out=left_out,
     )
 
 
-def _kinds(cells: Cells, mapping: Mapping, diagnostics: Diagnostics, keep: pl.Series) -> pl.Series:
-    """`touch`, `session`, `page` or `conversion`; null for a row with no type.
-    Other rows are passed over."""
-    event, kind = cells.text("event"), cells.text("type")
+def _flags(cells: Cells) -> tuple[pl.Series, pl.Series]:
+    """Whether each row converts, and its number of sales where a column counts more than one."""
+    layout = cells.layout
+    if layout.shape != "events" or layout.plain("converted") not in column_names.COUNTS_OF_SALES:
+        return cells.flag("converted"), pl.Series(dtype=pl.Float64).clear(len(cells.frame))
+    counts = cells.raw("converted").cast(pl.Float64, strict=False)
+    several = (counts.is_between(2, _MOST_SALES_IN_A_ROW) & (counts % 1 == 0)).fill_null(False)
+    cells.overwrite("converted", several, pl.repeat("1", len(counts), eager=True))
+    return cells.flag("converted"), blanked(counts, ~several)
+
+
+def _kinds(cells: Cells, mapping: Mapping) -> tuple[pl.Series, pl.Series]:
+    """Each row's name, and its kind. Both are null for a row with no type."""
+    event, stated = cells.text("event"), cells.text("type")
+    if cells.layout.rows_are in ("identify", "refund"):
+        name = event.fill_null(cells.layout.rows_are)
+        return name, name
     if not cells.has("event", "type"):
         # Some logs write the sale in place of a channel.
         sells = cells.raw("channel").is_in(_SALE_AS_CHANNEL).fill_null(False)
-        return kind.set(sells, "conversion")
-    name = event.fill_null(kind)
-    known = cells.parsed("event", event, lambda text: _kind(text, mapping), pl.String).fill_null(
-        cells.parsed("type", kind, lambda text: _kind(text, mapping), pl.String)
-    )
-    other = known.is_null() & name.is_not_null()
-    diagnostics.name(
-        "Rows that are neither touches nor conversions were left out (`touch_events` and "
-        "`conversion_events` say which are)",
-        name.filter(other & ~keep).alias("name").value_counts().iter_rows(),
-    )
-    cells.pass_over(other & ~keep)
-    return known.set(other, "conversion")
-
-
-def _kind(text: str, mapping: Mapping) -> str | None:
-    name = column_names.plain(text)
-    if name in map(column_names.plain, mapping.conversion_events or []):
-        return "conversion"
-    if name in map(column_names.plain, mapping.touch_events or []):
-        return "page" if name in _PAGES else "touch"
-    if mapping.conversion_events is None and name in _CONVERSIONS:
-        return "conversion"
-    if mapping.touch_events is None and name in _PAGES:
-        return "page"
-    if mapping.touch_events is None and name in ("session", "visit"):
-        return "session"
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text)
-    is_touch = mapping.touch_events is None and _TOUCH_WORDS.intersection(map(str.lower, words))
-    return "touch" if is_touch else None
-
-
-def _origin(cells: Cells, mapping: Mapping) -> tuple[pl.Series, pl.Series, pl.Series]:
-    channel = cells.text("channel")
-    source, medium = cells.identifier("source"), cells.identifier("medium")
-    untagged = source.is_null() & medium.is_null()
-    if cells.has("click_id"):
-        # Google Ads tags its clicks with this in their place.
-        bought = untagged & cells.identifier("click_id").is_not_null()
-        source, medium = source.set(bought, "google"), medium.set(bought, "cpc")
-        untagged = untagged & ~bought
-    if cells.has("source_medium"):
-        halves = cells.identifier("source_medium").str.extract_groups(r"^(.*?)(?:\s*/\s*([^/]*))?$")
-        source = halves.struct[0].zip_with(untagged, source)
-        medium = halves.struct[1].zip_with(untagged, medium)
-    elif cells.has("other_medium"):
-        referred = untagged & cells.raw("other_medium").ne_missing("internal")
-        source = cells.identifier("other_source").zip_with(referred, source)
-        medium = (
-            cells.identifier("other_medium")
-            .replace("unknown", "referral")
-            .zip_with(referred, medium)
+        return event, stated.set(sells, "conversion")
+    kind = mapped(event, lambda text: kind_of(text, mapping))
+    kind = kind.fill_null(mapped(stated, lambda text: kind_of(text, mapping)))
+    if "event" in cells.layout.spare:
+        # Snowplow's shop events share one name. Each happens on a page that has a row of its own.
+        action = cells.spare("event")
+        kind = mapped(action, lambda text: kind_of(text, mapping, may_be_touch=False)).fill_null(
+            kind
         )
-    if mapping.default_channel is not None:
-        channel = channel.set(
-            channel.is_null() & source.is_null() & medium.is_null(), mapping.default_channel
-        )
-    return channel, source, medium
+        event = action.fill_null(event)
+    return event.fill_null(stated), kind
+
+
+def _settled(
+    kind: pl.Series, name: pl.Series, sells: pl.Series, of_events: bool, mapping: Mapping
+) -> pl.Series:
+    """A row whose other cells say that it is a sale is one, unless its name says otherwise."""
+    if not of_events:
+        kind = blanked(kind, ~kind.is_in([*_TOUCHES, "conversion"]))
+    firm = [*_TOUCHES, *_TAKING_BACK, *(["goal"] if mapping.goal_events else [])]
+    return kind.set(sells & name.is_not_null() & ~kind.is_in(firm).fill_null(False), "conversion")
+
+
+def _message_media(cells: Cells, name: pl.Series) -> pl.Series:
+    """On a page, and so in all of GA4, an `email_click` is a click on an address."""
+    if column_names.GA4_USER in map(column_names.plain, cells.layout.header):
+        return name.clear(len(name))
+    media = mapped(name, medium_of)
+    return blanked(media, cells.raw("url").is_not_null() & cells.layout.from_web_tracker)
+
+
+def _has_sales_total(cells: Cells, name: pl.Series) -> pl.Series:
+    has_total = pl.repeat(False, len(name), eager=True)
+    for role in ("value", "value_usd"):
+        if cells.layout.plain(role) in column_names.SALES_TOTALS:
+            has_total |= cells.raw(role).str.contains("^[^-(]*[1-9]").fill_null(False)
+    # Joined tables repeat an order's total on its items.
+    return has_total & name.ne_missing("transaction_item")

@@ -18,7 +18,6 @@ from swanpath.ingest.parsing import parse_path
 from swanpath.ingest.shapes.base import FileShape, column_of
 from swanpath.schemas.values import without_nulls
 
-_TOTALS = ["total", "totals", "grand total", "sum", "summe", "gesamt"]
 _OUT_OF_RANGE = f"it must be 0, or lie between {limits.MIN_COUNT:g} and {limits.MAX_COUNT:g}"
 
 
@@ -30,26 +29,22 @@ class Paths(FileShape):
     _suspect: str | None = None
 
     def rows(self, cells: Cells) -> pl.DataFrame:
-        is_total = cells.raw("path").str.to_lowercase().is_in(_TOTALS)
-        totals = cells.frame[LINE].filter(is_total).head(1)
-        if len(totals):
-            self.diagnostics.warn(f"Line {totals[0]} is a total of the others, and was left out.")
-        cells.pass_over(is_total)
-
         cells.require(cells.raw("path"), "path")
         path = cells.parsed("path", cells.raw("path"), self._canonical, pl.String)
         converted_at, journey_id = cells.time("converted_at"), cells.identifier("journey_id")
         won, lost = _counts(cells, converted_at)
+        date = converted_at.fill_null(cells.time("date"))
+        value = self.converter.values(cells, cells.amount("value"), date)
         return cells.good(
             self.diagnostics,
             **{KEY: journey_id.fill_null(path)},
             id=journey_id,
             path=path,
             user_id=cells.identifier("user_id"),
-            date=converted_at.fill_null(cells.time("date")),
+            date=date,
             won=won,
             lost=lost,
-            value=cells.amount("value"),
+            value=value,
             **self.feature_cells(cells),
         )
 

@@ -38,7 +38,7 @@ class Touches(FileShape):
         }
 
     def rows(self, cells: Cells) -> pl.DataFrame:
-        log = read_log_rows(cells, self.mapping, self.diagnostics)
+        log = read_log_rows(cells, self.mapping, self.diagnostics, self.converter)
         user_id, channel = cells.identifier("user_id"), self.channels(log)
         if cells.has("journey_id"):
             key = cells.identifier("journey_id")
@@ -53,7 +53,7 @@ class Touches(FileShape):
             user_id=user_id,
             position=cells.number("position"),
             time=blanked(log.time, ~log.touches),
-            touch=blanked(self.packed_touches(cells, channel, log.time), ~log.touches),
+            touch=blanked(self.packed_touches(cells, channel, log), ~log.touches),
             converts=log.converts,
             converted_at=log.converted_at.fill_null(blanked(log.time, log.touches)),
             value=log.value,
@@ -95,14 +95,17 @@ class Touches(FileShape):
         return self.packed(self.without_faulty(journeys, _FAULTS))
 
     def channels(self, log: LogRows) -> pl.Series:
-        if not log.channel.has_nulls():
-            return log.channel
-        origins = zip(log.channel, log.source, log.medium, strict=True)
-        return pl.Series([c or self.channel_of(s, m) for c, s, m in origins], dtype=pl.String)
+        origin = log.origin
+        if not origin.channel.has_nulls():
+            return origin.channel
+        origins = zip(origin.channel, origin.source, origin.medium, origin.campaign, strict=True)
+        return pl.Series(
+            [named or self.channel_of(*tags) for named, *tags in origins], dtype=pl.String
+        )
 
-    def packed_touches(self, cells: Cells, channel: pl.Series, time: pl.Series) -> pl.Series:
-        campaign, cost = cells.text("campaign"), cells.amount("cost")
-        columns = [channel, time, campaign, cost, *self.feature_cells(cells, "features").values()]
+    def packed_touches(self, cells: Cells, channel: pl.Series, log: LogRows) -> pl.Series:
+        features = self.feature_cells(cells, "features").values()
+        columns = [channel, log.time, log.origin.campaign, log.cost, *features]
         return touch_lines(pl.DataFrame(dict(zip(self.touch_fields, columns, strict=True))))
 
     def first_context(self) -> list[pl.Expr]:
@@ -126,18 +129,18 @@ def counts(cells: Cells) -> pl.Series:
 class CriteoLog(Touches):
     def rows(self, cells: Cells) -> pl.DataFrame:
         log, user_id = (
-            read_log_rows(cells, self.mapping, self.diagnostics),
+            read_log_rows(cells, self.mapping, self.diagnostics, self.converter),
             cells.identifier("user_id"),
         )
         cells.require(user_id, "user_id")
         cells.require(log.time, "time")
-        cells.require(log.channel, "channel")
+        cells.require(log.origin.channel, "channel")
         cells.require(log.converted_at, "converted_at", where=log.converts)
         return cells.good(
             self.diagnostics,
             **{KEY: user_id, FINGERPRINT: self.fingerprints(cells)},
             time=log.time,
-            touch=self.packed_touches(cells, log.channel, log.time),
+            touch=self.packed_touches(cells, log.origin.channel, log),
             converted_at=log.converted_at,
             order_id=log.order_id,
             value=log.value,

@@ -43,6 +43,12 @@ SHAPES: dict[Shape, str] = {
     "criteo": "An impression of the Criteo log",
 }
 _ROLE_NAMES: dict[Role, str] = {
+    "item": "Item of an order",
+    "status": "Status of an order",
+    "cancelled_at": "Time of cancellation",
+    "refunded": "Amount refunded",
+    "url": "Address of the page",
+    "value_usd": "Conversion value in USD",
     "event": "Event name",
     "type": "Event type",
     "position": "Position in the journey",
@@ -66,7 +72,7 @@ _SETTINGS = (
     "shape date_order decimal timezone time_unit default_channel path_separator separator "
     "encoding sheet"
 ).split()
-_LISTS = ("touch_events", "conversion_events")
+_LISTS = ("touch_events", "conversion_events", "goal_events", "payment_providers", "own_sites")
 
 router = APIRouter()
 
@@ -118,6 +124,8 @@ def use_of(understood: Understanding, name: str) -> str:
         return UNDECIDED
     if role := next((role for role, held in understood.columns.items() if held == name), None):
         return role
+    if name in understood.spare_columns:
+        return UNDECIDED
     if name in understood.unused_columns:
         return UNUSED
     is_context = f"context.{name.removeprefix('context.')}" in understood.features

@@ -1,0 +1,137 @@
+"""Brings a file's amounts into one currency."""
+
+import re
+from dataclasses import replace
+
+import polars as pl
+
+from swanpath.domain.money import Exchange
+from swanpath.ingest.cells import Cells, blanked, given, mapped
+from swanpath.ingest.columns import Layout
+from swanpath.ingest.files.table import Table
+from swanpath.schemas.imports import Role
+
+# A sign that several currencies share is the dataset's if it can be, and otherwise the first.
+_SIGNS = {
+    sign: codes.split()
+    for signs, codes in {
+        "$ DOLLAR DOLLARS": "USD CAD AUD NZD MXN SGD HKD ARS CLP COP TWD",
+        "KR KR.": "SEK NOK DKK ISK",
+        "¥": "JPY CNY",
+        "RS RS.": "INR PKR LKR",
+        "€ EURO EUROS": "EUR",
+        "C$ CA$": "CAD",
+        "A$ AU$": "AUD",
+    }.items()
+    for sign in signs.split()
+} | {
+    pair[:-3]: [pair[-3:]]
+    for pair in "US$USD NZ$NZD HK$HKD MX$MXN R$BRL S$SGD £GBP ₹INR ₩KRW ₽RUB ₺TRY ₪ILS ฿THB ₫VND "
+    "₱PHP ₴UAH ZŁPLN KČCZK FTHUF FR.CHF".split()
+}
+_IN_A_NAME = re.compile(r"(?:[(\[_ ]|\bin )([$€£¥]|usd|euro?|gbp|chf|cad|aud|jpy)[)\]]?$", re.I)
+
+
+class Converter:
+    """A dataset with no currency yet takes the first that the file names."""
+
+    def __init__(self, exchange: Exchange, table: Table, layout: Layout) -> None:
+        self._exchange, self._table, self._layout = exchange, table, layout
+        # What a sign such as $ may stand for, while the file has named nothing more exact.
+        self._possible: list[str] = []
+
+    @property
+    def currency(self) -> str | None:
+        code = self._exchange.currency
+        return code if code and re.fullmatch("[A-Z]{3}", code) else None
+
+    def values(
+        self,
+        cells: Cells,
+        amounts: pl.Series,
+        times: pl.Series,
+        in_usd: pl.Series | None = None,
+        counts: pl.Series | None = None,
+    ) -> pl.Series:
+        """Only the rows that `counts` need a rate. A tracker's own figure in dollars is taken
+        unless the amount is in the dataset's currency, or only its currency has a rate."""
+        named = self._named(cells, "value")
+        if in_usd is None:
+            in_usd = cells.amount("value_usd")
+        if (in_usd != 0).any():
+            if self._exchange.currency is None:
+                self._exchange = replace(self._exchange, currency=self._only_currency() or "USD")
+            known = self._exchange
+            direct = [known.currency]
+            if known.currency != "USD" and "USD" not in known.rates:
+                direct += list(known.rates)
+            as_given = amounts.is_not_null() & named.is_in(direct).fill_null(False)
+            by_usd = in_usd.is_not_null() & ~as_given
+            amounts, named = in_usd.zip_with(by_usd, amounts), named.set(by_usd, "USD")
+        return self._converted(
+            cells, amounts, named if counts is None else blanked(named, ~counts), times
+        )
+
+    def costs(self, cells: Cells, times: pl.Series) -> pl.Series:
+        amounts = cells.amount("cost")
+        if not cells.has("cost"):
+            return amounts
+        return self._converted(cells, amounts, self._named(cells, "cost"), times)
+
+    def _named(self, cells: Cells, role: Role) -> pl.Series:
+        """What the cell says, or else its column's name, or else the row's currency."""
+        shown = cells.signs_of(role)
+        place = self._layout.columns.get(role)
+        if place is not None and (note := _IN_A_NAME.search(self._layout.header[place])):
+            shown = shown.fill_null(note[1])
+        if not self._layout.places("currency"):
+            return mapped(shown, _code)
+        cells.fill("currency")
+        shown, stated = mapped(shown, _code), mapped(given(cells.text("currency")), _code)
+        return blanked(shown, shown.is_in(list(_SIGNS)) & stated.is_not_null()).fill_null(stated)
+
+    def _converted(
+        self, cells: Cells, amounts: pl.Series, named: pl.Series, times: pl.Series
+    ) -> pl.Series:
+        if named.null_count() == len(named):
+            return amounts
+        named = blanked(named, ~(cells.is_good & (amounts != 0).fill_null(False)))
+        names = named.drop_nulls().unique(maintain_order=True)
+        codes = {name: self._resolved(name) for name in sorted(names, key=_SIGNS.__contains__)}
+        foreign = [name for name, code in codes.items() if code != self._exchange.currency]
+        rows = named.is_in(foreign).arg_true()
+        if rows.is_empty():
+            return amounts
+        pairs = zip(named.gather(rows), times.gather(rows), strict=True)
+        rates = pl.Series([self._exchange.rate(codes[n], t) for n, t in pairs], dtype=pl.Float64)
+        return amounts.clone().scatter(rows, amounts.gather(rows) * rates)
+
+    def _resolved(self, name: str) -> str | None:
+        codes = _SIGNS.get(name, [name])
+        if self._exchange.currency is None:
+            if len(codes) > 1 and self._possible in ([], codes):
+                self._possible = codes
+                return None
+            fits = not self._possible or codes[0] in self._possible
+            self._exchange = replace(
+                self._exchange, currency=(codes if fits else self._possible)[0]
+            )
+        return self._exchange.currency if self._exchange.currency in codes else codes[0]
+
+    def _only_currency(self) -> str | None:
+        """That of every amount in the file, if they all name the same."""
+        amounts, places = self._layout.places("value"), self._layout.places("currency")
+        found: set[str | None] = set()
+        for chunk in self._table.chunks() if amounts and places else []:
+            rows = chunk.cells.filter(pl.coalesce(map(str, amounts)).str.contains("[1-9]"))
+            names = rows.select(pl.coalesce(map(str, places))).to_series()
+            found.update(mapped(given(names), _code).unique())
+            if len(found) > 1:
+                return None
+        return found.pop() if found else None
+
+
+def _code(text: str) -> str:
+    """A shared sign stays a sign."""
+    codes = _SIGNS.get(text.upper(), [])
+    return codes[0] if len(codes) == 1 else text.upper()

@@ -1,0 +1,60 @@
+"""Rows that stand beside the data: totals, and a row of units below the header."""
+
+import re
+
+import polars as pl
+
+from swanpath.ingest.columns import Layout
+from swanpath.ingest.diagnostics import Diagnostics
+from swanpath.ingest.files.table import LINE, TOTAL
+from swanpath.schemas.imports import Role
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*(yy|dd|hh).*|(in )?([$€£¥%#]|usd|eur|gbp|chf|cad|aud|jpy|utc|gmt|ms|s)"
+    r"|iso[ -]?8601|(epoch |unix )?(date|time|datetime|timestamp|(milli|micro)?seconds)"
+    r"|units?|count|number|currency|text|string|integer|float",
+    re.IGNORECASE,
+)
+_MEASURED: tuple[Role, ...] = (
+    *("time", "date", "converted_at", "value", "cost", "count", "conversions", "nulls"),
+)
+
+
+def without_side_rows(
+    frame: pl.DataFrame, layout: Layout, is_first: bool, diagnostics: Diagnostics
+) -> pl.DataFrame:
+    if is_first and len(frame) and _holds_units(frame, layout):
+        diagnostics.warn(f"Line {frame[LINE][0]} gives the columns' units, and was left out.")
+        frame = frame[1:]
+    totals = _totals(frame, layout)
+    if totals.is_empty():
+        return frame
+    diagnostics.warn(f"Line {totals[0]} is a total of the others, and was left out.")
+    diagnostics.tally("Further totals that were left out", len(totals) - 1)
+    return frame.remove(pl.col(LINE).is_in(totals.implode()))
+
+
+def _totals(frame: pl.DataFrame, layout: Layout) -> pl.Series:
+    """Their lines. A row that has what its shape needs is data, whatever it is called."""
+    cell = {role: pl.col(str(place)) for role, place in layout.columns.items()}
+    if layout.shape == "paths":
+        lacking = cell["path"].is_null() | cell["path"].str.contains(TOTAL)
+    elif layout.shape == "journeys":
+        lacking = cell["touchpoints"].is_null()
+    elif "time" in cell:
+        lacking = ~cell["time"].str.contains("[0-9]").fill_null(False)
+    else:
+        named = [cell[role] for role in ("channel", "source", "event", "type") if role in cell]
+        lacking = pl.all_horizontal(True, *(one.is_null() for one in named))
+    return frame.filter(lacking).filter(pl.any_horizontal(pl.exclude(LINE).str.contains(TOTAL)))[
+        LINE
+    ]
+
+
+def _holds_units(frame: pl.DataFrame, layout: Layout) -> bool:
+    row = frame.row(0, named=True)
+    measured = [row[str(layout.columns[role])] for role in _MEASURED if role in layout.columns]
+    texts = [text for text in measured if text and text != "-"]
+    if any(re.search(r"\d", text.replace("8601", "")) for text in texts):
+        return False
+    return bool(texts) and all(map(_UNIT.fullmatch, texts))
