@@ -94,6 +94,8 @@ FORMS = {
     "a total": LOG + "Total,,,,3.75,1234.5\n",
     "a short total": LOG + "Grand total:,3.75\n",
     "units": LOG.replace("value\n", "value\n,UTC,,,EUR,EUR\n"),
+    "other units": LOG.replace("value\n", "value\n,,,,per click,net\n"),
+    "dashes for units": LOG.replace("value\n", "value\n-,,,,-,-\n"),
     "a time by another name": LOG.replace("time", "hit_timestamp_local"),
     "serial dates": joined(time=lambda t: str(t.timestamp() / 86400 + 25569)),
     "gzip": gzip.compress(LOG.encode()),

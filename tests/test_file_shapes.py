@@ -1,7 +1,9 @@
 """Each shape of file, and the columns of the usual exports."""
 
+import gc
 import json
 import tempfile
+import threading
 
 import polars as pl
 import pytest
@@ -285,6 +287,16 @@ def test_a_wrong_mapping_or_header_is_named():
 def test_several_currencies_are_never_added_up():
     assert read("path;conversions;value\nA;1;$5\nB;1;5 €\n").failure.code == "no-rate"
     assert read("path;conversions;value\nA;1;$5\nB;1;5\n").error is None
+
+
+def test_a_refusal_leaves_no_thread_for_the_garbage_collector():
+    before = set(threading.enumerate())
+    gc.disable()
+    try:
+        assert "`date_order`" in read("user,date,channel\nu,02/03/2025,A\n").error
+        assert set(threading.enumerate()) <= before
+    finally:
+        gc.enable()
 
 
 def test_a_path_table_that_lacks_a_column_is_told_so():

@@ -459,9 +459,11 @@ def test_every_id_of_a_row_is_kept_by_its_kind():
     ]
     assert ids("user_id,customer_id", "b,", "b,7")[1] == ("b", {"cookie": "b", "account": "7"})
     assert ids("user_id,email", "u,yes") == [("u", {})]
-    assert ids("cookie,user_id", "c,1.2E+15") == [("c", {"cookie": "c"})]
+    assert ids("anonymous_id,user_id", "c,1.2E+15") == [("c", {"cookie": "c"})]
     assert ids("cookie,who", "c,u", columns={"account_id": "who"})[0][1]["account"] == "u"
-    assert ids("cookie,user_id", "c,u", columns={"account_id": None}) == [("c", {"cookie": "c"})]
+    assert ids("anonymous_id,user_id", "c,u", columns={"account_id": None}) == [
+        ("c", {"cookie": "c"})
+    ]
     of_an_ad_account = ids("cookie,account_id", *(f"c{n},ads" for n in range(30)))
     assert of_an_ad_account[0] == ("c0", {"cookie": "c0"})
 

@@ -1,6 +1,7 @@
 """The usual names of columns, in GA4, Snowplow, Segment, ChannelAttribution, Criteo and by hand."""
 
 import re
+import unicodedata
 
 from swanpath.domain.event import IdKind
 from swanpath.schemas.imports import Role
@@ -27,7 +28,8 @@ ROW_NUMBERS = re.compile(r"|unnamed\d+|index|row|rownumber")
 
 def plain(name: str) -> str:
     """Without letter case, spaces or punctuation, so that `Customer ID` is `customer_id`."""
-    name = _SNOWPLOW_SCHEMA.sub(r"\1", " ".join(name.casefold().split()))
+    name = unicodedata.normalize("NFKC", name).casefold()
+    name = _SNOWPLOW_SCHEMA.sub(r"\1", " ".join(name.split()))
     return re.sub(r"[\W_]+", "", _GROUP_NOTE.sub("", _CURRENCY_NOTE.sub("", name)))
 
 

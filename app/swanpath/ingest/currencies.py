@@ -1,6 +1,7 @@
 """Brings a file's amounts into one currency."""
 
 import re
+import unicodedata
 from dataclasses import replace
 
 import polars as pl
@@ -133,5 +134,6 @@ class Converter:
 
 def _code(text: str) -> str:
     """A shared sign stays a sign."""
-    codes = _SIGNS.get(text.upper(), [])
-    return codes[0] if len(codes) == 1 else text.upper()
+    name = unicodedata.normalize("NFKC", text).upper()
+    codes = _SIGNS.get(name, [name.rstrip(".")])
+    return codes[0] if len(codes) == 1 else name

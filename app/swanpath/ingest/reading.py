@@ -4,6 +4,7 @@ import itertools
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -110,9 +111,14 @@ class Reading:
         """Every row is read before the first batch is given. Each comes with the share done."""
         with tempfile.TemporaryFile(dir=scratch) as file:
             grouper = Grouper(file, self._shape.most_rows_per_key)
-            for rows, progress in _prefetched(map(self._rows, _prefetched(chunks))):
-                grouper.add(rows)
-                after_chunk(progress)
+            # Left to the garbage collector, joining their threads can deadlock.
+            with (
+                closing(_prefetched(chunks)) as read,
+                closing(_prefetched(map(self._rows, read))) as parsed,
+            ):
+                for rows, progress in parsed:
+                    grouper.add(rows)
+                    after_chunk(progress)
             yield from _prefetched((self._shape.assemble(r), done) for r, done in grouper.groups())
         self._shape.finish()
 
@@ -184,7 +190,7 @@ def _stitched(rows: pl.DataFrame, destination: Destination) -> Iterator[Journey]
         yield from stitch(own, destination.lookback, channel_of)
 
 
-def _prefetched(items: Iterable[T]) -> Iterator[T]:
+def _prefetched(items: Iterable[T]) -> Generator[T, None, None]:
     """Makes the next item on another thread. No item may be None."""
     remaining = iter(items)
     with ThreadPoolExecutor(1) as pool:

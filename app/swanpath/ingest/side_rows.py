@@ -10,13 +10,27 @@ from swanpath.ingest.files.table import LINE, TOTAL
 from swanpath.schemas.imports import Role
 
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|.*(yy|dd|hh).*|(in )?([$€£¥%#]|usd|eur|gbp|chf|cad|aud|jpy|utc|gmt|ms|s)"
+    r"[(\[].*[)\]]|[-/.: ymdhst]*(yy|dd|hh)[-/.: ymdhstz]*"
+    r"|(in )?([$€£¥%#]|usd|eur|gbp|chf|cad|aud|jpy|utc|gmt|ms|s)"
     r"|iso[ -]?8601|(epoch |unix )?(date|time|datetime|timestamp|(milli|micro)?seconds)"
     r"|units?|count|number|currency|text|string|integer|float",
     re.IGNORECASE,
 )
 _MEASURED: tuple[Role, ...] = (
     *("time", "date", "converted_at", "value", "cost", "count", "conversions", "nulls"),
+)
+_NAMING: tuple[Role, ...] = (
+    *(
+        "user_id",
+        "journey_id",
+        "order_id",
+        "path",
+        "touchpoints",
+        "channel",
+        "source",
+        "event",
+        "type",
+    ),
 )
 
 
@@ -53,8 +67,15 @@ def _totals(frame: pl.DataFrame, layout: Layout) -> pl.Series:
 
 def _holds_units(frame: pl.DataFrame, layout: Layout) -> bool:
     row = frame.row(0, named=True)
+    cells = [text for name, text in row.items() if name != LINE and text]
+    if all(text == "-" or _UNIT.fullmatch(text) for text in cells) and not re.search(
+        r"\d", "".join(cells)
+    ):
+        return True
     measured = [row[str(layout.columns[role])] for role in _MEASURED if role in layout.columns]
     texts = [text for text in measured if text and text != "-"]
     if any(re.search(r"\d", text.replace("8601", "")) for text in texts):
         return False
-    return bool(texts) and all(map(_UNIT.fullmatch, texts))
+    # Any word may be a unit, as long as the row names no one and nothing.
+    is_about_nothing = not any(row[str(layout.columns[r])] for r in _NAMING if r in layout.columns)
+    return bool(texts) and (is_about_nothing or all(map(_UNIT.fullmatch, texts)))

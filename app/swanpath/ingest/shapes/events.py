@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from swanpath.domain import limits
-from swanpath.domain.event import Event
+from swanpath.domain.event import Event, IdKind
 from swanpath.ingest.cells import Cells
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
@@ -30,7 +30,7 @@ _WRITTEN = ("channel", "source", "medium", "order_id")
 _OF_EVENTS = {
     *(KEY, "id", "time", "touches", "converts", "refunds", "links", "is_void", "goal", "sales"),
     *("campaign", "cost", "features", "context", "visit_ends", "converted_at", "value"),
-    *("later_by", "day_later_by", "written", *_WRITTEN, *ID_COLUMNS.values()),
+    *("later_by", "day_later_by", "written", *_WRITTEN, "ids"),
 }
 
 
@@ -131,6 +131,8 @@ def _slimmed(rows: pl.DataFrame) -> pl.DataFrame:
     written = pl.struct(pl.col(f"written_{name}").alias(name) for name in _WRITTEN)
     if rows.select(differs.any()).item():
         rows = rows.with_columns(written=pl.when(differs).then(written))
+    if ids := {kind: column for kind, column in ID_COLUMNS.items() if column in rows}:
+        rows = rows.with_columns(ids=pl.struct(pl.col(c).alias(kind) for kind, c in ids.items()))
     return rows.select(
         column
         for column in rows
@@ -139,84 +141,103 @@ def _slimmed(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _events(row: dict[str, Any], alike: Counter[str]) -> Iterator[Event]:
-    """Rows that differ only in their details are numbered, so that a file which is exported or
-    mapped again replaces its events."""
-    cell, user = row.get, row[KEY]
-    given, written = cell("id"), cell("written")
-    ids = {kind: row[column] for kind, column in ID_COLUMNS.items() if cell(column)}
-
-    def numbered(event: Event, *distinction: object) -> str:
-        if written is not None:
-            fields = ("channel", "source", "medium") if event.type == "touch" else ("order_id",)
-            event = replace(event, **{name: written[name] for name in fields})
-        first = event.generated_id(distinction or None)
-        alike[first] += 1
-        if alike[first] == 1:
-            return first
-        return event.generated_id((*distinction, alike[first]) if distinction else alike[first])
-
+def _events(row: dict[str, Any], alike: Counter[str]) -> list[Event]:
+    cell = row.get
+    given, events = cell("id"), []
+    ids: dict[IdKind, str] = {}
+    if "ids" in row:
+        ids = {kind: one for kind, one in row["ids"].items() if one}
     if cell("touches"):
         touch = Event(
-            *("", user, "touch", row["time"], cell("channel"), cell("source"), cell("medium")),
-            *(cell("campaign"), cell("cost")),
-            features=without_nulls(cell("features")),
-            context=without_nulls(cell("context")),
-            visit_ends=cell("visit_ends"),
+            "",
+            row[KEY],
+            "touch",
+            row["time"],
+            cell("channel"),
+            cell("source"),
+            cell("medium"),
+            cell("campaign"),
+            cell("cost"),
+            without_nulls(row["features"]) if "features" in row else {},
+            without_nulls(row["context"]) if "context" in row else {},
+            cell("visit_ends"),
             ids=ids,
         )
-        touch.id = given or numbered(touch)
-        touch.time += cell("later_by") or 0
+        touch.id = given or _numbered(touch, row, alike)
+        if "later_by" in row:
+            touch.time += row["later_by"] or 0
         given = given and _suffixed(given, ":conversion")
-        yield touch
-
-    is_later = cell("converted_at") is not None
-    time = row["converted_at" if is_later else "time"]
+        events.append(touch)
     if cell("converts"):
-        value, order_id = cell("value"), cell("order_id")
-        sales = 1 if order_id or is_later else int(cell("sales") or 1)
-        for number in range(sales):
-            sale = Event(
-                "",
-                user,
-                "conversion",
-                time,
-                value=value and value / sales,
-                order_id=order_id,
-                ids=ids,
-            )
-            if is_later and cell("touches"):
-                # Each touch before the sale may tell of it.
-                sale.id = (
-                    replace(sale, order_id=written["order_id"]) if written else sale
-                ).generated_id()
-                if alike[sale.id]:
-                    return
-                alike[sale.id] += 1
-            else:
-                sale.id = (
-                    _suffixed(given, f":{number}") if given and number else given
-                ) or numbered(sale)
-                sale.time += 0 if is_later else cell("day_later_by") or 0
-            yield sale
+        events += _sales(row, given, ids, alike)
     elif cell("refunds"):
+        time = cell("converted_at") or row["time"]
         refund = Event(
-            "", user, "refund", time, value=cell("value"), order_id=cell("order_id"), ids=ids
+            "", row[KEY], "refund", time, value=cell("value"), order_id=cell("order_id"), ids=ids
         )
         # An earlier export may have stored the order itself under the row's id.
-        refund.id = (
-            _suffixed(given, ":refund") if given and cell("is_void") else given or numbered(refund)
-        )
-        yield refund
+        given = _suffixed(given, ":refund") if given and cell("is_void") else given
+        refund.id = given or _numbered(refund, row, alike)
+        events.append(refund)
     elif goal := cell("goal"):
-        reached = Event("", user, "conversion", time, value=cell("value"), goal=goal, ids=ids)
-        written = None
-        reached.id = given or numbered(reached, goal)
-        yield reached
+        time = cell("converted_at") or row["time"]
+        reached = Event("", row[KEY], "conversion", time, value=cell("value"), goal=goal, ids=ids)
+        reached.id = given or _numbered(reached, {}, alike)
+        events.append(reached)
     elif cell("links"):
-        link = Event("", user, "identify", time, ids=ids)
+        link = Event("", row[KEY], "identify", row["time"], ids=ids)
         link.id = given or link.generated_id(sorted(ids.items()))
-        yield link
+        events.append(link)
+    return events
+
+
+def _sales(
+    row: dict[str, Any], given: str | None, ids: dict[IdKind, str], alike: Counter[str]
+) -> Iterator[Event]:
+    is_later = row.get("converted_at") is not None
+    time = row["converted_at" if is_later else "time"]
+    value, order_id = row.get("value"), row.get("order_id")
+    sales = 1 if order_id or is_later else int(row.get("sales") or 1)
+    for number in range(sales):
+        sale = Event(
+            "",
+            row[KEY],
+            "conversion",
+            time,
+            value=value and value / sales,
+            order_id=order_id,
+            ids=ids,
+        )
+        if is_later and row.get("touches"):
+            # Each touch before the sale may tell of it.
+            sale.id = _as_written(sale, row).generated_id()
+            if alike[sale.id]:
+                return
+            alike[sale.id] += 1
+        else:
+            own = _suffixed(given, f":{number}") if given and number else given
+            sale.id = own or _numbered(sale, row, alike)
+            sale.time += 0 if is_later else row.get("day_later_by") or 0
+        yield sale
+
+
+def _numbered(event: Event, row: dict[str, Any], alike: Counter[str]) -> str:
+    """Rows that differ only in their details are numbered, so that a file which is exported or
+    mapped again replaces its events."""
+    if "written" in row:
+        event = _as_written(event, row)
+    first = event.generated_id(event.goal)
+    alike[first] = number = alike.get(first, 0) + 1
+    if number == 1:
+        return first
+    return event.generated_id((event.goal, number) if event.goal else number)
+
+
+def _as_written(event: Event, row: dict[str, Any]) -> Event:
+    if (written := row.get("written")) is None:
+        return event
+    fields = ("channel", "source", "medium") if event.type == "touch" else ("order_id",)
+    return replace(event, **{name: written[name] for name in fields})
 
 
 def _suffixed(event_id: str, suffix: str) -> str:
