@@ -61,6 +61,9 @@ class Target:
         if isinstance(body, dict) and case.path == "/attribute":
             body = _without(body, "model_id", "journey_ids")
             body |= {} if body.get("journeys") is not None else {"journey_ids": ["j1"]}
+        if isinstance(body, dict) and case.path == "/events":
+            # The document cannot say that an event needs one of several ids.
+            body = {"events": [one | order(1) for one in body["events"]]}
         return case.operation.Case(
             path_parameters=dict.fromkeys(case.path_parameters or (), owner),
             query=query,

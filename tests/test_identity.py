@@ -319,3 +319,21 @@ def test_signing_in_to_buy_does_not_hide_a_lift(client):
     assert "in two groups" in warned(
         ok(put(client, record(client), file + "dt1,holdout\n")), "1 people"
     )
+
+
+def test_files_link_refund_and_name_the_currency(client):
+    visits = "anonymous_id,user_id,time,channel\n"
+    visits += "d1,,2025-03-01,a\nd1,ann,2025-03-02,b\nd2,,2025-03-02,c\n"
+    orders = (
+        "order_id,user_id,time,revenue,currency\n"
+        "7,ann,2025-03-03,90,SEK\n7-R,ann,2025-03-05,-30,SEK\n8,bob,2025-03-03,5,SEK\n"
+    )
+    imported(client, orders)
+    linking = imported(client, visits)
+    assert credit(client, figure="value") == {"a": 30, "b": 30, "c": 0}
+    assert (report(client)["currency"], report(client)["matched_conversions"]) == ("SEK", 1)
+    ok(client.delete(f"/imports/{linking['id']}"), 204)
+    assert paths(client) == [("ann", "", True), ("bob", "", True)]
+    imported(client, visits)
+    assert ok(client.delete("/users/d1"))["ids"] == 2
+    assert paths(client) == [("bob", "", True), ("d2", "c", False)]

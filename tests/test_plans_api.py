@@ -96,7 +96,7 @@ def test_a_plan_agrees_with_the_report_and_outlives_its_model(site, service, mon
         pytest.approx(with_tv["budget"])
     ]
 
-    days = [("2025-01-05", 900), ("2026-06-01", 10**6)]
+    days = [("2025-03-01", 900), ("2026-06-01", 10**6)]
     ok(
         site.put(
             "/spend", json={"rows": [{"date": d, "channel": SCRIPT, "cost": c} for d, c in days]}

@@ -14,6 +14,7 @@ import polars as pl
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, FeatureKind, Journey
 from swanpath.domain.money import Exchange
+from swanpath.ingest import identity
 from swanpath.ingest.cells import Cells, Conventions
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
 from swanpath.ingest.columns import familiarity, recognise
@@ -29,7 +30,7 @@ from swanpath.ingest.shapes.journeys import WholeJourneys
 from swanpath.ingest.shapes.paths import Paths
 from swanpath.ingest.shapes.touches import CriteoLog, Touches
 from swanpath.ingest.side_rows import without_side_rows
-from swanpath.ingest.stitching import repeated_orders, stitch
+from swanpath.ingest.stitching import Books, Cut, journeys_of
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.imports import Mapping, Preview, Shape, Understanding
 from swanpath.schemas.journeys import JourneyOut
@@ -183,11 +184,12 @@ def _first_rows(table: Table) -> Iterator[Chunk]:
 
 def _stitched(rows: pl.DataFrame, destination: Destination) -> Iterator[Journey]:
     events = [unpack_event(row) for row in rows.unique("id", keep="last").sort("user_id").rows()]
-    repeats = repeated_orders(one for one in events if one.order_id and one.type == "conversion")
-    counted = (event for event in events if event.id not in repeats)
-    channel_of = channel_finder(destination.rules)
-    for _, own in itertools.groupby(counted, key=lambda event: event.user_id):
-        yield from stitch(own, destination.lookback, channel_of)
+    books, cut = Books(events), Cut(destination.lookback, channel_finder(destination.rules))
+    circles = identity.groups_of([one.user_id, *one.ids.values()] for one in events)
+    events.sort(key=lambda one: circles[one.user_id])
+    for _, own in itertools.groupby(events, key=lambda one: circles[one.user_id]):
+        for person in identity.people(list(own)):
+            yield from journeys_of(person, books, cut)
 
 
 def _prefetched(items: Iterable[T]) -> Generator[T, None, None]:

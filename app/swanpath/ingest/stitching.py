@@ -162,7 +162,11 @@ def _journey(
     return Journey(
         touches=[
             Touch(
-                t.channel or channel_of(t.source, t.medium), t.time, t.campaign, t.cost, t.features
+                t.channel or channel_of(t.source, t.medium, t.campaign),
+                t.time,
+                t.campaign,
+                t.cost,
+                t.features,
             )
             for t in touches
         ],

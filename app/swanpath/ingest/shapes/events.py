@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from swanpath.domain import limits
-from swanpath.domain.event import Event, IdKind
+from swanpath.domain.event import Event
 from swanpath.ingest.cells import Cells
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
@@ -144,7 +144,7 @@ def _slimmed(rows: pl.DataFrame) -> pl.DataFrame:
 def _events(row: dict[str, Any], alike: Counter[str]) -> list[Event]:
     cell = row.get
     given, events = cell("id"), []
-    ids: dict[IdKind, str] = {}
+    ids: dict[str, str] = {}
     if "ids" in row:
         ids = {kind: one for kind, one in row["ids"].items() if one}
     if cell("touches"):
@@ -192,7 +192,7 @@ def _events(row: dict[str, Any], alike: Counter[str]) -> list[Event]:
 
 
 def _sales(
-    row: dict[str, Any], given: str | None, ids: dict[IdKind, str], alike: Counter[str]
+    row: dict[str, Any], given: str | None, ids: dict[str, str], alike: Counter[str]
 ) -> Iterator[Event]:
     is_later = row.get("converted_at") is not None
     time = row["converted_at" if is_later else "time"]
