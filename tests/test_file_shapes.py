@@ -49,11 +49,11 @@ def test_ga4():
         event("page_view", 601),
         event("purchase", 610, revenue=59.9, order="T1"),
         event("purchase", 611, revenue=59.9, order="T1"),
-        event("refund", 700, revenue=-59.9, order="T1"),
+        event("refund", 700, revenue=-9.9, order="T1"),
     )
     (journey,) = journeys_in(text)
     assert paths([journey]) == [("Paid Search > Direct", True)]
-    assert (journey["value"], journey["touchpoints"][0]["time"]) == (59.9, "2025-03-01T09:00:00Z")
+    assert (journey["value"], journey["touchpoints"][0]["time"]) == (50, "2025-03-01T09:00:00Z")
     assert "'scroll' (1)" in warned(read(text), "neither touches nor conversions")
 
 

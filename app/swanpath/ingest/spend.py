@@ -60,9 +60,10 @@ def read_spend(data: bytes, mapping: Mapping, exchange: Exchange) -> SpendFile:
         table = open_table(file, folder, mapping, lambda cells: known(list(cells)), pad_rows=True)
         diagnostics = Diagnostics()
         layout = _layout(table, mapping)
-        rows = pl.concat(_rows(table, layout, mapping, diagnostics))
-    if not len(rows):
+        parts = list(_rows(table, layout, mapping, diagnostics))
+    if not sum(map(len, parts)):
         raise InvalidInput('The file has no rows. To clear the table, send {"rows": []} as JSON.')
+    rows = pl.concat(parts)
     exchange = exchange.with_first_of(rows["currency"].drop_nulls())
     length_of = _period(layout, rows, diagnostics)
     entries: list[Spend] = []
