@@ -27,6 +27,7 @@ bench: install
 	$(BIN)/python -m benchmarks.scale --journeys 20000 --members 4
 	$(BIN)/python -m benchmarks.reports --journeys 50000 --members 4 --seconds 10
 	$(BIN)/python -m benchmarks.shops --timed 10000 --members 4
+	$(BIN)/python -m benchmarks.experiments intervals --tests 100
 	$(BIN)/python -m benchmarks.credit --seeds 1 --members 4
 	$(if $(CRITEO),$(BIN)/python -m benchmarks.criteo "$(CRITEO)" --members 4,@echo "Give CRITEO=FILE to compare with LightGBM.")
 

@@ -135,7 +135,7 @@ def summarise(title: str, some: list[Judged]) -> None:
 
 def time_plans(people: int, members: int) -> None:
     """A shop's touches are dealt out at random to 20 channels, with 25 campaigns each."""
-    log = Shop(["loyal"], people, seed=1).events()
+    log = Shop(["active", "sale", "seasons"], people, seed=1).events()
     rng, place = (
         np.random.default_rng(0),
         log["channel"].replace_strict(CHANNELS, range(7), default=0).to_numpy(),
