@@ -33,7 +33,7 @@ def send_links(
 def undo_links(
     service: CurrentService, body: Links, dataset: DatasetQuery = DEFAULT_DATASET
 ) -> StoredLinks:
-    """Part ids, whatever events carry them together, until the link is sent again."""
+    """Undo the direct link between ids, until it is sent again. Links through other ids stay."""
     return people.say(service, dataset, body.links, undone=True)
 
 

@@ -52,7 +52,7 @@ def link(
         raise CommandFailed("Give ids of different kinds, as account=7 device=d1.", ExitCode.USAGE)
     with connected(url, key, dataset) as api:
         stored = api.call("POST", "/links" + "/undo" * undo, json={"links": [{"ids": given}]})
-    done(stored, as_json, "They are parted." if undo else "They are linked.")
+    done(stored, as_json, "Their direct link is undone." if undo else "They are linked.")
 
 
 @app.command()
