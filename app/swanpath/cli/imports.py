@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="List and undo imports.")
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
 MappedFiles = Sequence[tuple[Path, "Mapping"]]
 
 _MOST_BAD_ROWS = 20
@@ -150,7 +149,7 @@ def list_(
 
 @app.command("show")
 def show_(
-    id: Id, as_json: options.Json = False, url: options.Url = None, key: options.Key = None
+    id: options.Id, as_json: options.Json = False, url: options.Url = None, key: options.Key = None
 ) -> None:
     """An import, with its warnings and its bad rows."""
     with connected(url, key) as api:
@@ -161,7 +160,7 @@ def show_(
 
 @app.command()
 def undo(
-    id: Id,
+    id: options.Id,
     yes: options.Yes = False,
     as_json: options.Json = False,
     url: options.Url = None,

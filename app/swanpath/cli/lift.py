@@ -30,7 +30,6 @@ app = typer.Typer(
 _STATED, _FILE = "A stated result", "A file"
 _WHOLE = "z,.1f"
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
 Channels = Annotated[list[str] | None, typer.Option("--channel", help="Repeat it for several.")]
 Campaigns = Annotated[list[str] | None, typer.Option("--campaign", help="Narrows the channels.")]
 HoldoutShare = Annotated[float | None, typer.Option(help="The share held out, such as 0.2.")]
@@ -166,7 +165,7 @@ def list_(
 
 @app.command("show")
 def show_(
-    id: Id,
+    id: options.Id,
     strict: options.Strict = False,
     as_json: options.Json = False,
     url: options.Url = None,
@@ -206,7 +205,7 @@ def design(
 
 @app.command()
 def groups(
-    id: Id,
+    id: options.Id,
     file: Output,
     yes: options.Yes = False,
     as_json: options.Json = False,
@@ -222,7 +221,7 @@ def groups(
 
 @app.command()
 def delete(
-    id: Id,
+    id: options.Id,
     yes: options.Yes = False,
     as_json: options.Json = False,
     url: options.Url = None,

@@ -110,7 +110,7 @@ def update(
 
 
 def wait(
-    id: options.ModelId,
+    id: options.Id,
     strict: options.Strict = False,
     as_json: options.Json = False,
     url: options.Url = None,
@@ -248,7 +248,7 @@ app.command()(update)
 
 @app.command()
 def activate(
-    id: options.ModelId,
+    id: options.Id,
     pin: Annotated[
         bool | None, typer.Option(help="Whether it stays when a new one is ready.")
     ] = None,
@@ -279,7 +279,7 @@ def rollback(
 
 @app.command()
 def cancel(
-    id: options.ModelId,
+    id: options.Id,
     as_json: options.Json = False,
     url: options.Url = None,
     key: options.Key = None,
@@ -291,7 +291,7 @@ def cancel(
 
 @app.command()
 def delete(
-    id: options.ModelId,
+    id: options.Id,
     yes: options.Yes = False,
     as_json: options.Json = False,
     url: options.Url = None,

@@ -51,7 +51,7 @@ ImpliedDataset = Annotated[
     str | None, typer.Option(help="That of the model, if one is named; else default.")
 ]
 Model = Annotated[str | None, typer.Option(metavar="ID", help="The active one by default.")]
-ModelId = Annotated[str, typer.Argument(metavar="ID")]
+Id = Annotated[str, typer.Argument(metavar="ID")]
 ModelOrActive = Annotated[
     str | None, typer.Argument(metavar="ID", help="The dataset's active model by default.")
 ]

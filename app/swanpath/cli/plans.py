@@ -32,7 +32,6 @@ app = typer.Typer(
 
 _QUESTION, _LIMITS = "The question, if not the best split of today's budget", "Bounds"
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
 By = Annotated[Literal["channel", "campaign"], typer.Option()]
 Price = Annotated[
     float | None,
@@ -160,7 +159,7 @@ def list_(
 
 @app.command("show")
 def show_(
-    id: Id,
+    id: options.Id,
     strict: options.Strict = False,
     as_json: options.Json = False,
     url: options.Url = None,
@@ -175,7 +174,7 @@ def show_(
 
 @app.command()
 def export(
-    id: Id,
+    id: options.Id,
     file: Annotated[
         Path, typer.Argument(dir_okay=False, metavar="FILE", help="Ends in .csv or .html.")
     ],
@@ -193,7 +192,7 @@ def export(
 
 @app.command()
 def delete(
-    id: Id,
+    id: options.Id,
     yes: options.Yes = False,
     as_json: options.Json = False,
     url: options.Url = None,

@@ -10,8 +10,6 @@ from swanpath.cli.terminal import confirm, done, moment, print_table, progress_b
 
 app = typer.Typer(no_args_is_help=True, help="Read events from a warehouse, or write credit to it.")
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
-
 
 @app.command()
 def add(
@@ -55,7 +53,7 @@ def add(
 
 @app.command()
 def run(
-    id: Id,
+    id: options.Id,
     from_start: Annotated[bool, typer.Option("--from-start", help="Read it all again.")] = False,
     as_json: options.Json = False,
     url: options.Url = None,
@@ -104,7 +102,7 @@ def connections(
 
 @app.command()
 def delete(
-    id: Id,
+    id: options.Id,
     yes: options.Yes = False,
     as_json: options.Json = False,
     url: options.Url = None,

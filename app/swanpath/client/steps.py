@@ -112,19 +112,14 @@ def record_experiment(
     """`file` is of `assignments` or `regions`. If it is refused, no experiment is left behind."""
     id = api.call("POST", "/experiments", json=definition)["id"]
     if file is not None:
+        kind, content = file
         try:
-            put_experiment_file(api, id, *file, options)
+            api.call("PUT", f"/experiments/{{}}/{kind}", id, params=options, content=content)
         except BaseException:
             with suppress(ClientError):
                 api.call("DELETE", "/experiments/{}", id)
             raise
     return experiment(api, id)
-
-
-def put_experiment_file(
-    api: Connection, id: str, kind: str, file: BinaryIO, options: Mapping[str, Any]
-) -> None:
-    api.call("PUT", f"/experiments/{{}}/{kind}", id, params=options, content=file)
 
 
 def experiment(api: Connection, id: str) -> Any:

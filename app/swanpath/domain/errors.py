@@ -4,7 +4,8 @@ An error has a cause, a code and parameters. Where the remedy is a route for a p
 for someone at a terminal and a page for someone in a browser, `REMEDIES` words it for each.
 """
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -69,6 +70,12 @@ class BadSetup(SwanpathError):
     """The settings or the database do not allow the program to start."""
 
     code = "bad-setup"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str | None:
+    spellings = {one.casefold(): one for one in known}
+    close = difflib.get_close_matches(name.casefold(), spellings, 1)
+    return f"did you mean {spellings[close[0]]!r}?" if close else None
 
 
 def stored_form(error: SwanpathError) -> dict[str, Any]:

@@ -83,6 +83,10 @@ def people(
     for ids, time in sightings:
         for pair in itertools.combinations(ids, 2):
             times[pair].append(-math.inf if time is None else time)
+    if not times:
+        by_user = itertools.groupby(sorted(events, key=lambda e: e.user_id), lambda e: e.user_id)
+        return [Person(user, list(own), frozenset([user])) for user, own in by_user]
+
     linked = {
         pair: when
         for pair, when in times.items()
@@ -90,10 +94,6 @@ def people(
     }
     crowds = Counter(pair[1] for pair in linked)
     linked = {pair: when for pair, when in linked.items() if crowds[pair[1]] <= limits.LINKS_PER_ID}
-    if not times:
-        by_user = itertools.groupby(sorted(events, key=lambda e: e.user_id), lambda e: e.user_id)
-        return [Person(user, list(own), frozenset([user])) for user, own in by_user]
-
     owners = _Owners({one for ids, _ in sightings for one in ids}, linked)
     theirs: defaultdict[Id, list[Event]] = defaultdict(list)
     for event, ids in zip(events, carried, strict=True):

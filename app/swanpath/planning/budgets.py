@@ -1,13 +1,12 @@
 """From curves to a plan: the bounds, the best split, its gain, and what to say of it."""
 
-import difflib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from swanpath.domain.errors import InvalidInput
+from swanpath.domain.errors import InvalidInput, did_you_mean
 from swanpath.model.arrays import Floats
 from swanpath.planning.curves import CONVERSIONS, VALUE, Responses
 from swanpath.planning.optimiser import Problem
@@ -51,9 +50,7 @@ class Choices:
     def require_known(self, field: str, keys: Iterable[str]) -> None:
         known = [*self.keys, *(row.key for row, _ in self.others if row.key is not None)]
         for key in set(keys).difference(known):
-            spellings = {one.casefold(): one for one in known}
-            close = difflib.get_close_matches(key.casefold(), spellings, 1)
-            hint = f"did you mean {spellings[close[0]]!r}?" if close else f"it has {_listed(known)}"
+            hint = did_you_mean(key, known) or f"it has {_listed(known)}"
             raise InvalidInput(f"the period has no {key!r}; {hint}", field, code="unknown-row")
 
 

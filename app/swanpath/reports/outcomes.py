@@ -1,6 +1,5 @@
 """What a log says of the days and the people of an experiment, with no model."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -11,7 +10,7 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
-from swanpath.domain.errors import InvalidInput
+from swanpath.domain.errors import InvalidInput, did_you_mean
 from swanpath.domain.journey import DAY
 from swanpath.experiments.lift import Orders
 from swanpath.model.arrays import Hashes
@@ -119,13 +118,7 @@ class Outline(BaseModel):
 
 def _require_among(noun: str, names: Iterable[str], known: list[str]) -> None:
     for name in (name for name in names if name not in known):
-        spellings = {one.casefold(): one for one in known}
-        close = difflib.get_close_matches(name.casefold(), spellings, 1)
-        hint = (
-            f"did you mean {spellings[close[0]]!r}?"
-            if close
-            else f"it has {named(known) or 'none'}"
-        )
+        hint = did_you_mean(name, known) or f"it has {named(known) or 'none'}"
         raise InvalidInput(
             f"the log has no {noun} {name!r}; {hint}", field=f"{noun}s", code=f"unknown-{noun}"
         )

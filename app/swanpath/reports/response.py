@@ -67,10 +67,8 @@ def query_of(period: Period) -> ReportQuery:
 
 def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margins:
     data, warnings = _in_the_logs_dates(data, query)
-    sums, slicer = (
-        sum_up(data, query, scorer, with_open=False),
-        Slicer(query, query.by, needs_days=True),
-    )
+    sums = sum_up(data, query, scorer, with_open=False)
+    slicer = Slicer(query, query.by, needs_days=True)
     draws, days = scorer.draws("incremental"), [_DELIVERY.to_frame()]
     by_key: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros((2, draws)))
     for segment in data.segments():

@@ -64,9 +64,8 @@ class Credit(BaseModel):
     members: StoredFloats | None = None  # [members, 2, columns]: each member's own sums
     expected: StoredFloats | None = None  # [columns]: the conversions that are still to come
     # The rest are for credit from timelines.
-    doubts: StoredFloats | None = (
-        None  # [2, 2, columns]: how much less it may be, and how much more
-    )
+    # [2, 2, columns]: how much less it may be, and how much more.
+    doubts: StoredFloats | None = None
     # [channels + 1, columns]: the credited touches of each channel, then of those with no curve.
     by_channel: StoredFloats | None = None
     # Conversions with no touch of their own, which touches of earlier journeys have a part in.

@@ -119,10 +119,8 @@ def get(service: Service, experiment_id: str) -> Experiment:
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[Experiment]:
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
-        rows, model = (
-            records.page(session, ExperimentRow, dataset.pk, cursor, size + 1),
-            _active_model(session, dataset),
-        )
+        rows = records.page(session, ExperimentRow, dataset.pk, cursor, size + 1)
+        model = _active_model(session, dataset)
     described = _described(service, rows, model) if rows else []
     return page_of([(row.pk, one) for row, one in zip(rows, described, strict=True)], size)
 

@@ -27,7 +27,7 @@ from swanpath.services.datasets import active_models
 from swanpath.services.service import Service
 from swanpath.simulate.kinds import DEMO_TRAITS
 from swanpath.simulate.shop import Shop
-from swanpath.storage import datasets, imports, loads, receipts
+from swanpath.storage import datasets, imports, loads, receipts, records
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import ImportRow
 from swanpath.tasks.cleaning import bulk_jobs, tidy
@@ -115,7 +115,8 @@ def get(service: Service, import_id: str) -> ImportInfo:
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[ImportInfo]:
     with service.database.read() as session:
-        rows = imports.page(session, datasets.get(session, dataset_name).pk, cursor, size + 1)
+        dataset = datasets.get(session, dataset_name)
+        rows = records.page(session, ImportRow, dataset.pk, cursor, size + 1)
         return page_of([(row.pk, _describe(session, row)) for row in rows], size)
 
 

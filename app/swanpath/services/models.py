@@ -23,7 +23,7 @@ from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import Page, page_of
 from swanpath.services import background
 from swanpath.services.service import Service
-from swanpath.storage import datasets, journeys, models, receipts
+from swanpath.storage import datasets, journeys, models, receipts, records
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, ModelRow
 from swanpath.tasks.training import start_training
@@ -90,7 +90,8 @@ def get(service: Service, model_id: str) -> ModelInfo:
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[ModelInfo]:
     with service.database.read() as session:
-        rows = models.page(session, datasets.get(session, dataset_name).pk, cursor, size + 1)
+        dataset = datasets.get(session, dataset_name)
+        rows = records.page(session, ModelRow, dataset.pk, cursor, size + 1)
         return page_of([(row.pk, describe(session, row)) for row in rows], size)
 
 

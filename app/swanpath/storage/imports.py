@@ -6,12 +6,12 @@ from typing import BinaryIO
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import NotFound, SwanpathError
+from swanpath.domain.errors import SwanpathError
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import Status
 from swanpath.ingest.channels import rules_from
 from swanpath.ingest.reading import Destination
-from swanpath.storage import datasets, features
+from swanpath.storage import datasets, features, records
 from swanpath.storage.database import now
 from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, LoadRow, UploadChunkRow
 
@@ -32,22 +32,7 @@ _MOST_WARNINGS = 20
 
 
 def get(session: Session, import_id: str, *, lock: bool = False) -> ImportRow:
-    query = select(ImportRow).where(ImportRow.id == import_id)
-    row = session.scalar(query)
-    if row is not None and lock:
-        datasets.lock(session, row.dataset_pk)
-        row = session.scalar(query.execution_options(populate_existing=True))
-    if row is None or row.dataset.name is None:
-        raise NotFound(f"There is no import {import_id!r}.", code="no-import", import_id=import_id)
-    return row
-
-
-def page(session: Session, dataset_pk: int, before: int | None, size: int) -> list[ImportRow]:
-    """The newest first."""
-    query = select(ImportRow).where(ImportRow.dataset_pk == dataset_pk)
-    if before is not None:
-        query = query.where(ImportRow.pk < before)
-    return list(session.scalars(query.order_by(ImportRow.pk.desc()).limit(size)))
+    return records.get(session, ImportRow, import_id, lock=lock, import_id=import_id)
 
 
 def destination(session: Session, dataset: DatasetRow, replacing: bool) -> Destination:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import NotFound, SwanpathError
+from swanpath.domain.errors import SwanpathError
 from swanpath.domain.training import UNFINISHED, Status
-from swanpath.storage import datasets
+from swanpath.storage import records
 from swanpath.storage.database import now
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow, SnapshotChunkRow
 
@@ -17,22 +17,7 @@ _CHUNK_BYTES = 4 * 1024 * 1024
 
 
 def get(session: Session, model_id: str, *, lock: bool = False) -> ModelRow:
-    query = select(ModelRow).where(ModelRow.id == model_id)
-    model = session.scalar(query)
-    if model is not None and lock:
-        datasets.lock(session, model.dataset_pk)
-        model = session.scalar(query.execution_options(populate_existing=True))
-    if model is None or model.dataset.name is None:
-        raise NotFound(f"There is no model {model_id!r}.", code="no-model", model_id=model_id)
-    return model
-
-
-def page(session: Session, dataset_pk: int, before: int | None, size: int) -> list[ModelRow]:
-    """The newest first."""
-    query = select(ModelRow).where(ModelRow.dataset_pk == dataset_pk)
-    if before is not None:
-        query = query.where(ModelRow.pk < before)
-    return list(session.scalars(query.order_by(ModelRow.pk.desc()).limit(size)))
+    return records.get(session, ModelRow, model_id, lock=lock, model_id=model_id)
 
 
 def newest(session: Session, dataset_pk: int, statuses: Sequence[Status]) -> ModelRow | None:

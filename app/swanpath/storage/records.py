@@ -7,12 +7,13 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import NotFound
 from swanpath.storage import datasets
-from swanpath.storage.tables import ExperimentRow, PlanRow, SyncRow
+from swanpath.storage.tables import ExperimentRow, ImportRow, ModelRow, PlanRow, SyncRow
 
-R = TypeVar("R", ExperimentRow, PlanRow, SyncRow)
+R = TypeVar("R", ExperimentRow, ImportRow, ModelRow, PlanRow, SyncRow)
 
 
-def get(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:
+def get(session: Session, table: type[R], id: str, *, lock: bool = False, **parameters: str) -> R:
+    """The `parameters` are those of its error."""
     query = select(table).filter_by(id=id)
     row = session.scalar(query)
     if row is not None and lock:
@@ -20,7 +21,7 @@ def get(session: Session, table: type[R], id: str, *, lock: bool = False) -> R:
         row = session.scalar(query.execution_options(populate_existing=True))
     if row is None or row.dataset.name is None:
         noun = table.__tablename__.removesuffix("s")
-        raise NotFound(f"There is no {noun} {id!r}.", code=f"no-{noun}")
+        raise NotFound(f"There is no {noun} {id!r}.", code=f"no-{noun}", **parameters)
     return row
 
 

@@ -1,7 +1,6 @@
 """How well a model predicts held-out journeys, and whether another does measurably better.
 
-Every figure is weighted by counts. scikit-learn is imported where it is used, since it would add a
-fifth to every server's start.
+Every figure is weighted by counts. A test holds them to scikit-learn, which is slow to import.
 """
 
 from dataclasses import dataclass

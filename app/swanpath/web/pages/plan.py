@@ -115,10 +115,8 @@ def _page(view: View, plan_id: str | None, form: FormData | None, refusal: str |
     if plan and plan.dataset != view.dataset:
         raise NotFound(f"The dataset {view.dataset!r} has no plan {plan.id!r}.", code="no-plan")
     if plan and plan.goal:
-        rows, (_, grounds) = (
-            {row.key: row for row in plan.rows},
-            plans.with_grounds(view.service, plan.id),
-        )
+        rows = {row.key: row for row in plan.rows}
+        _, grounds = plans.with_grounds(view.service, plan.id)
         curves = [(one, plots.response(one, rows[one.key], plan.goal)) for one in grounds.curves]
     paid = [row for row in plan.rows if row.spend_now][:_CHARTED] if plan else []
     return view.render(
