@@ -10,7 +10,7 @@ from swanpath.server.app import create_app
 from swanpath.services.keys import Keyring
 from swanpath.services.service import Service
 from swanpath.web import guard
-from swanpath.web.pages import channels, journey, model, start, upload
+from swanpath.web.app import PAGES
 from tests.support.api import answering_reports, ok, refusal, sqlite_only
 from tests.support.pages import Page
 
@@ -40,8 +40,8 @@ def sign_in(browser, key, headers=None, **query):
 
 
 def test_every_page_and_form_asks_for_a_key(browser):
-    for module in (start, upload, channels, journey, model):
-        for route in module.router.routes:
+    for module in PAGES:
+        for route in (one for one in module.router.routes if one.path[1:] not in guard.OPEN_PAGES):
             answer = browser.request(*route.methods, f"/ui{route.path}")
             assert answer.status_code == 303
             assert "/sign-in" in answer.headers["location"]

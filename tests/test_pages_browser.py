@@ -12,6 +12,7 @@ from swanpath.runtime.settings import Settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from tests.support.api import answering_reports, run_jobs, send, serving, train
+from tests.support.events import order, post, touch
 from tests.support.pages import NAMES, SCRIPT, shop
 from tests.support.processes import program
 
@@ -78,8 +79,8 @@ def touches_file(journeys):
     writer.writerow(["journey_id", "time", "Woher", "cost", "converted", "value"])
     for journey in journeys:
         outcome = [int("value" in journey), journey.get("value")]
-        for touch in journey["touchpoints"]:
-            writer.writerow([journey["id"], touch["time"], touch["channel"], 0.5, *outcome])
+        for one in journey["touchpoints"]:
+            writer.writerow([journey["id"], one["time"], one["channel"], 0.5, *outcome])
     return {"name": f"{SCRIPT[:8]}.csv", "mimeType": "text/csv", "buffer": text.getvalue().encode()}
 
 
@@ -133,17 +134,17 @@ def test_from_a_file_to_a_journey_with_names_that_look_like_markup(page, service
 
     credit, returns = page.locator(".plot").nth(0), page.locator(".plot").nth(1)
     expect(returns.locator(".ytick")).to_have_count(len(NAMES))
-    order = page.locator("#rows tbody bdi").all_inner_texts()
-    assert sorted(order) == sorted(NAMES)
-    expect(credit.locator(".ytick")).to_contain_text(order)
-    expect(returns.locator(".ytick")).to_contain_text(order)
+    listed = page.locator("#rows tbody bdi").all_inner_texts()
+    assert sorted(listed) == sorted(NAMES)
+    expect(credit.locator(".ytick")).to_contain_text(listed)
+    expect(returns.locator(".ytick")).to_contain_text(listed)
     for plot in (credit, returns):
-        for place, name in enumerate(order):
+        for place, name in enumerate(listed):
             plot.evaluate(SHOW_TOOLTIP, place)
             expect(plot.locator(".hovertext .line").first).to_have_text(name)
     page.set_viewport_size(PHONE)
-    expect(credit.locator(".annotation")).to_contain_text(order)
-    expect(returns.locator(".annotation")).to_contain_text(order)
+    expect(credit.locator(".annotation")).to_contain_text(listed)
+    expect(returns.locator(".annotation")).to_contain_text(listed)
     assert fits_the_window(page)
     page.set_viewport_size(LAPTOP)
 
@@ -192,4 +193,43 @@ def test_the_keyboard_is_enough_and_keeps_its_place(page, service, url):
     expect(page.locator(".timeline")).to_contain_text("Added")
     press(page, page.get_by_role("link", name="Undo all changes"))
     expect(page.get_by_role("heading", level=1)).to_have_text(re.compile(f"^This .* {before}"))
+    assert fits_the_window(page)
+
+
+def test_data_is_put_in_order_on_a_phone(page, service, url):
+    client = TestClient(create_app(service), headers={"Authorization": f"Bearer {KEY}"})
+    post(client, touch("mail", 1, "d"), order(2, SCRIPT, value=5), dataset="data")
+    page.set_viewport_size(PHONE)
+    sign_in(page, f"{url}/ui/people?dataset=data")
+    found = page.locator(".tile", has_text="Found a person").locator("b")
+    expect(found).to_have_text("0")
+    page.get_by_label("Id", exact=True).fill(SCRIPT)
+    page.get_by_label("Other id").fill("d")
+    press(page, page.get_by_role("button", name="Link", exact=True))
+    expect(found).to_have_text("1")
+    assert fits_the_window(page)
+
+    erase = page.get_by_role("button", name="Erase this person")
+    page.evaluate("window.confirm = (question) => { window.asked = question; return false }; 0")
+    erase.click()
+    assert SCRIPT in page.evaluate("window.asked")
+    page.evaluate("window.confirm = () => true; 0")
+    erase.click()
+    expect(page.locator("#person")).to_contain_text("2 events and 1 journey")
+
+    page.get_by_role("link", name="Spend", exact=True).click()
+    weekly = "date,channel,cost\n" + "".join(f"2025-01-{day},tv,7\n" for day in (10, 17, 24))
+    page.locator("[type=file]").set_input_files(
+        {"name": "tv.csv", "mimeType": "text/csv", "buffer": weekly.encode()}
+    )
+    page.get_by_label("Spend that is stored").select_option("add")
+    page.get_by_role("button", name="Store").click()
+    expect(page.get_by_text("spread over its week")).to_be_visible()
+    # Which must not add the file again.
+    page.reload()
+    expect(page.locator("tfoot td").first).to_have_text("21")
+    for name in ("Syncs", "Settings"):
+        assert fits_the_window(page)
+        page.get_by_role("link", name=name, exact=True).click()
+        expect(page.get_by_role("heading", level=1)).to_contain_text(name)
     assert fits_the_window(page)

@@ -228,7 +228,7 @@ REMEDIES = {
         "{cause} Set `currency` and `rates` with PATCH /datasets/{{name}}.",
         """{cause} Give --currency and --rates '{{"{currency}": RATE}}', here or to `swanpath """
         "datasets set`.",
-        "{cause} Set the dataset's currency and rates through the API, or convert the amounts.",
+        "{cause} Give a rate under Data, in Settings, or convert the amounts.",
     ),
     "bad-rows": Remedy(
         "{cause} Nothing was stored, and `rejected` lists the bad rows ({rows:,} found). "
@@ -259,7 +259,7 @@ REMEDIES = {
     "no-spend": Remedy(
         "{cause} Give the touches a cost, or send a table of spend with PUT /spend.",
         "{cause} Give the touches a cost, or send a table of spend with `swanpath spend set`.",
-        "{cause} Import a column of costs with the touches, or send the API a table of spend.",
+        "{cause} Import a column of costs with the touches, or add files of spend under Data.",
     ),
     # Reports
     "undated-journeys": Remedy(

@@ -16,14 +16,32 @@ from swanpath.http import problems
 from swanpath.services.service import Service
 from swanpath.web import rendering
 from swanpath.web.guard import Guard
-from swanpath.web.pages import channels, experiments, journey, model, plan, sign_in, start, upload
+from swanpath.web.pages import (
+    channels,
+    experiments,
+    journey,
+    model,
+    people,
+    plan,
+    settings,
+    sign_in,
+    spend,
+    start,
+    syncs,
+    upload,
+)
 from swanpath.web.rendering import error_page, first_fault
+
+PAGES = (
+    *(start, upload, people, spend, syncs, settings),
+    *(channels, experiments, plan, journey, model, sign_in),
+)
 
 
 def create_pages(service: Service) -> ASGIApp:
     app = FastAPI(openapi_url=None)
     app.state.service = service
-    for page in (start, upload, channels, experiments, plan, journey, model, sign_in):
+    for page in PAGES:
         app.include_router(page.router)
     app.get("/static/plotly.js")(_plotly)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))

@@ -6,6 +6,7 @@ cannot make one. It is signed with the key's digest, so a browser cannot prolong
 
 import hmac
 import time
+from functools import partial
 
 from fastapi import Request, Response
 from starlette.datastructures import MutableHeaders
@@ -45,6 +46,24 @@ SCOPES = {
     "POST /plan/delete": keys.Scope.ADMIN,
     "GET /journey": keys.Scope.READ,
     "GET /model": keys.Scope.READ,
+    "GET /people": keys.Scope.READ,
+    "POST /people/link": keys.Scope.INGEST,
+    "POST /people/undo": keys.Scope.ADMIN,
+    "POST /people/erase": keys.Scope.ADMIN,
+    "GET /spend": keys.Scope.READ,
+    "POST /spend": keys.Scope.INGEST,
+    "POST /spend/clear": keys.Scope.INGEST,
+    # A query may say much about the warehouse.
+    "GET /syncs": keys.Scope.ADMIN,
+    "POST /syncs/add": keys.Scope.ADMIN,
+    "POST /syncs/run": keys.Scope.ADMIN,
+    "POST /syncs/delete": keys.Scope.ADMIN,
+    "GET /settings": keys.Scope.READ,
+    "POST /settings/general": keys.Scope.ADMIN,
+    "POST /settings/money": keys.Scope.ADMIN,
+    "POST /settings/rules": keys.Scope.ADMIN,
+    "POST /settings/goals": keys.Scope.ADMIN,
+    "POST /settings/delete": keys.Scope.ADMIN,
     "POST /imports/preview": keys.Scope.INGEST,
     "POST /imports": keys.Scope.INGEST,
     "POST /demo": keys.Scope.INGEST,
@@ -84,14 +103,25 @@ class Guard:
         reads, page = request.method == "GET", page_path(request)
         await self._keyring.refresh()
         if not self._keyring.required or page in OPEN_PAGES:
+            request.state.may = partial(_may, None)
             return None
         if key := key_of_session(request.cookies.get(COOKIE, ""), self._keyring):
-            needed = [SCOPES.get(f"{request.method} /{page}", keys.Scope.ADMIN)]
+            request.state.may = partial(_may, key)
+            needed = _needed(page, request.method)
             return (
                 None if key.allows(needed) else error_page(request, 403, str(keys.lacking(needed)))
             )
         query = request.scope["query_string"].decode("latin-1")
         return redirect(request, "sign-in", then=f"{page}?{query}" if reads else None)
+
+
+def _needed(page: str, method: str) -> list[keys.Scope]:
+    return [SCOPES.get(f"{method} /{page}", keys.Scope.ADMIN)]
+
+
+def _may(key: Key | None, page: str, method: str = "POST") -> bool:
+    """For templates, which offer only what the guard would let through."""
+    return key is None or key.allows(_needed(page, method))
 
 
 def new_session(secret: str, now: float) -> str:

@@ -24,6 +24,7 @@ from swanpath.schemas.imports import ImportInfo, Preview
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.plans import Plan
 from swanpath.schemas.reports import METHOD_NAMES
+from swanpath.schemas.syncs import Sync
 from swanpath.schemas.values import DatasetName, code_of, explain
 from swanpath.services import datasets, models
 from swanpath.services.profiles import is_unsound
@@ -35,6 +36,8 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+
+DATA_PAGES = ("people", "spend", "syncs", "settings")
 
 _VERSIONS = 30
 
@@ -65,7 +68,7 @@ def quoted(message: str) -> str:
     return re.sub(r"`([a-z_]+)`", r"“\1”", message)
 
 
-def why_it_failed(work: ImportInfo | ModelInfo | Plan | Preview) -> str:
+def why_it_failed(work: ImportInfo | ModelInfo | Plan | Preview | Sync) -> str:
     """What failed before errors had codes has only the API's text."""
     return worded(work.failure.model_dump(), "pages") if work.failure else work.error or ""
 
@@ -89,7 +92,7 @@ _templates.filters |= {
     "why_it_failed": why_it_failed,
 }
 _templates.tests |= {"unsound": is_unsound}
-_templates.globals |= {"plotly": plotly_bundle, "METHODS": METHOD_NAMES}
+_templates.globals |= {"plotly": plotly_bundle, "METHODS": METHOD_NAMES, "DATA_PAGES": DATA_PAGES}
 
 
 def page_path(request: Request) -> str:
@@ -164,6 +167,7 @@ class View:
             dataset=self.dataset,
             datasets=self.names,
             link=self.link,
+            may=self.request.state.may,
             signed_in=self.service.keyring.required,
             **context,
         )

@@ -13,7 +13,9 @@ from swanpath.web.rendering import address, redirect, render
 
 router = APIRouter()
 
-_A_PAGE = re.compile(r"(channels|journey|model)?\?[!-~]*")
+_A_PAGE = re.compile(
+    r"(people|spend|syncs|settings|channels|experiments|plan|journey|model)?\?[!-~]*"
+)
 _CANNOT_READ = "That key can only send data. The pages need one with the read scope."
 
 

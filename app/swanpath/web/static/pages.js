@@ -79,5 +79,8 @@ document.addEventListener("submit", (event) => {
 addEventListener("popstate", () => location.search !== shown && location.reload());
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 
+// A page that answers a form must not send it again when it is reloaded.
+if (document.querySelector("[data-posted]")) history.replaceState(null, "", location.href);
+
 watchUpload(document.getElementById("upload"));
 settle();

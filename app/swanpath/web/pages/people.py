@@ -1,0 +1,93 @@
+"""People: how many orders found one, who has an id, the links between ids, and erasing."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, Field
+from starlette.datastructures import FormData
+
+from swanpath.domain.errors import InvalidInput, NotFound
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.schemas.events import LinkIn
+from swanpath.schemas.reports import Revision
+from swanpath.schemas.values import Text
+from swanpath.services import datasets, erasure, people
+from swanpath.web.forms import REFUSALS, Fields, filled, why_refused
+from swanpath.web.overview import overview
+from swanpath.web.rendering import CurrentView, View, redirect
+
+router = APIRouter()
+
+_LISTED = 50
+
+
+class Asked(BaseModel):
+    id: str = Field(default="", pattern=r"^[^\x00]*$")
+    cursor: int | None = Field(default=None, ge=0, lt=2**63)
+    revision: Revision = None
+    # What erasing removed. The address must not hold whose they were.
+    erased_events: int | None = Field(default=None, ge=0, lt=2**63)
+    erased_journeys: int = Field(default=0, ge=0, lt=2**63)
+
+
+class _Subject(BaseModel):
+    id: Text
+
+
+@router.get("/people")
+def people_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
+    return _page(view, asked, FormData(), refusal=None)
+
+
+@router.post("/people/link")
+def link(view: CurrentView, form: Fields) -> Response:
+    return _say(view, form, undone=False)
+
+
+@router.post("/people/undo")
+def undo(view: CurrentView, form: Fields) -> Response:
+    return _say(view, form, undone=True)
+
+
+@router.post("/people/erase")
+def erase(view: CurrentView, form: Fields) -> Response:
+    try:
+        subject = _Subject.model_validate(filled(form, "id"))
+        erased = erasure.erase(view.service, view.dataset or DEFAULT_DATASET, subject.id)
+    except REFUSALS as error:
+        return _page(view, Asked(), FormData(), why_refused(error))
+    counts = {"erased_events": erased.events, "erased_journeys": erased.journeys}
+    return redirect(view.request, "people", "#person", dataset=view.dataset, **counts)
+
+
+def _say(view: View, form: FormData, undone: bool) -> Response:
+    """It ends on the person who now has the first id, since other links may still join the two."""
+    kinds, ids = ([str(one).strip() for one in form.getlist(name)] for name in ("kind", "id"))
+    try:
+        if not len(set(kinds)) == len(kinds) == len(ids) == 2:
+            raise InvalidInput("Give two ids of different kinds, such as an account and a device.")
+        sent = LinkIn.model_validate({"ids": dict(zip(kinds, ids, strict=True))})
+        people.say(view.service, view.dataset or DEFAULT_DATASET, [sent], undone)
+    except REFUSALS as error:
+        return _page(view, Asked(), form, why_refused(error))
+    return redirect(view.request, "people", "#person", dataset=view.dataset, id=ids[0])
+
+
+def _page(view: View, asked: Asked, typed: FormData, refusal: str | None) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="people")
+    try:
+        any_id = asked.id.strip()
+        found = people.find(view.service, view.dataset, any_id).items if any_id else []
+    except NotFound:
+        found = []
+    return view.render(
+        "people.html",
+        about=datasets.get(view.service, view.dataset),
+        overview=overview(view, asked.revision),
+        asked=asked,
+        found=found,
+        links=people.page(view.service, view.dataset, asked.cursor, _LISTED),
+        typed=typed,
+        refusal=refusal,
+    )

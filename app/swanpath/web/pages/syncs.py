@@ -1,0 +1,83 @@
+"""Syncs: how each one's latest run ended, and the forms that read events or write credit."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+from starlette.datastructures import FormData
+
+from swanpath.domain import limits
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.domain.training import UNFINISHED
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.reports import METHOD_NAMES
+from swanpath.schemas.syncs import SyncRequest
+from swanpath.schemas.values import DatasetName, Text
+from swanpath.services import syncs
+from swanpath.web.forms import REFUSALS, Fields, filled, numbers, parsed_json, why_refused
+from swanpath.web.rendering import CurrentView, View, redirect
+
+FORMS = {
+    "query": "Read events from a database",
+    "files": "Read events from a folder of Parquet files",
+    "table": "Write credit by touch back",
+}
+
+router = APIRouter()
+
+
+class _Destination(BaseModel):
+    into: DatasetName
+
+
+@router.get("/syncs")
+def syncs_page(view: CurrentView) -> Response:
+    return _page(view, FormData(), refusal=None)
+
+
+@router.post("/syncs/add")
+def add(view: CurrentView, form: Fields) -> Response:
+    try:
+        given: dict[str, Any] = filled(
+            form, "connection", "watermark", "on_error", "method", *FORMS
+        )
+        given |= numbers(form, "margin_hours", "every_hours") | parsed_json(form, "mapping")
+        to = _Destination(into=str(form.get("into", "")).strip() or view.dataset or DEFAULT_DATASET)
+        added = syncs.add(view.service, to.into, SyncRequest.model_validate(given))
+    except REFUSALS as error:
+        return _page(view, form, why_refused(error))
+    return redirect(view.request, "syncs", f"#{added.id}", dataset=added.dataset)
+
+
+@router.post("/syncs/run")
+def run(request: Request, service: CurrentService, id: Text, from_start: bool = False) -> Response:
+    return redirect(request, "syncs", dataset=syncs.run(service, id, from_start).dataset)
+
+
+@router.post("/syncs/delete")
+def delete(request: Request, service: CurrentService, id: Text) -> Response:
+    dataset = syncs.get(service, id).dataset
+    syncs.delete(service, id)
+    return redirect(request, "syncs", dataset=dataset)
+
+
+def _page(view: View, typed: FormData, refusal: str | None) -> Response:
+    """It is shown with no dataset too, since a sync may bring the first."""
+    service, name = view.service, view.dataset
+    listed = syncs.page(service, name, None, limits.SYNCS).items if name else []
+    connections = syncs.connections(service).items
+    return view.render(
+        "syncs.html",
+        syncs=listed,
+        is_running=any(one.status in UNFINISHED for one in listed),
+        connections={
+            "query": [one.name for one in connections if one.kind == "database"],
+            "files": [one.name for one in connections if one.kind == "folder"],
+            "table": [one.name for one in connections if one.writable and name],
+        },
+        destination=name or DEFAULT_DATASET,
+        methods={key: label for key, label in METHOD_NAMES.items() if key != "markov"},
+        typed=typed,
+        refusal=refusal,
+        FORMS=FORMS,
+    )
