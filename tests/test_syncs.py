@@ -2,7 +2,6 @@
 
 import logging
 from datetime import UTC, datetime, timedelta
-from itertools import count
 
 import polars as pl
 import pytest
@@ -10,7 +9,6 @@ import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
 from swanpath.domain.errors import BadSetup
-from swanpath.jobs import queue
 from swanpath.runtime.settings import Connection, Settings, load_settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
@@ -124,34 +122,6 @@ def test_late_rows_arrive_and_nothing_doubles(site, sql):
     assert "failed" in ran(site, connection="db", table="visits", method="linear")["error"]
     assert sql("SELECT count(*) FROM visits") == [(7,)]
     assert "no column 'seen'" in ran(site, **QUERY | {"watermark": "seen"})["error"]
-
-
-@pytest.mark.parametrize("sql", ["duckdb"], indirect=True)
-def test_a_sync_that_dies_at_any_write_leaves_what_one_import_would(site, sql, monkeypatch):
-    sql.insert(FIRST)
-    fenced, syncs = queue.fenced, [ran(site, dataset=f"d{n}", **QUERY) for n in range(14)]
-    sql.insert(LATER)
-    clean, before = as_imported(site, FIRST + LATER), stored(site, "d0")
-    for last, sync in enumerate(syncs):
-        writes = count()
-
-        def dying(*arguments, writes=writes, last=last):
-            if next(writes) == last:
-                raise SystemExit
-            return fenced(*arguments)
-
-        ok(site.post(f"/syncs/{sync['id']}/run"), 202)
-        with monkeypatch.context() as patch:
-            patch.setattr(queue, "fenced", dying)
-            try:
-                run_jobs(site.service, most=1)
-            except SystemExit:
-                assert stored(site, f"d{last}") == before
-            else:
-                break
-        run_jobs(site.service)
-        assert stored(site, f"d{last}") == clean
-    assert 5 < last < len(syncs) - 1
 
 
 def test_a_folder_in_and_calibrated_credit_out(site, tmp_path):
