@@ -8,6 +8,9 @@ import polars as pl
 import pytest
 
 from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
+from swanpath.experiments.files import Sent, read_people, read_regions
+from swanpath.schemas.experiments import Definition, FileOptions
 from swanpath.storage.tables import AssignmentChunkRow, ExperimentRow
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only
 from tests.support.events import as_csv, post
@@ -360,3 +363,21 @@ def test_a_holdouts_conversions_count_without_a_date(client):
         pytest.approx(ADDED),
         "review",
     )
+
+
+def test_units_totals_and_gaps_in_a_file_are_told(tmp_path):
+    def sent(text):
+        (tmp_path / "file").write_text(text)
+        return Sent(tmp_path / "file", tmp_path, FileOptions()), Definition(**FEBRUARY)
+
+    rows = "test,yes,$5\ntest,yes,\ncontrol,no,\ncontrol,no,\n"
+    for units in ("", ",,$\n"):
+        outcomes, _ = read_people(*sent(f"group,converted,value\n{units}{rows}Total,,5\n"))
+        assert outcomes.products[:, 0, :3].tolist() == [[2, 2, 5], [2, 0, 0]]
+        assert len(outcomes.warnings) == 2 + bool(units)
+    with pytest.raises(InvalidInput, match="several currencies"):
+        read_people(*sent(f"group,converted,value\n{rows}control,yes,€5\n"))
+    header, first, *rest = regions().splitlines()
+    valued = [f"{row},{3 * int(row.split(',')[2])}" for row in rest]
+    lines = [f"{header},value", f"{first},", *valued, "Total,,9,,9"]
+    assert read_regions(*sent("\n".join(lines))).regions.mean_value == pytest.approx(3)

@@ -73,6 +73,22 @@ def test_a_row_is_spread_over_its_days(site, text):
     assert spent(site, text, **{"from": "2025-01-07", "to": "2025-01-08"}) == {"email": 20}
 
 
+def test_currencies_are_converted_however_the_file_shows_them(site):
+    rates = [{"currency": "USD", "rate": 0.5}, {"currency": "SEK", "rate": 0.1}]
+    ok(site.patch("/datasets/default", json={"currency": "EUR", "rates": rates}))
+    for name, cell in (("cost", "$8"), ("cost_usd", "8"), ("Cost ($)", "8"), ("Spend (SEK)", "40")):
+        assert spent(site, f"date,channel,{name}\n2025-01-02,email,{cell}\n") == {"email": 4}
+    pounds = "date,channel,cost\n2025-01-02,email,£8\n"
+    assert "no rate from GBP" in refusal(site.put("/spend", content=pounds))
+
+
+def test_units_and_totals_are_left_out_and_told(site):
+    text = "date,channel,cost\n,,$\n2025-01-02,Total TV,4\n--,Total of all campaigns,4\n"
+    stored = ok(site.put("/spend", content=text))
+    assert [row["channel"] for row in stored["rows"]] == ["Total TV"]
+    assert [warning[:6] for warning in stored["warnings"]] == ["Line 2", "Line 4"]
+
+
 def test_a_period_that_makes_no_sense_is_refused(site):
     backwards = "start,end,channel,cost\n2025-01-09,2025-01-05,email,5\n"
     assert "not within a year after the start" in refusal(site.put("/spend", content=backwards))

@@ -16,9 +16,11 @@ from swanpath.experiments.regions import Regions
 from swanpath.ingest.cells import Cells, Conventions
 from swanpath.ingest.column_names import USUAL, plain
 from swanpath.ingest.columns import Header, Layout
+from swanpath.ingest.currencies import code_of
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import LINE
+from swanpath.ingest.side_rows import without_side_rows_by
 from swanpath.model.arrays import StoredFloats
 from swanpath.schemas import imports
 from swanpath.schemas.experiments import Arm, Definition, FileOptions, Role
@@ -102,7 +104,7 @@ def read_regions(sent: Sent, definition: Definition) -> Uploaded:
     for cells in reader.chunks():
         columns = {
             "day": cells.day("date"),
-            "region": cells.text(reader.places["region"]),
+            "region": cells.label(reader.places["region"]),
             "conversions": cells.amount("conversions"),
         }
         optional = {"group": cells.text(reader.places["group"])}
@@ -166,11 +168,20 @@ class _Reader:
 
     def chunks(self) -> Iterator[Cells]:
         roles = {_READ_AS[name]: place for name, place in self.places.items() if name in _READ_AS}
+        # With it, a first row of data is about something, and so is not taken for units.
+        roles["channel"] = self.places["group"]
         layout = Layout("touches", self._table.header, roles, features=[])
         conventions = Conventions(self._table, layout, self._mapping, self.diagnostics)
-        for chunk in self._table.chunks():
+        key = self.places.get("date", self.places["group"])
+        for number, chunk in enumerate(self._table.chunks()):
             self.diagnostics.reject(chunk.broken, len(chunk.broken))
-            yield Cells(chunk.cells, layout, conventions)
+            frame = without_side_rows_by(key, chunk.cells, layout, not number, self.diagnostics)
+            yield Cells(frame, layout, conventions)
+        if len(signs := {code_of(sign) for sign in conventions.currencies}) > 1:
+            raise InvalidInput(
+                f"The values are in several currencies ({', '.join(sorted(signs))}). Give them "
+                "all in the dataset's."
+            )
 
     def good(
         self, cells: Cells, needed: dict[str, pl.Series], **optional: pl.Series
@@ -273,6 +284,15 @@ def _outcomes(reader: _Reader, groups: _Groups) -> StoredFloats:
             value=cells.amount("value"),
             earlier=cells.number("cost"),
         )
+        if "value" in reader.places:
+            reader.diagnostics.tally(
+                "Rows with a conversion but no value, which was taken for 0",
+                len(
+                    rows.filter(
+                        pl.col("conversions").cast(pl.Float64) > 0, pl.col("value").is_null()
+                    )
+                ),
+            )
         arms = groups.places_of(rows).to_numpy()
         numbers = rows.select("conversions", "value", "earlier").cast(pl.Float64).fill_null(0)
         for arm in np.unique(arms):
@@ -314,12 +334,15 @@ def _regions(table: pl.DataFrame, definition: Definition) -> Regions:
     for side, label in ((is_off, "holdout"), (~is_off, "treated")):
         if not np.nansum(before[side]):
             raise InvalidInput(f"The {label} regions have no conversions before the test.")
-    value = table["value"].sum() if "value" in table.columns else 0
+    # A row with no value says nothing of what a conversion is worth.
+    valued = table.drop_nulls("value") if "value" in table.columns else table.clear()
+    conversions = float(valued["conversions"].sum())
+    value = float(valued["value"].sum()) if conversions else 0
     return Regions(
         is_off=is_off.tolist(),
         before=np.nan_to_num(before),
         during=np.nan_to_num(during),
-        mean_value=float(value) / np.nansum(counts) if value else None,
+        mean_value=value / conversions if value else None,
     )
 
 

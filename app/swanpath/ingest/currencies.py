@@ -30,7 +30,20 @@ _SIGNS = {
     for pair in "US$USD NZ$NZD HK$HKD MX$MXN R$BRL S$SGD £GBP ₹INR ₩KRW ₽RUB ₺TRY ₪ILS ฿THB ₫VND "
     "₱PHP ₴UAH ZŁPLN KČCZK FTHUF FR.CHF".split()
 }
-_IN_A_NAME = re.compile(r"(?:[(\[_ ]|\bin )([$€£¥]|usd|euro?|gbp|chf|cad|aud|jpy)[)\]]?$", re.I)
+# Not any three capitals, which may be (NET) or (VAT).
+_CODES = {code for codes in _SIGNS.values() for code in codes} | set(
+    "AED BDT BGN BHD BOB CRC DZD EGP GHS GTQ HNL IDR JOD KES KWD KZT MAD MOP MYR NGN NIO OMR PEN "
+    "PYG QAR RON RSD SAR TND TZS UGX UYU VES XAF XOF ZAR".split()
+)
+_IN_A_NAME = re.compile(
+    r"(?i:[(\[_ ](?:in )?([$€£¥]|usd|euro?|gbp|chf|cad|aud|jpy)[)\]]?$)"
+    rf"|[(\[](?:in )?({'|'.join(sorted(_CODES))})[)\]]$"
+)
+
+
+def without_currency(name: str) -> str:
+    """A column's name, such as `Amount spent (SEK)`."""
+    return _IN_A_NAME.sub("", name).strip()
 
 
 class Converter:
@@ -79,16 +92,24 @@ class Converter:
             return amounts
         return self._converted(cells, amounts, self._named(cells, "cost"), times)
 
+    def codes_of_costs(self, cells: Cells, amounts: pl.Series) -> pl.Series:
+        """For costs that are spread over several days, each with its own rate."""
+        named, codes = self._in_use(cells, amounts, self._named(cells, "cost"))
+        return mapped(named, codes.get)
+
+    def rate(self, code: str | None, time: float) -> float:
+        return self._exchange.rate(code, time)
+
     def _named(self, cells: Cells, role: Role) -> pl.Series:
         """What the cell says, or else its column's name, or else the row's currency."""
         shown = cells.signs_of(role)
         place = self._layout.columns.get(role)
         if place is not None and (note := _IN_A_NAME.search(self._layout.header[place])):
-            shown = shown.fill_null(note[1])
+            shown = shown.fill_null(note[1] or note[2])
         if not self._layout.places("currency"):
-            return mapped(shown, _code)
+            return mapped(shown, code_of)
         cells.fill("currency")
-        shown, stated = mapped(shown, _code), mapped(given(cells.text("currency")), _code)
+        shown, stated = mapped(shown, code_of), mapped(given(cells.text("currency")), code_of)
         return blanked(shown, shown.is_in(list(_SIGNS)) & stated.is_not_null()).fill_null(stated)
 
     def _converted(
@@ -96,9 +117,7 @@ class Converter:
     ) -> pl.Series:
         if named.null_count() == len(named):
             return amounts
-        named = blanked(named, ~(cells.is_good & (amounts != 0).fill_null(False)))
-        names = named.drop_nulls().unique(maintain_order=True)
-        codes = {name: self._resolved(name) for name in sorted(names, key=_SIGNS.__contains__)}
+        named, codes = self._in_use(cells, amounts, named)
         foreign = [name for name, code in codes.items() if code != self._exchange.currency]
         rows = named.is_in(foreign).arg_true()
         if rows.is_empty():
@@ -106,6 +125,14 @@ class Converter:
         pairs = zip(named.gather(rows), times.gather(rows), strict=True)
         rates = pl.Series([self._exchange.rate(codes[n], t) for n, t in pairs], dtype=pl.Float64)
         return amounts.clone().scatter(rows, amounts.gather(rows) * rates)
+
+    def _in_use(
+        self, cells: Cells, amounts: pl.Series, named: pl.Series
+    ) -> tuple[pl.Series, dict[str, str | None]]:
+        """The names of the amounts that need a rate, and each name's code."""
+        named = blanked(named, ~(cells.is_good & (amounts != 0).fill_null(False)))
+        names = sorted(named.drop_nulls().unique(maintain_order=True), key=_SIGNS.__contains__)
+        return named, {name: self._resolved(name) for name in names}
 
     def _resolved(self, name: str) -> str | None:
         codes = _SIGNS.get(name, [name])
@@ -126,13 +153,13 @@ class Converter:
         for chunk in self._table.chunks() if amounts and places else []:
             rows = chunk.cells.filter(pl.coalesce(map(str, amounts)).str.contains("[1-9]"))
             names = rows.select(pl.coalesce(map(str, places))).to_series()
-            found.update(mapped(given(names), _code).unique())
+            found.update(mapped(given(names), code_of).unique())
             if len(found) > 1:
                 return None
         return found.pop() if found else None
 
 
-def _code(text: str) -> str:
+def code_of(text: str) -> str:
     """A shared sign stays a sign."""
     name = unicodedata.normalize("NFKC", text).upper()
     codes = _SIGNS.get(name, [name.rstrip(".")])

@@ -6,7 +6,7 @@ import polars as pl
 
 from swanpath.ingest.columns import Layout
 from swanpath.ingest.diagnostics import Diagnostics
-from swanpath.ingest.files.table import LINE, TOTAL
+from swanpath.ingest.files.table import LINE, TOTAL, TOTAL_WORD
 from swanpath.schemas.imports import Role
 
 _UNIT = re.compile(
@@ -37,10 +37,26 @@ _NAMING: tuple[Role, ...] = (
 def without_side_rows(
     frame: pl.DataFrame, layout: Layout, is_first: bool, diagnostics: Diagnostics
 ) -> pl.DataFrame:
+    return _without(frame, layout, is_first, diagnostics, _totals(frame, layout))
+
+
+def without_side_rows_by(
+    key: int, frame: pl.DataFrame, layout: Layout, is_first: bool, diagnostics: Diagnostics
+) -> pl.DataFrame:
+    """For a table whose rows of data all have that column. A row with no date may go on after
+    the word, as in `Total of all campaigns`; a name may not."""
+    total = TOTAL_WORD if key == layout.columns.get("date") else TOTAL
+    lacking = pl.col(str(key)).str.contains(total + "|^-+$").fill_null(True)
+    totals = frame.filter(lacking).filter(pl.any_horizontal(pl.exclude(LINE).str.contains(total)))
+    return _without(frame, layout, is_first, diagnostics, totals[LINE])
+
+
+def _without(
+    frame: pl.DataFrame, layout: Layout, is_first: bool, diagnostics: Diagnostics, totals: pl.Series
+) -> pl.DataFrame:
     if is_first and len(frame) and _holds_units(frame, layout):
         diagnostics.warn(f"Line {frame[LINE][0]} gives the columns' units, and was left out.")
         frame = frame[1:]
-    totals = _totals(frame, layout)
     if totals.is_empty():
         return frame
     diagnostics.warn(f"Line {totals[0]} is a total of the others, and was left out.")

@@ -3,7 +3,6 @@
 import calendar
 import contextlib
 import datetime
-import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -16,9 +15,11 @@ from swanpath.domain.money import Exchange
 from swanpath.ingest.cells import Cells, Conventions
 from swanpath.ingest.column_names import plain
 from swanpath.ingest.columns import Header, Layout, familiarity
+from swanpath.ingest.currencies import Converter, without_currency
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import Table
+from swanpath.ingest.side_rows import without_side_rows_by
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.imports import Mapping, Role
@@ -34,8 +35,6 @@ _NAMES: dict[Role, list[str]] = {
     "source": "platform adplatform network publisher vendor source".split(),
     "cost": "totalspend totalcost totalspent spent mediacost mediaspend amount".split(),
 }
-_CURRENCY_NOTE = re.compile(r"[(\[](?:in )?([A-Z]{3})[)\]]$")
-_TOTAL = r"(?i)^(grand |sub)?totals?\b"
 _LONGEST_PERIOD = 366
 
 
@@ -60,11 +59,11 @@ def read_spend(data: bytes, mapping: Mapping, exchange: Exchange) -> SpendFile:
         table = open_table(file, folder, mapping, lambda cells: known(list(cells)), pad_rows=True)
         diagnostics = Diagnostics()
         layout = _layout(table, mapping)
-        parts = list(_rows(table, layout, mapping, diagnostics))
+        converter = Converter(exchange, table, layout)
+        parts = list(_rows(table, layout, mapping, converter, diagnostics))
     if not sum(map(len, parts)):
         raise InvalidInput('The file has no rows. To clear the table, send {"rows": []} as JSON.')
     rows = pl.concat(parts)
-    exchange = exchange.with_first_of(rows["currency"].drop_nulls())
     length_of = _period(layout, rows, diagnostics)
     entries: list[Spend] = []
     for first, last, channel, platform, campaign, cost, currency, _ in rows.iter_rows():
@@ -77,17 +76,17 @@ def read_spend(data: bytes, mapping: Mapping, exchange: Exchange) -> SpendFile:
         platform = None if channel else platform or NO_PLATFORM
         for day in (start + datetime.timedelta(n) for n in range(days)):
             noon = calendar.timegm((*day.timetuple()[:3], 12, 0, 0))
-            daily = cost * exchange.rate(currency, noon) / days
+            daily = cost * converter.rate(currency, noon) / days
             entries.append(Spend(day, str(channel or platform), campaign, daily, platform))
-    return SpendFile(entries, table.warnings + diagnostics.warnings, exchange.currency)
+    return SpendFile(entries, table.warnings + diagnostics.warnings, converter.currency)
 
 
 def _bare(name: str) -> str:
-    return plain(_CURRENCY_NOTE.sub("", name))
+    return plain(without_currency(name))
 
 
 def _layout(table: Table, mapping: Mapping) -> Layout:
-    names = [_CURRENCY_NOTE.sub("", name).strip() for name in table.header]
+    names = [without_currency(name) for name in table.header]
     header = Header(names, table.first_rows(), mapping)
     columns = header.assign(("date", "channel", "campaign", "cost", "currency"))
     for role, usual in _NAMES.items():
@@ -107,18 +106,16 @@ def _layout(table: Table, mapping: Mapping) -> Layout:
 
 
 def _rows(
-    table: Table, layout: Layout, mapping: Mapping, diagnostics: Diagnostics
+    table: Table, layout: Layout, mapping: Mapping, converter: Converter, diagnostics: Diagnostics
 ) -> Iterator[pl.DataFrame]:
     conventions, count = Conventions(table, layout, mapping, diagnostics), 0
-    noted = _CURRENCY_NOTE.search(table.header[layout.columns["cost"]])
-    for chunk in table.chunks():
+    for number, chunk in enumerate(table.chunks()):
         diagnostics.reject(chunk.broken, len(chunk.broken))
-        cells = Cells(chunk.cells, layout, conventions)
+        frame = without_side_rows_by(
+            layout.columns["date"], chunk.cells, layout, not number, diagnostics
+        )
+        cells = Cells(frame, layout, conventions)
         dates = cells.raw("date")
-        is_total = (dates.is_null() | dates.str.contains(_TOTAL + "|^-+$")) & chunk.cells.select(
-            pl.any_horizontal(pl.selectors.string().str.contains(_TOTAL))
-        ).to_series()
-        cells.pass_over(is_total)
         months = cells.parsed("date", dates, _month)
         first = cells.day("date") if months.null_count() == len(months) else months
         cells.refuse(first.is_null() & dates.is_not_null(), "date", "it is no month, as others are")
@@ -129,9 +126,9 @@ def _rows(
             "it is not within a year after the start",
         )
         channel, platform, campaign = (
-            cells.text(role) for role in ("channel", "source", "campaign")
+            cells.label(role) for role in ("channel", "source", "campaign")
         )
-        cost, currency = cells.amount("cost"), cells.text("currency").str.to_uppercase()
+        cost = cells.amount("cost")
         cells.require(first, "date")
         role: Role = next(r for r in ("channel", "source", "campaign") if cells.has(r))
         cells.require(channel.fill_null(platform) if role != "campaign" else campaign, role)
@@ -144,7 +141,7 @@ def _rows(
             platform=platform,
             campaign=campaign,
             cost=cost,
-            currency=currency.fill_null(noted[1]) if noted else currency,
+            currency=converter.codes_of_costs(cells, cost),
         )
         for fault in diagnostics.rejected:
             raise InvalidInput(f"line {fault.line}, {fault.reason}")

@@ -26,6 +26,7 @@ _ROWS_AT_ONCE = 5_000
 _ROWS_PER_INSERT = 500
 # For a watermark that counts rows, which are not always committed in the order of their numbers.
 _SERIAL_MARGIN = 10_000
+_OF_CREDIT = {"journey_id", "dataset", "method", "model_id"}
 _SQL_TYPES: dict[Any, Any] = {
     pl.String: sa.Text(),
     pl.Int64: sa.BigInteger(),
@@ -203,13 +204,16 @@ def _read_files(
     for path in sorted(path for path, stamp in stamps.items() if seen.get(path) != stamp):
         checkpoint()
         system.get_file(path, str(copy := file.with_name(f"part-{len(parts)}")))
-        parts.append(pl.scan_parquet(copy, glob=False))
+        part = pl.scan_parquet(copy, glob=False)
         try:
-            parts[-1].collect_schema()
+            names = part.collect_schema().names()
         except pl.exceptions.PolarsError:
             raise InvalidInput(
                 f"{path.removeprefix(root + '/')!r} is no whole Parquet file", "files"
             ) from None
+        # Credit that was written back to the same folder is no log.
+        if not _OF_CREDIT.issubset(names):
+            parts.append(part)
     if not parts:
         return None
     pl.concat(parts, how="diagonal_relaxed").sink_parquet(file)

@@ -13,7 +13,8 @@ from swanpath.schemas.imports import Rejection
 
 LINE = "line"
 HEADER_WITHIN = 100
-TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt(summe|ergebnis)?)( ?[:(][^>]*)?$"
+TOTAL_WORD = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt(summe|ergebnis)?)\b"
+TOTAL = TOTAL_WORD + r"( ?[:(][^>]*)?$"
 
 # How many of a row's cells are names of columns that we know.
 Familiarity = Callable[[Sequence[str]], int]
