@@ -195,6 +195,8 @@ def _read_files(
 ) -> Position | None:
     """Those that are new or have changed, however old their dates."""
     system, root = fsspec.url_to_fs(source.folder, **source.options)
+    # fsspec keeps a bucket's listings for as long as the process lives, and would miss new files.
+    system.invalidate_cache()
     listed = system.glob(f"{root}/{pattern}", detail=True)
     stamps = {path: _stamp(about) for path, about in listed.items() if about["type"] == "file"}
     if not stamps:
