@@ -8,7 +8,6 @@ import torch
 from swanpath.nn.batch import Batch, Inputs, InputSizes
 from swanpath.nn.layers import Initialiser
 from swanpath.nn.swan import NEURONS, PaperSwan, TunedSwan
-from swanpath.training.swan_pass import logits_and_effects
 
 LENGTHS = [3, 1, 20, 7, 150]
 MEMBERS = 3
@@ -178,24 +177,6 @@ def test_dropout_falls_on_the_context_vectors():
     nothing_kept = torch.zeros(NEURONS, 5, len(batch))
     torch.testing.assert_close(
         network.decide(network.pool(batch), nothing_kept), network.bias.expand(-1, len(batch))
-    )
-
-
-@pytest.mark.parametrize("dropout", [False, True])
-@pytest.mark.parametrize(("numbers", "categories"), [(4, 2), (4, 0), (0, 1)])
-def test_the_written_out_pass_equals_the_network_and_its_gradient(dropout, numbers, categories):
-    network, batch = tuned_network(1, numbers), random_batch(LENGTHS, numbers, categories)
-    mask = 2.0 * torch.randint(2, (*network.context_shape, len(batch))).double()
-    mask, pooled = mask if dropout else None, network.pool(batch)
-    pulls = [torch.randn(size).double() for size in (len(LENGTHS), sum(LENGTHS))]
-
-    def with_gradients(*results):
-        every = list(network.parameters())
-        return [*results, *torch.autograd.grad(results, every, pulls, materialize_grads=True)]
-
-    torch.testing.assert_close(
-        with_gradients(*logits_and_effects(network, batch, mask)),
-        with_gradients(network.decide(pooled, mask)[0], network.effects(pooled)[0, 0]),
     )
 
 

@@ -83,9 +83,12 @@ def test_every_batch_has_the_same_share_of_converters_and_no_held_out_user(count
     config = config_for("swan")
     journeys = parsed([one | {"count": count} for one in market(3000)])
     snapshot = Snapshot.freeze(journeys, config)
-    batches = list(OversamplingTrainer(snapshot, config, 0, CPU, lambda: None).batches())
+    trainer = OversamplingTrainer(snapshot, config, 0, CPU, lambda: None)
+    objective = trainer._course(trainer._new_learner()).objective
     # A sure "no" costs something for converters alone.
-    labels = [loss_of(torch.full([len(batch)], -50.0), None) > 1 for batch, loss_of in batches]
+    labels = [
+        objective(rows, torch.full([len(rows)], -50.0), None) > 1 for rows in trainer.batches()
+    ]
     assert all(len(one) <= 1025 and abs(one.float().mean() - 0.48) < 0.03 for one in labels)
     if count == 1:
         assert (

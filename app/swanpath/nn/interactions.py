@@ -18,9 +18,11 @@ from swanpath.nn.swan import NEURONS, Pooled, TunedSwan
 HIDDEN = 32
 # An input counts in three ways: on any touch, on the first, and on the last. There are many of
 # the first kind, so each weighs less.
-_WAY_WEIGHTS = (0.25, 1.0, 1.0)
-_WAYS = len(_WAY_WEIGHTS)
+WAY_WEIGHTS = (0.25, 1.0, 1.0)
+_WAYS = len(WAY_WEIGHTS)
 _LEAST_EFFECT = 1e-12
+# Keeps the length of a vector smooth at zero.
+LEAST_SQUARE = 1e-8
 
 
 class JourneyLayer(Network[Summary]):
@@ -60,7 +62,7 @@ class JourneyLayer(Network[Summary]):
     def size(self) -> Tensor:
         """The summed lengths of the tokens' vectors. A penalty on it leaves most tokens out."""
         tables = (*self.touch_embedding.table.chunk(_WAYS, 1), self.context_embedding.table)
-        return (torch.cat(tables, 2).square().sum(1) + 1e-8).sqrt().sum()
+        return (torch.cat(tables, 2).square().sum(1) + LEAST_SQUARE).sqrt().sum()
 
     def _of_inputs(self, batch: Batch, ways: tuple[Tensor, ...]) -> Tensor:
         """[M, H, B], from the touches that count in each way."""
@@ -68,7 +70,7 @@ class JourneyLayer(Network[Summary]):
         tables = self.touch_embedding.table.index_select(2, used).chunk(_WAYS, 1)
         maps = self.touch_embedding.linear.chunk(_WAYS, 1)
         parts = []
-        for weight, chosen, table, linear in zip(_WAY_WEIGHTS, ways, tables, maps, strict=True):
+        for weight, chosen, table, linear in zip(WAY_WEIGHTS, ways, tables, maps, strict=True):
             owners = batch.owners[chosen]
             starts = torch.searchsorted(owners, torch.arange(len(batch), device=owners.device))
             sums = embedding_bag(

@@ -63,7 +63,7 @@ class _Importance(torch.autograd.Function):
         by_score = by_score.contiguous()[:, :, None]
         by_reader = 2 * (by_score @ sigmoids.mT) - by_score.sum(-1, keepdim=True)
         # tanh' = 4 s (1 - s). It overwrites the sigmoids; the 4 goes into a small factor.
-        slopes = torch.ops.aten.sigmoid_backward(by_score, sigmoids, grad_input=sigmoids)
+        slopes = sigmoids.addcmul_(sigmoids, sigmoids, value=-1).mul_(by_score)
         slopes, scale = slopes.flatten(1, 2), 4 * reader.flatten(1)[:, :, None]
         by_both = scale * z.bmm(slopes.mT).mT
         return by_reader, by_both[..., :-1], by_both[..., -1:], (scale * weight).mT.bmm(slopes)

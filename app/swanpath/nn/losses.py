@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-_LEAST_MATURITY = 1e-9
+LEAST_MATURITY = 1e-9
+LARGEST_LOG_ODDS = 30.0
 
 
 def log_loss(logits: Tensor, positive: Tensor) -> Tensor:
@@ -19,8 +20,8 @@ def log_loss(logits: Tensor, positive: Tensor) -> Tensor:
 
 def censored(logits: Tensor, positive: Tensor, log_r: Tensor, maturity: Tensor) -> Tensor:
     """Log loss on the chance f·s that a conversion has been seen, s being the `maturity`."""
-    maturity = maturity.clamp(min=_LEAST_MATURITY)
-    odds = (logits + log_r).clamp(max=30).exp()
+    maturity = maturity.clamp(min=LEAST_MATURITY)
+    odds = (logits + log_r).clamp(max=LARGEST_LOG_ODDS).exp()
     return log_loss(logits + maturity.log() - ((1 - maturity) * odds).log1p(), positive)
 
 
@@ -35,7 +36,7 @@ def delayed_feedback(
     """Exponential delays. `delay` is NaN where it is unknown, and `elapsed` may be infinite."""
     rate, maturity = log_rate.exp(), exponential_maturity(log_rate, elapsed)
     # Whether it was seen, and then when, given that it was.
-    when = rate * delay.nan_to_num() - log_rate + maturity.clamp(min=_LEAST_MATURITY).log()
+    when = rate * delay.nan_to_num() - log_rate + maturity.clamp(min=LEAST_MATURITY).log()
     return censored(logits, positive, log_r, maturity) + when * (positive & ~delay.isnan())
 
 

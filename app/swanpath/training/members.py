@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from swanpath.domain.training import Preset, TrainingConfig
+from swanpath.model.arrays import Ints
 from swanpath.model.ensemble import DELAY_PREFIX, Weights, to_numpy
-from swanpath.nn.batch import Batch
 from swanpath.nn.interactions import JourneyLayer
 from swanpath.training import sampling
-from swanpath.training.learner import Learner, MovingAverage, Penalty
+from swanpath.training.fitting import Fit
+from swanpath.training.learner import Learner
 from swanpath.training.optimisers import Adam, layer_optimiser, size_penalty
 from swanpath.training.oversampling import OversamplingTrainer
 from swanpath.training.snapshot import Snapshot
@@ -25,7 +26,6 @@ from swanpath.training.trainer import AfterEpoch, History, Member, Trainer
 _FOCUSED_SHARE = 0.8
 # A focus lasts two epochs, and picks from this many times the journeys of one.
 _POOL = 5
-_JOURNEYS_PER_CALL = 4_000
 
 
 def train_member(
@@ -49,7 +49,7 @@ def train_member(
         return run(OversamplingTrainer if config.oversamples else Trainer, snapshot, start)
     # SWAN learns just as it would alone, so the layer cannot bend its effects.
     swan = run(Trainer, snapshot.without_layer, start and part_of(start, "swan"))
-    layer = run(LayerTrainer, snapshot, start and part_of(start, "layer"))
+    layer = run(LayerTrainer, snapshot.without_layer, start and part_of(start, "layer"))
     weights = {
         name if name.startswith(DELAY_PREFIX) else f"{part}.{name}": value
         for part, member in (("swan", swan), ("layer", layer))
@@ -85,33 +85,29 @@ class LayerTrainer(Trainer):
         assert isinstance(learner.network, JourneyLayer)
         return layer_optimiser(learner.network, self.smaller_class, learner.delay)
 
-    def _penalty(self) -> Penalty:
-        cost = size_penalty(self.smaller_class)
-        return lambda layer, _: cost * layer.size()
+    def _penalty(self) -> float:
+        return size_penalty(self.smaller_class)
 
-    def _epoch(
-        self, learner: Learner, adam: Adam, average: MovingAverage, history: History
-    ) -> Batch:
+    def _epoch(self, fit: Fit, learner: Learner, history: History) -> Ints:
         if self.snapshot.is_update or len(history.training_loss) % 2 == 1:
-            self._focus(average.learner)
-        return super()._epoch(learner, adam, average, history)
+            self._focus(fit)
+        return super()._epoch(fit, learner, history)
 
-    def _focus(self, learner: Learner) -> None:
+    def _focus(self, fit: Fit) -> None:
         pool = sampling.thin(self.table.converted, self.own, _POOL * self.per_class, self.rng)
-        pieces = np.array_split(pool.rows, len(pool.rows) // _JOURNEYS_PER_CALL + 1)
-        logits = torch.cat([learner.network(self._encode(rows))[0] for rows in pieces])
+        logits = fit.logits(pool.rows)
         chances = to_numpy((logits.double() + self.objective.log_r).sigmoid()) + 1e-12
         positive = self.table.converted[pool.rows]
         typical = np.average(chances[~positive], weights=pool.counts[~positive])
         boosts = 1 - _FOCUSED_SHARE + _FOCUSED_SHARE * chances / typical
-        self.log_boosts[pool.rows] = np.log(boosts)
+        self.objective.log_boosts[pool.rows] = np.log(boosts)
         self.classes = (
             sampling.Sample(pool.rows[positive], pool.counts[positive]),
             sampling.Sample(pool.rows[~positive], (pool.counts * boosts)[~positive]),
         )
 
-    def _check_loss(self, learner: Learner, check: sampling.Sample, batch: Batch) -> float:
+    def _check_loss(self, fit: Fit, check: sampling.Sample) -> float:
         """On the real scale, where the hard journeys weigh most; for twice the rarer class."""
-        losses = self._check_losses(learner, check, batch, log_boost=-self.objective.log_r)
+        losses = self._check_losses(fit, check, log_boost=-self.objective.log_r)
         converters = check.counts[self.table.converted[check.rows]].sum()
         return float(losses @ check.counts / (2 * min(converters, check.total - converters)))

@@ -37,47 +37,46 @@ class Group:
     parameters: list[Tensor]
     rate: float
     l2: float = 0
-    # Steps that it still sits out.
+    # The first steps, which it sits out.
     waits: int = 0
-    # The first and the second.
-    moments: list[list[Tensor]] = field(init=False)
-    steps: Tensor = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.moments = [[torch.zeros_like(one) for one in self.parameters] for _ in range(2)]
-        self.steps = torch.zeros((), device=self.parameters[0].device if self.parameters else None)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Adam:
+    """As `torch.optim.Adam`, which takes seconds to load."""
+
     groups: list[Group]
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
+    _steps: int = field(default=0, init=False)
+    # For each group, the first and the second of all its parameters end to end.
+    _moments: dict[int, Tensor] = field(default_factory=dict, init=False)
 
-    def minimise(self, loss: Tensor) -> None:
-        """One step."""
+    def minimise(self, loss: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
+        """One step. Returns the gradients by the `others`."""
         every = [one for group in self.groups for one in group.parameters]
-        gradients = iter(torch.autograd.grad(loss, every, materialize_grads=True))
+        gradients = iter(torch.autograd.grad(loss, [*every, *others], materialize_grads=True))
+        self._steps += 1
         with torch.no_grad():
-            for group in self.groups:
-                own = [next(gradients).contiguous() for _ in group.parameters]
-                if group.waits:
-                    group.waits -= 1
-                    continue
-                if not own:
-                    continue
-                first, second = group.moments
-                # What `torch.optim` ends up calling, after sorting that takes longer than the step.
-                torch._fused_adam_(
-                    *(group.parameters, own, first, second, [], [group.steps.add_(1)] * len(own)),
-                    amsgrad=False,
-                    maximize=False,
-                    beta1=self.betas[0],
-                    beta2=self.betas[1],
-                    eps=self.eps,
-                    lr=group.rate,
-                    weight_decay=group.l2,
-                )
+            for number, group in enumerate(self.groups):
+                own = [next(gradients).flatten() for _ in group.parameters]
+                if own and self._steps > group.waits:
+                    self._move(number, group, torch.cat(own))
+        return tuple(gradients)
+
+    def _move(self, number: int, group: Group, gradient: Tensor) -> None:
+        if group.l2:
+            gradient.add_(torch.cat([one.flatten() for one in group.parameters]), alpha=group.l2)
+        if number not in self._moments:
+            self._moments[number] = gradient.new_zeros(2, len(gradient))
+        first, second = self._moments[number]
+        first.lerp_(gradient, 1 - self.betas[0])
+        second.lerp_(gradient.square_(), 1 - self.betas[1])
+        of_first, of_second = (1 - beta ** (self._steps - group.waits) for beta in self.betas)
+        moves = first / (second / of_second).sqrt_().add_(self.eps)
+        sizes = [one.numel() for one in group.parameters]
+        for one, move in zip(group.parameters, moves.split_with_sizes(sizes), strict=True):
+            one.sub_(move.view_as(one), alpha=group.rate / of_first)
 
 
 def epoch_size(recipe: Preset, smaller_class: Sample) -> int:

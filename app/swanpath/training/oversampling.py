@@ -1,19 +1,18 @@
 """Training on journeys that ADASYN has balanced, as in section 5.1.1 of the thesis."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from swanpath.domain.training import MIN_PER_CLASS
-from swanpath.model.arrays import Bools, Floats
+from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.nn.batch import Batch, Inputs
-from swanpath.nn.losses import log_loss
+from swanpath.nn.compiled.packed import Packed
 from swanpath.training import sampling
-from swanpath.training.learner import LossOf
+from swanpath.training.fitting import Course
+from swanpath.training.learner import Learner, Objective
 from swanpath.training.trainer import Trainer
 
 SMALLER_SHARE = 0.48
@@ -22,20 +21,26 @@ _MOST_REPEATED = 50_000
 
 
 class OversamplingTrainer(Trainer):
-    def batches(self) -> Iterator[tuple[Batch, LossOf]]:
+    @property
+    def journeys(self) -> Packed:
+        return self._balanced[0]
+
+    def batches(self) -> list[Ints]:
         """Every journey once, and the same share of converters in each batch."""
-        journeys, converted = self._balanced
-        steps = math.ceil(len(journeys) / self.recipe.batch_size)
+        converted = self._balanced[1]
+        steps = math.ceil(len(converted) / self.recipe.batch_size)
         positives, negatives = (
             np.array_split(self.rng.permutation(np.flatnonzero(converted == side)), steps)
             for side in (True, False)
         )
-        for rows in map(np.append, positives, negatives):
-            batch = journeys.take(torch.from_numpy(rows)).to(self.device, torch.float32)
-            yield batch, partial(_loss, torch.from_numpy(converted[rows]).to(self.device))
+        return list(map(np.append, positives, negatives))
+
+    def _course(self, learner: Learner) -> Course:
+        self.objective = Objective.plain(self._balanced[1], 0, self.device)
+        return super()._course(learner)
 
     @cached_property
-    def _balanced(self) -> tuple[Batch, Bools]:
+    def _balanced(self) -> tuple[Packed, Bools]:
         counts = self.snapshot.training
         scale = min(1, max(len(counts), _MOST_REPEATED) / counts.sum())
         rows = np.concatenate(
@@ -45,7 +50,9 @@ class OversamplingTrainer(Trainer):
             ]
         )
         real = self.snapshot.encoder.encode(self.table.take(rows))
-        return oversampled(real, self.table.converted[rows], int(self.rng.integers(2**32)))
+        seed = int(self.rng.integers(2**32))
+        batch, converted = oversampled(real, self.table.converted[rows], seed)
+        return Packed.of([batch], batch.lengths.numpy()), converted
 
 
 def oversampled(real: Batch, converted: Bools, seed: int) -> tuple[Batch, Bools]:
@@ -90,7 +97,3 @@ def _packed(padded: Floats) -> Batch:
         context=of_people,
         lengths=torch.from_numpy(present.sum(1)),
     )
-
-
-def _loss(converted: Tensor, logits: Tensor, log_rate: Tensor | None) -> Tensor:
-    return log_loss(logits, converted)

@@ -24,6 +24,7 @@ from swanpath.model.encoder import Encoder, unreadable_input
 from swanpath.model.scaling import Labels
 from swanpath.model.table import JourneyTable, tabulate
 from swanpath.model.timelines import Timelines
+from swanpath.nn.compiled.packed import Packed
 from swanpath.training.sampling import held_out_counts, require_enough_users, thin
 from swanpath.training.timeline_study import Study, Unsupported, study
 from swanpath.training.warm_start import grown, new_touch_tokens
@@ -31,6 +32,7 @@ from swanpath.training.warm_start import grown, new_touch_tokens
 # An update replays the past: less often the older it is, but never so seldom that it is forgotten.
 _REPLAY_HALF_LIFE = 7 * DAY
 _LEAST_REPLAY = 0.1
+_TOUCHES_AT_ONCE = 100_000
 _LEAST_ORDERS = {"auto": 200, "own-timeline": MIN_PER_CLASS}
 
 
@@ -86,6 +88,14 @@ class Snapshot:
     @cached_property
     def examples(self) -> Examples:
         return examples_of(self.table, self.training, self.config.loss in STREAM_LOSSES, self.since)
+
+    @cached_property
+    def packed(self) -> Packed:
+        """The examples, encoded once for all the networks that a process trains."""
+        table = self.examples.table
+        pieces = np.array_split(np.arange(len(table)), len(table.owners) // _TOUCHES_AT_ONCE + 1)
+        encoded = (self.encoder.encode(table.take(rows)) for rows in pieces if len(rows))
+        return Packed.of(encoded, table.lengths)
 
     @cached_property
     def curve(self) -> DelayCurve | None:

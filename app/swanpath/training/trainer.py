@@ -1,11 +1,8 @@
 """The loop that trains one network on balanced batches (Algorithm 1)."""
 
-import copy
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import accumulate
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,11 +16,13 @@ from swanpath.model.ensemble import Weights, to_numpy
 from swanpath.model.hashing import hash_text
 from swanpath.nn.baselines import Logistic
 from swanpath.nn.batch import Batch
+from swanpath.nn.compiled.packed import Packed, Singles
 from swanpath.nn.interactions import JourneyLayer
 from swanpath.nn.network import Network
 from swanpath.nn.swan import TunedSwan
 from swanpath.training import sampling
-from swanpath.training.learner import Learner, LossOf, MovingAverage, Objective, Penalty
+from swanpath.training.fitting import Course, Fit, start_fit
+from swanpath.training.learner import Learner, Objective
 from swanpath.training.optimisers import (
     Adam,
     epoch_size,
@@ -36,8 +35,6 @@ from swanpath.training.snapshot import Snapshot
 _LEAST_PROGRESS = 1e-4
 # A ReLU that dies mostly does so at once.
 _EPOCHS_AT_RISK = 5
-# Journeys: about what stays in a CPU's cache.
-_CHECKED_AT_ONCE = 1_024
 
 # Takes the epoch's number, from 1, and the network as it then stands.
 AfterEpoch = Callable[[int, Learner], None]
@@ -86,11 +83,8 @@ class Trainer:
         self.others = (snapshot.examples.counts - own) * emphasis
         self.own = own * emphasis
         self.classes = positives, negatives = sampling.by_class(self.table.converted, self.own)
-        # See `Objective`.
-        self.log_boosts = np.zeros(len(self.table))
-        self.objective = Objective(
-            snapshot, config, math.log(positives.total / negatives.total), device
-        )
+        log_r = math.log(positives.total / negatives.total)
+        self.objective = Objective.of(snapshot, config.loss, log_r, device)
         self.smaller_class = min(self.classes, key=lambda part: part.total)
         self.per_class = epoch_size(config.recipe, self.smaller_class)
         if not self.recipe.redraws_undersample:
@@ -101,30 +95,37 @@ class Trainer:
     def recipe(self) -> Preset:
         return self.config.recipe
 
+    @property
+    def journeys(self) -> Packed:
+        """What the rows of `batches` and of the objective refer to."""
+        return self.snapshot.packed
+
     def run(self, after_epoch: AfterEpoch | None = None, may_give_up: bool = False) -> Member:
         most = int(self.per_class * self.recipe.check_share)
         check = sampling.thin(self.table.converted, self.others, most, self.rng)
-        check_batch, learner = self._encode(check.rows), self._new_learner()
-        adam = self._optimiser(learner)
-        average = MovingAverage(learner, self.recipe.averaging)
-        history, lowest, kept = History(), math.inf, average.learner
+        learner = self._new_learner()
+        fit = start_fit(learner, self._course(learner))
+        history, lowest, kept = History(), math.inf, None
 
         for epoch in range(1, self.config.epochs + 1):
-            batch = self._epoch(learner, adam, average, history)
+            rows = self._epoch(fit, learner, history)
             if after_epoch is not None:
-                after_epoch(epoch, average.learner)
-            if may_give_up and epoch <= _EPOCHS_AT_RISK and _is_dead(kept, batch):
+                after_epoch(epoch, fit.averaged())
+            if may_give_up and epoch <= _EPOCHS_AT_RISK and _is_dead(fit.logits(rows)):
                 break
             if self.recipe.patience is None:
                 history.kept_epoch = epoch
                 continue
-            history.check_loss.append(self._check_loss(average.learner, check, check_batch))
+            history.check_loss.append(self._check_loss(fit, check))
             if history.check_loss[-1] < lowest - _LEAST_PROGRESS:
                 lowest, history.kept_epoch = history.check_loss[-1], epoch
-                kept = copy.deepcopy(average.learner)
+                kept = fit.averaged().weights()
             elif epoch - history.kept_epoch >= self.recipe.patience:
                 break
-        return self._finished(kept, batch, history)
+        learner = fit.averaged()
+        if kept is not None:
+            learner.take(kept)
+        return self._finished(learner, rows, history)
 
     def update(self, start: Weights) -> Member:
         # The member keeps its users, but must not repeat the draws of its earlier updates.
@@ -133,25 +134,29 @@ class Trainer:
         )
         learner, history = self._new_learner(), History(kept_epoch=1)
         learner.take(start)
-        learner.hurried_tokens = self.snapshot.new_tokens
-        adam = self._optimiser(learner)
         steps = update_steps(self.snapshot.new_conversions)
         self.per_class = steps * self.recipe.batch_size // 2
-        # The first steps are still on their way from the old weights, and would hold it back.
-        average = MovingAverage(learner, self.recipe.averaging, skipped_steps=steps // 2)
-        batch = self._epoch(learner, adam, average, history)
-        return self._finished(average.learner, batch, history)
+        course = replace(
+            self._course(learner),
+            # The first steps are still on their way from the old weights, and would hold it back.
+            skipped_steps=steps // 2,
+            hurried_tokens=tuple(self.snapshot.new_tokens),
+        )
+        fit = start_fit(learner, course)
+        rows = self._epoch(fit, learner, history)
+        return self._finished(fit.averaged(), rows, history)
 
-    def batches(self) -> Iterator[tuple[Batch, LossOf]]:
+    def batches(self) -> list[Ints]:
         """One epoch. Each batch is half positives, then half negatives."""
         rows = np.concatenate(
             [sampling.shuffled(part, self.per_class, self.rng) for part in self.classes]
         )
         steps = math.ceil(2 * self.per_class / self.recipe.batch_size)
-        each = [halves.ravel() for halves in np.array_split(rows.reshape(2, -1), steps, axis=1)]
-        encoded = self._encode(np.concatenate(each))
-        for own, batch in zip(each, encoded.cut([0, *accumulate(map(len, each))]), strict=True):
-            yield batch, partial(self.objective, own, self.log_boosts[own])
+        return [halves.ravel() for halves in np.array_split(rows.reshape(2, -1), steps, axis=1)]
+
+    def _course(self, learner: Learner) -> Course:
+        adam, averaging = self._optimiser(learner), self.recipe.averaging
+        return Course(self.journeys, self.objective, adam, self._penalty(), averaging)
 
     def _optimiser(self, learner: Learner) -> Adam:
         encoder, kind = self.snapshot.encoder, self.config.kind
@@ -164,11 +169,10 @@ class Trainer:
             not self.snapshot.is_update,
         )
 
-    def _penalty(self) -> Penalty | None:
-        cost = harm_penalty(self.smaller_class, self.snapshot.exposure_gap)
-        if not (cost and self.recipe.has_priors):
-            return None
-        return lambda _, effects: cost * (-effects()).relu().mean()
+    def _penalty(self) -> float:
+        if not self.recipe.has_priors:
+            return 0
+        return harm_penalty(self.smaller_class, self.snapshot.exposure_gap)
 
     def _new_network(self, seed: int) -> Network[Any]:
         return self.snapshot.encoder.new_network(seed=seed, kind=self.config.kind)
@@ -180,50 +184,40 @@ class Trainer:
             delay = encoder.new_delay_rate(seed=seed, start=-math.log(mean_days))
         return Learner(self._new_network(seed), delay).to(self.device)
 
-    def _epoch(
-        self, learner: Learner, adam: Adam, average: MovingAverage, history: History
-    ) -> Batch:
+    def _epoch(self, fit: Fit, learner: Learner, history: History) -> Ints:
         """Returns the last batch."""
-        losses, penalty = [], self._penalty()
-        for batch, loss_of in self.batches():
+        losses = []
+        for rows in self.batches():
             self.before_step()
-            losses.append(learner.step(adam, batch, loss_of, self._mask(learner, batch), penalty))
-            average.update()
-        history.training_loss.append(float(torch.stack(losses).mean()))
-        return batch
+            losses.append(fit.step(rows, self._mask(learner, len(rows))))
+        history.training_loss.append(float(sum(losses)) / len(losses))
+        return rows
 
-    def _finished(self, learner: Learner, batch: Batch, history: History) -> Member:
-        history.dead = _is_dead(learner, batch)
+    def _finished(self, learner: Learner, rows: Ints, history: History) -> Member:
+        batch = self.journeys.batch(rows).to(self.device, torch.float32)
+        history.dead = _is_dead(learner.network(batch))
         if isinstance(learner.network, TunedSwan | Logistic | JourneyLayer):
             self._fill_unlearned_tokens(learner.network, batch)
         return Member(learner.weights(), history)
 
-    def _encode(self, rows: Ints) -> Batch:
-        return self.snapshot.encoder.encode(self.table.take(rows)).to(self.device, torch.float32)
-
-    def _mask(self, learner: Learner, batch: Batch) -> Tensor | None:
+    def _mask(self, learner: Learner, size: int) -> Singles | None:
         if self.number < self.config.members:
             return None
-        kept = self.rng.random((*learner.network.context_shape, len(batch))) >= self.config.dropout
-        return torch.tensor(kept / (1 - self.config.dropout), dtype=torch.float32).to(self.device)
+        kept = self.rng.random((*learner.network.context_shape, size)) >= self.config.dropout
+        return kept * np.float32(1 / (1 - self.config.dropout))
 
-    def _check_loss(self, learner: Learner, check: sampling.Sample, batch: Batch) -> float:
-        losses, positive = (
-            self._check_losses(learner, check, batch),
-            self.table.converted[check.rows],
-        )
+    def _check_loss(self, fit: Fit, check: sampling.Sample) -> float:
+        losses, positive = self._check_losses(fit, check), self.table.converted[check.rows]
         return float(
             np.mean([np.average(losses, weights=check.counts * c) for c in (positive, ~positive)])
         )
 
-    def _check_losses(
-        self, learner: Learner, check: sampling.Sample, batch: Batch, log_boost: float = 0
-    ) -> Floats:
-        cuts = [*range(0, len(batch), _CHECKED_AT_ONCE), len(batch)]
-        logits = torch.cat([learner.read(piece)[0] for piece in batch.cut(cuts)])
-        log_rates = learner.log_rates(batch)
-        log_boosts = np.full(len(batch), log_boost)
-        return to_numpy(self.objective.for_checking(check.rows, log_boosts, logits, log_rates))
+    def _check_losses(self, fit: Fit, check: sampling.Sample, log_boost: float = 0) -> Floats:
+        rows, log_boosts = check.rows, np.full(len(check.rows), log_boost)
+        losses = self.objective.for_checking(
+            rows, fit.logits(rows), fit.log_rates(rows), log_boosts
+        )
+        return to_numpy(losses)
 
     def _fill_unlearned_tokens(
         self, network: TunedSwan | Logistic | JourneyLayer, batch: Batch
@@ -245,8 +239,7 @@ class Trainer:
                     embedding.table[..., first + token] = vector
 
 
-def _is_dead(learner: Learner, batch: Batch) -> bool:
-    logits = learner.network(batch)
+def _is_dead(logits: Tensor) -> bool:
     return not bool(logits.max() > logits.min())
 
 
