@@ -117,7 +117,7 @@ def report(
         typer.Option(
             min=1,
             max=limits.MEMBERS,
-            help=f"{TrainingConfig.members} by default.",
+            help=f"By default, as many as the credit needs, up to {TrainingConfig.members}.",
             rich_help_panel=_FILES,
         ),
     ] = None,

@@ -34,6 +34,8 @@ STREAM_LOSSES: tuple[Loss, ...] = (
 
 # Below this, no split leaves enough of a class to learn from and to check on.
 MIN_PER_CLASS = 20
+# Of a model that decides how many it needs. Fewer would give too rough a spread.
+FIRST_MEMBERS = 20
 _OVERSAMPLED_EPOCHS = 7
 
 
@@ -121,6 +123,11 @@ class TrainingConfig:
     # The defaults are what a model that was stored without them has. None is not yet decided.
     controls: Controls | None = "other-journeys"
     controls_asked: ControlsAsked = "other-journeys"
+    # While this holds, `members` is only the most. The first ones show how many the credit needs.
+    settling: bool = False
+
+    def settled_at(self, members: int) -> "TrainingConfig":
+        return replace(self, members=members, settling=False)
 
     def asking_for(self, controls: ControlsAsked) -> "TrainingConfig":
         if not self.recipe.scores_empty_journeys:
@@ -180,7 +187,8 @@ def config_for(kind: Kind, controls: ControlsAsked = "auto", **choices: Any) -> 
         raise InvalidInput(
             "only a tuned ensemble-swan has this layer; leave it out", "interactions"
         )
-    return config
+    has_credit = config.recipe.scores_empty_journeys
+    return replace(config, settling=has_credit and "members" not in choices)
 
 
 def require_both_classes(config: TrainingConfig, conversions: float, others: float) -> None:

@@ -1,5 +1,6 @@
 """Each person's touches and orders along one axis of time, across their journeys."""
 
+import math
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -26,39 +27,12 @@ class Timelines:
     buyers: Ints  # for each order
     order_times: Floats
 
-    @classmethod
-    def of(cls, journeys: Iterable[Journey]) -> Self:
-        """From journeys that were stitched from events, in any order."""
-        users: dict[str, int] = {}
-        labels: tuple[dict[str, int], dict[str, int]] = ({}, {})
-        people, buyers, channels, campaigns = array("i"), array("i"), array("i"), array("i")
-        times, order_times = array("d"), array("d")
+    @staticmethod
+    def of(journeys: Iterable[Journey]) -> "Timelines":
+        gatherer = Gatherer()
         for journey in journeys:
-            person = users.setdefault(journey.user_id or "", len(users))
-            for touch in journey.touches:
-                people.append(person)
-                times.append(touch.time or 0)
-                channels.append(labels[0].setdefault(touch.channel, len(labels[0])))
-                name = touch.campaign
-                campaigns.append(
-                    MISSING if name is None else labels[1].setdefault(name, len(labels[1]))
-                )
-            if journey.converted_at is not None:
-                buyers.append(person)
-                order_times.append(journey.converted_at)
-        # By their ids, so that nothing depends on the order in which they were stored.
-        number = np.argsort(sorted(range(len(users)), key=list(users).__getitem__))
-        who, bought = number[np.asarray(people, np.int64)], number[np.asarray(buyers, np.int64)]
-        orders = np.lexsort((np.asarray(order_times), bought))
-        whole = cls(
-            who,
-            np.asarray(times),
-            Column(np.asarray(channels), list(labels[0])),
-            Column(np.asarray(campaigns), list(labels[1])),
-            bought[orders],
-            np.asarray(order_times)[orders],
-        )
-        return whole.with_touches(np.lexsort((whole.times, who)))
+            gatherer.add(journey)
+        return gatherer.timelines()
 
     def with_touches(self, index: Ints) -> Self:
         return replace(
@@ -106,6 +80,60 @@ class Timelines:
         orders = np.append(np.sort(self.buyers + 1j * self.order_times), -1)
         nearest = orders[np.searchsorted(orders[:-1], self._sorted) + shift]
         return np.where(nearest.real == self.people, np.abs(nearest.imag - self.times), np.inf)
+
+
+class Gatherer:
+    """Takes journeys in any order, and keeps what was known by `as_of` of the stitched ones."""
+
+    def __init__(self, as_of: float | None = None) -> None:
+        self._as_of = math.inf if as_of is None else as_of
+        self._users: dict[str, int] = {}
+        self._labels: tuple[dict[str, int], dict[str, int]] = ({}, {})
+        self._people, self._buyers, self._channels, self._campaigns = (array("i") for _ in range(4))
+        self._times, self._order_times = array("d"), array("d")
+
+    @property
+    def people(self) -> int:
+        return len(self._users)
+
+    @property
+    def touches(self) -> int:
+        return len(self._times)
+
+    def add(self, journey: Journey) -> Journey:
+        """Hands it on, so that one pass can serve another reader too."""
+        if journey.lookback is None:
+            return journey
+        person = self._users.setdefault(journey.user_id or "", len(self._users))
+        known, (channels, campaigns) = journey.known_at(self._as_of), self._labels
+        for touch in known.touches:
+            self._people.append(person)
+            self._times.append(touch.time or 0)
+            self._channels.append(channels.setdefault(touch.channel, len(channels)))
+            name = touch.campaign
+            self._campaigns.append(
+                MISSING if name is None else campaigns.setdefault(name, len(campaigns))
+            )
+        if known.converted_at is not None:
+            self._buyers.append(person)
+            self._order_times.append(known.converted_at)
+        return journey
+
+    def timelines(self) -> Timelines:
+        # By their ids, so that nothing depends on the order in which they were stored.
+        number = np.argsort(sorted(range(self.people), key=list(self._users).__getitem__))
+        who, bought = (number[np.asarray(one, np.int64)] for one in (self._people, self._buyers))
+        order_times = np.asarray(self._order_times)
+        orders = np.lexsort((order_times, bought))
+        whole = Timelines(
+            who,
+            np.asarray(self._times),
+            Column(np.asarray(self._channels), list(self._labels[0])),
+            Column(np.asarray(self._campaigns), list(self._labels[1])),
+            bought[orders],
+            order_times[orders],
+        )
+        return whole.with_touches(np.lexsort((whole.times, who)))
 
 
 def whole_orders(orders: Ints, most: int) -> Iterator[slice]:

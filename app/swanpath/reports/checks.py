@@ -19,7 +19,7 @@ from swanpath.schemas.models import Check, Metrics, Verdict
 from swanpath.training.assembly import HeldOut, assemble, predict_held_out
 from swanpath.training.metrics import loss_gap, measure
 from swanpath.training.optimisers import CLEAR_EXPOSURE_GAP
-from swanpath.training.snapshot import Snapshot
+from swanpath.training.snapshot import Sampled, Snapshot
 
 # Of each class, for a new model and for an update.
 _ROWS = (15_000, 2_000)
@@ -85,6 +85,8 @@ def run_checks(
     ]
     if model.manifest.config.members == 1:
         checks.append(Check(name="members", status="review", message=ONE_MEMBER))
+    if snapshot.sampled is not None:
+        checks.append(_sample(snapshot, snapshot.sampled))
     if snapshot.curve is not None:
         checks.append(_delays(snapshot, snapshot.curve))
     if snapshot.no_study is not None:
@@ -105,12 +107,22 @@ def run_checks(
 
 
 def _conversions(snapshot: Snapshot) -> Check:
-    conversions = snapshot.training[snapshot.table.converted].sum()
+    conversions = snapshot.training[snapshot.table.converted].sum() * snapshot.share_of_conversions
     message = f"The model learned from {conversions:,.0f} conversions."
     if conversions >= _FEW_CONVERSIONS:
         return Check(name="conversions", status="pass", message=message)
     message += f" Below {_FEW_CONVERSIONS}, credit is rough: read the intervals, or send more."
     return Check(name="conversions", status="review", message=message)
+
+
+def _sample(snapshot: Snapshot, sampled: Sampled) -> Check:
+    message = (
+        f"The dataset is large, so training read a weighted sample: {sampled.journeys:,} of about "
+        f"{snapshot.table.counts.sum():,.0f} journeys, of which {sampled.conversions:,} converted"
+    )
+    if sampled.people is not None:
+        message += f", and the timelines of {sampled.people:,} people"
+    return Check(name="sample", status="pass", message=f"{message}. Reports count every journey.")
 
 
 def _delays(snapshot: Snapshot, curve: DelayCurve) -> Check:

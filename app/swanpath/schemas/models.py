@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from swanpath.domain import limits
 from swanpath.domain.training import (
+    FIRST_MEMBERS,
     Controls,
     ControlsAsked,
     Kind,
@@ -39,7 +40,12 @@ class TrainingRequest(UpdateRequest):
     loss: Loss | Literal["auto"] = Field(
         default="auto", description="`auto` is delayed-mixture if conversions have times, else log."
     )
-    members: int = Field(default=_DEFAULT.members, ge=1, le=limits.MEMBERS)
+    members: int = Field(
+        default=_DEFAULT.members,
+        ge=1,
+        le=limits.MEMBERS,
+        description=f"If left out, `tuned` has from {FIRST_MEMBERS} up: as many as its credit needs.",
+    )
     seed: int = Field(default=_DEFAULT.seed, ge=0, lt=2**63)
     epochs: int = Field(
         default=_DEFAULT.epochs, ge=1, le=limits.EPOCHS, description="`tuned` may stop earlier."
@@ -112,7 +118,7 @@ class Config(BaseModel):
     kind: Kind
     preset: PresetName
     loss: Loss = Field(description="Never `auto`, but what that chose.")
-    members: int
+    members: int = Field(description="If it was not asked for, it may fall during training.")
     seed: int
     epochs: int
     dropout: float

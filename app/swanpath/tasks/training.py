@@ -12,10 +12,9 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, JobCrashed, SwanpathError, UnreadableModel
 from swanpath.domain.journey import DAY
-from swanpath.domain.training import UNFINISHED, TrainingConfig, chosen_loss
+from swanpath.domain.training import FIRST_MEMBERS, UNFINISHED, TrainingConfig, chosen_loss
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.model.timelines import Timelines
 from swanpath.storage import journeys, models
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow
 from swanpath.tasks.reports import score_ahead
@@ -28,10 +27,9 @@ if TYPE_CHECKING:
 # Enough jobs to keep many workers busy, and few enough that each reads the snapshot for a reason.
 _MOST_GROUPS = 32
 _MOST_GROUPS_OF_AN_UPDATE = 4
+_LEAST_GROUPS, _WORTHWHILE_GROUP = 6, 3
 # So that the transaction stays short when a long history is first pruned.
 _MOST_PRUNED = 20
-# Of the conversions. Curves from fewer events would speak for a part of the dataset.
-_MOSTLY = 0.5
 
 
 def start_training(
@@ -113,40 +111,49 @@ _step = partial(
 @_step("prepare")
 def prepare(job: RunningJob) -> None:
     from swanpath.model.ensemble import prepare_device
-    from swanpath.storage import artifacts
+    from swanpath.storage import artifacts, samples
     from swanpath.training import assembly
-    from swanpath.training.snapshot import Snapshot, training_table
+    from swanpath.training.snapshot import Snapshot
 
     with job.database.read() as session:
         row, config = _model_of(job, session)
         if job.claim.arguments.get("latest"):
             config = replace(config, as_of=journeys.latest_time(session, row.dataset_pk))
         parent = None if row.lineage is None else artifacts.load_manifest(_parent(session, row))
-        table = training_table(job.checkpointed(journeys.stream(session, row.dataset_pk)), config)
-        timelines, lookback = _timelines(job, session, config), row.dataset.lookback_days * DAY
+        since, lookback = parent and parent.config.as_of, row.dataset.lookback_days * DAY
+        data = samples.read(session, row.dataset_pk, config, since, job.checkpointed)
     asked = "auto" if job.claim.arguments.get("auto_loss") else config.loss
-    config = replace(config, loss=chosen_loss(asked, table.has_delays))
-    snapshot = Snapshot.of(table, config)
+    config = replace(config, loss=chosen_loss(asked, data.table.has_delays))
+    snapshot = Snapshot.of(data.table, config, data.sampled)
     if parent is None:
         snapshot = assembly.with_layer_decided(
             snapshot, prepare_device(job.settings.device), job.checkpoint
         )
     else:
         snapshot = snapshot.continuing(parent.encoder, parent.config.as_of)
-    snapshot = snapshot.with_controls(timelines, lookback, job.checkpoint)
+    snapshot = snapshot.with_controls(data.timelines, lookback, job.checkpoint)
+    del data
     with job.write() as session:
         models.clear_snapshot(session, row.pk)
     for chunk in models.snapshot_chunks(row.pk, snapshot.to_bytes()):
         with job.write() as session:
             session.add(chunk)
-    size = math.ceil(
-        config.networks / (_MOST_GROUPS if parent is None else _MOST_GROUPS_OF_AN_UPDATE)
-    )
     with job.finish() as session:
-        session.get_one(ModelRow, row.pk).config = asdict(snapshot.config)
-        for first in range(0, config.networks, size):
-            numbers = list(range(config.networks)[first : first + size])
-            train.enqueue(session, row.dataset_pk, row.pk, numbers=numbers)
+        _queue_networks(session, row.pk, snapshot.config, first=0)
+
+
+def _queue_networks(session: Session, model_pk: int, config: TrainingConfig, first: int) -> None:
+    row = session.get_one(ModelRow, model_pk)
+    row.config = asdict(config)
+    numbers = range(first, FIRST_MEMBERS if config.settling else config.networks)
+    most = _MOST_GROUPS if row.lineage is None else _MOST_GROUPS_OF_AN_UPDATE
+    size = max(
+        math.ceil(len(numbers) / most), min(len(numbers) // _LEAST_GROUPS, _WORTHWHILE_GROUP), 1
+    )
+    for start in range(0, len(numbers), size):
+        train.enqueue(session, row.dataset_pk, row.pk, numbers=list(numbers[start : start + size]))
+    if not numbers:
+        finish.enqueue(session, row.dataset_pk, row.pk)
 
 
 @_step("train")
@@ -175,7 +182,23 @@ def train(job: RunningJob) -> None:
             session.add(artifacts.member_row(row.pk, number, member, job.claim.worker))
     with job.finish() as session:
         if session.scalar(select(JobRow.pk).filter_by(model_pk=row.pk).limit(1)) is None:
-            finish.enqueue(session, row.dataset_pk, row.pk)
+            (settle if config.settling else finish).enqueue(session, row.dataset_pk, row.pk)
+
+
+@_step("settle")
+def settle(job: RunningJob) -> None:
+    from swanpath.attribution.settling import members_needed
+    from swanpath.model.ensemble import prepare_device
+    from swanpath.storage import artifacts
+    from swanpath.training.snapshot import Snapshot
+
+    with job.database.read() as session:
+        row, config = _model_of(job, session)
+        snapshot = Snapshot.from_bytes(models.read_snapshot(session, row.pk))
+        first = artifacts.load_weights(session, row, FIRST_MEMBERS)
+    members = members_needed(snapshot, first, prepare_device(job.settings.device))
+    with job.finish() as session:
+        _queue_networks(session, row.pk, config.settled_at(members), first=FIRST_MEMBERS)
 
 
 @_step("finish")
@@ -230,17 +253,6 @@ def _model_of(job: RunningJob, session: Session) -> tuple[ModelRow, TrainingConf
         # Unless the job went with its model, it would otherwise be handed back for ever.
         raise Conflict("The model is not being trained.")
     return row, TrainingConfig(**row.config)
-
-
-def _timelines(job: RunningJob, session: Session, config: TrainingConfig) -> Timelines | None:
-    dataset_pk, as_of = job.claim.dataset_pk, config.as_of
-    if config.controls_asked == "other-journeys" or as_of is None:
-        return None
-    least = _MOSTLY if config.controls_asked == "auto" else 0
-    if journeys.share_from_events(session, dataset_pk) <= least:
-        return None
-    stored = job.checkpointed(journeys.stream(session, dataset_pk))
-    return Timelines.of(one.known_at(as_of) for one in stored if one.lookback is not None)
 
 
 def _parent(session: Session, row: ModelRow) -> ModelRow:

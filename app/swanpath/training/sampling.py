@@ -1,6 +1,7 @@
 """Splits and samples. All of them act on counts: a row may stand for any number of journeys."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from swanpath.model.table import JourneyTable
 
 HELD_OUT_SHARE = 0.2
 MIN_USERS_PER_CLASS = 5
+# Past so many rows, putting them all in a new order would take much of an epoch's time.
+_MOST_REORDERED = 20_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Sample:
     @property
     def total(self) -> float:
         return float(self.counts.sum())
+
+    @cached_property
+    def reached(self) -> Floats:
+        return np.cumsum(self.counts)
 
 
 def held_out_counts(table: JourneyTable) -> Floats:
@@ -75,6 +82,10 @@ def thin(converted: Bools, counts: Floats, most: int, rng: np.random.Generator) 
 
 def shuffled(sample: Sample, size: int, rng: np.random.Generator) -> Ints:
     """`size` rows in random order, each as often as its count says."""
+    if len(sample.rows) > max(_MOST_REORDERED, 2 * size):
+        # One from each of `size` equal stretches.
+        marks = (np.arange(size) + rng.random(size)) * (sample.reached[-1] / size)
+        return rng.permutation(sample.rows[np.searchsorted(sample.reached[:-1], marks)])
     drawn = draw(sample, size, rng)
     return rng.permutation(np.repeat(drawn.rows, drawn.counts.astype(np.int64)))
 

@@ -10,6 +10,7 @@ import numpy as np
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, Journey
 from swanpath.domain.training import (
+    FIRST_MEMBERS,
     MIN_PER_CLASS,
     STREAM_LOSSES,
     Controls,
@@ -69,6 +70,16 @@ def examples_of(table: JourneyTable, counts: Floats, stream: bool, since: float 
 
 
 @dataclass(frozen=True)
+class Sampled:
+    """What was read of a dataset that is too large. The table's counts stand for all of it."""
+
+    journeys: int
+    conversions: int
+    # For the timelines.
+    people: int | None = None
+
+
+@dataclass(frozen=True)
 class Snapshot:
     table: JourneyTable
     held_out: Floats
@@ -80,6 +91,7 @@ class Snapshot:
     # For credit from timelines; or else why the dataset's events cannot support it.
     study: Study | None = None
     no_study: str | None = None
+    sampled: Sampled | None = None
 
     @property
     def is_update(self) -> bool:
@@ -100,7 +112,18 @@ class Snapshot:
     @cached_property
     def curve(self) -> DelayCurve | None:
         as_of = self.config.as_of
-        return None if as_of is None else DelayCurve.fit(self.table, self.training, as_of)
+        counts = self.training * self.share_of_conversions
+        return None if as_of is None else DelayCurve.fit(self.table, counts, as_of)
+
+    @cached_property
+    def share_of_conversions(self) -> float:
+        """That was read. A sample is no more evidence for standing for many."""
+        if self.sampled is None:
+            return 1
+        converted = self.table.converted
+        return float(_as_read(self.table, self.table.counts)[converted].sum()) / float(
+            self.table.counts[converted].sum()
+        )
 
     @cached_property
     def maturity(self) -> Floats:
@@ -141,16 +164,19 @@ class Snapshot:
         return cls.of(training_table(journeys, config), config)
 
     @classmethod
-    def of(cls, table: JourneyTable, config: TrainingConfig) -> Self:
+    def of(
+        cls, table: JourneyTable, config: TrainingConfig, sampled: Sampled | None = None
+    ) -> Self:
         require_both_classes(
             config, table.counts[table.converted].sum(), table.counts[~table.converted].sum()
         )
         held_out = held_out_counts(table)
         training = table.counts - held_out
         require_enough_users(table, training)
-        encoder = Encoder.fit(config.preset, table, training)
+        seen = training if sampled is None else _as_read(table, training)
+        encoder = Encoder.fit(config.preset, table, seen)
         encoder.interactions = bool(config.interactions)
-        return cls(table, held_out, encoder, config)
+        return cls(table, held_out, encoder, config, sampled=sampled)
 
     def with_interactions(self, wanted: bool) -> Self:
         encoder = self.encoder.model_copy(update={"interactions": wanted})
@@ -183,9 +209,11 @@ class Snapshot:
         if found is None and asked == "own-timeline":
             raise no_timelines(why or "the dataset has no events")
         controls: Controls = "other-journeys" if found is None else "own-timeline"
-        return replace(
-            self, study=found, no_study=why, config=replace(self.config, controls=controls)
-        )
+        config = replace(self.config, controls=controls)
+        if found is not None and config.settling:
+            # The curves have as many draws, however few members share them.
+            config = config.settled_at(FIRST_MEMBERS)
+        return replace(self, study=found, no_study=why, config=config)
 
     def sample(self, counts: Floats, most: int) -> tuple[JourneyTable, Labels]:
         """To judge models on, and the same for each. It has at most `most` rows of a class."""
@@ -200,6 +228,7 @@ class Snapshot:
             "update": {"since": self.since, "new_tokens": self.new_tokens},
             "findings": None if self.study is None else self.study.findings.model_dump(),
             "no_study": self.no_study,
+            "sampled": self.sampled and asdict(self.sampled),
         }
         extras = {} if self.study is None else self.study.arrays()
         return self.table.to_bytes(notes, extras | {"held_out": self.held_out})
@@ -212,9 +241,16 @@ class Snapshot:
             TrainingConfig(**header.get("config", {})),
         )
         others = header.get("update", {}) | {"no_study": header.get("no_study")}
+        if sampled := header.get("sampled"):
+            others["sampled"] = Sampled(**sampled)
         if findings := header.get("findings"):
             others["study"] = Study.from_arrays(Findings.model_validate(findings), arrays)
         return cls(table, arrays["held_out"], encoder, config, **others)
+
+
+def _as_read(table: JourneyTable, counts: Floats) -> Floats:
+    """A sample's counts, with each journey that was drawn to stand for others counted once."""
+    return np.where(table.has_user, counts.clip(max=1), counts)
 
 
 def training_table(journeys: Iterable[Journey], config: TrainingConfig) -> JourneyTable:
