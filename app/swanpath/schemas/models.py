@@ -44,7 +44,7 @@ class TrainingRequest(UpdateRequest):
         default=_DEFAULT.members,
         ge=1,
         le=limits.MEMBERS,
-        description=f"If left out, `tuned` has from {FIRST_MEMBERS} up: as many as its credit needs.",
+        description=f"Left out, `tuned` has as many as its credit needs, from {FIRST_MEMBERS}.",
     )
     seed: int = Field(default=_DEFAULT.seed, ge=0, lt=2**63)
     epochs: int = Field(
