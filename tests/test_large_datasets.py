@@ -68,7 +68,7 @@ def test_timelines_are_whole_and_favour_no_one_for_many_journeys(client, service
         events += [touch("ad", 100 * spell, user) for spell in range(spells)]
         events += [order(100 * spell + 1, user) for spell in range(spells * buys)]
     post(client, *events)
-    monkeypatch.setattr(samples, "MOST_TOUCHES", 1000)
+    monkeypatch.setattr(samples, "MOST_TOUCHES", 1200)
     monkeypatch.setattr(samples, "_PEOPLE_AT_ONCE", 50)
     data = read(service, as_of=START + 400 * DAY, controls_asked="auto")
     lines = data.timelines
@@ -76,7 +76,9 @@ def test_timelines_are_whole_and_favour_no_one_for_many_journeys(client, service
     orders = np.bincount(lines.buyers, minlength=len(touches))
     kinds = Counter(zip(touches.tolist(), orders.tolist(), strict=True))
     assert set(kinds) == {(1, 1), (4, 4), (1, 0), (4, 0)}
-    assert all(70 < count < 140 for count in kinds.values()), kinds
+    assert 0.7 < kinds[4, 4] / kinds[1, 1] < 1.4
+    assert 0.7 < kinds[4, 0] / kinds[1, 0] < 1.4
+    assert touches.sum() < 1400
     assert data.sampled.people == len(touches)
 
 

@@ -21,11 +21,12 @@ from swanpath.storage.tables import FeatureRow, JourneyRow
 from swanpath.training.snapshot import Sampled, training_table
 
 # Roughly what a journey, a touch and each feature of either take in a job, at its fullest moment.
-MOST_BYTES = 600e6
+MOST_BYTES = 500e6
 _JOURNEY_BYTES, _TOUCH_BYTES = 400, 150
 _FEATURE_BYTES = {"category": 20, "number": 60}
-# Of the timelines: half for buyers, and half for other people.
-MOST_TOUCHES = 3_000_000
+# Of the timelines. People who never ordered only show how the log was kept.
+MOST_TOUCHES = 2_000_000
+_BUYERS_SHARE = 2 / 3
 _PEOPLE_AT_ONCE = 500
 
 # Of the conversions. Curves from fewer events would speak for a part of the dataset.
@@ -171,7 +172,7 @@ class _Source:
         )
         drawn = self._session.connection().scalars(query.order_by(self._lot))
         keys = np.fromiter(self._checkpointed(drawn), np.int64)
-        most = gatherer.touches + MOST_TOUCHES // 2
+        most = gatherer.touches + MOST_TOUCHES * (_BUYERS_SHARE if buyers else 1 - _BUYERS_SHARE)
         for first in self._checkpointed(range(0, len(keys), _PEOPLE_AT_ONCE)):
             users = self._first_of(keys[first : first + _PEOPLE_AT_ONCE].tolist(), buyers)
             for journey in journeys.stitched_for(self._session, self._dataset_pk, users):
