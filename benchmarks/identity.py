@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
@@ -15,10 +14,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.serving import Remote, served
-from benchmarks.shops import CHEAP, LOOKBACK, PLAIN, journeys_of, report_of, scorer_of
-from swanpath.domain.event import Event
+from benchmarks.shops import CHEAP, PLAIN, journeys_of, report_of, scorer_of
 from swanpath.domain.journey import Journey
-from swanpath.ingest import identity, stitching
+from swanpath.ingest.packing import json_object
 from swanpath.reports.segment import Segment
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.simulate.shop import Shop
@@ -39,18 +37,8 @@ def with_devices(log: pl.DataFrame, seed: int, signed_in: float) -> pl.DataFrame
 
 
 def linked_journeys(log: pl.DataFrame) -> Iterator[Journey]:
-    """The steps of an import, without a database."""
-    numbers = identity.groups_of(
-        filter(None, row) for row in log.select("device", "account").unique().rows()
-    )
-    together = defaultdict(list)
-    for number, row in enumerate(log.iter_rows(named=True)):
-        ids = {kind: id for kind in ("device", "account") if (id := row.pop(kind))}
-        together[numbers[ids["device"]]].append(Event(str(number), ids["device"], **row, ids=ids))
-    books, cut = stitching.Books([]), stitching.Cut(LOOKBACK, str)
-    for events in together.values():
-        for person in identity.people(events):
-            yield from stitching.journeys_of(person, books, cut)
+    ids = json_object([log["device"], log["account"]], len(log))
+    return journeys_of(log.with_columns(user_id="device", ids=ids))
 
 
 def errors_with_and_without(

@@ -20,10 +20,10 @@ import polars as pl
 import torch
 
 from benchmarks.serving import Remote, served
-from swanpath.domain.event import Event
 from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, Journey
 from swanpath.domain.training import TrainingConfig, config_for
-from swanpath.ingest.stitching import stitch
+from swanpath.ingest.packing import pack_event_columns, unpack_journey
+from swanpath.ingest.stitching import Cut, stitch
 from swanpath.model.ensemble import prepare_device
 from swanpath.model.timelines import Timelines
 from swanpath.reports.building import ReportModel, build_report
@@ -68,9 +68,11 @@ class Outcome:
 
 
 def journeys_of(log: pl.DataFrame) -> Iterator[Journey]:
-    rows = log.sort("user_id").with_row_index("id").cast({"id": pl.String}).iter_rows(named=True)
-    for _, own in itertools.groupby(rows, key=lambda row: row["user_id"]):
-        yield from stitch((Event(**row) for row in own), LOOKBACK, str)
+    """The steps of an import, without a file or a database."""
+    events = log.sort("user_id", maintain_order=True).with_row_index("id")
+    events = events.with_columns(pl.col("id").cast(pl.String), order_id=pl.lit(None, pl.String))
+    stitched = stitch(pack_event_columns(events), Cut(LOOKBACK, str))
+    return map(unpack_journey, stitched.journeys.iter_rows())
 
 
 def scorer_of(journeys: list[Journey], config: TrainingConfig) -> Scorer:

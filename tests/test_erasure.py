@@ -64,7 +64,7 @@ def test_imports_under_way_leave_the_user_out(service, client, monkeypatch):
     def erase_once_read(*arguments):
         monkeypatch.undo()
         rows = stitching.stitched_journeys(*arguments)
-        assert USER in rows["user_id"]
+        assert USER in rows.journeys["user_id"]
         assert erase(client)["pending_imports"] == started
         return rows
 

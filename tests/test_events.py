@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from swanpath.domain import limits
 from swanpath.domain.journey import DAY
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
-from swanpath.ingest.stitching import stitch
+from swanpath.ingest.packing import pack_events, unpack_journey
+from swanpath.ingest.stitching import Cut, stitch
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.events import EventIn
 from swanpath.services import background
@@ -23,7 +24,8 @@ from tests.support.files import credit, imported, stored, stored_paths
 
 def stitched_from(*sent, days=30):
     events = [EventIn.model_validate(event).to_event() for event in sent]
-    return list(stitch(events, days * DAY, channel_finder(DEFAULT_RULES)))
+    stitched = stitch(pack_events(events), Cut(days * DAY, channel_finder(DEFAULT_RULES)))
+    return [unpack_journey(row) for row in stitched.journeys.iter_rows()]
 
 
 def cut(*sent, days=30):

@@ -8,7 +8,7 @@ from swanpath.api import examples
 from swanpath.api.parameters import Cursor, DatasetPath, PageSize
 from swanpath.domain import limits
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
-from swanpath.schemas.datasets import Dataset, DatasetChanges, Pruned
+from swanpath.schemas.datasets import Bot, Dataset, DatasetChanges, Pruned
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.values import Page
 from swanpath.services import datasets, models
@@ -26,6 +26,14 @@ def list_datasets(
 @router.get("/{name}")
 def get_dataset(service: CurrentService, name: DatasetPath) -> Dataset:
     return datasets.get(service, name)
+
+
+@router.get("/{name}/bots")
+def list_bots(
+    service: CurrentService, name: DatasetPath, cursor: Cursor = None, limit: PageSize = 100
+) -> Page[Bot]:
+    """The users with more touches than a person has, the busiest first."""
+    return datasets.bots(service, name, cursor, limit)
 
 
 @router.patch("/{name}")

@@ -63,6 +63,7 @@ ROUTES: dict[str, tuple[Scope, ...]] = {
     "GET /exports/credit": _READ,
     "GET /datasets": _READ,
     "GET /datasets/{name}": _READ,
+    "GET /datasets/{name}/bots": _READ,
     "PATCH /datasets/{name}": _ADMIN,
     "POST /datasets/{name}/rollback": _ADMIN,
     "POST /datasets/{name}/prune": _ADMIN,

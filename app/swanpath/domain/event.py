@@ -1,7 +1,7 @@
 """One thing that happened to one user: a touch, a conversion, its refund, or a sign-in."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -17,7 +17,8 @@ PLACEHOLDERS = frozenset(
 
 VISIT_SECONDS = 30 * 60
 
-_USER_IN_ID = 64
+USER_IN_ID = 64
+_EMPTY_DIGEST = hashlib.blake2b(digest_size=10)
 
 
 @dataclass(slots=True)
@@ -63,5 +64,14 @@ def id_within_user(user_id: str, *parts: object) -> str:
 
     The user comes first so that a bulk load, which goes by user, fills an index in order.
     """
-    digest = hashlib.blake2b(ascii((user_id, *parts)).encode(), digest_size=10).hexdigest()
-    return f"{user_id[:_USER_IN_ID]}:{digest}"
+    return f"{user_id[:USER_IN_ID]}:{digests([ascii((user_id, *parts)).encode()])[0]}"
+
+
+def digests(texts: Iterable[bytes]) -> list[str]:
+    found = []
+    for text in texts:
+        # A copy takes half as long as setting up a new one.
+        digest = _EMPTY_DIGEST.copy()
+        digest.update(text)
+        found.append(digest.hexdigest())
+    return found

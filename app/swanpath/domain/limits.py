@@ -18,6 +18,10 @@ SPEND_ROWS = 200_000
 IDS_PER_EVENT = 10
 # An id that is seen beside more others than this stands for no one person.
 LINKS_PER_ID = 100
+# No person has more touches than these within so many days.
+HUMAN_TOUCHES = {1: 500, 30: 5_000}
+# A person with more events is stitched by a job, so that no request waits for it.
+EVENTS_STITCHED_AT_ONCE = 5_000
 RATES = 20_000
 EXPERIMENTS = 200
 ARMS = 20

@@ -44,6 +44,14 @@ class Link:
     undone: bool = False
 
 
+class Sighting(NamedTuple):
+    """Events that are kept under one user and carry the same ids."""
+
+    user_id: str
+    ids: Mapping[str, str]
+    times: Sequence[float]
+
+
 @dataclass(frozen=True)
 class Person:
     user_id: str
@@ -70,59 +78,87 @@ def groups_of(pairs: Iterable[Sequence[H]]) -> dict[H, int]:
     return numbers
 
 
+class Identities:
+    """Who is who, in some sightings. The `ignored` ids link no one."""
+
+    def __init__(
+        self, sightings: Sequence[Sighting], links: Collection[Link], ignored: Collection[str]
+    ) -> None:
+        undone = {frozenset(value for _, value in link.ids) for link in links if link.undone}
+        said = [
+            (sorted(Id.of(*one) for one in ids), [-math.inf if time is None else time])
+            for ids, time in ((link.ids, link.time) for link in links if not link.undone)
+        ]
+        carried = _ids_of(sightings, [one for ids, _ in said for one in ids], ignored)
+        times: defaultdict[tuple[Id, Id], list[float]] = defaultdict(list)
+        for ids, when in (*zip(carried, (one.times for one in sightings), strict=True), *said):
+            for pair in itertools.combinations(ids, 2):
+                times[pair] += when
+        paired = {one.value for pair in times for one in pair}
+        self._sightings = sightings
+        # An id that is never seen beside another is one person, whatever kinds it is given.
+        self._surest = [
+            ids[0] if one.user_id in paired or ids[0].value in paired else None
+            for one, ids in zip(sightings, carried, strict=True)
+        ]
+        linked = {
+            pair: when
+            for pair, when in times.items()
+            if pair[1].rank != ACCOUNT
+            and not (undone and frozenset(one.value for one in pair) in undone)
+        }
+        crowds = Counter(pair[1] for pair in linked)
+        self._owners = _Owners(
+            {*itertools.chain(*times), *filter(None, self._surest)},
+            {pair: when for pair, when in linked.items() if crowds[pair[1]] <= limits.LINKS_PER_ID},
+        )
+        own, shared = self._owners.ids()
+        accounts = {owner.value for owner in own if owner.rank == ACCOUNT}
+        self._names = {
+            owner: owner.value + NO_ACCOUNT * (owner.rank != ACCOUNT and owner.value in accounts)
+            for owner in sorted(own)
+        }
+        # By person: the ids that are theirs alone, and those that they share with another account.
+        self.own = {name: own[owner] for owner, name in self._names.items()}
+        self.shared = {name: shared[owner] for owner, name in self._names.items()}
+
+    def whose(self, number: int) -> list[str]:
+        """The person at each of that sighting's times."""
+        sighting, surest = self._sightings[number], self._surest[number]
+        if surest is None:
+            return [sighting.user_id] * len(sighting.times)
+        if only := self._owners.only(surest):
+            return [self._names[only]] * len(sighting.times)
+        return [self._names[self._owners.at(surest, time)] for time in sighting.times]
+
+
 def people(
     events: Sequence[Event], links: Collection[Link] = (), ignored: Collection[str] = ()
 ) -> list[Person]:
-    """The `ignored` ids link no one."""
-    undone = {frozenset(value for _, value in link.ids) for link in links if link.undone}
-    sent = [link for link in links if not link.undone]
-    said = [(sorted(Id.of(*one) for one in link.ids), link.time) for link in sent]
-    carried = _ids_of(events, [one for ids, _ in said for one in ids], ignored)
-    sightings = [*zip(carried, (event.time for event in events), strict=True), *said]
-    times: defaultdict[tuple[Id, Id], list[float]] = defaultdict(list)
-    for ids, time in sightings:
-        for pair in itertools.combinations(ids, 2):
-            times[pair].append(-math.inf if time is None else time)
-    if not times:
-        by_user = itertools.groupby(sorted(events, key=lambda e: e.user_id), lambda e: e.user_id)
-        return [Person(user, list(own), frozenset([user])) for user, own in by_user]
-
-    linked = {
-        pair: when
-        for pair, when in times.items()
-        if pair[1].rank != ACCOUNT and frozenset(one.value for one in pair) not in undone
-    }
-    crowds = Counter(pair[1] for pair in linked)
-    linked = {pair: when for pair, when in linked.items() if crowds[pair[1]] <= limits.LINKS_PER_ID}
-    owners = _Owners({one for ids, _ in sightings for one in ids}, linked)
-    theirs: defaultdict[Id, list[Event]] = defaultdict(list)
-    for event, ids in zip(events, carried, strict=True):
-        theirs[owners.at(ids[0], event.time)].append(event)
-    own, shared = owners.ids()
-    accounts = {owner.value for owner in own if owner.rank == ACCOUNT}
+    known = Identities([Sighting(e.user_id, e.ids, [e.time]) for e in events], links, ignored)
+    theirs: defaultdict[str, list[Event]] = defaultdict(list, {name: [] for name in known.own})
+    for number, event in enumerate(events):
+        theirs[known.whose(number)[0]].append(event)
     return [
         Person(
-            owner.value + NO_ACCOUNT * (owner.rank != ACCOUNT and owner.value in accounts),
-            theirs[owner],
-            frozenset(ids),
-            frozenset(shared[owner]),
+            name, own, frozenset(known.own.get(name, [name])), frozenset(known.shared.get(name, ()))
         )
-        for owner, ids in sorted(own.items())
+        for name, own in sorted(theirs.items())
     ]
 
 
-def _ids_of(events: Sequence[Event], others: list[Id], ignored: Collection[str]) -> list[list[Id]]:
-    """For each event, the surest first. A lone `user_id` is of whatever kind it has elsewhere."""
+def _ids_of(
+    sightings: Sequence[Sighting], others: list[Id], ignored: Collection[str]
+) -> list[list[Id]]:
+    """For each, the surest first. A lone `user_id` is of whatever kind it has elsewhere."""
     carried = [
-        sorted(
-            {Id.of(*one) for one in e.ids.items() if one[1] == e.user_id or one[1] not in ignored}
-        )
-        for e in events
+        sorted({Id.of(*one) for one in ids.items() if one[1] == user or one[1] not in ignored})
+        for user, ids, _ in sightings
     ]
     known = {one.value: one for one in sorted({*others, *itertools.chain(*carried)}, reverse=True)}
     return [
-        ids or [known.get(event.user_id, Id(DEVICE, event.user_id))]
-        for event, ids in zip(events, carried, strict=True)
+        ids or [known.get(one.user_id, Id(DEVICE, one.user_id))]
+        for one, ids in zip(sightings, carried, strict=True)
     ]
 
 
@@ -132,13 +168,19 @@ class _Owners:
     def __init__(self, ids: set[Id], linked: Mapping[tuple[Id, Id], list[float]]) -> None:
         # For each id, its owners and when each was seen with it, in order.
         self._seen: dict[Id, list[tuple[float, Id]]] = {}
+        contested: set[Id] = set()
         for group in _grouped(ids, linked):
             if sum(one.rank == ACCOUNT for one in group) < 2:
-                self._seen |= {one: [(-math.inf, min(group))] for one in group}
+                always = [(-math.inf, min(group))]
+                self._seen |= dict.fromkeys(group, always)
             else:
-                self._split(
-                    group, {pair: when for pair, when in linked.items() if pair[0] in group}
-                )
+                contested |= group
+        self._split(contested, {pair: at for pair, at in linked.items() if pair[0] in contested})
+
+    def only(self, one: Id) -> Id | None:
+        """Its owner, if that is the same at all times."""
+        first, *others = (owner for _, owner in self._seen[one])
+        return first if all(owner == first for owner in others) else None
 
     def at(self, one: Id, time: float) -> Id:
         """Whoever signs in next, unless someone did so just before; and at the end, the last."""

@@ -15,7 +15,7 @@ from typing import Any
 import polars as pl
 from pydantic_core import from_json, to_json
 
-from swanpath.domain.event import Event
+from swanpath.domain.event import USER_IN_ID, Event, digests
 from swanpath.domain.journey import FeatureKind, Journey, Touch
 from swanpath.schemas.values import without_nulls
 
@@ -47,6 +47,12 @@ EVENT_COLUMNS = pl.Schema(
 TouchFields = dict[str, FeatureKind]
 
 _IN_EVENT_BODY = [name for name in Event.__slots__ if name not in EVENT_COLUMNS]
+# As columns, these are JSON: their names differ from one event to the next.
+_OBJECTS = ("features", "context", "ids")
+_NUMBERS = ("cost", "visit_ends", "value")
+_FLAT_OBJECT = r'(\{(?:"(?:[^"\\]|\\.)*"|[^"}])*\})'
+# Python writes such a text as it is, between single quotes.
+_PLAIN_TEXT = r"^[ -&(-\[\]-~]*$"
 
 
 def pack_journeys(journeys: Iterable[Journey]) -> pl.DataFrame:
@@ -115,17 +121,88 @@ def unpack_event(row: Sequence[Any]) -> Event:
     return Event(event_id, user_id, kind, time, order_id=order_id, **from_json(body))
 
 
+def pack_event_columns(events: pl.DataFrame) -> pl.DataFrame:
+    """From a column for each field of `Event` that any of them has."""
+    given = [events[name] for name in _IN_EVENT_BODY if name in events]
+    body = json_object(
+        [one.replace("", None) if one.dtype == pl.String else one for one in given],
+        len(events),
+        encoded=_OBJECTS,
+    )
+    return events.with_columns(body=body.fill_null("{}")).select(list(EVENT_COLUMNS))
+
+
+def event_columns(packed: pl.DataFrame) -> pl.DataFrame:
+    """With a column for each field of `Event`."""
+    body = packed["body"]
+    flat = {
+        name: pl.Float64 if name in _NUMBERS else pl.String
+        for name in _IN_EVENT_BODY
+        if name not in _OBJECTS
+    }
+    fields = body.str.json_decode(pl.Struct(flat)).struct.unnest()
+    return packed.with_columns(*fields, **{name: _object_in(body, name) for name in _OBJECTS})
+
+
+def json_object(columns: Sequence[pl.Series], rows: int, encoded: Sequence[str] = ()) -> pl.Series:
+    """Each row's values that are not null, by their names; null if it has none. Those that are
+    `encoded` are JSON already."""
+    members = [
+        pl.concat_str(pl.lit(f'"{one.name}":'), pl.lit(one))
+        if one.name in encoded
+        else pl.when(pl.lit(one).is_not_null()).then(
+            pl.struct(pl.lit(one)).struct.json_encode().str.strip_prefix("{").str.strip_suffix("}")
+        )
+        for one in columns
+        if one.null_count() < rows
+    ]
+    if not members:
+        return pl.Series(dtype=pl.String).clear(rows)
+    inside = pl.select(pl.concat_str(members, separator=",", ignore_nulls=True)).to_series()
+    return ("{" + inside + "}").replace("{}", None)
+
+
+def ids_within_users(users: pl.Series, parts: pl.Series) -> pl.Series:
+    """`id_within_user` for many. `parts` are as `in_ascii` joins them."""
+    texts = pl.select(pl.format("({}, {})", in_ascii(users), parts)).to_series()
+    hashed = pl.Series(digests(texts.cast(pl.Binary).to_list()), dtype=pl.String)
+    return users.str.head(USER_IN_ID) + ":" + hashed
+
+
+def in_ascii(*columns: pl.Series) -> pl.Series:
+    """Each row's values as Python's `ascii` writes them inside a tuple."""
+    written = []
+    for values in columns:
+        if values.dtype == pl.String:
+            texts, odd = "'" + values + "'", values.filter(~values.str.contains(_PLAIN_TEXT))
+        else:
+            texts, odd = values.cast(pl.String), values.filter(~values.is_between(1e-3, 1e15))
+        if len(odd := odd.unique()):
+            special = values.replace_strict(odd, [ascii(one) for one in odd], default=None)
+            texts = special.fill_null(texts)
+        written.append(pl.lit(texts.fill_null("None")))
+    return pl.select(pl.concat_str(written, separator=", ")).to_series()
+
+
 def linked_ids(events: pl.DataFrame) -> pl.DataFrame:
     """Each `user_id` of packed events, with each `other_id` that they carry."""
-    carrying = events.filter(pl.col("body").str.contains('"ids":{', literal=True))
-    distinct = carrying.select("user_id", pl.col("body").str.json_path_match("$.ids")).unique()
+    carried = events.select("user_id", ids=_object_in(events["body"], "ids")).drop_nulls()
+    is_own = pl.col("ids").str.ends_with(pl.format('":"{}"}}', "user_id"))
+    distinct = carried.remove(is_own & ~pl.col("ids").str.contains(",", literal=True)).unique()
     pairs = {
         (user, other)
-        for user, ids in distinct.drop_nulls().iter_rows()
+        for user, ids in distinct.iter_rows()
         for other in from_json(ids).values()
         if other != user
     }
     return pl.DataFrame(sorted(pairs), {"user_id": pl.String, "other_id": pl.String}, orient="row")
+
+
+def _object_in(bodies: pl.Series, name: str) -> pl.Series:
+    """Inside a text, the quote before the colon would have a backslash."""
+    if not bodies.str.contains(f'"{name}":{{', literal=True).any():
+        return bodies.clear(len(bodies))
+    return bodies.str.extract(f'"{name}":{_FLAT_OBJECT}')
 
 
 def _touch(touch: Touch) -> dict[str, Any]:

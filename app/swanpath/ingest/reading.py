@@ -1,6 +1,5 @@
 """Reads one file, from its bytes to packed events or journeys, or previews its first rows."""
 
-import itertools
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,6 @@ import polars as pl
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, FeatureKind, Journey
 from swanpath.domain.money import Exchange
-from swanpath.ingest import identity
 from swanpath.ingest.cells import Cells, Conventions
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
 from swanpath.ingest.columns import familiarity, recognise
@@ -23,14 +21,14 @@ from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import LINE, Chunk, Table
 from swanpath.ingest.grouping import Grouper
-from swanpath.ingest.packing import unpack_event, unpack_journey
+from swanpath.ingest.packing import unpack_journey
 from swanpath.ingest.shapes.base import FileShape
 from swanpath.ingest.shapes.events import Events
 from swanpath.ingest.shapes.journeys import WholeJourneys
 from swanpath.ingest.shapes.paths import Paths
 from swanpath.ingest.shapes.touches import CriteoLog, Touches
 from swanpath.ingest.side_rows import without_side_rows
-from swanpath.ingest.stitching import Books, Cut, journeys_of
+from swanpath.ingest.stitching import Cut, stitch
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.imports import Mapping, Preview, Shape, Understanding
 from swanpath.schemas.journeys import JourneyOut
@@ -183,13 +181,8 @@ def _first_rows(table: Table) -> Iterator[Chunk]:
 
 
 def _stitched(rows: pl.DataFrame, destination: Destination) -> Iterator[Journey]:
-    events = [unpack_event(row) for row in rows.unique("id", keep="last").sort("user_id").rows()]
-    books, cut = Books(events), Cut(destination.lookback, channel_finder(destination.rules))
-    circles = identity.groups_of([one.user_id, *one.ids.values()] for one in events)
-    events.sort(key=lambda one: circles[one.user_id])
-    for _, own in itertools.groupby(events, key=lambda one: circles[one.user_id]):
-        for person in identity.people(list(own)):
-            yield from journeys_of(person, books, cut)
+    cut = Cut(destination.lookback, channel_finder(destination.rules))
+    return map(unpack_journey, stitch(rows.unique("id", keep="last"), cut).journeys.iter_rows())
 
 
 def _prefetched(items: Iterable[T]) -> Generator[T, None, None]:

@@ -1,19 +1,34 @@
-"""From one person's events to journeys. The result depends on the set of events alone."""
+"""From people's events to their journeys. The result depends on the set of events alone.
 
-import itertools
-import math
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+A journey is the unused touches within the lookback before its last touch, whether or not it
+converts, so its span says nothing of its label.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic_core import from_json, to_json
 
 from swanpath.domain import limits
-from swanpath.domain.event import VISIT_SECONDS, Event, id_within_user
-from swanpath.domain.journey import FeatureValue, Journey, Touch
+from swanpath.domain.event import VISIT_SECONDS
+from swanpath.domain.journey import DAY
+from swanpath.ingest import books
 from swanpath.ingest.channels import ChannelOf
-from swanpath.ingest.identity import Person
+from swanpath.ingest.identity import Identities, Link, Sighting
+from swanpath.ingest.packing import (
+    JOURNEY_COLUMNS,
+    event_columns,
+    ids_within_users,
+    in_ascii,
+    json_object,
+)
 
-_HALF_A_CENT = 0.005
+_TAGS = ["source", "medium", "campaign"]
+_IS_TOUCH = pl.col("type") == "touch"
 
 
 @dataclass(frozen=True)
@@ -24,157 +39,188 @@ class Cut:
     channel_of: ChannelOf
     # None for sales.
     goal: str | None = None
+    leaves_out_bots: bool = False
 
 
-class Books:
-    """What is known of orders by their ids, whoever placed them."""
+class BusyUser(NamedTuple):
+    """One with very many events, or with more touches in a short time than any person has."""
 
-    def __init__(self, events: Iterable[Event]) -> None:
-        named = [event for event in events if event.order_id is not None]
-        self.repeats = repeated_orders(one for one in named if one.type == "conversion")
-        self.sold = {one.order_id for one in named if one.type == "conversion" and not one.goal}
-        self.refunds: defaultdict[str | None, list[Event]] = defaultdict(list)
-        for refund in (one for one in named if one.type == "refund"):
-            self.refunds[refund.order_id].append(refund)
-
-    def settled(self, events: Sequence[Event]) -> Sequence[Event]:
-        """One person's, with each order once and at its net value. A whole refund takes it away."""
-        events = [one for one in events if one.id not in self.repeats] if self.repeats else events
-        strays = [e for e in events if e.type == "refund" and e.order_id not in self.sold]
-        if not (strays or self.refunds):
-            return events
-        sales = sorted((e for e in events if e.type == "conversion" and not e.goal), key=_in_time)
-        left = {sale.id: _net(sale, self.refunds.get(sale.order_id, ())) for sale in sales}
-        for refund in sorted(strays, key=_in_time):
-            earlier = [one for sale in sales if sale.time <= refund.time and (one := left[sale.id])]
-            if sale := _refunded_by(refund, earlier[::-1]):
-                left[sale.id] = _net(sale, [refund])
-        return [one for event in events if (one := left.get(event.id, event))]
+    user_id: str
+    events: int
+    is_bot: bool
 
 
-def journeys_of(person: Person, books: Books, cut: Cut) -> Iterator[Journey]:
-    journeys = stitch(books.settled(person.events), cut.lookback, cut.channel_of, cut.goal)
-    others = sorted(person.ids - {person.user_id})
-    is_linked = person.events and (others or person.shared_ids)
-    first_id = min(person.events, key=_in_time).user_id if is_linked else None
-    for journey in journeys:
-        if is_linked:
-            journey.user_id, journey.other_ids, journey.first_id = person.user_id, others, first_id
-        yield journey
+@dataclass(frozen=True)
+class Stitched:
+    # Packed. Each person's are together, and in order.
+    journeys: pl.DataFrame = field(default_factory=JOURNEY_COLUMNS.to_frame)
+    busy: list[BusyUser] = field(default_factory=list)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Stitched"]) -> "Stitched":
+        journeys = pl.concat([JOURNEY_COLUMNS.to_frame(), *(part.journeys for part in parts)])
+        return cls(journeys, [one for part in parts for one in part.busy])
 
 
 def stitch(
-    events: Iterable[Event], lookback: float, channel_of: ChannelOf, goal: str | None = None
-) -> Iterator[Journey]:
-    """A journey is the unused touches within the lookback before its last touch, whether or not
-    it converts, so its span says nothing of its label."""
-
-    def journey(touches: list[Event], conversion: Event | None = None) -> Journey:
-        return _journey(touches, conversion, lookback, channel_of)
-
-    unused: list[Event] = []
-    for event in _without_continued_visits(sorted(events, key=_in_time)):
-        if event.type == "touch":
-            unused.append(event)
-        if event.type != "conversion" or event.goal != goal:
-            continue
-        runs, unused = _runs(unused, lookback), []
-        in_reach = runs and event.time - runs[-1][-1].time <= lookback
-        closed = runs.pop() if in_reach else []
-        yield from map(journey, runs)
-        yield journey(closed, event)
-    yield from map(journey, _runs(unused, lookback))
-
-
-def repeated_orders(conversions: Iterable[Event]) -> set[str]:
-    """The ids of those that do not count. Of an order's conversions, the earliest does."""
-    counted: dict[tuple[str | None, str | None], str] = {}
-    ranked = sorted(conversions, key=lambda one: (one.time, -(one.value or 0), one.id))
-    return {e.id for e in ranked if counted.setdefault((e.order_id, e.goal), e.id) != e.id}
+    packed: pl.DataFrame,
+    cut: Cut,
+    orders: pl.DataFrame | None = None,
+    links: Collection[Link] = (),
+    hubs: Collection[str] = (),
+) -> Stitched:
+    """From all the events of some people, each once. Where other people share an order with them,
+    `orders` has every conversion and refund of all their orders."""
+    if packed.is_empty():
+        return Stitched()
+    events, linked = _by_person(event_columns(packed), links, hubs)
+    busy = _busy_users(events)
+    if cut.leaves_out_bots and (bots := [one.user_id for one in busy if one.is_bot]):
+        events = events.remove(pl.col("person").is_in(bots))
+    events = books.settled(events, packed.drop_nulls("order_id") if orders is None else orders)
+    is_goal = (pl.col("type") == "conversion") & pl.col("goal").eq_missing(cut.goal)
+    events = _without_continued_visits(events).filter(_IS_TOUCH | is_goal)
+    if events.is_empty():
+        return Stitched(busy=busy)
+    return Stitched(_journeys(events, linked, cut), busy)
 
 
-def _in_time(event: Event) -> tuple[float, bool, str]:
-    return event.time, event.type != "touch", event.id
+def _by_person(
+    events: pl.DataFrame, links: Collection[Link], hubs: Collection[str]
+) -> tuple[pl.DataFrame, dict[str, str]]:
+    """In the order of `person` and time; and what the journeys of those with several ids say."""
+    order = ("person", "time", ~_IS_TOUCH, "id")
+    if not links and not events["ids"].str.contains(",", literal=True).any():
+        return events.with_columns(person="user_id").sort(order), {}
+    seen = events.with_row_index("row").group_by("user_id", "ids").agg("time", "row")
+    sightings = [
+        Sighting(user, from_json(ids or "{}"), times)
+        for user, ids, times in seen.drop("row").iter_rows()
+    ]
+    known = Identities(sightings, links, hubs)
+    people = [name for number in range(len(seen)) for name in known.whose(number)]
+    events = events[seen["row"].explode()].with_columns(person=pl.Series(people)).sort(order)
+    linked = {}
+    firsts = events.select("person", "user_id").filter(pl.col("person").is_first_distinct())
+    for person, first_id in firsts.iter_rows():
+        others = sorted(known.own.get(person, set()) - {person})
+        if others or known.shared.get(person):
+            linked[person] = to_json({"other_ids": others, "first_id": first_id}).decode()[1:-1]
+    return events, linked
 
 
-def _net(sale: Event, refunds: Sequence[Event]) -> Event | None:
-    if not refunds:
-        return sale
-    if any(one.value is None for one in refunds):
-        return None
-    if sale.value is None:
-        return sale
-    rest = round(sale.value - math.fsum(one.value or 0 for one in refunds), 6)
-    return replace(sale, value=rest) if rest >= _HALF_A_CENT else None
+def _busy_users(events: pl.DataFrame) -> list[BusyUser]:
+    counts = events["person"].rle().struct.unnest()
+    found = []
+    for person, count in (
+        counts.filter(pl.col("len") > min(limits.HUMAN_TOUCHES.values()))
+        .select("value", "len")
+        .iter_rows()
+    ):
+        own = events.slice(int(events["person"].search_sorted(person, "left")), count)
+        times = own.filter(_IS_TOUCH)["time"].to_numpy()
+        is_bot = any(
+            (times[most:] - times[:-most] < days * DAY).any()
+            for days, most in limits.HUMAN_TOUCHES.items()
+        )
+        if is_bot or count > limits.EVENTS_STITCHED_AT_ONCE:
+            found.append(BusyUser(person, count, is_bot))
+    return found
 
 
-def _refunded_by(refund: Event, sales: Sequence[Event]) -> Event | None:
-    """Of the person's earlier sales, the latest first. A refund that names an unknown order may be
-    of one from before the log, so it needs a sign: an id like `1001-R`, or the very amount."""
-    named = (one for one in sales if one.order_id and _extends(refund.order_id or "", one.order_id))
-    same = (one for one in sales if refund.value and one.value == refund.value)
-    return next(itertools.chain(named, same, sales if refund.order_id is None else ()), None)
-
-
-def _extends(longer: str, order_id: str) -> bool:
-    return re.search(rf"(?<![0-9]){re.escape(order_id)}(?![0-9])", longer) is not None
-
-
-def _without_continued_visits(events: list[Event]) -> Iterator[Event]:
+def _without_continued_visits(events: pl.DataFrame) -> pl.DataFrame:
     """An export that begins in the middle of a visit takes the rest of it for a new one."""
-    ends = -math.inf
-    origins: set[object] = set()
-    for event in events:
-        if event.visit_ends is not None:
-            if event.time - ends > VISIT_SECONDS:
-                origins.clear()
-            origin = (event.channel, event.source, event.medium, event.campaign)
-            continues = origin in origins if any(origin) else bool(origins)
-            ends = max(ends, event.visit_ends)
-            origins.add(origin)
-            if continues:
-                continue
-        yield event
-
-
-def _runs(touches: list[Event], lookback: float) -> list[list[Event]]:
-    """Cut from the newest touch backwards, and returned oldest first."""
-    runs: list[list[Event]] = []
-    for touch in reversed(touches):
-        has_room = runs and len(runs[-1]) < limits.TOUCHES_PER_JOURNEY
-        if has_room and runs[-1][0].time - touch.time <= lookback:
-            runs[-1].append(touch)
-        else:
-            runs.append([touch])
-    return [run[::-1] for run in reversed(runs)]
-
-
-def _journey(
-    touches: list[Event], conversion: Event | None, lookback: float, channel_of: ChannelOf
-) -> Journey:
-    # The first event names the journey, so it keeps its id as it grows and when it converts.
-    first = touches[0] if touches else conversion
-    assert first is not None
-    context: dict[str, FeatureValue] = {}
-    # The earliest value wins: a later one may be the work of the journey's own ads.
-    for touch in reversed(touches):
-        context |= touch.context
-    return Journey(
-        touches=[
-            Touch(
-                t.channel or channel_of(t.source, t.medium, t.campaign),
-                t.time,
-                t.campaign,
-                t.cost,
-                t.features,
-            )
-            for t in touches
-        ],
-        id=id_within_user(first.user_id, "journey", first.id),
-        user_id=first.user_id,
-        context=context,
-        converted=conversion is not None,
-        converted_at=conversion.time if conversion else None,
-        value=conversion.value if conversion else None,
-        lookback=lookback,
+    if events["visit_ends"].null_count() == len(events):
+        return events
+    ended = pl.col("visit_ends").cum_max().shift().over("person")
+    visit = (pl.col("time") - ended > VISIT_SECONDS).fill_null(True).cum_sum()
+    origin = ["channel", *_TAGS]
+    is_new = (
+        pl.when(pl.any_horizontal(pl.col(origin).is_not_null()))
+        .then(pl.struct("visit", *origin).is_first_distinct())
+        .otherwise(pl.col("visit").is_first_distinct())
     )
+    continuing = events.drop_nulls("visit_ends").with_columns(visit=visit).remove(is_new)
+    return events.remove(pl.col("id").is_in(continuing["id"].implode()))
+
+
+def _journeys(events: pl.DataFrame, linked: dict[str, str], cut: Cut) -> pl.DataFrame:
+    """`events` are touches, and conversions that count."""
+    is_touch, times = (events["type"] == "touch").to_numpy(), events["time"].to_numpy()
+    lasts = _last_events(events["person"].rle_id().to_list(), is_touch, times, cut.lookback)
+    sizes = np.diff(lasts, prepend=-1)
+    firsts, touches = lasts - sizes + 1, sizes - ~is_touch[lasts]
+    converted = pl.Series(~is_touch[lasts])
+
+    fields = [_channels(events, cut.channel_of), *events["time", "campaign", "cost", "features"]]
+    numbered = events.select(
+        "context",
+        journey=pl.Series(np.repeat(np.arange(len(lasts)), sizes)).set_sorted(),
+        touch=pl.when(_IS_TOUCH).then(json_object(fields, len(events), encoded=["features"])),
+    )
+    joined = numbered.group_by("journey", maintain_order=True).agg(pl.col("touch").str.join(","))
+    first, last = events["id", "user_id", "person"][firsts], events["time", "value"][lasts]
+    body = pl.format('{{"touches":[{}],"context":{}', joined["touch"], _contexts(numbered))
+    if linked:
+        about = first["person"].replace_strict(linked, default=None, return_dtype=pl.String)
+        body = pl.concat_str(body, about, separator=",", ignore_nulls=True)
+    return pl.select(
+        # The first event names the journey, so it keeps its id as it grows and when it converts.
+        id=ids_within_users(first["user_id"], "'journey', " + in_ascii(first["id"])),
+        user_id=first["person"],
+        converted=converted,
+        converted_at=pl.when(converted).then(last["time"]),
+        value=pl.when(converted).then(last["value"]),
+        count=1.0,
+        lookback=float(cut.lookback),
+        body=body + "}",
+        last_touch_at=pl.when(pl.Series(touches > 0)).then(pl.Series(times[firsts + touches - 1])),
+        eligible_touches=pl.Series(touches),
+    )
+
+
+def _last_events(
+    people: list[int], is_touch: NDArray[np.bool_], times: NDArray[np.float64], lookback: float
+) -> NDArray[np.int64]:
+    """The place of each journey's last event. They are cut from the newest backwards."""
+    lasts, owner, reach, room = [], -1, 0.0, 0
+    most, place = limits.TOUCHES_PER_JOURNEY, len(people)
+    backwards = (people[::-1], is_touch[::-1].tolist(), times[::-1].tolist())
+    for person, touch, time in zip(*backwards, strict=True):
+        place -= 1
+        if not (touch and person == owner and room and reach - time <= lookback):
+            lasts.append(place)
+            owner, reach, room = person, time, most
+        if touch:
+            # Once a conversion has a touch, the lookback runs from that.
+            if room == most:
+                reach = time
+            room -= 1
+    return np.array(lasts[::-1], np.int64)
+
+
+def _channels(events: pl.DataFrame, channel_of: ChannelOf) -> pl.Series:
+    tags = events.select(_TAGS).filter(events["channel"].is_null(), events["type"] == "touch")
+    if tags.is_empty():
+        return events["channel"]
+    tags = tags.unique()
+    tags = tags.with_columns(found=pl.Series([channel_of(*row) for row in tags.iter_rows()]))
+    found = events.select(_TAGS).join(tags, _TAGS, "left", nulls_equal=True, maintain_order="left")
+    return events["channel"].fill_null(found["found"])
+
+
+def _contexts(events: pl.DataFrame) -> pl.Series:
+    """For each `journey`. The earliest value wins: a later one may be the work of its own ads."""
+    contexts = pl.repeat("{}", events["journey"][-1] + 1, eager=True)
+    told = events.select("journey", "context").drop_nulls()
+    if told.is_empty():
+        return contexts
+    told = told.unique(maintain_order=True)
+    alone = told["journey"].is_unique()
+    contexts.scatter(told["journey"].filter(alone), told["context"].filter(alone))
+    several = told.remove(alone).group_by("journey").agg("context")
+    merged = [
+        to_json({k: v for text in reversed(texts) for k, v in from_json(text).items()}).decode()
+        for texts in several["context"].to_list()
+    ]
+    return contexts.scatter(several["journey"], pl.Series(merged, dtype=pl.String))

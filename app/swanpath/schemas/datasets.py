@@ -32,6 +32,8 @@ _Patterns = Annotated[
     list[Annotated[str, StringConstraints(max_length=limits.TEXT_LENGTH)]], Field(max_length=200)
 ]
 
+_Days = Annotated[float, Field(ge=0, le=36_500, strict=True, allow_inf_nan=False)]
+
 SpendMode = Literal["replace", "correct", "add"]
 
 _JSON = f"{FORM_TAG}json"
@@ -92,11 +94,24 @@ class DatasetChanges(Strict):
         strict=True,
         description="Prune to so many whenever a model becomes ready. Null keeps them all.",
     )
+    leave_out_bots: StrictBool | None = Field(
+        default=None, description="Make no journeys of users with more touches than a person has."
+    )
+    keep_days: Annotated[_Days, Field(ge=1)] | None = Field(
+        default=None,
+        description="Delete, for good, the journeys that ended longer ago, with their events. "
+        "Null keeps them all.",
+    )
+    undo_days: _Days | None = Field(
+        default=None,
+        description="Delete what an import replaced after so long, which ends the chance to undo "
+        "it. Null keeps it.",
+    )
 
     def given(self) -> dict[str, Any]:
         changes = self.model_dump(mode="json", exclude_none=True)
         may_be_null = {"channel_rules", "goal", "update_every_hours", "keep_models"}
-        for name in self.model_fields_set & may_be_null:
+        for name in self.model_fields_set & {*may_be_null, "keep_days", "undo_days"}:
             changes.setdefault(name, None)
         return changes
 
@@ -119,7 +134,16 @@ class Dataset(BaseModel):
     update_every_hours: float | None
     next_update_at: TimeOut | None
     keep_models: int | None = Field(description="Older ones are pruned. Null keeps them all.")
+    bots: int = Field(description="Users with more touches than a person has.")
+    leave_out_bots: bool
+    keep_days: int | float | None = Field(description="Older journeys are deleted.")
+    undo_days: int | float | None = Field(description="So long is what an import replaced kept.")
     created_at: TimeOut
+
+
+class Bot(BaseModel, from_attributes=True):
+    user_id: str
+    events: int
 
 
 class Erased(BaseModel):

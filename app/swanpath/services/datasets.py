@@ -14,11 +14,11 @@ from swanpath.ingest.spend import SpendFile
 from swanpath.jobs import queue
 from swanpath.reports.formats import named
 from swanpath.reports.spend import loosely
-from swanpath.schemas.datasets import Dataset, Spend, SpendMode, StoredSpend
+from swanpath.schemas.datasets import Bot, Dataset, Spend, SpendMode, StoredSpend
 from swanpath.schemas.values import Page, page_of, whole_if_so
 from swanpath.services import background
 from swanpath.services.service import Service
-from swanpath.storage import datasets, events, journeys, loads, stitching
+from swanpath.storage import busy_users, datasets, events, journeys, loads, stitching
 from swanpath.storage.tables import (
     DatasetRow,
     ExperimentRow,
@@ -31,6 +31,7 @@ from swanpath.storage.tables import (
     SyncRow,
 )
 from swanpath.tasks.cleaning import bulk_jobs, purge
+from swanpath.tasks.expiring import start_expiry
 from swanpath.tasks.restitching import restitch
 from swanpath.tasks.schedule import plan_next_update
 
@@ -44,6 +45,13 @@ def page(service: Service, cursor: int | None, size: int) -> Page[Dataset]:
     with service.database.read() as session:
         rows = datasets.page(session, cursor or 0, size + 1)
         return page_of([(row.pk, _describe(session, row)) for row in rows], size)
+
+
+def bots(service: Service, name: str, cursor: int | None, size: int) -> Page[Bot]:
+    """The busiest first."""
+    with service.database.read() as session:
+        rows = busy_users.bots(session, datasets.get(session, name).pk, cursor or 0, size + 1)
+        return page_of(list(enumerate(map(Bot.model_validate, rows), (cursor or 0) + 1)), size)
 
 
 def change(service: Service, name: str, changes: Mapping[str, object]) -> Dataset:
@@ -63,6 +71,10 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
             setattr(dataset, field, value)
         if "update_every_hours" in changes:
             plan_next_update(session, dataset)
+        for field in {"keep_days", "undo_days"} & changes.keys():
+            if dataset.events_pk and changes[field] is not None:
+                raise InvalidInput("set it on the dataset that has the events", field)
+            start_expiry(session, dataset)
         claim = None
         if cut_by != _cut_by(dataset):
             shown = stitching.view_of_events(session, dataset.pk).shown
@@ -76,7 +88,8 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
 
 
 def _cut_by(dataset: DatasetRow) -> tuple[object, ...]:
-    return dataset.lookback_days, dataset.channel_rules, dataset.goal, dataset.events_pk
+    settings = ("lookback_days", "channel_rules", "goal", "events_pk", "leave_out_bots")
+    return tuple(getattr(dataset, name) for name in settings)
 
 
 def _share_events(session: Session, dataset: DatasetRow, source: DatasetRow) -> None:
@@ -87,7 +100,7 @@ def _share_events(session: Session, dataset: DatasetRow, source: DatasetRow) -> 
     if has_data or dataset.events_pk or datasets.stitched_from(session, dataset.pk):
         raise Conflict(f"{dataset.name!r} is in use. Give a new name.", code="shared-events")
     dataset.events_pk = source.pk
-    for name in ("lookback_days", "timezone", "channel_rules", "currency"):
+    for name in ("lookback_days", "timezone", "channel_rules", "currency", "leave_out_bots"):
         setattr(dataset, name, getattr(source, name))
 
 
@@ -150,6 +163,10 @@ def _describe(session: Session, row: DatasetRow) -> Dataset:
         update_every_hours=row.update_every_hours,
         next_update_at=row.next_update_at,
         keep_models=row.keep_models,
+        bots=busy_users.count_bots(session, row.pk)[0],
+        leave_out_bots=row.leave_out_bots,
+        keep_days=row.keep_days and whole_if_so(row.keep_days),
+        undo_days=row.undo_days and whole_if_so(row.undo_days),
         created_at=row.created_at,
     )
 

@@ -4,11 +4,11 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.schemas.datasets import Erased
-from swanpath.services import events, people
+from swanpath.services import people
 from swanpath.services.service import Service
-from swanpath.storage import datasets, erasure, experiments, loads
+from swanpath.storage import busy_users, datasets, erasure, experiments, loads
 from swanpath.storage.tables import DatasetRow, ImportRow
-from swanpath.tasks import importing, reports, training
+from swanpath.tasks import importing, reports, restitching, training
 
 
 def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
@@ -31,12 +31,13 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
         ]
         event_count, affected = erasure.remove_events(session, source.pk, subject)
         if affected:
-            events.stitch(session, source, affected)
+            restitching.stitch_now(session, source, affected, busy_too=True)
         assignments, restarted = 0, []
         for one, journey_ids in zip(every, removed, strict=True):
             assigned = sum(experiments.remove_user(session, one.pk, own) for own in ids)
             one.revision += bool(journey_ids)
             one.experiments_revision += bool(assigned)
+            busy_users.replace(session, one.pk, ids, [])
             reports.forget_user(session, one.pk, ids | journey_ids)
             erasure.drop_orphaned_examples(session, one.pk, journey_ids)
             assignments += assigned

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy.orm import Session
-
 from swanpath.domain.errors import NotFound
 from swanpath.domain.event import Event
 from swanpath.ingest.features import feature_uses
@@ -11,10 +9,9 @@ from swanpath.ingest.packing import linked_ids, pack_events
 from swanpath.schemas.events import StoredEvents
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
-from swanpath.storage import datasets, events, features, links, loads, receipts, stitching
+from swanpath.storage import datasets, events, features, links, loads, receipts
 from swanpath.storage.receipts import Attempt
-from swanpath.storage.tables import DatasetRow
-from swanpath.tasks.cleaning import bulk_jobs
+from swanpath.tasks.restitching import stitch_now
 
 
 def store(
@@ -35,10 +32,13 @@ def store(
             datasets.adopt_currency(dataset, currency)
             features.register(session, dataset.pk, uses, replaced_ids=latest)
             users = events.users_affected_by(session, dataset.pk, ids)
-            note = {"updated": len(events.remove(session, loads.view(session, dataset.pk), ids))}
+            view = loads.view(session, dataset.pk)
+            note = {"updated": len(events.remove(session, view, ids)) if users else 0}
             events.add(session, dataset.pk, rows)
             users |= links.add_at_once(session, dataset.pk, linked_ids(rows))
-            stitch(session, dataset, users | events.users_affected_by(session, dataset.pk, ids))
+            orders = rows["order_id"].drop_nulls().unique().to_list()
+            users |= events.users_with_orders(session, dataset.pk, orders)
+            stitch_now(session, dataset, users.union(rows["user_id"]))
             receipts.add(session, attempt, dataset.pk, note)
     return StoredEvents([event.id for event in sent], len(ids) - note["updated"], note["updated"])
 
@@ -65,15 +65,7 @@ def delete(service: Service, dataset_name: str, event_id: str) -> None:
         users = events.users_affected_by(session, dataset.pk, [event_id])
         if not events.remove(session, loads.view(session, dataset.pk), [event_id]):
             raise _no_such_event(dataset_name, event_id)
-        stitch(session, dataset, users)
-
-
-def stitch(session: Session, dataset: DatasetRow, users: set[str]) -> None:
-    for one in (dataset, *datasets.stitched_from(session, dataset.pk)):
-        stitching.restitch(session, one.pk, users)
-        if bulk_jobs(session, one.pk):
-            stitching.mark_stale(session, one.pk, users)
-        one.revision += 1
+        stitch_now(session, dataset, users)
 
 
 def _convert(

@@ -31,7 +31,8 @@ from swanpath.storage import datasets, imports, loads, receipts, records
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import ImportRow
 from swanpath.tasks.cleaning import bulk_jobs, tidy
-from swanpath.tasks.importing import change_to_undo, run_import, undo
+from swanpath.tasks.importing import run_import
+from swanpath.tasks.undoing import change_to_undo, undo
 
 _VALUES = 3
 _CHARACTERS = 60

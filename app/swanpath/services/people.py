@@ -9,9 +9,9 @@ from swanpath.domain.errors import NotFound
 from swanpath.ingest.identity import Link, Person
 from swanpath.schemas.events import LinkIn, LinkOut, PersonOut, StoredLinks
 from swanpath.schemas.values import Page, page_of
-from swanpath.services import events
 from swanpath.services.service import Service
 from swanpath.storage import datasets, links, stitching
+from swanpath.tasks.restitching import stitch_now
 
 
 def say(service: Service, dataset_name: str, sent: Sequence[LinkIn], undone: bool) -> StoredLinks:
@@ -24,7 +24,7 @@ def say(service: Service, dataset_name: str, sent: Sequence[LinkIn], undone: boo
     ]
     with service.database.write() as session:
         dataset = datasets.for_writing(session, dataset_name)
-        events.stitch(session, dataset, links.say(session, dataset.pk, pairs))
+        stitch_now(session, dataset, links.say(session, dataset.pk, pairs))
     return StoredLinks(pairs=len(pairs))
 
 
@@ -64,9 +64,9 @@ def with_id(
     # Emails are kept in lower case.
     spellings = {any_id, any_id.lower()} if "@" in any_id else {any_id}
     circles = links.circles(session, view, spellings)
-    people = list(stitching.people_in(session, view, circles))
+    people = stitching.people_in(session, view, circles)
     found = [one for one in people if spellings & {one.user_id, *one.ids, *one.shared_ids}]
-    return found, people, list(itertools.chain(*circles.said.values()))
+    return found, people, circles.links
 
 
 def _links_of(person: Person, said: Sequence[Link]) -> Iterator[Link]:

@@ -15,7 +15,7 @@ from swanpath.schemas.reports import LEARNED, Method, Report, ReportQuery, Runni
 from swanpath.services import answers, models
 from swanpath.services.answers import Question
 from swanpath.services.service import Service
-from swanpath.storage import datasets, imports
+from swanpath.storage import busy_users, datasets, imports
 from swanpath.storage.tables import DatasetRow, ModelRow
 from swanpath.tasks import reports as tasks
 
@@ -31,6 +31,7 @@ def attribution_report(
     with service.database.read() as session:
         dataset, row = subject(session, dataset_name, model_id, query.method)
         warnings = imports.lasting_warnings(session, dataset)
+        warnings += busy_users.warnings(session, dataset)
     row = row if set(query.method).intersection(LEARNED) else None
     answer = answers.answer(service, question_of(tasks.report, dataset, row, query), revision)
     if isinstance(answer, Running):

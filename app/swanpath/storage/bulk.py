@@ -1,18 +1,23 @@
-"""Appends many rows in the quickest way that each database has."""
+"""Writes and reads many rows in the quickest way that each database has."""
 
 import io
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import polars as pl
 import psycopg
-from sqlalchemy import Connection
+from pydantic_core import to_json
+from sqlalchemy import Connection, Select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from swanpath.storage.tables import EventRow, JourneyRow, LinkRow
+from swanpath.storage.tables import EventRow, JourneyRow, LinkRow, StaleUserRow
 
 Bulky = type[JourneyRow] | type[EventRow]
 
 _ROWS_PER_STATEMENT = 80
+_ROWS_PER_FETCH = 20_000
+_UNLESS_THERE = " ON CONFLICT DO NOTHING"
 
 
 def append(
@@ -30,6 +35,42 @@ def append(
         _copy(connection, target, rows.with_columns(dataset_pk=dataset_pk, source_pk=load_pk))
 
 
+def append_new(
+    session: Session, table: type[LinkRow | StaleUserRow], texts: pl.DataFrame, **keys: int
+) -> None:
+    """Those of the rows that the table lacks. All have the same `keys`."""
+    if texts.is_empty():
+        return
+    connection, same = session.connection(), ", ".join(f"{key:d}" for key in keys.values())
+    target = f"{table.__tablename__} ({', '.join([*texts.columns, *keys])})"
+    if connection.dialect.name == "sqlite":
+        _insert(connection, target, texts, f"({'?, ' * texts.width}{same})", _UNLESS_THERE)
+    else:
+        each = "json_array_elements_text(%s::json), " * texts.width
+        lists = tuple(to_json(column.to_list()).decode() for column in texts)
+        connection.exec_driver_sql(
+            f"INSERT INTO {target} SELECT {each}{same}{_UNLESS_THERE}", lists
+        )
+
+
+def frames(session: Session, query: Select[Any], schema: pl.Schema) -> Iterator[pl.DataFrame]:
+    """The query's rows, some thousands at a time."""
+    streamed = query.execution_options(yield_per=_ROWS_PER_FETCH)
+    for rows in session.connection().execute(streamed).partitions():
+        yield _frame(rows, schema)
+
+
+def frame(session: Session, query: Select[Any], schema: pl.Schema) -> pl.DataFrame:
+    return _frame(session.connection().execute(query).all(), schema)
+
+
+def _frame(rows: Sequence[Sequence[Any]], schema: pl.Schema) -> pl.DataFrame:
+    if not rows:
+        return schema.to_frame()
+    columns = zip(schema.items(), zip(*rows, strict=True), strict=True)
+    return pl.DataFrame(pl.Series(name, values, kind) for (name, kind), values in columns)
+
+
 def update_statistics(session: Session, table: Bulky | type[LinkRow]) -> None:
     """Postgres would plan for a dataset that it has not counted as if it held one row."""
     if session.connection().dialect.name == "postgresql":
@@ -39,7 +80,9 @@ def update_statistics(session: Session, table: Bulky | type[LinkRow]) -> None:
         )
 
 
-def _insert(connection: Connection, target: str, rows: pl.DataFrame, one_row: str) -> None:
+def _insert(
+    connection: Connection, target: str, rows: pl.DataFrame, one_row: str, end: str = ""
+) -> None:
     """Many rows to a statement, since each statement opens every index anew."""
     values: list[object] = [None] * (len(rows) * rows.width)
     for place, column in enumerate(rows):
@@ -50,7 +93,7 @@ def _insert(connection: Connection, target: str, rows: pl.DataFrame, one_row: st
     groups = [tuple(values[at : at + step]) for at in range(0, len(values), step)]
     for same_size in filter(None, (groups[:-1], groups[-1:])):
         many_rows = ", ".join([one_row] * (len(same_size[0]) // rows.width))
-        connection.exec_driver_sql(f"INSERT INTO {target} VALUES {many_rows}", same_size)
+        connection.exec_driver_sql(f"INSERT INTO {target} VALUES {many_rows}{end}", same_size)
 
 
 def _copy(connection: Connection, target: str, rows: pl.DataFrame) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
+from pydantic_core import to_json
 from sqlalchemy import (
     URL,
     ColumnElement,
@@ -15,6 +16,7 @@ from sqlalchemy import (
     Engine,
     Select,
     any_,
+    cast,
     create_engine,
     event,
     func,
@@ -104,10 +106,13 @@ def upsert(session: Session, table: Any) -> postgresql.Insert | sqlite.Insert:
 def one_of(
     session: Session, column: QueryableAttribute[Any], values: Sequence[Any]
 ) -> ColumnElement[bool]:
-    """For a chunk of values. Postgres takes one array far quicker than thousands of parameters."""
+    """For a chunk of values. One text of JSON is far quicker than thousands of parameters, and
+    since the planners cannot count it, they keep to the column's index."""
+    listed = literal(to_json(values).decode())
     if session.get_bind().dialect.name == "sqlite":
-        return column.in_(values)
-    return column == any_(literal(list(values), postgresql.ARRAY(column.type)))
+        return column.in_(select(func.json_each(listed).table_valued("value").c.value))
+    each = func.json_array_elements_text(cast(listed, postgresql.JSON))
+    return one_from(session, column, select(cast(each, column.type)))
 
 
 def one_from(

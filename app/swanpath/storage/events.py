@@ -1,13 +1,12 @@
 """Queries on events."""
 
-import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from operator import itemgetter
+from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
-from sqlalchemy import ColumnElement, and_, delete, distinct, exists, func, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import ColumnElement, and_, delete, exists, func, select
+from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
 from swanpath.domain.event import Event
 from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
@@ -17,17 +16,23 @@ from swanpath.storage.loads import View
 from swanpath.storage.tables import EventRow
 
 _ROWS_PER_FETCH = 5_000
+_ROWS_PER_FRAME = 100_000
 _COLUMNS = [getattr(EventRow, name) for name in EVENT_COLUMNS]
+_HEADS = pl.Schema({name: kind for name, kind in EVENT_COLUMNS.items() if name != "body"})
+_LOAD = {"load_pk": pl.Int64()}
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """How many of a load's events are stored already, as the same user's at the same time or
-    not; and how many of its conversions repeat an order."""
+    """What some events that are about to join a load have in common with others."""
 
+    # How many are stored already, as the same user's at the same time or not.
     again: int
     changed: int
+    # How many of the conversions repeat an order of the load's.
     repeated_orders: int
+    # Those whose journeys do not follow from these events alone.
+    users: set[str]
 
 
 def add(session: Session, dataset_pk: int, rows: pl.DataFrame) -> None:
@@ -56,24 +61,45 @@ def page(
     return [(row.pk, unpack_event(row[:-1])) for row in rows]
 
 
-def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[list[Event]]:
-    """One user's events after another's, so that only one user's are in memory."""
+def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Packed, in frames of whole users, so that few users' are in memory."""
+    waiting: list[pl.DataFrame] = []
     for some in in_chunks(users):
         query = select(*_COLUMNS).where(_visible(view), one_of(session, EventRow.user_id, some))
-        query = query.order_by(EventRow.user_id).execution_options(yield_per=_ROWS_PER_FETCH)
-        fetched = itertools.chain.from_iterable(session.connection().execute(query).partitions())
-        for _, rows in itertools.groupby(fetched, key=itemgetter(1)):
-            yield [unpack_event(row) for row in rows]
+        for rows in bulk.frames(session, query.order_by(EventRow.user_id), EVENT_COLUMNS):
+            if sum(map(len, waiting)) >= _ROWS_PER_FRAME:
+                goes_on = rows["user_id"] == waiting[-1]["user_id"][-1]
+                if not goes_on.all():
+                    yield pl.concat([*waiting, rows.filter(goes_on)], rechunk=True)
+                    waiting, rows = [], rows.remove(goes_on)
+            waiting.append(rows)
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)
 
 
-def sharing_an_order(session: Session, view: View, users: Sequence[str]) -> list[Event]:
-    """The conversions and refunds of every order that one of the users has."""
-    query = select(*_COLUMNS).where(_visible(view))
-    return [
-        unpack_event(row)
-        for some in in_chunks(_orders_of(session, view.dataset_pk, users))
-        for row in session.execute(query.where(one_of(session, EventRow.order_id, some)))
-    ]
+def users_among(session: Session, view: View, users: Sequence[str]) -> set[str]:
+    """Those who have an event."""
+    query = select(EventRow.user_id).where(view.shows(EventRow)).distinct()
+    chunks = (query.where(one_of(session, EventRow.user_id, some)) for some in in_chunks(users))
+    return {user for chunk in chunks for user in session.connection().scalars(chunk).all()}
+
+
+def sharing_an_order(session: Session, view: View, rows: pl.DataFrame) -> pl.DataFrame:
+    """The packed conversions and refunds of every order that those events have."""
+    orders = rows["order_id"].drop_nulls().unique().to_list()
+    return _with(session, _visible(view), EventRow.order_id, orders, EVENT_COLUMNS)
+
+
+def _with(
+    session: Session,
+    among: ColumnElement[bool],
+    column: InstrumentedAttribute[Any],
+    values: Sequence[str],
+    schema: pl.Schema,
+) -> pl.DataFrame:
+    query = select(*(getattr(EventRow, name) for name in schema)).where(among)
+    chunks = (query.where(one_of(session, column, some)) for some in in_chunks(values))
+    return pl.concat([schema.to_frame(), *(bulk.frame(session, one, schema) for one in chunks)])
 
 
 def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> set[str]:
@@ -98,25 +124,23 @@ def users_affected_by_load(
     return _affected(session, dataset_pk, one_from(session, EventRow.id, ids)), last
 
 
+def users_with_orders(session: Session, dataset_pk: int, orders: Sequence[str]) -> set[str]:
+    """In any load."""
+    query = select(EventRow.user_id).where(EventRow.dataset_pk == dataset_pk)
+    chunks = (query.where(one_of(session, EventRow.order_id, some)) for some in in_chunks(orders))
+    return {user for chunk in chunks for user in session.connection().scalars(chunk)}
+
+
 def _affected(session: Session, dataset_pk: int, has_id: ColumnElement[bool]) -> set[str]:
-    users = select(EventRow.user_id).where(EventRow.dataset_pk == dataset_pk)
-    rows = session.execute(users.add_columns(EventRow.order_id).where(has_id).distinct()).all()
+    query = select(EventRow.user_id, EventRow.order_id).filter_by(dataset_pk=dataset_pk)
+    rows = session.connection().execute(query.where(has_id).distinct()).all()
     orders = list({order for _, order in rows if order is not None})
-    return {user for user, _ in rows} | {
-        user
-        for some in in_chunks(orders)
-        for user in session.scalars(users.where(one_of(session, EventRow.order_id, some)))
-    }
+    return {user for user, _ in rows} | users_with_orders(session, dataset_pk, orders)
 
 
 def without_stored(session: Session, view: View, rows: pl.DataFrame) -> pl.DataFrame:
     """Packed events, less those that are in view just as they are."""
-    query = select(*_COLUMNS).where(_visible(view))
-    chunks = (
-        query.where(one_of(session, EventRow.id, some)) for some in in_chunks(rows["id"].to_list())
-    )
-    stored = [tuple(row) for chunk in chunks for row in session.execute(chunk)]
-    same = pl.DataFrame(stored, EVENT_COLUMNS, orient="row")
+    same = _with(session, _visible(view), EventRow.id, rows["id"].to_list(), EVENT_COLUMNS)
     latest = rows.unique("id", keep="last", maintain_order=True)
     return latest.join(
         same, list(EVENT_COLUMNS), how="anti", nulls_equal=True, maintain_order="left"
@@ -135,27 +159,37 @@ def count_up_to(session: Session, load_keys: Sequence[int], most: int) -> int:
     return session.execute(select(func.count()).select_from(some.subquery())).scalar_one()
 
 
-def overlap(session: Session, view: View, load_pk: int) -> Overlap:
-    own, other = EventRow.load_pk == load_pk, aliased(EventRow)
-    same_id = and_(view.shows(other), other.id == EventRow.id, other.pk + 0 < EventRow.pk)
-    alike = and_(other.user_id + "" == EventRow.user_id, other.time == EventRow.time)
-    stored, again = (
-        session.execute(select(func.count()).where(own, exists().where(condition))).scalar_one()
-        for condition in (same_id, and_(same_id, alike))
+def overlap(
+    session: Session, view: View, load_pk: int, rows: pl.DataFrame, has_given_ids: bool
+) -> Overlap:
+    """`view` shows the load. Ids that were made from the events name their users, so they repeat
+    none of the load's, whose users are different ones."""
+    shown, rows = view.shows(EventRow), rows.select(list(_HEADS))
+    same_id, users = _HEADS.to_frame(), set[str]()
+    others = [pk for pk in view.shown if pk != load_pk]
+    if has_others := count_up_to(session, others, 1):
+        before = replace(view, shown=others, hidden=[*view.hidden, load_pk])
+        users = users_among(session, before, rows["user_id"].unique(maintain_order=True).to_list())
+    stored = again = 0
+    if has_others or has_given_ids:
+        same_id = _with(session, shown, EventRow.id, rows["id"].to_list(), _HEADS)
+        stored, again = (_repeats(same_id, rows, by) for by in (["id"], ["id", "user_id", "time"]))
+    orders = pl.concat([rows["order_id"], same_id["order_id"]]).drop_nulls().unique().to_list()
+    same_order = _with(session, shown, EventRow.order_id, orders, pl.Schema(_HEADS | _LOAD))
+    meets = pl.any_horizontal(
+        pl.col(name).is_in(some[name].implode())
+        for name, some in (("id", same_id), ("order_id", pl.concat([same_id, same_order[:, :-1]])))
     )
-    orders = select(func.count(EventRow.order_id) - func.count(distinct(EventRow.order_id)))
-    orders = orders.where(EventRow.type == "conversion")
-    return Overlap(again, stored - again, session.execute(orders.where(own)).scalar_one())
+    users.update(*(some["user_id"].unique() for some in (same_id, same_order, rows.filter(meets))))
+    is_sale = (pl.col("type") == "conversion") & pl.col("order_id").is_not_null()
+    sales = same_order.filter(is_sale, load_pk=load_pk), rows.filter(is_sale)
+    return Overlap(again, stored - again, _repeats(*sales, ["order_id"]), users)
 
 
-def _orders_of(session: Session, dataset_pk: int, users: Sequence[str]) -> list[str]:
-    query = select(EventRow.order_id).where(EventRow.dataset_pk == dataset_pk).distinct()
-    found = {
-        order
-        for some in in_chunks(users)
-        for order in session.scalars(query.where(one_of(session, EventRow.user_id, some)))
-    }
-    return [order for order in found if order is not None]
+def _repeats(earlier: pl.DataFrame, rows: pl.DataFrame, by: list[str]) -> int:
+    """How many of the rows are like one that came before them."""
+    before = earlier.select(by).unique()
+    return len(rows) + len(before) - pl.concat([before, rows.select(by)]).n_unique()
 
 
 def _visible(view: View) -> ColumnElement[bool]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -11,13 +11,12 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from swanpath.domain import limits
 from swanpath.ingest.identity import NO_ACCOUNT, Id, Link, groups_of
-from swanpath.storage import loads
-from swanpath.storage.database import in_chunks, one_of, upsert
+from swanpath.storage import bulk, loads
+from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.loads import View
 from swanpath.storage.tables import LinkRow
 
 _ROWS_PER_FETCH = 5_000
-_PAIR = ["user_id", "other_id", "source_pk"]
 
 
 @dataclass
@@ -39,17 +38,29 @@ class Circles:
         return sorted([*self.alone, *self.numbers])
 
     @property
+    def links(self) -> list[Link]:
+        return [link for said in self.said.values() for link in said]
+
+    @property
     def user_ids(self) -> list[str]:
         """All that their journeys may have."""
         ids = self.ids
         return [*ids, *(one + NO_ACCOUNT for one in ids)] if self.has_links else ids
 
+    def without(self, user_ids: Collection[str]) -> "Circles":
+        """Less the circles that those people are in."""
+        ids = {*user_ids, *(one.removesuffix(NO_ACCOUNT) for one in user_ids)}
+        gone = {self.numbers[one] for one in ids if one in self.numbers}
+        return replace(
+            self,
+            alone=[one for one in self.alone if one not in ids],
+            numbers={one: number for one, number in self.numbers.items() if number not in gone},
+            said=defaultdict(list, {n: said for n, said in self.said.items() if n not in gone}),
+        )
+
 
 def add(session: Session, dataset_pk: int, load_pk: int, pairs: pl.DataFrame) -> None:
-    if len(pairs):
-        rows = pairs.with_columns(dataset_pk=dataset_pk, source_pk=load_pk).to_dicts()
-        statement = upsert(session, LinkRow.__table__).on_conflict_do_nothing(index_elements=_PAIR)
-        session.connection().execute(statement, rows)
+    bulk.append_new(session, LinkRow, pairs, dataset_pk=dataset_pk, source_pk=load_pk)
 
 
 def add_at_once(session: Session, dataset_pk: int, pairs: pl.DataFrame) -> set[str]:
@@ -84,8 +95,7 @@ def say(session: Session, dataset_pk: int, links: Sequence[Link]) -> set[str]:
 
 
 def circles(session: Session, view: View, users: Collection[str]) -> Circles:
-    every_load = LinkRow.load_pk.in_([*view.shown, *view.hidden])
-    if session.scalar(select(LinkRow.pk).where(every_load).limit(1)) is None:
+    if not _any_in(session, [*view.shown, *view.hidden]):
         return Circles(sorted(users))
     shown, reached, frontier = view.shows(LinkRow), set(users), set(users)
     judged: set[str] = set()
@@ -106,6 +116,19 @@ def circles(session: Session, view: View, users: Collection[str]) -> Circles:
     for row in (row for row in found.values() if row.said):
         whole.said[numbers[row.user_id]].append(Link(**row.said))
     return whole
+
+
+def linked_among(session: Session, view: View, users: Sequence[str]) -> set[str]:
+    if not _any_in(session, view.shown):
+        return set()
+    return {
+        user
+        for column in (LinkRow.user_id, LinkRow.other_id)
+        for some in in_chunks(users)
+        for user in session.connection().scalars(
+            select(column).where(view.shows(LinkRow), one_of(session, column, some))
+        )
+    }
 
 
 def ids_in_load(
@@ -137,6 +160,11 @@ def remove(session: Session, dataset_pk: int, ids: Sequence[str]) -> None:
         for some in in_chunks(ids):
             own = (LinkRow.dataset_pk == dataset_pk, one_of(session, column, some))
             session.connection().execute(delete(LinkRow).where(*own))
+
+
+def _any_in(session: Session, load_keys: Sequence[int]) -> bool:
+    query = select(LinkRow.pk).where(LinkRow.load_pk.in_(load_keys))
+    return session.scalar(query.limit(1)) is not None
 
 
 def _rows(

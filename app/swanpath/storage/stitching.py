@@ -1,21 +1,20 @@
 """Stitches stored events into stored journeys, and lists the users who still need that."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import polars as pl
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.event import Event
+from swanpath.domain import limits
 from swanpath.domain.journey import DAY
 from swanpath.ingest import identity
 from swanpath.ingest.channels import channel_finder, rules_from
 from swanpath.ingest.identity import Person
-from swanpath.ingest.packing import pack_journeys
-from swanpath.ingest.stitching import Books, Cut, journeys_of
-from swanpath.storage import bulk, events, journeys, links, loads, segments
-from swanpath.storage.database import in_chunks, one_of, upsert
+from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
+from swanpath.ingest.stitching import Cut, Stitched, stitch
+from swanpath.storage import bulk, busy_users, events, journeys, links, loads, segments
+from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.links import Circles
 from swanpath.storage.loads import Change, View
 from swanpath.storage.tables import DatasetRow, JourneyRow, StaleUserRow
@@ -27,37 +26,58 @@ def view_of_events(session: Session, dataset_pk: int, after: Change | None = Non
     return loads.view(session, other_pk) if other_pk else loads.view(session, dataset_pk, after)
 
 
-def people_in(session: Session, view: View, circles: Circles) -> Iterator[Person]:
-    for own in events.by_user(session, view, circles.alone):
-        yield Person(own[0].user_id, own, frozenset([own[0].user_id]))
-    together: defaultdict[int, list[Event]] = defaultdict(list, {n: [] for n in circles.said})
-    for own in events.by_user(session, view, sorted(circles.numbers)):
-        together[circles.numbers[own[0].user_id]] += own
-    for number, own in together.items():
-        yield from identity.people(own, circles.said.get(number, ()), circles.hubs)
+def cut_of(dataset: DatasetRow) -> Cut:
+    channel_of = channel_finder(rules_from(dataset.channel_rules))
+    return Cut(dataset.lookback_days * DAY, channel_of, dataset.goal, dataset.leave_out_bots)
 
 
-def stitched_journeys(
-    session: Session, dataset_pk: int, view: View, circles: Circles
-) -> pl.DataFrame:
-    """The packed journeys that those users' events in the view make for the dataset."""
-    dataset = session.get_one(DatasetRow, dataset_pk)
-    cut = Cut(
-        dataset.lookback_days * DAY, channel_finder(rules_from(dataset.channel_rules)), dataset.goal
-    )
-    books = Books(events.sharing_an_order(session, view, circles.ids))
-    people = people_in(session, view, circles)
-    return pack_journeys(one for person in people for one in journeys_of(person, books, cut))
+def people_in(session: Session, view: View, circles: Circles) -> list[Person]:
+    frames = events.by_user(session, view, circles.ids)
+    theirs = [unpack_event(row) for rows in frames for row in rows.iter_rows()]
+    return identity.people(theirs, circles.links, circles.hubs)
 
 
-def restitch(session: Session, dataset_pk: int, users: Collection[str]) -> None:
+def stitched_journeys(session: Session, dataset_pk: int, view: View, circles: Circles) -> Stitched:
+    """What those users' events in the view make for the dataset."""
+    cut = cut_of(session.get_one(DatasetRow, dataset_pk))
+    parts = [
+        stitch(rows, cut, events.sharing_an_order(session, view, rows), hubs=circles.hubs)
+        for rows in events.by_user(session, view, circles.alone)
+    ]
+    if circles.numbers:
+        frames = events.by_user(session, view, sorted(circles.numbers))
+        rows = pl.concat([EVENT_COLUMNS.to_frame(), *frames], rechunk=True)
+        orders = events.sharing_an_order(session, view, rows)
+        parts.append(stitch(rows, cut, orders, circles.links, circles.hubs))
+    return Stitched.joined(parts)
+
+
+def restitch(session: Session, dataset_pk: int, users: Collection[str], busy_too: bool) -> None:
     """Stitch the users again, and all who are linked to them, with effect at once."""
-    load_pk, view = loads.live(session, dataset_pk, "stitched"), view_of_events(session, dataset_pk)
+    view = view_of_events(session, dataset_pk)
     circles = links.circles(session, view, users)
-    journeys.remove_stitched(session, loads.view(session, dataset_pk), circles.user_ids)
-    rows = stitched_journeys(session, dataset_pk, view, circles)
-    bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
-    segments.note_written(session, dataset_pk, len(rows))
+    if not busy_too:
+        circles = without_busy(session, dataset_pk, circles)
+    stitched = stitched_journeys(session, dataset_pk, view, circles)
+    replace_journeys(session, dataset_pk, circles, stitched)
+
+
+def without_busy(session: Session, dataset_pk: int, circles: Circles) -> Circles:
+    """Those who have too many events to stitch under the dataset's lock are left to a job."""
+    found = busy_users.among(session, dataset_pk, circles.user_ids)
+    slow = [user for user, count in found.items() if count > limits.EVENTS_STITCHED_AT_ONCE]
+    busy_users.put_off(session, dataset_pk, slow)
+    return circles.without(slow) if slow else circles
+
+
+def replace_journeys(
+    session: Session, dataset_pk: int, circles: Circles, stitched: Stitched
+) -> None:
+    load_pk, user_ids = loads.live(session, dataset_pk, "stitched"), circles.user_ids
+    journeys.remove_stitched(session, loads.view(session, dataset_pk), user_ids)
+    bulk.append(session, JourneyRow, stitched.journeys, dataset_pk, load_pk)
+    busy_users.replace(session, dataset_pk, user_ids, stitched.busy)
+    segments.note_written(session, dataset_pk, len(stitched.journeys))
 
 
 def stage_journeys(
@@ -71,11 +91,8 @@ def stage_journeys(
 
 
 def mark_stale(session: Session, dataset_pk: int, users: Collection[str]) -> None:
-    if users:
-        statement = upsert(session, StaleUserRow.__table__).on_conflict_do_nothing()
-        session.execute(
-            statement, [{"dataset_pk": dataset_pk, "user_id": u} for u in sorted(users)]
-        )
+    listed = pl.DataFrame({"user_id": sorted(users)}, {"user_id": pl.String})
+    bulk.append_new(session, StaleUserRow, listed, dataset_pk=dataset_pk)
 
 
 def count_stale(session: Session, dataset_pk: int) -> int:

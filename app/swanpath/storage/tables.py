@@ -13,6 +13,7 @@ from sqlalchemy import (
     MetaData,
     Text,
     UniqueConstraint,
+    false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -99,6 +100,11 @@ class DatasetRow(Base):
     trained_revision: Mapped[int | None]
     # Null keeps them all.
     keep_models: Mapped[int | None]
+    leave_out_bots: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # How long it keeps events and journeys, and what an import replaced. Null is for ever.
+    keep_days: Mapped[float | None]
+    undo_days: Mapped[float | None]
+    next_expiry_at: Mapped[float | None]
     created_at: Mapped[float] = mapped_column(default=Now())
 
     @property
@@ -207,6 +213,21 @@ class StaleUserRow(Base):
     user_id: Mapped[str] = mapped_column(primary_key=True)
 
 
+class BusyUserRow(Base):
+    """A person with very many events, or with more touches in a short time than any person has."""
+
+    __tablename__ = "busy_users"
+
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), primary_key=True)
+    user_id: Mapped[str] = mapped_column(primary_key=True)
+    events: Mapped[int]
+    is_bot: Mapped[bool]
+    # When a job is to stitch them, and the dataset's revision at their latest change. Both are null
+    # while their journeys are up to date.
+    due_at: Mapped[float | None]
+    revision: Mapped[int | None]
+
+
 class ImportRow(Base):
     __tablename__ = "imports"
     __table_args__ = (_NEVER_REUSE_KEYS,)
@@ -227,6 +248,9 @@ class ImportRow(Base):
     load_pk: Mapped[int | None] = mapped_column("source_pk")
     # The features' kinds before it replaced the dataset; null if it replaced nothing.
     displaced_kinds: Mapped[Document | None]
+    # How many of the rows that it replaced have been deleted, and when the last of them were.
+    reclaimed_rows: Mapped[int] = mapped_column(default=0, server_default="0")
+    reclaimed_at: Mapped[float | None]
     created_at: Mapped[float] = mapped_column(default=Now())
     finished_at: Mapped[float | None]
 

@@ -1,10 +1,11 @@
-"""An import, which is staged in short transactions and published in one; and its undoing."""
+"""An import, which is staged in short transactions and published in one."""
 
 import itertools
 import math
 import time
-from collections.abc import Callable, Collection, Iterable
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,6 +22,7 @@ from swanpath.ingest.features import FeatureUse
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.packing import linked_ids
 from swanpath.ingest.reading import Reading, understanding_of
+from swanpath.ingest.stitching import stitch
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
@@ -37,7 +39,9 @@ from swanpath.storage import (
     links,
     loads,
     segments,
+    stitching,
 )
+from swanpath.storage.events import Overlap
 from swanpath.storage.loads import Change, View
 from swanpath.storage.tables import EventRow, ImportRow, JobRow, JourneyRow, LinkRow, LoadRow
 from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
@@ -69,8 +73,13 @@ class Import:
         with job.write() as session:
             self._job, self._row = job, session.get_one(ImportRow, job.claim.import_pk)
             self._load_pk = loads.staged(session, self._row.dataset_pk, "imported", job.claim.pk)
+            self._cut = stitching.cut_of(self._row.dataset)
         self._replaces = self._row.mode == "replace"
+        self._change = Change(show=[self._load_pk], hide_all=self._replaces)
+        self._restitching = Restitching(job, self._change)
         self._outcome, self._diagnostics = Outcome(), Diagnostics()
+        self._overlaps: list[Overlap] = []
+        self._erased: list[str] = []
         self._reported_at = time.monotonic()
 
     def run(self) -> None:
@@ -92,41 +101,32 @@ class Import:
             session.get_one(LoadRow, self._load_pk).touch_fields = reading.touch_fields
 
         of_events = reading.layout.shape == "events"
-        target, end, stored = (EventRow, 0.6, 0) if of_events else (JourneyRow, 0.98, 0)
-        read, written = self._progress(0.05, end / 2), self._progress(end / 2, end)
+        target, end, stored = (EventRow, 0.8, 0) if of_events else (JourneyRow, 0.98, 0)
+        read, written = self._progress(0.05, end / 3), self._progress(end / 3, end)
         with closing(reading.batches(table.chunks(), scratch, read)) as batches:
             for batch, done in batches:
                 batch = self._to_store(batch, of_events)
-                for rows in batch.iter_slices(ROWS_PER_WRITE):
-                    self._require_good_rows()
-                    with self._job.write_in_turn() as session:
-                        erased = erased_users(session, self._job.claim.pk)
-                        kept = _without(rows, erased) if erased else rows
-                        bulk.append(session, target, kept, self._row.dataset_pk, self._load_pk)
-                        if of_events:
-                            links.add(
-                                session, self._row.dataset_pk, self._load_pk, linked_ids(kept)
-                            )
+                if of_events:
+                    self._store_events(batch, "event_id" in reading.layout.columns)
+                else:
+                    self._store_journeys(batch)
                 stored += len(batch)
-                if not of_events:
-                    self._count(batch["count"].sum(), batch.filter("converted")["count"].sum())
                 written(done)
         self._require_good_rows()
         if not stored:
             self._found_nothing()
         with self._job.database.write() as session:
-            bulk.update_statistics(session, target)
-            bulk.update_statistics(session, LinkRow)
+            for table_row in {target, JourneyRow, LinkRow}:
+                bulk.update_statistics(session, table_row)
         self._outcome.events = stored if of_events else 0
         return reading
 
     def publish(self, reading: Reading) -> None:
-        change = Change(show=[self._load_pk], hide_all=self._replaces)
-        restitching = Restitching.of_users_in(
-            self._job, change.show, change, self._progress(0.6, 0.98)
-        )
+        restitching = self._restitching
+        restitching.list_linked_in(self._load_pk)
+        restitching.stage_listed(self._progress(0.8, 0.98))
         with self._job.database.read() as session:
-            self._judge(session, change, restitching.load_pk, reading.layout.shape)
+            self._judge(session, reading.layout.shape)
         uses = {name: FeatureUse(kind, name) for name, kind in reading.kinds.items()}
         with restitching.flipping() as session:
             row = session.get_one(ImportRow, self._row.pk)
@@ -166,12 +166,58 @@ class Import:
         told = ["The file has nothing to import.", *self._diagnostics.warnings]
         raise InvalidInput(" ".join(told))
 
-    def _judge(self, session: Session, change: Change, stitched_pk: int, shape: str) -> None:
+    @contextmanager
+    def _writing(self, rows: pl.DataFrame) -> Iterator[tuple[Session, pl.DataFrame]]:
+        """With the rows of those who have not been erased."""
+        self._require_good_rows()
+        with self._job.write_in_turn() as session:
+            self._erased = erased_users(session, self._job.claim.pk)
+            yield session, _without(rows, self._erased)
+
+    def _store_journeys(self, batch: pl.DataFrame) -> None:
+        for some in batch.iter_slices(ROWS_PER_WRITE):
+            with self._writing(some) as (session, rows):
+                bulk.append(session, JourneyRow, rows, self._row.dataset_pk, self._load_pk)
+        self._count(batch["count"].sum(), batch.filter("converted")["count"].sum())
+
+    def _store_events(self, batch: pl.DataFrame, has_given_ids: bool) -> None:
+        """It has all of its users' rows. Those of whom the dataset knows nothing else are stitched
+        from these, and the others are listed to be read back."""
+        stale: set[str] = set()
+        for some in batch.iter_slices(ROWS_PER_WRITE):
+            with self._writing(some) as (session, rows):
+                stale |= self._append_events(session, rows, has_given_ids)
+        batch = _without(batch, self._erased).filter(pl.col("id").is_last_distinct())
+        is_stale = pl.col("user_id").is_in(pl.Series(list(stale), dtype=pl.String).implode())
+        stitched = stitch(batch.remove(is_stale), self._cut, batch.drop_nulls("order_id"))
+        for some in stitched.journeys.iter_slices(ROWS_PER_WRITE):
+            with self._writing(some) as (session, rows):
+                self._restitching.add_journeys(session, rows)
+        self._restitching.note_busy(stitched.busy)
+
+    def _append_events(self, session: Session, rows: pl.DataFrame, has_given_ids: bool) -> set[str]:
+        """Returns the users whom it has listed."""
+        dataset_pk = self._row.dataset_pk
+        view = loads.view(session, dataset_pk, self._change)
+        overlap = events.overlap(session, view, self._load_pk, rows, has_given_ids)
+        bulk.append(session, EventRow, rows, dataset_pk, self._load_pk)
+        links.add(session, dataset_pk, self._load_pk, linked_ids(rows))
+        users = rows["user_id"].unique(maintain_order=True).to_list()
+        stale = overlap.users | links.linked_among(session, view, users)
+        stitching.mark_stale(session, dataset_pk, stale)
+        self._overlaps.append(replace(overlap, users=set()))
+        return stale
+
+    def _judge(self, session: Session, shape: str) -> None:
         if shape == "events":
-            totals = journeys.totals_of_load(session, stitched_pk)
+            _tally(self._overlaps, self._diagnostics)
+            totals = journeys.totals_of_load(session, self._restitching.load_pk)
             self._count(totals.journeys, totals.conversions)
-            view = loads.view(session, self._row.dataset_pk, change)
-            _judge_events(session, view, self._load_pk, stitched_pk, self._diagnostics)
+            if not totals.conversions:
+                self._diagnostics.warn(imports.NO_CONVERSIONS)
+            untouched = journeys.totals_of_load(session, self._restitching.load_pk, touches=0)
+            if untouched.conversions > totals.conversions / 2:
+                self._diagnostics.warn(imports.FEW_TOUCHED)
         else:
             view = loads.view(session, self._row.dataset_pk, Change(hide_all=self._replaces))
             _judge_journeys(session, view, self._load_pk, shape, self._diagnostics)
@@ -214,32 +260,27 @@ class Import:
 
 def _without(rows: pl.DataFrame, erased: list[str]) -> pl.DataFrame:
     """Nor the events that carry one of those ids beside another."""
+    if not erased:
+        return rows
     carried = pl.col("body").str.json_path_match("$.ids").fill_null("")
     quoted = [to_json(one).decode() for one in erased]
     return rows.remove(pl.col("user_id").is_in(erased) | carried.str.contains_any(quoted))
 
 
-def _judge_events(
-    session: Session, view: View, load_pk: int, stitched_pk: int, diagnostics: Diagnostics
-) -> None:
-    """`view` is the dataset with the import."""
-    conversions = journeys.totals_of_load(session, stitched_pk).conversions
-    overlap, tally = events.overlap(session, view, load_pk), diagnostics.tally
-    tally("Duplicate events, which were stored before and count once", overlap.again)
-    tally(
+def _tally(overlaps: Sequence[Overlap], diagnostics: Diagnostics) -> None:
+    diagnostics.tally(
+        "Duplicate events, which were stored before and count once",
+        sum(one.again for one in overlaps),
+    )
+    diagnostics.tally(
         "Events that replace one with the same id but another user or time (if the ids are "
         "mere row numbers, undo this import and map `event_id` to null)",
-        overlap.changed,
+        sum(one.changed for one in overlaps),
     )
-    tally(
+    diagnostics.tally(
         "Conversions that repeat an order's id, so that their values were not added",
-        overlap.repeated_orders,
+        sum(one.repeated_orders for one in overlaps),
     )
-    if not conversions:
-        diagnostics.warn(imports.NO_CONVERSIONS)
-    untouched = journeys.totals_of_load(session, stitched_pk, touches=0).conversions
-    if untouched > conversions / 2:
-        diagnostics.warn(imports.FEW_TOUCHED)
 
 
 def _judge_journeys(
@@ -279,48 +320,9 @@ def _require_whole_journeys(pairs: Iterable[tuple[Journey, Journey]]) -> None:
             )
 
 
-@task("undo", Priority.IMPORT, line=BULK, on_failure=record_failure)
-def undo(job: RunningJob) -> None:
-    with job.database.read() as session:
-        change = change_to_undo(session, session.get_one(ImportRow, job.claim.import_pk))
-    with Restitching.of_users_in(job, [*change.show, *change.hide], change).flipping() as session:
-        row = session.get_one(ImportRow, job.claim.import_pk)
-        change_to_undo(session, row)
-        if change.show:
-            kinds = features.kinds(session, row.dataset_pk) | (row.displaced_kinds or {})
-            features.reset(session, row.dataset_pk, kinds)
-        session.delete(row)
-
-
-def change_to_undo(session: Session, row: ImportRow) -> Change:
-    """Refuses if the data that would come back does not go with what has arrived since."""
-    assert row.load_pk is not None
-    change = Change(show=loads.displaced_by(session, row.load_pk), hide=[row.load_pk])
-    view = loads.view(session, row.dataset_pk)
-    if row.displaced_kinds is not None and not change.show and row.load_pk in view.shown:
-        raise Conflict(
-            "What this import replaced is no longer kept, since a later one replaced the dataset "
-            "again. Import the earlier file with mode=replace, or delete the dataset.",
-            code="cannot-be-undone",
-        )
-    earlier = (row.displaced_kinds or {}) if change.show else {}
-    now = features.kinds(session, row.dataset_pk)
-    clashing = [name for name, kind in earlier.items() if now.get(name, kind) != kind]
-    if clashing and view.overlaps:
-        raise Conflict(
-            f"Undoing it would bring back {clashing[0]} as a {earlier[clashing[0]]}, which data "
-            "stored since may have in the other kind. Undo the later imports first, or import the "
-            "earlier file with mode=replace.",
-            code="cannot-be-undone",
-        )
-    return change
-
-
 def exclude_from_imports(session: Session, dataset_pk: int, ids: Collection[str]) -> list[str]:
     """The ids are kept with each job, and so for no longer than the file that may hold them."""
-    jobs = [
-        job for job in bulk_jobs(session, dataset_pk) if job.import_pk and job.kind != undo.kind
-    ]
+    jobs = [job for job in bulk_jobs(session, dataset_pk) if job.import_pk and job.kind != "undo"]
     for job in jobs:
         job.arguments = job.arguments | {"erased": [*erased_users(session, job.pk), *sorted(ids)]}
     return [session.get_one(ImportRow, job.import_pk).id for job in jobs]

@@ -9,21 +9,22 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sqlalchemy import exists, or_, select
+from sqlalchemy import exists, or_, select, update
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
-from swanpath.domain.journey import Journey, continues
+from swanpath.domain.journey import DAY, Journey, continues
 from swanpath.jobs import queue
 from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
 from swanpath.model.arrays import Ints
 from swanpath.reports.segment import Segment
 from swanpath.schemas.datasets import Spend
-from swanpath.storage import datasets, journeys, segments
-from swanpath.storage.database import Database, now
+from swanpath.storage import busy_users, datasets, journeys, segments
+from swanpath.storage.database import Database, Now, now
 from swanpath.storage.segments import Contents
-from swanpath.storage.tables import ChangeRow, DatasetRow, JobRow
+from swanpath.storage.tables import BusyUserRow, ChangeRow, DatasetRow, JobRow
+from swanpath.tasks.restitching import stitch_busy_users
 
 # The line of the jobs that read or write segments.
 SEGMENTS = "segments"
@@ -73,8 +74,13 @@ def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
         with job.write() as session:
             dataset = session.get_one(DatasetRow, dataset_pk)
             dataset.segments_revision = dataset.revision
+    revision = dataset.report_revision
+    stitch_busy_users(job)
     with job.database.read() as reading:
         dataset = reading.get_one(DatasetRow, dataset_pk)
+        # What has been put off since is not in the journeys.
+        if not busy_users.waiting(reading, dataset_pk):
+            revision = dataset.report_revision
         changes = segments.changes(reading, dataset_pk)
         stored, missing = _without_changed(job, reading, changes)
         for segment in _cut(journeys.by_key(reading, missing.tolist())):
@@ -87,7 +93,7 @@ def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
             segments.clear_changes(session, dataset_pk, changes.last_pk)
             session.get_one(DatasetRow, dataset_pk).segments_revision = dataset.revision
             segments.note_written(session, dataset_pk, -dataset.unread_rows)
-    return CaughtUp(stored, spend, dataset.report_revision, complete_to)
+    return CaughtUp(stored, spend, revision, complete_to)
 
 
 def read(job: RunningJob, stored: Contents, names: Collection[str] | None) -> Segment:
@@ -127,6 +133,8 @@ def _start_afresh(session: Session, job: JobRow, error: SwanpathError) -> None:
     )
     dataset = session.get_one(DatasetRow, job.dataset_pk)
     dataset.segments_revision, dataset.unread_rows = None, 0
+    waiting = BusyUserRow.dataset_pk == job.dataset_pk, BusyUserRow.due_at.is_not(None)
+    session.execute(update(BusyUserRow).where(*waiting).values(due_at=Now() + DAY))
 
 
 @task("tabulate", Priority.REPORT, line=SEGMENTS, on_failure=_start_afresh)
@@ -148,7 +156,10 @@ def catch_up_when_far_behind(database: Database) -> None:
         ChangeRow.dataset_pk == DatasetRow.pk, ChangeRow.journey_keys.is_(None)
     )
     is_far = DatasetRow.revision - DatasetRow.segments_revision >= MOST_BEHIND
-    is_due = or_(is_far, is_wholesale, DatasetRow.unread_rows >= MOST_UNREAD)
+    has_waited = exists().where(
+        BusyUserRow.dataset_pk == DatasetRow.pk, BusyUserRow.due_at <= Now()
+    )
+    is_due = or_(is_far, is_wholesale, has_waited, DatasetRow.unread_rows >= MOST_UNREAD)
     query = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), is_due)
     with database.read() as session:
         due = [

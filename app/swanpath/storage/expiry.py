@@ -1,0 +1,144 @@
+"""Deletes what a dataset has kept long enough: old rows, and those that an import replaced."""
+
+from collections.abc import Collection, Sequence
+
+import polars as pl
+from sqlalchemy import delete, func, or_, select, update
+from sqlalchemy.orm import Session
+
+from swanpath.ingest.identity import NO_ACCOUNT
+from swanpath.ingest.packing import EVENT_COLUMNS, event_columns
+from swanpath.storage import bulk, journeys, links, loads, segments
+from swanpath.storage.bulk import Bulky
+from swanpath.storage.database import in_chunks, one_of
+from swanpath.storage.links import Circles
+from swanpath.storage.loads import View
+from swanpath.storage.tables import EventRow, JourneyRow, LinkRow
+
+_ROWS_AT_ONCE = 5_000
+_EVENTS = pl.Schema({**EVENT_COLUMNS, "pk": pl.Int64(), "load_pk": pl.Int64()})
+_VERSIONS = pl.Schema({"id": pl.String, "pk": pl.Int64, "load_pk": pl.Int64})
+
+
+def users_with_old_events(
+    session: Session, load_pk: int, cutoff: float, after: int
+) -> tuple[set[str], int]:
+    """Some of a load's, and the key to go on after."""
+    query = select(EventRow.pk, EventRow.user_id).filter_by(load_pk=load_pk)
+    query = query.where(EventRow.pk > after, EventRow.time < cutoff).order_by(EventRow.pk)
+    rows = session.execute(query.limit(_ROWS_AT_ONCE)).all()
+    return {row.user_id for row in rows}, rows[-1].pk if rows else after
+
+
+def remove_old_events(
+    session: Session, dataset_pks: Sequence[int], users: Collection[str], cutoff: float
+) -> set[str]:
+    """Of the users and all who are linked to them, in every load. The first dataset has the events,
+    and the others share them. Returns the ids whose journeys this changes.
+
+    A journey goes whole or not at all, or an order would lose the touches that led to it.
+    """
+    circles = links.circles(session, loads.view(session, dataset_pks[0]), users)
+    query = select(*(getattr(EventRow, name) for name in _EVENTS))
+    query = query.filter_by(dataset_pk=dataset_pks[0])
+    chunks = (query.where(one_of(session, EventRow.user_id, s)) for s in in_chunks(circles.ids))
+    rows = event_columns(pl.concat(bulk.frame(session, chunk, _EVENTS) for chunk in chunks))
+    circle_of = _circle_numbers(circles)
+    starts = _starts_of_kept_journeys(session, dataset_pks, circles, cutoff)
+    rows = rows.with_columns(circle=pl.col("user_id").replace_strict(circle_of, default=None))
+    kept_from = pl.col("circle").replace_strict(starts, default=cutoff, return_dtype=pl.Float64)
+    rows = rows.with_columns(is_old=pl.col("time") < kept_from)
+
+    # What repeats or refunds an order that goes would otherwise be taken for something else.
+    is_old, is_of_sale = (
+        pl.col("is_old"),
+        pl.col("order_id").is_not_null() & pl.col("goal").is_null(),
+    )
+    rows = rows.with_columns(
+        is_old=is_old | is_of_sale & (is_old & is_of_sale).any().over("circle", "order_id")
+    ).with_columns(has_left=is_old.all().over("circle"))
+    # For those who stay, the last event with some ids is kept as a sign-in, to link them.
+    is_link = ~pl.col("has_left") & pl.col("ids").str.contains(",", literal=True).fill_null(False)
+    is_last = pl.struct("load_pk", "user_id", "ids").is_last_distinct()
+    old = rows.sort("time", "pk").with_columns(stays=is_link & is_last).filter("is_old")
+    _remove(session, EventRow, old.remove("stays")["pk"].to_list())
+    for (ids,), same in old.filter("stays", pl.col("type") != "identify").group_by("ids"):
+        statement = update(EventRow).where(one_of(session, EventRow.pk, same["pk"].to_list()))
+        session.connection().execute(
+            statement.values(type="identify", order_id=None, body=f'{{"ids":{ids}}}')
+        )
+    left = set(rows.filter("has_left")["circle"])
+    for some in in_chunks([one for one, circle in circle_of.items() if circle in left]):
+        own = (LinkRow.dataset_pk == dataset_pks[0], one_of(session, LinkRow.user_id, some))
+        session.connection().execute(delete(LinkRow).where(*own))
+    changed = set(old.remove("stays", pl.col("type") == "identify")["circle"])
+    return {one for one, circle in circle_of.items() if circle in changed}
+
+
+def old_journeys(session: Session, dataset_pk: int, cutoff: float, after: int) -> Sequence[int]:
+    """The keys of some that were sent as journeys, in any load. Those with no time stay."""
+    times = (JourneyRow.converted_at, JourneyRow.last_touch_at)
+    query = select(JourneyRow.pk).filter_by(dataset_pk=dataset_pk, lookback=None)
+    query = query.where(
+        JourneyRow.pk > after,
+        func.coalesce(*times) < cutoff,
+        or_(JourneyRow.last_touch_at.is_(None), JourneyRow.last_touch_at < cutoff),
+    )
+    return session.scalars(query.order_by(JourneyRow.pk).limit(_ROWS_AT_ONCE)).all()
+
+
+def remove_old_journeys(
+    session: Session, dataset_pk: int, keys: Sequence[int], cutoff: float
+) -> None:
+    """Unless they have changed since they were found."""
+    if still := set(keys).intersection(old_journeys(session, dataset_pk, cutoff, keys[0] - 1)):
+        _remove(session, JourneyRow, sorted(still))
+        # A version that one of them covered may come into view.
+        segments.note_changes(session, dataset_pk, None)
+
+
+def remove_some_covered(
+    session: Session, view: View, table: Bulky, load_pk: int, after: int
+) -> tuple[int, int | None]:
+    """The rows of other loads that some of this load's have replaced. Returns how many, and the
+    key to go on after."""
+    versions = select(table.id, table.pk, table.load_pk)
+    query = versions.where(table.load_pk == load_pk, table.pk > after).order_by(table.pk)
+    own = bulk.frame(session, query.limit(_ROWS_AT_ONCE), _VERSIONS)
+    if own.is_empty():
+        return 0, None
+    alike = versions.where(view.shows(table), one_of(session, table.id, own["id"].to_list()))
+    covered = bulk.frame(session, alike, _VERSIONS).join(own, on="id", suffix="_own")
+    covered = covered.filter(pl.col("load_pk") != load_pk, pl.col("pk") < pl.col("pk_own"))
+    keys = covered["pk"].unique().to_list()
+    _remove(session, table, keys)
+    return len(keys), own["pk"][-1]
+
+
+def count_rows(session: Session, load_keys: Sequence[int]) -> int:
+    counts = (select(func.count()).where(t.load_pk.in_(load_keys)) for t in (EventRow, JourneyRow))
+    return sum(session.execute(query).scalar_one() for query in counts)
+
+
+def _circle_numbers(circles: Circles) -> dict[str, int]:
+    return circles.numbers | {one: -number for number, one in enumerate(circles.alone, 1)}
+
+
+def _starts_of_kept_journeys(
+    session: Session, dataset_pks: Sequence[int], circles: Circles, cutoff: float
+) -> dict[int, float]:
+    """By circle, where that is before the cutoff."""
+    circle_of, starts = _circle_numbers(circles), dict[int, float]()
+    for dataset_pk in dataset_pks:
+        for journey in journeys.stitched_for(session, dataset_pk, circles.user_ids):
+            times = [touch.time or 0 for touch in journey.touches]
+            if times and (journey.converted_at or times[-1]) >= cutoff:
+                user = str(journey.user_id)
+                circle = circle_of[user if user in circle_of else user.removesuffix(NO_ACCOUNT)]
+                starts[circle] = min(starts.get(circle, cutoff), times[0])
+    return starts
+
+
+def _remove(session: Session, table: Bulky, keys: Sequence[int]) -> None:
+    for some in in_chunks(keys):
+        session.connection().execute(delete(table).where(one_of(session, table.pk, some)))

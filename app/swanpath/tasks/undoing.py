@@ -1,0 +1,59 @@
+"""Undoing an import, which brings back what it replaced."""
+
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import Conflict
+from swanpath.jobs.registry import Priority, task
+from swanpath.jobs.running import RunningJob
+from swanpath.storage import features, loads
+from swanpath.storage.loads import Change
+from swanpath.storage.tables import ImportRow
+from swanpath.tasks.cleaning import BULK
+from swanpath.tasks.importing import record_failure
+from swanpath.tasks.restitching import Restitching
+
+
+@task("undo", Priority.IMPORT, line=BULK, on_failure=record_failure)
+def undo(job: RunningJob) -> None:
+    with job.database.read() as session:
+        change = change_to_undo(session, session.get_one(ImportRow, job.claim.import_pk))
+    restitching = Restitching(job, change)
+    restitching.list_users_in([*change.show, *change.hide])
+    restitching.stage_listed()
+    with restitching.flipping() as session:
+        row = session.get_one(ImportRow, job.claim.import_pk)
+        change_to_undo(session, row)
+        if change.show:
+            kinds = features.kinds(session, row.dataset_pk) | (row.displaced_kinds or {})
+            features.reset(session, row.dataset_pk, kinds)
+        session.delete(row)
+
+
+def change_to_undo(session: Session, row: ImportRow) -> Change:
+    """Refuses if the data that would come back does not go with what has arrived since."""
+    assert row.load_pk is not None
+    change = Change(show=loads.displaced_by(session, row.load_pk), hide=[row.load_pk])
+    view = loads.view(session, row.dataset_pk)
+    if row.reclaimed_rows and row.load_pk in view.shown:
+        raise Conflict(
+            f"The {row.reclaimed_rows:,} rows that this import replaced are no longer kept, since "
+            "the dataset's `undo_days` have passed. Import the right file with mode=replace.",
+            code="cannot-be-undone",
+        )
+    if row.displaced_kinds is not None and not change.show and row.load_pk in view.shown:
+        raise Conflict(
+            "What this import replaced is no longer kept, since a later one replaced the dataset "
+            "again. Import the earlier file with mode=replace, or delete the dataset.",
+            code="cannot-be-undone",
+        )
+    earlier = (row.displaced_kinds or {}) if change.show else {}
+    now = features.kinds(session, row.dataset_pk)
+    clashing = [name for name, kind in earlier.items() if now.get(name, kind) != kind]
+    if clashing and view.overlaps:
+        raise Conflict(
+            f"Undoing it would bring back {clashing[0]} as a {earlier[clashing[0]]}, which data "
+            "stored since may have in the other kind. Undo the later imports first, or import the "
+            "earlier file with mode=replace.",
+            code="cannot-be-undone",
+        )
+    return change
