@@ -134,22 +134,24 @@ def pack_event_columns(events: pl.DataFrame) -> pl.DataFrame:
 
 def event_columns(packed: pl.DataFrame) -> pl.DataFrame:
     """With a column for each field of `Event`."""
-    body = packed["body"]
+    # Most events are repeats of a few kinds.
+    bodies = packed["body"].unique()
     flat = {
         name: pl.Float64 if name in _NUMBERS else pl.String
         for name in _IN_EVENT_BODY
         if name not in _OBJECTS
     }
-    fields = body.str.json_decode(pl.Struct(flat)).struct.unnest()
-    return packed.with_columns(*fields, **{name: _object_in(body, name) for name in _OBJECTS})
+    fields = bodies.str.json_decode(pl.Struct(flat)).struct.unnest()
+    fields = fields.with_columns(bodies, **{name: _object_in(bodies, name) for name in _OBJECTS})
+    return packed.join(fields, on="body", how="left", maintain_order="left")
 
 
 def json_object(columns: Sequence[pl.Series], rows: int, encoded: Sequence[str] = ()) -> pl.Series:
     """Each row's values that are not null, by their names; null if it has none. Those that are
     `encoded` are JSON already."""
     members = [
-        pl.concat_str(pl.lit(f'"{one.name}":'), pl.lit(one))
-        if one.name in encoded
+        pl.concat_str(pl.lit(f"{to_json(one.name).decode()}:"), pl.lit(one))
+        if one.name in encoded or one.dtype == pl.Float64
         else pl.when(pl.lit(one).is_not_null()).then(
             pl.struct(pl.lit(one)).struct.json_encode().str.strip_prefix("{").str.strip_suffix("}")
         )
@@ -158,8 +160,9 @@ def json_object(columns: Sequence[pl.Series], rows: int, encoded: Sequence[str] 
     ]
     if not members:
         return pl.Series(dtype=pl.String).clear(rows)
-    inside = pl.select(pl.concat_str(members, separator=",", ignore_nulls=True)).to_series()
-    return ("{" + inside + "}").replace("{}", None)
+    inside = pl.concat_str(members, separator=",", ignore_nulls=True)
+    whole = pl.select(pl.concat_str(pl.lit("{"), inside, pl.lit("}"))).to_series()
+    return whole.replace("{}", None) if all(one.has_nulls() for one in columns) else whole
 
 
 def ids_within_users(users: pl.Series, parts: pl.Series) -> pl.Series:

@@ -15,7 +15,7 @@ from swanpath.storage.tables import EventRow, JourneyRow, LinkRow, StaleUserRow
 
 Bulky = type[JourneyRow] | type[EventRow]
 
-_ROWS_PER_STATEMENT = 80
+_ROWS_PER_STATEMENT = 200
 _ROWS_PER_FETCH = 20_000
 _UNLESS_THERE = " ON CONFLICT DO NOTHING"
 
@@ -93,7 +93,9 @@ def _insert(
     groups = [tuple(values[at : at + step]) for at in range(0, len(values), step)]
     for same_size in filter(None, (groups[:-1], groups[-1:])):
         many_rows = ", ".join([one_row] * (len(same_size[0]) // rows.width))
-        connection.exec_driver_sql(f"INSERT INTO {target} VALUES {many_rows}{end}", same_size)
+        # An error ends the whole transaction, so no statement needs a journal of its own.
+        statement = f"INSERT OR FAIL INTO {target} VALUES {many_rows}{end}"
+        connection.exec_driver_sql(statement, same_size)
 
 
 def _copy(connection: Connection, target: str, rows: pl.DataFrame) -> None:

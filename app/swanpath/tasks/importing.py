@@ -4,6 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from swanpath.ingest.features import FeatureUse
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.packing import linked_ids
 from swanpath.ingest.reading import Reading, understanding_of
-from swanpath.ingest.stitching import stitch
+from swanpath.ingest.stitching import Stitched, stitch
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
@@ -103,15 +104,24 @@ class Import:
         of_events = reading.layout.shape == "events"
         target, end, stored = (EventRow, 0.8, 0) if of_events else (JourneyRow, 0.98, 0)
         read, written = self._progress(0.05, end / 3), self._progress(end / 3, end)
-        with closing(reading.batches(table.chunks(), scratch, read)) as batches:
+        has_given_ids = "event_id" in reading.layout.columns
+        with (
+            closing(reading.batches(table.chunks(), scratch, read)) as batches,
+            ThreadPoolExecutor(1) as pool,
+        ):
+            # One batch is stitched while the next is written.
+            stitched = pool.submit(Stitched)
             for batch, done in batches:
                 batch = self._to_store(batch, of_events)
                 if of_events:
-                    self._store_events(batch, "event_id" in reading.layout.columns)
+                    of_new_users, orders = self._store_events(batch, has_given_ids)
+                    self._store_stitched(stitched.result())
+                    stitched = pool.submit(stitch, of_new_users, self._cut, orders)
                 else:
                     self._store_journeys(batch)
                 stored += len(batch)
                 written(done)
+            self._store_stitched(stitched.result())
         self._require_good_rows()
         if not stored:
             self._found_nothing()
@@ -180,16 +190,20 @@ class Import:
                 bulk.append(session, JourneyRow, rows, self._row.dataset_pk, self._load_pk)
         self._count(batch["count"].sum(), batch.filter("converted")["count"].sum())
 
-    def _store_events(self, batch: pl.DataFrame, has_given_ids: bool) -> None:
-        """It has all of its users' rows. Those of whom the dataset knows nothing else are stitched
-        from these, and the others are listed to be read back."""
+    def _store_events(
+        self, batch: pl.DataFrame, has_given_ids: bool
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """It has all of its users' rows. Returns the rows of those of whom the dataset knows
+        nothing else, and the orders. The other users are listed, to be read back."""
         stale: set[str] = set()
         for some in batch.iter_slices(ROWS_PER_WRITE):
             with self._writing(some) as (session, rows):
                 stale |= self._append_events(session, rows, has_given_ids)
         batch = _without(batch, self._erased).filter(pl.col("id").is_last_distinct())
         is_stale = pl.col("user_id").is_in(pl.Series(list(stale), dtype=pl.String).implode())
-        stitched = stitch(batch.remove(is_stale), self._cut, batch.drop_nulls("order_id"))
+        return batch.remove(is_stale), batch.drop_nulls("order_id")
+
+    def _store_stitched(self, stitched: Stitched) -> None:
         for some in stitched.journeys.iter_slices(ROWS_PER_WRITE):
             with self._writing(some) as (session, rows):
                 self._restitching.add_journeys(session, rows)
