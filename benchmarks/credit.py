@@ -106,7 +106,7 @@ def run(case: Case) -> Outcome:
     checks = run_checks(snapshot, model, [member.history.dead for member in members], None, None)
 
     query = ReportQuery(method=METHODS, top_paths=0, timezone="UTC")
-    data = ReportData(lambda: [segment], [], segment.keys, segment.moments, str)
+    data = ReportData(lambda: [segment], [], segment.span, str)
     sums = sum_up(data, query, Scorer("", model))
     report = build_report(sums, query, "UTC", ReportModel("", config, []), complete_to=0)
     true_conversions = truth.get("channel_conversions", {})

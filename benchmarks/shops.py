@@ -88,7 +88,7 @@ def scorer_of(journeys: list[Journey], config: TrainingConfig) -> Scorer:
 
 
 def data_of(segment: Segment) -> ReportData:
-    return ReportData(lambda: [segment], [], segment.keys, segment.moments, str)
+    return ReportData(lambda: [segment], [], segment.span, str)
 
 
 def report_of(segment: Segment, scorer: Scorer) -> Report:

@@ -2,11 +2,9 @@
 
 from typing import get_args
 
-import numpy as np
-
 from swanpath.reports.building import ReportModel, build_report, what_to_sum
 from swanpath.reports.scoring import Scorer
-from swanpath.reports.segment import Segment
+from swanpath.reports.segment import Segment, Span
 from swanpath.reports.sums import ReportData, sum_up
 from swanpath.schemas.reports import LEARNED, Method, ReportQuery
 from tests.support.data import parsed, path
@@ -27,9 +25,8 @@ def report(journeys, method, model=None, spend=(), timezone="UTC", **query):
     """In two segments, so that every test of a report also tests how sums are joined."""
     keyed = list(enumerate(parsed(journeys)))
     parts = [Segment.of(some) for some in (keyed[::2], keyed[1::2]) if some]
-    keys = np.concatenate([np.empty(0, np.int64), *(part.keys for part in parts)])
-    moments = np.concatenate([[], *(part.moments for part in parts)])
-    data = ReportData(lambda: parts, spend, keys, moments, lambda key: keyed[key][1].id)
+    span = Span.joined([part.span for part in parts])
+    data = ReportData(lambda: parts, spend, span, lambda key: keyed[key][1].id)
     asked = ReportQuery(method=method, **query)
     sums = sum_up(data, what_to_sum(asked, timezone), model and Scorer("m", model))
     learned = model and ReportModel("m", model.manifest.config, [])

@@ -17,7 +17,7 @@ from swanpath.ingest import column_names, moments, parsing
 from swanpath.ingest.columns import Layout
 from swanpath.ingest.date_order import Undecided, date_order_of
 from swanpath.ingest.diagnostics import Diagnostics
-from swanpath.ingest.files.table import LINE, Table
+from swanpath.ingest.files.table import LINE, Table, as_text
 from swanpath.schemas.imports import (
     MOST_LISTED,
     DateOrder,
@@ -162,6 +162,7 @@ class Cells:
         self._refused = 0
         self._bare: dict[Role, pl.Series] = {}
         self._filled: dict[Column, pl.Series] = {}
+        self._texts: dict[int, pl.Series] = {}
 
     def has(self, *roles: Role) -> bool:
         return any(role in self.layout.columns for role in roles)
@@ -189,7 +190,9 @@ class Cells:
         place = self._place(column)
         if place is None:
             return pl.repeat(None, len(self.frame), dtype=pl.String, eager=True)
-        return self.frame[str(place)]
+        if place not in self._texts:
+            self._texts[place] = as_text(self.frame[str(place)])
+        return self._texts[place]
 
     def text(self, column: Column) -> pl.Series:
         texts = self.raw(column)
@@ -228,12 +231,15 @@ class Cells:
         return blanked(texts, unfit)
 
     def number(self, column: Column) -> pl.Series:
-        texts = self.raw(column)
-        values = texts.cast(pl.Float64, strict=False).fill_nan(None)
-        odd = texts.is_not_null() & (
-            values.is_null() | texts.str.contains(parsing.AMBIGUOUS_NUMBER)
-        )
-        values = self.parsed(column, blanked(texts, ~odd), self._number).zip_with(odd, values)
+        if (values := self._typed(column)).dtype.is_numeric():
+            values = values.cast(pl.Float64)
+        else:
+            texts = self.raw(column)
+            values = texts.cast(pl.Float64, strict=False).fill_nan(None)
+            odd = texts.is_not_null() & (
+                values.is_null() | texts.str.contains(parsing.AMBIGUOUS_NUMBER)
+            )
+            values = self.parsed(column, blanked(texts, ~odd), self._number).zip_with(odd, values)
         return self._within(values, values.abs() <= limits.MAGNITUDE, column, "it is too large")
 
     def signs_of(self, role: Role) -> pl.Series:
@@ -258,9 +264,14 @@ class Cells:
 
     def time(self, role: Role, day_ends: pl.Series | bool = False) -> pl.Series:
         """Where `day_ends`, a bare date is its last second: a sale follows that day's touches."""
-        texts, place = self.raw(role), self._place(role)
-        if place is None:
-            return texts.cast(pl.Float64)
+        if (place := self._place(role)) is None:
+            return self.raw(role).cast(pl.Float64)
+        if (typed := self._typed(role)).dtype == pl.Datetime and not self.has("date"):
+            seconds = moments.from_typed(typed, str(self._conventions.zone_of(place)))
+            # What stands for no time, or is no time in this zone, is told apart as text.
+            if seconds.count() == typed.count() and seconds.is_between(2 * DAY, time.time()).all():
+                return seconds
+        texts = self.raw(role)
         if role == "time" and self.has("date"):
             dates = self.raw("date").str.replace(r"[ T]00:00:00(\.0+)?$", "")
             if self._are_serial_days(
@@ -369,6 +380,13 @@ class Cells:
         diagnostics.reject(self._rejections, self._refused)
         rows = pl.DataFrame(columns | {LINE: self.frame[LINE]})
         return rows.filter(~self._bad) if self._bad.any() else rows
+
+    def _typed(self, column: Column) -> pl.Series:
+        """As the file has it, unless other cells stand in for some."""
+        place = self._place(column)
+        return (
+            self.raw(column) if place is None or column in self._filled else self.frame[str(place)]
+        )
 
     def _number(self, text: str) -> float:
         if currency := parsing.currency_of(text):

@@ -1,4 +1,4 @@
-"""Whole columns of times at once: those in ISO 8601, and a spreadsheet's serial dates."""
+"""Whole columns of times at once: typed, in ISO 8601, or as a spreadsheet's serial dates."""
 
 import polars as pl
 
@@ -44,11 +44,24 @@ def from_iso(texts: pl.Series, zone: str) -> pl.Series:
     ahead = pl.when(pl.col("sign") == "-").then(-minutes).otherwise(minutes).fill_null(0)
     micros = local.dt.epoch("us") - parts.select(ahead).to_series() * 60_000_000
     if zone != "UTC" and parts["zone"].has_nulls():
-        try:
-            placed = local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-        except pl.exceptions.ComputeError:  # A zone that only Python knows.
-            placed = local.clear(len(local))
-        micros = micros.zip_with(parts["zone"].is_not_null(), placed.dt.epoch("us"))
-    micros += parts["fraction"].str.pad_end(6, "0").cast(pl.Int64).fill_null(0)
+        micros = micros.zip_with(parts["zone"].is_not_null(), _placed(local, zone).dt.epoch("us"))
+    return _seconds(micros + parts["fraction"].str.pad_end(6, "0").cast(pl.Int64).fill_null(0))
+
+
+def from_typed(times: pl.Series, zone: str) -> pl.Series:
+    """The same for a column of times. `zone` is that of those which have none."""
+    if getattr(times.dtype, "time_zone", None) is None:
+        times = _placed(times, zone)
+    return _seconds(times.dt.epoch("us"))
+
+
+def _placed(local: pl.Series, zone: str) -> pl.Series:
+    try:
+        return local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+    except pl.exceptions.ComputeError:  # A zone that only Python knows.
+        return local.clear(len(local))
+
+
+def _seconds(micros: pl.Series) -> pl.Series:
     # Polars may multiply by the reciprocal, which rounds differently.
     return pl.Series(micros.cast(pl.Float64).to_numpy() / 1e6).fill_nan(None)

@@ -9,8 +9,8 @@ What no query looks into is in `body`. For a journey that has one of two forms:
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import polars as pl
 from pydantic_core import from_json, to_json
@@ -49,10 +49,24 @@ TouchFields = dict[str, FeatureKind]
 _IN_EVENT_BODY = [name for name in Event.__slots__ if name not in EVENT_COLUMNS]
 # As columns, these are JSON: their names differ from one event to the next.
 _OBJECTS = ("features", "context", "ids")
+_PAIRS = pl.Schema({"user_id": pl.String, "other_id": pl.String})
 _NUMBERS = ("cost", "visit_ends", "value")
 _FLAT_OBJECT = r'(\{(?:"(?:[^"\\]|\\.)*"|[^"}])*\})'
 # Python writes such a text as it is, between single quotes.
 _PLAIN_TEXT = r"^[ -&(-\[\]-~]*$"
+
+
+_NONE: Mapping[str, Any] = {}
+
+
+class Unpacked(NamedTuple):
+    """Columns are named as in `TouchFields`. One that would have no value is absent."""
+
+    lengths: pl.Series
+    touches: dict[str, pl.Series]
+    context: dict[str, pl.Series]
+    # By their places, the journeys of people with several ids: `first_id` and `other_ids`.
+    linked: dict[int, Any]
 
 
 def pack_journeys(journeys: Iterable[Journey]) -> pl.DataFrame:
@@ -109,6 +123,46 @@ def unpack_journey(row: Sequence[Any], fields: TouchFields | None = None) -> Jou
         (body.get("other_ids", ()), body.get("first_id")),
     )
     return Journey(touches, journey_id, user_id, context, *outcome, count, lookback, *linked)
+
+
+def unpack_columns(bodies: pl.Series, fields: TouchFields | None = None) -> Unpacked:
+    """What `unpack_journey` finds in the bodies, without an object for each touch."""
+    if fields is None:
+        parsed = from_json(f"[{bodies.str.join(',').item()}]")
+        touches = [touch for body in parsed for touch in body["touches"]]
+        features = [touch.get("features", _NONE) for touch in touches]
+        return Unpacked(
+            lengths=pl.Series([len(body["touches"]) for body in parsed], dtype=pl.Int64),
+            touches=_by_name(touches, "", skipped="features") | _by_name(features, "features."),
+            context=_by_name([body["context"] for body in parsed], "context."),
+            linked={n: body for n, body in enumerate(parsed) if "first_id" in body},
+        )
+    first, lines = bodies.str.splitn("\n", 2).struct.unnest()
+    schema = {name: pl.Float64 if kind == "number" else pl.String for name, kind in fields.items()}
+    breaks = lines.str.replace_all('"[^"]*"', "").str.count_matches("\n", literal=True)
+    cells = pl.Schema(schema).to_frame()
+    if text := lines.replace("", None).str.join("\n").item():
+        cells = pl.read_csv(text.encode(), has_header=False, schema=schema)
+        cells = cells.with_columns(pl.col(pl.String).replace("", None))
+    return Unpacked(
+        lengths=((breaks + 1) * (lines != "")).fill_null(0).cast(pl.Int64),
+        touches={column.name: column for column in cells if column.count()},
+        context=_by_name(from_json(f"[{first.str.join(',').item()}]"), "context."),
+        linked={},
+    )
+
+
+def _by_name(
+    records: Sequence[Mapping[str, Any]], prefix: str, skipped: str | None = None
+) -> dict[str, pl.Series]:
+    """Of the names that have a value."""
+    columns = {}
+    for name in set().union(*records) - {skipped}:
+        values = [record.get(name) for record in records]
+        if (first := next((one for one in values if one is not None), None)) is not None:
+            kind = pl.String if isinstance(first, str) else pl.Float64
+            columns[f"{prefix}{name}"] = pl.Series(values, dtype=kind)
+    return columns
 
 
 def pack_events(events: Iterable[Event]) -> pl.DataFrame:
@@ -189,7 +243,10 @@ def in_ascii(*columns: pl.Series) -> pl.Series:
 
 def linked_ids(events: pl.DataFrame) -> pl.DataFrame:
     """Each `user_id` of packed events, with each `other_id` that they carry."""
-    carried = events.select("user_id", ids=_object_in(events["body"], "ids")).drop_nulls()
+    ids = _object_in(events["body"], "ids")
+    if not ids.count():
+        return _PAIRS.to_frame()
+    carried = events.select("user_id", ids=ids).drop_nulls()
     is_own = pl.col("ids").str.ends_with(pl.format('":"{}"}}', "user_id"))
     distinct = carried.remove(is_own & ~pl.col("ids").str.contains(",", literal=True)).unique()
     pairs = {
@@ -198,7 +255,7 @@ def linked_ids(events: pl.DataFrame) -> pl.DataFrame:
         for other in from_json(ids).values()
         if other != user
     }
-    return pl.DataFrame(sorted(pairs), {"user_id": pl.String, "other_id": pl.String}, orient="row")
+    return pl.DataFrame(sorted(pairs), _PAIRS, orient="row")
 
 
 def _object_in(bodies: pl.Series, name: str) -> pl.Series:

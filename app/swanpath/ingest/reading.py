@@ -170,7 +170,7 @@ def preview(file: Path, scratch: Path, mapping: Mapping, destination: Destinatio
 
 def _first_rows(table: Table) -> Iterator[Chunk]:
     wanted = PREVIEW_ROWS
-    for chunk in table.chunks():
+    for chunk in table.values():
         if len(chunk.cells) + len(chunk.broken) >= wanted:
             last = sorted([*chunk.cells[LINE], *(row.line for row in chunk.broken)])[wanted - 1]
             broken = [row for row in chunk.broken if row.line <= last]

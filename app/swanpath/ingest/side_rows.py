@@ -6,7 +6,7 @@ import polars as pl
 
 from swanpath.ingest.columns import Layout
 from swanpath.ingest.diagnostics import Diagnostics
-from swanpath.ingest.files.table import LINE, TOTAL, TOTAL_WORD
+from swanpath.ingest.files.table import LINE, TOTAL, TOTAL_WORD, all_as_text
 from swanpath.schemas.imports import Role
 
 _UNIT = re.compile(
@@ -68,21 +68,22 @@ def _totals(frame: pl.DataFrame, layout: Layout) -> pl.Series:
     """Their lines. A row that has what its shape needs is data, whatever it is called."""
     cell = {role: pl.col(str(place)) for role, place in layout.columns.items()}
     if layout.shape == "paths":
-        lacking = cell["path"].is_null() | cell["path"].str.contains(TOTAL)
+        lacking = cell["path"].is_null() | cell["path"].cast(pl.String).str.contains(TOTAL)
     elif layout.shape == "journeys":
         lacking = cell["touchpoints"].is_null()
+    elif "time" in cell and frame[str(layout.columns["time"])].dtype != pl.String:
+        lacking = cell["time"].is_null()
     elif "time" in cell:
         lacking = ~cell["time"].str.contains("[0-9]").fill_null(False)
     else:
         named = [cell[role] for role in ("channel", "source", "event", "type") if role in cell]
         lacking = pl.all_horizontal(True, *(one.is_null() for one in named))
-    return frame.filter(lacking).filter(pl.any_horizontal(pl.exclude(LINE).str.contains(TOTAL)))[
-        LINE
-    ]
+    names_a_total = pl.any_horizontal(False, pl.col(pl.String).str.contains(TOTAL))
+    return frame.filter(lacking).filter(names_a_total)[LINE]
 
 
 def _holds_units(frame: pl.DataFrame, layout: Layout) -> bool:
-    row = frame.row(0, named=True)
+    row = all_as_text(frame.head(1)).row(0, named=True)
     cells = [text for name, text in row.items() if name != LINE and text]
     if all(text == "-" or _UNIT.fullmatch(text) for text in cells) and not re.search(
         r"\d", "".join(cells)

@@ -110,13 +110,11 @@ def _by_person(
 
 
 def _busy_users(events: pl.DataFrame) -> list[BusyUser]:
-    counts = events["person"].rle().struct.unnest()
-    found = []
-    for person, count in (
-        counts.filter(pl.col("len") > min(limits.HUMAN_TOUCHES.values()))
-        .select("value", "len")
-        .iter_rows()
-    ):
+    fewest, found = min(limits.EVENTS_STITCHED_AT_ONCE, *limits.HUMAN_TOUCHES.values()), []
+    if len(events) <= fewest:
+        return []
+    counts = events["person"].rle().struct.unnest().filter(pl.col("len") > fewest)
+    for count, person in counts.iter_rows():
         own = events.slice(int(events["person"].search_sorted(person, "left")), count)
         times = own.filter(_IS_TOUCH)["time"].to_numpy()
         is_bot = any(
@@ -152,7 +150,8 @@ def _journeys(events: pl.DataFrame, linked: dict[str, str], cut: Cut) -> pl.Data
     firsts, touches = lasts - sizes + 1, sizes - ~is_touch[lasts]
     converted = pl.Series(~is_touch[lasts])
 
-    fields = [_channels(events, cut.channel_of), *events["time", "campaign", "cost", "features"]]
+    channels = _channels(events, int(touches.sum()), cut.channel_of)
+    fields = [channels, *events["time", "campaign", "cost", "features"]]
     numbered = events.select(
         "context",
         journey=pl.Series(np.repeat(np.arange(len(lasts)), sizes)).set_sorted(),
@@ -199,11 +198,10 @@ def _last_events(
     return np.array(lasts[::-1], np.int64)
 
 
-def _channels(events: pl.DataFrame, channel_of: ChannelOf) -> pl.Series:
-    tags = events.select(_TAGS).filter(events["channel"].is_null(), events["type"] == "touch")
-    if tags.is_empty():
+def _channels(events: pl.DataFrame, touches: int, channel_of: ChannelOf) -> pl.Series:
+    if events["channel"].count() == touches:
         return events["channel"]
-    tags = tags.unique()
+    tags = events.filter(_IS_TOUCH, pl.col("channel").is_null()).select(_TAGS).unique()
     tags = tags.with_columns(found=pl.Series([channel_of(*row) for row in tags.iter_rows()]))
     found = events.select(_TAGS).join(tags, _TAGS, "left", nulls_equal=True, maintain_order="left")
     return events["channel"].fill_null(found["found"])
@@ -212,10 +210,9 @@ def _channels(events: pl.DataFrame, channel_of: ChannelOf) -> pl.Series:
 def _contexts(events: pl.DataFrame) -> pl.Series:
     """For each `journey`. The earliest value wins: a later one may be the work of its own ads."""
     contexts = pl.repeat("{}", events["journey"][-1] + 1, eager=True)
-    told = events.select("journey", "context").drop_nulls()
-    if told.is_empty():
+    if not events["context"].count():
         return contexts
-    told = told.unique(maintain_order=True)
+    told = events.select("journey", "context").drop_nulls().unique(maintain_order=True)
     alone = told["journey"].is_unique()
     contexts.scatter(told["journey"].filter(alone), told["context"].filter(alone))
     several = told.remove(alone).group_by("journey").agg("context")

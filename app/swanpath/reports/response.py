@@ -107,10 +107,12 @@ def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margi
 
 def _in_the_logs_dates(data: ReportData, query: ReportQuery) -> tuple[ReportData, list[str]]:
     """A year's spend must not be set against a quarter's conversions."""
-    if not data.spend or not len(data.moments) or np.isnan(data.moments).any():
+    if not data.spend or not data.span.journeys or data.span.undated:
         return data, []
     zone = ZoneInfo(query.timezone or "UTC")
-    first, last = (int(one) for one in local_days(np.sort(data.moments)[[0, -1]], zone))
+    first, last = (
+        int(one) for one in local_days(np.array([data.span.first, data.span.last]), zone)
+    )
     # A journey's date is its end, so the log begins with the earliest touch.
     for segment in data.segments():
         first = int(local_days(segment.touch_times, zone).min(initial=first))

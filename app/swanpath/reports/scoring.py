@@ -15,6 +15,7 @@ from swanpath.model.curves import Curves
 from swanpath.model.delays import still_to_come
 from swanpath.model.encoder import unreadable_input
 from swanpath.model.ensemble import Model
+from swanpath.model.hashing import hash_text, uniform
 from swanpath.model.table import JourneyTable
 from swanpath.reports.segment import Segment
 from swanpath.reports.slicing import cells_of
@@ -110,9 +111,13 @@ class Scorer:
         shares = segment.scored(self._name(f"{method} open"), rows, score, by_touch=True)
         yield Credited(np.repeat(rows, segment.eligible[rows]), segment.touches_of(rows), shares)
 
-    def still_expected(self, segment: Segment, as_of: float) -> tuple[Ints, Floats]:
-        """The rows of open journeys, and how many conversions each should yet make."""
-        rows = np.flatnonzero(~segment.table.converted & ~np.isnan(segment.moments))
+    def still_expected(
+        self, segment: Segment, as_of: float, share: float = 1
+    ) -> tuple[Ints, Floats]:
+        """The rows of open journeys, and how many conversions each should yet make. Those of a
+        `share` of the users stand for all."""
+        is_judged = uniform(segment.table.user_hashes, hash_text("judged")) < share
+        rows = np.flatnonzero(~segment.table.converted & ~np.isnan(segment.moments) & is_judged)
         maturity = self.model.maturity(segment.take(rows), as_of) if len(rows) else None
         if maturity is None or not (is_young := maturity < 1 - _NEGLIGIBLE).any():
             return rows[:0], np.empty(0)
@@ -122,7 +127,7 @@ class Scorer:
 
         rows = rows[is_young]
         (chances,) = segment.scored(self._name("probability"), rows, score, by_touch=False)
-        return rows, still_to_come(chances, maturity[is_young]) * segment.table.counts[rows]
+        return rows, still_to_come(chances, maturity[is_young]) * segment.table.counts[rows] / share
 
     def _name(self, kind: str) -> str:
         return f"{self.model_id} {kind}"

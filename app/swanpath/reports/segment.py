@@ -1,19 +1,20 @@
 """Some of a dataset's journeys in columns, with their money, their dates and a model's scores."""
 
 import math
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import polars as pl
 from safetensors.numpy import load, save
 
 from swanpath.domain.journey import Journey
+from swanpath.ingest.packing import TouchFields, pack_journeys, unpack_columns
 from swanpath.model.arrays import Bools, Floats, Hashes, Ints
 from swanpath.model.hashing import hash_text
-from swanpath.model.table import Column, JourneyTable, concatenate, tabulate
+from swanpath.model.table import MISSING, Column, JourneyTable, concatenate
 
 _BY_JOURNEY = ("keys", "eligible", "expired", "values", "moments", "stitched")
 _ARRAYS = (*_BY_JOURNEY, "costs", "aliases")
@@ -45,6 +46,39 @@ class Scores:
 
 
 @dataclass(frozen=True)
+class Span:
+    """How many journeys there are, and when. The times are NaN if none has one."""
+
+    journeys: int = 0
+    first: float = math.nan
+    last: float = math.nan
+    undated: int = 0
+    # The lowest key of those.
+    undated_key: int | None = None
+
+    @classmethod
+    def of(cls, keys: Ints, moments: Floats) -> Self:
+        undated, (first, last) = keys[np.isnan(moments)], _extremes(moments)
+        return cls(
+            len(keys), first, last, len(undated), int(undated.min()) if len(undated) else None
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Span"]) -> Self:
+        return cls(
+            sum(part.journeys for part in parts),
+            *_extremes(np.array([time for part in parts for time in (part.first, part.last)])),
+            sum(part.undated for part in parts),
+            min((part.undated_key for part in parts if part.undated_key is not None), default=None),
+        )
+
+
+def _extremes(times: Floats) -> tuple[float, float]:
+    first, last = (float(ufunc.reduce(times, initial=math.nan)) for ufunc in (np.fmin, np.fmax))
+    return first, last
+
+
+@dataclass(frozen=True)
 class Segment:
     """NaN marks what is unknown."""
 
@@ -63,39 +97,50 @@ class Segment:
     @classmethod
     def of(cls, journeys: Iterable[tuple[int, Journey]]) -> Self:
         """From journeys with their keys."""
-        keys, eligible, expired, stitched = array("q"), array("q"), array("q"), array("b")
-        values, moments, costs = array("d"), array("d"), array("d")
-        aliases: set[tuple[str, str]] = set()
+        keyed = list(journeys)
+        keys = pl.Series([key for key, _ in keyed], dtype=pl.Int64)
+        return cls.of_rows(pack_journeys(one for _, one in keyed).with_columns(pk=keys))
 
-        def noted() -> Iterator[Journey]:
-            for key, journey in journeys:
-                moment = journey.converted_at
-                if moment is None and journey.touches:
-                    moment = journey.touches[-1].time
-                keys.append(key)
-                if (user := journey.user_id) and "@" in user and not user.islower():
-                    aliases.add((user, user.lower()))
-                for other in journey.other_ids:
-                    aliases.add((journey.user_id or "", other))
-                stitched.append(journey.lookback is not None)
-                eligible.append(len(journey.eligible_touches()))
-                expired.append(journey.expired_touches())
-                values.append(_or_nan(journey.value))
-                moments.append(_or_nan(moment))
-                costs.extend([_or_nan(touch.cost) for touch in journey.touches])
-                yield (
-                    journey if journey.converted_at is None else replace(journey, converted_at=None)
-                )
-
-        table = tabulate(noted())
-        # Ids may name people, and no report needs them.
-        table = replace(table, ids=Column(np.zeros(len(table), np.int8), [""]))
-        by_journey = dict(
-            zip(_BY_JOURNEY, (keys, eligible, expired, values, moments, stitched), strict=True)
+    @classmethod
+    def of_rows(cls, rows: pl.DataFrame, fields: TouchFields | None = None) -> Self:
+        """From packed journeys, each with its key as `pk`."""
+        lengths, touches, context, linked = unpack_columns(rows["body"], fields)
+        missing = pl.Series(dtype=pl.Float64).clear(int(lengths.sum()))
+        costs = touches.pop("cost", missing).to_numpy(writable=True)
+        users = rows["user_id"].fill_null(rows["id"]).fill_null("")
+        user_hashes = _hashes(users)
+        first_hashes = user_hashes.copy()
+        first_hashes[list(linked)] = [hash_text(one["first_id"]) for one in linked.values()]
+        table = JourneyTable(
+            # Ids may name people, and no report needs them.
+            ids=Column(np.zeros(len(rows), np.int8), [""]),
+            user_hashes=user_hashes,
+            first_hashes=first_hashes,
+            has_user=rows["user_id"].is_not_null().to_numpy(),
+            converted=rows["converted"].to_numpy(),
+            delays=np.full(len(rows), np.nan),
+            counts=rows["count"].to_numpy(writable=True),
+            lengths=lengths.to_numpy(writable=True),
+            touch_columns={name: _column(touches[name]) for name in sorted(touches)},
+            context_columns={name: _column(context[name]) for name in sorted(context)},
         )
-        arrays: dict[str, Any] = {name: np.asarray(one) for name, one in by_journey.items()}
+        ends, lookbacks = (rows[n].to_numpy()[table.owners] for n in ("converted_at", "lookback"))
+        is_expired = ends - touches.get("time", missing).to_numpy() > lookbacks
+        mails = rows["user_id"].filter(rows["user_id"].str.contains("@", literal=True))
+        aliases = {(user, user.lower()) for user in mails if not user.islower()}
+        aliases |= {(users[n], other) for n, one in linked.items() for other in one["other_ids"]}
         hashes = np.array([hash_text(one) for pair in sorted(aliases) for one in pair], np.uint64)
-        return cls(table, **arrays, costs=np.asarray(costs), aliases=hashes.reshape(-1, 2))
+        return cls(
+            table,
+            keys=rows["pk"].to_numpy(writable=True),
+            eligible=rows["eligible_touches"].to_numpy(writable=True),
+            expired=np.bincount(table.owners[is_expired], minlength=len(rows)),
+            values=rows["value"].to_numpy(writable=True),
+            moments=rows["converted_at"].fill_null(rows["last_touch_at"]).to_numpy(writable=True),
+            stitched=rows["lookback"].is_not_null().to_numpy().astype(np.int8),
+            costs=costs,
+            aliases=hashes.reshape(-1, 2),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> "Segment":
@@ -124,6 +169,10 @@ class Segment:
     def from_bytes(cls, data: bytes, scores: dict[str, Scores]) -> Self:
         table, _, arrays = JourneyTable.from_bytes(data)
         return cls(table, **{n: arrays[n] for n in _ARRAYS if n in arrays}, scores=scores)
+
+    @property
+    def span(self) -> Span:
+        return Span.of(self.keys, self.moments)
 
     @cached_property
     def conversions(self) -> Floats:
@@ -189,5 +238,14 @@ class Segment:
         return {n: new.to_bytes() for n, new in self.scores.items() if new is not before.get(n)}
 
 
-def _or_nan(number: float | None) -> float:
-    return math.nan if number is None else number
+def _hashes(texts: pl.Series) -> Hashes:
+    runs, distinct = texts.rle().struct.unnest()
+    return np.repeat(np.array([hash_text(one) for one in distinct], np.uint64), runs.to_numpy())
+
+
+def _column(values: pl.Series) -> Column:
+    if values.dtype != pl.String:
+        return Column(values.to_numpy(writable=True))
+    labels = values.drop_nulls().unique(maintain_order=True)
+    codes = values.cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(MISSING)
+    return Column(codes.to_numpy(writable=True), labels.to_list())

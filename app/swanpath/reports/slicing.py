@@ -13,7 +13,7 @@ from swanpath.domain.errors import InvalidInput
 from swanpath.experiments.calibration import Cells
 from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.table import MISSING, Column
-from swanpath.reports.segment import Segment
+from swanpath.reports.segment import Segment, Span
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.reports import PERIODS, ReportQuery
 
@@ -99,13 +99,10 @@ class Slicer:
         return (first <= days) & (days <= (self.query.end or date.max).toordinal())
 
 
-def require_dates(
-    query: ReportQuery, keys: Ints, moments: Floats, id_of: Callable[[int], str]
-) -> None:
-    undated = keys[np.isnan(moments)]
-    if (query.start or query.end) and len(undated):
+def require_dates(query: ReportQuery, span: Span, id_of: Callable[[int], str]) -> None:
+    if (query.start or query.end) and span.undated_key is not None:
         raise InvalidInput(
-            f"{len(undated):,} journeys have no date, such as {id_of(int(undated.min()))!r}",
+            f"{span.undated:,} journeys have no date, such as {id_of(span.undated_key)!r}",
             field="from" if query.start else "to",
             code="undated-journeys",
         )

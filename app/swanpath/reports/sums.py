@@ -17,7 +17,7 @@ from swanpath.model.arrays import Bools, Floats, Ints, StoredFloats
 from swanpath.model.curves import Findings
 from swanpath.model.hashing import hash_text, uniform
 from swanpath.reports.paths import TopPaths
-from swanpath.reports.segment import Segment
+from swanpath.reports.segment import Segment, Span
 from swanpath.reports.slicing import Slice, Slicer, require_dates, touch_column
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.reports import (
@@ -42,6 +42,8 @@ FORMAT = 4
 _SAMPLED_JOURNEYS = 1_500
 # A larger dataset gets a sample that new data hardly changes, so that its scores can be reused.
 _REDRAWN_UP_TO = 200_000
+# With more journeys, what is still expected is worked out from a share of the users.
+_ALL_JUDGED_UP_TO = 1_000_000
 
 
 class Correction(BaseModel):
@@ -111,9 +113,7 @@ class ReportData:
     # Each call goes through the dataset again.
     segments: Callable[[], Iterable[Segment]]
     spend: Sequence[Spend]
-    # Of every journey.
-    keys: Ints
-    moments: Floats
+    span: Span
     id_of: Callable[[int], str]
 
 
@@ -122,7 +122,7 @@ def sum_up(
 ) -> Sums:
     """The query must name its time zone. Learned methods need the scorer. What is still expected
     of open journeys is slow to work out, and can be left out."""
-    require_dates(query, data.keys, data.moments, data.id_of)
+    require_dates(query, data.span, data.id_of)
     slicer = Slicer.of(query, data.segments())
     adder = _Adder(data, slicer, scorer, with_open)
     for segment in data.segments():
@@ -192,8 +192,10 @@ class _Adder:
         # Open journeys are judged as of the latest time in the data, if they can be at all.
         self._as_of = None
         has_delays = scorer and scorer.model.manifest.delays
-        if with_open and has_delays and not np.isnan(data.moments).all():
-            self._as_of = float(np.nanmax(data.moments))
+        if with_open and has_delays and not np.isnan(data.span.last):
+            self._as_of = data.span.last
+        # Halved in steps, so that a growing dataset keeps its sample and the scores of that.
+        self._judged = 0.5 ** (data.span.journeys // _ALL_JUDGED_UP_TO).bit_length()
         self._open: list[tuple[Ints, Floats, Floats]] = [
             (np.empty(0, np.int64), np.empty(0), np.empty(0))
         ]
@@ -213,7 +215,7 @@ class _Adder:
         for method in self._learned:
             self._add_learned(segment, part, np.append(codes, 0), method)
         if self._scorer is not None and self._as_of is not None:
-            rows, conversions = self._scorer.still_expected(segment, self._as_of)
+            rows, conversions = self._scorer.still_expected(segment, self._as_of, self._judged)
             inside = part.in_range[rows] & (conversions > 0)
             lots = uniform(segment.table.user_hashes[rows[inside]], hash_text("still expected"))
             self._open.append((segment.keys[rows[inside]], conversions[inside], lots))
@@ -411,7 +413,7 @@ class _Adder:
         order = np.argsort(keys)
         sample = whole = Sample(keys[order], conversions[order])
         if len(keys) > _SAMPLED_JOURNEYS:
-            if len(self._data.keys) <= _REDRAWN_UP_TO:
+            if self._data.span.journeys <= _REDRAWN_UP_TO:
                 some = draw(whole, _SAMPLED_JOURNEYS, np.random.default_rng(0))
             else:
                 shares = conversions * _SAMPLED_JOURNEYS / whole.total

@@ -53,14 +53,14 @@ def append_new(
         )
 
 
-def frames(session: Session, query: Select[Any], schema: pl.Schema) -> Iterator[pl.DataFrame]:
+def frames(session: Session, query: Select[*tuple[Any, ...]], schema: pl.Schema) -> Iterator[pl.DataFrame]:
     """The query's rows, some thousands at a time."""
     streamed = query.execution_options(yield_per=_ROWS_PER_FETCH)
     for rows in session.connection().execute(streamed).partitions():
         yield _frame(rows, schema)
 
 
-def frame(session: Session, query: Select[Any], schema: pl.Schema) -> pl.DataFrame:
+def frame(session: Session, query: Select[*tuple[Any, ...]], schema: pl.Schema) -> pl.DataFrame:
     return _frame(session.connection().execute(query).all(), schema)
 
 

@@ -22,6 +22,7 @@ from sqlalchemy.orm import Session, aliased
 from swanpath.domain.errors import Conflict
 from swanpath.domain.journey import Journey, continues
 from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
+from swanpath.model.arrays import Ints
 from swanpath.storage import bulk, loads, segments
 from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.loads import View
@@ -34,6 +35,7 @@ _COLUMNS = [
     JourneyRow.load_pk,
     JourneyRow.pk,
 ]
+_SCHEMA = pl.Schema({**JOURNEY_COLUMNS, "load_pk": pl.Int64(), "pk": pl.Int64()})
 _IS_STITCHED = JourneyRow.lookback.is_not(None)
 
 _PAIRS = 2_000
@@ -125,7 +127,8 @@ def visible_keys(
     for some in in_chunks(among):
         yield from session.connection().scalars(query.where(one_of(session, JourneyRow.pk, some)))
     newer = query.where(JourneyRow.pk > after).execution_options(yield_per=_KEYS_PER_FETCH)
-    yield from session.connection().scalars(newer)
+    for some_keys in session.connection().scalars(newer).partitions():
+        yield from some_keys
 
 
 def user_ids(session: Session, dataset_pk: int) -> Iterator[Sequence[str | None]]:
@@ -135,9 +138,12 @@ def user_ids(session: Session, dataset_pk: int) -> Iterator[Sequence[str | None]
     yield from session.scalars(query.execution_options(yield_per=_KEYS_PER_FETCH)).partitions()
 
 
-def by_key(session: Session, keys: Sequence[int]) -> Iterator[tuple[int, Journey]]:
-    for some in in_chunks(keys):
-        yield from _page(session, one_of(session, JourneyRow.pk, some), 0, len(some))
+def by_key(session: Session, keys: Ints) -> Iterator[tuple[pl.DataFrame, dict[int, Any]]]:
+    """Packed, some thousands at a time, with the touch fields of their loads."""
+    for start in range(0, len(keys), _ROWS_PER_FETCH):
+        wanted = one_of(session, JourneyRow.pk, keys[start : start + _ROWS_PER_FETCH].tolist())
+        rows = bulk.frame(session, select(*_COLUMNS).where(wanted).order_by(JourneyRow.pk), _SCHEMA)
+        yield rows, loads.touch_fields(session, rows["load_pk"].unique().to_list())
 
 
 def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = None) -> Totals:

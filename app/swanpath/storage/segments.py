@@ -1,6 +1,6 @@
 """A dataset's segments, and the notes of which journeys have changed since they were made."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,23 @@ from sqlalchemy.orm import Session
 
 from swanpath.model.arrays import Bools, Floats, Hashes, Ints
 from swanpath.model.hashing import hash_text
-from swanpath.reports.segment import Scores, Segment
+from swanpath.reports.segment import Scores, Segment, Span
 from swanpath.storage.database import upsert
 from swanpath.storage.tables import ChangeRow, DatasetRow, SegmentPartRow, SegmentRow
 
 _COLUMNS = "columns"
+_SEGMENTS_PER_FETCH = 20
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A segment, as little of it as a job can hold of thousands."""
+
+    pk: int
+    live: Bools
+    # Of its live journeys.
+    span: Span
+    touches: int
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,10 @@ class Contents:
     moments: Floats
     users: Hashes
     lengths: Ints
+
+    def summary(self) -> Stored:
+        span = Span.of(self.keys[self.live], self.moments[self.live])
+        return Stored(self.pk, self.live, span, int(self.lengths[self.live].sum()))
 
 
 @dataclass(frozen=True)
@@ -68,20 +84,22 @@ def clear_changes(session: Session, dataset_pk: int, last_pk: int) -> None:
 
 
 def keys_of(session: Session, dataset_pk: int) -> Sequence[int]:
-    return session.scalars(select(SegmentRow.pk).filter_by(dataset_pk=dataset_pk)).all()
+    query = select(SegmentRow.pk).filter_by(dataset_pk=dataset_pk)
+    return session.scalars(query.order_by(SegmentRow.pk)).all()
 
 
-def contents(session: Session, dataset_pk: int) -> list[Contents]:
+def contents(session: Session, keys: Sequence[int]) -> Iterator[Contents]:
+    """Of those segments, a few at a time."""
     query = select(SegmentRow.pk, SegmentRow.live, SegmentRow.contents).order_by(SegmentRow.pk)
-    found = []
-    for pk, bits, data in session.execute(query.filter_by(dataset_pk=dataset_pk)):
-        arrays = load(data)
-        live = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(arrays["keys"]))
-        found.append(Contents(pk, live.astype(np.bool_), **arrays))
-    return found
+    for start in range(0, len(keys), _SEGMENTS_PER_FETCH):
+        some = SegmentRow.pk.in_(keys[start : start + _SEGMENTS_PER_FETCH])
+        for pk, bits, data in session.execute(query.where(some)).all():
+            arrays = load(data)
+            live = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(arrays["keys"]))
+            yield Contents(pk, live.astype(np.bool_), **arrays)
 
 
-def add(session: Session, dataset_pk: int, segment: Segment) -> Contents:
+def add(session: Session, dataset_pk: int, segment: Segment) -> Stored:
     """Without its scores."""
     table, live = segment.table, np.ones(len(segment.keys), np.bool_)
     arrays: dict[str, Any] = {
@@ -94,10 +112,10 @@ def add(session: Session, dataset_pk: int, segment: Segment) -> Contents:
     session.add(row)
     session.flush()
     session.add(SegmentPartRow(segment_pk=row.pk, name=_COLUMNS, data=segment.to_bytes()))
-    return Contents(row.pk, live, **arrays)
+    return Contents(row.pk, live, **arrays).summary()
 
 
-def read(session: Session, stored: Contents, names: Collection[str] | None) -> Segment | None:
+def read(session: Session, stored: Stored, names: Collection[str] | None) -> Segment | None:
     """Its live journeys, with the scores of those names, or with all. None if it has gone."""
     query = select(SegmentPartRow.name, SegmentPartRow.data).filter_by(segment_pk=stored.pk)
     if names is not None:
@@ -130,7 +148,7 @@ def drop_scores(session: Session, model_pk: int) -> None:
     session.connection().execute(delete(SegmentPartRow).filter_by(model_pk=model_pk))
 
 
-def set_live(session: Session, stored: Contents) -> None:
+def set_live(session: Session, stored: Stored) -> None:
     if stored.live.any():
         statement = update(SegmentRow).filter_by(pk=stored.pk).values(live=_bits(stored.live))
         session.connection().execute(statement)
@@ -145,7 +163,7 @@ def remove(session: Session, segment_keys: Collection[int]) -> None:
 def remove_holding(session: Session, dataset_pk: int, names: Collection[str]) -> None:
     """The segments that hold journeys of those users or with those ids, live or not."""
     hashes = np.array([hash_text(name) for name in names], np.uint64)
-    stored = contents(session, dataset_pk)
+    stored = contents(session, keys_of(session, dataset_pk))
     remove(session, [one.pk for one in stored if np.isin(one.users, hashes).any()])
     note_changes(session, dataset_pk, None)
 

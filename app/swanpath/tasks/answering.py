@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -15,7 +14,7 @@ from swanpath.jobs.registry import TASKS, Priority, Task, task
 from swanpath.jobs.running import RunningJob
 from swanpath.reports import sums
 from swanpath.reports.evidence import fatal_verdict
-from swanpath.reports.segment import Segment
+from swanpath.reports.segment import Segment, Span
 from swanpath.reports.spend import matched
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import Method
@@ -89,8 +88,7 @@ class Work:
         return sums.ReportData(
             segments=lambda: self._segments(names),
             spend=matched(self.state.spend, self._segments([])),
-            keys=np.concatenate([[], *(s.keys[s.live] for s in stored)]).astype(np.int64),
-            moments=np.concatenate([[], *(s.moments[s.live] for s in stored)]),
+            span=Span.joined([one.span for one in stored]),
             id_of=self._id_of,
         )
 

@@ -106,7 +106,7 @@ class Import:
         read, written = self._progress(0.05, end / 3), self._progress(end / 3, end)
         has_given_ids = "event_id" in reading.layout.columns
         with (
-            closing(reading.batches(table.chunks(), scratch, read)) as batches,
+            closing(reading.batches(table.values(), scratch, read)) as batches,
             ThreadPoolExecutor(1) as pool,
         ):
             # One batch is stitched while the next is written.

@@ -73,23 +73,22 @@ def score(job: RunningJob) -> None:
     claim, scorer = job.claim, load_scorer(job)
     assert claim.model_pk is not None
     with job.database.read() as session:
-        every = stored_segments.contents(session, claim.dataset_pk)
-        left = [one for one in every if one.pk < claim.arguments.get("below", math.inf)]
+        every = stored_segments.keys_of(session, claim.dataset_pk)
+        left = [pk for pk in every if pk < claim.arguments.get("below", math.inf)]
+        last = next(stored_segments.contents(session, left[-1:]), None)
         names = scorer.names(["incremental"])
-        segment = stored_segments.read(session, left[-1], names) if left else None
+        segment = stored_segments.read(session, last.summary(), names) if last else None
     before = dict(segment.scores) if segment else {}
     if segment is not None and len(segment.converters):
         scorer.require_readable(segment)
         list(scorer.credit(segment, "incremental"))
     with job.finish() as session:
-        if segment is not None and left[-1].pk in stored_segments.keys_of(
-            session, claim.dataset_pk
-        ):
+        if segment is not None and left[-1] in stored_segments.keys_of(session, claim.dataset_pk):
             for name, data in segment.scores_since(before).items():
-                stored_segments.keep_scores(session, left[-1].pk, claim.model_pk, name, data)
+                stored_segments.keep_scores(session, left[-1], claim.model_pk, name, data)
         is_active = session.get_one(DatasetRow, claim.dataset_pk).active_model_id == scorer.model_id
         if len(left) > 1 and is_active:
-            score.enqueue(session, claim.dataset_pk, claim.model_pk, below=left[-1].pk)
+            score.enqueue(session, claim.dataset_pk, claim.model_pk, below=left[-1])
         drop_old_scores(session, claim.dataset_pk)
 
 

@@ -9,20 +9,22 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 from sqlalchemy import exists, or_, select, update
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
-from swanpath.domain.journey import DAY, Journey, continues
+from swanpath.domain.journey import DAY
+from swanpath.ingest.packing import TouchFields
 from swanpath.jobs import queue
 from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
-from swanpath.model.arrays import Ints
+from swanpath.model.arrays import Bools, Ints
 from swanpath.reports.segment import Segment
 from swanpath.schemas.datasets import Spend
 from swanpath.storage import busy_users, datasets, journeys, segments
 from swanpath.storage.database import Database, Now, now
-from swanpath.storage.segments import Contents
+from swanpath.storage.segments import Stored
 from swanpath.storage.tables import BusyUserRow, ChangeRow, DatasetRow, JobRow
 from swanpath.tasks.restitching import stitch_busy_users
 
@@ -39,6 +41,9 @@ _MOST_SMALL_SEGMENTS = 8
 # little longer than the last, so that it ends however much arrives.
 TURN_SECONDS = 2.0
 _TURN_GROWTH = 0.25
+
+# By load.
+Fields = dict[int, TouchFields | None]
 
 
 class TurnOver(Exception):
@@ -59,7 +64,7 @@ class Turn:
 class CaughtUp:
     """The dataset at one moment."""
 
-    stored: list[Contents]
+    stored: list[Stored]
     spend: list[Spend]
     report_revision: int
     complete_to: float
@@ -83,7 +88,7 @@ def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
             revision = dataset.report_revision
         changes = segments.changes(reading, dataset_pk)
         stored, missing = _without_changed(job, reading, changes)
-        for segment in _cut(journeys.by_key(reading, missing.tolist())):
+        for segment in _cut(journeys.by_key(reading, missing)):
             with job.write_in_turn() as session:
                 stored.append(segments.add(session, dataset_pk, segment))
             between_steps()
@@ -96,7 +101,7 @@ def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
     return CaughtUp(stored, spend, revision, complete_to)
 
 
-def read(job: RunningJob, stored: Contents, names: Collection[str] | None) -> Segment:
+def read(job: RunningJob, stored: Stored, names: Collection[str] | None) -> Segment:
     job.checkpoint()
     with job.database.read() as session:
         segment = segments.read(session, stored, names)
@@ -106,9 +111,9 @@ def read(job: RunningJob, stored: Contents, names: Collection[str] | None) -> Se
     return segment
 
 
-def compact(job: RunningJob, stored: list[Contents]) -> None:
+def compact(job: RunningJob, stored: list[Stored]) -> None:
     """Joins small segments, and writes anew those that are mostly dead."""
-    groups: list[list[Contents]] = [[]]
+    groups: list[list[Stored]] = [[]]
     for one in sorted((one for one in stored if _fullness(one) < 0.5), key=_fullness):
         if sum(map(_fullness, [*groups[-1], one])) > 1:
             groups.append([])
@@ -174,44 +179,70 @@ def catch_up_when_far_behind(database: Database) -> None:
 
 def _without_changed(
     job: RunningJob, reading: Session, changes: segments.Changes
-) -> tuple[list[Contents], Ints]:
+) -> tuple[list[Stored], Ints]:
     """The segments without the journeys that are out of date, and the keys that they lack."""
     dataset_pk = job.claim.dataset_pk
-    before = segments.contents(reading, dataset_pk)
-    keys = np.concatenate([np.empty(0, np.int64), *(one.keys for one in before)])
-    live = np.concatenate([np.empty(0, np.bool_), *(one.live for one in before)])
-    live &= ~np.isin(keys, changes.keys)
+    dataset_keys = segments.keys_of(reading, dataset_pk)
+    wanted: Ints = np.empty(0, np.int64)
     if changes.is_wholesale:
-        wanted = np.fromiter(journeys.visible_keys(reading, dataset_pk, 0), np.int64)
-        live &= np.isin(keys, wanted)
-    else:
-        newest, changed = int(keys.max(initial=0)), changes.keys.tolist()
-        wanted = np.fromiter(journeys.visible_keys(reading, dataset_pk, newest, changed), np.int64)
-    masks = np.split(live, np.cumsum([len(one.keys) for one in before], dtype=np.int64))
-    after = [replace(one, live=mask) for one, mask in zip(before, masks, strict=False)]
-    if worn := [
-        new for old, new in zip(before, after, strict=True) if (old.live != new.live).any()
-    ]:
+        wanted = _sorted(journeys.visible_keys(reading, dataset_pk, 0))
+    is_lacking, newest = np.ones(len(wanted), np.bool_), 0
+    after, worn = [], []
+    for one in job.checkpointed(segments.contents(reading, dataset_keys)):
+        live, newest = one.live & ~_are_among(one.keys, changes.keys), max(newest, one.keys.max())
+        if changes.is_wholesale:
+            live &= _are_among(one.keys, wanted)
+            is_lacking[np.searchsorted(wanted, one.keys[live])] = False
+        after.append(replace(one, live=live).summary())
+        if (live != one.live).any():
+            worn.append(after[-1])
+    if worn:
         with job.write() as session:
-            for one in worn:
-                segments.set_live(session, one)
-    return [one for one in after if one.live.any()], np.unique(wanted[~np.isin(wanted, keys[live])])
+            for stored in worn:
+                segments.set_live(session, stored)
+    if changes.is_wholesale:
+        missing = wanted[is_lacking]
+    else:
+        changed = changes.keys[changes.keys <= newest].tolist()
+        missing = _sorted(journeys.visible_keys(reading, dataset_pk, int(newest), changed))
+    return [one for one in after if one.live.any()], missing
 
 
-def _cut(keyed: Iterable[tuple[int, Journey]]) -> Iterator[Segment]:
-    some: list[tuple[int, Journey]] = []
-    touches = 0
-    for key, journey in keyed:
-        is_full = len(some) >= MOST_JOURNEYS or touches >= MOST_TOUCHES
-        if is_full and not continues(some[-1][1], journey):
-            yield Segment.of(some)
-            some, touches = [], 0
-        some.append((key, journey))
-        touches += len(journey.touches)
-    if some:
-        yield Segment.of(some)
+def _sorted(keys: Iterable[int]) -> Ints:
+    listed = np.fromiter(keys, np.int64)
+    listed.sort()
+    return listed
 
 
-def _fullness(stored: Contents) -> float:
-    lengths = stored.lengths[stored.live]
-    return max(len(lengths) / MOST_JOURNEYS, int(lengths.sum()) / MOST_TOUCHES)
+def _are_among(keys: Ints, ordered: Ints) -> Bools:
+    return np.asarray(ordered.searchsorted(keys) != ordered.searchsorted(keys, side="right"))
+
+
+def _cut(frames: Iterable[tuple[pl.DataFrame, Fields]]) -> Iterator[Segment]:
+    """All of one user's stitched journeys, which are stored one after another, stay together."""
+    waiting, fields = None, Fields()
+    user = pl.when(pl.col("lookback").is_not_null()).then("user_id")
+    touches = pl.col("eligible_touches").cum_sum().shift(fill_value=0)
+    is_past = (pl.int_range(pl.len()) >= MOST_JOURNEYS) | (touches >= MOST_TOUCHES)
+    starts_next = is_past & (user != user.shift()).fill_null(True)
+    for rows, more in frames:
+        waiting, fields = rows if waiting is None else pl.concat([waiting, rows]), fields | more
+        while (cut := waiting.select(starts_next.arg_true().first()).item()) is not None:
+            yield _segment_of(waiting[:cut], fields)
+            waiting = waiting[cut:]
+    if waiting is not None:
+        yield _segment_of(waiting, fields)
+
+
+def _segment_of(rows: pl.DataFrame, fields: Fields) -> Segment:
+    """Each load may have its own form of touches."""
+    form = pl.when(pl.col("load_pk").is_in([pk for pk, own in fields.items() if own])).then(
+        "load_pk"
+    )
+    forms = rows.with_columns(form=form).partition_by("form")
+    parts = [Segment.of_rows(some, fields[some["load_pk"][0]]) for some in forms]
+    return parts[0] if len(parts) == 1 else Segment.joined(parts)
+
+
+def _fullness(stored: Stored) -> float:
+    return max(stored.span.journeys / MOST_JOURNEYS, stored.touches / MOST_TOUCHES)

@@ -1,6 +1,5 @@
 """Columns for what GA4 and Snowplow keep inside one cell, as JSON."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ from pydantic_core import from_json
 
 from swanpath.ingest.column_names import plain
 from swanpath.ingest.files.records import number_text
-from swanpath.ingest.files.table import Chunk, Table
+from swanpath.ingest.files.table import Chunk, Table, as_text
 
 _FIELDS = {
     plain(column): fields.split()
@@ -38,15 +37,17 @@ def with_nested_columns(table: Table) -> Table:
     def widened(chunk: Chunk) -> Chunk:
         columns: list[list[str | None]] = []
         for place, fields in wanted.items():
-            records = [_record(text) for text in chunk.cells[str(place)]]
+            records = [_record(text) for text in as_text(chunk.cells[str(place)])]
             columns += [[_text(record.get(one)) for record in records] for one in fields]
         more = (pl.Series(str(n), c, pl.String) for n, c in enumerate(columns, len(table.header)))
         return replace(chunk, cells=chunk.cells.with_columns(more))
 
-    def chunks() -> Iterator[Chunk]:
-        return map(widened, table.chunks())
-
-    return replace(table, header=table.header + added, chunks=chunks)
+    return replace(
+        table,
+        header=table.header + added,
+        chunks=lambda: map(widened, table.chunks()),
+        typed_chunks=lambda: map(widened, table.values()),
+    )
 
 
 def _record(text: str | None) -> dict[str, Any]:

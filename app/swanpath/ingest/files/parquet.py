@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -34,19 +35,25 @@ def open_parquet(file: Path) -> Table:
     header, step = [name for name, _ in columns], _CELLS_PER_CHUNK // len(columns)
     typed = scan.select(column.alias(str(place)) for place, (_, column) in enumerate(columns))
 
-    def chunks() -> Iterator[Chunk]:
+    def typed_chunks() -> Iterator[Chunk]:
         size = 0
         for first in range(0, rows, step):
             with _as_damage():
                 values = typed.slice(first, step).collect()
                 size += int(values.estimated_size())
                 require_modest(size, packed_size)
-                cells = pl.DataFrame([_as_text(column) for column in values])
+                cells = pl.DataFrame([_as_cells(column) for column in values])
             lines = pl.int_range(first + 1, first + 1 + len(cells), dtype=pl.Int64)
             cells = table.trimmed(cells.with_columns(lines.alias(table.LINE)))
             yield Chunk(table.without_filler(cells, header), [], (first + len(cells)) / rows)
 
-    return Table("parquet", header, chunks)
+    def chunks() -> Iterator[Chunk]:
+        for chunk in typed_chunks():
+            with _as_damage():
+                cells = table.all_as_text(chunk.cells)
+            yield replace(chunk, cells=cells)
+
+    return Table("parquet", header, chunks, typed_chunks=typed_chunks)
 
 
 def _leaves(
@@ -63,23 +70,24 @@ def _leaves(
         )
 
 
-def _as_text(column: pl.Series) -> pl.Series:
+def _as_cells(column: pl.Series) -> pl.Series:
+    """A single-precision 0.1 or a decimal means what its digits say, so those are text."""
     kind = column.dtype
+    if kind == pl.Float64:
+        return column.fill_nan(None)
+    if kind.is_integer() or (kind == pl.Datetime and column.dt.year().is_between(1, 9999).all()):
+        return column
     if kind.is_nested():
         texts = [
             None if one is None else to_json(one, bytes_mode="hex").decode()
             for one in column.to_list()
         ]
         return pl.Series(column.name, texts, pl.String)
-    if kind.is_float() or kind.is_decimal():
-        # As records.number_text writes them.
-        text = column.cast(pl.String).str.strip_suffix(".0").replace("NaN", None)
-        return text.str.replace(r"^-?[1-9]\d{0,2}\.\d{3}$", "${0}0")
     if kind == pl.Duration:
         return column.dt.total_seconds().cast(pl.String)
     if kind == pl.Binary:
         return column.bin.encode("hex")
-    return column.cast(pl.String)
+    return table.as_text(column)
 
 
 @contextmanager

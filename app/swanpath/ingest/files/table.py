@@ -1,4 +1,4 @@
-"""A file as a table of text, which is read in chunks and can be read again."""
+"""A file as a table, which is read in chunks and can be read again."""
 
 import itertools
 import re
@@ -44,6 +44,12 @@ class Table:
     encoding: str | None = None
     separator: str | None = None
     warnings: list[str] = field(default_factory=list)
+    # The same chunks, where the format has types, with its numbers and times as they are.
+    typed_chunks: Callable[[], Iterator[Chunk]] | None = None
+
+    def values(self) -> Iterator[Chunk]:
+        """For `Cells`, which makes text only of what is read as text."""
+        return (self.typed_chunks or self.chunks)()
 
     def first_rows(self) -> pl.DataFrame:
         for chunk in self.chunks():
@@ -104,19 +110,33 @@ def text_columns(width: int) -> pl.Schema:
 
 
 def trimmed(cells: pl.DataFrame) -> pl.DataFrame:
-    cells = cells.with_columns(pl.exclude(LINE).str.strip_chars())
-    return cells.with_columns(pl.exclude(LINE).replace("", None))
+    cells = cells.with_columns(pl.col(pl.String).str.strip_chars())
+    return cells.with_columns(pl.col(pl.String).replace("", None))
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_float() or column.dtype.is_decimal():
+        # As records.number_text writes them.
+        text = column.cast(pl.String).str.strip_suffix(".0").replace("NaN", None)
+        return text.str.replace(r"^-?[1-9]\d{0,2}\.\d{3}$", "${0}0")
+    return column.cast(pl.String)
+
+
+def all_as_text(cells: pl.DataFrame) -> pl.DataFrame:
+    return cells.with_columns(as_text(one) for one in cells.drop(LINE) if one.dtype != pl.String)
 
 
 def without_filler(cells: pl.DataFrame, header: list[str]) -> pl.DataFrame:
     """Drops empty rows, comments, and the header where joined files repeat it."""
-    first = pl.col("0").str.strip_prefix("\ufeff")
-    suspect = first.is_null() | first.str.starts_with("#") | (first == header[0])
+    first = pl.col("0").cast(pl.String).str.strip_prefix("\ufeff")
+    suspect = pl.col("0").is_null()
+    if cells["0"].dtype == pl.String:
+        suspect |= first.str.starts_with("#") | (first == header[0])
     if not cells.select(suspect.any()).item():
         return cells
     alone = pl.all_horizontal(True, pl.exclude(LINE, "0").is_null())
     is_header = pl.all_horizontal(
-        (pl.col(str(position)) if position else first).eq_missing(name or None)
+        (pl.col(str(position)).cast(pl.String) if position else first).eq_missing(name or None)
         for position, name in enumerate(header)
     )
     return cells.remove(is_header | alone & first.str.starts_with("#").fill_null(True))
