@@ -169,6 +169,22 @@ def test_large_typed_numbers_are_not_taken_for_rounded_ones():
     assert journey["touchpoints"][0]["time"] == "2025-03-03T09:00:00Z"
 
 
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+@pytest.mark.parametrize("clock", ["03-30 02:30:00", "10-26 02:30:00.123456789", "06-01 00:00:00"])
+def test_typed_times_and_numbers_mean_what_their_text_does(zone, clock):
+    """At the changes of the clock too, and with a decimal mark that typed numbers do not have."""
+    times = pl.Series([f"2025-{clock}", "2025-11-01 10:00:00"]).str.to_datetime(time_unit="ns")
+    columns = {"user": [7, 7], "time": times.dt.replace_time_zone(zone), "channel": ["A", "B"]}
+    frame = pl.DataFrame(columns | {"cost": [1.234, float("nan")]})
+    text = frame.with_columns(pl.col("time").cast(pl.String), cost=pl.Series(["1,234", None]))
+    typed, written = (
+        read(data, timezone="Europe/Berlin", decimal="comma")
+        for data in (parquet(frame), text.write_csv())
+    )
+    assert typed.examples == written.examples
+    assert len(typed.rejected) == len(written.rejected) < 2
+
+
 def test_one_odd_date_does_not_decide_the_order_of_the_rest():
     text = "user,date,channel\n" + "".join(f"u,{day:02}/06/2025,A\n" for day in (2, 5, 7, 10))
     assert "line 6, '06/14/2025'" in read(text + "v,06/14/2025,A\n").error

@@ -24,6 +24,17 @@ def test_links_and_goals(remote, own, request):
     assert remote("users", "link", "7", "d1").code == 2
 
 
+def test_bots_and_expiry(remote, own, request):
+    name = request.node.name
+    own.send_events([touch("a", n / 1000, "bot") for n in range(501)])
+    assert own.bots().rows() == [("bot", 501)]
+    assert "501" in remote("datasets", "bots", name).out
+    assert "1, left out" in remote("datasets", "set", name, "--leave-out-bots").out
+    assert remote("datasets", "set", name, "--keep-days=30").code == 2
+    made = remote("datasets", "set", name, "--keep-days=30", "--undo-days=0", "-y", "--json").json
+    assert (made["keep_days"], made["undo_days"]) == (30, 0)
+
+
 def test_spend_files_add_up_or_nothing_changes(remote, own, request):
     for name, cost in (("a", 1), ("b", 2), ("bad", "x")):
         Path(f"{name}.csv").write_text(f"date,channel,cost\n2025-01-01,tv,{cost}\n")

@@ -81,6 +81,20 @@ def set_(
     pin: Annotated[
         bool | None, typer.Option(help="Whether the active model stays when a new one is ready.")
     ] = None,
+    leave_out_bots: Annotated[
+        bool | None,
+        typer.Option(
+            "--leave-out-bots/--count-bots", help="Users with more touches than a person has."
+        ),
+    ] = None,
+    keep_days: Annotated[
+        float | None, typer.Option(min=0, help="Delete older journeys for good; 0 keeps all.")
+    ] = None,
+    undo_days: Annotated[
+        float | None,
+        typer.Option(min=-1, help="How long what an import replaced is kept; -1 is for ever."),
+    ] = None,
+    yes: options.Yes = False,
     as_json: options.Json = False,
     url: options.Url = None,
     key: options.Key = None,
@@ -91,7 +105,7 @@ def set_(
     from swanpath.schemas.datasets import DatasetChanges
 
     changes = steps.chosen(lookback_days=lookback_days, timezone=timezone, pinned=pin)
-    changes |= steps.chosen(currency=currency, events_of=events_of)
+    changes |= steps.chosen(currency=currency, events_of=events_of, leave_out_bots=leave_out_bots)
     if rates is not None:
         changes["rates"] = arguments.parsed_json(rates, "--rates")
     if goal is not None:
@@ -104,13 +118,35 @@ def set_(
         changes["update_every_hours"] = update_every_hours or None
     if keep_models is not None:
         changes["keep_models"] = keep_models or None
+    if keep_days is not None:
+        changes["keep_days"] = keep_days or None
+    if undo_days is not None:
+        changes["undo_days"] = None if undo_days < 0 else undo_days
     if not changes:
         raise CommandFailed("Give a setting to change, such as --timezone.", ExitCode.USAGE)
     arguments.checked(DatasetChanges, **changes)
+    if keep_days:
+        confirm(f"delete all that {name!r} holds from more than {keep_days:g} days ago", yes)
     with connected(url, key, arguments.dataset_name(name), jobs="import") as api:
         with progress_bar(f"Changing {name}"):
             dataset = steps.change_dataset(api, changes)
         show(dataset, as_json, _print_dataset)
+
+
+@app.command()
+def bots(
+    name: Name = "default",
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """The users with more touches than a person has."""
+    from swanpath.cli import arguments
+
+    with connected(url, key) as api:
+        show(
+            list(api.items(f"/datasets/{arguments.dataset_name(name)}/bots")), as_json, _print_bots
+        )
 
 
 @app.command()
@@ -224,8 +260,20 @@ def _print_datasets(items: list[Any]) -> None:
     return print_table(["dataset", "journeys", "conversions", "active model"], rows, left=(0, 3))
 
 
+def _print_bots(items: list[Any]) -> None:
+    if not items:
+        return say("No user has more touches than a person could.")
+    return print_table(
+        ["user", "events"], ([one["user_id"], count(one["events"])] for one in items)
+    )
+
+
+def _days(days: float | None) -> str | None:
+    return None if days is None else f"{days:g} days"
+
+
 def _print_dataset(one: Any) -> None:
-    hours = one["update_every_hours"]
+    hours, fate = one["update_every_hours"], "left out" if one.get("leave_out_bots") else "counted"
     schedule = hours and f"every {hours:g} hours, next at {moment(one['next_update_at'])}"
     print_fields(
         {
@@ -241,6 +289,9 @@ def _print_dataset(one: Any) -> None:
             "Active model": _active(one),
             "Updates": schedule or "not scheduled",
             "Models kept": one.get("keep_models") or "all",
+            "Journeys kept": _days(one.get("keep_days")),
+            "Replaced rows kept": _days(one.get("undo_days")),
+            "Bots": f"{one['bots']:,}, {fate}" if one.get("bots") else None,
             "Created": moment(one["created_at"]),
         }
     )

@@ -84,6 +84,10 @@ class Client:
         """Creates it if need be, and waits until its events are stitched by the new settings."""
         return cast(Dataset, steps.change_dataset(self._api, jsonable(changes)))
 
+    def bots(self) -> pl.DataFrame:
+        """The users with more touches than a person has, the busiest first."""
+        return frames.bots(self._api.items(f"/datasets/{steps.dataset_name(self._api)}/bots"))
+
     def delete_dataset(self, name: str) -> None:
         """With all its data and models."""
         self._api.call("DELETE", "/datasets/{}", name)

@@ -29,6 +29,10 @@ class Dataset(TypedDict):
     update_every_hours: float | None
     next_update_at: str | None
     keep_models: int | None
+    bots: int
+    leave_out_bots: bool
+    keep_days: float | None
+    undo_days: float | None
     created_at: str
 
 
@@ -43,6 +47,9 @@ class DatasetChanges(TypedDict, total=False):
     pinned: bool
     update_every_hours: float | None
     keep_models: int | None
+    leave_out_bots: bool
+    keep_days: float | None
+    undo_days: float | None
 
 
 class Erased(TypedDict):

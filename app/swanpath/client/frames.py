@@ -125,6 +125,10 @@ def imports(items: Iterable[Document]) -> pl.DataFrame:
     return _frame(items, _IMPORTS)
 
 
+def bots(items: Iterable[Any]) -> pl.DataFrame:
+    return pl.DataFrame(list(items), {"user_id": pl.String, "events": pl.Int64})
+
+
 def links(items: Iterable[Document]) -> pl.DataFrame:
     def row(link: Document) -> Document:
         cells = (cell for pair in link["ids"].items() for cell in pair)

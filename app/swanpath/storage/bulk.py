@@ -53,7 +53,9 @@ def append_new(
         )
 
 
-def frames(session: Session, query: Select[*tuple[Any, ...]], schema: pl.Schema) -> Iterator[pl.DataFrame]:
+def frames(
+    session: Session, query: Select[*tuple[Any, ...]], schema: pl.Schema
+) -> Iterator[pl.DataFrame]:
     """The query's rows, some thousands at a time."""
     streamed = query.execution_options(yield_per=_ROWS_PER_FETCH)
     for rows in session.connection().execute(streamed).partitions():

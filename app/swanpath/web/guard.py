@@ -62,6 +62,8 @@ SCOPES = {
     "POST /settings/general": keys.Scope.ADMIN,
     "POST /settings/money": keys.Scope.ADMIN,
     "POST /settings/rules": keys.Scope.ADMIN,
+    "POST /settings/bots": keys.Scope.ADMIN,
+    "POST /settings/keeping": keys.Scope.ADMIN,
     "POST /settings/goals": keys.Scope.ADMIN,
     "POST /settings/delete": keys.Scope.ADMIN,
     "POST /imports/preview": keys.Scope.INGEST,

@@ -19,6 +19,8 @@ from swanpath.web.rendering import CurrentView, View, first_fault, redirect
 
 router = APIRouter()
 
+_BOTS_SHOWN = 20
+
 
 class _NewGoal(BaseModel):
     name: DatasetName
@@ -43,6 +45,17 @@ def change_money(view: CurrentView, form: Fields) -> Response:
 @router.post("/settings/rules")
 def change_rules(view: CurrentView, form: Fields) -> Response:
     return _change(view, form, "rules", _rules)
+
+
+@router.post("/settings/bots")
+def change_bots(view: CurrentView, form: Fields) -> Response:
+    return _change(view, form, "bots", lambda sent: {"leave_out_bots": "leave_out_bots" in sent})
+
+
+@router.post("/settings/keeping")
+def change_keeping(view: CurrentView, form: Fields) -> Response:
+    stored = datasets.get(view.service, view.dataset or DEFAULT_DATASET).keep_days
+    return _change(view, form, "keeping", lambda sent: _keeping(sent, stored))
 
 
 @router.post("/settings/goals")
@@ -92,6 +105,13 @@ def _general(form: FormData) -> dict[str, Any]:
     return given | numbers(form, "lookback_days", "update_every_hours", "keep_models")
 
 
+def _keeping(form: FormData, keep_days: float | None) -> dict[str, Any]:
+    given = {"keep_days": None, "undo_days": None} | numbers(form, "keep_days", "undo_days")
+    if given["keep_days"] not in (None, keep_days) and "sure" not in form:
+        raise InvalidInput("Tick the box to say that older journeys may be deleted for good.")
+    return given
+
+
 def _money(form: FormData) -> dict[str, Any]:
     lines = enumerate(str(form.get("rates", "")).splitlines(), 1)
     rates = [_rate(number, line) for number, line in lines if line.strip()]
@@ -137,6 +157,7 @@ def _page(view: View, form: FormData, refusals: dict[str, str]) -> Response:
         "settings.html",
         about=about,
         goals=[one for one in every if source in (one.name, one.events_of)],
+        bots=datasets.bots(view.service, about.name, None, _BOTS_SHOWN).items,
         stored=_as_typed(about),
         form=form,
         refusals=refusals,
