@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from sqlalchemy import select
 
 from swanpath.storage import stitching
 from swanpath.storage.tables import Base, MemberRow, ModelRow, SegmentRow, SnapshotChunkRow
+from swanpath.tasks import importing
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only, start_training
 from tests.support.data import market, path
 from tests.support.events import as_csv, order, post, touch
@@ -60,21 +63,25 @@ def test_no_table_keeps_the_user_and_no_undoing_brings_them_back(service, client
 
 
 @sqlite_only
-def test_imports_under_way_leave_the_user_out(service, client, monkeypatch):
+@pytest.mark.parametrize("step", [(importing, "stitch"), (stitching, "stitched_journeys")])
+def test_imports_under_way_leave_the_user_out(service, client, monkeypatch, step):
     def erase_once_read(*arguments):
         monkeypatch.undo()
-        rows = stitching.stitched_journeys(*arguments)
+        rows = getattr(*step)(*arguments)
         assert USER in rows.journeys["user_id"]
         assert erase(client)["pending_imports"] == started
         return rows
 
+    if stitching in step:
+        # One whom the dataset knows is read back, and a new one is stitched from the file's rows.
+        post(client, touch("z", 0, USER))
     started = [
         start_import(client, as_csv(touch("a", 1, USER), touch("a", 1, "bob"))),
         start_import(client, as_csv(touch("b", 2, USER), touch("b", 2, "bob"))),
         start_import(client, lines(path("c", user_id=USER), path("d"))),
     ]
     # The worst moment: the job has stitched the user's journey, and is about to write it.
-    monkeypatch.setattr(stitching, "stitched_journeys", erase_once_read)
+    monkeypatch.setattr(*step, erase_once_read)
     run_jobs(service)
     assert {one["status"] for one in ok(client.get("/imports"))["items"]} == {"ready"}
     assert stored_paths(client) == [("a > b", False), ("d", False)]

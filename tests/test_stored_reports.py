@@ -140,7 +140,7 @@ def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch
     journeys = market(500)
     send(client, journeys)
     train(client, **LOGISTIC)
-    read = counting(monkeypatch, Segment, "of", len)
+    read = counting(monkeypatch, Segment, "of_rows", lambda rows, _: len(rows))
     scored = counting(monkeypatch, scoring, "learned_shares", lambda _, table, how: len(table))
     answered(client)
     assert (sum(read), sum(scored)) == (500, sum(one["converted"] for one in journeys))
@@ -181,7 +181,7 @@ def test_a_large_dataset_is_read_and_scored_before_anyone_asks(client, service, 
         run_jobs(service)
     assert count_rows(service, SegmentRow) == 3
     train(client, **LOGISTIC, loss="log")
-    read = counting(monkeypatch, Segment, "of", len)
+    read = counting(monkeypatch, Segment, "of_rows", lambda rows, _: len(rows))
     monkeypatch.setattr(scoring.Scorer, "still_expected", lambda *_: (NO_ROWS, NO_ROWS))
     scored = counting(monkeypatch, scoring, "learned_shares", lambda *_: 1)
     assert answered(client)["total"]["conversions"] > 20

@@ -30,6 +30,7 @@ class Grouper:
         self._file, self._most_per_key = scratch, most_per_key
         self._blocks: list[_Block] = []
         self._waiting: list[pl.DataFrame] = []
+        self._no_rows = pl.DataFrame()
 
     def add(self, rows: pl.DataFrame) -> None:
         self._waiting.append(rows)
@@ -46,7 +47,7 @@ class Grouper:
             self._file.seek(block.start)
             fresh.append(pl.DataFrame.deserialize(io.BytesIO(self._file.read(block.size))))
             if done == len(blocks):
-                yield pl.concat(unfinished + fresh), 1.0
+                yield self._joined(unfinished + fresh), 1.0
             elif _is_a_run(fresh):
                 whole, unfinished = self._split(unfinished + fresh, blocks[done].first_key)
                 fresh = []
@@ -65,11 +66,20 @@ class Grouper:
                 f"More than {most:,} rows belong to {bound[:60]!r}, which is past the limit. "
                 "Leave them out, or map another column as the id."
             )
-        return pl.concat([block[:cut] for block, cut in cuts]), rest
+        return self._joined([block[:cut] for block, cut in cuts if cut]), rest
+
+    def _joined(self, blocks: list[pl.DataFrame]) -> pl.DataFrame:
+        """With the columns that they were stored without."""
+        rows = pl.concat(blocks or [self._no_rows], how="diagonal", rechunk=True)
+        return pl.concat([self._no_rows, rows], how="diagonal")
 
     def _write_run(self) -> None:
         if self._waiting:
-            for block in pl.concat(self._waiting).sort(KEY).iter_slices(ROWS_PER_BLOCK):
+            rows = pl.concat(self._waiting)
+            self._no_rows = rows.clear()
+            # Most roles have no column in any one file.
+            rows = rows.select(column.name for column in rows if column.name == KEY or column.count())
+            for block in rows.sort(KEY).iter_slices(ROWS_PER_BLOCK):
                 start = self._file.tell()
                 self._blocks.append(
                     _Block(block[KEY][0], start, self._file.write(block.serialize()))

@@ -1,0 +1,116 @@
+"""A large log of events through import, training and reports: the times, the memory and the disk.
+
+The log is one simulated shop many times over, with other ids and slightly other times.
+"""
+
+import argparse
+import math
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import polars as pl
+import psycopg
+
+from benchmarks.identity import with_devices
+from benchmarks.serving import Remote, Served, served
+from swanpath.simulate.shop import Shop
+
+# About a million events.
+_PEOPLE = 100_000
+STEPS = ("import", "rule", "train", "incremental")
+
+
+def write_log(file: Path, events: int, ids: str = "user") -> int:
+    """Returns how many ids it has. `ids` is `user`, `device`, or `linked` for both of them."""
+    log = Shop(["loyal"], min(_PEOPLE, events // 9), seed=1).events()
+    if ids != "user":
+        log = with_devices(log, seed=1, signed_in=1)
+        log = log.rename({"device": "anonymous_id", "account": "user_id"})
+        log = log if ids == "linked" else log.drop("user_id")
+    names = pl.selectors.ends_with("_id")
+    copies = (
+        log.lazy().with_columns(names + f".{n}", time=pl.from_epoch(pl.col("time") + n))
+        for n in range(math.ceil(events / len(log)))
+    )
+    whole = pl.concat(copies).head(events)
+    (whole.sink_parquet if file.suffix == ".parquet" else whole.sink_csv)(file)
+    return round(sum(log.select(names.n_unique()).row(0)) * events / len(log))
+
+
+@contextmanager
+def celery_worker(server: Served) -> Iterator[None]:
+    command = "-m celery -A swanpath_worker.app worker --concurrency 1".split()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, *command], env=server.environment, **quiet) as worker:
+        server.watch(worker)
+        try:
+            yield
+        finally:
+            worker.terminate()
+
+
+def disk_used(server: Served) -> int:
+    if url := server.environment["SWANPATH_DATABASE_URL"]:
+        with psycopg.connect(url) as connection:
+            return connection.execute("SELECT pg_database_size(current_database())").fetchone()[0]
+    return sum(file.stat().st_size for file in Path(server.environment["SWANPATH_HOME"]).iterdir())
+
+
+def run(file: Path, events: int, options: argparse.Namespace) -> dict[str, float]:
+    with served(options.postgres, options.broker or "") as server, ExitStack() as workers:
+        for _ in range(options.workers if options.broker else 0):
+            workers.enter_context(celery_worker(server))
+        remote, seconds = Remote(server.url), {}
+        # So that starting a process, which takes equally long for every size, flatters no ratio.
+        write_log(first := file.with_name("first.csv"), 1_000)
+        Remote(server.url, "warm-up").import_file(first)
+        steps: dict[str, Callable[[], object]] = {
+            "import": lambda: remote.import_file(file),
+            "rule": lambda: remote.report(method="last-touch"),
+            "train": remote.train,
+            "incremental": lambda: remote.report(method="incremental"),
+            "again": lambda: remote.import_file(file),
+        }
+        for step in options.steps:
+            server.peak_of_one, start = 0, time.perf_counter()
+            steps[step]()
+            seconds[step] = time.perf_counter() - start
+            print(
+                f"{events:,} events, {step}: {seconds[step]:.1f} s, "
+                f"{events / seconds[step]:,.0f} a second, "
+                f"at most {server.peak_of_one / 1e9:.2f} GB a process, "
+                f"{disk_used(server) / 1e9:.2f} GB on disk",
+                flush=True,
+            )
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
+    parser.add_argument("--ids", nargs="+", choices=["user", "device", "linked"], default=["user"])
+    parser.add_argument("--steps", nargs="+", choices=[*STEPS, "again"], default=STEPS)
+    parser.add_argument("--postgres", help="the URL of a server on which to make a database")
+    parser.add_argument("--broker", help="the URL of a Redis that nothing else uses, for Celery")
+    parser.add_argument("--workers", type=int, default=2, help="of Celery")
+    options = parser.parse_args()
+    first = None
+    for events in options.events:
+        for ids in options.ids:
+            with tempfile.TemporaryDirectory() as folder:
+                count = write_log(file := Path(folder, f"log.{options.format}"), events, ids)
+                print(f"{count:,} ids ({ids}), {file.stat().st_size / 1e6:,.0f} MB", flush=True)
+                seconds = run(file, events, options)
+            first = first or seconds
+            ratios = (f"{step} {one / first[step]:.2f}" for step, one in seconds.items())
+            print("times the first:", ", ".join(ratios), flush=True)
+
+
+if __name__ == "__main__":
+    main()
