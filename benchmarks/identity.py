@@ -1,19 +1,15 @@
 """A shop whose people use two or three devices and sign in to buy: its credit beside that with
-perfect ids, and the time that linking takes."""
+perfect ids."""
 
 import argparse
 import multiprocessing
 import os
-import tempfile
-import time
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import polars as pl
 
-from benchmarks.serving import Remote, served
 from benchmarks.shops import CHEAP, PLAIN, journeys_of, report_of, scorer_of
 from swanpath.domain.journey import Journey
 from swanpath.ingest.packing import json_object
@@ -22,16 +18,17 @@ from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.simulate.shop import Shop
 
 
-def with_devices(log: pl.DataFrame, seed: int, signed_in: float) -> pl.DataFrame:
-    """Each event is on one of its person's devices. An order names the account too. A buyer is
-    signed in at the first visit on that share of their devices, and else on none."""
+def with_devices(
+    log: pl.DataFrame, seed: int, signed_in: float, everyone: bool = False
+) -> pl.DataFrame:
+    """Each event is on one of its person's devices. An order names the account too. A buyer, or
+    `everyone`, is signed in at the first visit on that share of their devices, and else on none."""
     rng, person = np.random.default_rng(seed), log["user_id"].str.slice(1).cast(pl.Int64).to_numpy()
     device = rng.integers(0, rng.integers(2, 4, person.max() + 1)[person])
     is_known = rng.random((person.max() + 1, 3))[person, device] < signed_in
     is_order = pl.col("type") == "conversion"
-    at_first = (
-        pl.Series(is_known) & is_order.any().over("user_id") & pl.col("device").is_first_distinct()
-    )
+    has_account = is_order.any().over("user_id") | everyone
+    at_first = pl.Series(is_known) & has_account & pl.col("device").is_first_distinct()
     log = log.with_columns(device=pl.format("{}-{}", "user_id", pl.Series(device)))
     return log.with_columns(account=pl.when(is_order | at_first).then("user_id")).drop("user_id")
 
@@ -55,31 +52,12 @@ def errors_with_and_without(
     return errors
 
 
-def time_linking(people: int) -> None:
-    """The same rows with their devices and accounts, and with the devices alone."""
-    log = with_devices(Shop(["loyal"], people, seed=1).events(), seed=1, signed_in=1)
-    ids = log["device"].n_unique() + log["account"].n_unique()
-    log, seconds = log.rename({"device": "anonymous_id", "account": "user_id"}), []
-    for title, rows in (("without links", log.drop("user_id")), ("with links", log)):
-        with tempfile.TemporaryDirectory() as folder, served() as server:
-            rows.write_csv(file := Path(folder, "log.csv"))
-            start = time.perf_counter()
-            Remote(server.url).import_file(file)
-            seconds.append(time.perf_counter() - start)
-        print(f"{title}: {seconds[-1]:.0f} s, at most {server.peak_of_one / 1e9:.2f} GB a process")
-    print(f"{len(log):,} events with {ids:,} ids: {seconds[1] / seconds[0]:.2f} times as long")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, default=60_000)
     parser.add_argument("--seed", type=int, default=501)
     parser.add_argument("--signed-in", type=float, default=1, help="share of a buyer's devices")
-    parser.add_argument("--timed", action="store_true", help="only time an import")
     options = parser.parse_args()
-    if options.timed:
-        time_linking(options.people)
-        return
     os.environ.update(SINGLE_THREADED, POLARS_MAX_THREADS="1")
     cases = [(t, options.people, n, options.signed_in) for n, t in enumerate(PLAIN, options.seed)]
     with multiprocessing.get_context("spawn").Pool() as pool:

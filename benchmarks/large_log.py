@@ -5,12 +5,10 @@ The log is one simulated shop many times over, with other ids and slightly other
 
 import argparse
 import math
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 import polars as pl
@@ -18,20 +16,23 @@ import psycopg
 
 from benchmarks.identity import with_devices
 from benchmarks.serving import Remote, Served, served
+from benchmarks.workers import WORKER, redis, running
 from swanpath.simulate.shop import Shop
 
 # About a million events.
 _PEOPLE = 100_000
+IDS = ("user", "device", "buyers", "everyone")
 STEPS = ("import", "rule", "train", "incremental")
 
 
 def write_log(file: Path, events: int, ids: str = "user") -> int:
-    """Returns how many ids it has. `ids` is `user`, `device`, or `linked` for both of them."""
+    """Returns how many ids it has. `ids` is `user`; or `device`; or devices and the accounts of the
+    `buyers`, or of `everyone`."""
     log = Shop(["loyal"], min(_PEOPLE, events // 9), seed=1).events()
     if ids != "user":
-        log = with_devices(log, seed=1, signed_in=1)
+        log = with_devices(log, seed=1, signed_in=1, everyone=ids == "everyone")
         log = log.rename({"device": "anonymous_id", "account": "user_id"})
-        log = log if ids == "linked" else log.drop("user_id")
+        log = log.drop("user_id") if ids == "device" else log
     names = pl.selectors.ends_with("_id")
     copies = (
         log.lazy().with_columns(names + f".{n}", time=pl.from_epoch(pl.col("time") + n))
@@ -42,18 +43,6 @@ def write_log(file: Path, events: int, ids: str = "user") -> int:
     return round(sum(log.select(names.n_unique()).row(0)) * events / len(log))
 
 
-@contextmanager
-def celery_worker(server: Served) -> Iterator[None]:
-    command = "-m celery -A swanpath_worker.app worker --concurrency 1".split()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, *command], env=server.environment, **quiet) as worker:
-        server.watch(worker)
-        try:
-            yield
-        finally:
-            worker.terminate()
-
-
 def disk_used(server: Served) -> int:
     if url := server.environment["SWANPATH_DATABASE_URL"]:
         with psycopg.connect(url) as connection:
@@ -62,9 +51,11 @@ def disk_used(server: Served) -> int:
 
 
 def run(file: Path, events: int, options: argparse.Namespace) -> dict[str, float]:
-    with served(options.postgres, options.broker or "") as server, ExitStack() as workers:
-        for _ in range(options.workers if options.broker else 0):
-            workers.enter_context(celery_worker(server))
+    with ExitStack() as stack:
+        broker = stack.enter_context(redis()) if options.workers else ""
+        server = stack.enter_context(served(options.postgres, broker))
+        for _ in range(options.workers):
+            server.watch(stack.enter_context(running(WORKER, env=server.environment)))
         remote, seconds = Remote(server.url), {}
         # So that starting a process, which takes equally long for every size, flatters no ratio.
         write_log(first := file.with_name("first.csv"), 1_000)
@@ -94,11 +85,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
-    parser.add_argument("--ids", nargs="+", choices=["user", "device", "linked"], default=["user"])
+    parser.add_argument("--ids", nargs="+", choices=IDS, default=["user"])
     parser.add_argument("--steps", nargs="+", choices=[*STEPS, "again"], default=STEPS)
     parser.add_argument("--postgres", help="the URL of a server on which to make a database")
-    parser.add_argument("--broker", help="the URL of a Redis that nothing else uses, for Celery")
-    parser.add_argument("--workers", type=int, default=2, help="of Celery")
+    parser.add_argument("--workers", type=int, default=0, help="of Celery, or else it has none")
     options = parser.parse_args()
     first = None
     for events in options.events:

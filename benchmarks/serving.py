@@ -39,7 +39,10 @@ class Served:
             text=True,
         )
         self.url = next(word for word in self._process.stdout.readline().split() if "://" in word)
-        threading.Thread(target=self._watch_memory, args=(self._process,), daemon=True).start()
+        self.watch(self._process)
+
+    def watch(self, process: subprocess.Popen) -> None:
+        threading.Thread(target=self._watch_memory, args=(process,), daemon=True).start()
 
     def stop(self) -> None:
         self._process.terminate()
@@ -52,7 +55,8 @@ class Served:
                 used = [one.memory_info().rss for one in [parent, *parent.children(recursive=True)]]
                 self.peak_memory = max(self.peak_memory, sum(used))
                 self.peak_of_one = max(self.peak_of_one, *used)
-                self.peak_of_server = max(self.peak_of_server, used[0])
+                if process is self._process:
+                    self.peak_of_server = max(self.peak_of_server, used[0])
             pause.wait(0.2)
 
 

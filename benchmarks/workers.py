@@ -20,11 +20,11 @@ POLL_SECONDS = 0.25
 
 
 @contextmanager
-def running(command: list[str], **options: Any) -> Iterator[None]:
+def running(command: list[str], **options: Any) -> Iterator[subprocess.Popen]:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, **quiet, **options) as process:
         try:
-            yield
+            yield process
         finally:
             process.terminate()
 

@@ -78,7 +78,9 @@ class Grouper:
             rows = pl.concat(self._waiting)
             self._no_rows = rows.clear()
             # Most roles have no column in any one file.
-            rows = rows.select(column.name for column in rows if column.name == KEY or column.count())
+            rows = rows.select(
+                column.name for column in rows if column.name == KEY or column.count()
+            )
             for block in rows.sort(KEY).iter_slices(ROWS_PER_BLOCK):
                 start = self._file.tell()
                 self._blocks.append(
