@@ -69,11 +69,13 @@ def run(file: Path, events: int, options: argparse.Namespace) -> dict[str, float
         }
         for step in options.steps:
             server.peak_of_one, start = 0, time.perf_counter()
+            cpu = sum(server.cpu.values())
             steps[step]()
             seconds[step] = time.perf_counter() - start
             print(
                 f"{events:,} events, {step}: {seconds[step]:.1f} s, "
                 f"{events / seconds[step]:,.0f} a second, "
+                f"{sum(server.cpu.values()) - cpu:.0f} s of CPU, "
                 f"at most {server.peak_of_one / 1e9:.2f} GB a process, "
                 f"{disk_used(server) / 1e9:.2f} GB on disk",
                 flush=True,

@@ -28,6 +28,8 @@ class Served:
         self.peak_memory = 0
         # The same of the largest single process, and of the server alone.
         self.peak_of_one = self.peak_of_server = 0
+        # Seconds of CPU, by the id of each process that has been seen.
+        self.cpu: dict[int, float] = {}
         self.start()
 
     def start(self) -> None:
@@ -52,12 +54,14 @@ class Served:
         parent, pause = psutil.Process(process.pid), threading.Event()
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                used = [one.memory_info().rss for one in [parent, *parent.children(recursive=True)]]
+                family = [parent, *parent.children(recursive=True)]
+                used = [one.memory_info().rss for one in family]
+                self.cpu |= {one.pid: sum(one.cpu_times()[:2]) for one in family}
                 self.peak_memory = max(self.peak_memory, sum(used))
                 self.peak_of_one = max(self.peak_of_one, *used)
                 if process is self._process:
                     self.peak_of_server = max(self.peak_of_server, used[0])
-            pause.wait(0.2)
+            pause.wait(0.5)
 
 
 @contextmanager
