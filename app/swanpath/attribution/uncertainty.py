@@ -1,14 +1,18 @@
 """How sure a prediction is, for one journey or for all the held-out ones."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy.special import entr
 
 from swanpath.model.arrays import Floats
-from swanpath.model.ensemble import Model
 from swanpath.model.table import JourneyTable
 from swanpath.schemas.attribution import BoundaryCase, Distribution, Histogram, Overview, Spread
-from swanpath.training.assembly import HeldOut
 from swanpath.training.sampling import thin
+
+if TYPE_CHECKING:
+    from swanpath.model.ensemble import Model
+    from swanpath.training.assembly import HeldOut
 
 INTERVAL = (0.05, 0.95)
 ONE_MEMBER = (
@@ -84,7 +88,7 @@ def _histogram(values: Floats, weights: Floats | None = None) -> Histogram:
     return Histogram(edges=edges.tolist(), counts=counts.tolist())
 
 
-def overview_of_held_out(model: Model, held_out: HeldOut, quickly: bool = False) -> Overview:
+def overview_of_held_out(model: "Model", held_out: "HeldOut", quickly: bool = False) -> Overview:
     config, table, counts = model.manifest.config, held_out.table, held_out.labels.counts
     probabilities = model.manifest.calibration(held_out.logits)
     each = spreads(probabilities)
@@ -104,7 +108,7 @@ def overview_of_held_out(model: Model, held_out: HeldOut, quickly: bool = False)
     )
 
 
-def overview_of_journey(model: Model, table: JourneyTable) -> Overview:
+def overview_of_journey(model: "Model", table: JourneyTable) -> Overview:
     """The table holds one journey."""
     probabilities = model.member_probabilities(table)
     ensemble, passes = distribution_of_one(probabilities[:, 0]), model.dropout_probabilities(table)
@@ -118,7 +122,7 @@ def overview_of_journey(model: Model, table: JourneyTable) -> Overview:
 
 
 def _boundary_cases(
-    model: Model, table: JourneyTable, each: list[Spread], votes: np.ndarray
+    model: "Model", table: JourneyTable, each: list[Spread], votes: np.ndarray
 ) -> list[BoundaryCase]:
     above = votes.mean(0).tolist()
     rows = [row for row, spread in enumerate(each) if spread.holds(model.threshold)]

@@ -195,6 +195,8 @@ def simulate(
 
 def main() -> None:
     collect_less_often()  # The libraries load a sixth sooner.
+    # Its threads would spin on the other cores, from the moment that NumPy is loaded.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:
         app(prog_name="swanpath")
     except SwanpathError as error:

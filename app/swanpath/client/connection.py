@@ -20,7 +20,8 @@ _POLL_SECONDS = 0.25
 _OUTAGE_SECONDS = 60
 _THIS_MACHINE = ("127.0.0.1", "::1", "localhost")
 _WITH_ANY_ID = ("/journeys", "/events", "/users")
-# Loading them takes longer than most requests do, so connections share them.
+# Loading them takes longer than most requests do, so connections share them. Plain HTTP to this
+# machine, which follows no redirect and takes no proxy, needs none.
 _certificates = cache(httpx.create_ssl_context)
 
 
@@ -31,16 +32,16 @@ class Connection:
         self, url: str, key: str | None = None, dataset: str | None = None, timeout: float = 600
     ) -> None:
         address = _address(url)
-        self.dataset = dataset
+        self.dataset, is_remote = dataset, address.host not in _THIS_MACHINE
         # Messages end up in logs, where a password for a proxy must not.
         self.address = str(address.copy_with(username=None, password=None))
         self._http = httpx.Client(
             base_url=address,
             headers=_authorization(key),
             timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
-            verify=_certificates(),
+            verify=_certificates() if address.scheme == "https" or is_remote else False,
             # For a server on this machine, a proxy from the environment would be wrong.
-            trust_env=address.host not in _THIS_MACHINE,
+            trust_env=is_remote,
         )
 
     def close(self) -> None:
@@ -88,7 +89,8 @@ class Connection:
                     return answer
             if timeout is not None and time.monotonic() - started >= timeout:
                 raise TimeoutError(f"{id} is not done after {timeout:g} seconds. It carries on.")
-            time.sleep(_POLL_SECONDS)
+            # Short work is asked about more often.
+            time.sleep(min(_POLL_SECONDS, 0.01 + (time.monotonic() - started) / 8))
 
     def download(self, route: str, params: Params, file: BinaryIO, *ids: str) -> None:
         with self._answer("GET", route, ids, params) as response:

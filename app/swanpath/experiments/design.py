@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import scipy
 from pydantic import BaseModel
-from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from swanpath.experiments.lift import Z_90
@@ -63,7 +63,9 @@ def power_of(outlook: Outlook, holdout_share: float, lift: float) -> float:
 
 def smallest_lift(outlook: Outlook, holdout_share: float, power: float) -> float:
     most = 10 * math.sqrt(outlook.variance / holdout_share)
-    return float(brentq(lambda lift: power_of(outlook, holdout_share, lift) - power, 0, most))
+    return float(
+        scipy.optimize.brentq(lambda lift: power_of(outlook, holdout_share, lift) - power, 0, most)
+    )
 
 
 def design(asked: DesignRequest, candidates: list[Candidate], outlook: Outlook) -> Design:

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 from pydantic import BaseModel
-from scipy.optimize import brentq
 from scipy.special import stdtrit
 
 from swanpath.experiments.lift import Z_90, Effect, Orders
@@ -57,7 +57,7 @@ def _across_regions(before: Floats, during: Floats, is_off: Bools) -> tuple[floa
         return means, precision, float(weights @ (growth - means[side]) ** 2) / freedom
 
     is_bracketed = fit(0)[2] > 1 > fit(1e3)[2]
-    drift = brentq(lambda drift: fit(drift)[2] - 1, 0, 1e3) if is_bracketed else 0
+    drift = scipy.optimize.brentq(lambda drift: fit(drift)[2] - 1, 0, 1e3) if is_bracketed else 0
     means, precision, misfit = fit(drift)
     size = float(seen[~is_off].sum() / means[0] if means[0] else sizes[~is_off].sum())
     # Regions that agree by luck do not make counts much more exact than counts are.

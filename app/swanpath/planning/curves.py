@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import scipy
 from scipy.special import ndtri, stdtr, stdtrit
-from scipy.stats import linregress
 
 from swanpath.model.arrays import Floats, Ints
 from swanpath.schemas.plans import Curve, Gain, Point
@@ -64,7 +64,7 @@ def price_elasticity(spend: Floats, touches: Floats) -> float | None:
     # With a cost on each touch, the chance in their number moves spend too, and says nothing.
     if paid.var() - np.mean(1 / touches[known]) < _PRICE_SPREAD**2:
         return None
-    fit = linregress(paid, bought)
+    fit = scipy.stats.linregress(paid, bought)
     return None if fit.stderr > _PRICE_ERROR else 1 / min(max(float(fit.slope), 0.25), 1) - 1
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq, elementwise
+import scipy
 
 from swanpath.model.arrays import Floats
 from swanpath.planning.curves import share_at, slope_at
@@ -49,6 +49,8 @@ class Problem:
         if (free := (excess(lower, *curves) > 0) & (spend < upper)).any():
             own = tuple(one[free] for one in curves)
             tolerances = {"xrtol": _PRECISION, "fatol": 0}
+            from scipy.optimize import elementwise  # Slow to load.
+
             found = elementwise.find_root(
                 excess, (lower[free], upper[free]), args=own, tolerances=tolerances
             )
@@ -106,7 +108,7 @@ class Problem:
         scale = float(np.abs(credit).sum() / today.sum()) or 1
         steepest = credit * slope_at(self.lower / today, *shape) / today
         ends = (min(steepest.min(), 0) - scale, highest or max(steepest.max(), 0) + scale)
-        found = brentq(
+        found = scipy.optimize.brentq(
             lambda marginal: slack(self.at_marginal(marginal)),
             *ends,
             xtol=_PRECISION * scale,
@@ -118,5 +120,7 @@ class Problem:
         less, more = self.at_marginal(min(found + step, ends[1])), self.at_marginal(found - step)
         if not slack(less) > 0 > slack(more):
             return less if abs(slack(less)) <= abs(slack(more)) else more
-        share = brentq(lambda share: slack(less + share * (more - less)), 0, 1, xtol=1e-15)
+        share = scipy.optimize.brentq(
+            lambda share: slack(less + share * (more - less)), 0, 1, xtol=1e-15
+        )
         return np.asarray(less + share * (more - less))

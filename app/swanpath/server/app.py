@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from swanpath import __version__
 from swanpath.api import (
@@ -27,7 +28,6 @@ from swanpath.http import problems
 from swanpath.schemas.operation import Problem
 from swanpath.server.middleware import PAGES, Gate, Observer
 from swanpath.services.service import Service
-from swanpath.web.app import create_pages
 
 _DESCRIPTION = """
 Send data with `POST /journeys`, `POST /events` or `POST /imports`. Train with `POST /models`, then
@@ -78,13 +78,28 @@ def create_app(service: Service) -> FastAPI:
     problems.install(app)
     for router in _ROUTERS:
         app.include_router(router)
-    app.mount(PAGES, create_pages(service))
+    app.mount(PAGES, _pages(service))
     generated = app.openapi
     app.openapi = cache(lambda: _completed(generated()))  # type: ignore[method-assign]
     app.state.metrics = Metrics()
     # Around the framework's own middleware too, which is what answers a bug with a 500.
     app.middleware_stack = Observer(app.build_middleware_stack(), app.state.metrics)
     return app
+
+
+def _pages(service: Service) -> ASGIApp:
+    """They are built at the first visit, which a command's own server never gets."""
+
+    @cache
+    def built() -> ASGIApp:
+        from swanpath.web.app import create_pages
+
+        return create_pages(service)
+
+    async def pages(scope: Scope, receive: Receive, send: Send) -> None:
+        await built()(scope, receive, send)
+
+    return pages
 
 
 def _completed(document: dict[str, Any]) -> dict[str, Any]:

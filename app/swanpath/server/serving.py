@@ -46,7 +46,7 @@ def url_of(listener: socket.socket) -> str:
 
 def build_server(settings: Settings, log_level: str) -> uvicorn.Server:
     """Migrates the database."""
-    # These load PyTorch, which a refusal by `listen` should not have to wait for.
+    # These are slow to load, which a refusal by `listen` should not have to wait for.
     from swanpath.server.app import create_app
     from swanpath.services.service import Service
 

@@ -1,16 +1,14 @@
-"""Asking a ready model about journeys."""
+"""Asking a ready model about journeys. What loads PyTorch is imported only then."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
-from swanpath.attribution.journeys import attribute_journeys
 from swanpath.attribution.uncertainty import overview_of_journey
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import Journey
 from swanpath.ingest.features import clashes, feature_uses, kind_clash
-from swanpath.model.encoder import input_kinds
-from swanpath.model.ensemble import Model
 from swanpath.model.table import tabulate
 from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.attribution import Attribution, Overview, Part
@@ -18,6 +16,9 @@ from swanpath.schemas.models import Check
 from swanpath.services import journeys, models
 from swanpath.services.service import Service
 from swanpath.storage.journeys import stitched_for
+
+if TYPE_CHECKING:
+    from swanpath.model.ensemble import Model
 
 
 def attribute(
@@ -34,6 +35,8 @@ def attribute(
 
     `path` formats a journey's index into the prefix of its fields in errors.
     """
+    from swanpath.attribution.journeys import attribute_journeys
+
     if path is None:
         path = "journeys[{}]." if asked is not None else "journey_ids[{}]."
     with service.database.read() as session:
@@ -82,7 +85,9 @@ def uncertainty(service: Service, model_id: str, journey_id: str | None) -> Over
     return overview_of_journey(model, tabulate(asked))
 
 
-def _require_readable(model: Model, asked: Sequence[Journey], path: str) -> None:
+def _require_readable(model: "Model", asked: Sequence[Journey], path: str) -> None:
+    from swanpath.model.encoder import input_kinds
+
     uses = feature_uses(asked, path)
     for name in clashes(uses, input_kinds(model.manifest.encoder)):
         raise kind_clash(uses[name], "in the data that the model was trained on")

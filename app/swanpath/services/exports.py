@@ -3,9 +3,7 @@
 from collections.abc import Generator
 
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.model.encoder import input_kinds
 from swanpath.reports.exports import credit_rows, touch_rows, write_frames
-from swanpath.reports.scoring import Scorer
 from swanpath.schemas.journeys import JourneyOut
 from swanpath.schemas.reports import LEARNED, Format, Method, RuleOptions
 from swanpath.services import experiments, reports
@@ -51,16 +49,20 @@ def of_credit(
     if row and calibrated and method == "incremental":
         calibration = experiments.calibration(service, dataset, row)
     with service.database.read() as session:
-        model = service.load_model(row.id) if row and method in LEARNED else None
-        if model is not None:
-            stored = features.kinds(session, dataset.pk)
+        scorer = None
+        if row and method in LEARNED:
+            # These load PyTorch, which a rule does not need.
+            from swanpath.model.encoder import input_kinds
+            from swanpath.reports.scoring import Scorer
+
+            model, stored = service.load_model(row.id), features.kinds(session, dataset.pk)
             for name, trained in input_kinds(model.manifest.encoder).items():
                 if stored.get(name, trained) != trained:
                     raise Conflict(
                         f"Since the model was trained, {name} has become a {stored[name]}.",
                         code="feature-changed",
                     )
-        scorer = Scorer(row.id, model, has_failed(row), calibration) if row and model else None
+            scorer = Scorer(row.id, model, has_failed(row), calibration)
         batches = journeys.in_batches(session, dataset.pk, JOURNEYS_AT_ONCE)
         yield from write_frames(
             (credit_rows(some, method, options, scorer) for some in batches), kind

@@ -1,15 +1,18 @@
 """What the use cases share for as long as the server runs."""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from swanpath.jobs.dispatcher import Dispatcher
-from swanpath.model.ensemble import Model, prepare_device
 from swanpath.runtime.settings import Settings
 from swanpath.services.keys import Keyring
 from swanpath.services.monitor import Monitor
-from swanpath.storage import artifacts, models
+from swanpath.storage import models
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import migrate
+
+if TYPE_CHECKING:
+    from swanpath.model.ensemble import Model
 
 _MODELS_IN_MEMORY = 8
 
@@ -22,7 +25,6 @@ class Service:
         self.keyring = Keyring(self.database, settings.api_keys)
         self.dispatcher = Dispatcher(self.database, settings)
         self.monitor = Monitor(self.database, self.dispatcher.broker)
-        self._device = prepare_device(settings.device)
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
 
@@ -33,6 +35,11 @@ class Service:
         self.dispatcher.stop()
         self.database.close()
 
-    def _load_model(self, model_id: str) -> Model:
+    def _load_model(self, model_id: str) -> "Model":
+        # These load PyTorch, which data, rules and Markov chains do not need.
+        from swanpath.model.ensemble import prepare_device
+        from swanpath.storage import artifacts
+
+        device = prepare_device(self.settings.device)
         with self.database.read() as session:
-            return artifacts.load_model(session, models.get(session, model_id), self._device)
+            return artifacts.load_model(session, models.get(session, model_id), device)
