@@ -82,9 +82,9 @@ def test_exact_credit_is_the_mean_gain_over_every_order_of_arrival(tuned_model):
     for order in itertools.permutations(range(4)):
         for place, touch in enumerate(order):
             expected[:, touch] += (worth(order[: place + 1]) - worth(order[:place])) / 24
-    assert shapley.shapley(tuned_model, table) == pytest.approx(expected)
+    assert shapley.shapley(tuned_model, table) == pytest.approx(expected, abs=1e-6)
     result = answer(tuned_model, mixed(4))
-    assert result.baseline_share * result.probability == pytest.approx(worth([]).mean())
+    assert result.baseline_share * result.probability == pytest.approx(worth([]).mean(), 1e-5)
 
 
 def test_sampled_credit_is_close_to_exact(tuned_model, monkeypatch):

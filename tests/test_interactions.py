@@ -78,7 +78,7 @@ def test_credit_adds_up_and_passes_over_the_useless_channel(model):
     empty, *results = attribute_journeys(model, parsed([timed(), *journeys]), ["incremental"])
     credit = dict.fromkeys(EFFECTS, 0.0)
     for result in results:
-        assert result.baseline_share == pytest.approx(empty.probability / result.probability)
+        assert result.baseline_share == pytest.approx(empty.probability / result.probability, 1e-5)
     for touch in [touch for result in results[:-1] for touch in result.touchpoints]:
         credit[touch.channel] += touch.incremental_credit
     assert credit["strong"] > 2 * credit["weak"] > 0

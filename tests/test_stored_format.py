@@ -44,8 +44,11 @@ def assert_still_holds(recorded, answer):
     elif isinstance(recorded, list):
         for pair in zip(recorded, answer, strict=True):
             assert_still_holds(*pair)
+    elif isinstance(recorded, float):
+        # A report adds up the rounding of many journeys, so its large figures keep five digits.
+        assert answer == pytest.approx(recorded, rel=1e-5, abs=1e-5)
     else:
-        assert answer == pytest.approx(recorded, abs=1e-6)
+        assert answer == recorded
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2", "format-3", "format-4"])

@@ -1,5 +1,6 @@
 """Attention credit: where the network looked (Eq. 6)."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -9,6 +10,7 @@ from swanpath.model.ensemble import Networks, to_numpy
 from swanpath.model.table import JourneyTable
 from swanpath.nn.baselines import Arnn
 from swanpath.nn.batch import Batch
+from swanpath.nn.compiled.lanes import LANES
 from swanpath.nn.interactions import RefinedSwan
 from swanpath.nn.layers import spread_to_touches, sum_by_journey
 from swanpath.nn.swan import Pooled, Swan
@@ -25,17 +27,24 @@ class Attention:
 
 def attend(networks: Networks, table: JourneyTable) -> Attention | None:
     """None for a kind that has no attention."""
+    if networks.stack is not None:
+        batches = networks.batches_for_stack(table, max(networks.config.members, LANES))
+        return _joined(map(networks.stack.attend, batches), table)
     network = networks.members
     if not isinstance(network, Swan | RefinedSwan | Arnn):
         return None
-    journeys, touches = len(table), len(table.owners)
-    sizes = (
-        (journeys, touches) if isinstance(network, Arnn) else (journeys, touches, touches, journeys)
-    )
-    joiners = [Joiner(size) for size in sizes]
-    for batch in networks.batches(table, network.members):
-        for joiner, part in zip(joiners, _attend(network, batch), strict=True):
-            joiner.add(to_numpy(part))
+    pieces = (_attend(network, batch) for batch in networks.batches(table, network.members))
+    return _joined(([to_numpy(part) for part in piece] for piece in pieces), table)
+
+
+def _joined(pieces: Iterable[Sequence[Floats]], table: JourneyTable) -> Attention:
+    """A network with no neurons gives only the first two fields."""
+    sizes = (len(table), len(table.owners), len(table.owners), len(table))
+    joiners: list[Joiner] = []
+    for piece in pieces:
+        joiners = joiners or [Joiner(size) for size in sizes[: len(piece)]]
+        for joiner, part in zip(joiners, piece, strict=True):
+            joiner.add(part)
     return Attention(*(joiner.whole for joiner in joiners))
 
 

@@ -1,18 +1,20 @@
 """The answer for each journey: its probability, its touches' credit, and how sure that is."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from swanpath.attribution.attention import Attention, attend
+from swanpath.attribution.novelty import Novelty
 from swanpath.attribution.shapley import incremental_shares
 from swanpath.attribution.timelines import timeline_shares
-from swanpath.attribution.uncertainty import INTERVAL, ONE_MEMBER, spreads
-from swanpath.domain.journey import FeatureValue, Journey, Touch
+from swanpath.attribution.uncertainty import ONE_MEMBER, interval_of, spreads
+from swanpath.domain.journey import Journey
 from swanpath.model.arrays import Floats
 from swanpath.model.curves import Curves
 from swanpath.model.delays import still_to_come
-from swanpath.model.encoder import CategoryField, Encoder, NumberField
 from swanpath.model.ensemble import Model
 from swanpath.model.table import JourneyTable, tabulate
 from swanpath.schemas.attribution import (
@@ -21,16 +23,15 @@ from swanpath.schemas.attribution import (
     Part,
     Result,
     Spread,
-    TouchCredit,
     Uncertainty,
 )
 
 # Bounds the arrays that hold every member's or pass's answer.
 _JOURNEYS_AT_ONCE = 250
 
-_Field = CategoryField | NumberField
-
-_MOST_WARNINGS = 20
+# The fields of a `Result`. Setting them on it one by one would take longer than the networks do.
+_Draft = dict[str, Any]
+_RESULTS = TypeAdapter(list[Result])
 
 
 def attribute_journeys(
@@ -42,10 +43,11 @@ def attribute_journeys(
 ) -> list[Result]:
     """`as_of` is by default the model's own. `stitched` has all journeys of their users."""
     as_of = model.manifest.config.as_of if as_of is None else as_of
-    results = []
+    results, novelty = [], Novelty(model.manifest.encoder)
     for start in range(0, len(journeys), _JOURNEYS_AT_ONCE):
         some = journeys[start : start + _JOURNEYS_AT_ONCE]
-        results += _attribute(model, some, parts, as_of, stitched or {})
+        drafts = _attribute(model, some, parts, as_of, stitched or {}, novelty)
+        results += _RESULTS.validate_python(drafts)
     return results
 
 
@@ -55,37 +57,41 @@ def _attribute(
     parts: Collection[Part],
     as_of: float | None,
     stitched: Mapping[str | None, Sequence[Journey]],
-) -> list[Result]:
+    novelty: Novelty,
+) -> list[_Draft]:
     table = tabulate(journeys)
     attention = attend(model.networks, table)
     logits = model.networks.member_logits(table) if attention is None else attention.logits
     members = model.manifest.calibration(logits)
-    results = [
-        Result(
-            journey_id=journey.id,
-            probability=probability,
-            touchpoints=[
-                TouchCredit(channel=t.channel, attention_credit=None) for t in journey.touches
+    means = members.mean(0)
+    credit: Sequence[Sequence[float | None]] = (
+        [[None] * len(journey.touches) for journey in journeys]
+        if attention is None
+        else _by_journey(attention.credit.mean(0), table, journeys)
+    )
+    results: list[_Draft] = [
+        {
+            "journey_id": journey.id,
+            "probability": probability,
+            "touchpoints": [
+                {"channel": touch.channel, "attention_credit": share}
+                for touch, share in zip(journey.touches, shares, strict=True)
             ],
-            warnings=_novelty_warnings(model.manifest.encoder, journey),
-        )
-        for journey, probability in zip(journeys, members.mean(0).tolist(), strict=True)
+            "warnings": novelty.warnings(journey),
+        }
+        for journey, probability, shares in zip(journeys, means.tolist(), credit, strict=True)
     ]
     if as_of is not None and (maturity := model.maturity(table, as_of)) is not None:
-        chances = still_to_come(members.mean(0), maturity)
-        for row in np.flatnonzero(~table.converted & ~np.isnan(table.last_touch_times)):
-            results[row].pending_probability = float(chances[row])
-    if attention is not None:
-        credit = _by_journey(attention.credit.mean(0), table, journeys)
-        for result, shares in zip(results, credit, strict=True):
-            for touch, share in zip(result.touchpoints, shares, strict=True):
-                touch.attention_credit = share
+        chances = still_to_come(means, maturity).tolist()
+        for row in np.flatnonzero(~table.converted & ~np.isnan(table.last_touch_times)).tolist():
+            results[row]["pending_probability"] = chances[row]
     if "incremental" in parts:
         is_timed = np.array([model.curves is not None and _is_timed(one) for one in journeys])
         if not is_timed.all():
             rows = np.flatnonzero(~is_timed)
             theirs, own = [results[row] for row in rows], [journeys[n] for n in rows.tolist()]
-            _add_incremental(theirs, model, table.take(rows), own, members[:, rows])
+            some = table.take(rows) if is_timed.any() else table
+            _add_incremental(theirs, model, some, own, members[:, rows])
         if model.curves is not None and is_timed.any():
             rows = np.flatnonzero(is_timed)
             theirs, own = [results[row] for row in rows], [journeys[n] for n in rows.tolist()]
@@ -98,7 +104,7 @@ def _attribute(
 
 
 def _add_incremental(
-    results: list[Result],
+    results: list[_Draft],
     model: Model,
     table: JourneyTable,
     journeys: Sequence[Journey],
@@ -106,19 +112,19 @@ def _add_incremental(
 ) -> None:
     if not model.scores_empty_journeys:
         for result in results:
-            result.baseline_share = None
-            for touch in result.touchpoints:
-                touch.incremental_credit = touch.incremental_interval = None
+            result["baseline_share"] = None
+            for touch in result["touchpoints"]:
+                touch["incremental_credit"] = touch["incremental_interval"] = None
         return
     shares = incremental_shares(model, table, members)
-    low, high = np.quantile(shares.members, INTERVAL, axis=0)
+    low, high = interval_of(shares.members)
     columns = (_by_journey(values, table, journeys) for values in (shares.ensemble, low, high))
     baselines = (1.0 - np.bincount(table.owners, shares.ensemble, len(table))).tolist()
     for result, baseline, *of_journey in zip(results, baselines, *columns, strict=True):
-        result.baseline_share, result.controls = baseline, "other-journeys"
-        for touch, share, least, most in zip(result.touchpoints, *of_journey, strict=True):
-            touch.incremental_credit, touch.incremental_interval = share, (least, most)
-            touch.evidence = "unchecked"
+        result["baseline_share"], result["controls"] = baseline, "other-journeys"
+        for touch, share, least, most in zip(result["touchpoints"], *of_journey, strict=True):
+            touch["incremental_credit"], touch["incremental_interval"] = share, (least, most)
+            touch["evidence"] = "unchecked"
 
 
 def _is_timed(journey: Journey) -> bool:
@@ -126,7 +132,7 @@ def _is_timed(journey: Journey) -> bool:
 
 
 def _add_from_timelines(
-    results: list[Result],
+    results: list[_Draft],
     curves: Curves,
     journeys: Sequence[Journey],
     stitched: Mapping[str | None, Sequence[Journey]],
@@ -145,7 +151,7 @@ def _add_from_timelines(
     for credit in timeline_shares(curves, table, np.array(people), ordered_at, rows, moments):
         assert credit.doubts is not None
         mean, (less, more) = credit.shares[0], credit.doubts
-        low, high = np.quantile(credit.shares[1:], INTERVAL, axis=0)
+        low, high = interval_of(credit.shares[1:])
         ends = (np.minimum(low, mean) - less).clip(0), (np.maximum(high, mean) + more).clip(max=1)
         figures[:, credit.touches] = mean, *ends
         carried += np.bincount(
@@ -153,11 +159,11 @@ def _add_from_timelines(
         )
     columns = (_by_journey(values, table.take(rows), journeys) for values in figures)
     for result, earlier_share, *of_journey in zip(results, carried.tolist(), *columns, strict=True):
-        result.baseline_share, result.carried_share = 1.0 - sum(of_journey[0]), earlier_share
-        result.controls = "own-timeline"
-        for touch, share, least, most in zip(result.touchpoints, *of_journey, strict=True):
-            touch.incremental_credit, touch.incremental_interval = share, (least, most)
-            touch.evidence = findings.evidence_for(touch.channel)
+        result["baseline_share"], result["carried_share"] = 1.0 - sum(of_journey[0]), earlier_share
+        result["controls"] = "own-timeline"
+        for touch, share, least, most in zip(result["touchpoints"], *of_journey, strict=True):
+            touch["incremental_credit"], touch["incremental_interval"] = share, (least, most)
+            touch["evidence"] = findings.evidence_for(touch["channel"])
 
 
 def _earlier(journey: Journey, of_user: Sequence[Journey]) -> Sequence[Journey]:
@@ -168,26 +174,26 @@ def _earlier(journey: Journey, of_user: Sequence[Journey]) -> Sequence[Journey]:
 
 
 def _add_neurons(
-    results: list[Result],
+    results: list[_Draft],
     attention: Attention | None,
     table: JourneyTable,
     journeys: Sequence[Journey],
 ) -> None:
     for result in results:
-        result.neurons = None
+        result["neurons"] = None
     if attention is None or attention.by_neuron is None or attention.neuron_weights is None:
         return
     by_neuron = (_by_journey(values, table, journeys) for values in attention.by_neuron)
     for result, weights, *rows in zip(results, attention.neuron_weights.T, *by_neuron, strict=True):
-        if result.touchpoints:
+        if result["touchpoints"]:
             total = weights @ np.array(rows)
-            result.neurons = NeuronAttention(
+            result["neurons"] = NeuronAttention(
                 attention=rows, weights=weights.tolist(), total=total.tolist()
             )
 
 
 def _add_uncertainty(
-    results: list[Result],
+    results: list[_Draft],
     model: Model,
     table: JourneyTable,
     members: Floats,
@@ -201,15 +207,15 @@ def _add_uncertainty(
         if "distributions" in parts:
             by_pass = nothing if passes is None else passes.T.tolist()
             for result, each, every in zip(results, members.T.tolist(), by_pass, strict=True):
-                result.distributions = Distributions(ensemble=each, mc_dropout=every)
+                result["distributions"] = Distributions(ensemble=each, mc_dropout=every)
     ensemble = spreads(members)
     if "ensemble" in parts:
         blocks["ensemble"] = ensemble
     if blocks and len(members) == 1:
         for result in results:
-            result.warnings.append(ONE_MEMBER)
+            result["warnings"].append(ONE_MEMBER)
     for row, result in enumerate(results if blocks else ()):
-        result.uncertainty = Uncertainty(
+        result["uncertainty"] = Uncertainty(
             needs_review=ensemble[row].holds(model.threshold),
             **{name: block[row] for name, block in blocks.items()},
         )
@@ -226,59 +232,3 @@ def _by_journey(
             journeys, table.ends.tolist(), table.lengths.tolist(), strict=True
         )
     ]
-
-
-def _novelty_warnings(encoder: Encoder, journey: Journey) -> list[str]:
-    """The journey's features must be of the kinds that `input_kinds` gives."""
-    return list(dict.fromkeys(_warnings(encoder, journey)))[:_MOST_WARNINGS]
-
-
-def _warnings(encoder: Encoder, journey: Journey) -> Iterator[str]:
-    touches = journey.eligible_touches()
-    if late := len(journey.touches) - len(touches):
-        yield f"{late} of the touches came after the conversion, and so get no credit."
-    if not encoder.shortest <= len(touches) <= encoder.longest:
-        yield (
-            f"The model was trained on journeys of {encoder.shortest} to {encoder.longest} "
-            f"touches, and this one has {len(touches)}: the answer is an extrapolation."
-        )
-    touch_fields = {field.name: field for field in encoder.touch.all}
-    for touch in touches:
-        inputs = _inputs_of(touch)
-        if "time" not in touch_fields:
-            inputs.pop("time", None)
-        yield from _compare(touch_fields, inputs)
-    yield from _compare(
-        {field.name: field for field in encoder.context.all},
-        {f"context.{name}": value for name, value in journey.context.items()},
-    )
-    for age in encoder.age.numbers if touches and not encoder.ages_in_touches else ():
-        first, last = touches[0].time, touches[-1].time
-        if first is None or last is None:
-            yield from _compare({"time": age}, {})
-        elif last - first > age.knots[-1]:
-            yield "The journey spans more time than any in training: its first touches are capped."
-
-
-def _inputs_of(touch: Touch) -> dict[str, FeatureValue]:
-    plain = {"channel": touch.channel, "campaign": touch.campaign, "time": touch.time}
-    given = {name: value for name, value in plain.items() if value is not None}
-    return given | {f"features.{name}": value for name, value in touch.features.items()}
-
-
-def _compare(fields: Mapping[str, _Field], inputs: Mapping[str, FeatureValue]) -> Iterator[str]:
-    for name, field in fields.items():
-        value = inputs.get(name)
-        if value is None:
-            if not field.often_missing:
-                yield f"{name} is missing, unlike in training: a typical one is assumed."
-        elif isinstance(field, CategoryField):
-            if value not in field.token_of:
-                yield (
-                    f"{name} {value!r} was never seen in training, or too rarely to learn: "
-                    "its effect is a guess from the others."
-                )
-        elif not field.knots[0] <= float(value) <= field.knots[-1]:
-            yield f"{name} lies outside the range seen in training: the nearest end is used."
-    for name in sorted(inputs.keys() - fields.keys()):
-        yield f"{name} is not an input of this model, and is ignored."

@@ -5,6 +5,7 @@ touches that remain keep their ages and positions, so each is encoded only once.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,11 +15,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from swanpath.attribution.attention import attend
-from swanpath.model.arrays import Floats, joined
+from swanpath.model.arrays import Floats, Ints, joined
 from swanpath.model.ensemble import Model, to_numpy
 from swanpath.model.hashing import fixed_uniform
 from swanpath.model.table import JourneyTable
 from swanpath.nn.batch import Batch
+from swanpath.nn.compiled.lanes import LANES
 from swanpath.nn.network import SummingNetwork
 from swanpath.schemas.reports import LearnedMethod
 
@@ -37,7 +39,13 @@ def shapley(model: Model, table: JourneyTable, marginal: bool = False) -> Floats
         subsets = 2**length if method is _exact else _order_count(length) * (length + 1)
         if marginal:
             method, subsets = _left_out, length + 1
-        batches = model.networks.batches(table.take(rows), members * (subsets // (length + 1)))
+        some = table if len(rows) == len(table) else table.take(rows)
+        cost = members * (subsets // (length + 1))
+        if model.networks.stack is None:
+            batches = model.networks.batches(some, cost)
+        else:
+            # It keeps only the logit of a subset.
+            batches = model.networks.batches_for_stack(some, max(cost // 4, members, LANES))
         touches = table.touches_of(rows, table.lengths[rows])
         parts = (method(model, batch, length).reshape(members, -1) for batch in batches)
         values[:, touches] = joined(parts, len(touches))
@@ -47,46 +55,57 @@ def shapley(model: Model, table: JourneyTable, marginal: bool = False) -> Floats
 def _exact(model: Model, batch: Batch, length: int) -> Floats:
     """Over all subsets: [M, B, length]."""
     inside, coefficients = _subsets(length)
-    game = _Game(model, batch, length)
-    worth = game.worth(game.terms @ torch.from_numpy(inside).to(game.terms))
-    return worth @ coefficients.T
+    return _worth_of_subsets(model, batch, inside) @ coefficients.T
 
 
 def _left_out(model: Model, batch: Batch, length: int) -> Floats:
-    game, inside = _Game(model, batch, length), 1 - np.eye(length, length + 1, 1)
-    worth = game.worth(game.terms @ torch.from_numpy(inside).to(game.terms))
+    worth = _worth_of_subsets(model, batch, 1 - np.eye(length, length + 1, 1))
     return worth[..., :1] - worth[..., 1:]
 
 
 def _sampled(model: Model, batch: Batch, length: int) -> Floats:
     """Over a few orders of arrival, which differ from member to member."""
-    game = _Game(model, batch, length)
-    members, neurons, rows, journeys, _ = game.terms.shape
-    orders = _orders(members, length)
-    index = torch.from_numpy(orders).to(game.terms.device).view(members, 1, 1, 1, -1)
-    arrivals = game.terms.gather(-1, index.expand(-1, neurons, rows, journeys, -1))
-    running = pad(arrivals.view(*arrivals.shape[:-1], -1, length).cumsum(-1), (1, 0))
-    worth = game.worth(running.flatten(-2)).reshape(members, journeys, -1, length + 1)
+    orders = _orders(model.manifest.config.members, length)
+    logits = (model.networks.stack or _Plain(model)).of_arrivals(batch, orders)
+    worth = model.manifest.calibration(logits)
     gains = np.take_along_axis(np.diff(worth), orders.argsort()[:, None], axis=-1)
     return np.asarray(gains.mean(2))
 
 
-class _Game:
-    """Journeys of one length, ready to be scored with any of their touches left out."""
+def _worth_of_subsets(model: Model, batch: Batch, inside: Floats) -> Floats:
+    """Each one's probability: [length, S] -> [M, B, S]."""
+    network = model.networks.stack or _Plain(model)
+    return model.manifest.calibration(network.of_subsets(batch, inside))
 
-    def __init__(self, model: Model, batch: Batch, length: int) -> None:
+
+class _Plain:
+    """Logits of journeys of one length with touches left out, by PyTorch. See `Stack`."""
+
+    def __init__(self, model: Model) -> None:
         network = model.networks.members
         assert isinstance(network, SummingNetwork)
-        self._network, self._scaling = network, model.manifest.calibration
-        self._pooled = network.pool(batch)
-        terms = network.terms(self._pooled)
-        self.terms = terms.reshape(*terms.shape[:-1], len(batch), length)  # [M, K, rows, B, length]
+        self._network = network
 
-    def worth(self, sums: Tensor) -> Floats:
-        """The probability of each of S subsets: [M, K, rows, B, S] -> [M, B, S]."""
-        members, *_, journeys, subsets = sums.shape
-        logits = to_numpy(self._network.of_subsets(self._pooled, sums))
-        return self._scaling(logits).reshape(members, journeys, subsets)
+    def of_subsets(self, batch: Batch, inside: Floats) -> Floats:
+        return self._logits(batch, lambda terms: terms @ torch.from_numpy(inside).to(terms))
+
+    def of_arrivals(self, batch: Batch, orders: Ints) -> Floats:
+        members, count, length = orders.shape
+
+        def running(terms: Tensor) -> Tensor:
+            index = torch.from_numpy(orders).to(terms.device).view(members, 1, 1, 1, -1)
+            arrivals = terms.gather(-1, index.expand(*terms.shape[:-1], -1))
+            sums = arrivals.view(*terms.shape[:-1], count, length).cumsum(-1)
+            return pad(sums, (1, 0)).flatten(-2)
+
+        return self._logits(batch, running).reshape(members, len(batch), count, length + 1)
+
+    def _logits(self, batch: Batch, summed: Callable[[Tensor], Tensor]) -> Floats:
+        """`summed` is [M, K, rows, B, length] -> [M, K, rows, B, S]."""
+        pooled = self._network.pool(batch)
+        terms = self._network.terms(pooled)
+        sums = summed(terms.reshape(*terms.shape[:-1], len(batch), -1))
+        return to_numpy(self._network.of_subsets(pooled, sums)).reshape(len(sums), len(batch), -1)
 
 
 @lru_cache

@@ -26,12 +26,22 @@ _BOUNDARY_CASES = 50
 _DROPOUT_BUDGET = (2_500_000, 200_000)
 
 
+def interval_of(samples: Floats) -> Floats:
+    """[samples, n] -> [2, n], as `np.quantile` gives it, which is slow for a few numbers."""
+    ordered, last = np.sort(samples, 0), len(samples) - 1
+    ends = []
+    for below, rest in (divmod(level * last, 1) for level in INTERVAL):
+        low, high = ordered[int(below)], ordered[min(int(below) + 1, last)]
+        ends.append(low + rest * (high - low))
+    return np.array(ends)
+
+
 def spreads(probabilities: Floats) -> list[Spread]:
     """One for each journey, from [samples, journeys]."""
     columns = (
         probabilities.mean(0),
         probabilities.std(0),
-        np.quantile(probabilities, INTERVAL, axis=0).T,
+        interval_of(probabilities).T,
         *_entropy_parts(probabilities),
     )
     return [

@@ -117,11 +117,9 @@ class NumberField(BaseModel):
         """A centred ramp between each pair of knots, so that the effect can bend and an outlier
         cannot dominate. A missing value is average, and is flagged if training could learn that."""
         values = _values(column, rows)
-        missing = np.isnan(values)
-        parts = [
-            np.where(missing, 0, _ramp(values, low, high) - mean).astype(np.float32)
-            for low, high, mean in zip(self.knots, self.knots[1:], self.means, strict=False)
-        ]
+        missing, knots = np.isnan(values), np.array(self.knots)[:, None]
+        centred = _ramp(values, knots[:-1], knots[1:]) - np.array(self.means)[:, None]
+        parts = list(np.where(missing, 0, centred).astype(np.float32))
         return [*parts, missing.astype(np.float32)] if self.often_missing else parts
 
     def min_max(self, column: Column | None, rows: int) -> Floats:
@@ -134,8 +132,8 @@ def _values(column: Column | None, rows: int) -> Floats:
     return np.full(rows, np.nan) if column is None else np.asarray(column.values, np.float64)
 
 
-def _ramp(values: Floats, low: float, high: float) -> Floats:
-    return (np.clip(values, low, high) - low) / (high - low)
+def _ramp(values: Floats, low: Floats | float, high: Floats | float) -> Floats:
+    return np.asarray((np.minimum(np.maximum(values, low), high) - low) / (high - low))
 
 
 class FieldSet(BaseModel):
@@ -237,9 +235,9 @@ class Encoder(BaseModel):
         return Batch(
             convert(self.touch, table.touch_columns, touches),
             convert(self.age, ages, touches),
-            torch.tensor(self._relative(ages, touches), dtype=torch.float32),
+            torch.from_numpy(self._relative(ages, touches).astype(np.float32)),
             convert(self.context, table.context_columns, len(table)),
-            torch.tensor(table.lengths),
+            torch.from_numpy(table.lengths.copy()),
         )
 
     def new_network(
@@ -272,8 +270,9 @@ class Encoder(BaseModel):
         if not self.age.numbers or not self.age.numbers[0].means:
             return np.zeros(touches)
         (field,) = self.age.numbers
-        capped = ages["time"].values.clip(max=min(field.knots[-1], _OLDEST_AGE * field.mean))
-        return np.asarray(np.nan_to_num(capped / field.mean - 1))
+        mean = field.mean
+        capped = np.minimum(ages["time"].values, min(field.knots[-1], _OLDEST_AGE * mean))
+        return np.where(np.isnan(capped), 0, capped / mean - 1)
 
 
 def input_kinds(encoder: Encoder) -> dict[str, FeatureKind]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,10 +19,14 @@ from swanpath.model.delays import DelayCurve
 from swanpath.model.encoder import Encoder
 from swanpath.model.hashing import fixed_uniform
 from swanpath.model.scaling import PlattScaling
+from swanpath.model.stack import Stack, masks_in_lanes
 from swanpath.model.table import JourneyTable
 from swanpath.nn.batch import Batch
+from swanpath.nn.compiled.lanes import LANES
+from swanpath.nn.interactions import HIDDEN
 from swanpath.nn.losses import exponential_maturity
-from swanpath.nn.swan import NEURONS
+from swanpath.nn.network import Network
+from swanpath.nn.swan import NEURONS, TunedSwan
 from swanpath.runtime.settings import DeviceChoice
 
 Weights = Mapping[str, Tensor]
@@ -36,6 +40,8 @@ DELAY_PREFIX = "delay."
 
 # Members times touches in one call: about what stays in a CPU's cache.
 _VECTORS_PER_CALL = 12_000
+# Compiled code keeps no hidden layer.
+_VECTORS_PER_COMPILED_CALL = 25_000
 _JOURNEYS_PER_ENCODING = 10_000
 
 
@@ -54,8 +60,9 @@ class Manifest(BaseModel):
 class Networks:
     """The networks of a model, which give logits on the balanced scale.
 
-    They run in double precision: in single, the rounding of a journey's answer would depend on
-    the other journeys in its batch by more than 1e-6.
+    On a CPU the default kind runs as compiled code, unless `plainly`. Otherwise PyTorch runs them
+    in double precision: in single, its rounding of a journey's answer would depend on the other
+    journeys in the batch by more than 1e-6.
     """
 
     def __init__(
@@ -64,32 +71,58 @@ class Networks:
         encoder: Encoder,
         weights: Sequence[Weights],
         device: torch.device,
+        plainly: bool = False,
     ) -> None:
         self.config = config
         self.encoder = encoder
         self.device = device
         members, lone = weights[: config.members], weights[config.members :]
-        self.members = self._filled(encoder.new_network(len(members), kind=config.kind), members)
-        self.dropout = self._filled(encoder.new_network(kind=config.kind), lone) if lone else None
+        self._of_members, self._of_dropout = members, lone
+        is_tuned_swan = encoder.recipe.embeds_inputs and config.kind in ("ensemble-swan", "swan")
+        is_compiled = is_tuned_swan and device.type == "cpu" and not plainly
+        self.stack = Stack(encoder, members) if is_compiled else None
         self.delay_rates = None
         if config.loss == "delayed-feedback":
             self.delay_rates = self._filled(
                 encoder.new_delay_rate(len(members)), members, DELAY_PREFIX
             )
 
+    @cached_property
+    def members(self) -> Network[Any]:
+        network = self.encoder.new_network(len(self._of_members), kind=self.config.kind)
+        return self._filled(network, self._of_members)
+
+    @cached_property
+    def dropout(self) -> Network[Any] | None:
+        if not self._of_dropout:
+            return None
+        return self._filled(self.encoder.new_network(kind=self.config.kind), self._of_dropout)
+
     def batches(self, table: JourneyTable, cost_per_touch: int) -> Iterator[Batch]:
-        """The table in order, in pieces of bounded size. A journey is never cut."""
-        if (table.lengths[:-1] + 1).sum() * cost_per_touch < _VECTORS_PER_CALL:
-            # Cutting would take a good part of a small request's time.
-            yield self.encoder.encode(table).to(self.device, torch.float64)
+        """For PyTorch: the table in order, in pieces of bounded size. A journey is never cut."""
+        encoded = self._encoded(table, cost_per_touch, _VECTORS_PER_CALL)
+        return (batch.to(self.device, torch.float64) for batch in encoded)
+
+    def batches_for_stack(self, table: JourneyTable, cost_per_touch: int) -> Iterator[Batch]:
+        return self._encoded(table, cost_per_touch, _VECTORS_PER_COMPILED_CALL)
+
+    def _encoded(self, table: JourneyTable, cost_per_touch: int, budget: int) -> Iterator[Batch]:
+        if len(table) < 2 or (table.lengths[:-1] + 1).sum() * cost_per_touch < budget:
+            # Cutting, or encoding for each part of the answer, would be much of a request's time.
+            if self not in table.encodings:
+                table.encodings[self] = self.encoder.encode(table)
+            yield table.encodings[self]
             return
         for rows in np.array_split(np.arange(len(table)), len(table) // _JOURNEYS_PER_ENCODING + 1):
             encoded = self.encoder.encode(table.take(rows))
-            for piece in _pieces((table.lengths[rows] + 1) * cost_per_touch):
-                yield encoded.take(torch.from_numpy(piece)).to(self.device, torch.float64)
+            pieces = _pieces((table.lengths[rows] + 1) * cost_per_touch, budget)
+            yield from (encoded.take(torch.from_numpy(piece)) for piece in pieces)
 
     def member_logits(self, table: JourneyTable) -> Floats:
         """[members, journeys]."""
+        if self.stack is not None:
+            batches = self.batches_for_stack(table, max(self.config.members, LANES))
+            return joined(map(self.stack.logits, batches), len(table))
         batches = self.batches(table, self.config.members)
         return joined((to_numpy(self.members(batch)) for batch in batches), len(table))
 
@@ -103,6 +136,11 @@ class Networks:
 
     def dropout_logits(self, table: JourneyTable, passes: int | None = None) -> Floats:
         """[passes, journeys]. Every journey meets the same masks, so its answer repeats."""
+        if self.stack is not None:
+            stack, masks = self._dropout_stack
+            passes = min(passes or self.config.dropout_passes, self.config.dropout_passes)
+            masks, batches = masks[: -(-passes // LANES)], self.batches_for_stack(table, 2 * LANES)
+            return joined((stack.with_dropout(one, masks)[:passes] for one in batches), len(table))
         return joined(self._dropout_parts(table, self._dropout_masks[..., :passes]), len(table))
 
     def _dropout_parts(self, table: JourneyTable, masks: Tensor) -> Iterator[Floats]:
@@ -111,7 +149,7 @@ class Networks:
         for batch in self.batches(table, cost_per_touch=1):
             pooled = self.dropout.pool(batch)
             offsets = pooled.offsets.expand(1, len(batch))
-            for piece in _pieces(np.full(len(batch), passes * NEURONS)):
+            for piece in _pieces(np.full(len(batch), passes * NEURONS), _VECTORS_PER_CALL):
                 some = slice(piece[0], piece[-1] + 1)
                 contexts = (pooled.contexts[..., some, None] * masks).flatten(-2)
                 logits = self.dropout.logits(
@@ -122,10 +160,17 @@ class Networks:
     @cached_property
     def _dropout_masks(self) -> Tensor:
         """[K, d, 1, passes]."""
-        rate, shape = self.config.dropout, (self.config.dropout_passes, *self.members.context_shape)
-        kept = fixed_uniform(shape, f"dropout {self.config.seed}") >= rate
-        masks = torch.tensor(kept / (1 - rate), device=self.device)
+        masks = torch.tensor(self._masks(self.members.context_shape), device=self.device)
         return masks.permute(1, 2, 0)[:, :, None].contiguous()
+
+    @cached_property
+    def _dropout_stack(self) -> tuple[Stack, Any]:
+        shape = (1, HIDDEN) if self.encoder.interactions else (NEURONS, TunedSwan.WIDTH)
+        return Stack(self.encoder, self._of_dropout), masks_in_lanes(self._masks(shape))
+
+    def _masks(self, context_shape: tuple[int, int]) -> Floats:
+        rate, shape = self.config.dropout, (self.config.dropout_passes, *context_shape)
+        return (fixed_uniform(shape, f"dropout {self.config.seed}") >= rate) / (1 - rate)
 
     def _filled(self, module: M, weights: Sequence[Weights], prefix: str = "") -> M:
         names = module.state_dict()
@@ -175,9 +220,9 @@ def to_numpy(tensor: Tensor) -> Floats:
     return tensor.cpu().numpy()
 
 
-def _pieces(costs: Ints) -> list[Ints]:
+def _pieces(costs: Ints, budget: int) -> list[Ints]:
     """Consecutive places, cut wherever the running cost passes a multiple of the budget."""
-    piece_of = (np.cumsum(costs) - costs) // _VECTORS_PER_CALL
+    piece_of = (np.cumsum(costs) - costs) // budget
     return np.split(np.arange(len(costs)), np.flatnonzero(np.diff(piece_of)) + 1)
 
 

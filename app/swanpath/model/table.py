@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from swanpath.domain.journey import FeatureValue, Journey
+from swanpath.domain.journey import FeatureValue, Journey, Touch
 from swanpath.model.arrays import Bools, Floats, Hashes, Ints
 from swanpath.model.hashing import hash_text
 
 MISSING = -1
 
+_ROWS_AT_ONCE = 2_000
 _PLAIN_ARRAYS = (
     "user_hashes",
     "first_hashes",
@@ -75,6 +76,11 @@ class JourneyTable:
     def ends(self) -> Ints:
         return np.cumsum(self.lengths)
 
+    @cached_property
+    def encodings(self) -> dict[object, Any]:
+        """What its readers have made of a small table, by reader."""
+        return {}
+
     def id_of(self, row: int) -> str:
         assert self.ids.labels is not None
         return self.ids.labels[int(self.ids.values[row])]
@@ -104,7 +110,7 @@ class JourneyTable:
 
     def elapsed(self, as_of: float) -> Floats:
         """The seconds from each journey's last touch; infinite without times."""
-        return np.asarray(np.nan_to_num(as_of - self.last_touch_times, nan=np.inf).clip(0))
+        return np.asarray(np.fmin(np.maximum(as_of - self.last_touch_times, 0), np.inf))
 
     def touches_of(self, rows: Ints, lengths: Ints, skipped: Ints | int = 0) -> Ints:
         """The places of `lengths` touches of each of the rows, after the first `skipped`."""
@@ -218,20 +224,28 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
     first_hashes = array("Q")
     has_user, converted, delays = bytearray(), bytearray(), array("d")
     touch_cells, context_cells = _Cells(), _Cells()
-    touch_row = 0
+    waiting: list[Touch] = []
+    contexts: list[dict[str, FeatureValue]] = []
+    touch_rows = 0
+
+    def put_waiting() -> None:
+        """Column by column, which is several times as quick as touch by touch."""
+        nonlocal touch_rows
+        touch_cells.extend("channel", touch_rows, [touch.channel for touch in waiting])
+        touch_cells.extend("time", touch_rows, [touch.time for touch in waiting])
+        touch_cells.extend("campaign", touch_rows, [touch.campaign for touch in waiting])
+        touch_cells.extend_named("features", touch_rows, [touch.features for touch in waiting])
+        context_cells.extend_named("context", len(ids) - len(contexts), contexts)
+        touch_rows += len(waiting)
+        waiting.clear()
+        contexts.clear()
+
     for journey in journeys:
+        if len(waiting) + len(contexts) >= _ROWS_AT_ONCE:
+            put_waiting()
         touches = journey.eligible_touches()
-        for touch in touches:
-            touch_cells.put("channel", touch_row, touch.channel)
-            if touch.time is not None:
-                touch_cells.put("time", touch_row, touch.time)
-            if touch.campaign is not None:
-                touch_cells.put("campaign", touch_row, touch.campaign)
-            for name, value in touch.features.items():
-                touch_cells.put(f"features.{name}", touch_row, value)
-            touch_row += 1
-        for name, value in journey.context.items():
-            context_cells.put(f"context.{name}", len(ids), value)
+        waiting += touches
+        contexts.append(journey.context)
         last, end = touches[-1].time if touches else None, journey.converted_at
         delays.append(math.nan if last is None or end is None else end - last)
         ids.append(journey.id or "")
@@ -241,6 +255,7 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
         converted.append(journey.converted)
         counts.append(journey.count)
         lengths.append(len(touches))
+    put_waiting()
     return JourneyTable(
         ids=Column(np.arange(len(ids)), ids),
         user_hashes=np.asarray(user_hashes, dtype=np.uint64),
@@ -250,33 +265,36 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
         delays=np.asarray(delays),
         counts=np.asarray(counts, dtype=np.float64),
         lengths=np.asarray(lengths, dtype=np.int64),
-        touch_columns=touch_cells.columns(touch_row),
+        touch_columns=touch_cells.columns(touch_rows),
         context_columns=context_cells.columns(len(ids)),
     )
 
 
 class _Cells:
-    """Columns that grow row by row. A name must keep to one kind of value."""
+    """Columns that grow. A name must keep to one kind of value."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, array[float]] = {}
         self._categories: dict[str, tuple[array[int], dict[str, int]]] = {}
 
-    def put(self, name: str, row: int, value: FeatureValue) -> None:
-        if isinstance(value, str):
-            if name not in self._categories:
-                self._categories[name] = (array("i"), {})
-            codes, labels = self._categories[name]
-            if len(codes) < row:
-                codes.extend([MISSING] * (row - len(codes)))
-            codes.append(labels.setdefault(value, len(labels)))
+    def extend(self, name: str, row: int, values: Sequence[Any]) -> None:
+        """From that row on. None is a missing value."""
+        if values.count(None) == len(values):
+            return
+        if isinstance(next(value for value in values if value is not None), str):
+            codes, labels = self._categories.setdefault(name, (array("i"), {}))
+            codes.extend([MISSING] * (row - len(codes)))
+            codes.extend(
+                [MISSING if one is None else labels.setdefault(one, len(labels)) for one in values]
+            )
         else:
-            if name not in self._numbers:
-                self._numbers[name] = array("d")
-            numbers = self._numbers[name]
-            if len(numbers) < row:
-                numbers.extend([math.nan] * (row - len(numbers)))
-            numbers.append(value)
+            numbers = self._numbers.setdefault(name, array("d"))
+            numbers.extend([math.nan] * (row - len(numbers)))
+            numbers.extend([math.nan if one is None else one for one in values])
+
+    def extend_named(self, group: str, row: int, rows: list[dict[str, FeatureValue]]) -> None:
+        for name in set().union(*rows):
+            self.extend(f"{group}.{name}", row, [one.get(name) for one in rows])
 
     def columns(self, rows: int) -> dict[str, Column]:
         columns = {}

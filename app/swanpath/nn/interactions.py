@@ -20,7 +20,7 @@ HIDDEN = 32
 # the first kind, so each weighs less.
 WAY_WEIGHTS = (0.25, 1.0, 1.0)
 _WAYS = len(WAY_WEIGHTS)
-_LEAST_EFFECT = 1e-12
+LEAST_EFFECT = 1e-12
 # Keeps the length of a vector smooth at zero.
 LEAST_SQUARE = 1e-8
 
@@ -124,7 +124,7 @@ class RefinedSwan(SummingNetwork[Refined]):
         of_swan, owners, journeys = pooled.of_swan, pooled.owners, pooled.offsets.shape[-1]
         scales = self.swan.neuron_weights(of_swan.contexts) / of_swan.totals
         attention = (of_swan.weights * spread_to_touches(scales, owners)).sum(1)
-        sizes = (attention * self.effects(pooled)[:, 0]).abs() + _LEAST_EFFECT
+        sizes = (attention * self.effects(pooled)[:, 0]).abs() + LEAST_EFFECT
         difference = self.decide(pooled) - self.swan.decide(of_swan)
         parts = sizes * spread_to_touches(
             difference / sum_by_journey(sizes, owners, journeys), owners

@@ -1,0 +1,76 @@
+"""Warnings of what a journey has that the model's training did not."""
+
+from collections.abc import Iterator, Mapping
+
+from swanpath.domain.journey import FeatureValue, Journey, Touch
+from swanpath.model.encoder import CategoryField, Encoder, NumberField
+
+_MOST_WARNINGS = 20
+
+_Field = CategoryField | NumberField
+
+
+class Novelty:
+    """Most touches are repeats of a few kinds, so each kind is looked at once."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._touch = {field.name: field for field in encoder.touch.all}
+        self._context = {field.name: field for field in encoder.context.all}
+        self._ages = [] if encoder.ages_in_touches else encoder.age.numbers
+        self._reads_times = "time" in self._touch
+        self._of_kind: dict[tuple[object, ...], list[str]] = {}
+
+    def warnings(self, journey: Journey) -> list[str]:
+        """The journey's features must be of the kinds that `input_kinds` gives."""
+        encoder, touches, found = self._encoder, journey.eligible_touches(), []
+        if late := len(journey.touches) - len(touches):
+            found.append(f"{late} of the touches came after the conversion, and so get no credit.")
+        if not encoder.shortest <= len(touches) <= encoder.longest:
+            found.append(
+                f"The model was trained on journeys of {encoder.shortest} to {encoder.longest} "
+                f"touches, and this one has {len(touches)}: the answer is an extrapolation."
+            )
+        for touch in touches:
+            time = touch.time if self._reads_times else None
+            kind = (touch.channel, touch.campaign, time, *touch.features.items())
+            if (own := self._of_kind.get(kind)) is None:
+                own = self._of_kind[kind] = list(_compare(self._touch, _inputs_of(touch, time)))
+            found += own
+        if self._context or journey.context:
+            context = {f"context.{name}": value for name, value in journey.context.items()}
+            found += _compare(self._context, context)
+        for age in self._ages if touches else ():
+            first, last = touches[0].time, touches[-1].time
+            if first is None or last is None:
+                found += _compare({"time": age}, {})
+            elif last - first > age.knots[-1]:
+                found.append(
+                    "The journey spans more time than any in training: its first touches are "
+                    "capped."
+                )
+        return found and list(dict.fromkeys(found))[:_MOST_WARNINGS]
+
+
+def _inputs_of(touch: Touch, time: float | None) -> dict[str, FeatureValue]:
+    plain = {"channel": touch.channel, "campaign": touch.campaign, "time": time}
+    given = {name: value for name, value in plain.items() if value is not None}
+    return given | {f"features.{name}": value for name, value in touch.features.items()}
+
+
+def _compare(fields: Mapping[str, _Field], inputs: Mapping[str, FeatureValue]) -> Iterator[str]:
+    for name, field in fields.items():
+        value = inputs.get(name)
+        if value is None:
+            if not field.often_missing:
+                yield f"{name} is missing, unlike in training: a typical one is assumed."
+        elif isinstance(field, CategoryField):
+            if value not in field.token_of:
+                yield (
+                    f"{name} {value!r} was never seen in training, or too rarely to learn: "
+                    "its effect is a guess from the others."
+                )
+        elif not field.knots[0] <= float(value) <= field.knots[-1]:
+            yield f"{name} lies outside the range seen in training: the nearest end is used."
+    for name in sorted(inputs.keys() - fields.keys()):
+        yield f"{name} is not an input of this model, and is ignored."
