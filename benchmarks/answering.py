@@ -61,7 +61,9 @@ def stacked_against_looped(sent: list[dict[str, Any]], asked: dict[str, Any]) ->
     print(f"looping {slow:.1f} ms, stacked {fast:.2f} ms: {slow / fast:.1f} times as fast")
 
 
-def over_http(url: str, sent: list[dict[str, Any]], asked: list[dict[str, Any]]) -> None:
+def over_http(
+    url: str, sent: list[dict[str, Any]], asked: list[dict[str, Any]], while_training: bool
+) -> None:
     remote = Remote(url)
     remote.send(sent)
     model = remote.train(epochs=1)
@@ -83,16 +85,25 @@ def over_http(url: str, sent: list[dict[str, Any]], asked: list[dict[str, Any]])
 
     def show(name: str, spent: list[float]) -> float:
         median, p95 = np.percentile(spent, [50, 95])
-        print(f"{name}: median {median:.1f} ms, 95th percentile {p95:.1f} ms", flush=True)
+        print(f"{name}: median {median:.2f} ms, 95th percentile {p95:.2f} ms", flush=True)
         return p95
+
+    def health() -> None:
+        connection.request("GET", "/health")
+        connection.getresponse().read()
 
     singles = [[journey] for journey in asked]
     bare = asking(singles, include=[])
-    milliseconds(bare, 20)
-    show("include: [], back to back", milliseconds(bare, 500))
-    show("the default parts", milliseconds(asking(singles), 200))
+    calls = {"/health": health, "include: []": bare, "the default parts": asking(singles)}
+    # In turns, so that all three meet the same load. The first round warms up.
+    rounds = [[milliseconds(call, 25) for call in calls.values()] for _ in range(21)]
+    spent_by_call = np.hstack(rounds[1:])
+    for name, own in zip(calls, spent_by_call, strict=True):
+        show(f"{name}, {np.median(own) / np.median(spent_by_call[0]):.1f} times /health", own)
     batches = asking([sent[n * BATCH : (n + 1) * BATCH] for n in range(10)], include=[])
     print(f"batches: {1000 * BATCH / np.median(milliseconds(batches, 10)):,.0f} journeys a second")
+    if not while_training:
+        return
 
     idle = show("include: [], idle", milliseconds(bare, 500, GAP_SECONDS))
     training = f"/models/{remote.call('POST', '/models')['id']}"
@@ -106,16 +117,18 @@ def over_http(url: str, sent: list[dict[str, Any]], asked: list[dict[str, Any]])
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--criteo", type=Path, help="by default, a simulated market")
+    parser.add_argument("--idle", action="store_true", help="leave out the time while training")
+    parser.add_argument("--journeys", type=int, default=50_000, help="of that market")
     options = parser.parse_args()
     sent = (
         read_journeys(options.criteo, split=1)
         if options.criteo
-        else list(Market(MarketKind.ADDITIVE, 50_000, seed=1).journeys())
+        else list(Market(MarketKind.ADDITIVE, options.journeys, seed=1).journeys())
     )
     asked = [journey for journey in sent if len(journey["touchpoints"]) == 6][:500]
     stacked_against_looped(sent, asked[0])
     with served() as server:
-        over_http(server.url, sent, asked)
+        over_http(server.url, sent, asked, not options.idle)
 
 
 if __name__ == "__main__":

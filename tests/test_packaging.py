@@ -55,6 +55,18 @@ def test_help_loads_no_heavy_library():
     assert {"torch", "numpy", "sqlalchemy", "fastapi"}.isdisjoint(loaded)
 
 
+def test_a_report_by_rules_loads_no_pytorch(tmp_path):
+    (tmp_path / "paths.csv").write_text("path,conversions,nulls\na > b,3,9\nb,1,9\n")
+    probe = (
+        "import atexit, sys; from swanpath.cli.main import main; "
+        "atexit.register(lambda: print(*sys.modules)); main()"
+    )
+    command = ["report", tmp_path / "paths.csv", "--method", "linear,markov"]
+    loaded = subprocess.check_output([sys.executable, "-c", probe, *command], text=True).split()
+    assert "swanpath.attribution.markov" in loaded
+    assert {"torch", "numba", "scipy.stats", "scipy.optimize"}.isdisjoint(loaded)
+
+
 def test_compose_insists_on_keys_and_publishes_only_the_api():
     services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
     assert services["api"]["environment"]["SWANPATH_API_KEYS"].startswith("${SWANPATH_API_KEYS:?")

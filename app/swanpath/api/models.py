@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Body, Query, Response
 
 from swanpath.api import examples
 from swanpath.api.parameters import (
@@ -108,15 +108,15 @@ def get_effects(service: CurrentService, id: ModelPath) -> Effects:
     return profiles.effects(service, id)
 
 
-@attribution_router.post("/attribute", response_model_exclude_unset=True)
+@attribution_router.post("/attribute", response_model=Attribution)
 def attribute(
     service: CurrentService,
     request: Annotated[AttributionRequest, Body(openapi_examples=examples.ATTRIBUTION)],
     dataset: ImpliedDataset = None,
-) -> Attribution:
+) -> Response:
     """Each journey's chance of converting, its touches' credit, and how sure both are."""
     given = None if request.journeys is None else [j.to_journey() for j in request.journeys]
-    return attribution.attribute(
+    answer = attribution.attribute(
         service,
         dataset,
         request.model_id,
@@ -125,3 +125,5 @@ def attribute(
         request.include,
         request.as_of,
     )
+    # The framework would check the answer again, on another thread.
+    return Response(answer.model_dump_json(exclude_unset=True), media_type="application/json")

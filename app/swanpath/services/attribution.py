@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 from swanpath.attribution.uncertainty import overview_of_journey
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.domain.journey import Journey
+from swanpath.domain.journey import DEFAULT_DATASET, Journey
 from swanpath.ingest.features import clashes, feature_uses, kind_clash
 from swanpath.model.table import tabulate
-from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.attribution import Attribution, Overview, Part
-from swanpath.schemas.models import Check
 from swanpath.services import journeys, models
 from swanpath.services.service import Service
+from swanpath.storage import models as stored
 from swanpath.storage.journeys import stitched_for
 
 if TYPE_CHECKING:
@@ -39,33 +38,40 @@ def attribute(
 
     if path is None:
         path = "journeys[{}]." if asked is not None else "journey_ids[{}]."
-    with service.database.read() as session:
-        row = models.ready_model(session, dataset_name, model_id)
-        if asked is None:
-            models.require_own_dataset(row, dataset_name)
-            asked = journeys.read_all(session, row.dataset, asked_ids)
-        stitched: defaultdict[str | None, list[Journey]] = defaultdict(list)
-        if "incremental" in parts and row.config.get("controls") == "own-timeline":
-            users = sorted({one.user_id for one in asked if one.user_id and one.lookback})
-            for one in stitched_for(session, row.dataset_pk, users):
-                stitched[one.user_id].append(one)
-    model = service.load_model(row.id)
+    stitched: defaultdict[str | None, list[Journey]] = defaultdict(list)
+    ready_id = None
+    # Journeys that come with the request need one glance at the database. It is never skipped,
+    # since another process may have changed the active model.
+    if asked is not None and not any(one.lookback for one in asked):
+        ready_id = stored.ready_id(service.database, dataset_name or DEFAULT_DATASET, model_id)
+    if ready_id is None or asked is None:
+        with service.database.read() as session:
+            row = models.ready_model(session, dataset_name, model_id)
+            if asked is None:
+                models.require_own_dataset(row, dataset_name)
+                asked = journeys.read_all(session, row.dataset, asked_ids)
+            if "incremental" in parts and row.config.get("controls") == "own-timeline":
+                users = sorted({one.user_id for one in asked if one.user_id and one.lookback})
+                for one in stitched_for(session, row.dataset_pk, users):
+                    stitched[one.user_id].append(one)
+        ready_id = row.id
+    model, verdicts = service.load_model(ready_id), service.verdicts(ready_id)
     _require_readable(model, asked, path)
     config = model.manifest.config
     most = limits.DISTRIBUTION_VALUES // (config.members + config.dropout_passes)
     if "distributions" in parts and len(asked) > most:
         raise InvalidInput(f"ask for distributions for at most {most} journeys", field="include")
     results = attribute_journeys(model, asked, parts, as_of, stitched)
-    if fatal_verdict([Check(**check) for check in row.checks]):
+    if verdicts.has_failed:
         for touch in (
             touch for result in results for touch in result.touchpoints if touch.evidence
         ):
             touch.evidence = "doubtful"
     return Attribution(
-        model_id=row.id,
+        model_id=ready_id,
         threshold=model.threshold,
         results=results,
-        warnings=models.warnings_of(row),
+        warnings=verdicts.warnings,
     )
 
 

@@ -1,10 +1,14 @@
 """What the use cases share for as long as the server runs."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+import swanpath.tasks  # noqa: F401 (it registers them for the dispatcher)
 from swanpath.jobs.dispatcher import Dispatcher
+from swanpath.reports.evidence import fatal_verdict
 from swanpath.runtime.settings import Settings
+from swanpath.schemas.models import Check
 from swanpath.services.keys import Keyring
 from swanpath.services.monitor import Monitor
 from swanpath.storage import models
@@ -17,6 +21,14 @@ if TYPE_CHECKING:
 _MODELS_IN_MEMORY = 8
 
 
+@dataclass(frozen=True)
+class Verdicts:
+    """What a ready model's checks mean for each of its answers."""
+
+    warnings: list[str]
+    has_failed: bool
+
+
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -27,6 +39,7 @@ class Service:
         self.monitor = Monitor(self.database, self.dispatcher.broker)
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
+        self.verdicts = lru_cache(_MODELS_IN_MEMORY)(self._verdicts)
 
     def start(self) -> None:
         self.dispatcher.start()
@@ -34,6 +47,12 @@ class Service:
     def stop(self) -> None:
         self.dispatcher.stop()
         self.database.close()
+
+    def _verdicts(self, model_id: str) -> Verdicts:
+        with self.database.read() as session:
+            checks = [Check(**check) for check in models.get(session, model_id).checks]
+        warnings = [check.message for check in checks if check.status != "pass"]
+        return Verdicts(warnings, fatal_verdict(checks) is not None)
 
     def _load_model(self, model_id: str) -> "Model":
         # These load PyTorch, which data, rules and Markov chains do not need.

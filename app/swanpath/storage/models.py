@@ -8,12 +8,25 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.training import UNFINISHED, Status
 from swanpath.storage import records
-from swanpath.storage.database import now
+from swanpath.storage.database import Database, now
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow, SnapshotChunkRow
 
 _MOST_ROLLBACKS = 100
 
 _CHUNK_BYTES = 4 * 1024 * 1024
+
+_READY_ID = """
+SELECT models.id FROM models JOIN datasets ON datasets.pk = models.dataset_pk
+WHERE models.status = 'ready' AND datasets.name IS NOT NULL AND
+"""
+
+
+def ready_id(database: Database, dataset_name: str, model_id: str | None) -> str | None:
+    """Of the model asked for, or else of the dataset's active one."""
+    if model_id is not None:
+        return database.glance(_READY_ID + "models.id = ?", model_id)
+    is_active = "models.id = datasets.active_model_id AND datasets.name = ?"
+    return database.glance(_READY_ID + is_active, dataset_name)
 
 
 def get(session: Session, model_id: str, *, lock: bool = False) -> ModelRow:
