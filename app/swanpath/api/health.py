@@ -1,5 +1,6 @@
-"""Routes for monitoring. Requests are this process's own; the queue is the database's."""
+"""Routes for monitoring. Requests are this server's own; the queue is the database's."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from swanpath.http.requests import CurrentService
@@ -24,13 +26,15 @@ router = APIRouter(tags=["health"])
 class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
-        ProcessCollector(registry=self._registry)
+        # `serve` sets it for its processes, each of which has its own memory and CPU time.
+        is_shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+        (MultiProcessCollector if is_shared else ProcessCollector)(registry=self._registry)
         self.latency = Histogram(
             "swanpath_request_duration_seconds",
             "From a request's arrival to the end of its answer.",
             ["method", "route", "status"],
             buckets=_BUCKETS,
-            registry=self._registry,
+            registry=None if is_shared else self._registry,
         )
 
     def text(self, condition: Condition) -> bytes:

@@ -61,19 +61,30 @@ def swanpath(
 def serve(
     host: Annotated[str, typer.Option(help="Beyond loopback, it needs a key.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help=_PORT_HELP)] = 8000,
+    processes: Annotated[
+        int,
+        typer.Option(min=1, max=256, envvar="SWANPATH_PROCESSES", help="That answer requests."),
+    ] = 1,
 ) -> None:
     """Bring the database up to date and serve the pages and the API."""
     from swanpath.runtime import logs
     from swanpath.runtime.settings import load_settings
+    from swanpath.server.processes import serve_from
     from swanpath.server.serving import build_server, listen, url_of
 
     settings = load_settings()
     logs.configure(settings.log_level)
     listener = listen(host, port, settings)
+
+    def announce() -> None:
+        where = f"{url_of(listener)} (open it in a browser; the API is at /docs)"
+        print(f"Swanpath is at {where}", flush=True)
+
+    if processes > 1:
+        serve_from(processes, listener, settings, announce)
+        return
     server = build_server(settings, settings.log_level)
-    print(
-        f"Swanpath is at {url_of(listener)} (open it in a browser; the API is at /docs)", flush=True
-    )
+    announce()
     server.run([listener])
 
 

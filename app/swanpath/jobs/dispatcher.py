@@ -46,12 +46,15 @@ class _Loop(ABC):
             # A frozen database must not hold up the end. Leases give the jobs back in that case.
             self._thread.join(_STOP_SECONDS)
 
+    def wake(self) -> None:
+        self._woken.set()
+
     @abstractmethod
     def _turn(self) -> None: ...
 
     def _wake_for_jobs(self, session: Session) -> None:
         if session.info.get(JOB_WAITS):
-            self._woken.set()
+            self.wake()
 
     def _run(self) -> None:
         while not self._stopping:

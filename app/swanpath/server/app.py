@@ -28,6 +28,7 @@ from swanpath.http import problems
 from swanpath.schemas.operation import Problem
 from swanpath.server.middleware import PAGES, Gate, Observer
 from swanpath.services.service import Service
+from swanpath.services.warming import Warming
 
 _DESCRIPTION = """
 Send data with `POST /journeys`, `POST /events` or `POST /imports`. Train with `POST /models`, then
@@ -53,12 +54,16 @@ _ROUTERS = (
 )
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, starts_jobs: bool = True) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        service.dispatcher.add_standby()
-        service.start()
+        if starts_jobs:
+            service.dispatcher.add_standby()
+            service.start()
+        warming = Warming(service.database)
+        warming.start()
         yield
+        warming.stop()
         service.stop()
 
     app = FastAPIOffline(

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import uvicorn
 
@@ -50,16 +51,21 @@ def build_server(settings: Settings, log_level: str) -> uvicorn.Server:
     from swanpath.server.app import create_app
     from swanpath.services.service import Service
 
-    config = uvicorn.Config(
-        create_app(Service(settings)),
+    config = config_of(create_app(Service(settings)), log_level)
+    collect_less_often()
+    return uvicorn.Server(config)
+
+
+def config_of(app: Any, log_level: str, **options: Any) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
         log_level=log_level,
         log_config=None,
         # Its lines would hold paths, and so ids of journeys. The observer writes ours.
         access_log=False,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        **options,
     )
-    collect_less_often()
-    return uvicorn.Server(config)
 
 
 @contextmanager
