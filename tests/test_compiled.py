@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from swanpath.domain.training import Loss, TrainingConfig
+from swanpath.model.ensemble import prepare_device
 from swanpath.nn.batch import Inputs, InputSizes
 from swanpath.nn.compiled.layer import LayerPass
 from swanpath.nn.compiled.packed import Packed
@@ -142,3 +143,9 @@ def test_code_is_compiled_where_no_cache_can_be_written(tmp_path):
     folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     output = subprocess.check_output([sys.executable, script], env=os.environ | folders, text=True)
     assert output.split() == ["42", "1"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="here the GPU would work")
+def test_a_gpu_that_is_listed_and_does_not_work_is_passed_over(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert prepare_device("auto").type == "cpu"

@@ -232,4 +232,14 @@ def prepare_device(choice: DeviceChoice) -> torch.device:
     torch.set_num_threads(1)
     # NumPy's and SciPy's threads would spin on the other cores after every small product.
     threadpool_limits(1, user_api="blas")
-    return torch.device("cuda" if choice == "auto" and torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if choice == "auto" and _gpu_works() else "cpu")
+
+
+def _gpu_works() -> bool:
+    """One that is listed may be full, taken by another process, or too old for this PyTorch."""
+    if not torch.cuda.is_available():
+        return False
+    try:
+        return bool(torch.ones(1, device="cuda").add(1).item() == 2)
+    except (RuntimeError, AssertionError):  # The second is from a PyTorch built without CUDA.
+        return False

@@ -138,6 +138,12 @@ def user_ids(session: Session, dataset_pk: int) -> Iterator[Sequence[str | None]
     yield from session.scalars(query.execution_options(yield_per=_KEYS_PER_FETCH)).partitions()
 
 
+def with_keys(session: Session, keys: Sequence[int]) -> Iterator[tuple[int, Journey]]:
+    for start in range(0, len(keys), _ROWS_PER_FETCH):
+        wanted = one_of(session, JourneyRow.pk, keys[start : start + _ROWS_PER_FETCH])
+        yield from _page(session, wanted, 0, _ROWS_PER_FETCH)
+
+
 def by_key(session: Session, keys: Ints) -> Iterator[tuple[pl.DataFrame, dict[int, Any]]]:
     """Packed, some thousands at a time, with the touch fields of their loads."""
     for start in range(0, len(keys), _ROWS_PER_FETCH):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, and_, case, func, literal, or_, select
+from sqlalchemy import BigInteger, ColumnElement, and_, case, func, literal, or_, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.journey import Journey
@@ -76,7 +76,7 @@ def read(
     if min(shares.values(), default=1) == 1 and (all_people or gatherer is None):
         stored = checkpointed(journeys.stream(session, dataset_pk))
         table = training_table(stored if gatherer is None else map(gatherer.add, stored), config)
-        return TrainingData(table, gatherer and gatherer.timelines(), None)
+        return TrainingData(table, None if gatherer is None else gatherer.timelines(), None)
 
     table = training_table(source.drawn(shares), config)
     sampled = Sampled(len(table), int(table.converted.sum()))
@@ -84,7 +84,7 @@ def read(
         for buyers in (True, False):
             source.gather_people(gatherer, buyers)
         sampled = replace(sampled, people=gatherer.people)
-    return TrainingData(table, gatherer and gatherer.timelines(), sampled)
+    return TrainingData(table, None if gatherer is None else gatherer.timelines(), sampled)
 
 
 class _Source:
@@ -101,12 +101,15 @@ class _Source:
         self._shown = journeys.visible(loads.view(session, dataset_pk))
         self._stratum = _stratum(config.as_of, since)
         self._is_usable = JourneyRow.eligible_touches >= config.recipe.touch_range[0]
-        kinds = (self._stratum, self._is_usable, JourneyRow.lookback.is_not(None))
+        is_stitched = JourneyRow.lookback.is_not(None)
+        kinds: list[ColumnElement[Any]] = [self._stratum, self._is_usable, is_stitched]
         labels = [kind.label(f"kind_{n}") for n, kind in enumerate(kinds)]
-        sums = (func.sum(JourneyRow.eligible_touches), func.sum(JourneyRow.count))
+        # Postgres would give a decimal for a sum of large integers.
+        sums = (func.sum(JourneyRow.eligible_touches).cast(BigInteger), func.sum(JourneyRow.count))
         query = select(*labels, func.count(), *sums, func.min(JourneyRow.pk)).where(self._shown)
         found = session.execute(query.group_by(*(label.name for label in labels)))
-        self.parts = [_Part(*row[:4], int(row[4]), *row[5:]) for row in found]
+        rows: Iterable[Sequence[Any]] = found
+        self.parts = [_Part(*row) for row in rows]
         # Counted from the first, so that the same file gives the same sample in any dataset.
         first_key = min((part.first_key for part in self.parts), default=0)
         self._lot = (JourneyRow.pk - first_key) % _LOTS * _STEP % _LOTS
@@ -149,7 +152,7 @@ class _Source:
         is_drawn = and_(self._shown, self._is_usable, self._lot < chance * float(_LOTS))
         found = self._session.connection().execute(select(JourneyRow.pk, chance).where(is_drawn))
         chances: dict[int, float] = dict(self._checkpointed(found))
-        for key, journey in self._checkpointed(journeys.by_key(self._session, sorted(chances))):
+        for key, journey in self._checkpointed(journeys.with_keys(self._session, sorted(chances))):
             if chances[key] < 1:
                 # As one user's it goes whole to one side of a split, however many it stands for.
                 journey.user_id = journey.user_id or journey.id
@@ -190,7 +193,7 @@ class _Source:
             one_of(session, JourneyRow.user_id, session.scalars(named).all()),
         )
         rows = sorted(session.connection().execute(query), key=lambda row: (row[2], -row[1]))
-        firsts, wanted = {user: (key, won) for user, key, won in rows}, set(keys)
+        firsts, wanted = {user: (key, won) for user, key, won in rows if user}, set(keys)
         return [user for user, (key, won) in firsts.items() if key in wanted and won == buyers]
 
     def _usable(self) -> dict[int, list[_Part]]:

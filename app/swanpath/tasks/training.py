@@ -120,7 +120,8 @@ def prepare(job: RunningJob) -> None:
         if job.claim.arguments.get("latest"):
             config = replace(config, as_of=journeys.latest_time(session, row.dataset_pk))
         parent = None if row.lineage is None else artifacts.load_manifest(_parent(session, row))
-        since, lookback = parent and parent.config.as_of, row.dataset.lookback_days * DAY
+        since = None if parent is None else parent.config.as_of
+        lookback = row.dataset.lookback_days * DAY
         data = samples.read(session, row.dataset_pk, config, since, job.checkpointed)
     asked = "auto" if job.claim.arguments.get("auto_loss") else config.loss
     config = replace(config, loss=chosen_loss(asked, data.table.has_delays))

@@ -16,7 +16,7 @@ from swanpath.nn.batch import Batch
 from swanpath.nn.compiled import descent
 from swanpath.nn.compiled.lanes import LANES
 from swanpath.nn.compiled.layer import LayerPass
-from swanpath.nn.compiled.packed import Packed, Singles
+from swanpath.nn.compiled.packed import Packed, Places, Singles
 from swanpath.nn.compiled.passes import Flat, Pass, aligned_zeros
 from swanpath.nn.compiled.swan import SwanPass
 from swanpath.nn.interactions import JourneyLayer
@@ -197,7 +197,7 @@ class CompiledFit(Fit):
         views = self._pass.parameters(flat.blocks)
         return [(own, torch.from_numpy(views[n])) for n, own in learner.network.named_parameters()]
 
-    def _adam_spans(self) -> tuple[Ints, Floats]:
+    def _adam_spans(self) -> tuple[Places, Floats]:
         """The runs that each of Adam's groups moves, and its settings."""
         groups, marks = self._course.adam.groups, Flat(self._pass.shapes)
         number_of = {own: n for n, group in enumerate(groups, 1) for own in group.parameters}

@@ -36,6 +36,7 @@ _EMBEDDINGS = [
 ]
 _VECTORS = {"output": DEPTH, "context_output": DEPTH, "no_ad": NEURONS}
 _VECTORS |= {"bias": 1, "gamma": 1, "decay": 1}
+_Pooling = tuple[Singles, float, Places, Singles, Singles, Singles, Singles, Singles]
 
 
 class SwanPass(Pass):
@@ -117,11 +118,11 @@ class SwanPass(Pass):
             _pull_from_harm(own["output"], self._vectors[:touches], cost, by["output"], by_key)
         of_touches.backward(*_embedding(by, "touch"), by_key)
 
-    def _pooling(self, own: Blocks) -> tuple[Any, ...]:
+    def _pooling(self, own: Blocks) -> _Pooling:
         given = (own["no_ad"], own["decay"][0, 0], self._chosen.bounds, self._ages, self._vectors)
         return *given, self._weights, self._no_ad, self._contexts
 
-    def _deciding(self, own: Blocks) -> tuple[Singles, ...]:
+    def _deciding(self, own: Blocks) -> tuple[Singles, Singles, Singles, Singles, Singles]:
         return own["output"], own["context_output"], self._dropped, self._shares, self._people
 
     def _score(self, own: Blocks, name: str, vectors: Singles) -> Singles:
