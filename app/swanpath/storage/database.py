@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import to_json
 from sqlalchemy import (
@@ -25,7 +25,6 @@ from sqlalchemy import (
     select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import QueryableAttribute, Session
@@ -34,6 +33,9 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from swanpath.domain.errors import BadSetup
 from swanpath.runtime.settings import Settings
+
+if TYPE_CHECKING:
+    import psycopg
 
 T = TypeVar("T")
 
@@ -173,8 +175,14 @@ def _postgres_engine(url: URL) -> Engine:
     )
 
     @event.listens_for(engine, "connect")
-    def configure(connection: DBAPIConnection, _: object) -> None:
-        connection.cursor().execute("; ".join(f"SET tcp_{k} = {v}" for k, v in probes.items()))
+    def configure(connection: "psycopg.Connection[Any]", _: object) -> None:
+        # A pooler, such as PgBouncer, makes up the number that it gives at the start.
+        given = connection.info.backend_pid
+        if connection.execute("SELECT pg_backend_pid()").fetchone() == (given,):
+            connection.execute("; ".join(f"SET tcp_{k} = {v}" for k, v in probes.items()))
+        else:
+            # Each transaction may get another session, so nothing can be left in one.
+            connection.prepare_threshold = None
         connection.commit()
 
     return engine

@@ -100,8 +100,10 @@ def _connected(given: Connection) -> Iterator[sa.Connection]:
     url = sa.make_url(given.url or "")
     if url.drivername in ("postgres", "postgresql"):
         url = url.set(drivername="postgresql+psycopg")
+    # A pooler in transaction mode would mix up prepared statements.
+    defaults = {"prepare_threshold": None} if url.drivername == "postgresql+psycopg" else {}
     engine = sa.create_engine(
-        url, connect_args=given.options, poolclass=sa.NullPool, hide_parameters=True
+        url, connect_args=defaults | given.options, poolclass=sa.NullPool, hide_parameters=True
     )
     with engine.connect() as connection:
         yield connection
