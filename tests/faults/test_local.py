@@ -4,11 +4,13 @@ The tests pass in any order. This one starts the fewest processes.
 """
 
 import json
+import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import httpx
 import pytest
@@ -51,6 +53,15 @@ def test_the_url_comes_first_and_the_rest_is_json_without_paths(site):
     first, *rest = site.log_text().splitlines()
     assert first.startswith("Swanpath is at http://127.0.0.1:")
     assert all(json.loads(line) for line in rest if not line.startswith("Swanpath is at"))
+
+
+@pytest.mark.skipif(not Path("/proc").exists(), reason="needs /proc")
+def test_a_child_leaves_its_standard_input_unread(site, dataset):
+    """On Windows, NumPy cannot load while a thread waits there."""
+    _, process = steps.freeze_import(site, dataset)
+    source = Path(f"/proc/{process.pid}/fd/0").readlink()
+    process.resume()
+    assert source == Path(os.devnull)
 
 
 def test_the_server_is_killed_during_an_import(site, dataset):

@@ -92,7 +92,7 @@ class Children:
             start_new_session=True,
         )
         orders = {
-            "settings": self._settings.model_dump(mode="json", exclude={"api_keys"}),
+            "settings": self._settings.model_dump(mode="json", exclude={"api_keys", "webhooks"}),
             "log_level": log.getEffectiveLevel(),
             "lowest": self._lowest,
             "stays": isinstance(self, Standby),
@@ -173,12 +173,12 @@ class Worker:
 
 def be_a_child() -> None:
     """Takes its orders as a line on standard input, and ends when that is closed."""
-    orders = json.loads(sys.stdin.readline())
+    orders, pipe = json.loads(sys.stdin.readline()), _take_standard_input()
     logs.configure(orders["log_level"])
     settings, orphaned = Settings.model_validate(orders["settings"]), threading.Event()
     database = Database(settings)
     worker = Worker(database, settings, orphaned.is_set)
-    ending = threading.Thread(target=_end_with_parent, args=(worker, orphaned), daemon=True)
+    ending = threading.Thread(target=_end_with_parent, args=(pipe, worker, orphaned), daemon=True)
     ending.start()
     if orders["stays"]:
         _preload(task for task in TASKS.values() if task.priority is Priority.REPORT)
@@ -208,10 +208,19 @@ def _preload(tasks: Iterable[Task]) -> None:
             importlib.import_module(task.preload)
 
 
-def _end_with_parent(worker: Worker, orphaned: threading.Event) -> None:
+def _take_standard_input() -> int:
+    """Moves the pipe to a descriptor of its own. On Windows, NumPy and SciPy look at standard input
+    as they load, and would wait for ever behind a thread that reads it."""
+    pipe = os.dup(0)
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+    return pipe
+
+
+def _end_with_parent(pipe: int, worker: Worker, orphaned: threading.Event) -> None:
     """The pipe closes however the parent ends, even if it is killed."""
-    # A buffered read would hold a lock that the interpreter needs when it exits.
-    os.read(sys.stdin.fileno(), 1)
+    os.read(pipe, 1)
     orphaned.set()
     # A frozen database must not keep this process alive.
     threading.Timer(2 * _LEAVING_SECONDS, os._exit, [1]).start()
