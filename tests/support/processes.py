@@ -10,6 +10,7 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import psutil
@@ -35,8 +36,10 @@ def free_port():
 
 
 def program(name):
-    found = shutil.which(name) or max(
-        Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None
+    found = (
+        shutil.which(name)
+        or shutil.which(name, path="/usr/sbin")
+        or max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)
     )
     if found is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
@@ -138,16 +141,71 @@ class Worker(Process):
 
 
 class Redis(Process):
-    def __init__(self, folder):
+    """Given a certificate, it speaks only TLS."""
+
+    def __init__(self, folder, certificate=None):
         port = free_port()
-        self.url = f"redis://127.0.0.1:{port}/0"
-        self.client = redis.Redis.from_url(self.url)
-        options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", str(folder)]
+        options = ["--bind", "127.0.0.1", "--save", "", "--dir", str(folder)]
+        if certificate is None:
+            self.url = f"redis://127.0.0.1:{port}/0"
+            self.client = redis.Redis.from_url(self.url)
+            options += ["--port", str(port)]
+        else:
+            self.url = f"rediss://127.0.0.1:{port}/0"
+            self.client = redis.Redis.from_url(self.url, ssl_cert_reqs="none")
+            options += ["--port", "0", "--tls-port", str(port), "--tls-auth-clients", "no"]
+            options += ["--tls-cert-file", certificate.file, "--tls-key-file", certificate.key]
         super().__init__([program("redis-server"), *options], stdout=subprocess.DEVNULL)
 
     def start(self):
         super().start()
         self.wait_until_it_answers(self.client.ping, redis.ConnectionError)
+
+
+class Certificate:
+    """For a name such as IP:127.0.0.1, from an authority of its own."""
+
+    def __init__(self, folder, name):
+        folder.mkdir()
+        self.authority, self.file, self.key = (folder / f"{n}.pem" for n in ("ca", "own", "key"))
+        new = [program("openssl"), "req", "-x509", "-nodes", "-newkey", "ec"]
+        new += ["-pkeyopt", "ec_paramgen_curve:prime256v1"]
+        for options in (
+            "-subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign",
+            "-subj /CN=server -keyout key.pem -out own.pem -CA ca.pem -CAkey ca.key "
+            f"-addext basicConstraints=CA:FALSE -addext subjectAltName={name}",
+        ):
+            subprocess.run([*new, *options.split()], cwd=folder, check=True, capture_output=True)
+
+
+class PgBouncer(Process):
+    """In transaction mode, where each transaction gets another of the server's sessions."""
+
+    def __init__(self, postgres_url):
+        target, port = urlsplit(postgres_url), free_port()
+        self.url = f"postgresql://{target.username}@127.0.0.1:{port}/pooled"
+        self._folder = tempfile.TemporaryDirectory()
+        (file := Path(self._folder.name, "pgbouncer.ini")).write_text(
+            f"[databases]\npooled = host={target.hostname} port={target.port} "
+            f"user={target.username} dbname={target.path[1:]}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+        )
+        options = {"stderr": subprocess.DEVNULL}
+        if os.geteuid() == 0:  # It refuses to run as root.
+            shutil.chown(self._folder.name, "nobody")
+            options["user"] = "nobody"
+        super().__init__([program("pgbouncer"), file], **options)
+
+    def start(self):
+        super().start()
+        self.wait_until_it_answers(
+            lambda: psycopg.connect(self.url).close() is None, psycopg.OperationalError
+        )
+
+    def __exit__(self, *_):
+        self.kill()
+        self._folder.cleanup()
 
 
 class Postgres(Process):

@@ -68,6 +68,12 @@ def _set_up_logs(logfile: str | None, **_: object) -> None:
     logs.configure(settings.log_level, logfile)
 
 
+def _try_the_broker(**_: object) -> None:
+    """It says why a certificate is refused, where Celery would only try again and again."""
+    with closing(Database(settings)) as database, closing(Broker(database, settings)) as broker:
+        broker.is_reachable()
+
+
 def _announce(**_: object) -> None:
     log.info("Worker ready")
 
@@ -84,6 +90,7 @@ def _end_helpers(**_: object) -> None:
 _refuse_a_newer_database()
 app.task(name=TASK)(run_job)
 signals.setup_logging.connect(_set_up_logs)
+signals.celeryd_after_setup.connect(_try_the_broker)
 signals.worker_ready.connect(_announce)
 signals.worker_shutting_down.connect(_hand_jobs_back)
 signals.worker_process_shutdown.connect(_end_helpers)

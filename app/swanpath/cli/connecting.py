@@ -61,7 +61,7 @@ def temporary_database() -> Iterator["Settings"]:
     from swanpath.runtime.settings import load_settings
 
     with scratch_folder() as home:
-        yield load_settings(home=home, database_url=None, broker_url=None, api_keys=[])
+        yield load_settings(home=home, database_url=None, broker_url=None, api_keys=[], webhooks={})
 
 
 @contextmanager

@@ -2,9 +2,11 @@
 
 import logging
 from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl, urlencode
 
 from swanpath.jobs import queue
 from swanpath.jobs.registry import Priority
+from swanpath.runtime import logs
 from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
 
@@ -23,7 +25,9 @@ _LEVELS = {Priority.REPORT: 0, Priority.IMPORT: 3, Priority.TRAINING: 6}
 def celery_app(settings: Settings) -> "Celery":
     from celery import Celery
 
-    app = Celery("swanpath", broker=settings.broker_url, set_as_current=False)
+    # Celery falls back from one URL to the next, if semicolons join several.
+    urls = [_verifying(url, settings) for url in (settings.broker_url or "").split(";")]
+    app = Celery("swanpath", broker=";".join(urls), set_as_current=False)
     app.conf.update(
         task_default_queue="swanpath",
         # The lease in SQL does the retrying. Late acks crash a worker when Redis restarts.
@@ -41,6 +45,25 @@ def celery_app(settings: Settings) -> "Celery":
         },
     )
     return app
+
+
+def _verifying(url: str, settings: Settings) -> str:
+    """Celery would accept any certificate. The options go in the URL, since one that is there
+    already, such as a client's certificate, hides all that are given in another way."""
+    if not url.startswith("rediss://"):
+        return url
+    address, _, query = url.partition("?")
+    options = {"ssl_cert_reqs": "required"}
+    if settings.broker_ca_file is not None:
+        options["ssl_ca_certs"] = str(settings.broker_ca_file)
+    return f"{address}?{urlencode(options | dict(parse_qsl(query)))}"
+
+
+def _warn_of_certificate(error: BaseException) -> None:
+    """Unlike an outage, it does not pass by itself."""
+    if refusal := logs.refused_certificate(error):
+        remedy = "For a private authority, set SWANPATH_BROKER_CA_FILE."
+        log.warning("The broker is not used, since %s. %s", refusal, remedy)
 
 
 class Broker:
@@ -69,12 +92,14 @@ class Broker:
                     queue.mark_published(self._database, job_pk)
         except self._outages as error:
             log.warning("Jobs are waiting, but the broker does not answer: %s", error)
+            _warn_of_certificate(error)
 
     def is_reachable(self) -> bool:
         try:
             with self._app.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0)
-        except self._outages:
+        except self._outages as error:
+            _warn_of_certificate(error)
             return False
         return True
 

@@ -46,6 +46,16 @@ def fields(**values: object) -> dict[str, object]:
     return {"fields": values}
 
 
+def refused_certificate(error: BaseException) -> str | None:
+    """If that is its cause, OpenSSL's reason, which quotes nothing but the name of a host."""
+    for cause in _causes(error):
+        # httpx hides the original error, and keeps it as an argument.
+        for one in (cause, *cause.args):
+            if reason := getattr(one, "verify_message", None):
+                return f"its certificate was refused ({reason})"
+    return None
+
+
 class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line: dict[str, object] = {

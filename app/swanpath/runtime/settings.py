@@ -1,14 +1,25 @@
 """Settings, read from SWANPATH_* environment variables."""
 
+import base64
 import json
-import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    FilePath,
+    HttpUrl,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from swanpath.domain.announcements import Happening
 from swanpath.domain.errors import BadSetup
+from swanpath.runtime.cores import usable_cores
 
 DeviceChoice = Literal["auto", "cpu"]
 
@@ -17,9 +28,8 @@ SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM
 
 
 def _default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Each worker holds its own copy of PyTorch and of the training data.
-    return min(cores or 1, 8)
+    return min(usable_cores(), 8)
 
 
 class Connection(BaseModel, extra="forbid"):
@@ -43,14 +53,34 @@ class Connection(BaseModel, extra="forbid"):
         return self
 
 
+class Webhook(BaseModel, extra="forbid"):
+    url: HttpUrl = Field(repr=False)
+    secret: str = Field(repr=False)
+    # All of them by default.
+    events: list[Happening] | None = Field(default=None, min_length=1)
+
+    @field_validator("secret")
+    @classmethod
+    def _require_a_key(cls, secret: str) -> str:
+        if not re.fullmatch(r"whsec_[A-Za-z0-9+/]{32,}={0,2}", secret) or len(secret[6:]) % 4:
+            raise ValueError("give whsec_ and then the output of `openssl rand -base64 32`")
+        return secret
+
+    @property
+    def key(self) -> bytes:
+        return base64.b64decode(self.secret.removeprefix("whsec_"))
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SWANPATH_", env_ignore_empty=True)
 
     home: Path = Path("~/.swanpath")
     database_url: str | None = Field(default=None, repr=False)
     broker_url: str | None = Field(default=None, repr=False)
+    broker_ca_file: FilePath | None = None
     api_keys: Annotated[list[str], NoDecode] = Field(default=[], repr=False)
     connections: Annotated[dict[str, Connection], NoDecode] = Field(default={}, repr=False)
+    webhooks: Annotated[dict[str, Webhook], NoDecode] = Field(default={}, repr=False)
     workers: int = Field(default_factory=_default_workers, ge=1)
     log_level: Literal["info", "warning", "error"] = "info"
     device: DeviceChoice = "auto"
@@ -63,9 +93,9 @@ class Settings(BaseSettings):
             return [key.strip() for key in keys.split(",") if key.strip()]
         return keys
 
-    @field_validator("connections", mode="before")
+    @field_validator("connections", "webhooks", mode="before")
     @classmethod
-    def _parse_connections(cls, given: object) -> object:
+    def _parse_json(cls, given: object) -> object:
         return json.loads(given) if isinstance(given, str) else given
 
     @field_validator("broker_url")
@@ -73,12 +103,34 @@ class Settings(BaseSettings):
     def _require_redis(cls, url: str | None) -> str | None:
         if url is not None and not url.startswith(("redis://", "rediss://", "redis+socket://")):
             raise ValueError("give a Redis URL, such as redis://localhost:6379/0")
+        # Celery would take a word that it does not know to mean that nothing is verified.
+        for word in re.findall(r"[?&]ssl_cert_reqs=([^&;]*)", url or ""):
+            if not re.fullmatch("required|optional|none|CERT_(REQUIRED|OPTIONAL|NONE)", word):
+                raise ValueError("ssl_cert_reqs must be required, optional or none")
         return url
+
+    @field_validator("broker_ca_file")
+    @classmethod
+    def _require_certificates(cls, file: Path | None) -> Path | None:
+        if file is not None:
+            import ssl
+
+            try:
+                ssl.create_default_context(cafile=file)
+            except OSError:
+                raise ValueError("give a readable file of certificates in PEM form") from None
+        return file
 
 
 def load_settings(**overrides: Any) -> Settings:
     try:
         return Settings(**overrides)
     except ValidationError as error:
-        faults = (f"SWANPATH_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+        faults = (f"{_place(*e['loc'])}: {e['msg']}" for e in error.errors())
         raise BadSetup("; ".join(faults)) from None
+
+
+def _place(setting: int | str, *within: int | str) -> str:
+    """A name in a setting's JSON is shown only if it is a plain word, and so no URL or secret."""
+    words = [one for one in within if re.fullmatch(r"[a-z_-]{1,20}", str(one))]
+    return ": ".join([f"SWANPATH_{str(setting).upper()}", *map(str, words)])

@@ -91,6 +91,7 @@ def in_background(
         service.dispatcher.stop()
         if not isinstance(sys.exception(), KeyboardInterrupt):
             clean_now(service.database, settings)
+            service.courier.deliver_due()
 
     with ExitStack() as stack:
         stack.callback(service.stop)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import swanpath.tasks  # noqa: F401 (it registers them for the dispatcher)
 from swanpath.jobs.dispatcher import Dispatcher
+from swanpath.jobs.webhooks import Courier
 from swanpath.reports.evidence import fatal_verdict
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.models import Check
@@ -36,6 +37,7 @@ class Service:
         migrate(self.database)
         self.keyring = Keyring(self.database, settings.api_keys)
         self.dispatcher = Dispatcher(self.database, settings)
+        self.courier = Courier(self.database, settings.webhooks)
         self.monitor = Monitor(self.database, self.dispatcher.broker)
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
@@ -43,9 +45,11 @@ class Service:
 
     def start(self) -> None:
         self.dispatcher.start()
+        self.courier.start()
 
     def stop(self) -> None:
         self.dispatcher.stop()
+        self.courier.stop()
         self.database.close()
 
     def _verdicts(self, model_id: str) -> Verdicts:

@@ -8,10 +8,11 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.journey import DAY
-from swanpath.domain.training import Status
+from swanpath.domain.training import UNFINISHED, Status
 from swanpath.ingest.channels import rules_from
 from swanpath.ingest.reading import Destination
 from swanpath.storage import datasets, features, records
+from swanpath.storage.announcements import announce
 from swanpath.storage.database import now
 from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, LoadRow, UploadChunkRow
 
@@ -71,6 +72,9 @@ def end(
     session: Session, row: ImportRow, status: Status, error: SwanpathError | None = None
 ) -> None:
     """Deleting its job stops it."""
+    if row.status in UNFINISHED:
+        code = error and error.code
+        announce(session, row.dataset, f"import.{status}", import_id=row.id, error_code=code)
     row.status = status
     set_error(row, error)
     row.finished_at = now(session)

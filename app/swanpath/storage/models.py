@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.training import UNFINISHED, Status
 from swanpath.storage import records
+from swanpath.storage.announcements import announce
 from swanpath.storage.database import Database, now
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow, SnapshotChunkRow
 
@@ -57,6 +58,7 @@ def end_training(
     """Set the last status, and drop what only training needed. Deleting its jobs stops them."""
     if model.status not in UNFINISHED:
         raise ValueError(f"{model.id} is {model.status}, so its training cannot end again.")
+    _announce_end(session, model, status, error)
     model.status = status
     if error is not None:
         model.error, model.failure = str(error), error.failure
@@ -65,6 +67,29 @@ def end_training(
     session.execute(delete(SnapshotChunkRow).where(SnapshotChunkRow.model_pk == model.pk))
     if status != "ready":
         session.execute(delete(MemberRow).where(MemberRow.model_pk == model.pk))
+
+
+def _announce_end(
+    session: Session, model: ModelRow, status: Status, error: SwanpathError | None
+) -> None:
+    """A check starts to fail if it did not fail for the newest model that is ready so far."""
+    dataset = model.dataset
+    about = {
+        "model_id": model.id,
+        "version": model.version,
+        "active": dataset.active_model_id == model.id,
+    }
+    announce(session, dataset, f"training.{status}", **about, error_code=error and error.code)
+    if status == "ready":
+        before = newest(session, dataset.pk, ["ready"])
+        known = _failures(before) if before else {}
+        for name, message in _failures(model).items():
+            if name not in known:
+                announce(session, dataset, "check.failed", **about, check=name, message=message)
+
+
+def _failures(model: ModelRow) -> dict[str, str]:
+    return {one["name"]: one["message"] for one in model.checks if one["status"] == "fail"}
 
 
 def snapshot_chunks(model_pk: int, data: bytes) -> Iterator[SnapshotChunkRow]:

@@ -498,6 +498,23 @@ class JobRow(Base):
     created_at: Mapped[float] = mapped_column(default=Now())
 
 
+class AnnouncementRow(Base):
+    """Something that a webhook has yet to be told."""
+
+    __tablename__ = "announcements"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    # The same for each target and each attempt.
+    id: Mapped[str]
+    kind: Mapped[str]
+    body: Mapped[str]
+    # Its name in the settings. Null until a server has made a row for each.
+    target: Mapped[str | None]
+    attempts: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float]
+
+
 class KeyRow(Base):
     """It stays when it is revoked, so that a database which has had keys always asks for one."""
 

@@ -20,6 +20,7 @@ from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.reports import LEARNED, RuleOptions
 from swanpath.schemas.syncs import SyncRequest
 from swanpath.storage import datasets, events, journeys, loads, models, warehouse
+from swanpath.storage.announcements import announce
 from swanpath.storage.database import Database, Now, now
 from swanpath.storage.tables import DatasetRow, ImportRow, JobRow, SyncRow
 from swanpath.tasks import importing, segments
@@ -216,3 +217,5 @@ def _end(
 ) -> None:
     row = session.get_one(SyncRow, sync_pk)
     row.failure, row.rows, row.finished_at = error.failure if error else None, rows, now(session)
+    kind, code = ("sync.failed", error.code) if error else ("sync.ready", None)
+    announce(session, row.dataset, kind, sync_id=row.id, rows=rows, error_code=code)

@@ -1,0 +1,118 @@
+"""Posts announcements to the webhooks of the settings, signed as Standard Webhooks describes."""
+
+import base64
+import hmac
+import logging
+import threading
+import time
+from collections.abc import Mapping
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from swanpath import __version__
+from swanpath.jobs.registry import sweep
+from swanpath.runtime import logs
+from swanpath.runtime.settings import Webhook
+from swanpath.storage import announcements
+from swanpath.storage.database import Database
+from swanpath.storage.tables import AnnouncementRow
+
+log = logging.getLogger(__name__)
+
+# In seconds, before each further attempt.
+PAUSES = (5, 60, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 10 * 3600)
+TIMEOUT_SECONDS = 10.0
+
+_LEASE_SECONDS = 60
+_POLL_SECONDS = 1.0
+_STOP_SECONDS = 5.0
+_THIS_MACHINE = ("127.0.0.1", "[::1]", "localhost")
+
+sweep(announcements.drop_abandoned)
+
+
+class Courier:
+    """Each target has a thread, so that one which hangs holds up no other, and no job."""
+
+    def __init__(self, database: Database, targets: Mapping[str, Webhook]) -> None:
+        self._database, self._targets = database, targets
+        self._stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> None:
+        for name in self._targets:
+            self._threads.append(threading.Thread(target=self._run, args=[name], daemon=True))
+            self._threads[-1].start()
+
+    def stop(self) -> None:
+        """An attempt that is cut short is made again when its lease ends."""
+        self._stopping.set()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def deliver_due(self) -> None:
+        """For a command that is about to end, and leaves no server to do it."""
+        for name in self._targets:
+            while self._deliver_one(name):
+                pass
+
+    def _run(self, name: str) -> None:
+        while not self._stopping.is_set():
+            try:
+                if self._deliver_one(name):
+                    continue
+            except SQLAlchemyError as error:
+                log.warning("Webhooks wait while the database is away: %s", error)
+            except Exception:
+                log.exception("A webhook could not be sent, and will be tried again")
+            self._stopping.wait(_POLL_SECONDS)
+
+    def _deliver_one(self, name: str) -> bool:
+        """Whether one was due, and was taken."""
+        announcements.address(self._database, self._targets)
+        if (row := announcements.take(self._database, name, _LEASE_SECONDS)) is None:
+            return False
+        # Never the URL, which may hold a token.
+        about = logs.fields(webhook=name, id=row.id, type=row.kind, attempt=row.attempts)
+        if (fault := _post(self._targets[name], row)) is None:
+            announcements.remove(self._database, row)
+            log.info("Webhook delivered", extra=about)
+        elif announcements.put_off(self._database, row, PAUSES):
+            log.warning("Webhook %s failed, and will be tried again: %s", name, fault, extra=about)
+        else:
+            log.error("Webhook %s given up: %s", name, fault, extra=about)
+        return fault is None
+
+
+def signature(key: bytes, message_id: str, timestamp: str, body: str) -> str:
+    digest = hmac.digest(key, f"{message_id}.{timestamp}.{body}".encode(), "sha256")
+    return f"v1,{base64.b64encode(digest).decode()}"
+
+
+def _post(target: Webhook, row: AnnouncementRow) -> str | None:
+    """Why it was not taken, if it was not. No redirect is followed, and no answer's body read."""
+    import httpx  # Slow to load, and most servers have no webhook.
+
+    timestamp = str(int(time.time()))
+    headers = {
+        "content-type": "application/json",
+        "user-agent": f"swanpath/{__version__}",
+        "webhook-id": row.id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": signature(target.key, row.id, timestamp, row.body),
+    }
+    try:
+        with httpx.stream(
+            "POST",
+            str(target.url),
+            content=row.body,
+            headers=headers,
+            timeout=TIMEOUT_SECONDS,
+            verify=httpx.create_ssl_context() if target.url.scheme == "https" else False,
+            # For a receiver on this machine, a proxy from the environment would be wrong.
+            trust_env=target.url.host not in _THIS_MACHINE,
+        ) as response:
+            return None if response.is_success else f"it answered {response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        return logs.refused_certificate(error) or type(error).__name__
