@@ -30,6 +30,7 @@ _EMBEDDING_PRIOR_PRECISION = 10.0
 _DELAY_PRIOR_PRECISION = 10.0
 _HARM_PRIOR = 20.0
 _SIZE_PRIOR = 3.0
+_LAYER_PRIOR_PRECISION = 10.0
 
 
 @dataclass
@@ -141,7 +142,8 @@ def layer_optimiser(
     # These have `size_penalty` instead of L2.
     tables = _taken(parameters, ".table")
     groups = [Group(tables, 2e-2), Group([parameters.pop("bias")], 1e-1)]
-    return Adam([*_of_delay(delay_rate, unit), *groups, Group([*parameters.values()], 2e-2, unit)])
+    groups.append(Group([*parameters.values()], 2e-2, _LAYER_PRIOR_PRECISION * unit))
+    return Adam([*_of_delay(delay_rate, unit), *groups])
 
 
 def size_penalty(smaller_class: Sample) -> float:
