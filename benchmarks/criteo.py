@@ -47,7 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--splits", type=int, default=5)
-    parser.add_argument("--members", type=int, default=50)
+    parser.add_argument("--members", type=int, help="by default the model decides")
     parser.add_argument("--preset", default="tuned")
     options = parser.parse_args()
 
@@ -57,8 +57,10 @@ def main() -> None:
         for split in range(1, options.splits + 1):
             journeys, remote = read_journeys(options.file, split), Remote(server.url, f"s{split}")
             remote.send(journeys)
-            model = remote.train(preset=options.preset, members=options.members)
-            print(f"interactions: {model['config']['interactions']}; {model['warnings']}")
+            asked = {} if options.members is None else {"members": options.members}
+            model = remote.train(preset=options.preset, **asked)
+            print({name: model["config"][name] for name in ("interactions", "members")})
+            print(model["warnings"])
             scores = {"Swanpath": Scores.model_validate(model["metrics"])}
 
             table = tabulate(JourneyIn(**journey).to_journey() for journey in journeys)

@@ -16,7 +16,8 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import baseline
 from benchmarks.criteo import read_journeys
-from swanpath.domain.training import TrainingConfig
+from swanpath.attribution.settling import members_needed
+from swanpath.domain.training import FIRST_MEMBERS, TrainingConfig
 from swanpath.model.ensemble import Networks, prepare_device
 from swanpath.model.table import JourneyTable
 from swanpath.schemas.journeys import JourneyIn
@@ -49,7 +50,12 @@ def of_ours(table: JourneyTable, config: TrainingConfig) -> tuple[float, float]:
     """The seconds of all members, and their AUC."""
     snapshot, cpu = Snapshot.of(table, config), prepare_device("cpu")
     start = time.perf_counter()
-    weights = [train_member(snapshot, config, n, cpu).weights for n in range(config.members)]
+    weights = []
+    while len(weights) < config.members:
+        weights.append(train_member(snapshot, config, len(weights), cpu).weights)
+        if config.settling and len(weights) == FIRST_MEMBERS:
+            config = config.settled_at(members_needed(snapshot, weights, cpu))
+            print(f"the credit settles at {config.members} members")
     seconds = time.perf_counter() - start
     held = table.take(np.flatnonzero(snapshot.held_out))
     logits = Networks(config, snapshot.encoder, weights, cpu).member_logits(held)
@@ -81,6 +87,7 @@ def main() -> None:
         if reaches_it(f"tuned, epochs = {epochs}", replace(DEFAULT, epochs=epochs)):
             break
     reaches_it("tuned, until it stops", DEFAULT)
+    reaches_it("the default, with as many members as it needs", replace(DEFAULT, settling=True))
 
 
 if __name__ == "__main__":

@@ -154,12 +154,12 @@ def measure(cases: list) -> None:
     summarise(outcomes)
 
 
-def time_a_log(people: int, members: int) -> None:
+def time_a_log(people: int, members: int | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         Shop(DEMO_TRAITS, people, seed=1).events().write_csv(file := Path(folder, "log.csv"))
         with served() as server:
             remote, moments = Remote(server.url), [time.perf_counter()]
-            train = partial(remote.train, members=members)
+            train = partial(remote.train, **({} if members is None else {"members": members}))
             for step in (partial(remote.import_file, file), train, remote.report):
                 answer = step()
                 moments.append(time.perf_counter())
@@ -168,6 +168,7 @@ def time_a_log(people: int, members: int) -> None:
     print(f"{people:,} people: import, training, report {steps} = {moments[-1] - moments[0]:.0f} s")
     one, every = server.peak_of_one / 1e9, server.peak_memory / 1e9
     print(f"  at most {one:.2f} GB a process, and {every:.2f} GB in all", flush=True)
+    print(f"  {sum(server.cpu.values()):.0f} s of CPU")
 
 
 def main() -> None:
@@ -176,7 +177,7 @@ def main() -> None:
     parser.add_argument("--people", type=int, default=60_000)
     parser.add_argument("--seed", type=int, default=101)
     parser.add_argument("--timed", type=int, nargs="+", help="only time logs of so many people")
-    parser.add_argument("--members", type=int, default=TrainingConfig.members, help="if timed")
+    parser.add_argument("--members", type=int, help="if timed; by default the model decides")
     options = parser.parse_args()
     for people in options.timed or ():
         time_a_log(people, options.members)
