@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
 
 from swanpath.domain.journey import DAY, Journey, Touch
+from swanpath.model.table import JourneyTable
 
 START = 1_735_689_600
 CHANNELS = ["search", "social", "display", "email", "video"]
@@ -39,6 +41,16 @@ class LateMarket:
 
     def journeys(self) -> list[Journey]:
         """With their final labels. `Journey.known_at` hides what had not happened yet."""
+        return self._drawn[0]
+
+    def frozen_at(self, table: JourneyTable, moment: float) -> np.ndarray:
+        """The journeys' true chances, if every channel kept the effect that it has then."""
+        column, names = table.touch_columns["channel"], [*CHANNELS, NEW_CHANNEL]
+        channels = np.array([names.index(label) for label in column.labels])[column.values]
+        return self._drawn[1](table.owners, channels, (moment - START) / DAY)
+
+    @cached_property
+    def _drawn(self) -> tuple[list[Journey], Callable[..., np.ndarray]]:
         rng, names = np.random.default_rng(self.seed), [*CHANNELS, NEW_CHANNEL]
         lengths = rng.geometric(0.35, self.people).clip(max=8)
         owners, ends = np.repeat(np.arange(self.people), lengths), lengths.cumsum()
@@ -49,14 +61,18 @@ class LateMarket:
 
         effects = np.append(rng.uniform(0, 0.5, len(CHANNELS)), 0.9)
         phases = rng.uniform(0, 2 * np.pi, len(names))
-        pushes = effects[channels] + self.drift * np.sin(2 * np.pi * days / 60 + phases[channels])
-        converts = rng.random(self.people) < expit(-3.7 + np.bincount(owners, pushes))
+
+        def chances(owners: np.ndarray, channels: np.ndarray, days: np.ndarray) -> np.ndarray:
+            swings = self.drift * np.sin(2 * np.pi * days / 60 + phases[channels])
+            return expit(-3.7 + np.bincount(owners, effects[channels] + swings))
+
+        converts = rng.random(self.people) < chances(owners, channels, days)
         moments = days[ends - 1] + DELAYS[self.delays](rng, self.people)
 
         touches = [
             Touch(names[c], self.day(d)) for c, d in zip(channels, days.tolist(), strict=True)
         ]
-        return [
+        journeys = [
             Journey(
                 touches[end - length : end],
                 id=f"j{person}",
@@ -67,3 +83,4 @@ class LateMarket:
                 zip(*(a.tolist() for a in (ends, lengths, converts, moments)), strict=True)
             )
         ]
+        return journeys, chances

@@ -101,8 +101,8 @@ def _histogram(values: Floats, weights: Floats | None = None) -> Histogram:
 def overview_of_held_out(model: "Model", held_out: "HeldOut", quickly: bool = False) -> Overview:
     config, table, counts = model.manifest.config, held_out.table, held_out.labels.counts
     probabilities = model.manifest.calibration(held_out.logits)
-    each = spreads(probabilities)
-    doubtful = [spread.holds(model.threshold) for spread in each]
+    each, threshold = spreads(probabilities), model.threshold
+    doubtful = [spread.holds(threshold) for spread in each]
 
     most = _DROPOUT_BUDGET[quickly] // max(config.dropout_passes, 1_000)
     some = thin(table.converted, counts, most, np.random.default_rng(0))

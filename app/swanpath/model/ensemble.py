@@ -1,7 +1,7 @@
 """A trained model: the members as one network, the dropout network, and their scaling."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -194,6 +194,14 @@ class Model:
     @property
     def scores_empty_journeys(self) -> bool:
         return self.manifest.config.recipe.scores_empty_journeys
+
+    @property
+    def over_history(self) -> "Model":
+        """To be judged on the past: without what it allows for the rate having moved since."""
+        scaling = {"calibration": self.manifest.calibration.with_drift(0)}
+        if lone := self.manifest.dropout_calibration:
+            scaling["dropout_calibration"] = lone.with_drift(0)
+        return replace(self, manifest=self.manifest.model_copy(update=scaling))
 
     def member_probabilities(self, table: JourneyTable) -> Floats:
         """[members, journeys], on the real scale."""

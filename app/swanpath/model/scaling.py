@@ -47,11 +47,17 @@ class PlattScaling(BaseModel):
     intercept: float
     # For fake-negative calibration, whose network gives b and which serves its odds, b / (1 - b).
     serves_odds: bool = False
+    # The part of the intercept that holds at the end of the data, and not over its history.
+    drift: float = 0
 
     def __call__(self, logits: Floats) -> Floats:
         shifted = self.slope * logits + self.intercept
         probabilities: Floats = np.exp(shifted.clip(max=0)) if self.serves_odds else expit(shifted)
         return probabilities
+
+    def with_drift(self, drift: float) -> Self:
+        intercept = self.intercept - self.drift + drift
+        return self.model_copy(update={"intercept": intercept, "drift": drift})
 
     @property
     def threshold(self) -> float:

@@ -57,12 +57,14 @@ def assess(
     model = assemble(snapshot, config, weights, device)
     between_steps()
     held_out = predict_held_out(snapshot, model)
-    metrics = overview = None
+    past, metrics, overview = model.over_history, None, None
     if held_out is not None:
         overview = overview_of_held_out(model, held_out, quickly=snapshot.is_update)
         if held_out.has_both_classes:
-            metrics = measure(held_out.logits, model.manifest.calibration, held_out.labels)
-    checks = run_checks(snapshot, model, dead, held_out, metrics)
+            metrics = measure(held_out.logits, past.manifest.calibration, held_out.labels)
+    checks = run_checks(snapshot, past, dead, held_out, metrics)
+    if drift := model.manifest.calibration.drift:
+        checks.append(_drift(drift))
     return Candidate(model, snapshot, held_out, metrics, overview, checks)
 
 
@@ -123,6 +125,20 @@ def _sample(snapshot: Snapshot, sampled: Sampled) -> Check:
     if sampled.people is not None:
         message += f", and the timelines of {sampled.people:,} people"
     return Check(name="sample", status="pass", message=f"{message}. Reports count every journey.")
+
+
+def _drift(shift: float) -> Check:
+    message = (
+        f"The conversion rate moves over time. At as_of its odds are {np.exp(shift):.2f} times "
+        "those that the model learned, and its probabilities allow for that."
+    )
+    if abs(shift) <= _CALIBRATION_TOLERANCE:
+        return Check(name="drift", status="pass", message=message)
+    message += (
+        " Update it often. If the latest conversions have only not been sent yet, set an earlier "
+        "as_of."
+    )
+    return Check(name="drift", status="review", message=message)
 
 
 def _delays(snapshot: Snapshot, curve: DelayCurve) -> Check:

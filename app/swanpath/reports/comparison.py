@@ -32,7 +32,7 @@ def compare_on(snapshot: Snapshot, models: Mapping[str, Model], seconds: float) 
                 code="incomparable-model",
                 model_id=model_id,
             )
-        predictions.append(model.member_probabilities(table).mean(0))
+        predictions.append(model.over_history.member_probabilities(table).mean(0))
     scores = [score(one, one, labels) for one in predictions]
     best = predictions[int(np.argmin([one.log_loss for one in scores]))]
     gaps = [loss_gap(one, best, table, labels) for one in predictions]
@@ -63,8 +63,8 @@ def against_active(
     table, labels = held_out.table.take(rows), held_out.labels.take(rows)
     if change := unreadable_input(active.manifest.encoder, table):
         return True, f"{active_id} cannot read the data, in which {change}"
-    ours = new.model.manifest.calibration(held_out.logits[:, rows]).mean(0)
-    theirs = active.member_probabilities(table).mean(0)
+    ours = new.model.over_history.manifest.calibration(held_out.logits[:, rows]).mean(0)
+    theirs = active.over_history.member_probabilities(table).mean(0)
     figures = f"pooled RCE {rce(ours, labels):.2f} against {rce(theirs, labels):.2f}"
     if loss_gap(ours, theirs, table, labels).first_is_worse:
         return (

@@ -13,6 +13,7 @@ from swanpath.model.encoder import Encoder
 from swanpath.model.ensemble import Manifest, Model, Networks, Weights, curves_of
 from swanpath.model.scaling import Labels, PlattScaling
 from swanpath.model.table import JourneyTable
+from swanpath.training.drift import recent_shift
 from swanpath.training.members import part_of, train_member
 from swanpath.training.metrics import loss_gap
 from swanpath.training.sampling import Sample, thin
@@ -49,6 +50,8 @@ class OutOfBag:
     table: JourneyTable
     labels: Labels
     usable: Bools  # [networks, rows]
+    # How much each row's count was raised or lowered for its age.
+    emphasis: Floats
     serves_odds: bool
 
     @classmethod
@@ -64,10 +67,20 @@ class OutOfBag:
         labels = Labels(table.converted, sample.counts, stream=config.loss in STREAM_LOSSES)
         if config.loss in DELAY_LOSSES:
             labels = replace(labels, maturity=snapshot.maturity[sample.rows])
-        return cls(table, labels, usable, config.loss == "fake-negative-calibration")
+        serves_odds = config.loss == "fake-negative-calibration"
+        return cls(table, labels, usable, examples.emphasis[sample.rows], serves_odds)
 
     def scaling(self, logits: Floats, usable: Bools) -> PlattScaling:
         return PlattScaling.fit(logits, usable, self.labels, self.serves_odds)
+
+    def drift(self, probabilities: Floats, as_of: float) -> float:
+        """By the members' probabilities, [members, rows]."""
+        usable = self.usable[: len(probabilities)]
+        rows = np.flatnonzero(usable.any(0))
+        predicted = np.average(probabilities[:, rows], 0, usable[:, rows])
+        journeys = (self.labels.counts / self.emphasis)[rows]
+        elapsed = as_of - self.table.last_touch_times[rows]
+        return recent_shift(predicted, self.labels.take(rows), elapsed, journeys)
 
 
 def assemble(
@@ -88,11 +101,15 @@ def assemble(
             passes, np.broadcast_to(out_of_bag.usable[-1], passes.shape)
         )
     logits = networks.member_logits(out_of_bag.table)
+    scaling = out_of_bag.scaling(logits, out_of_bag.usable[: config.members])
+    # Any other loss would take the conversions that are still to come for a fall in the rate.
+    if snapshot.is_update and config.loss == "delayed-mixture" and config.as_of is not None:
+        scaling = scaling.with_drift(out_of_bag.drift(scaling(logits), config.as_of))
     manifest = Manifest(
         config=config,
         encoder=snapshot.encoder,
-        calibration=out_of_bag.scaling(logits, out_of_bag.usable[: config.members]),
-        dropout_calibration=of_dropout,
+        calibration=scaling,
+        dropout_calibration=of_dropout and of_dropout.with_drift(scaling.drift),
         delays=snapshot.curve,
         timelines=None if snapshot.study is None else snapshot.study.findings,
     )
@@ -102,7 +119,11 @@ def assemble(
 def predict_held_out(snapshot: Snapshot, model: Model) -> HeldOut | None:
     if not snapshot.held_out.any():
         return None
-    table, labels = snapshot.sample(snapshot.held_out, _HELD_OUT_ROWS[snapshot.is_update])
+    counts = snapshot.held_out
+    if model.manifest.calibration.drift:
+        # Judged evenly on a past that was different, it would fail for having followed the market.
+        counts = counts * snapshot.examples.emphasis / snapshot.examples.emphasis.max()
+    table, labels = snapshot.sample(counts, _HELD_OUT_ROWS[snapshot.is_update])
     return HeldOut(table, labels, model.networks.member_logits(table))
 
 
