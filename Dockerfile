@@ -3,7 +3,17 @@ FROM python:3.11-slim
 RUN useradd --create-home --uid 10001 swanpath \
     && install --directory --owner swanpath /data
 
-COPY pyproject.toml constraints.txt README.md /src/
+# With `cuda`, PyTorch comes with the other packages, and brings some 3 GB of libraries.
+ARG DEVICE=cpu
+ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
+COPY constraints.txt /src/
+RUN case "$DEVICE" in \
+    cpu) pip install --no-cache-dir --no-deps --index-url "$TORCH_CPU_INDEX" --constraint /src/constraints.txt torch ;; \
+    cuda) ;; \
+    *) echo "DEVICE must be cpu or cuda" >&2; exit 1 ;; \
+    esac
+
+COPY pyproject.toml README.md /src/
 COPY app /src/app
 COPY worker /src/worker
 COPY migrations /src/migrations

@@ -1,5 +1,8 @@
 x-swanpath: &swanpath
-  build: .
+  build:
+    context: .
+    args:
+      DEVICE: ${DEVICE:-cpu}
   init: true
   restart: unless-stopped
   # Open requests get 10 seconds, and then jobs are handed back.
@@ -17,6 +20,8 @@ services:
     environment:
       <<: *connections
       SWANPATH_API_KEYS: ${SWANPATH_API_KEYS:?set SWANPATH_API_KEYS to a long secret}
+      SWANPATH_PROCESSES: ${SWANPATH_PROCESSES:-1}
+      SWANPATH_WEBHOOKS: ${SWANPATH_WEBHOOKS:-}
     ports:
       - "${SWANPATH_PORT:-8000}:8000"
     depends_on:
