@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.late_markets import LateMarket
 from benchmarks.training import Trained, known_at
 from swanpath.domain.journey import Journey, Touch
-from swanpath.domain.training import Kind, Loss, TrainingConfig
+from swanpath.domain.training import TUNED, Kind, Loss, TrainingConfig
 from swanpath.model.scaling import Labels
 from swanpath.model.table import JourneyTable
 from swanpath.runtime.process import collect_less_often
@@ -83,7 +83,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--processes", type=int, default=2)
     options = parser.parse_args()
-    cases = list(itertools.product(get_args(Kind), [*get_args(Loss), NEVER_UPDATED, FINAL_LABELS]))
+    cases = list(itertools.product(TUNED.kinds, [*get_args(Loss), NEVER_UPDATED, FINAL_LABELS]))
     print(
         "| model | training | loss | RCE | PR-AUC | predicted/actual |\n|---|---|---|---|---|---|"
     )
