@@ -85,7 +85,8 @@ def in_background(
             create_app(service), lifespan="off", log_config=None, timeout_graceful_shutdown=1
         )
     )
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    # It closes its own copy of the socket.
+    thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
 
     def clean_up() -> None:
         service.dispatcher.stop()
@@ -108,4 +109,6 @@ def in_background(
             yield url
         finally:
             server.should_exit = True
-            thread.join()
+            # It takes up to 0.2 s to end, which matters only if it is still answering.
+            if server.server_state.tasks:
+                thread.join()

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
-import psycopg
 from pydantic_core import to_json
 from sqlalchemy import Connection, Select
 from sqlalchemy.exc import DBAPIError
@@ -101,6 +100,8 @@ def _insert(
 
 
 def _copy(connection: Connection, target: str, rows: pl.DataFrame) -> None:
+    import psycopg  # Slow to load, and SQLite has no need of it.
+
     # No quote in JSON has to be doubled if the quote is a control character.
     data, statement = io.BytesIO(), f"COPY {target} FROM STDIN (FORMAT csv, QUOTE E'\\x01')"
     rows.write_csv(data, include_header=False, quote_char="\x01", quote_style="non_numeric")
