@@ -1,9 +1,12 @@
 """Training, choosing and asking models over HTTP, on both databases."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 from sqlalchemy import select, update
 
+from swanpath.schemas.attribution import Attribution, Part
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
 from tests.support.api import (
     count_rows,
@@ -111,6 +114,9 @@ def test_include_picks_the_parts(loaded):
         "neurons",
         "distributions",
     }
+    # The route makes no objects of its answer, so nothing else holds it to the schema.
+    whole = ok(loaded.post("/attribute", json=ASKED | {"include": get_args(Part)}))
+    assert Attribution(**whole).model_dump(mode="json", exclude_unset=True) == whole
     assert ok(loaded.post("/attribute", json={"journeys": []}))["results"] == []
 
 

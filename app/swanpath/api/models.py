@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Query, Response
+from pydantic_core import to_json
 
 from swanpath.api import examples
 from swanpath.api.parameters import (
@@ -116,7 +117,7 @@ def attribute(
 ) -> Response:
     """Each journey's chance of converting, its touches' credit, and how sure both are."""
     given = None if request.journeys is None else [j.to_journey() for j in request.journeys]
-    answer = attribution.attribute(
+    answer = attribution.answer(
         service,
         dataset,
         request.model_id,
@@ -125,5 +126,5 @@ def attribute(
         request.include,
         request.as_of,
     )
-    # The framework would check the answer again, on another thread.
-    return Response(answer.model_dump_json(exclude_unset=True), media_type="application/json")
+    # The framework would first make objects of it, on another thread.
+    return Response(to_json(answer, inf_nan_mode="null"), media_type="application/json")

@@ -23,13 +23,12 @@ from swanpath.schemas.attribution import (
     Part,
     Result,
     Spread,
-    Uncertainty,
 )
 
 # Bounds the arrays that hold every member's or pass's answer.
 _JOURNEYS_AT_ONCE = 250
 
-# The fields of a `Result`. Setting them on it one by one would take longer than the networks do.
+# The fields that a `Result` has set. Objects would take longer to make than the networks do.
 _Draft = dict[str, Any]
 _RESULTS = TypeAdapter(list[Result])
 
@@ -41,13 +40,22 @@ def attribute_journeys(
     as_of: float | None = None,
     stitched: Mapping[str | None, Sequence[Journey]] | None = None,
 ) -> list[Result]:
+    return _RESULTS.validate_python(drafts_for(model, journeys, parts, as_of, stitched))
+
+
+def drafts_for(
+    model: Model,
+    journeys: Sequence[Journey],
+    parts: Collection[Part],
+    as_of: float | None = None,
+    stitched: Mapping[str | None, Sequence[Journey]] | None = None,
+) -> list[_Draft]:
     """`as_of` is by default the model's own. `stitched` has all journeys of their users."""
     as_of = model.manifest.config.as_of if as_of is None else as_of
     results, novelty = [], Novelty(model.manifest.encoder)
     for start in range(0, len(journeys), _JOURNEYS_AT_ONCE):
         some = journeys[start : start + _JOURNEYS_AT_ONCE]
-        drafts = _attribute(model, some, parts, as_of, stitched or {}, novelty)
-        results += _RESULTS.validate_python(drafts)
+        results += _attribute(model, some, parts, as_of, stitched or {}, novelty)
     return results
 
 
@@ -215,10 +223,10 @@ def _add_uncertainty(
         for result in results:
             result["warnings"].append(ONE_MEMBER)
     for row, result in enumerate(results if blocks else ()):
-        result["uncertainty"] = Uncertainty(
-            needs_review=ensemble[row].holds(model.threshold),
+        result["uncertainty"] = {
             **{name: block[row] for name, block in blocks.items()},
-        )
+            "needs_review": ensemble[row].holds(model.threshold),
+        }
 
 
 def _by_journey(

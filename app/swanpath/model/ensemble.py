@@ -116,7 +116,7 @@ class Networks:
         for rows in np.array_split(np.arange(len(table)), len(table) // _JOURNEYS_PER_ENCODING + 1):
             encoded = self.encoder.encode(table.take(rows))
             pieces = _pieces((table.lengths[rows] + 1) * cost_per_touch, budget)
-            yield from (encoded.take(torch.from_numpy(piece)) for piece in pieces)
+            yield from encoded.cut([*(int(piece[0]) for piece in pieces), len(rows)])
 
     def member_logits(self, table: JourneyTable) -> Floats:
         """[members, journeys]."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from swanpath.attribution.uncertainty import overview_of_journey
 from swanpath.domain import limits
@@ -30,11 +30,25 @@ def attribute(
     as_of: float | None = None,
     path: str | None = None,
 ) -> Attribution:
-    """For the journeys given, or else for the stored ones with those ids.
+    fields = answer(service, dataset_name, model_id, asked, asked_ids, parts, as_of, path)
+    return Attribution.model_validate(fields)
+
+
+def answer(
+    service: Service,
+    dataset_name: str | None,
+    model_id: str | None,
+    asked: Sequence[Journey] | None,
+    asked_ids: Sequence[str],
+    parts: Collection[Part],
+    as_of: float | None = None,
+    path: str | None = None,
+) -> dict[str, Any]:
+    """The fields of an `Attribution`, for the journeys given or else for those with the ids.
 
     `path` formats a journey's index into the prefix of its fields in errors.
     """
-    from swanpath.attribution.journeys import attribute_journeys
+    from swanpath.attribution.journeys import drafts_for
 
     if path is None:
         path = "journeys[{}]." if asked is not None else "journey_ids[{}]."
@@ -61,18 +75,17 @@ def attribute(
     most = limits.DISTRIBUTION_VALUES // (config.members + config.dropout_passes)
     if "distributions" in parts and len(asked) > most:
         raise InvalidInput(f"ask for distributions for at most {most} journeys", field="include")
-    results = attribute_journeys(model, asked, parts, as_of, stitched)
+    results = drafts_for(model, asked, parts, as_of, stitched)
     if verdicts.has_failed:
-        for touch in (
-            touch for result in results for touch in result.touchpoints if touch.evidence
-        ):
-            touch.evidence = "doubtful"
-    return Attribution(
-        model_id=ready_id,
-        threshold=model.threshold,
-        results=results,
-        warnings=verdicts.warnings,
-    )
+        for touch in (touch for result in results for touch in result["touchpoints"]):
+            if touch.get("evidence"):
+                touch["evidence"] = "doubtful"
+    return {
+        "model_id": ready_id,
+        "threshold": model.threshold,
+        "results": results,
+        "warnings": verdicts.warnings,
+    }
 
 
 def uncertainty(service: Service, model_id: str, journey_id: str | None) -> Overview:
