@@ -72,6 +72,7 @@ def create_app(service: Service, starts_jobs: bool = True) -> FastAPI:
         description=_DESCRIPTION,
         lifespan=lifespan,
         redoc_url=None,
+        openapi_tags=[{"name": tag} for tag in dict.fromkeys(one.tags[0] for one in _ROUTERS)],
         static_url=DOCS_ASSETS,
         # Swagger UI would otherwise send the document's address to a public validator.
         swagger_ui_parameters={"validatorUrl": None},
@@ -81,7 +82,8 @@ def create_app(service: Service, starts_jobs: bool = True) -> FastAPI:
     app.state.service = service
     app.add_middleware(Gate, keyring=service.keyring)
     problems.install(app)
-    for router in _ROUTERS:
+    # Routes are tried in order, and trying them was a tenth of an answer's time.
+    for router in sorted(_ROUTERS, key=lambda router: router is not models.attribution_router):
         app.include_router(router)
     app.mount(PAGES, _pages(service))
     generated = app.openapi
