@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.criteo import read_journeys
-from benchmarks.serving import Remote, served
+from benchmarks.serving import Remote, Served, served
 from benchmarks.training import Trained, known_at
 from swanpath.attribution.attention import attend
 from swanpath.domain.training import TrainingConfig
@@ -62,11 +62,11 @@ def stacked_against_looped(sent: list[dict[str, Any]], asked: dict[str, Any]) ->
 
 
 def over_http(
-    url: str, sent: list[dict[str, Any]], asked: list[dict[str, Any]], while_training: bool
+    server: Served, sent: list[dict[str, Any]], asked: list[dict[str, Any]], while_training: bool
 ) -> None:
-    remote = Remote(url)
+    remote = Remote(url := server.url)
     remote.send(sent)
-    model = remote.train(epochs=1)
+    model = remote.train(epochs=1, members=TrainingConfig.members)
     connection = http.client.HTTPConnection(url.removeprefix("http://"))
 
     def asking(groups: list[list[dict[str, Any]]], **options: Any) -> Callable[[], None]:
@@ -84,8 +84,8 @@ def over_http(
         return ask
 
     def show(name: str, spent: list[float]) -> float:
-        median, p95 = np.percentile(spent, [50, 95])
-        print(f"{name}: median {median:.2f} ms, 95th percentile {p95:.2f} ms", flush=True)
+        p5, median, p95 = np.percentile(spent, [5, 50, 95])
+        print(f"{name}: median {median:.2f} ms, percentiles {p5:.2f} and {p95:.2f}", flush=True)
         return p95
 
     def health() -> None:
@@ -101,7 +101,8 @@ def over_http(
     for name, own in zip(calls, spent_by_call, strict=True):
         show(f"{name}, {np.median(own) / np.median(spent_by_call[0]):.1f} times /health", own)
     batches = asking([sent[n * BATCH : (n + 1) * BATCH] for n in range(10)], include=[])
-    print(f"batches: {1000 * BATCH / np.median(milliseconds(batches, 10)):,.0f} journeys a second")
+    rates = 1000 * BATCH / np.array(milliseconds(batches, 30))
+    print(f"batches: {np.median(rates):,.0f} journeys a second, and at best {rates.max():,.0f}")
     if not while_training:
         return
 
@@ -128,7 +129,7 @@ def main() -> None:
     asked = [journey for journey in sent if len(journey["touchpoints"]) == 6][:500]
     stacked_against_looped(sent, asked[0])
     with served() as server:
-        over_http(server.url, sent, asked, not options.idle)
+        over_http(server, sent, asked, not options.idle)
 
 
 if __name__ == "__main__":
