@@ -14,6 +14,7 @@ from swanpath.model.ensemble import prepare_device
 from swanpath.model.scaling import Labels
 from swanpath.reports.checks import assess
 from swanpath.reports.comparison import against_active
+from swanpath.training.assembly import assemble
 from swanpath.training.drift import recent_shift
 from swanpath.training.snapshot import Snapshot
 
@@ -61,6 +62,8 @@ def test_an_update_predicts_for_now_says_so_and_is_judged_on_the_past_without_th
     snapshot = Snapshot.of(table, replace(config, as_of=now))
     snapshot = snapshot.continuing(first.model.manifest.encoder, then)
     cpu, dead = prepare_device("cpu"), [False] * 3
+    of_events = replace(snapshot, no_study="there are too few orders")
+    assert assemble(of_events, snapshot.config, second.weights, cpu).manifest.calibration.drift == 0
     new = assess(snapshot, snapshot.config, second.weights, dead, cpu, lambda: None)
     verdicts = {check.name: check.status for check in new.checks}
     assert verdicts["drift"] == "review"

@@ -102,8 +102,7 @@ def assemble(
         )
     logits = networks.member_logits(out_of_bag.table)
     scaling = out_of_bag.scaling(logits, out_of_bag.usable[: config.members])
-    # Any other loss would take the conversions that are still to come for a fall in the rate.
-    if snapshot.is_update and config.loss == "delayed-mixture" and config.as_of is not None:
+    if config.as_of is not None and _can_show_drift(snapshot, config):
         scaling = scaling.with_drift(out_of_bag.drift(scaling(logits), config.as_of))
     manifest = Manifest(
         config=config,
@@ -114,6 +113,13 @@ def assemble(
         timelines=None if snapshot.study is None else snapshot.study.findings,
     )
     return Model(manifest, networks, curves_of(manifest, weights))
+
+
+def _can_show_drift(snapshot: Snapshot, config: TrainingConfig) -> bool:
+    """Conversions that another loss does not wait for would pass for a fall in the rate, and so
+    would the journeys that are still going on in a log of events."""
+    is_of_events = snapshot.study is not None or snapshot.no_study is not None
+    return snapshot.is_update and config.loss == "delayed-mixture" and not is_of_events
 
 
 def predict_held_out(snapshot: Snapshot, model: Model) -> HeldOut | None:

@@ -20,7 +20,7 @@ _LEAST_CONVERSIONS = 5
 _SPANS, _SWINGS, _DAILY_SWINGS = (10, 30, 90), (0.1, 0.3, 1, 3), (0, 0.05, 0.1, 0.2, 0.4, 0.8)
 # In log likelihood, over a level that stands still.
 _LEAST_EVIDENCE = 5
-_PILED_UP = 1.5
+_PILED_UP = 1.3
 
 
 def recent_shift(predicted: Floats, labels: Labels, elapsed: Floats, journeys: Floats) -> float:
