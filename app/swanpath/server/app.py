@@ -72,7 +72,6 @@ def create_app(service: Service, starts_jobs: bool = True) -> FastAPI:
         description=_DESCRIPTION,
         lifespan=lifespan,
         redoc_url=None,
-        openapi_tags=[{"name": tag} for tag in dict.fromkeys(one.tags[0] for one in _ROUTERS)],
         static_url=DOCS_ASSETS,
         # Swagger UI would otherwise send the document's address to a public validator.
         swagger_ui_parameters={"validatorUrl": None},
@@ -110,8 +109,13 @@ def _pages(service: Service) -> ASGIApp:
 
 
 def _completed(document: dict[str, Any]) -> dict[str, Any]:
-    """Add what the framework cannot see: the gate's keys, and the media type of problems."""
+    """Add what the framework cannot see: the gate's keys, the order of /docs, and the media type
+    of problems."""
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    tags, paths = [router.tags[0] for router in _ROUTERS], document["paths"].items()
+    document["paths"] = dict(
+        sorted(paths, key=lambda path: tags.index(next(iter(path[1].values()))["tags"][0]))
+    )
     for path, operations in document["paths"].items():
         for operation in operations.values():
             content = operation["responses"]["default"]["content"]
