@@ -20,9 +20,10 @@ from swanpath.domain.training import TrainingConfig, chosen_loss
 from swanpath.model.ensemble import prepare_device
 from swanpath.reports.building import ReportModel, build_report
 from swanpath.reports.checks import run_checks
+from swanpath.reports.scope import ReportData
 from swanpath.reports.scoring import Scorer
 from swanpath.reports.segment import Segment
-from swanpath.reports.sums import ReportData, sum_up
+from swanpath.reports.sums import sum_up
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.schemas.journeys import JourneyIn
 from swanpath.schemas.reports import Method, MethodReport, ReportQuery

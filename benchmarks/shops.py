@@ -27,9 +27,10 @@ from swanpath.ingest.stitching import Cut, stitch
 from swanpath.model.ensemble import prepare_device
 from swanpath.model.timelines import Timelines
 from swanpath.reports.building import ReportModel, build_report
+from swanpath.reports.scope import ReportData
 from swanpath.reports.scoring import Scorer
 from swanpath.reports.segment import Segment
-from swanpath.reports.sums import ReportData, sum_up
+from swanpath.reports.sums import sum_up
 from swanpath.runtime.process import collect_less_often
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.schemas.reports import MethodReport, Report, ReportQuery, Row

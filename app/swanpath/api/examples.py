@@ -176,3 +176,16 @@ SYNC = {
         value={"connection": "warehouse", "table": "credit", "every_hours": 24},
     ),
 }
+
+SAVED_REPORT = {
+    "rule": Example(
+        summary="All dates, by last touch", value={"name": "Close", "method": "last-touch"}
+    )
+}
+
+PLATFORM_EXPORT = {
+    "google": Example(
+        summary="Linear credit for Google Ads",
+        value={"platform": "google-ads", "conversion_name": "Purchase", "method": "linear"},
+    )
+}

@@ -46,9 +46,11 @@ def list_journeys(
     dataset: DatasetQuery = DEFAULT_DATASET,
     cursor: Cursor = None,
     limit: PageSize = 100,
+    user_id: Annotated[Text | None, Query(description="Only this person's.")] = None,
+    order_id: Annotated[Text | None, Query(description="Only that of this order.")] = None,
 ) -> Page[JourneyOut]:
     """In the order in which they were stored."""
-    page = journeys.page(service, dataset, cursor, limit)
+    page = journeys.page(service, dataset, cursor, limit, user_id=user_id, order_id=order_id)
     return Page([JourneyOut.model_validate(journey) for journey in page.items], page.next_cursor)
 
 
@@ -67,7 +69,7 @@ def record_conversion(
     dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> Journey:
     """Record that a stored journey has converted, or correct its conversion."""
-    return journeys.convert(service, dataset, id, conversion.converted_at, conversion.value)
+    return journeys.convert(service, dataset, id, conversion)
 
 
 @router.delete("/{id:text}", status_code=204)

@@ -19,14 +19,23 @@ from swanpath.schemas.datasets import JsonOrCsv, SpendMode, StoredSpend
 from swanpath.schemas.imports import DateOrder, DecimalMark, Mapping
 from swanpath.schemas.models import Comparison
 from swanpath.schemas.plans import Curves, ResponseRequest
-from swanpath.schemas.reports import CreditRequest, Format, Report, ReportRequest, Revision, Running
+from swanpath.schemas.reports import (
+    AudienceRequest,
+    CreditRequest,
+    Format,
+    Report,
+    ReportRequest,
+    Revision,
+    Running,
+)
+from swanpath.schemas.saved import Change, ChangeRequest
 from swanpath.schemas.values import Text
 from swanpath.services import datasets, exports, plans, reports
 from swanpath.services import models as model_service
 
 router = APIRouter(prefix="/reports", tags=["reports"])
 
-_BEING_COMPUTED: dict[int | str, dict[str, Any]] = {
+BEING_COMPUTED: dict[int | str, dict[str, Any]] = {
     202: {"model": Running, "description": "It is being computed: ask again"}
 }
 
@@ -43,7 +52,7 @@ exports_router = APIRouter(
 @router.get(
     "/attribution",
     response_model=Report,
-    responses={200: {"content": {"text/csv": {}, "text/html": {}}}, **_BEING_COMPUTED},
+    responses={200: {"content": {"text/csv": {}, "text/html": {}}}, **BEING_COMPUTED},
 )
 def attribution_report(
     service: CurrentService, request: Annotated[ReportRequest, Query()]
@@ -53,7 +62,7 @@ def attribution_report(
         service, request.dataset, request.model_id, request, request.revision
     )
     if isinstance(report, Running):
-        return _ask_again(report)
+        return ask_again(report)
     if request.format == "csv":
         return downloads.spreadsheet("attribution", to_csv(report))
     if request.format == "html":
@@ -66,16 +75,25 @@ def attribution_report(
     return report
 
 
-@router.get("/response", response_model=Curves, responses=_BEING_COMPUTED)
+@router.get("/change", response_model=Change, responses=BEING_COMPUTED)
+def compare_periods(
+    service: CurrentService, request: Annotated[ChangeRequest, Query()]
+) -> Change | Response:
+    """This period beside the last, and which changes are more than noise."""
+    answer = reports.change(service, request)
+    return ask_again(answer) if isinstance(answer, Running) else answer
+
+
+@router.get("/response", response_model=Curves, responses=BEING_COMPUTED)
 def response_curves(
     service: CurrentService, request: Annotated[ResponseRequest, Query()]
 ) -> Curves | Response:
     """Each channel's or campaign's conversions and value against its spend."""
     answer = plans.response(service, request)
-    return _ask_again(answer) if isinstance(answer, Running) else answer
+    return ask_again(answer) if isinstance(answer, Running) else answer
 
 
-@router.get("/comparison", response_model=Comparison, responses=_BEING_COMPUTED)
+@router.get("/comparison", response_model=Comparison, responses=BEING_COMPUTED)
 def compare_models(
     service: CurrentService,
     models: Annotated[Text, Query(description="Ids of one dataset's models, with commas.")],
@@ -87,10 +105,10 @@ def compare_models(
     """How well each model predicts the same recent held-out journeys."""
     ids = list(dict.fromkeys(name.strip() for name in models.split(",")))
     answer = reports.compare(service, ids, days, revision)
-    return _ask_again(answer) if isinstance(answer, Running) else answer
+    return ask_again(answer) if isinstance(answer, Running) else answer
 
 
-def _ask_again(running: Running) -> Response:
+def ask_again(running: Running) -> Response:
     return JSONResponse(running.model_dump(), 202, headers={"Retry-After": "1"})
 
 
@@ -133,7 +151,12 @@ def export_credit(
     service: CurrentService, asked: Annotated[CreditRequest, Query()]
 ) -> StreamingResponse:
     """The credit of each touch of each conversion, under one method."""
-    pieces = exports.of_credit(
-        service, asked.dataset, asked.model_id, asked.method, asked, asked.format, asked.calibrated
-    )
-    return Download("credit", asked.format, pieces)
+    return Download("credit", asked.format, exports.of_credit(service, asked))
+
+
+@exports_router.get("/audience")
+def export_audience(
+    service: CurrentService, asked: Annotated[AudienceRequest, Query()]
+) -> StreamingResponse:
+    """The people with open journeys: their chance of converting, and what one more touch adds."""
+    return Download("audience", asked.format, exports.of_audience(service, asked))

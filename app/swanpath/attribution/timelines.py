@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from swanpath.model.arrays import Floats, Ints
+from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.curves import CEILINGS, CLOSING_SECONDS, PARTS, Curves, kernels, saturation
 from swanpath.model.table import MISSING, Column, JourneyTable
 from swanpath.model.timelines import Timelines, whole_orders
@@ -39,6 +39,11 @@ class Credited:
     doubts: Floats | None = None  # [2, pairs]
     corrected: Corrected | None = None
 
+    def only(self, pairs: Bools) -> "Credited":
+        """Before any correction."""
+        doubts = None if self.doubts is None else self.doubts[:, pairs]
+        return Credited(self.orders[pairs], self.touches[pairs], self.shares[:, pairs], doubts)
+
 
 def timeline_shares(
     curves: Curves,
@@ -64,7 +69,8 @@ def timeline_shares(
     channels = table.touch_columns["channel"]
     lines = Timelines(people[table.owners], times, channels, campaigns, people[rows], moments)
     lines, findings = lines.with_touches(index), curves.findings
-    places = findings.places_of(lines.channels)
+    kinds = table.touch_columns.get("kind")
+    places = findings.places_of(lines.channels, kinds and kinds.take(index))
     numbers = findings.campaigns_of(places, lines.campaigns)
     closes = np.array([*(test.closes > 0 for test in findings.channels), False])[places]
     is_closing = closes & (ordered_at[table.owners[index]] - lines.times < CLOSING_SECONDS)

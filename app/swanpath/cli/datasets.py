@@ -63,6 +63,12 @@ def set_(
     channel_rules: Annotated[
         str | None, typer.Option(help="JSON, or a file of it; `default` brings back the defaults.")
     ] = None,
+    lookbacks: Annotated[
+        str | None, typer.Option(help='JSON, or a file of it: [{"kind": "impression", "days": 1}].')
+    ] = None,
+    order_rules: Annotated[
+        str | None, typer.Option(help="JSON, or a file of it: promo codes and answers by channel.")
+    ] = None,
     currency: options.Currency = None,
     rates: options.Rates = None,
     goal: Annotated[
@@ -106,8 +112,9 @@ def set_(
 
     changes = steps.chosen(lookback_days=lookback_days, timezone=timezone, pinned=pin)
     changes |= steps.chosen(currency=currency, events_of=events_of, leave_out_bots=leave_out_bots)
-    if rates is not None:
-        changes["rates"] = arguments.parsed_json(rates, "--rates")
+    for field, text in {"rates": rates, "lookbacks": lookbacks, "order_rules": order_rules}.items():
+        if text is not None:
+            changes[field] = arguments.parsed_json(text, f"--{field.replace('_', '-')}")
     if goal is not None:
         changes["goal"] = None if goal == "sales" else goal
     if channel_rules == "default":
@@ -268,6 +275,10 @@ def _print_bots(items: list[Any]) -> None:
     )
 
 
+def _lookback(one: Any) -> str:
+    return " ".join(filter(None, [one["channel"], one["kind"], _days(one["days"])]))
+
+
 def _days(days: float | None) -> str | None:
     return None if days is None else f"{days:g} days"
 
@@ -281,6 +292,8 @@ def _print_dataset(one: Any) -> None:
             "Journeys": count(one["journeys"]),
             "Conversions": count(one["conversions"]),
             "Lookback": f"{one['lookback_days']:g} days",
+            "Shorter lookbacks": "; ".join(map(_lookback, one.get("lookbacks", []))) or None,
+            "Order rules": len(one.get("order_rules", [])) or None,
             "Time zone": one["timezone"],
             "Currency": one.get("currency"),
             "Goal": one.get("goal"),

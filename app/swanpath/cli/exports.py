@@ -14,7 +14,9 @@ from swanpath.domain.errors import InvalidInput
 if TYPE_CHECKING:
     from swanpath.client.connection import Connection
 
-app = typer.Typer(no_args_is_help=True, help="Write journeys or their credit to a file.")
+app = typer.Typer(
+    no_args_is_help=True, help="Write journeys, their credit or an audience to a file."
+)
 
 Output = Annotated[
     Path, typer.Argument(dir_okay=False, metavar="FILE", help="Ends in .csv, .jsonl or .parquet.")
@@ -48,6 +50,7 @@ def credit(
     last_weight: options.EndWeight = None,
     direct: options.Direct = None,
     merge_repeats: options.MergeRepeats = False,
+    amount: options.Amount = None,
     uncalibrated: options.Uncalibrated = False,
     strict: options.Strict = False,
     yes: options.Yes = False,
@@ -65,6 +68,7 @@ def credit(
         "last_weight": last_weight,
         "direct": direct,
         "merge_repeats": merge_repeats or None,
+        "amount": amount,
         "calibrated": False if uncalibrated else None,
     }
     with connected(url, key, dataset, jobs="report") as api:
@@ -72,6 +76,30 @@ def credit(
         download(api, "/exports/credit", query | asked, file)
     done({"file": str(file), "warnings": warnings}, as_json, f"Wrote {file}.")
     warn(warnings, apart=as_json, strict=strict)
+
+
+@app.command()
+def audience(
+    file: Output,
+    channel: Annotated[str | None, typer.Option(help="Of the one more touch.")] = None,
+    touch_kind: Annotated[str | None, typer.Option(help="Its kind, such as click.")] = None,
+    model: options.Model = None,
+    dataset: options.ImpliedDataset = None,
+    strict: options.Strict = False,
+    yes: options.Yes = False,
+    as_json: options.Json = False,
+    url: options.Url = None,
+    key: options.Key = None,
+) -> None:
+    """The people with open journeys: their chance of converting, and what one more touch adds."""
+    from swanpath.client import steps
+
+    asked = {"format": format_of(file, yes), "channel": channel, "kind": touch_kind}
+    with connected(url, key, dataset, jobs="report") as api:
+        used = steps.model(api, model)
+        download(api, "/exports/audience", asked | {"model_id": used["id"]}, file)
+    done({"file": str(file), "warnings": used["warnings"]}, as_json, f"Wrote {file}.")
+    warn(used["warnings"], apart=as_json, strict=strict)
 
 
 def format_of(

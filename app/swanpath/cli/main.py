@@ -17,8 +17,11 @@ from swanpath.cli import (
     lift,
     models,
     options,
+    orders,
     plans,
+    platforms,
     report,
+    saved,
     syncs,
     users,
 )
@@ -120,15 +123,19 @@ def worker(
 app.command("import")(import_)
 app.command()(models.train)
 app.command()(report.report)
+app.command()(saved.change)
 app.command()(attribute.attribute)
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(imports.app, name="imports")
 app.add_typer(datasets.spend_app, name="spend")
 app.add_typer(models.app, name="models")
+app.add_typer(saved.app, name="saved")
+app.add_typer(orders.app, name="orders")
 app.add_typer(lift.app, name="lift")
 app.add_typer(plans.app, name="plan")
 app.add_typer(syncs.app, name="sync")
 app.add_typer(exports.app, name="export")
+app.add_typer(platforms.app, name="platforms")
 app.add_typer(users.app, name="users")
 app.add_typer(keys.app, name="keys")
 

@@ -68,7 +68,8 @@ def effects(answer: Any) -> None:
     say("How much likelier an order is after a touch, at the height of its effect")
     rows = (
         [
-            *(one["channel"] or "(the smallest)", one["evidence"]),
+            f"{one['channel'] or '(the smallest)'} {one.get('kind') or ''}".strip(),
+            one["evidence"],
             *(figure(one["lift"], ".0%"), span(one["lift_interval"], ".0%")),
             *(figure(one["saturation"]["lift"][touches - 1], ".0%") for touches in (2, 4)),
             *(figure(one["half_life_days"], ".1f"), span(one["half_life_interval"], ".1f")),

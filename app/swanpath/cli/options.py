@@ -11,6 +11,7 @@ from swanpath.domain.training import ControlsAsked
 FILE_KINDS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not."
 RULES = "Settings of the rules"
 _READING = "Reading the file"
+_FILTERS = "Filters"
 _SERVER = "Using a server"
 
 Files = Annotated[
@@ -78,6 +79,29 @@ MergeRepeats = Annotated[
 ]
 From = Annotated[str | None, typer.Option("--from", help="The first day, as YYYY-MM-DD.")]
 To = Annotated[str | None, typer.Option("--to", help="The last day.")]
+By = Annotated[str, typer.Option(help="Or campaign, kind, day, week, month or a touch feature.")]
+Method = Annotated[str, typer.Option(help="Such as last-touch. incremental needs a model.")]
+Amount = Annotated[str | None, typer.Option(help="What is summed as value, such as margin.")]
+RepeatDays = Annotated[
+    float | None,
+    typer.Option(help="Credit a customer's orders within so many days to what won the first."),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(help="Only this one's credit. Repeat it.", rich_help_panel=_FILTERS),
+]
+Segment = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=VALUE", help="Only journeys with this context.", rich_help_panel=_FILTERS
+    ),
+]
+Customers = Annotated[
+    Literal["all", "new", "returning"] | None,
+    typer.Option(
+        help="Only people's first conversions, or their later ones.", rich_help_panel=_FILTERS
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 FormatName = Literal["table", "csv", "json"]
 Format = Annotated[FormatName, typer.Option("--format")]

@@ -76,6 +76,10 @@ def make(
     name: str | None = None,
     model: options.Model = None,
     dataset: options.ImpliedDataset = None,
+    summed: Annotated[
+        str | None, typer.Option("--amount", help="In place of value, as margin.")
+    ] = None,
+    repeat_days: options.RepeatDays = None,
     uncalibrated: options.Uncalibrated = False,
     strict: options.Strict = False,
     as_json: options.Json = False,
@@ -105,6 +109,8 @@ def make(
         price_elasticity=price_elasticity,
         name=name,
         model_id=model,
+        amount=summed,
+        repeat_days=repeat_days,
         calibrated=not uncalibrated,
     )
     arguments.checked(PlanRequest, **asked)
@@ -123,6 +129,10 @@ def curves(
     price_elasticity: Price = None,
     model: options.Model = None,
     dataset: options.ImpliedDataset = None,
+    summed: Annotated[
+        str | None, typer.Option("--amount", help="In place of value, as margin.")
+    ] = None,
+    repeat_days: options.RepeatDays = None,
     uncalibrated: options.Uncalibrated = False,
     as_json: options.Json = False,
     url: options.Url = None,
@@ -131,6 +141,7 @@ def curves(
     """What each row would earn at another spend. With --json, the whole curves."""
     query = {"by": by, "from": start, "to": end, "price_elasticity": price_elasticity}
     query |= {"model_id": model, "calibrated": not uncalibrated}
+    query |= {"amount": summed, "repeat_days": repeat_days}
     with connected(url, key, dataset, jobs="report") as api:
         require_dataset(api)
         answer = api.computed("/reports/response", query)

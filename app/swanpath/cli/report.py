@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from swanpath.schemas.reports import MethodReport, Report
 
 _FILES = "Only with files"
+_SUMS = {"baseline": "(no ad)", "unattributed": "(unattributed)", "filtered_out": "(filtered out)"}
 _THIN = "*"
 _INTERVAL = "90% interval"
 
@@ -56,7 +57,19 @@ def report(
         typer.Option(help="One, or several with commas. incremental and attention need a model."),
     ] = "incremental",
     kind: options.Format = "table",
-    by: Annotated[str, typer.Option(help="Or campaign, day, week or a touch feature.")] = "channel",
+    by: options.By = "channel",
+    over: Annotated[
+        Literal["day", "week", "month"] | None, typer.Option(help="Split each row by time.")
+    ] = None,
+    amount: options.Amount = None,
+    repeat_days: options.RepeatDays = None,
+    channel: options.Only = None,
+    campaign: options.Only = None,
+    touch_kind: options.Only = None,
+    segment: options.Segment = None,
+    save: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Keep it for good, in a stored dataset.")
+    ] = None,
     start: options.From = None,
     end: options.To = None,
     timezone: Annotated[
@@ -84,10 +97,7 @@ def report(
         int | None, typer.Option(help="For markov; 1 by default.", rich_help_panel=options.RULES)
     ] = None,
     merge_repeats: options.MergeRepeats = False,
-    customers: Annotated[
-        Literal["all", "new", "returning"] | None,
-        typer.Option(help="Only people's first conversions, or their later ones."),
-    ] = None,
+    customers: options.Customers = None,
     currency: options.Currency = None,
     rates: options.Rates = None,
     goal: Annotated[
@@ -134,7 +144,7 @@ def report(
     from swanpath.cli import arguments
     from swanpath.client import steps
     from swanpath.schemas.datasets import DatasetChanges
-    from swanpath.schemas.reports import LEARNED, ReportQuery
+    from swanpath.schemas.reports import LEARNED, Report, ReportQuery
 
     kind = options.format_of(kind, as_json)
     headline = plan_id = None
@@ -155,9 +165,22 @@ def report(
         "customers": customers,
         "compare": compare,
         "calibrated": False if uncalibrated else None,
+        "over": over,
+        "amount": amount,
+        "repeat_days": repeat_days,
+        "channel": channel,
+        "campaign": campaign,
+        "kind": touch_kind,
+        "segment": segment,
     }
     if files:
-        _refuse("is for a stored dataset, not for files", dataset=dataset, model=model, url=url)
+        _refuse(
+            "is for a stored dataset, not for files",
+            dataset=dataset,
+            model=model,
+            url=url,
+            save=save,
+        )
         rules = channel_rules and arguments.parsed_json(channel_rules, "--channel-rules")
         mapped = arguments.with_mappings(
             files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
@@ -184,7 +207,12 @@ def report(
                 _train(api, steps.chosen(members=members, seed=seed, controls=controls))
             result = _fetch(api, asked)
             if spend and any(s.controls for s in (result, *result.other_methods)):
-                period = {"from": start, "to": end, "by": by if by == "campaign" else None}
+                period: dict[str, Any] = {
+                    "from": start,
+                    "to": end,
+                    "by": by if by == "campaign" else None,
+                }
+                period |= steps.chosen(amount=amount, repeat_days=repeat_days)
                 headline, plan_id = usual_plan(api, **period)
             _hand_on(api, html, asked, plan_id)
     elif dataset is None and model is None and url is None:
@@ -212,11 +240,18 @@ def report(
         arguments.checked(ReportQuery, **asked)
         with connected(url, key, dataset, jobs="report") as api:
             require_dataset(api)
-            result = _fetch(api, asked | {"model_id": model})
+            if save is None:
+                result = _fetch(api, asked | {"model_id": model})
+            else:
+                body = steps.chosen(**asked, model_id=model, name=save)
+                with progress_bar(f"Saving {save}"):
+                    result = Report.model_validate(
+                        api.call("POST", "/reports/saved", json=body)["report"]
+                    )
             _hand_on(api, html, asked | {"model_id": model}, None)
         note(f"Complete up to {datetime.fromtimestamp(result.complete_to, UTC):%F %T} UTC.")
     try:
-        _print_report(result, kind, strict)
+        print_report(result, kind, strict)
     finally:
         if headline is not None:
             (say if kind == "table" else note)(headline)
@@ -265,7 +300,7 @@ def _fetch(api: "Connection", query: dict[str, Any]) -> "Report":
     return Report.model_validate(answer)
 
 
-def _print_report(report: "Report", kind: str, strict: bool) -> None:
+def print_report(report: "Report", kind: str, strict: bool) -> None:
     from swanpath.reports.formats import to_csv
 
     sections = [report, *report.other_methods]
@@ -292,7 +327,8 @@ def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
         """Each with the name of its column."""
         for section, own in zip(sections, amounts, strict=True):
             is_learned = section.baseline.conversions_interval is not None
-            yield section.method, figure(own.conversions)
+            is_known = not isinstance(own, Row) or own.measured
+            yield section.method, figure(own.conversions) if is_known else "not measured"
             if is_learned:
                 yield _INTERVAL, span(own.conversions_interval if isinstance(own, Estimate) else ())
             if section.controls:
@@ -303,7 +339,7 @@ def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
                     figure(own.uncalibrated_conversions if isinstance(own, Row) else None),
                 )
             if section is report:
-                yield "value", figure(own.value)
+                yield report.amount, figure(own.value if is_known else None)
             if section is report and has_spend:
                 row = own if isinstance(own, Row) else None
                 yield "spend", figure(row.spend if row else None)
@@ -312,12 +348,17 @@ def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
                     yield _INTERVAL, span(row.roas_interval if row else None)
 
     lines: list[tuple[str, Sequence[Amounts]]] = [
-        ((rows[0].key or "(none)") + (f" {_THIN}" if rows[0].too_little_data else ""), rows)
-        for rows in zip(*(section.rows for section in sections), strict=True)
+        (
+            " ".join(filter(None, [row.key or "(none)", row.period, _THIN * row.too_little_data])),
+            rows,
+        )
+        for row, rows in zip(
+            report.rows, zip(*(section.rows for section in sections), strict=True), strict=True
+        )
     ]
-    for label, part in (("(no ad)", "baseline"), ("(unattributed)", "unattributed")):
+    for part, label in _SUMS.items():
         amounts = [getattr(section, part) for section in sections]
-        if any(one.conversions for one in amounts):
+        if any(one and one.conversions for one in amounts):
             lines.append((label, amounts))
     totals = [section.total for section in sections]
 
@@ -326,6 +367,9 @@ def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
         [report.by, *(name for name, _ in cells(totals))],
         ([label, *(cell for _, cell in cells(own))] for label, own in [*lines, ("Total", totals)]),
     )
+    for told in report.self_reports:
+        shares = ", ".join(f"{one.channel or 'no rule fits'} {one.share:.0%}" for one in told.rows)
+        say(f"{told.share:.0%} of the orders have a {told.source.replace('_', ' ')}: {shares}.")
     if report.still_expected is not None:
         more = report.still_expected.conversions
         say(f"Open journeys are expected to bring {more:,.0f} more conversions.")

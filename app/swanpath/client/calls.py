@@ -352,6 +352,99 @@ class Client:
         _warn(cautions)
         return frame
 
+    def change(
+        self, start: date | str, end: date | str, method: str = "incremental", **parameters: Any
+    ) -> pl.DataFrame:
+        """Those dates beside the period before, and which changes are more than noise."""
+        query = {"from": start, "to": end, "method": method, **parameters}
+        answer = self._api.computed("/reports/change", jsonable(query))
+        _warn(answer["warnings"])
+        return frames.changes(answer)
+
+    def self_reports(self, **parameters: Any) -> pl.DataFrame:
+        """The channels that promo codes and survey answers speak for."""
+        query = _dated(parameters) | {"method": "linear"}
+        return frames.self_reports(self._api.computed("/reports/attribution", query))
+
+    # Orders
+
+    def orders(
+        self, key: str | None = None, method: str = "incremental", **parameters: Any
+    ) -> pl.DataFrame:
+        """Those behind a report's row, or with `part` behind its baseline or unattributed."""
+        answer = steps.orders(self._api, _dated(parameters) | {"key": key, "method": method})
+        if (listed := len(answer["items"])) < answer["orders"]:
+            _warn([f"These are {listed:,} of {answer['orders']:,} orders. `credit` has them all."])
+        return frames.orders(answer["items"])
+
+    def order(self, id: str, method: str = "incremental", **parameters: Any) -> dict[str, Any]:
+        """With its touches and their credit, or why it has none."""
+        query = jsonable({"method": method, **parameters})
+        return dict(self._api.call("GET", "/orders/{}", records.as_text(id), params=query))
+
+    def reconciliation(
+        self, *, start: date | str | None = None, end: date | str | None = None
+    ) -> pl.DataFrame:
+        """From the orders that were sent to the report's total."""
+        answer = self._api.computed("/reports/reconciliation", jsonable({"from": start, "to": end}))
+        _warn(answer["warnings"])
+        return frames.reconciliation(answer)
+
+    # Saved reports
+
+    def save_report(
+        self, name: str, method: str = "incremental", **parameters: Any
+    ) -> pl.DataFrame:
+        """Takes what `report` does. What is saved never changes."""
+        body = steps.chosen(**_dated(parameters), name=name, method=method)
+        report = self._api.call("POST", "/reports/saved", json=body)["report"]
+        _warn(report["warnings"])
+        return frames.report(report)
+
+    def saved_reports(self) -> pl.DataFrame:
+        """The newest first."""
+        return frames.saved_reports(self._api.items("/reports/saved"))
+
+    def saved_report(self, name: str) -> pl.DataFrame:
+        return frames.report(self._api.call("GET", "/reports/saved/{}", name)["report"])
+
+    def compare_saved(self, name: str, other: str | None = None) -> pl.DataFrame:
+        """With today's, or another: each change, split by its causes."""
+        return frames.explanation(
+            self._api.computed("/reports/saved/{}/comparison", {"with": other}, name)
+        )
+
+    def delete_saved(self, name: str) -> None:
+        self._api.call("DELETE", "/reports/saved/{}", name)
+
+    # Ad platforms
+
+    def audience(self, channel: str | None = None, **parameters: Any) -> pl.DataFrame:
+        """The people with open journeys, and what one more touch of the channel would add."""
+        return self._export("/exports/audience", jsonable({"channel": channel, **parameters}))
+
+    def export_to_platform(
+        self, platform: Literal["google-ads", "microsoft-ads"], conversion_name: str, **fields: Any
+    ) -> dict[str, Any]:
+        """What the platform has not been given yet. `platform_file` gets its files."""
+        body = jsonable({"platform": platform, "conversion_name": conversion_name, **fields})
+        made = self._api.call("POST", "/exports/platforms", json=body)
+        _warn(made["warnings"])
+        return dict(made)
+
+    def platform_file(self, id: str, file: Literal["conversions", "adjustments"]) -> str:
+        """As CSV, to upload."""
+        text = io.BytesIO()
+        self._api.download("/exports/platforms/{}", {"file": file}, text, id)
+        return text.getvalue().decode()
+
+    def platform_exports(self) -> pl.DataFrame:
+        """The newest first."""
+        return frames.platform_exports(self._api.items("/exports/platforms"))
+
+    def delete_platform_export(self, id: str) -> None:
+        self._api.call("DELETE", "/exports/platforms/{}", id)
+
     # Experiments
 
     def record_experiment(
@@ -474,6 +567,12 @@ def _listed(given: Iterable[str]) -> list[str]:
     """A lone string is one item, not its letters."""
     items = [given] if isinstance(given, str) else given
     return [records.as_text(jsonable(item)) for item in items]
+
+
+def _dated(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """`from` is no name that Python allows."""
+    names = {"start": "from", "end": "to"}
+    return {names.get(name, name): jsonable(value) for name, value in parameters.items()}
 
 
 def _warn(texts: Iterable[str], depth: int = 3) -> None:

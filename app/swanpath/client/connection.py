@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.25
 # A job outlives a restart of its server, so waiting for one does too.
 _OUTAGE_SECONDS = 60
 _THIS_MACHINE = ("127.0.0.1", "::1", "localhost")
-_WITH_ANY_ID = ("/journeys", "/events", "/users")
+_WITH_ANY_ID = ("/journeys", "/events", "/users", "/orders")
 # Loading them takes longer than most requests do, so connections share them. Plain HTTP to this
 # machine, which follows no redirect and takes no proxy, needs none.
 _certificates = cache(httpx.create_ssl_context)
@@ -61,10 +61,10 @@ class Connection:
                 return
             query["cursor"] = page["next_cursor"]
 
-    def computed(self, route: str, params: Params) -> Any:
+    def computed(self, route: str, params: Params, *ids: str) -> Any:
         """Asks for as long as the answer is 202. The server waits a while each time."""
         while True:
-            with self._answer("GET", route, (), params) as response:
+            with self._answer("GET", route, ids, params) as response:
                 answer = self._json(response)
                 if response.status_code != 202:
                     return answer

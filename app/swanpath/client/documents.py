@@ -19,6 +19,8 @@ class Dataset(TypedDict):
     lookback_days: float
     timezone: str
     channel_rules: list[dict[str, Any]]
+    lookbacks: list[dict[str, Any]]
+    order_rules: list[dict[str, Any]]
     currency: str | None
     rates: list[dict[str, Any]]
     goal: str | None
@@ -40,6 +42,8 @@ class DatasetChanges(TypedDict, total=False):
     lookback_days: float
     timezone: str
     channel_rules: list[dict[str, Any]] | None
+    lookbacks: list[dict[str, Any]] | None
+    order_rules: list[dict[str, Any]] | None
     currency: str
     rates: list[dict[str, Any]] | dict[str, float]
     goal: str | None

@@ -36,8 +36,9 @@ _EVENTS = (
     | _columns(_TIME, "time")
     | _columns(pl.String, "channel source medium campaign")
     | _columns(pl.Float64, "cost value")
-    | _columns(pl.String, "order_id goal")
+    | _columns(pl.String, "order_id goal kind promo_code survey_answer")
 )
+_GROUPS_OF_EVENTS = ("features", "context", "amounts", "click_ids")
 _SPEND = {"date": pl.Date, "channel": pl.String, "campaign": pl.String, "cost": pl.Float64}
 _SPEND |= {"platform": pl.String}
 _LINKS = _columns(pl.String, "kind id other_kind other_id") | {"time": _TIME, "undone": pl.Boolean}
@@ -77,6 +78,7 @@ _REPORT = (
     | _columns(_TIME, "complete_to")
     | _columns(pl.String, "controls evidence evidence_note")
     | _columns(pl.Float64, "uncalibrated_conversions")
+    | _columns(pl.String, "period")
 )
 _EXPERIMENTS = (
     _columns(pl.String, "id name form status channels campaigns")
@@ -113,7 +115,37 @@ _GROUPS = _columns(pl.String, "user_id group")
 _EFFECTS = (
     _columns(pl.String, "channel curve")
     | _columns(pl.Float64, "x lift low high half_life_days half_life_low half_life_high")
-    | _columns(pl.String, "evidence evidence_note model_id")
+    | _columns(pl.String, "evidence evidence_note model_id kind")
+)
+_SELF_REPORTS = _columns(pl.String, "source channel") | _columns(
+    pl.Float64, "conversions value share share_who_told"
+)
+_ORDERS = (
+    _columns(pl.String, "order_id user_id journey_id")
+    | _columns(_TIME, "converted_at")
+    | _columns(pl.Float64, "order_value conversions value")
+    | _columns(pl.String, "reason note")
+)
+_STEPS = (
+    _columns(pl.String, "step label")
+    | _columns(pl.Float64, "conversions value")
+    | _columns(pl.String, "order_ids")
+)
+_SAVED = _columns(pl.String, "name model_id") | _columns(_TIME, "created_at")
+_EXPLAINED = (
+    _columns(pl.String, "line key period figure")
+    | _columns(pl.Float64, "before after change data model settings experiments")
+    | _columns(pl.Boolean, "outside_interval")
+)
+_CHANGES = (
+    _columns(pl.String, "line key figure")
+    | _columns(pl.Float64, "before after change change_low change_high spend_before spend_after")
+    | _columns(pl.Boolean, "is_clear measured")
+)
+_PLATFORM_EXPORTS = (
+    _columns(pl.String, "id platform conversion_name method")
+    | _columns(pl.Int64, "added restated retracted unchanged")
+    | _columns(_TIME, "created_at")
 )
 
 
@@ -143,7 +175,7 @@ def spend(rows: Iterable[Document]) -> pl.DataFrame:
 
 def events(items: Sequence[Document]) -> pl.DataFrame:
     inputs = [
-        {f"{group}.{n}": v for group in ("features", "context") for n, v in event[group].items()}
+        {f"{group}.{n}": v for group in _GROUPS_OF_EVENTS for n, v in event.get(group, {}).items()}
         for event in items
     ]
     kinds = {
@@ -202,11 +234,53 @@ def report(answer: Document) -> pl.DataFrame:
             if section is answer and (finding := answer.get("finding")):
                 shared["finding"] = f"{finding['headline']} {finding['evidence']}".strip()
             for row in section["rows"]:
-                yield _with_ends(shared | row | {"kind": "row"})
-            for kind in ("baseline", "unattributed"):
+                unknown = {"kind": "not-measured", "conversions": None, "value": None}
+                yield _with_ends(
+                    shared | row | ({"kind": "row"} if row.get("measured", True) else unknown)
+                )
+            for kind in filter(section.get, ("baseline", "unattributed", "filtered_out")):
                 yield _with_ends(shared | section[kind] | {"kind": kind})
 
     return _frame(rows(), _REPORT)
+
+
+def self_reports(answer: Document) -> pl.DataFrame:
+    rows = (
+        one | row | {"share_who_told": one["share"]}
+        for one in answer["self_reports"]
+        for row in one["rows"]
+    )
+    return _frame(rows, _SELF_REPORTS)
+
+
+def orders(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _ORDERS)
+
+
+def reconciliation(answer: Document) -> pl.DataFrame:
+    return _frame(answer["steps"], _STEPS)
+
+
+def saved_reports(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _SAVED)
+
+
+def explanation(answer: Document) -> pl.DataFrame:
+    return _frame(_by_figure(answer), _EXPLAINED)
+
+
+def changes(answer: Document) -> pl.DataFrame:
+    return _frame(map(_with_ends, _by_figure(answer)), _CHANGES)
+
+
+def _by_figure(answer: Document) -> Iterator[dict[str, Any]]:
+    """A row for the conversions of each line, and one for its value."""
+    for figure in ("conversions", "value"):
+        yield from (row | row[figure] | {"figure": figure} for row in answer["rows"])
+
+
+def platform_exports(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _PLATFORM_EXPORTS)
 
 
 def effects(answer: Document) -> pl.DataFrame:

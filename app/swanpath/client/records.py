@@ -17,10 +17,11 @@ from typing import Any, BinaryIO, Protocol
 import polars as pl
 
 from swanpath.client.errors import InvalidRequest
+from swanpath.domain.journey import ORDER_DETAILS
 
 _TEXT = ("id", "journey_id", "user_id", "order_id", "channel", "campaign", "source", "medium")
-_GROUPS = ("features", "context")
-_OF_A_JOURNEY = ("user_id", "converted_at", "value", "count")
+_GROUPS = ("features", "context", "amounts", "click_ids")
+_OF_A_JOURNEY = ("user_id", "converted_at", "value", "count", "order_id", *ORDER_DETAILS)
 
 
 class PandasFrame(Protocol):
@@ -166,6 +167,8 @@ def _tidy(row: Mapping[str, Any]) -> dict[str, Any]:
             tidy.setdefault(name, {}).update(value)
         elif name == "converted" and value in (0, 1):
             tidy[name] = bool(value)
+        elif name == "touch_kind":
+            tidy["kind"] = value
         else:
             tidy[name] = as_text(value) if name in _TEXT else value
     return tidy

@@ -16,6 +16,7 @@ from swanpath.client.errors import (
     error_of,
     require_ready,
 )
+from swanpath.domain import limits
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import UNFINISHED
 
@@ -224,6 +225,19 @@ def comparison(api: Connection, ids: Iterable[str], days: float | None) -> Any:
 def warnings_by_model(comparison: Any) -> list[str]:
     standings = comparison["models"]
     return [f"{one['model_id']}: {text}" for one in standings for text in one["warnings"]]
+
+
+def orders(api: Connection, query: dict[str, Any], most: int | None = None) -> Any:
+    """The answer's pages, joined."""
+    page = whole = api.computed(
+        "/reports/orders", query | {"limit": min(most or limits.PAGE_SIZE, limits.PAGE_SIZE)}
+    )
+    while page["next_cursor"] and len(whole["items"]) < (most or whole["orders"]):
+        # The stored list will do, and a newer one would shift the pages.
+        more = {"limit": limits.PAGE_SIZE, "cursor": page["next_cursor"], "revision": 0}
+        page = api.computed("/reports/orders", query | more)
+        whole["items"] += page["items"]
+    return whole | {"items": whole["items"][:most], "next_cursor": None}
 
 
 def credit_query(api: Connection, method: str, model_id: str | None) -> tuple[Any, list[str]]:

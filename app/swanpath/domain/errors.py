@@ -141,6 +141,8 @@ REMEDIES = {
     "no-journey": _lists_them("/journeys", "export journeys FILE"),
     "no-experiment": _lists_them("/experiments", "lift list"),
     "no-plan": _lists_them("/plans", "plan list"),
+    "no-saved-report": _lists_them("/reports/saved", "saved list"),
+    "no-export": _lists_them("/exports/platforms", "platforms list"),
     "no-sync": _lists_them("/syncs", "sync list"),
     "no-event": Remedy("{cause} GET /events?user_id=ID lists a user's."),
     "missing-key": Remedy(

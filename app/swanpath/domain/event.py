@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from swanpath.domain.journey import FeatureValue
+from swanpath.domain.journey import FeatureValue, TouchKind
 
 EventType = Literal["touch", "conversion", "refund", "identify"]
 IdKind = Literal["account", "email", "device", "cookie"]
@@ -45,6 +45,12 @@ class Event:
     goal: str | None = None
     # Every id that it carries, if their kinds are known. It is kept under `user_id`.
     ids: dict[str, str] = field(default_factory=dict)
+    # These are as in `Touch` and `Journey`. A refund's amounts are what it takes back.
+    kind: TouchKind | None = None
+    click_ids: dict[str, str] = field(default_factory=dict)
+    amounts: dict[str, float] = field(default_factory=dict)
+    promo_code: str | None = None
+    survey_answer: str | None = None
 
     def feature_values(self) -> Iterator[tuple[None, str, FeatureValue]]:
         """As a journey gives them. An event has no positions."""

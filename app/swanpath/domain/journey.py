@@ -6,6 +6,10 @@ from typing import Literal
 
 FeatureValue = str | float
 FeatureKind = Literal["category", "number"]
+TouchKind = Literal["impression", "click", "open", "visit"]
+
+# What an order may tell beside its id and its value.
+ORDER_DETAILS = ("amounts", "promo_code", "survey_answer")
 
 DEFAULT_DATASET = "default"
 DEFAULT_LOOKBACK_DAYS = 30
@@ -19,6 +23,9 @@ class Touch:
     campaign: str | None = None
     cost: float | None = None
     features: dict[str, FeatureValue] = field(default_factory=dict)
+    kind: TouchKind | None = None
+    # By the name of the parameter, such as `gclid`.
+    click_ids: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -38,6 +45,12 @@ class Journey:
     # Only for a person with linked ids: the others, and the one that they were first seen under.
     other_ids: Sequence[str] = ()
     first_id: str | None = None
+    order_id: str | None = None
+    # Others than `value`, such as `margin`. They may be negative.
+    amounts: dict[str, float] = field(default_factory=dict)
+    promo_code: str | None = None
+    # To "how did you hear of us?"
+    survey_answer: str | None = None
 
     def eligible_touches(self) -> list[Touch]:
         """The touches that can have caused the outcome: none that came after the conversion."""

@@ -16,6 +16,7 @@ EPOCHS = 1_000
 DROPOUT_PASSES = 10_000
 SPEND_ROWS = 200_000
 IDS_PER_EVENT = 10
+AMOUNTS_PER_ORDER = 10
 # An id that is seen beside more others than this stands for no one person.
 LINKS_PER_ID = 100
 # No person has more touches than these within so many days.
@@ -30,6 +31,9 @@ ASSIGNMENTS = 20_000_000
 REGION_DAYS = 500_000
 SYNCS = 50
 PLANS = 1_000
+SAVED_REPORTS = 1_000
+# Of those behind one row, the ones with the most credit are listed.
+LISTED_ORDERS = 10_000
 PLANNED_ROWS = 10_000
 MARKOV_STATES = 4_000
 PAGE_SIZE = 1_000

@@ -28,6 +28,8 @@ _LEAST = 0.05
 # How far a test's days may differ from the others, as a share of its effect: always; for each
 # year since; for a test of one week; and for the people or the spend that it left out.
 _DRIFT, _DRIFT_A_YEAR, _DRIFT_OF_A_WEEK, _PARTIAL = 0.08, 0.25, 0.15, 0.1
+# How far a unit of spend in other days may yield otherwise than in the test.
+_OTHER_SPEND = 0.2
 # The standard deviation of an even spread over a range of 1.
 _FLAT = 12**-0.5
 # A gap of more squared standard errors than this shows that some error is larger than was thought.
@@ -101,6 +103,22 @@ def leeway(credit: Credited, has_failed: bool) -> tuple[Floats, Floats, Floats]:
     return shares, room, given + _LEAST * room
 
 
+class Yield(BaseModel):
+    """Conversions for each unit of spend, of a channel that only experiments have measured."""
+
+    rate: float
+    error: float
+
+    @classmethod
+    def of(cls, rates: Floats, errors: Floats) -> Self:
+        """From its tests, each weighed by its precision."""
+        weights = errors.clip(1e-12) ** -2.0
+        rate = float(np.average(rates, weights=weights))
+        # Tests that disagree are less sure than they seemed.
+        scatter = max(float(weights @ (rates - rate) ** 2) / max(len(rates) - 1, 1), 1)
+        return cls(rate=rate, error=np.sqrt(scatter / weights.sum() + (_OTHER_SPEND * rate) ** 2))
+
+
 class Calibration(BaseModel):
     cells: Cells
     timezone: str
@@ -115,11 +133,17 @@ class Calibration(BaseModel):
     unit_retained: list[float]
     # The channels whose credit is now mostly that of their tests.
     settled: list[str] = []
+    # For each tested channel, its corrected credit over the model's own.
+    scales: dict[str, float] = {}
     tests: list[Tested] = []
+    yields: dict[str, Yield] = {}
     warnings: list[str] = []
 
     def retained_of(self, channel: str, campaign: str | None) -> float:
         return self._by_unit.get((channel, campaign), self._by_unit.get((channel, None), 1))
+
+    def scale_of(self, channel: str) -> float:
+        return self.scales.get(channel, 1)
 
     @cached_property
     def _by_unit(self) -> dict[tuple[str, str | None], float]:

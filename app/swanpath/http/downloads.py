@@ -41,6 +41,11 @@ def spreadsheet(name: str, text: str) -> Response:
     )
 
 
+def upload_file(name: str, text: str) -> Response:
+    """For an ad platform, and so with no byte order mark."""
+    return Response(text, headers=_saved_as(f"{name}.csv"), media_type="text/csv")
+
+
 def document(name: str, text: str) -> Response:
     return Response(text, headers=_saved_as(f"{name}.html"), media_type="text/html")
 
@@ -48,7 +53,7 @@ def document(name: str, text: str) -> Response:
 def of_plan(service: Service, plan_id: str, kind: Literal["csv", "html"]) -> Response:
     plan, grounds = plans.with_grounds(service, plan_id)
     if kind == "csv":
-        return spreadsheet("plan", plan_to_csv(plan))
+        return spreadsheet("plan", plan_to_csv(plan, grounds.report))
     dates = (plan.start, plan.end)
     return document("plan", to_html(grounds.report, plan.dataset, dates, plan, grounds.curves))
 

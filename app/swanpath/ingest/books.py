@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import polars as pl
+from pydantic_core import to_json
 
 from swanpath.domain.event import Event
 from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
@@ -15,6 +16,7 @@ from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
 IS_OUTCOME = pl.col("type").is_in(["conversion", "refund"])
 
 _HALF_A_CENT = 0.005
+_NET = pl.Schema({"id": pl.String, "value": pl.Float64, "amounts": pl.String})
 
 
 def settled(events: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
@@ -26,16 +28,14 @@ def settled(events: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
         return events
     books = Books(map(unpack_event, orders.iter_rows()))
     outcomes = events.filter(IS_OUTCOME).select(*EVENT_COLUMNS, "person").iter_rows()
-    values = {
-        one.id: one.value
+    counted = [
+        (one.id, one.value, to_json(one.amounts).decode() if one.amounts else None)
         for _, own in itertools.groupby(outcomes, key=lambda row: row[-1])
         for one in books.settled([unpack_event(row[:-1]) for row in own])
-    }
-    net = pl.DataFrame(
-        [list(values), list(values.values())], {"id": pl.String, "value": pl.Float64}, orient="col"
-    )
+    ]
+    net = pl.DataFrame(counted, _NET, orient="row")
     kept = events.filter(~IS_OUTCOME | pl.col("id").is_in(net["id"].implode()))
-    return kept.drop("value").join(net, on="id", how="left", maintain_order="left")
+    return kept.drop("value", "amounts").join(net, on="id", how="left", maintain_order="left")
 
 
 class Books:
@@ -83,7 +83,15 @@ def _net(sale: Event, refunds: Sequence[Event]) -> Event | None:
     if sale.value is None:
         return sale
     rest = round(sale.value - math.fsum(one.value or 0 for one in refunds), 6)
-    return replace(sale, value=rest) if rest >= _HALF_A_CENT else None
+    if rest < _HALF_A_CENT:
+        return None
+    # A refund that does not state an amount takes the same part of it as of the value.
+    shares = [(one.amounts, (one.value or 0) / sale.value) for one in refunds]
+    amounts = {
+        name: round(whole - math.fsum(own.get(name, share * whole) for own, share in shares), 6)
+        for name, whole in sale.amounts.items()
+    }
+    return replace(sale, value=rest, amounts=amounts)
 
 
 def _refunded_by(refund: Event, sales: Sequence[Event]) -> Event | None:

@@ -242,6 +242,27 @@ class Cells:
             values = self.parsed(column, blanked(texts, ~odd), self._number).zip_with(odd, values)
         return self._within(values, values.abs() <= limits.MAGNITUDE, column, "it is too large")
 
+    def further_number(self, column: int) -> pl.Series:
+        """A row can do without it, so a cell that is no number is left out and the row is kept."""
+        if not self._typed(column).dtype.is_numeric():
+            texts = given(self.raw(column))
+            unfit = ~mapped(texts, lambda text: bool(parsing.number_readings(text)), pl.Boolean)
+            self._conventions.diagnostics.tally(
+                f"Cells of {self._name(column)!r} that are no amount, and were left out",
+                int(unfit.sum()),
+            )
+            self._filled[column] = blanked(texts, unfit.fill_null(False))
+        return self.number(column)
+
+    def remark(self, role: Role) -> pl.Series:
+        """Free text, which is cut short rather than refused."""
+        texts = given(self.raw(role))
+        return (
+            texts.str.replace_all("\0", "", literal=True)
+            .str.head(limits.TEXT_LENGTH)
+            .replace("", None)
+        )
+
     def signs_of(self, role: Role) -> pl.Series:
         """The currency that each cell shows, once the role has been read as numbers."""
         texts = self.raw(role)

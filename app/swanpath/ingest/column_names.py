@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+from swanpath.domain import limits
 from swanpath.domain.event import IdKind
 from swanpath.schemas.imports import Role
 
@@ -31,6 +32,14 @@ def plain(name: str) -> str:
     name = unicodedata.normalize("NFKC", name).casefold()
     name = _SNOWPLOW_SCHEMA.sub(r"\1", " ".join(name.split()))
     return re.sub(r"[\W_]+", "", _GROUP_NOTE.sub("", _CURRENCY_NOTE.sub("", name)))
+
+
+def of_amount(header: str) -> str:
+    """`Gross Profit (USD)` is `gross_profit`, and `amounts.X` is `X`."""
+    name = header.removeprefix("amounts.")
+    if name == header:
+        name = "_".join(re.findall(r"[^\W_]+", _CURRENCY_NOTE.sub("", header.casefold())))
+    return name.replace("\0", "")[: limits.NAME_LENGTH] or "amount"
 
 
 def _names(listed: str) -> list[str]:
@@ -77,6 +86,14 @@ USUAL: dict[Role, list[str]] = {
     "status": _names("financial_status order_status payment_status status"),
     "cancelled_at": _names("cancelled_at canceled_at"),
     "refunded": _names("refunded_amount refund_amount amount_refunded total_refunded"),
+    "promo_code": _names(
+        "promo_code discount_code coupon_code voucher_code promotion_code coupon voucher "
+        "properties.coupon event_params.coupon"
+    ),
+    "survey_answer": _names(
+        "survey_answer how_did_you_hear_about_us how_did_you_hear_of_us how_did_you_hear hdyhau "
+        "where_did_you_hear_about_us heard_about_us heard_from self_reported_source"
+    ),
     "event_id": _names("event_id message_id insert_id"),
     "order_id": _names(
         "order_id transaction_id ecommerce.transaction_id tr_orderid properties.order_id "
@@ -91,6 +108,7 @@ USUAL: dict[Role, list[str]] = {
     "position": _names("position touch_position touch_number touch_index step touch_order"),
     "event": _names("event_name event"),
     "type": _names("event_type interaction interaction_type type"),
+    "kind": _names("touch_kind kind touch_type touchpoint_type"),
     "channel": _names(
         "channel marketing_channel channel_name channel_group channel_grouping "
         "session_default_channel_group session_default_channel_grouping default_channel_group "
@@ -169,7 +187,8 @@ SPARE: dict[Role, list[str]] = {
     "other_medium": _names(f"{_LAST_CLICK}.medium"),
     "campaign": _names("event_params.campaign properties.campaign_name"),
     "click_id": _names(
-        " ".join(CLICK_IDS) + " event_params.gclid collected_traffic_source.dclid mkt_clickid"
+        " ".join([*CLICK_IDS, *(f"click_ids.{name}" for name in CLICK_IDS)])
+        + " event_params.gclid collected_traffic_source.dclid mkt_clickid"
     ),
     "url": [*USUAL["url"], *_names("context.page.search properties.search page_urlquery")],
     "referrer": USUAL["referrer"],
@@ -223,4 +242,5 @@ TIMES_OF_ORDERS = _names("order_date order_time purchase_date purchase_time orde
 # Its `Name` is the order's, and its `Source` and `Device ID` are the till's.
 SHOPIFY_ORDERS = {plain(name) for name in ("Name", "Email", "Lineitem name")}
 FEW_OF_SHOPIFY = {plain(name) for name in ("Name", "Email", "Total")}
+USUAL_AMOUNTS = _names("margin profit gross_margin gross_profit contribution_margin net_profit")
 USUAL_QUANTITIES = _names("time_since_last_click")

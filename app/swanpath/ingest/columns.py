@@ -26,26 +26,28 @@ _ORIGIN: tuple[Role, ...] = ("channel", "source", "medium", "source_medium")
 _CLUES: tuple[Role, ...] = ("click_id", "url", "referrer")
 _OF_AN_ORDER: tuple[Role, ...] = ("item", "store", "status", "cancelled_at", "refunded")
 _OF_A_TOUCH: tuple[Role, ...] = (
-    *("time", "date", "event", "type", *_ORIGIN),
+    *("time", "date", "event", "type", "kind", *_ORIGIN),
     *("other_source", "other_medium", *_CLUES, "ad_network", "campaign", "cost"),
 )
 _OUTCOME: tuple[Role, ...] = ("converted", "converted_at", "value", "value_usd", "currency")
+_TOLD: tuple[Role, ...] = ("order_id", "promo_code", "survey_answer")
 _ROLES: dict[Shape, tuple[Role, ...]] = {
-    "events": ("user_id", "event_id", "order_id", *_OF_A_TOUCH, *_OUTCOME, *_OF_AN_ORDER),
+    "events": ("user_id", "event_id", *_TOLD, *_OF_A_TOUCH, *_OUTCOME, *_OF_AN_ORDER),
     "touches": (
-        *("journey_id", "user_id", "position", "count", "conversion_delay"),
+        *("journey_id", "user_id", "position", "count", "conversion_delay", *_TOLD),
         *_OF_A_TOUCH,
         *_OUTCOME,
     ),
     "criteo": ("user_id", "order_id", "time", "channel", "campaign", "cost", *_OUTCOME),
     "paths": ("path", "conversions", "nulls", "count", "journey_id", "user_id", "date", *_OUTCOME),
-    "journeys": ("touchpoints", "context", "journey_id", "user_id", "count", *_OUTCOME),
+    "journeys": ("touchpoints", "context", "journey_id", "user_id", "count", *_OUTCOME, *_TOLD),
 }
 
 
 def familiarity(mapping: Mapping) -> Familiarity:
     # Words such as `email` and `store` are as often a value, and would make a row the header.
     telling = column_names.USUAL.keys() - {"email", "item", "store", "status", "referrer"}
+    telling -= {"kind", "promo_code"}
     known = {name for role in telling for name in column_names.USUAL[role]}
     known |= {column_names.plain(name) for name in mapping.columns.values() if name}
     return lambda cells: len(
@@ -133,11 +135,13 @@ class Layout:
     rows_are: RowKind | None = None
     # Whether rows tell of their own origin, whatever they inherit from their session.
     has_own_tags: bool = False
+    # The column of each of an order's other amounts.
+    amounts: dict[str, int] = field(default_factory=dict)
 
     @property
     def unused(self) -> list[str]:
         used = {*self.columns.values(), *(feature.column for feature in self.features)}
-        used.update(*self.spare.values())
+        used.update(*self.spare.values(), self.amounts.values())
         return [name for place, name in enumerate(self.header) if name and place not in used]
 
     @property
@@ -179,10 +183,31 @@ def recognise(header: list[str], sample: pl.DataFrame, mapping: Mapping) -> Layo
     spare = _spare(columns, known, from_tracker) if shape in ("events", "touches") else {}
     layout = Layout(shape, header, columns, features, from_tracker, spare, ids)
     layout = replace(
-        layout, rows_are=_rows_are(layout, known, mapping), has_own_tags=_has_tags(layout, known)
+        layout,
+        rows_are=_rows_are(layout, known, mapping),
+        has_own_tags=_has_tags(layout, known),
+        amounts=_amounts(known, mapping) if shape in ("events", "touches", "journeys") else {},
     )
     _require_complete(layout, mapping)
     return layout
+
+
+def _amounts(known: Header, mapping: Mapping) -> dict[str, int]:
+    if mapping.amounts is None:
+        places = [
+            place
+            for place, name in enumerate(known.names)
+            if name.startswith("amounts.") or known.plain[place] in column_names.USUAL_AMOUNTS
+        ][: limits.AMOUNTS_PER_ORDER]
+    else:
+        places = [known.place_of(name, "mapping.amounts") for name in mapping.amounts]
+    amounts = {column_names.of_amount(known.names[place]): place for place in places}
+    if len(amounts) > limits.AMOUNTS_PER_ORDER or "value" in amounts:
+        raise InvalidInput(
+            f"give at most {limits.AMOUNTS_PER_ORDER}, and none that is called value",
+            field="mapping.amounts",
+        )
+    return amounts
 
 
 def _shape(known: Header) -> Shape:
@@ -283,6 +308,9 @@ def _has_tags(layout: Layout, known: Header) -> bool:
 
 
 def _settle_touch_columns(columns: dict[Role, int], known: Header, mapping: Mapping) -> None:
+    is_vague = "kind" in columns and known.plain[columns["kind"]] != "touchkind"
+    if is_vague and not known.holds(columns["kind"], "(?i)impr|view|click|open|visit"):
+        known.leave_unfilled("kind", columns)
     if "date" in columns and "time" not in columns:
         columns["time"] = columns.pop("date")
     elif "date" in columns and not known.looks_like("time", r"^\d\d?:\d\d"):

@@ -86,6 +86,21 @@ class Converter:
             cells, amounts, named if counts is None else blanked(named, ~counts), times
         )
 
+    def other_amounts(
+        self, cells: Cells, times: pl.Series, counts: pl.Series
+    ) -> dict[str, pl.Series]:
+        """In the currency of the row's value, unless their column names its own."""
+        found = {}
+        for name, place in self._layout.amounts.items():
+            amounts, named = (
+                blanked(cells.further_number(place), ~counts),
+                self._named(cells, "value"),
+            )
+            if note := _IN_A_NAME.search(self._layout.header[place]):
+                named = pl.repeat(code_of(note[1] or note[2]), len(named), eager=True)
+            found[name] = self._converted(cells, amounts, named, times)
+        return found
+
     def costs(self, cells: Cells, times: pl.Series) -> pl.Series:
         amounts = cells.amount("cost")
         if not cells.has("cost"):

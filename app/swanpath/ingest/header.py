@@ -12,7 +12,7 @@ from swanpath.schemas.imports import Mapping, Role
 _LIKE_A_TIME = r"\d[-/. ]\d+[-/.]\d|\d{4}.*\d:\d\d|[A-Za-z]{3}.*\d{4}|^\d{8}|^[345]\d{4}\b"
 _MOST_USERS_OF_AN_ID = 20
 # A file can do without these, so two columns of one name are no reason to refuse it.
-_OPTIONAL = {"item", "store", "status", "url", "referrer"}
+_OPTIONAL = {"item", "store", "status", "url", "referrer", "kind", "promo_code", "survey_answer"}
 
 
 class Header:

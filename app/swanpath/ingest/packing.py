@@ -5,6 +5,8 @@ What no query looks into is in `body`. For a journey that has one of two forms:
 - JSON: {"touches": [...], "context": {...}}, without the values that are missing.
 - For files with a row a touch, which are the largest: a line of JSON for the context, then a line
   of CSV for each touch. The columns are named once, by the source, so it is under half the size.
+
+`order_details` is JSON too, or null if the journey has none of them.
 """
 
 import csv
@@ -16,7 +18,7 @@ import polars as pl
 from pydantic_core import from_json, to_json
 
 from swanpath.domain.event import USER_IN_ID, Event, digests
-from swanpath.domain.journey import FeatureKind, Journey, Touch
+from swanpath.domain.journey import ORDER_DETAILS, FeatureKind, Journey, Touch
 from swanpath.schemas.values import without_nulls
 
 JOURNEY_COLUMNS = pl.Schema(
@@ -31,6 +33,8 @@ JOURNEY_COLUMNS = pl.Schema(
         "body": pl.String,
         "last_touch_at": pl.Float64,
         "eligible_touches": pl.Int64,
+        "order_id": pl.String,
+        "order_details": pl.String,
     }
 )
 EVENT_COLUMNS = pl.Schema(
@@ -48,7 +52,7 @@ TouchFields = dict[str, FeatureKind]
 
 _IN_EVENT_BODY = [name for name in Event.__slots__ if name not in EVENT_COLUMNS]
 # As columns, these are JSON: their names differ from one event to the next.
-_OBJECTS = ("features", "context", "ids")
+_OBJECTS = ("features", "context", "ids", "click_ids", "amounts")
 _PAIRS = pl.Schema({"user_id": pl.String, "other_id": pl.String})
 _NUMBERS = ("cost", "visit_ends", "value")
 _FLAT_OBJECT = r'(\{(?:"(?:[^"\\]|\\.)*"|[^"}])*\})'
@@ -80,6 +84,7 @@ def pack_journey(journey: Journey) -> tuple[Any, ...]:
     }
     if journey.first_id is not None:
         body |= {"other_ids": journey.other_ids, "first_id": journey.first_id}
+    details = {name: told for name in ORDER_DETAILS if (told := getattr(journey, name))}
     return (
         journey.id,
         journey.user_id,
@@ -91,6 +96,8 @@ def pack_journey(journey: Journey) -> tuple[Any, ...]:
         to_json(body).decode(),
         journey.touches[-1].time if journey.touches else None,
         len(journey.eligible_touches()),
+        journey.order_id,
+        to_json(details).decode() if details else None,
     )
 
 
@@ -122,7 +129,26 @@ def unpack_journey(row: Sequence[Any], fields: TouchFields | None = None) -> Jou
         (converted, converted_at, value),
         (body.get("other_ids", ()), body.get("first_id")),
     )
-    return Journey(touches, journey_id, user_id, context, *outcome, count, lookback, *linked)
+    order_id, details = row[10:12]
+    return Journey(
+        *(touches, journey_id, user_id, context, *outcome, count, lookback, *linked, order_id),
+        **(from_json(details) if details else {}),
+    )
+
+
+def order_columns(details: pl.Series) -> dict[str, pl.Series]:
+    """`promo_code`, `survey_answer` and `amounts.*`, as far as any of the journeys has them."""
+    if not details.count():
+        return {}
+    parsed = from_json(f"[{details.fill_null('{}').str.join(',').item()}]")
+    amounts = _by_name([one.get("amounts", _NONE) for one in parsed], "amounts.")
+    return _by_name(parsed, "", skipped=["amounts"]) | amounts
+
+
+def packed_details(orders: pl.DataFrame) -> pl.Series:
+    """From a column for each, in which `amounts` is JSON already."""
+    told = [orders[name] for name in ORDER_DETAILS if name in orders]
+    return json_object(told, len(orders), encoded=["amounts"])
 
 
 def unpack_columns(bodies: pl.Series, fields: TouchFields | None = None) -> Unpacked:
@@ -133,7 +159,7 @@ def unpack_columns(bodies: pl.Series, fields: TouchFields | None = None) -> Unpa
         features = [touch.get("features", _NONE) for touch in touches]
         return Unpacked(
             lengths=pl.Series([len(body["touches"]) for body in parsed], dtype=pl.Int64),
-            touches=_by_name(touches, "", skipped="features") | _by_name(features, "features."),
+            touches=_by_name(touches, "", skipped=_OBJECTS) | _by_name(features, "features."),
             context=_by_name([body["context"] for body in parsed], "context."),
             linked={n: body for n, body in enumerate(parsed) if "first_id" in body},
         )
@@ -146,18 +172,22 @@ def unpack_columns(bodies: pl.Series, fields: TouchFields | None = None) -> Unpa
         cells = cells.with_columns(pl.col(pl.String).replace("", None))
     return Unpacked(
         lengths=((breaks + 1) * (lines != "")).fill_null(0).cast(pl.Int64),
-        touches={column.name: column for column in cells if column.count()},
+        touches={
+            column.name: column
+            for column in cells.drop("click_ids", strict=False)
+            if column.count()
+        },
         context=_by_name(from_json(f"[{first.str.join(',').item()}]"), "context."),
         linked={},
     )
 
 
 def _by_name(
-    records: Sequence[Mapping[str, Any]], prefix: str, skipped: str | None = None
+    records: Sequence[Mapping[str, Any]], prefix: str, skipped: Sequence[str] = ()
 ) -> dict[str, pl.Series]:
     """Of the names that have a value."""
     columns = {}
-    for name in set().union(*records) - {skipped}:
+    for name in set().union(*records).difference(skipped):
         values = [record.get(name) for record in records]
         if (first := next((one for one in values if one is not None), None)) is not None:
             kind = pl.String if isinstance(first, str) else pl.Float64
@@ -275,6 +305,10 @@ def _touch(touch: Touch) -> dict[str, Any]:
         given["cost"] = touch.cost
     if touch.features:
         given["features"] = touch.features
+    if touch.kind is not None:
+        given["kind"] = touch.kind
+    if touch.click_ids:
+        given["click_ids"] = touch.click_ids
     return given
 
 
@@ -286,7 +320,7 @@ def _touch_from(cells: list[str], fields: TouchFields) -> Touch:
             if name.startswith("features."):
                 touch.features[name.removeprefix("features.")] = value
             else:
-                setattr(touch, name, value)
+                setattr(touch, name, from_json(cell) if name == "click_ids" else value)
     return touch
 
 

@@ -102,6 +102,7 @@ class Reading:
         understood.spare_columns = {
             layout.header[at]: role for role, places in layout.spare.items() for at in places
         }
+        understood.amounts = {name: layout.header[at] for name, at in layout.amounts.items()}
         understood.unused_columns = layout.unused
 
     def batches(

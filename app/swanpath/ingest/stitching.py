@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_json
 
 from swanpath.domain import limits
 from swanpath.domain.event import VISIT_SECONDS
-from swanpath.domain.journey import DAY
+from swanpath.domain.journey import DAY, ORDER_DETAILS
 from swanpath.ingest import books
 from swanpath.ingest.channels import ChannelOf
 from swanpath.ingest.identity import Identities, Link, Sighting
@@ -25,6 +25,7 @@ from swanpath.ingest.packing import (
     ids_within_users,
     in_ascii,
     json_object,
+    packed_details,
 )
 
 _TAGS = ["source", "medium", "campaign"]
@@ -151,14 +152,19 @@ def _journeys(events: pl.DataFrame, linked: dict[str, str], cut: Cut) -> pl.Data
     converted = pl.Series(~is_touch[lasts])
 
     channels = _channels(events, int(touches.sum()), cut.channel_of)
-    fields = [channels, *events["time", "campaign", "cost", "features"]]
+    fields = [channels, *events["time", "campaign", "cost", "features", "kind", "click_ids"]]
     numbered = events.select(
         "context",
         journey=pl.Series(np.repeat(np.arange(len(lasts)), sizes)).set_sorted(),
-        touch=pl.when(_IS_TOUCH).then(json_object(fields, len(events), encoded=["features"])),
+        touch=pl.when(_IS_TOUCH).then(
+            json_object(fields, len(events), encoded=["features", "click_ids"])
+        ),
     )
     joined = numbered.group_by("journey", maintain_order=True).agg(pl.col("touch").str.join(","))
-    first, last = events["id", "user_id", "person"][firsts], events["time", "value"][lasts]
+    first, last = (
+        events["id", "user_id", "person"][firsts],
+        events["time", "value", "order_id", *ORDER_DETAILS][lasts],
+    )
     body = pl.format('{{"touches":[{}],"context":{}', joined["touch"], _contexts(numbered))
     if linked:
         about = first["person"].replace_strict(linked, default=None, return_dtype=pl.String)
@@ -175,6 +181,8 @@ def _journeys(events: pl.DataFrame, linked: dict[str, str], cut: Cut) -> pl.Data
         body=body + "}",
         last_touch_at=pl.when(pl.Series(touches > 0)).then(pl.Series(times[firsts + touches - 1])),
         eligible_touches=pl.Series(touches),
+        order_id=last["order_id"],
+        order_details=packed_details(last),
     )
 
 

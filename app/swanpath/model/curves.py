@@ -41,6 +41,8 @@ class ChannelTest(BaseModel):
     """What the log showed of one channel. With no name, of all the smallest ones together."""
 
     name: str | None
+    # Given if the channel has several kinds of touch, each of which then has a test and a curve.
+    kind: str | None = None
     placebo: Placebo = "passed"
     # Its touches in the days after an order, over those after the buyer's other moments.
     after_orders: float | None = None
@@ -72,20 +74,33 @@ class Findings(BaseModel):
     # The median time from the last touch to an order.
     usual_gap: float = 0
 
-    def place_of(self, channel: str | None) -> int:
+    def place_of(self, channel: str | None, kind: str | None = None) -> int:
         """One past the last for a channel that has no curve."""
-        names = [test.name for test in self.channels]
-        return next((names.index(name) for name in (channel, None) if name in names), len(names))
+        names = [(test.name, test.kind) for test in self.channels]
+        choices = ((channel, kind), (channel, None), (None, None))
+        return next((names.index(name) for name in choices if name in names), len(names))
 
-    def places_of(self, channels: Column) -> Ints:
-        places = np.array([self.place_of(label) for label in channels.labels or []], np.int64)
-        return np.asarray(places[channels.values])
+    def places_of(self, channels: Column, kinds: Column | None = None) -> Ints:
+        names = [None, *(kinds.labels or [] if kinds else [])]
+        places = [[self.place_of(one, kind) for kind in names] for one in channels.labels or []]
+        table = np.array(places, np.int64).reshape(-1, len(names))
+        return np.asarray(table[channels.values, kinds.values - MISSING if kinds else 0])
 
-    def evidence_for(self, channel: str) -> Literal["observed", "doubtful", "unchecked"]:
-        place = self.place_of(channel)
-        if place == len(self.channels) or (test := self.channels[place]).is_doubtful:
+    def places_within(self, channel: str | None) -> list[int]:
+        """Of all its kinds."""
+        own = [place for place, test in enumerate(self.channels) if test.name == channel]
+        return own or [self.place_of(channel)]
+
+    def evidence_for(
+        self, channel: str, kind: str | None = None
+    ) -> Literal["observed", "doubtful", "unchecked"]:
+        """With no kind, the worst of its kinds'."""
+        places = [self.place_of(channel, kind)] if kind else self.places_within(channel)
+        tests = [self.channels[place] for place in places if place < len(self.channels)]
+        if not tests or any(test.is_doubtful for test in tests):
             return "doubtful"
-        return "observed" if test.placebo == "passed" and test.name else "unchecked"
+        is_clean = all(test.placebo == "passed" and test.name for test in tests)
+        return "observed" if is_clean else "unchecked"
 
     def campaigns_of(self, places: Ints, campaigns: Column) -> Ints:
         """One past the last for a campaign that has no weight of its own."""

@@ -52,9 +52,8 @@ class Column:
 
 @dataclass(frozen=True)
 class JourneyTable:
-    """Touch columns are `channel`, `campaign`, `time` and `features.*`; the others `context.*`.
-
-    A column that no journey has is absent.
+    """Touch columns are `channel`, `campaign`, `kind`, `time` and `features.*`; the others are
+    `context.*`. A column that no journey has is absent.
     """
 
     ids: Column
@@ -234,6 +233,7 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
         touch_cells.extend("channel", touch_rows, [touch.channel for touch in waiting])
         touch_cells.extend("time", touch_rows, [touch.time for touch in waiting])
         touch_cells.extend("campaign", touch_rows, [touch.campaign for touch in waiting])
+        touch_cells.extend("kind", touch_rows, [touch.kind for touch in waiting])
         touch_cells.extend_named("features", touch_rows, [touch.features for touch in waiting])
         context_cells.extend_named("context", len(ids) - len(contexts), contexts)
         touch_rows += len(waiting)

@@ -26,6 +26,7 @@ class Timelines:
     campaigns: Column
     buyers: Ints  # for each order
     order_times: Floats
+    kinds: Column | None = None
 
     @staticmethod
     def of(journeys: Iterable[Journey]) -> "Timelines":
@@ -41,6 +42,7 @@ class Timelines:
             times=self.times[index],
             channels=self.channels.take(index),
             campaigns=self.campaigns.take(index),
+            kinds=self.kinds and self.kinds.take(index),
         )
 
     def where(self, kept: Bools) -> Self:
@@ -88,9 +90,9 @@ class Gatherer:
     def __init__(self, as_of: float | None = None) -> None:
         self._as_of = math.inf if as_of is None else as_of
         self._users: dict[str, int] = {}
-        self._labels: tuple[dict[str, int], dict[str, int]] = ({}, {})
+        self._labels: list[dict[str, int]] = [{}, {}, {}]
         self._people, self._buyers, self._channels, self._campaigns = (array("i") for _ in range(4))
-        self._times, self._order_times = array("d"), array("d")
+        self._times, self._order_times, self._kinds = array("d"), array("d"), array("b")
 
     @property
     def people(self) -> int:
@@ -105,7 +107,7 @@ class Gatherer:
         if journey.lookback is None:
             return journey
         person = self._users.setdefault(journey.user_id or "", len(self._users))
-        known, (channels, campaigns) = journey.known_at(self._as_of), self._labels
+        known, (channels, campaigns, kinds) = journey.known_at(self._as_of), self._labels
         for touch in known.touches:
             self._people.append(person)
             self._times.append(touch.time or 0)
@@ -114,6 +116,8 @@ class Gatherer:
             self._campaigns.append(
                 MISSING if name is None else campaigns.setdefault(name, len(campaigns))
             )
+            kind = touch.kind
+            self._kinds.append(MISSING if kind is None else kinds.setdefault(kind, len(kinds)))
         if known.converted_at is not None:
             self._buyers.append(person)
             self._order_times.append(known.converted_at)
@@ -132,6 +136,7 @@ class Gatherer:
             Column(np.asarray(self._campaigns), list(self._labels[1])),
             bought[orders],
             order_times[orders],
+            Column(np.asarray(self._kinds), list(self._labels[2])) if self._labels[2] else None,
         )
         return whole.with_touches(np.lexsort((whole.times, who)))
 

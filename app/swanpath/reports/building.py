@@ -1,5 +1,6 @@
 """From a dataset's sums to a report: rows, 90% intervals, warnings and the finding."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,13 +12,14 @@ from swanpath.model.arrays import Floats
 from swanpath.reports.evidence import OTHER_JOURNEYS, Verdict, after_tests, fatal_verdict, of_row
 from swanpath.reports.finding import ModelQuality, find
 from swanpath.reports.formats import named
-from swanpath.reports.sums import Correction, Credit, Sums
+from swanpath.reports.totals import Correction, Credit, Sums
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import (
     LEARNED,
     PERIODS,
     Amounts,
     Estimate,
+    Finding,
     Method,
     MethodReport,
     Report,
@@ -26,6 +28,10 @@ from swanpath.schemas.reports import (
 )
 
 THIN_BELOW = 30
+NOT_MEASURED = (
+    "Not measured: it has spend but no touch, so the log cannot show what it earned. A test that "
+    "switches it off in some regions would."
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class ReportModel:
 def what_to_sum(query: ReportQuery, dataset_zone: str) -> ReportQuery:
     """Queries that need the same sums get the same answer here."""
     needed = {*query.method, query.compare} if query.method[0] == "incremental" else {*query.method}
-    given = query.model_dump(mode="json", by_alias=True, exclude={"compare"}, exclude_none=True)
+    given = {name: value for name, value in query.as_json().items() if name != "compare"}
     zone = query.timezone or dataset_zone
     given["calibrated"] = query.calibrated and "incremental" in needed
     return ReportQuery.model_validate(given | {"method": sorted(needed), "timezone": zone})
@@ -55,10 +61,16 @@ def build_report(
 ) -> Report:
     if model is not None and "incremental" in sums.credit and fatal_verdict(model.checks):
         _bring_within_reach(sums)
+    if "incremental" in sums.credit and query.by == "channel" and query.customers == "all":
+        _credit_the_untouched(sums)
     order = _row_order(sums, sums.credit[query.method[0]], by_key=query.by in PERIODS)
-    sections = {method: _section(sums, method, query.by, order, model) for method in sums.credit}
+    sections = {method: _section(sums, method, query, order, model) for method in sums.credit}
     first, *others = (sections[method] for method in query.method)
     quality = quality_of(sums, model, first) if model and first.method in LEARNED else None
+    if query.over:
+        finding = Finding(headline=f"Credit by {query.by} and {query.over}.", evidence="", key=None)
+    else:
+        finding = find(first, sections.get(query.compare, first), query.by, quality)
     return Report(
         **dict(first),
         by=query.by,
@@ -66,7 +78,14 @@ def build_report(
         other_methods=others,
         top_paths=sums.top_paths,
         matched_conversions=sums.matched,
-        finding=find(first, sections.get(query.compare, first), query.by, quality),
+        finding=finding,
+        self_reports=sums.self_reports,
+        days_to_conversion=sums.days_to_conversion,
+        touches_to_conversion=sums.touches_to_conversion,
+        over=query.over,
+        amount=query.amount,
+        first_day=sums.first_day,
+        last_day=sums.last_day,
         complete_to=complete_to,
     )
 
@@ -90,15 +109,15 @@ def inflation(config: TrainingConfig, are_draws: bool) -> float:
 
 
 def _section(
-    sums: Sums, method: Method, by: str, order: list[int], model: ReportModel | None
+    sums: Sums, method: Method, query: ReportQuery, order: list[int], model: ReportModel | None
 ) -> MethodReport:
-    credit, warnings = sums.credit[method], list(_about_data(sums))
+    by, credit, warnings = query.by, sums.credit[method], list(_about_data(sums, query))
     if method == "time-decay" and sums.lacks_ages:
         warnings.append("Journeys with no times have no ages, so their touches get equal shares.")
     ends = model_id = controls = still_expected = None
     verdicts: list[Verdict | None] = [None] * len(sums.keys)
     if model is not None and method in LEARNED:
-        ends, model_id = _intervals(credit, model.config), model.id
+        ends, model_id = _intervals(credit, model.config, sums.has_losses), model.id
         warnings += [*model.warnings, *_about_model(sums, model, credit)]
     if model is not None and method == "incremental":
         controls, verdicts = model.config.controls, list(_verdicts(sums, credit, by, model))
@@ -110,12 +129,18 @@ def _section(
         # Each is worth the mean of those seen.
         more = credit.expected.sum()
         still_expected = Amounts(conversions=more, value=more * sums.mean_value)
+    rows = [_row(sums, credit, n, _estimate(credit, ends, n), verdicts[n]) for n in order]
+    if by not in PERIODS:
+        warnings += _mark_unmeasured(rows, [sums.has_touches[n] for n in order])
+    left_out = credit.sums[:, :-1][:, [key.is_filtered_out for key in sums.keys]].sum(1)
+    is_filtered = query.channel or query.campaign or query.kind
     return MethodReport(
+        filtered_out=Amounts(conversions=left_out[0], value=left_out[1]) if is_filtered else None,
         method=method,
         model_id=model_id,
         controls=controls,
         warnings=warnings,
-        rows=[_row(sums, credit, n, _estimate(credit, ends, n), verdicts[n]) for n in order],
+        rows=rows,
         baseline=_estimate(credit, ends, -1),
         unattributed=Amounts(
             conversions=sums.unattributed.conversions - credit.carried.conversions,
@@ -127,9 +152,52 @@ def _section(
     )
 
 
-def _intervals(credit: Credit, config: TrainingConfig) -> Floats:
+def _credit_the_untouched(sums: Sums) -> None:
+    """A channel that leaves no touch earns what its experiments found for each unit of spend. That
+    comes out of the conversions that no touch has earned."""
+    credit = sums.credit["incremental"]
+    if (correction := credit.correction) is None:
+        return
+    worth = np.array([1, sums.total.value / max(sums.total.conversions, 1e-9)])
+    unattributed = sums.unattributed.conversions - credit.carried.conversions
+    share = unattributed / max(unattributed + max(credit.sums[0, -1], 0), 1e-9)
+    for place, key in enumerate(sums.keys):
+        if (found := correction.yields.get(key.name or "")) and sums.spend[place] > 0:
+            earned = found.rate * sums.spend[place] * worth
+            variance = (found.error * sums.spend[place] * worth) ** 2
+            credit.sums[:, place], correction.retained[place] = earned, 0
+            credit.sums[:, -1] -= (1 - share) * earned
+            correction.variances[:, place] = variance
+            correction.variances[:, -1] += (1 - share) ** 2 * variance
+            credit.carried = Amounts(
+                conversions=credit.carried.conversions + share * earned[0],
+                value=credit.carried.value + share * earned[1],
+            )
+
+
+def _mark_unmeasured(rows: list[Row], has_touches: list[bool]) -> list[str]:
+    """Returns a warning of them. With `over`, a period may be one in which tracking was cut."""
+    unknown = set()
+    for row, has_some in zip(rows, has_touches, strict=True):
+        if has_some:
+            continue
+        row.uncalibrated_conversions = None
+        if row.evidence == "experiment" and row.conversions:
+            row.too_little_data = False
+            row.evidence_note = "It leaves no touch. This is its experiments' yield on its spend."
+            continue
+        row.measured, row.too_little_data = False, True
+        row.conversions_interval = row.value_interval = row.still_expected = None
+        row.roas = row.roas_interval = None
+        if row.evidence is not None:
+            row.evidence, row.evidence_note = "unchecked", NOT_MEASURED
+        unknown.add(row.key)
+    names = unknown - {None}
+    return [f"Not measured, since there is spend but no touch: {named(names)}."] * bool(names)
+
+
+def _intervals(credit: Credit, config: TrainingConfig, has_losses: bool) -> Floats:
     """[2, 2, columns]: the lower ends, and the upper."""
-    assert credit.squares is not None
     assert credit.members is not None
     correction = credit.correction
     squares = credit.squares * (correction.retained if correction else 1)
@@ -140,13 +208,15 @@ def _intervals(credit: Credit, config: TrainingConfig) -> Floats:
         widths = np.hypot(widths, ndtri(0.95) * np.sqrt(rest.clip(0)))
     if credit.doubts is None:
         return np.stack([credit.sums - widths, credit.sums + widths])
-    less, more = credit.doubts
+    # For orders that lose money, less credit is more value.
+    less, more = credit.doubts.clip(0) + (-credit.doubts[::-1]).clip(0)
     # Where the figure is half of what a channel seems to have earned, so is its error.
     halved = (1 + less / credit.sums.clip(1e-9)).clip(max=2)
     halved[:, -1] = 1
     lower = credit.sums - less - widths
     # Only an experiment can show that ads lose conversions.
-    lower = np.where(credit.sums < -1e-9, lower, lower.clip(0))
+    may_be_negative = (credit.sums < -1e-9) | np.array([[False], [has_losses]])
+    lower = np.where(may_be_negative, lower, lower.clip(0))
     return np.stack([lower, np.maximum(credit.sums + more + halved * widths, lower)])
 
 
@@ -158,7 +228,7 @@ def _verdicts(sums: Sums, credit: Credit, by: str, model: ReportModel) -> Iterat
             own = fatal or OTHER_JOURNEYS
         else:
             settled = correction.settled if correction and by != "channel" else []
-            own = of_row(findings, by, key, credit.by_channel[:, place], settled)
+            own = of_row(findings, by, key.name, credit.by_channel[:, place], settled)
         yield own if correction is None else after_tests(own, by, correction.retained[place])
 
 
@@ -193,11 +263,17 @@ def _bring_within_reach(sums: Sums) -> None:
 
 
 def _row_order(sums: Sums, credit: Credit, by_key: bool) -> list[int]:
-    def rank(place: int) -> tuple[float, bool, str]:
-        size = 0 if by_key else -round(float(credit.sums[0, place]), 9)
-        return size, sums.keys[place] is None, sums.keys[place] or ""
+    """Over time, a name's periods stay together."""
+    sizes: defaultdict[str | None, float] = defaultdict(float)
+    shown = [place for place, key in enumerate(sums.keys) if not key.is_filtered_out]
+    for place in shown:
+        sizes[sums.keys[place].name] += 0 if by_key else float(credit.sums[0, place])
 
-    return sorted(range(len(sums.keys)), key=rank)
+    def rank(place: int) -> tuple[float, bool, str, str]:
+        name, period, _ = sums.keys[place]
+        return -round(sizes[name], 9), name is None, name or "", period or ""
+
+    return sorted(shown, key=rank)
 
 
 def _row(
@@ -209,7 +285,8 @@ def _row(
     is_corrected = correction is not None and correction.variances[0, place] > 0
     return Row(
         **dict(estimate),
-        key=sums.keys[place],
+        key=sums.keys[place].name,
+        period=sums.keys[place].period,
         spend=spend,
         cost_per_conversion=spend / estimate.conversions if earned and spend is not None else None,
         roas=estimate.value / spend if spend else None,
@@ -260,7 +337,7 @@ def quality_of(sums: Sums, model: ReportModel, section: MethodReport) -> ModelQu
     )
 
 
-def _about_data(sums: Sums) -> Iterator[str]:
+def _about_data(sums: Sums, query: ReportQuery) -> Iterator[str]:
     if (
         lost := sums.total.conversions - sums.matched
     ) > sums.total.conversions / 2 and sums.stitched:
@@ -277,10 +354,21 @@ def _about_data(sums: Sums) -> Iterator[str]:
     if sums.unpaid_channels:
         yield f"The spend table has nothing for {named(sums.unpaid_channels)}, which may be free."
     if unvalued := sums.unvalued_conversions:
-        yield f"{unvalued:,.10g} conversions have no value, and count as 1 each."
+        each = "count as 1 each" if query.amount == "value" else "add nothing"
+        yield f"{unvalued:,.10g} conversions have no {query.amount}, and {each}."
+    if query.repeat_days and sums.last_day != query.end:
+        yield (
+            f"It ends on {sums.last_day}: later customers have not been watched for "
+            f"{query.repeat_days:g} days."
+        )
+    if (query.channel or query.campaign or query.kind) and all(
+        key.is_filtered_out for key in sums.keys
+    ):
+        yield "No touch of these dates passes the filters. Check their spelling."
     if stray := sums.valued_others:
         yield f"{stray:,.10g} journeys have a value but did not convert; that value is left out."
-    if partial := [key for key, is_so in zip(sums.keys, sums.partly_priced, strict=True) if is_so]:
+    priced = zip(sums.keys, sums.partly_priced, strict=True)
+    if partial := {key.name for key, is_so in priced if is_so and not key.is_filtered_out}:
         yield f"Only some touches of {named(partial)} have a cost, so their return is overstated."
 
 

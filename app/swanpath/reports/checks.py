@@ -212,7 +212,7 @@ def _exposure(snapshot: Snapshot) -> Check:
 
 
 def _placebo(findings: Findings) -> Check:
-    if doubted := [test.name for test in findings.channels if test.is_doubtful]:
+    if doubted := {test.name for test in findings.channels if test.is_doubtful}:
         message = (
             f"The credit of {named(doubted, 'the smallest channels')} is doubtful: those touches "
             "seem to follow orders that were coming anyway. Read the intervals, not the figures."

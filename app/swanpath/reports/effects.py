@@ -33,6 +33,7 @@ def _effect(curves: Curves, place: int, fatal: Verdict | None) -> ChannelEffect:
     verdict = fatal or of_channel(test)
     return ChannelEffect(
         channel=test.name,
+        kind=test.kind,
         evidence=verdict.evidence,
         evidence_note=verdict.note,
         lift=fading.lift[peak],

@@ -117,19 +117,32 @@ def of_row(
     verdicts = [*map(of_channel, tests), _NO_CURVE]
     names = [*(test.name for test in findings.channels), "new channels"]
     if by == "channel":
-        return verdicts[findings.place_of(key)]
+        return _of_its_kinds(findings, verdicts, findings.places_within(key))
     if not touches.any():
         return Verdict("unchecked", "None of its touches came shortly before an order.")
     has_weight = any(name == key for _, name in findings.campaigns)
     for evidence in ("doubtful", "unchecked"):
         places = [n for n in np.flatnonzero(touches).tolist() if verdicts[n].evidence == evidence]
         if (share := touches[places].sum() / touches.sum()) >= _NOTABLE_SHARE:
-            channels = named((names[n] for n in places), "the smallest channels")
+            channels = named({names[n] for n in places}, "the smallest channels")
             note = verdicts[max(places, key=touches.__getitem__)].note
             return Verdict(evidence, f"{share:.0%} of its touches are of {channels}. {note}")
-    if by in PERIODS or (by == "campaign" and (has_weight or key is None)):
+    if by in (*PERIODS, "kind") or (by == "campaign" and (has_weight or key is None)):
         note = "Its channels passed the placebo tests. Only an experiment would prove it."
         tested = "Its channels passed the placebo tests, or experiments have corrected them."
         return Verdict("observed", tested if settled else note)
     note = f"Its touches are taken to work like the others of their channels. {_SETTLE}"
     return Verdict("unchecked", note)
+
+
+def _of_its_kinds(findings: Findings, verdicts: list[Verdict], places: list[int]) -> Verdict:
+    """The worst of them."""
+    worst = max(
+        places, key=lambda n: ("observed", "unchecked", "doubtful").index(verdicts[n].evidence)
+    )
+    verdict = verdicts[worst]
+    if len(places) == 1 or verdict.evidence == "observed":
+        return verdict
+    kind = findings.channels[worst].kind
+    whose = f"its {kind}s" if kind else "its touches of no kind"
+    return Verdict(verdict.evidence, f"This holds for {whose}. {verdict.note}")

@@ -1,6 +1,6 @@
 """Sets a dataset's experiments beside its model's claims, and calibrates the model by them."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from datetime import date
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,8 @@ from swanpath.experiments.calibration import (
     Cells,
     Claims,
     Observation,
+    Posterior,
+    Yield,
     calibrate,
     is_settled,
     leeway,
@@ -83,7 +85,9 @@ def analyse(log: Log, tests: Sequence[Recorded], scorer: "Scorer | None") -> Ana
     weights = dict(zip(seen, posterior.weights.tolist(), strict=True))
     for what, lift in lifts:
         lift.weight = weights.pop(what, 0)
+    yields = _yields(log, found.values())
     calibration = Calibration(
+        yields=yields,
         cells=model.cells,
         timezone=str(log.zone),
         has_failed=model.scorer.has_failed,
@@ -93,10 +97,26 @@ def analyse(log: Log, tests: Sequence[Recorded], scorer: "Scorer | None") -> Ana
         unit_retained=posterior.unit_retained.tolist(),
         errors=posterior.errors,
         settled=model.settled(posterior.retained),
+        scales=model.scales(posterior),
         tests=[one for test in tests for one in _listed(test, found[test.id])],
         warnings=[text for test in tests for text in _warnings(test, found[test.id])],
     )
     return Analysis(experiments=found, calibration=calibration)
+
+
+def _yields(log: Log, found: Iterable[Analysed]) -> dict[str, Yield]:
+    """Of the channels that leave no touch. The tests that tell them are marked as used."""
+    touched = set(log.delivery.filter(pl.col("touches") > 0)["channel"])
+    rates: dict[str, set[tuple[float, float]]] = {}
+    for analysed in found:
+        if (result := analysed.result) and all(one.status != "fail" for one in analysed.checks):
+            for arm in result.arms:
+                channel, *others = arm.channels
+                if arm.spend and not others and channel not in touched:
+                    own = (arm.conversions / arm.spend, arm.standard_error / arm.spend)
+                    rates.setdefault(channel, set()).add(own)
+                    result.used, arm.weight = True, 1
+    return {channel: Yield.of(*np.array(sorted(own)).T) for channel, own in rates.items()}
 
 
 def outlook(log: Log, scope: Scope, days: int, scorer: "Scorer | None") -> Outlook:
@@ -238,6 +258,17 @@ class _Model:
             for name, mass in masses.items()
             if mass.any() and is_settled(retained @ mass / mass.sum(), is_doubtful=True)
         ]
+
+    def scales(self, posterior: Posterior) -> dict[str, float]:
+        claims = self.claims
+        channels = np.array([channel for channel, _ in self.cells.units])[self.cells.unit_of]
+        after = claims.credit - posterior.loss * claims.positive + posterior.gain * claims.room
+        own = {name: channels == name for name in channels.tolist()}
+        return {
+            name: float(after @ cells / before)
+            for name, cells in own.items()
+            if (before := claims.credit @ cells) > 0
+        }
 
     def _evidence(self, channel: str) -> Evidence | None:
         curves = self.scorer.curves("incremental")

@@ -1,28 +1,16 @@
 """Journeys and their credit as files. Text that looks like a formula stays text."""
 
 import codecs
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import polars as pl
 
-from swanpath.attribution.timelines import Credited
 from swanpath.domain.journey import FeatureKind, Journey, Touch
-from swanpath.experiments.calibration import is_settled
+from swanpath.reports.crediting import Crediting
 from swanpath.reports.formats import as_text
-from swanpath.reports.segment import Segment
-from swanpath.reports.sums import rule_shares
 from swanpath.runtime.process import scratch_folder
-from swanpath.schemas.reports import (
-    Format,
-    Method,
-    RuleOptions,
-)
-
-if TYPE_CHECKING:
-    from swanpath.reports.scoring import Scorer
+from swanpath.schemas.reports import Format
 
 _TIMES = ("time", "converted_at")
 _OF_A_TOUCH = {
@@ -44,6 +32,7 @@ _CREDIT = {
     "conversions": pl.Float64,
     "value": pl.Float64,
 }
+_TOLD = {"order_id": pl.String, "promo_code": pl.String, "survey_answer": pl.String}
 
 MEDIA_TYPES: dict[Format, str] = {
     "csv": "text/csv",
@@ -54,7 +43,9 @@ MEDIA_TYPES: dict[Format, str] = {
 _RFC_3339 = "%Y-%m-%dT%H:%M:%S%.fZ"
 
 
-def touch_rows(journeys: Sequence[Journey], kinds: Mapping[str, FeatureKind]) -> pl.DataFrame:
+def touch_rows(
+    journeys: Sequence[Journey], kinds: Mapping[str, FeatureKind], amounts: Sequence[str] = ()
+) -> pl.DataFrame:
     """A row for each touch, and one for a journey that has none. An import reads it back."""
     features = {
         name: pl.Float64 if kind == "number" else pl.String for name, kind in sorted(kinds.items())
@@ -64,6 +55,7 @@ def touch_rows(journeys: Sequence[Journey], kinds: Mapping[str, FeatureKind]) ->
         for journey in journeys:
             outcome = (journey.converted, journey.converted_at, journey.value, journey.count)
             context = {f"context.{name}": value for name, value in journey.context.items()}
+            told = [*(getattr(journey, name) for name in _TOLD), *map(journey.amounts.get, amounts)]
             for position, touch in (
                 enumerate(journey.touches, 1) if journey.touches else [(0, None)]
             ):
@@ -71,93 +63,59 @@ def touch_rows(journeys: Sequence[Journey], kinds: Mapping[str, FeatureKind]) ->
                 yield (
                     *(journey.id, journey.user_id, *_touch_cells(position, touch)),
                     *(touch.cost if touch else None, *outcome, *map((context | own).get, features)),
+                    *(touch and touch.kind, *told),
                 )
 
     schema = _OF_A_JOURNEY | _OF_A_TOUCH | {"cost": pl.Float64} | _OUTCOME | features
-    return _with_times(pl.DataFrame(list(rows()), schema, orient="row"))
+    schema |= (
+        {"touch_kind": pl.String} | _TOLD | {f"amounts.{name}": pl.Float64 for name in amounts}
+    )
+    return with_times(pl.DataFrame(list(rows()), schema, orient="row"))
 
 
-def credit_rows(
-    journeys: Sequence[Journey],
-    method: Method,
-    options: RuleOptions,
-    scorer: "Scorer | None",
-) -> pl.DataFrame:
+def credit_rows(journeys: Sequence[Journey], crediting: Crediting) -> pl.DataFrame:
     """A row for each touch of each converter, and for what no touch gets. Together they make up
     the report's total. A touch of the user's earlier journeys has no position."""
-    curves = scorer and scorer.curves(method)
-    journeys = journeys if curves else [journey for journey in journeys if journey.converted]
-    segment = Segment.of(enumerate(journeys))
-    every_touch = [touch for journey in journeys for touch in journey.touches]
-    shares = _shares(segment, method, options, scorer)
-    calibration = scorer.calibration if scorer else None
-
-    def evidence(touch: Touch) -> str:
-        own = curves.findings.evidence_for(touch.channel) if curves and touch.time else "unchecked"
-        own = "doubtful" if scorer and scorer.has_failed else own
-        retained = calibration.retained_of(touch.channel, touch.campaign) if calibration else 1
-        return "experiment" if is_settled(retained, own == "doubtful") else own
+    is_incremental = crediting.query.method == "incremental"
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for row in np.flatnonzero(segment.table.converted).tolist():
-            journey, earned = journeys[row], shares[row]
-            first = int(segment.table.ends[row]) - len(journey.touches)
-            parts: list[tuple[str, int | None, Touch | None, float]] = [
-                ("touch", place + 1, touch, earned.pop(first + place, 0.0))
-                for place, touch in enumerate(journey.eligible_touches())
+        for journey, worth, earners, reason in crediting.orders(journeys):
+            parts: list[tuple[str, Touch | None, int | None, float]] = [
+                ("touch", *one) for one in earners
             ]
-            parts = [*(("touch", None, every_touch[n], one) for n, one in earned.items()), *parts]
             if not parts:
                 parts.append(("unattributed", None, None, 1.0))
-            elif method == "incremental":
-                parts.append(("baseline", None, None, 1 - sum(part[-1] for part in parts)))
-            worth = 1 if journey.value is None else journey.value
-            for kind, position, touch, share in parts:
+            elif is_incremental:
+                parts.append(("baseline", None, None, 1 - sum(one.share for one in earners)))
+            for kind, touch, position, share in parts:
                 amounts = (share, share * journey.count, share * journey.count * worth)
-                judged = [touch and evidence(touch)] if method == "incremental" else []
+                judged = [touch and crediting.evidence(touch)] * is_incremental
                 yield (
                     *(journey.id, journey.user_id, kind, *_touch_cells(position, touch)),
                     *(journey.converted_at, *amounts, *judged),
+                    *(journey.order_id, touch and touch.kind, reason),
                 )
 
     schema = _OF_A_JOURNEY | {"kind": pl.String} | _OF_A_TOUCH | _CREDIT
-    schema |= {"evidence": pl.String} if method == "incremental" else {}
-    return _with_times(pl.DataFrame(list(rows()), schema, orient="row"))
-
-
-def _shares(
-    segment: Segment, method: Method, options: RuleOptions, scorer: "Scorer | None"
-) -> defaultdict[int, dict[int, float]]:
-    """By the places in the segment of the order, and of the touch."""
-    rows, credits = segment.converters, []
-    if method == "incremental" or method == "attention":
-        assert scorer is not None
-        credits = list(scorer.credit(segment, method)) if len(segment.keys) else []
-    elif len(rows):
-        players = segment.converter_table.touch_columns["channel"].values
-        own = rule_shares(segment, method, options, players)[None]
-        credits = [Credited(np.repeat(rows, segment.eligible[rows]), segment.touches_of(rows), own)]
-    shares: defaultdict[int, dict[int, float]] = defaultdict(dict)
-    for one in credits:
-        for order, touch, share in zip(
-            one.orders.tolist(), one.touches.tolist(), one.shares[0].tolist(), strict=True
-        ):
-            shares[order][touch] = share
-    return shares
+    schema |= {"evidence": pl.String} if is_incremental else {}
+    schema |= dict.fromkeys(("order_id", "touch_kind", "reason"), pl.String)
+    return with_times(pl.DataFrame(list(rows()), schema, orient="row"))
 
 
 def _touch_cells(position: int | None, touch: Touch | None) -> tuple[Any, ...]:
     return (position, touch.time, touch.channel, touch.campaign) if touch else (None,) * 4
 
 
-def _with_times(rows: pl.DataFrame) -> pl.DataFrame:
+def with_times(rows: pl.DataFrame, names: Sequence[str] = _TIMES) -> pl.DataFrame:
     return rows.with_columns(
-        (pl.col(_TIMES) * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
+        (pl.col(names) * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
     )
 
 
-def write_frames(frames: Iterable[pl.DataFrame], kind: Format) -> Iterator[bytes]:
-    """There must be at least one frame, though it may be empty."""
+def write_frames(
+    frames: Iterable[pl.DataFrame], kind: Format, source: Mapping[str, str | None] | None = None
+) -> Iterator[bytes]:
+    """There must be at least one frame, though it may be empty. A CSV's rows end in `source`."""
     if kind == "parquet":
         yield from _parquet(frames)
         return
@@ -166,7 +124,9 @@ def write_frames(frames: Iterable[pl.DataFrame], kind: Format) -> Iterator[bytes
         if kind == "jsonl":
             yield frame.write_ndjson().encode()
         else:
-            text = _safe_for_spreadsheets(frame).write_csv(include_header=number == 0)
+            more = (pl.lit(text, pl.String).alias(name) for name, text in (source or {}).items())
+            frame = _safe_for_spreadsheets(frame).with_columns(more)
+            text = frame.write_csv(include_header=number == 0)
             # The byte order mark tells Excel that the file is UTF-8.
             yield (b"" if number else codecs.BOM_UTF8) + text.encode()
 

@@ -1,5 +1,6 @@
 """What a report shows, in a sentence. It claims no more than the intervals support."""
 
+import itertools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -37,6 +38,11 @@ def find(
     main: MethodReport, rule: MethodReport, noun: str, quality: ModelQuality | None
 ) -> Finding:
     """`rule` is the method that `main` is set beside, and `noun` is what a row stands for."""
+    measured = [row.measured for row in main.rows]
+    main, rule = (
+        one.model_copy(update={"rows": list(itertools.compress(one.rows, measured))})
+        for one in (main, rule)
+    )
     if main.total.conversions == main.unattributed.conversions:
         return _finding("No conversion here had a touch, so there is nothing to credit.", "")
     if all(row.key is None for row in main.rows):
@@ -80,7 +86,7 @@ def _overpayment(
     """A rule hands out the baseline too, so it overpays nearly every row, and the largest most.
     Budgets move by shares: a row is named only if it is overpaid without that, too."""
     credited = sum(row.conversions for row in main.rows) - _room_above(main.baseline)
-    scale = min(max(credited / sum(row.conversions for row in rule.rows), 0), 1)
+    scale = min(max(credited / max(sum(row.conversions for row in rule.rows), 1e-9), 0), 1)
     in_share, in_all = _gaps(main, rule, scale), _gaps(main, rule, 1)
     eligible = [
         gap

@@ -3,8 +3,8 @@
 import csv
 import io
 import math
-from collections.abc import Iterable
-from datetime import datetime
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
 from swanpath.domain.journey import DAY
@@ -109,9 +109,14 @@ def to_csv(report: Report) -> str:
     header += ["evidence", "evidence_note"] if judged else []
     is_calibrated = judged is not None and bool(judged.experiments)
     header += ["uncalibrated_conversions"] * is_calibrated
-    file = io.StringIO()
+    header += ["period"] * bool(report.over)
+    file, source = io.StringIO(), source_of(report)
     writer = csv.writer(file)
-    writer.writerow(header)
+    writer.writerow([*header, *source])
+
+    def write(*cells: object) -> None:
+        writer.writerow([*cells, *[None] * (len(header) - len(cells)), *source.values()])
+
     for place, rows in enumerate(zip(*(section.rows for section in sections), strict=True)):
         figures = [figure for row in rows for figure in _cells(row)]
         thin = "true" if rows[0].too_little_data else "false"
@@ -119,15 +124,44 @@ def to_csv(report: Report) -> str:
         own = judged.rows[place] if judged else None
         more = [*expected, *([own.evidence, as_text(own.evidence_note)] if own else [])]
         more += [own.uncalibrated_conversions] if own and is_calibrated else []
-        writer.writerow(["row", as_text(rows[0].key), *figures, rows[0].spend, thin, *more])
-    for kind in ("baseline", "unattributed", "total"):
+        more += [rows[0].period] * bool(report.over)
+        kind = "row" if any(row.measured for row in rows) else "not-measured"
+        write(kind, as_text(rows[0].key), *figures, rows[0].spend, thin, *more)
+    for kind in (
+        "baseline",
+        "unattributed",
+        *["filtered_out"] * bool(report.filtered_out),
+        "total",
+    ):
         figures = [figure for section in sections for figure in _cells(getattr(section, kind))]
-        expected = [_still_expected(pending, kind)] if pending else []
-        cells = [kind, None, *figures, None, None, *expected]
-        writer.writerow(cells + [None] * (len(header) - len(cells)))
+        write(
+            kind, None, *figures, None, None, *([_still_expected(pending, kind)] if pending else [])
+        )
+    for told in report.self_reports:
+        for one in told.rows:
+            write(told.source, as_text(one.channel), *_cells(one))
     for warning in dict.fromkeys(text for section in sections for text in section.warnings):
-        writer.writerow(["warning", as_text(warning), *[None] * (len(header) - 2)])
+        write("warning", as_text(warning))
     return file.getvalue()
+
+
+def source_columns(
+    dataset: str | None,
+    dates: Sequence[date | None],
+    model_id: str | None,
+    lookback_days: float | None,
+) -> dict[str, str | None]:
+    """They end every row of a CSV, so that a part which is pasted elsewhere still says them."""
+    first, last = (None if day is None else day.isoformat() for day in dates)
+    lookback = None if lookback_days is None else f"{lookback_days:g}"
+    names = ("dataset", "first_day", "last_day", "model_id", "lookback_days")
+    return dict(zip(names, (as_text(dataset), first, last, model_id, lookback), strict=True))
+
+
+def source_of(report: Report) -> dict[str, str | None]:
+    model_id = next((one.model_id for one in (report, *report.other_methods) if one.model_id), None)
+    dates = (report.first_day, report.last_day)
+    return source_columns(report.dataset, dates, model_id, report.lookback_days)
 
 
 def _still_expected(section: MethodReport, kind: str) -> float | None:
@@ -140,6 +174,8 @@ def _still_expected(section: MethodReport, kind: str) -> float | None:
 
 
 def _cells(amounts: Amounts) -> list[float | None]:
+    if isinstance(amounts, Row) and not amounts.measured:
+        return [None] * len(_FIGURES)
     interval = amounts.conversions_interval if isinstance(amounts, Estimate) else None
     returns = (amounts.cost_per_conversion, amounts.roas) if isinstance(amounts, Row) else None
     return [

@@ -77,19 +77,22 @@ def to_html(
     )
 
 
-def plan_to_csv(plan: Plan) -> str:
+def plan_to_csv(plan: Plan, report: Report) -> str:
     """`kind` tells rows from the total, the headline and the warnings."""
     names, file = list(PlanRow.model_fields), io.StringIO()
-    writer = csv.DictWriter(file, ["kind", *names])
+    source = formats.source_of(report)
+    writer = csv.DictWriter(file, ["kind", *names, *source])
     writer.writeheader()
     for row in plan.rows:
         flag = "true" if row.extrapolated else "false"
         writer.writerow(
-            dict(row) | {"kind": "row", "key": formats.as_text(row.key), "extrapolated": flag}
+            dict(row)
+            | source
+            | {"kind": "row", "key": formats.as_text(row.key), "extrapolated": flag}
         )
     summed = [name for name in names if name.startswith(("spend", "conversions", "value"))]
     totals = {name: sum(getattr(row, name) or 0 for row in plan.rows) for name in summed}
-    writer.writerow({"kind": "total"} | {name: one for name, one in totals.items() if one})
+    writer.writerow(source | {"kind": "total"} | {name: one for name, one in totals.items() if one})
     for kind, texts in (("headline", [plan.headline]), ("warning", plan.warnings)):
-        writer.writerows({"kind": kind, "key": formats.as_text(text)} for text in texts)
+        writer.writerows(source | {"kind": kind, "key": formats.as_text(text)} for text in texts)
     return file.getvalue()

@@ -16,9 +16,9 @@ from swanpath.experiments.lift import Orders
 from swanpath.model.arrays import Hashes
 from swanpath.model.table import MISSING
 from swanpath.reports.formats import named
+from swanpath.reports.scope import ReportData
 from swanpath.reports.segment import Segment
 from swanpath.reports.slicing import UNDATED, local_days, touch_column
-from swanpath.reports.sums import ReportData
 from swanpath.schemas.experiments import Definition
 
 NO_HASH = (

@@ -20,9 +20,11 @@ from swanpath.planning.curves import PriceSource, Responses
 from swanpath.reports.building import ReportModel, build_report, inflation, quality_of
 from swanpath.reports.evidence import fatal_verdict
 from swanpath.reports.formats import named
+from swanpath.reports.scope import ReportData, scoped
 from swanpath.reports.segment import Segment
-from swanpath.reports.slicing import UNDATED, Slice, Slicer, key_of_entry, local_days, touch_column
-from swanpath.reports.sums import ReportData, Sums, sum_up
+from swanpath.reports.slicing import UNDATED, Slice, Slicer, local_days, touch_column
+from swanpath.reports.sums import sum_up
+from swanpath.reports.totals import Sums
 from swanpath.schemas.plans import Curves, Limit, Period
 from swanpath.schemas.reports import Report, ReportQuery, Row
 
@@ -60,12 +62,15 @@ class Margins(BaseModel):
 
 def query_of(period: Period) -> ReportQuery:
     asked = period.model_dump(
-        mode="json", by_alias=True, include={"by", "start", "end", "calibrated"}
+        mode="json",
+        by_alias=True,
+        include={"by", "start", "end", "calibrated", "amount", "repeat_days"},
     )
     return ReportQuery.model_validate(asked | {"top_paths": 0})
 
 
 def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margins:
+    data, query = scoped(data, query)
     data, warnings = _in_the_logs_dates(data, query)
     sums = sum_up(data, query, scorer, with_open=False)
     slicer = Slicer(query, query.by, needs_days=True)
@@ -83,10 +88,10 @@ def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margi
                     (counts[credit.orders], pairs), shape
                 )
         for place, key in enumerate(part.keys):
-            by_key[key] += totals[..., place]
+            by_key[key.name] += totals[..., place]
     first, last = query.start or date.min, query.end or date.max
     billed = [
-        (key_of_entry(one, query.by), one.channel, one.date.toordinal(), 0, one.cost)
+        (getattr(one, query.by), one.channel, one.date.toordinal(), 0, one.cost)
         for one in data.spend
         if first <= one.date <= last
     ]
@@ -94,14 +99,14 @@ def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margi
     delivery = _delivery(pl.concat([touches, table]))
     warnings += _unbilled(touches, table)
     credited, marginals = (
-        np.array([by_key[key] for key in sums.keys]).reshape(-1, 2, draws).transpose(1, 2, 0)
+        np.array([by_key[key.name] for key in sums.keys]).reshape(-1, 2, draws).transpose(1, 2, 0)
     )
     return Margins(
         sums=sums,
         warnings=warnings,
         credit=credited,
         marginal=marginals,
-        delivery=list(map(delivery.get, sums.keys)),
+        delivery=[delivery.get(key.name) for key in sums.keys],
     )
 
 
@@ -140,7 +145,7 @@ def _unbilled(touches: pl.DataFrame, table: pl.DataFrame) -> list[str]:
 def _touches(segment: Segment, part: Slice, in_spend_table: set[str]) -> pl.DataFrame:
     channels, counts = touch_column(segment, "channel"), segment.table.counts[segment.table.owners]
     columns = {
-        "key": pl.Series(part.keys, dtype=pl.String).gather(part.billed_to),
+        "key": pl.Series([key.name for key in part.keys], dtype=pl.String).gather(part.billed_to),
         "channel": pl.Series(channels.labels or [], dtype=pl.String).gather(channels.values),
         "day": part.touch_days,
         "touches": counts,
@@ -199,7 +204,7 @@ def prospects(
     price: float | Mapping[str, float] | None,
 ) -> Prospects:
     sums, report = margins.sums, build_report(margins.sums, query, zone, model, complete_to)
-    place_of = {key: place for place, key in enumerate(sums.keys)}
+    place_of = {key.name: place for place, key in enumerate(sums.keys)}
     reasons = [
         _why_no_curve(row, margins.delivery[place_of[row.key]], query.by) for row in report.rows
     ]
@@ -265,7 +270,6 @@ def _responses(
 ) -> Responses:
     sums, credit = margins.sums, margins.sums.credit["incremental"]
     assert credit.members is not None
-    assert credit.squares is not None
     figures, members = credit.sums[:, places], credit.members[..., places]
     deviations, nothing = members - members.mean(0), np.zeros_like(figures)
     doubts = np.stack([nothing] * 2) if credit.doubts is None else credit.doubts[..., places]

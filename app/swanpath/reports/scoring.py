@@ -1,7 +1,7 @@
 """What a report asks of a model. Each answer is kept with its segment, and so worked out once."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -75,6 +75,12 @@ class Scorer:
         self, segment: Segment, method: LearnedMethod, marginal: bool = False
     ) -> Iterator[Credited]:
         """Uncalibrated. `marginal` shares are what an order would lose without each one touch."""
+        credits = self._unlimited_credit(segment, method, marginal)
+        return credits if segment.reach is None else _within_reach(segment, method, credits)
+
+    def _unlimited_credit(
+        self, segment: Segment, method: LearnedMethod, marginal: bool
+    ) -> Iterator[Credited]:
         rows = segment.converters
         if (curves := self.curves(method)) is not None:
             is_timed = ~np.isnan(segment.table.last_touch_times) | (segment.stitched > 0)
@@ -131,6 +137,21 @@ class Scorer:
 
     def _name(self, kind: str) -> str:
         return f"{self.model_id} {kind}"
+
+
+def _within_reach(
+    segment: Segment, method: LearnedMethod, credits: Iterator[Credited]
+) -> Iterator[Credited]:
+    """What older touches earned goes to the baseline. Attention has none, and is shared anew."""
+    for credit in credits:
+        kept = credit.only(segment.reaches(credit.orders, credit.touches))
+        if not len(kept.orders):
+            continue
+        if method == "attention":
+            _, firsts, owners = np.unique(kept.orders, return_index=True, return_inverse=True)
+            sums = np.add.reduceat(kept.shares, firsts, axis=1)
+            kept = replace(kept, shares=kept.shares / sums[:, owners].clip(1e-300))
+        yield kept
 
 
 def _by_timelines(

@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 from safetensors.numpy import load, save
 
-from swanpath.domain.journey import Journey
-from swanpath.ingest.packing import TouchFields, pack_journeys, unpack_columns
+from swanpath.domain.journey import DAY, Journey
+from swanpath.ingest.packing import TouchFields, order_columns, pack_journeys, unpack_columns
 from swanpath.model.arrays import Bools, Floats, Hashes, Ints
 from swanpath.model.hashing import hash_text
 from swanpath.model.table import MISSING, Column, JourneyTable, concatenate
+from swanpath.schemas.datasets import Lookback
 
 _BY_JOURNEY = ("keys", "eligible", "expired", "values", "moments", "stitched")
 _ARRAYS = (*_BY_JOURNEY, "costs", "aliases")
+# Marks an order's details among the table's context columns. No model reads them.
+_OF_ORDERS = "order."
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,10 @@ class Segment:
     # [N, 2]: the hashes of a user, and of another id of theirs.
     aliases: Hashes = field(default_factory=lambda: np.empty((0, 2), np.uint64))
     scores: dict[str, Scores] = field(default_factory=dict)
+    # These two are set for one report, and never stored.
+    # For each touch, the seconds for which it can earn credit, if any has a lookback of its own.
+    reach: Floats | None = None
+    worth_if_unknown: float = 1
 
     @classmethod
     def of(cls, journeys: Iterable[tuple[int, Journey]]) -> Self:
@@ -105,6 +112,7 @@ class Segment:
     def of_rows(cls, rows: pl.DataFrame, fields: TouchFields | None = None) -> Self:
         """From packed journeys, each with its key as `pk`."""
         lengths, touches, context, linked = unpack_columns(rows["body"], fields)
+        context |= {_OF_ORDERS + n: one for n, one in order_columns(rows["order_details"]).items()}
         missing = pl.Series(dtype=pl.Float64).clear(int(lengths.sum()))
         costs = touches.pop("cost", missing).to_numpy(writable=True)
         users = rows["user_id"].fill_null(rows["id"]).fill_null("")
@@ -145,9 +153,12 @@ class Segment:
     @classmethod
     def joined(cls, parts: Sequence["Segment"]) -> "Segment":
         names = {name for part in parts for name in part.scores}
+        arrays: dict[str, Any] = {
+            n: np.concatenate([getattr(p, n) for p in parts]) for n in _ARRAYS
+        }
         whole = cls(
             concatenate([part.table for part in parts]),
-            **{n: np.concatenate([getattr(p, n) for p in parts]) for n in _ARRAYS},
+            **arrays,
             scores={n: Scores.joined([p.scores[n] for p in parts if n in p.scores]) for n in names},
         )
         return whole.select(np.argsort(whole.keys))
@@ -168,7 +179,62 @@ class Segment:
     @classmethod
     def from_bytes(cls, data: bytes, scores: dict[str, Scores]) -> Self:
         table, _, arrays = JourneyTable.from_bytes(data)
-        return cls(table, **{n: arrays[n] for n in _ARRAYS if n in arrays}, scores=scores)
+        own: dict[str, Any] = {name: arrays[name] for name in _ARRAYS if name in arrays}
+        return cls(table, **own, scores=scores)
+
+    def with_lookbacks(self, lookbacks: Sequence[Lookback]) -> "Segment":
+        if not lookbacks:
+            return self
+        reach = np.full(len(self.costs), np.inf)
+        for one in reversed(lookbacks):
+            fits = np.ones(len(reach), np.bool_)
+            for name, label in (("channel", one.channel), ("kind", one.kind)):
+                fits &= self.is_among(name, [label]) if label else True
+            reach[fits] = one.days * DAY
+        return replace(self, reach=reach)
+
+    def worth(self, amount: str) -> "Segment":
+        """With that amount for its values. An order that lacks another than `value` counts as 0."""
+        if amount == "value":
+            return self
+        column = self.order_columns.get(f"amounts.{amount}")
+        values = np.full(len(self.keys), np.nan) if column is None else column.values
+        return replace(self, values=values, worth_if_unknown=0)
+
+    @property
+    def order_columns(self) -> dict[str, Column]:
+        """`promo_code`, `survey_answer` and `amounts.*`, as far as any journey has them."""
+        columns = self.table.context_columns.items()
+        return {n.removeprefix(_OF_ORDERS): one for n, one in columns if n.startswith(_OF_ORDERS)}
+
+    def is_among(self, name: str, labels: Sequence[str]) -> Bools:
+        """For each touch, whether it has one of the labels, in any letter case."""
+        if (column := self.table.touch_columns.get(name)) is None:
+            return np.zeros(len(self.costs), np.bool_)
+        wanted = {label.casefold() for label in labels}
+        fits = [False, *(label.casefold() in wanted for label in column.labels or [])]
+        return np.asarray(np.array(fits)[column.values - MISSING])
+
+    def reaches(self, orders: Ints, touches: Ints) -> Bools:
+        """Whether each touch is within its own lookback of that order."""
+        if self.reach is None:
+            return np.ones(len(touches), np.bool_)
+        return ~(self.moments[orders] - self.touch_times[touches] > self.reach[touches])
+
+    @cached_property
+    def counts_for_rules(self) -> Bools:
+        """For each touch, whether it is eligible and not too old."""
+        table, touches = self.table, np.arange(len(self.costs))
+        places = touches - (table.ends - table.lengths)[table.owners]
+        inside = (self.expired[table.owners] <= places) & (places < self.eligible[table.owners])
+        return inside & self.reaches(table.owners, touches)
+
+    @cached_property
+    def touched(self) -> Bools:
+        """For each journey, whether it has a touch that can earn credit."""
+        if self.reach is None:
+            return self.eligible > 0
+        return np.bincount(self.table.owners, self.counts_for_rules, len(self.keys)) > 0
 
     @property
     def span(self) -> Span:
@@ -180,13 +246,12 @@ class Segment:
 
     @cached_property
     def revenue(self) -> Floats:
-        """A conversion with no value counts as 1."""
-        return np.asarray(self.conversions * np.nan_to_num(self.values, nan=1))
+        return np.asarray(self.conversions * np.nan_to_num(self.values, nan=self.worth_if_unknown))
 
     @cached_property
     def converters(self) -> Ints:
         """The rows that have credit to give."""
-        return np.flatnonzero(self.table.converted & (self.eligible > 0))
+        return np.flatnonzero(self.table.converted & self.touched)
 
     @cached_property
     def converter_table(self) -> JourneyTable:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, time
-from typing import Self
+from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -13,29 +13,42 @@ from swanpath.domain.errors import InvalidInput
 from swanpath.experiments.calibration import Cells
 from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.table import MISSING, Column
-from swanpath.reports.segment import Segment, Span
+from swanpath.reports.segment import Segment
 from swanpath.schemas.datasets import Spend
-from swanpath.schemas.reports import PERIODS, ReportQuery
+from swanpath.schemas.reports import PERIODS, ReportQuery, TimeStep
 
 UNDATED = 0
-_ALWAYS_THERE = ("channel", "campaign", *PERIODS)
+_ALWAYS_THERE = ("channel", "campaign", "kind", *PERIODS)
+_MOST_ROWS_OVER_TIME = 20_000
+
+
+class Key(NamedTuple):
+    """Of a row."""
+
+    name: str | None
+    period: str | None = None
+    is_filtered_out: bool = False
 
 
 @dataclass(frozen=True)
 class Slice:
-    """Of one segment. Credit goes by the journey's date, and spend by the touch's own."""
+    """Of one segment. Credit goes by the journey's date, and spend by the touch's own.
 
-    keys: list[str | None]
+    There is a row for each name in each period.
+    """
+
+    keys: list[Key]
     in_range: Bools  # for each journey
     billed: Bools  # for each touch
     key_of: Ints  # for each touch: the row that its credit goes to
     billed_to: Ints  # and the row that its cost goes to
     touch_days: Ints  # UNDATED unless the query has dates, or the slicer needs them
-    periods: Ints | None  # for each journey, if rows are periods
+    first_keys: Ints  # for each touch: the row of its name in the first period
+    periods: Ints  # for each journey
 
     def keys_of(self, orders: Ints, touches: Ints) -> Ints:
         """A touch may be of an earlier journey than the order that it earns credit for."""
-        return self.key_of[touches] if self.periods is None else self.periods[orders]
+        return np.asarray(self.first_keys[touches] + self.periods[orders])
 
 
 @dataclass(frozen=True)
@@ -46,12 +59,13 @@ class Slicer:
     needs_days: bool = False
 
     @classmethod
-    def of(cls, query: ReportQuery, segments: Iterable[Segment]) -> Self:
+    def of(cls, query: ReportQuery, segments: Callable[[], Iterable[Segment]]) -> Self:
         """Looks at no more segments than it takes to find the feature."""
+        _require_context(query.segment, segments())
         if query.by in _ALWAYS_THERE:
             return cls(query, query.by)
         features: set[str] = set()
-        for segment in segments:
+        for segment in segments():
             features |= {n for n in segment.table.touch_columns if n.startswith("features.")}
             for name in (query.by, f"features.{query.by}"):
                 if name in features:
@@ -60,36 +74,63 @@ class Slicer:
         raise InvalidInput(f"no touch has this feature; choose from {choices}", field="by")
 
     def __call__(self, segment: Segment) -> Slice:
-        query, keys, owners = self.query, _Keys(), segment.table.owners
+        query, owners = self.query, segment.table.owners
         days, touch_days = self._days(segment)
-        periods = keys.of_days(days, query.by) if query.by in PERIODS else None
-        if periods is not None:
-            key_of, billed_to = periods[owners], keys.of_days(touch_days, query.by)
-        else:
-            key_of = billed_to = keys.of_column(touch_column(segment, self.column))
-        in_range = self._within(days)
+        periods, period_of = _periods(np.append(days, touch_days), query.step)
+        names, name_of = _names(touch_column(segment, self.column))
+        named = [(name, False) for name in names]
+        if (filtered_out := self._filtered_out(segment)).any():
+            named += [(name, True) for name in names]
+            name_of = name_of + len(names) * filtered_out
+        if query.over and len(names) * len(periods) > _MOST_ROWS_OVER_TIME:
+            raise InvalidInput("that makes too many rows; take longer periods", field="over")
+        first_keys, of_journeys = name_of * len(periods), period_of[: len(days)]
+        in_segment = _in_segment(query.segment, segment)
+        in_range = self._within(days) & in_segment
         if query.customers != "all":
             in_range &= ~segment.table.converted | (
                 segment.is_returning == (query.customers == "returning")
             )
         return Slice(
-            keys.all, in_range, self._within(touch_days), key_of, billed_to, touch_days, periods
+            keys=[self._key(name, period, out) for name, out in named for period in periods],
+            in_range=in_range,
+            billed=self._within(touch_days) & in_segment[owners],
+            key_of=first_keys + of_journeys[owners],
+            billed_to=first_keys + period_of[len(days) :],
+            touch_days=touch_days,
+            first_keys=first_keys,
+            periods=of_journeys,
         )
 
-    def table_spend(self, entries: Iterable[Spend]) -> dict[str | None, float]:
-        """The spend table's costs in the range, by key."""
-        costs: dict[str | None, float] = {}
-        first, last = self.query.start or date.min, self.query.end or date.max
-        for entry in entries:
-            if first <= entry.date <= last:
-                key = key_of_entry(entry, self.query.by)
+    def table_spend(self, entries: Iterable[Spend]) -> dict[Key, float]:
+        """The spend table's costs in the range. It knows no kinds and no segments."""
+        query, costs = self.query, dict[Key, float]()
+        first, last = query.start or date.min, query.end or date.max
+        for entry in () if query.kind or query.segment else entries:
+            names = {"channel": entry.channel, "campaign": entry.campaign}
+            is_wanted = all(_is_among(names[one], getattr(query, one)) for one in names)
+            if is_wanted and first <= entry.date <= last:
+                period = _period_key(entry.date.toordinal(), query.step)
+                key = self._key(names.get(query.by), period, False)
                 costs[key] = costs.get(key, 0) + entry.cost
         return costs
+
+    def _key(self, name: str | None, period: str | None, is_filtered_out: bool) -> Key:
+        if self.query.by in PERIODS:
+            return Key(period, None, is_filtered_out)
+        return Key(name, period, is_filtered_out)
+
+    def _filtered_out(self, segment: Segment) -> Bools:
+        wanted = np.ones(len(segment.costs), np.bool_)
+        for name in ("channel", "campaign", "kind"):
+            if labels := getattr(self.query, name):
+                wanted &= segment.is_among(name, labels)
+        return ~wanted
 
     def _days(self, segment: Segment) -> tuple[Ints, Ints]:
         """Of each journey, and of each touch."""
         query, table = self.query, segment.table
-        if not (self.needs_days or query.start or query.end or query.by in PERIODS):
+        if not (self.needs_days or query.start or query.end or query.step):
             return np.full(len(table), UNDATED), np.full(len(table.owners), UNDATED)
         zone = ZoneInfo(query.timezone or "UTC")
         return local_days(segment.moments, zone), local_days(segment.touch_times, zone)
@@ -97,15 +138,6 @@ class Slicer:
     def _within(self, days: Ints) -> Bools:
         first = self.query.start.toordinal() if self.query.start else UNDATED
         return (first <= days) & (days <= (self.query.end or date.max).toordinal())
-
-
-def require_dates(query: ReportQuery, span: Span, id_of: Callable[[int], str]) -> None:
-    if (query.start or query.end) and span.undated_key is not None:
-        raise InvalidInput(
-            f"{span.undated:,} journeys have no date, such as {id_of(span.undated_key)!r}",
-            field="from" if query.start else "to",
-            code="undated-journeys",
-        )
 
 
 def touch_column(segment: Segment, name: str) -> Column:
@@ -121,45 +153,61 @@ def cells_of(cells: Cells, segment: Segment, credit: Credited, zone: ZoneInfo) -
     return cells.of_pairs(channels, campaigns, local_days(segment.moments[credit.orders], zone))
 
 
-class _Keys:
-    """Numbers the keys as they turn up."""
-
-    def __init__(self) -> None:
-        self._codes: dict[str | None, int] = {}
-
-    @property
-    def all(self) -> list[str | None]:
-        return list(self._codes)
-
-    def code(self, key: str | None) -> int:
-        return self._codes.setdefault(key, len(self._codes))
-
-    def of_days(self, days: Ints, period: str) -> Ints:
-        distinct, index = np.unique(days, return_inverse=True)
-        return self._codes_of([_period_key(day, period) for day in distinct.tolist()])[index]
-
-    def of_column(self, column: Column) -> Ints:
-        if column.labels is not None:
-            return np.asarray(self._codes_of([None, *column.labels])[column.values - MISSING])
-        distinct, index = np.unique(column.values, return_inverse=True)
-        keys = [None if np.isnan(n) else str(n).removesuffix(".0") for n in distinct.tolist()]
-        return self._codes_of(keys)[index]
-
-    def _codes_of(self, keys: list[str | None]) -> Ints:
-        return np.array([self.code(key) for key in keys], dtype=np.int64)
+def _is_among(label: str | None, wanted: list[str]) -> bool:
+    return not wanted or (label or "").casefold() in map(str.casefold, wanted)
 
 
-def key_of_entry(entry: Spend, by: str) -> str | None:
-    if by in PERIODS:
-        return _period_key(entry.date.toordinal(), by)
-    return {"channel": entry.channel, "campaign": entry.campaign}.get(by)
+def _context_of(condition: str) -> tuple[str, str]:
+    name, _, value = condition.partition("=")
+    return f"context.{name.strip().removeprefix('context.')}", value.strip()
 
 
-def _period_key(day: int, period: str) -> str | None:
-    """A week goes by its Monday."""
-    if day == UNDATED:
+def _require_context(conditions: list[str], segments: Iterable[Segment]) -> None:
+    wanted, seen = {_context_of(one)[0] for one in conditions}, set[str]()
+    for segment in segments if wanted else ():
+        seen |= {name for name in segment.table.context_columns if name.startswith("context.")}
+        if wanted <= seen:
+            return
+    for name in sorted(wanted):
+        if name not in seen:
+            choices = ", ".join(sorted(seen)) or "none"
+            raise InvalidInput(f"no journey has {name}; they have {choices}", field="segment")
+
+
+def _in_segment(conditions: list[str], segment: Segment) -> Bools:
+    """Several values of one name are alternatives."""
+    fits: dict[str, Bools] = {}
+    for name, value in map(_context_of, conditions):
+        own = fits.setdefault(name, np.zeros(len(segment.keys), np.bool_))
+        if (column := segment.table.context_columns.get(name)) is not None:
+            names, name_of = _names(column)
+            own |= np.array([_is_among(one, [value]) for one in names], np.bool_)[name_of]
+    return np.asarray(np.all([np.ones(len(segment.keys), np.bool_), *fits.values()], axis=0))
+
+
+def _names(column: Column) -> tuple[list[str | None], Ints]:
+    """The distinct ones, and each cell's place among them."""
+    if column.labels is not None:
+        return [None, *column.labels], column.values.astype(np.int64) - MISSING
+    distinct, index = np.unique(column.values, return_inverse=True)
+    return [None if np.isnan(n) else str(n).removesuffix(".0") for n in distinct.tolist()], index
+
+
+def _periods(days: Ints, step: TimeStep | None) -> tuple[list[str | None], Ints]:
+    if step is None:
+        return [None], np.zeros(len(days), np.int64)
+    distinct, index = np.unique(days, return_inverse=True)
+    keys = [_period_key(day, step) for day in distinct.tolist()]
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    return list(places), np.array([places[key] for key in keys], np.int64)[index]
+
+
+def _period_key(day: int, step: TimeStep | None) -> str | None:
+    """A period goes by its first day, and a week begins on Monday."""
+    if day == UNDATED or step is None:
         return None
-    return date.fromordinal(day - (day - 1) % 7 if period == "week" else day).isoformat()
+    first = date.fromordinal(day - (day - 1) % 7 if step == "week" else day)
+    return (first.replace(day=1) if step == "month" else first).isoformat()
 
 
 def local_days(moments: Floats, zone: ZoneInfo) -> Ints:

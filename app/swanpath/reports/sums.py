@@ -1,42 +1,30 @@
 """Adds a dataset up, one segment at a time, into all that a report is made from."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import BaseModel
 from scipy import sparse
 
 from swanpath.attribution import rules
 from swanpath.attribution.markov import Chain
 from swanpath.attribution.timelines import Corrected
 from swanpath.experiments.calibration import UNTESTED, Calibration
-from swanpath.model.arrays import Bools, Floats, Ints, StoredFloats
-from swanpath.model.curves import Findings
+from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.hashing import hash_text, uniform
+from swanpath.reports.buyers import SelfReports, Timing
+from swanpath.reports.crediting import rule_shares
 from swanpath.reports.paths import TopPaths
-from swanpath.reports.segment import Segment, Span
-from swanpath.reports.slicing import Slice, Slicer, require_dates, touch_column
-from swanpath.schemas.datasets import Spend
-from swanpath.schemas.reports import (
-    LEARNED,
-    Amounts,
-    LearnedMethod,
-    Method,
-    Path,
-    ReportQuery,
-    RuleOptions,
-    Tested,
-)
+from swanpath.reports.scope import ReportData, day_of, scoped
+from swanpath.reports.segment import Segment
+from swanpath.reports.slicing import Key, Slice, Slicer, touch_column
+from swanpath.reports.totals import Correction, Credit, ModelCoverage, Sums
+from swanpath.schemas.reports import LEARNED, Amounts, LearnedMethod, Method, ReportQuery
 from swanpath.training.sampling import Sample, draw
 
 if TYPE_CHECKING:
     from swanpath.reports.scoring import Scorer
-
-# Raise it when `Sums` changes, and stored reports are worked out again.
-FORMAT = 4
 
 # Credit costs far more than a probability, so what is still expected is split by a sample.
 _SAMPLED_JOURNEYS = 1_500
@@ -46,121 +34,28 @@ _REDRAWN_UP_TO = 200_000
 _ALL_JUDGED_UP_TO = 1_000_000
 
 
-class Correction(BaseModel):
-    """What experiments have done to incremental credit, in the columns of `Credit`."""
-
-    before: StoredFloats  # [2, columns]: the model's own sums
-    variances: StoredFloats  # [2, columns]: from the tests
-    retained: StoredFloats  # [columns]: how much of the model's uncertainty is left
-    settled: list[str]
-    tests: list[Tested]
-    warnings: list[str]
-
-
-class Credit(BaseModel):
-    """Under one method. The last axis has a column for each key, and then the baseline."""
-
-    sums: StoredFloats  # [2, columns]: conversions, then value
-    # The rest are for learned methods.
-    squares: StoredFloats | None = None  # [2, columns]: the sums of each converter's credit squared
-    members: StoredFloats | None = None  # [members, 2, columns]: each member's own sums
-    expected: StoredFloats | None = None  # [columns]: the conversions that are still to come
-    # The rest are for credit from timelines.
-    # [2, 2, columns]: how much less it may be, and how much more.
-    doubts: StoredFloats | None = None
-    # [channels + 1, columns]: the credited touches of each channel, then of those with no curve.
-    by_channel: StoredFloats | None = None
-    # Conversions with no touch of their own, which touches of earlier journeys have a part in.
-    carried: Amounts = Amounts(conversions=0, value=0)
-    correction: Correction | None = None
-
-
-class ModelCoverage(BaseModel):
-    learned_keys: list[str]
-    # By field, the converters' labels that the model saw too little of.
-    unknown_labels: dict[str, list[str]]
-    # Every journey that it learned from had as many touches as the others.
-    saw_one_length: bool
-    timelines: Findings | None
-
-
-class Sums(BaseModel):
-    keys: list[str | None]
-    credit: dict[Method, Credit]
-    reached: StoredFloats  # [2, keys]: the conversions that had a touch of it, and their value
-    spend: StoredFloats  # [keys]; NaN if unknown
-    partly_priced: list[bool]
-    total: Amounts
-    unattributed: Amounts
-    # The conversions from events, and those of all whose person has a touch.
-    stitched: float
-    matched: float
-    unvalued_conversions: float
-    valued_others: float
-    # These are of all dates.
-    mean_value: float
-    lacks_ages: bool
-    has_links: bool
-    # With a spend table: its channels that no touch is of, and the channels that have no spend.
-    unmatched_spend: list[str]
-    unpaid_channels: list[str]
-    coverage: ModelCoverage | None
-    top_paths: list[Path]
-
-
-@dataclass(frozen=True)
-class ReportData:
-    # Each call goes through the dataset again.
-    segments: Callable[[], Iterable[Segment]]
-    spend: Sequence[Spend]
-    span: Span
-    id_of: Callable[[int], str]
-
-
 def sum_up(
     data: ReportData, query: ReportQuery, scorer: "Scorer | None" = None, with_open: bool = True
 ) -> Sums:
     """The query must name its time zone. Learned methods need the scorer. What is still expected
     of open journeys is slow to work out, and can be left out."""
-    require_dates(query, data.span, data.id_of)
-    slicer = Slicer.of(query, data.segments())
+    with_open = with_open and not query.repeat_days
+    data, query = scoped(data, query)
+    slicer = Slicer.of(query, data.segments)
     adder = _Adder(data, slicer, scorer, with_open)
     for segment in data.segments():
         adder.add(segment)
     return adder.finish()
 
 
-def rule_shares(segment: Segment, method: Method, query: RuleOptions, players: Ints) -> Floats:
-    """For each eligible touch of the segment's converters."""
-    rows, whole = segment.converters, segment.converter_table
-    if method == "shapley":
-        return rules.player_shapley(whole, players)
-    expired = segment.expired[rows]
-    counted = whole.touches_of(np.arange(len(rows)), whole.lengths - expired, expired)
-    if query.merge_repeats:
-        counted = counted[rules.ends_a_run(whole)[counted]]
-    table = whole.with_touches(counted)
-    rule: dict[Method, Callable[[], Floats]] = {
-        "first-touch": lambda: rules.first_touch(table),
-        "last-touch": lambda: rules.last_touch(table),
-        "last-non-direct": lambda: rules.last_non_direct(table, query.direct),
-        "linear": lambda: rules.linear(table),
-        "time-decay": lambda: rules.time_decay(table, query.half_life_days),
-        "position": lambda: rules.position(table, query.first_weight, query.last_weight),
-    }
-    shares = np.zeros(len(whole.owners))
-    shares[counted] = rule[method]()
-    return shares
-
-
 class _ByKey:
     """Named sums whose last axis has a column for each key. Column 0 is the baseline."""
 
     def __init__(self) -> None:
-        self.codes: dict[str | None, int] = {}
+        self.codes: dict[Key, int] = {}
         self._sums: dict[str, Floats] = {}
 
-    def codes_of(self, keys: Iterable[str | None]) -> Ints:
+    def codes_of(self, keys: Iterable[Key]) -> Ints:
         codes = [self.codes.setdefault(key, len(self.codes) + 1) for key in keys]
         return np.array(codes, np.int64)
 
@@ -185,6 +80,9 @@ class _Adder:
         self._learned: list[LearnedMethod] = [m for m in LEARNED if m in query.method]
         self._by_key, self._chain = _ByKey(), Chain(query.order)
         self._paths = TopPaths(query.top_paths)
+        self._timing, self._self_reports = Timing(), SelfReports(data.order_rules)
+        self._channels: set[str] = set()
+        self._first_time = data.span.first
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._labels: dict[str, set[str]] = {"campaign": set(), "channel": set()}
         self._in_spend_table = {entry.channel for entry in data.spend}
@@ -205,7 +103,10 @@ class _Adder:
         codes = self._by_key.codes_of(part.keys)
         self._add_totals(segment, part.in_range)
         self._add_spend(segment, part, codes)
-        self._paths.add(segment, part.in_range)
+        for summary in (self._paths, self._timing, self._self_reports):
+            summary.add(segment, part.in_range)
+        self._channels.update(touch_column(segment, "channel").labels or [])
+        self._first_time = np.fmin.reduce(segment.touch_times, initial=self._first_time)
         if "markov" in self._query.method:
             self._add_walks(segment, part, codes)
         if self._scorer is not None:
@@ -226,6 +127,9 @@ class _Adder:
             shares = self._chain.removal_shares()
             whole = np.array([[totals["credited"]], [totals["credited value"]]])
             by_key.add("markov", np.arange(shares.shape[1]), shares * whole)
+            # As if each conversion went to one row.
+            squares = np.array([[totals["credited"]], [totals["credited squares"]]])
+            by_key.add("markov squares", np.arange(shares.shape[1]), abs(shares) * squares)
         if self._as_of is not None:
             self._add_expected()
         table = self._slicer.table_spend(self._data.spend)
@@ -233,16 +137,29 @@ class _Adder:
         in_range, cost, priced, unpriced, left_to_table = by_key.get("touches", 5)
         table_cost, in_table = by_key.get("table", 2)
         is_paid = priced + in_table > 0
+        has_touches = in_range + priced + unpriced + left_to_table + by_key.get("credited") > 0
         listed = np.flatnonzero((in_range + by_key.get("credited") > 0) | is_paid)
         every_key = list(by_key.codes)
         keys = [every_key[code - 1] for code in listed.tolist()]
         has_gaps = (unpriced > 0) | ((left_to_table > 0) & (in_table == 0))
+        first, last = (day_of(one, self._query) for one in (self._first_time, self._data.span.last))
         return Sums(
             keys=keys,
             credit={m: self._credit(m, np.append(listed, 0)) for m in self._query.method},
             reached=by_key.get("reached", 2)[:, listed],
             spend=np.where(is_paid, cost + table_cost, np.nan)[listed],
             partly_priced=(is_paid & has_gaps)[listed].tolist(),
+            has_touches=has_touches[listed].tolist(),
+            total_squares=totals["total squares"],
+            has_losses=totals["losses"] > 0,
+            self_reports=self._self_reports.finish(
+                self._channels | self._in_spend_table, totals["total"]
+            ),
+            days_to_conversion=self._timing.days,
+            touches_to_conversion=self._timing.touches,
+            first_day=self._query.start or first,
+            last_day=self._query.end or last,
+            data_days=(first, last) if first and last else None,
             total=Amounts(conversions=totals["total"], value=totals["total value"]),
             unattributed=Amounts(conversions=totals["untouched"], value=totals["untouched value"]),
             stitched=totals["stitched"],
@@ -259,7 +176,7 @@ class _Adder:
         )
 
     def _add_totals(self, segment: Segment, in_range: Bools) -> None:
-        table, totals, touched = segment.table, self._totals, segment.eligible > 0
+        table, totals, touched = segment.table, self._totals, segment.touched
         has_touches = np.bincount(segment.people, table.lengths)[segment.people] > 0
         totals["links"] += len(segment.aliases)
         for name, rows in (
@@ -273,6 +190,10 @@ class _Adder:
         ):
             totals[name] += float(segment.conversions[rows].sum())
             totals[f"{name} value"] += float(segment.revenue[rows].sum())
+            totals[f"{name} squares"] += float(
+                (segment.revenue[rows] ** 2 / table.counts[rows]).sum()
+            )
+        totals["losses"] += int((segment.revenue[in_range] < 0).sum())
         stray = in_range & ~table.converted & (segment.values > 0)
         totals["valued others"] += float(table.counts[stray].sum())
 
@@ -296,11 +217,14 @@ class _Adder:
         self._by_key.add("touches", codes, np.array(sums, np.float64))
 
     def _add_walks(self, segment: Segment, part: Slice, codes: Ints) -> None:
-        rows = np.flatnonzero(part.in_range & (segment.eligible > 0))
+        rows = np.flatnonzero(part.in_range & segment.touched)
         if len(rows):
             payoffs = np.array([segment.conversions[rows], segment.revenue[rows]])
-            players = codes[part.key_of[segment.touches_of(rows)]]
-            table = segment.take(rows)
+            table, touches = segment.take(rows), segment.touches_of(rows)
+            players = codes[part.key_of[touches]]
+            if segment.reach is not None:
+                kept = np.flatnonzero(segment.reaches(rows[table.owners], touches))
+                table, players = table.with_touches(kept), players[kept]
             if self._query.merge_repeats:
                 kept = np.flatnonzero(rules.ends_a_run(table))
                 table, players = table.with_touches(kept), players[kept]
@@ -309,18 +233,20 @@ class _Adder:
     def _add_credit(self, segment: Segment, part: Slice, codes: Ints) -> None:
         """Converters outside the range weigh nothing."""
         rows, table, add = segment.converters, segment.converter_table, self._by_key.add
-        key_of = part.key_of[segment.touches_of(rows)]
+        touches = segment.touches_of(rows)
+        key_of, reaches = part.key_of[touches], segment.reaches(rows[table.owners], touches)
         payoffs = np.array([segment.conversions[rows], segment.revenue[rows]]) * part.in_range[rows]
 
         def by_journey(shares: Floats) -> sparse.csr_array:
             return sparse.csr_array((shares, (table.owners, key_of)), (len(table), len(codes)))
 
-        add("reached", codes, payoffs @ by_journey(np.ones(len(key_of))).sign())
+        add("reached", codes, payoffs @ by_journey(1.0 * reaches).sign())
         self._totals["ageless"] += bool(np.isnan(table.ages()).any())
         for method in self._query.method:
             if method not in (*LEARNED, "markov"):
-                shares = rule_shares(segment, method, self._query, players=key_of)
-                add(method, codes, payoffs @ by_journey(shares))
+                shares = by_journey(rule_shares(segment, method, self._query, players=key_of))
+                add(method, codes, payoffs @ shares)
+                add(f"{method} squares", codes, (payoffs**2 / table.counts) @ shares.power(2))
         if self._scorer is None:
             return
         for name, labels in self._labels.items():
@@ -334,7 +260,7 @@ class _Adder:
         assert self._scorer is not None
         add, curves, size = self._by_key.add, self._scorer.curves(method), len(columns)
         payoffs = np.array([segment.conversions, segment.revenue]) * part.in_range
-        unearned = segment.table.converted & (segment.eligible > 0)
+        unearned = segment.table.converted & segment.touched
         for credit in self._scorer.credit(segment, method):
             rows, firsts, owners = np.unique(credit.orders, return_index=True, return_inverse=True)
             keys, own = part.keys_of(credit.orders, credit.touches), payoffs[:, rows]
@@ -363,7 +289,7 @@ class _Adder:
                 doubts = np.stack([credit.doubts @ summer for summer in summers], axis=1)
                 add("doubts", columns, np.dstack([doubts, doubts.sum(-1)[::-1]]))
             channels = curves.findings.places_of(
-                touch_column(segment, "channel").take(credit.touches)
+                *(touch_column(segment, name).take(credit.touches) for name in ("channel", "kind"))
             )
             counts = np.zeros((len(curves.findings.channels) + 1, size))
             # A journey with no times gets its credit the other way, which no test has seen.
@@ -371,7 +297,7 @@ class _Adder:
             add("by channel", columns, counts)
             add("credited", columns, counts.sum(0))
             for name, amounts in zip(("carried", "carried value"), own, strict=True):
-                self._totals[name] += float(amounts[segment.eligible[rows] == 0].sum())
+                self._totals[name] += float(amounts[~segment.touched[rows]].sum())
         # All their touches were too old to count.
         baseline, rest = columns[-1:], payoffs[:, unearned].sum(1, keepdims=True)
         add(method, baseline, rest)
@@ -403,6 +329,7 @@ class _Adder:
             retained=np.divide(retained, mass, out=np.ones(len(mass)), where=mass > 0),
             settled=calibration.settled,
             tests=calibration.tests,
+            yields=calibration.yields,
             warnings=calibration.warnings,
         )
 
@@ -438,7 +365,8 @@ class _Adder:
 
     def _credit(self, method: Method, columns: Ints) -> Credit:
         get = self._by_key.get
-        credit = Credit(sums=get(method, 2)[:, columns])
+        sums, squares = (get(name, 2)[:, columns] for name in (method, f"{method} squares"))
+        credit = Credit(sums=sums, squares=squares)
         if self._scorer is not None and method in LEARNED:
             members = self._scorer.draws(method)
             if (curves := self._scorer.curves(method)) is not None:
@@ -448,19 +376,20 @@ class _Adder:
                 credit.carried = Amounts(conversions=carried[0], value=carried[1])
             if method == "incremental" and (calibration := self._scorer.calibration):
                 credit.correction = self._correction(calibration, credit.sums, columns)
-            credit.squares = get(f"{method} squares", 2)[:, columns]
             credit.members = get(f"{method} members", members, 2)[..., columns]
             if self._as_of is not None:
                 credit.expected = get(f"{method} expected")[columns]
                 credit.expected[-1] = round(self._totals["expected"] - credit.expected.sum(), 9)
         return credit
 
-    def _coverage(self, keys: list[str | None]) -> ModelCoverage | None:
+    def _coverage(self, keys: list[Key]) -> ModelCoverage | None:
         if self._scorer is None:
             return None
         known, encoder = self._scorer.known_labels(), self._scorer.model.manifest.encoder
         return ModelCoverage(
-            learned_keys=sorted(set(known.get(self._slicer.column, [])).intersection(keys)),
+            learned_keys=sorted(
+                set(known.get(self._slicer.column, [])).intersection(key.name for key in keys)
+            ),
             unknown_labels={
                 name: sorted(self._labels[name].difference(labels))
                 for name, labels in known.items()

@@ -2,7 +2,7 @@
 
 import datetime
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -12,9 +12,11 @@ from pydantic import (
     StrictBool,
     StringConstraints,
     Tag,
+    model_validator,
 )
 
 from swanpath.domain import limits
+from swanpath.domain.journey import TouchKind
 from swanpath.schemas.values import (
     FORM_TAG,
     Amount,
@@ -52,6 +54,28 @@ class ChannelRule(Strict):
 ChannelRules = Annotated[list[ChannelRule], Field(max_length=limits.CHANNEL_RULES)]
 
 
+class Lookback(Strict):
+    """So long before an order a touch of that channel and kind can earn credit for it."""
+
+    channel: Text | None = None
+    kind: TouchKind | None = None
+    days: float = Field(gt=0, le=3650, strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _is_for_some(self) -> Self:
+        if not (self.channel or self.kind):
+            raise ValueError("give a channel or a kind; `lookback_days` is that of all others")
+        return self
+
+
+class OrderRule(Strict):
+    """The promo codes and the survey answers that speak for a channel, as patterns."""
+
+    channel: Text
+    promo_codes: _Patterns = Field(default=[])
+    survey_answers: _Patterns = Field(default=[])
+
+
 class Rate(Strict):
     currency: Currency
     rate: Annotated[Amount, Field(gt=0, description="What one unit is in the dataset's currency.")]
@@ -71,6 +95,16 @@ class DatasetChanges(Strict):
     timezone: TimeZone | None = None
     channel_rules: ChannelRules | None = Field(
         default=None, description="The whole list. Null brings back the default rules."
+    )
+    lookbacks: list[Lookback] | None = Field(
+        default=None,
+        max_length=limits.CHANNEL_RULES,
+        description="The whole list. The first that fits a touch holds.",
+    )
+    order_rules: list[OrderRule] | None = Field(
+        default=None,
+        max_length=limits.CHANNEL_RULES,
+        description="The whole list. The first that fits a promo code or an answer holds.",
     )
     currency: Currency | None = Field(default=None, description="Such as EUR.")
     rates: (
@@ -113,6 +147,8 @@ class DatasetChanges(Strict):
         may_be_null = {"channel_rules", "goal", "update_every_hours", "keep_models"}
         for name in self.model_fields_set & {*may_be_null, "keep_days", "undo_days"}:
             changes.setdefault(name, None)
+        for name in self.model_fields_set & {"lookbacks", "order_rules"}:
+            changes[name] = changes.get(name) or None
         return changes
 
 
@@ -124,6 +160,8 @@ class Dataset(BaseModel):
     lookback_days: int | float
     timezone: str
     channel_rules: list[ChannelRule] = Field(description="From source and medium to channel.")
+    lookbacks: list[Lookback] = Field(description="For some channels or kinds of touch.")
+    order_rules: list[OrderRule] = Field(description="From promo codes and answers to channels.")
     currency: str | None
     rates: list[Rate]
     goal: str | None = Field(description="Null for sales.")

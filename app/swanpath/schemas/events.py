@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from swanpath.domain import limits
 from swanpath.domain.event import PLACEHOLDERS, Event, EventType
+from swanpath.domain.journey import ORDER_DETAILS, TouchKind
+from swanpath.schemas.journeys import ClickIds, OtherAmounts, SurveyAnswer
 from swanpath.schemas.values import (
     Amount,
     Currency,
@@ -67,17 +69,24 @@ class EventIn(Strict):
     currency: Currency | None = Field(default=None, description="The dataset's by default.")
     order_id: Text | None = Field(default=None, description="Conversions that share it count once.")
     goal: Name | None = Field(default=None, description="Of a conversion that is no sale.")
+    kind: TouchKind | None = Field(default=None, description="Of a touch.")
+    click_ids: ClickIds | None = None
+    amounts: OtherAmounts | None = None
+    promo_code: Text | None = None
+    survey_answer: SurveyAnswer | None = None
 
     @model_validator(mode="after")
     def _suits_its_type(self) -> Self:
         if self.type == "touch" and not (self.channel or self.source or self.medium):
             raise fault_at("channel", "a touch needs a channel, or a source or medium")
-        if self.type in ("touch", "identify") and (self.value or self.order_id):
-            raise fault_at(
-                "value" if self.value else "order_id",
-                f"a{'n' * (self.type != 'touch')} {self.type} has none; send the sale as a second "
-                "event, of type conversion",
-            )
+        if self.type in ("touch", "identify"):
+            for name in ("value", "order_id", *ORDER_DETAILS):
+                if getattr(self, name):
+                    raise fault_at(
+                        name,
+                        f"a{'n' * (self.type != 'touch')} {self.type} has none; send the sale as a "
+                        "second event, of type conversion",
+                    )
         if self.goal and self.type != "conversion":
             raise fault_at("goal", "only a conversion has one")
         if self.ids is not None and (self.user_id or "").strip().casefold() in PLACEHOLDERS:
@@ -102,9 +111,12 @@ class EventIn(Strict):
             event.channel, event.source, event.medium = self.channel, self.source, self.medium
             event.campaign, event.cost = self.campaign, self.cost
             event.features, event.context = map(without_nulls, (self.features, self.context))
+            event.kind, event.click_ids = self.kind, without_nulls(self.click_ids)
         elif self.type != "identify":
             # Whatever else it carries is known only of buyers, and would give the label away.
             event.value, event.order_id, event.goal = self.value, self.order_id, self.goal
+            event.amounts = without_nulls(self.amounts)
+            event.promo_code, event.survey_answer = self.promo_code, self.survey_answer
         event.id = self.id or event.generated_id(_details(event))
         return event
 
@@ -113,6 +125,9 @@ def _details(event: Event) -> object:
     """Events that differ at all must both stay, or their order of arrival would decide."""
     inputs = [sorted(values.items()) for values in (event.features, event.context)]
     details = (event.campaign, event.cost, event.value, *inputs)
+    more = (event.kind, event.click_ids, event.amounts, event.promo_code, event.survey_answer)
+    if any(more):
+        return (*details, event.goal, event.ids, *more)
     if event.ids or event.goal:
         return (*details, event.goal, *event.ids.items())
     return None if all(one in (None, []) for one in details) else details
@@ -134,6 +149,11 @@ class EventOut(BaseModel, from_attributes=True):
     order_id: str | None
     goal: str | None
     ids: dict[str, str]
+    kind: TouchKind | None
+    click_ids: dict[str, str]
+    amounts: dict[str, float]
+    promo_code: str | None
+    survey_answer: str | None
 
 
 class EventBatch(Strict):

@@ -29,11 +29,14 @@ Role = Literal[
     "status",
     "cancelled_at",
     "refunded",
+    "promo_code",
+    "survey_answer",
     "time",
     "date",
     "position",
     "event",
     "type",
+    "kind",
     "channel",
     "source",
     "medium",
@@ -96,6 +99,9 @@ class Mapping(Locale):
     context: _Names | None = Field(default=None, description="Columns about the person.")
     categories: _Names = Field(
         default=[], description="Labels, even if they look like numbers. Features unless context."
+    )
+    amounts: _Names | None = Field(
+        default=None, description="Columns with an order's other amounts, such as its margin."
     )
     default_channel: Text | None = Field(default=None, description="For touches that have none.")
     touch_events: _Names | None = Field(default=None, description="Names in the type column.")
@@ -165,6 +171,7 @@ class Understanding(BaseModel):
         default={}, description="Columns that fill the gaps of a role, each with that role."
     )
     features: dict[str, FeatureKind] = {}
+    amounts: dict[str, str] = Field(default={}, description="The column of each other amount.")
     unused_columns: list[str] = []
 
 

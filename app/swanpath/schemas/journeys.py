@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Annotated, Self
 
 from pydantic import (
+    AfterValidator,
     AliasChoices,
     BaseModel,
     Discriminator,
@@ -15,7 +16,7 @@ from pydantic import (
 )
 
 from swanpath.domain import limits
-from swanpath.domain.journey import Journey, Touch
+from swanpath.domain.journey import Journey, Touch, TouchKind
 from swanpath.schemas.values import (
     FORM_TAG,
     Amount,
@@ -34,6 +35,28 @@ _ONE = f"{FORM_TAG}one"
 _BATCH = f"{FORM_TAG}batch"
 
 
+def _others_than_value(amounts: dict[str, float | None]) -> dict[str, float]:
+    if "value" in amounts:
+        raise ValueError("give `value` beside `amounts`, not among them")
+    return {name: one for name, one in sorted(amounts.items()) if one is not None}
+
+
+_Signed = Annotated[
+    float, Field(strict=True, allow_inf_nan=False, ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)
+]
+OtherAmounts = Annotated[
+    dict[Name, _Signed | None],
+    Field(max_length=limits.AMOUNTS_PER_ORDER, description='Beside `value`, as {"margin": -2.5}.'),
+    AfterValidator(_others_than_value),
+]
+ClickIds = Annotated[
+    dict[Name, Text | None],
+    Field(max_length=limits.IDS_PER_EVENT, description='As {"gclid": "..."}.'),
+    AfterValidator(lambda ids: {name.lower(): one for name, one in sorted(ids.items()) if one}),
+]
+SurveyAnswer = Annotated[Text, Field(description='To "how did you hear of us?"')]
+
+
 class TouchIn(Strict):
     channel: Text
     time: TimeIn | None = Field(default=None, description="RFC 3339, or epoch seconds.")
@@ -42,6 +65,21 @@ class TouchIn(Strict):
     features: dict[Name, Feature] | None = Field(
         default=None, description="Strings are categories and numbers are quantities."
     )
+    kind: TouchKind | None = None
+    click_ids: ClickIds | None = None
+
+    def to_touch(self) -> Touch:
+        touch = Touch(
+            self.channel,
+            self.time,
+            self.campaign,
+            self.cost,
+            without_nulls(self.features),
+            self.kind,
+        )
+        if self.click_ids:
+            touch.click_ids = without_nulls(self.click_ids)
+        return touch
 
 
 class JourneyIn(Strict):
@@ -57,6 +95,10 @@ class JourneyIn(Strict):
     converted_at: TimeIn | None = None
     value: Amount | None = None
     count: Count = Field(default=1, description="How many identical journeys this stands for.")
+    order_id: Text | None = None
+    amounts: OtherAmounts | None = None
+    promo_code: Text | None = None
+    survey_answer: SurveyAnswer | None = None
 
     @model_validator(mode="after")
     def _check_times(self) -> Self:
@@ -80,10 +122,7 @@ class JourneyIn(Strict):
         return self
 
     def to_journey(self) -> Journey:
-        touches = [
-            Touch(sent.channel, sent.time, sent.campaign, sent.cost, without_nulls(sent.features))
-            for sent in self.touchpoints
-        ]
+        touches = [sent.to_touch() for sent in self.touchpoints]
         if touches and touches[0].time is not None:
             # The sort is stable, so touches with the same time keep their order.
             touches.sort(key=attrgetter("time"))
@@ -96,6 +135,10 @@ class JourneyIn(Strict):
             converted_at=self.converted_at,
             value=self.value,
             count=self.count,
+            order_id=self.order_id,
+            amounts=without_nulls(self.amounts),
+            promo_code=self.promo_code,
+            survey_answer=self.survey_answer,
         )
 
 
@@ -105,6 +148,8 @@ class TouchOut(BaseModel, from_attributes=True):
     campaign: str | None
     cost: float | None
     features: dict[str, str | int | float]
+    kind: TouchKind | None = None
+    click_ids: dict[str, str] = {}
 
 
 class JourneyOut(BaseModel, from_attributes=True):
@@ -116,6 +161,10 @@ class JourneyOut(BaseModel, from_attributes=True):
     converted_at: TimeOut | None
     value: float | None
     count: float
+    order_id: str | None = None
+    amounts: dict[str, float] = {}
+    promo_code: str | None = None
+    survey_answer: str | None = None
 
 
 class JourneyBatch(Strict):
@@ -125,6 +174,7 @@ class JourneyBatch(Strict):
 class Conversion(Strict):
     converted_at: TimeIn
     value: Amount | None = Field(default=None, description="If missing, the journey keeps its own.")
+    order_id: Text | None = Field(default=None, description="Likewise.")
 
 
 def _form_of(body: object) -> str:

@@ -186,6 +186,7 @@ class LiftCurve(BaseModel):
 
 class ChannelEffect(BaseModel):
     channel: str | None = Field(description="Null for all the smallest channels together.")
+    kind: str | None = Field(default=None, description="If its kinds of touch have a curve each.")
     evidence: Evidence
     evidence_note: str
     lift: float = Field(description="Of one touch, at its height.")

@@ -9,7 +9,14 @@ from pydantic_core import PydanticCustomError
 from swanpath.domain import limits
 from swanpath.domain.training import Status
 from swanpath.schemas.operation import Failure
-from swanpath.schemas.reports import Calibrated, Evidence, Interval, Revision
+from swanpath.schemas.reports import (
+    AmountName,
+    Calibrated,
+    Evidence,
+    Interval,
+    RepeatDays,
+    Revision,
+)
 from swanpath.schemas.values import (
     Amount,
     DatasetName,
@@ -39,6 +46,8 @@ class Period(BaseModel):
     end: IsoDate | None = Field(default=None, alias="to", description="The last day.")
     model_id: Text | None = Field(default=None, description="The active one by default.")
     calibrated: Calibrated = True
+    amount: AmountName = "value"
+    repeat_days: RepeatDays = None
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:

@@ -1,13 +1,14 @@
 """What a report or an export is asked for, and a finished report."""
 
 from datetime import date
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from swanpath.domain.journey import TouchKind
 from swanpath.domain.training import Controls
-from swanpath.schemas.values import DatasetName, IsoDate, Text, TimeOut, TimeZone
+from swanpath.schemas.values import DatasetName, IsoDate, Name, Text, TimeOut, TimeZone
 
 LearnedMethod = Literal["incremental", "attention"]
 Rule = Literal[
@@ -22,7 +23,8 @@ Rule = Literal[
 ]
 Method = Literal[LearnedMethod, Rule]
 LEARNED: tuple[LearnedMethod, ...] = ("incremental", "attention")
-PERIODS = ("day", "week")
+TimeStep = Literal["day", "week", "month"]
+PERIODS: tuple[TimeStep, ...] = ("day", "week", "month")
 
 
 METHOD_NAMES: dict[str, str] = {
@@ -43,6 +45,21 @@ Format = Literal["csv", "jsonl", "parquet"]
 Interval = tuple[float, float]
 Evidence = Literal["observed", "doubtful", "unchecked", "experiment"]
 Calibrated = Annotated[bool, Field(description="Whether experiments correct incremental credit.")]
+AmountName = Annotated[
+    Name, Field(description="What is summed as value: `value`, or another amount such as margin.")
+]
+RepeatDays = Annotated[
+    float | None,
+    Field(
+        gt=0,
+        le=3650,
+        description="Credit a customer's orders within so many days to what won the first.",
+    ),
+]
+
+
+def _as_list(given: object) -> object:
+    return [given] if isinstance(given, str) else given
 
 
 def _comma_separated(given: object) -> object:
@@ -78,7 +95,10 @@ class ReportQuery(RuleOptions):
     method: Annotated[list[Method], BeforeValidator(_comma_separated)] = Field(
         default=["incremental"], description="Several, repeated or with commas, come side by side."
     )
-    by: Text = Field(default="channel", description="Or campaign, day, week or a touch feature.")
+    by: Text = Field(
+        default="channel", description="Or campaign, kind, day, week, month or a touch feature."
+    )
+    over: TimeStep | None = Field(default=None, description="Splits each row by time.")
     start: IsoDate | None = Field(default=None, alias="from", description="The first day.")
     end: IsoDate | None = Field(default=None, alias="to", description="The last day.")
     timezone: TimeZone | None = Field(default=None, description="The dataset's by default.")
@@ -91,17 +111,47 @@ class ReportQuery(RuleOptions):
     customers: Literal["all", "new", "returning"] = Field(
         default="all", description="Only people's first conversions, or their later ones."
     )
+    channel: Annotated[list[Text], BeforeValidator(_as_list)] = Field(
+        default=[], max_length=200, description="Only these channels' credit."
+    )
+    campaign: Annotated[list[Text], BeforeValidator(_as_list)] = Field(
+        default=[], max_length=200, description="Only these campaigns'."
+    )
+    kind: Annotated[list[TouchKind], BeforeValidator(_as_list)] = Field(
+        default=[], max_length=4, description="Only these kinds'."
+    )
+    segment: Annotated[
+        list[Annotated[Text, Field(pattern="^[^=]+=")]], BeforeValidator(_as_list)
+    ] = Field(
+        default=[], max_length=20, description="Only journeys with this context, as country=DE."
+    )
+    amount: AmountName = "value"
+    repeat_days: RepeatDays = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.start and self.end and self.start > self.end:
             raise PydanticCustomError("dates-reversed", "`from` is after `to`")
-        if self.by in PERIODS and {"markov", "shapley"}.intersection([*self.method, self.compare]):
+        if self.by in PERIODS and self.over:
+            raise ValueError("`by` is a time already; leave out `over`")
+        if self.step and {"markov", "shapley"}.intersection([*self.method, self.compare]):
             raise ValueError(
-                f"markov and shapley share credit among players, and a {self.by} is none; "
+                f"markov and shapley share credit among players, and a {self.step} is none; "
                 "group by channel, and narrow the dates with `from` and `to`"
             )
+        if self.repeat_days and self.customers == "returning":
+            raise ValueError("`repeat_days` credits first orders, so it leaves no returning ones")
         return self
+
+    @property
+    def step(self) -> TimeStep | None:
+        """Of time, if rows go by that."""
+        return next((one for one in PERIODS if one == self.by), self.over)
+
+    def as_json(self) -> dict[str, Any]:
+        """What differs from the defaults, and is part of the question."""
+        own = set(ReportQuery.model_fields)
+        return self.model_dump(mode="json", by_alias=True, include=own, exclude_defaults=True)
 
 
 Revision = Annotated[
@@ -110,22 +160,37 @@ Revision = Annotated[
 ]
 
 
-class ReportRequest(ReportQuery):
+class DatasetReport(ReportQuery):
     # Excluded from dumps, so that another spelling of one report finds the stored one.
     revision: Revision = Field(default=None, exclude=True)
     dataset: DatasetName | None = Field(default=None, exclude=True)
     model_id: Text | None = Field(
         default=None, exclude=True, description="The active one by default."
     )
+
+
+class ReportRequest(DatasetReport):
     format: Literal["json", "csv", "html"] = Field(default="json", exclude=True)
 
 
-class CreditRequest(RuleOptions):
+class CreditQuery(RuleOptions):
     dataset: DatasetName | None = None
     model_id: Text | None = Field(default=None, description="The active one by default.")
     method: Method = "incremental"
-    format: Format = "csv"
     calibrated: Calibrated = True
+    amount: AmountName = "value"
+
+
+class CreditRequest(CreditQuery):
+    format: Format = "csv"
+
+
+class AudienceRequest(BaseModel, extra="forbid"):
+    dataset: DatasetName | None = None
+    model_id: Text | None = Field(default=None, description="The active one by default.")
+    channel: Text | None = Field(default=None, description="Of the one more touch.")
+    kind: TouchKind | None = Field(default=None, description="Its kind.")
+    format: Format = "csv"
 
 
 class Amounts(BaseModel):
@@ -143,6 +208,12 @@ class Estimate(Amounts):
 
 class Row(Estimate):
     key: str | None = Field(description="Null for what lacks the field that rows go by.")
+    period: str | None = Field(default=None, description="Its first day, if `over` is given.")
+    measured: bool = Field(
+        default=True,
+        description="False for spend with no touch and no experiment. Its credit is unknown, and "
+        "is 0 here only so that the rows add up.",
+    )
     spend: float | None
     cost_per_conversion: float | None
     roas: float | None = Field(description="Value for each unit of spend.")
@@ -176,8 +247,26 @@ class Path(Amounts):
     conversion_rate: float
 
 
+class Band(BaseModel):
+    up_to: float | None = Field(description="Inclusive, from the band before. Null for the last.")
+    conversions: float
+
+
+class SelfReported(Amounts):
+    channel: str | None = Field(description="Null for what no rule fits.")
+    share: float = Field(description="Of the conversions that told anything.")
+
+
+class SelfReport(BaseModel):
+    """What orders say themselves. It stands beside the credit, and is no part of it."""
+
+    source: Literal["promo_code", "survey_answer"]
+    share: float = Field(description="Of all conversions: those that have a code, or an answer.")
+    rows: list[SelfReported]
+
+
 class MethodReport(BaseModel):
-    """The rows, the baseline and the unattributed add up to the total."""
+    """The rows, the baseline, the unattributed and what is filtered out add up to the total."""
 
     method: str
     model_id: str | None
@@ -186,6 +275,9 @@ class MethodReport(BaseModel):
     rows: list[Row]
     baseline: Estimate = Field(description="What would have happened with no ad.")
     unattributed: Amounts = Field(description="Conversions with no touch.")
+    filtered_out: Amounts | None = Field(
+        default=None, description="The credit of the touches that a filter leaves out."
+    )
     total: Amounts
     still_expected: Amounts | None = Field(
         description="From open journeys, and no part of the total. It needs a model with delays."
@@ -222,4 +314,13 @@ class Report(MethodReport):
         default=None, description="Those whose person has a touch at any time."
     )
     finding: Finding
+    self_reports: list[SelfReport] = []
+    days_to_conversion: list[Band] = Field(default=[], description="From a journey's first touch.")
+    touches_to_conversion: list[Band] = []
+    over: TimeStep | None = None
+    amount: str = Field(default="value", description="What the values are sums of.")
+    dataset: str | None = None
+    first_day: date | None = Field(default=None, description="As asked, or else of the data.")
+    last_day: date | None = None
+    lookback_days: float | None = None
     complete_to: TimeOut = Field(description="It holds every write acknowledged by then.")

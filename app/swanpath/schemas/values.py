@@ -155,7 +155,7 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def without_nulls(features: Mapping[str, FeatureValue | None] | None) -> dict[str, FeatureValue]:
+def without_nulls(features: Mapping[str, T | None] | None) -> dict[str, T]:
     if not features:
         return {}
     return {name: value for name, value in features.items() if value is not None}

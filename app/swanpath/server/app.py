@@ -17,9 +17,11 @@ from swanpath.api import (
     imports,
     journeys,
     models,
+    orders,
     people,
     plans,
     reports,
+    saved,
     syncs,
 )
 from swanpath.api.health import Metrics
@@ -43,7 +45,10 @@ _ROUTERS = (
     models.attribution_router,
     reports.router,
     reports.spend_router,
+    orders.router,
+    saved.router,
     reports.exports_router,
+    saved.platforms_router,
     experiments.router,
     plans.router,
     syncs.router,

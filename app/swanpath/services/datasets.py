@@ -18,7 +18,7 @@ from swanpath.schemas.datasets import Bot, Dataset, Spend, SpendMode, StoredSpen
 from swanpath.schemas.values import Page, page_of, whole_if_so
 from swanpath.services import background
 from swanpath.services.service import Service
-from swanpath.storage import busy_users, datasets, events, journeys, loads, stitching
+from swanpath.storage import busy_users, datasets, events, journeys, loads, models, stitching
 from swanpath.storage.tables import (
     DatasetRow,
     ExperimentRow,
@@ -26,8 +26,10 @@ from swanpath.storage.tables import (
     JobRow,
     ModelRow,
     PlanRow,
+    PlatformExportRow,
     ReceiptRow,
     ReportRow,
+    SavedReportRow,
     SyncRow,
 )
 from swanpath.tasks.cleaning import bulk_jobs, purge
@@ -64,11 +66,13 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
         _require_one_currency(session, dataset, changes)
         if changes.get("pinned") and dataset.active_model_id is None:
             raise Conflict("There is no active model to pin.", code="nothing-to-pin")
-        cut_by = _cut_by(dataset)
+        cut, events_pk = dataset.cut, dataset.events_pk
         if source is not None and source.pk != dataset.events_pk:
             _share_events(session, dataset, source)
         for field, value in changes.items():
             setattr(dataset, field, value)
+        dataset.settings_revision += bool(changes.keys() & {"lookbacks", "order_rules"})
+        _require_shorter_lookbacks(dataset, "lookbacks" if "lookbacks" in changes else None)
         if "update_every_hours" in changes:
             plan_next_update(session, dataset)
         for field in {"keep_days", "undo_days"} & changes.keys():
@@ -76,20 +80,26 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
                 raise InvalidInput("set it on the dataset that has the events", field)
             start_expiry(session, dataset)
         claim = None
-        if cut_by != _cut_by(dataset):
+        if (cut, events_pk) != (dataset.cut, dataset.events_pk):
             shown = stitching.view_of_events(session, dataset.pk).shown
             if events.count_up_to(session, shown, 1) or bulk_jobs(session, dataset.pk):
                 background.require_room(session)
                 quick = background.is_quick(session, dataset.pk, shown)
-                job = restitch.enqueue(session, dataset.pk)
+                models.note_the_cut(session, dataset.pk, cut)
+                job = restitch.enqueue(session, dataset.pk, recut=events_pk == dataset.events_pk)
                 claim = queue.hold(job, service.settings.lease_seconds) if quick else None
     background.run_held(service, claim)
     return get(service, name)
 
 
-def _cut_by(dataset: DatasetRow) -> tuple[object, ...]:
-    settings = ("lookback_days", "channel_rules", "goal", "events_pk", "leave_out_bots")
-    return tuple(getattr(dataset, name) for name in settings)
+def _require_shorter_lookbacks(dataset: DatasetRow, field: str | None) -> None:
+    longest = max((one.days for one in datasets.lookbacks(dataset)), default=0)
+    if longest > dataset.lookback_days:
+        raise InvalidInput(
+            f"one of `lookbacks` is {longest:g} days, and none can be longer than the dataset's "
+            f"`lookback_days`, {dataset.lookback_days:g}",
+            field or "lookback_days",
+        )
 
 
 def _share_events(session: Session, dataset: DatasetRow, source: DatasetRow) -> None:
@@ -100,7 +110,14 @@ def _share_events(session: Session, dataset: DatasetRow, source: DatasetRow) -> 
     if has_data or dataset.events_pk or datasets.stitched_from(session, dataset.pk):
         raise Conflict(f"{dataset.name!r} is in use. Give a new name.", code="shared-events")
     dataset.events_pk = source.pk
-    for name in ("lookback_days", "timezone", "channel_rules", "currency", "leave_out_bots"):
+    for name in (
+        "lookback_days",
+        "lookbacks",
+        "timezone",
+        "channel_rules",
+        "currency",
+        "leave_out_bots",
+    ):
         setattr(dataset, name, getattr(source, name))
 
 
@@ -135,6 +152,8 @@ def delete(service: Service, name: str) -> None:
             ImportRow,
             ExperimentRow,
             PlanRow,
+            SavedReportRow,
+            PlatformExportRow,
             SyncRow,
             ReceiptRow,
         ):
@@ -153,6 +172,8 @@ def _describe(session: Session, row: DatasetRow) -> Dataset:
         lookback_days=whole_if_so(row.lookback_days),
         timezone=row.timezone,
         channel_rules=rules_from(row.channel_rules),
+        lookbacks=datasets.lookbacks(row),
+        order_rules=datasets.order_rules(row),
         currency=row.currency,
         rates=row.rates or [],
         goal=row.goal,

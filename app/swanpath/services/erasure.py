@@ -39,6 +39,7 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
             one.experiments_revision += bool(assigned)
             busy_users.replace(session, one.pk, ids, [])
             reports.forget_user(session, one.pk, ids | journey_ids)
+            erasure.remove_platform_lines(session, one.pk, ids)
             erasure.drop_orphaned_examples(session, one.pk, journey_ids)
             assignments += assigned
             restarted += training.restart_trainings(session, one.pk)

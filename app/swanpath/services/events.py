@@ -76,8 +76,9 @@ def _convert(
         exchange = datasets.exchange(datasets.find(session, dataset_name))
     exchange = exchange.with_first_of(filter(None, currencies))
     for event, currency in zip(sent, currencies, strict=True):
-        if event.value or event.cost:
+        if event.value or event.cost or event.amounts:
             rate = exchange.rate(currency, event.time)
+            event.amounts = {name: one * rate for name, one in event.amounts.items()}
             event.value, event.cost = (one and one * rate for one in (event.value, event.cost))
     return exchange.currency
 

@@ -1,15 +1,29 @@
 """Streams a dataset out. Each export is of one moment, however long it takes."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput
+from swanpath.domain.journey import DAY, Journey
+from swanpath.experiments.calibration import Calibration
+from swanpath.reports.crediting import Crediting, require_credit_by_touch
 from swanpath.reports.exports import credit_rows, touch_rows, write_frames
+from swanpath.reports.formats import source_columns
+from swanpath.reports.scope import require_amount
 from swanpath.schemas.journeys import JourneyOut
-from swanpath.schemas.reports import LEARNED, Format, Method, RuleOptions
-from swanpath.services import experiments, reports
+from swanpath.schemas.reports import LEARNED, AudienceRequest, CreditQuery, CreditRequest, Format
+from swanpath.services import experiments, models, reports
 from swanpath.services.service import Service
 from swanpath.storage import datasets, features, journeys
+from swanpath.storage.tables import DatasetRow, ModelRow
 from swanpath.tasks.answering import has_failed
+
+if TYPE_CHECKING:
+    from swanpath.reports.scoring import Scorer
 
 Pieces = Generator[bytes, None, None]
 
@@ -19,51 +33,94 @@ JOURNEYS_AT_ONCE = 5_000
 def of_journeys(service: Service, dataset_name: str, kind: Format) -> Pieces:
     """JSON Lines holds whole journeys, and the other formats a row for each touch."""
     with service.database.read() as session:
-        dataset_pk = datasets.get(session, dataset_name).pk
-        batches = journeys.in_batches(session, dataset_pk, JOURNEYS_AT_ONCE)
+        dataset = datasets.get(session, dataset_name)
         if kind == "jsonl":
-            for some in batches:
+            for some in batches(session, dataset):
                 lines = (JourneyOut.model_validate(one).model_dump_json() + "\n" for one in some)
                 yield "".join(lines).encode()
         else:
-            kinds = features.kinds(session, dataset_pk)
-            yield from write_frames((touch_rows(some, kinds) for some in batches), kind)
+            kinds = features.kinds(session, dataset.pk)
+            amounts = sorted(journeys.amount_names(session, dataset.pk))
+            frames = (touch_rows(some, kinds, amounts) for some in batches(session, dataset))
+            yield from write_frames(frames, kind, _source(session, dataset, None, kind))
 
 
-def of_credit(
-    service: Service,
-    dataset_name: str | None,
-    model_id: str | None,
-    method: Method,
-    options: RuleOptions,
-    kind: Format,
-    calibrated: bool = True,
-) -> Pieces:
-    if method == "markov":
-        raise InvalidInput(
-            "markov credits channels, not touches", "method", code="no-credit-by-touch"
+def of_credit(service: Service, asked: CreditRequest) -> Pieces:
+    dataset, crediting = crediting_for(service, asked)
+    with service.database.read() as session:
+        source = _source(session, dataset, crediting.scorer, asked.format)
+        frames = (credit_rows(some, crediting) for some in batches(session, dataset))
+        yield from write_frames(frames, asked.format, source)
+
+
+def of_audience(service: Service, asked: AudienceRequest) -> Pieces:
+    from swanpath.reports.audience import Audience
+
+    with service.database.read() as session:
+        if asked.channel:
+            _, row = reports.subject(session, asked.dataset, asked.model_id, ["incremental"])
+        else:
+            row = models.ready_model(session, asked.dataset, asked.model_id)
+            models.require_own_dataset(row, asked.dataset)
+    assert row is not None
+    dataset = row.dataset
+    if asked.kind and not asked.channel:
+        raise InvalidInput("give the `channel` of that touch too", "kind")
+    calibration = experiments.calibration(service, dataset, row) if asked.channel else None
+    with service.database.read() as session:
+        scorer, as_of = (
+            _scorer(service, session, row, calibration),
+            journeys.latest_time(session, dataset.pk),
         )
-    with service.database.read() as session:
-        dataset, row = reports.subject(session, dataset_name, model_id, [method])
-    calibration = None
-    if row and calibrated and method == "incremental":
-        calibration = experiments.calibration(service, dataset, row)
-    with service.database.read() as session:
-        scorer = None
-        if row and method in LEARNED:
-            # These load PyTorch, which a rule does not need.
-            from swanpath.model.encoder import input_kinds
-            from swanpath.reports.scoring import Scorer
-
-            model, stored = service.load_model(row.id), features.kinds(session, dataset.pk)
-            for name, trained in input_kinds(model.manifest.encoder).items():
-                if stored.get(name, trained) != trained:
-                    raise Conflict(
-                        f"Since the model was trained, {name} has become a {stored[name]}.",
-                        code="feature-changed",
-                    )
-            scorer = Scorer(row.id, model, has_failed(row), calibration)
-        batches = journeys.in_batches(session, dataset.pk, JOURNEYS_AT_ONCE)
+        audience = Audience(scorer, as_of, dataset.lookback_days * DAY, asked.channel, asked.kind)
+        frames = map(audience.rows, batches(session, dataset))
         yield from write_frames(
-            (credit_rows(some, method, options, scorer) for some in batches), kind
+            frames, asked.format, _source(session, dataset, scorer, asked.format)
         )
+
+
+def crediting_for(service: Service, asked: CreditQuery) -> tuple[DatasetRow, Crediting]:
+    require_credit_by_touch(asked.method)
+    with service.database.read() as session:
+        dataset, row = reports.subject(session, asked.dataset, asked.model_id, [asked.method])
+        names = journeys.amount_names(session, dataset.pk)
+        require_amount(asked.amount, ([f"amounts.{name}"] for name in names))
+    scorer = None
+    if row is not None and asked.method in LEARNED:
+        is_calibrated = asked.calibrated and asked.method == "incremental"
+        calibration = experiments.calibration(service, dataset, row) if is_calibrated else None
+        with service.database.read() as session:
+            scorer = _scorer(service, session, row, calibration)
+    return dataset, Crediting(asked, scorer, datasets.lookbacks(dataset))
+
+
+def batches(session: Session, dataset: DatasetRow) -> Iterator[list[Journey]]:
+    return journeys.in_batches(session, dataset.pk, JOURNEYS_AT_ONCE)
+
+
+def _scorer(
+    service: Service, session: Session, row: ModelRow, calibration: Calibration | None
+) -> "Scorer":
+    from swanpath.model.encoder import input_kinds
+    from swanpath.reports.scoring import Scorer
+
+    model, stored = service.load_model(row.id), features.kinds(session, row.dataset_pk)
+    for name, trained in input_kinds(model.manifest.encoder).items():
+        if stored.get(name, trained) != trained:
+            raise Conflict(
+                f"Since the model was trained, {name} has become a {stored[name]}.",
+                code="feature-changed",
+            )
+    return Scorer(row.id, model, has_failed(row), calibration)
+
+
+def _source(
+    session: Session, dataset: DatasetRow, scorer: "Scorer | None", kind: Format
+) -> dict[str, str | None]:
+    if kind != "csv":
+        return {}
+    zone, span = ZoneInfo(dataset.timezone), journeys.time_span(session, dataset.pk)
+    dates = [None if time is None else datetime.fromtimestamp(time, zone).date() for time in span]
+    return source_columns(
+        dataset.name, dates, scorer.model_id if scorer else None, dataset.lookback_days
+    )

@@ -11,7 +11,7 @@ from swanpath.domain.errors import Conflict, InvalidInput, NotFound
 from swanpath.domain.journey import Journey
 from swanpath.ingest.features import feature_uses, require_distinct_ids
 from swanpath.ingest.packing import pack_journeys
-from swanpath.schemas.journeys import Stored
+from swanpath.schemas.journeys import Conversion, Stored
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
 from swanpath.storage import datasets, features, journeys, loads, receipts
@@ -54,15 +54,18 @@ def get(service: Service, dataset_name: str, journey_id: str) -> Journey:
         return read_all(session, datasets.get(session, dataset_name), [journey_id])[0]
 
 
-def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[Journey]:
+def page(
+    service: Service, dataset_name: str, cursor: int | None, size: int, **equal: str | None
+) -> Page[Journey]:
+    """`equal` may narrow them to a `user_id` or an `order_id`."""
+    given = {name: value for name, value in equal.items() if value is not None}
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
-        return page_of(journeys.page(session, dataset.pk, cursor or 0, size + 1), size)
+        return page_of(journeys.page(session, dataset.pk, cursor or 0, size + 1, **given), size)
 
 
-def convert(
-    service: Service, dataset_name: str, journey_id: str, moment: float, value: float | None
-) -> Journey:
+def convert(service: Service, dataset_name: str, journey_id: str, told: Conversion) -> Journey:
+    moment = told.converted_at
     with service.database.write() as session:
         dataset = datasets.get(session, dataset_name, lock=True)
         (journey,) = read_all(session, dataset, [journey_id])
@@ -78,7 +81,8 @@ def convert(
                 "it is before the journey's first touch; check the time zones", "converted_at"
             )
         journey.converted, journey.converted_at = True, moment
-        journey.value = journey.value if value is None else value
+        journey.value = journey.value if told.value is None else told.value
+        journey.order_id = told.order_id or journey.order_id
         journeys.put(session, dataset.pk, pack_journeys([journey]))
         dataset.revision += 1
     return journey

@@ -18,7 +18,7 @@ from swanpath.domain.training import (
     require_both_classes,
 )
 from swanpath.schemas.datasets import Pruned
-from swanpath.schemas.models import Check, Config, Lineage, Metrics, ModelInfo
+from swanpath.schemas.models import Config, Lineage, Metrics, ModelInfo
 from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import Page, page_of
 from swanpath.services import background
@@ -112,6 +112,12 @@ def cancel(service: Service, model_id: str) -> ModelInfo:
 def delete(service: Service, model_id: str) -> None:
     with service.database.write() as session:
         row = models.get(session, model_id, lock=True)
+        if name := models.saved_with(session, row.dataset_pk).get(row.id):
+            raise Conflict(
+                f"The saved report {name!r} needs {row.id} to explain later changes. "
+                "Delete that first.",
+                code="model-in-use",
+            )
         if row.dataset.active_model_id == row.id:
             row.dataset.active_model_id, row.dataset.pinned = None, False
             # So that a schedule trains one in its place.
@@ -151,7 +157,7 @@ def require_own_dataset(row: ModelRow, dataset_name: str | None) -> None:
 
 
 def warnings_of(row: ModelRow) -> list[str]:
-    return [check["message"] for check in row.checks if check["status"] != "pass"]
+    return [check.message for check in models.checks_of(row) if check.status != "pass"]
 
 
 def _start_once(
@@ -212,7 +218,7 @@ def describe(session: Session, row: ModelRow) -> ModelInfo:
         config=Config(**asdict(config)),
         lineage=None if row.lineage is None else Lineage(**row.lineage),
         metrics=None if row.metrics is None else Metrics.model_validate(row.metrics),
-        checks=[Check.model_validate(check) for check in row.checks],
+        checks=models.checks_of(row),
         warnings=warnings_of(row),
         error=row.error,
         failure=None if row.failure is None else Failure(**row.failure),

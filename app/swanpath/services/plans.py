@@ -20,7 +20,7 @@ from swanpath.schemas.reports import Running
 from swanpath.schemas.values import Page, page_of
 from swanpath.services import answers, reports
 from swanpath.services.service import Service
-from swanpath.storage import datasets, imports, receipts, records
+from swanpath.storage import datasets, receipts, records
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, ModelRow, PlanRow
 from swanpath.tasks import plans as tasks
@@ -136,8 +136,9 @@ def _prospects(
         return answer
     margins, complete_to = Margins.model_validate_json(answer[0]), answer[1]
     found = prospects(margins, query, dataset.timezone, reports.model_of(model), complete_to, price)
+    reports.described(found.report, dataset)
     with service.database.read() as session:
-        found.warnings.extend(imports.lasting_warnings(session, dataset))
+        found.warnings.extend(reports.lasting_warnings(session, dataset))
     return found
 
 

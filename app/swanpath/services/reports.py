@@ -1,23 +1,72 @@
 """Reports of credit, and comparisons of models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, DEFAULT_DATASET
 from swanpath.domain.training import KINDS_WITH_ATTENTION, TrainingConfig
 from swanpath.jobs.registry import Task
-from swanpath.reports import sums
-from swanpath.reports.building import ReportModel, build_report, what_to_sum
-from swanpath.schemas.models import Check, Comparison
+from swanpath.reports.building import ReportModel, build_report, inflation, what_to_sum
+from swanpath.reports.changes import drift_warning, period_before, period_changes
+from swanpath.reports.totals import Sums
+from swanpath.schemas.models import Comparison
 from swanpath.schemas.reports import LEARNED, Method, Report, ReportQuery, Running
+from swanpath.schemas.saved import Change, ChangeRequest, SavedReport
 from swanpath.services import answers, models
 from swanpath.services.answers import Question
 from swanpath.services.service import Service
 from swanpath.storage import busy_users, datasets, imports
-from swanpath.storage.tables import DatasetRow, ModelRow
+from swanpath.storage.models import checks_of
+from swanpath.storage.tables import DatasetRow, Document, ModelRow, SavedReportRow
 from swanpath.tasks import reports as tasks
+from swanpath.tasks.recounting import recount
+
+# Of the saved reports of other dates, so many of the newest are checked with each report.
+_SAVED_CHECKED = 3
+
+
+@dataclass(frozen=True)
+class Asker:
+    """Asks for a dataset's reports. Each holds every write so far, or up to `revision`."""
+
+    service: Service
+    dataset: DatasetRow
+    revision: int | None = None
+
+    def report(
+        self, query: ReportQuery, row: ModelRow | None, settings: Document | None = None
+    ) -> tuple[Report, Sums]:
+        """With `settings`, as if the dataset had those."""
+        dataset = self.dataset
+        row = row if set(query.method).intersection(LEARNED) else None
+        asked = question_of(tasks.report, dataset, row, query)
+        if settings is not None:
+            asked = replace(asked, task=recount, arguments=asked.arguments | {"settings": settings})
+        answer = answers.answer(self.service, asked, self.revision)
+        if isinstance(answer, Running):
+            raise StillRunning(answer)
+        sums, zone = Sums.model_validate_json(answer[0]), query.timezone or dataset.timezone
+        report = build_report(sums, query, zone, model_of(row) if row else None, answer[1])
+        return described(report, dataset), sums
+
+
+class StillRunning(Exception):
+    """Ends a use case that needs several answers, at the first that is not ready."""
+
+    def __init__(self, running: Running) -> None:
+        self.running = running
+
+
+def described(report: Report, dataset: DatasetRow) -> Report:
+    report.dataset, report.currency = dataset.name, dataset.currency
+    report.lookback_days = dataset.lookback_days
+    return report
 
 
 def attribution_report(
@@ -27,21 +76,97 @@ def attribution_report(
     query: ReportQuery,
     revision: int | None = None,
 ) -> Report | Running:
-    """It holds every write acknowledged so far, or every one up to `revision`."""
     with service.database.read() as session:
         dataset, row = subject(session, dataset_name, model_id, query.method)
-        warnings = imports.lasting_warnings(session, dataset)
-        warnings += busy_users.warnings(session, dataset)
-    row = row if set(query.method).intersection(LEARNED) else None
-    answer = answers.answer(service, question_of(tasks.report, dataset, row, query), revision)
-    if isinstance(answer, Running):
-        return answer
-    model = None if row is None else model_of(row)
-    zone, (result, complete_to) = query.timezone or dataset.timezone, answer
-    report = build_report(sums.Sums.model_validate_json(result), query, zone, model, complete_to)
-    report.currency = dataset.currency
-    report.warnings += warnings
+        warnings = lasting_warnings(session, dataset)
+    asker = Asker(service, dataset, revision)
+    try:
+        report, _ = asker.report(query, row)
+        report.warnings += [*warnings, *_drift_warnings(asker, query, row, report)]
+    except StillRunning as pause:
+        return pause.running
     return report
+
+
+def lasting_warnings(session: Session, dataset: DatasetRow) -> list[str]:
+    return imports.lasting_warnings(session, dataset) + busy_users.warnings(session, dataset)
+
+
+def _drift_warnings(
+    asker: Asker, query: ReportQuery, row: ModelRow | None, report: Report
+) -> Iterator[str]:
+    """Of the saved reports of this method whose dates this one covers."""
+    if row is None or report.method not in LEARNED:
+        return
+    with asker.service.database.read() as session:
+        own = select(SavedReportRow).filter_by(dataset_pk=asker.dataset.pk)
+        chosen, others = [], 0
+        for saved in session.scalars(own.order_by(SavedReportRow.pk.desc())).all():
+            then = ReportQuery.model_validate(saved.query)
+            is_same = then.as_json() == query.as_json()
+            if then.method[0] == report.method and _covers(query, then):
+                others += not is_same
+                if is_same or others <= _SAVED_CHECKED:
+                    chosen.append((then, SavedReport.model_validate_json(saved.json)))
+    for then, one in chosen:
+        # Orders of later days are no change of the saved ones.
+        has_grown = one.report.last_day != report.last_day and not then.end
+        dates = {"end": one.report.last_day} if has_grown else {}
+        with suppress(InvalidInput):
+            today, _ = asker.report(then.model_copy(update=dates), row)
+            if warning := drift_warning(one.name, one.report, today):
+                yield warning
+
+
+def _covers(query: ReportQuery, other: ReportQuery) -> bool:
+    starts, ends = (query.start, other.start), (query.end, other.end)
+    first, other_first = (one or date.min for one in starts)
+    last, other_last = (one or date.max for one in ends)
+    return first <= other_first and other_last <= last
+
+
+def change(service: Service, asked: ChangeRequest) -> Change | Running:
+    """One period beside an earlier one, under the first method."""
+    if not (asked.start and asked.end) or bool(asked.previous_from) != bool(asked.previous_to):
+        raise InvalidInput("give the first and the last day of each period that you name", "from")
+    if asked.step or not date(1971, 1, 1) < asked.start <= asked.end < date(2200, 1, 1):
+        raise InvalidInput("compare rows that are no times, in dates that a log can have", "by")
+    if asked.previous_from and asked.previous_to:
+        if asked.previous_from > asked.previous_to or asked.previous_to >= asked.start:
+            raise InvalidInput("the previous period must end before `from`", "previous_to")
+        earlier = (asked.previous_from, asked.previous_to)
+    else:
+        earlier = period_before(asked.start, asked.end)
+    with service.database.read() as session:
+        dataset, row = subject(session, asked.dataset, asked.model_id, asked.method)
+        warnings = lasting_warnings(session, dataset)
+    asker, method = Asker(service, dataset, asked.revision), asked.method[0]
+    try:
+        after, later = asker.report(asked, row)
+        dates = dict(zip(("start", "end"), earlier, strict=True))
+        before, sums = asker.report(asked.model_copy(update=dates), row)
+    except StillRunning as pause:
+        return pause.running
+    factor = inflation(model_of(row).config, after.controls == "own-timeline") if row else 1
+    if (days := (earlier[1] - earlier[0]).days + 1) != (
+        other := (asked.end - asked.start).days + 1
+    ):
+        warnings.append(f"The earlier period has {days} days, and the later one {other}.")
+    if later.data_days and not later.data_days[0] <= earlier[0] <= asked.end <= later.data_days[1]:
+        warnings.append(
+            "The data runs from {} to {}, and so covers only a part of these periods.".format(
+                *later.data_days
+            )
+        )
+    return Change(
+        method=method,
+        model_id=after.model_id,
+        by=asked.by,
+        before=earlier,
+        after=(asked.start, asked.end),
+        rows=period_changes((before, after), (sums, later), method, factor),
+        warnings=list(dict.fromkeys([*warnings, *after.warnings, *before.warnings])),
+    )
 
 
 def question_of(
@@ -53,7 +178,7 @@ def question_of(
 
 
 def model_of(row: ModelRow) -> ReportModel:
-    return ReportModel(row.id, TrainingConfig(**row.config), [Check(**one) for one in row.checks])
+    return ReportModel(row.id, TrainingConfig(**row.config), checks_of(row))
 
 
 def compare(

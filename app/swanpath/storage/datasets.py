@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, NotFound
 from swanpath.domain.money import Exchange
-from swanpath.schemas.datasets import Rate, Spend
+from swanpath.schemas.datasets import Lookback, OrderRule, Rate, Spend
 from swanpath.storage.database import upsert
 from swanpath.storage.tables import DatasetRow, SpendRow
 
@@ -75,6 +75,14 @@ def exchange(dataset: DatasetRow | None) -> Exchange:
         )
         rates[one.currency].append((midnight.timestamp(), one.rate))
     return Exchange(dataset.currency, {name: sorted(known) for name, known in rates.items()})
+
+
+def lookbacks(dataset: DatasetRow) -> list[Lookback]:
+    return [Lookback.model_validate(one) for one in dataset.lookbacks or ()]
+
+
+def order_rules(dataset: DatasetRow) -> list[OrderRule]:
+    return [OrderRule.model_validate(one) for one in dataset.order_rules or ()]
 
 
 def adopt_currency(dataset: DatasetRow, currency: str | None) -> None:

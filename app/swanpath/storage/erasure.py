@@ -9,7 +9,14 @@ from sqlalchemy.orm import Session, aliased, undefer
 
 from swanpath.storage import events, links, loads
 from swanpath.storage.database import in_chunks, one_of
-from swanpath.storage.tables import EventRow, ImportRow, JourneyRow, ModelRow
+from swanpath.storage.tables import (
+    EventRow,
+    ImportRow,
+    JourneyRow,
+    ModelRow,
+    PlatformExportRow,
+    PlatformLineRow,
+)
 
 # Messages about a file quote this much of a value.
 _QUOTED = 60
@@ -84,6 +91,14 @@ def remove_events(session: Session, dataset_pk: int, subject: Subject) -> tuple[
         session.connection().execute(delete(EventRow).where(one_of(session, EventRow.pk, keys)))
     links.remove(session, dataset_pk, sorted(theirs))
     return len(event_ids), affected.union(circles.numbers)
+
+
+def remove_platform_lines(session: Session, dataset_pk: int, names: Collection[str]) -> None:
+    own = select(PlatformExportRow.pk).filter_by(dataset_pk=dataset_pk)
+    theirs = one_of(session, PlatformLineRow.user_id, list(names))
+    session.connection().execute(
+        delete(PlatformLineRow).where(theirs, PlatformLineRow.export_pk.in_(own))
+    )
 
 
 def drop_orphaned_examples(session: Session, dataset_pk: int, erased_ids: Collection[str]) -> None:

@@ -8,7 +8,7 @@ import polars as pl
 from sqlalchemy import ColumnElement, and_, delete, exists, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
-from swanpath.domain.event import Event
+from swanpath.domain.event import Event, EventType
 from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
 from swanpath.storage import bulk, loads
 from swanpath.storage.database import in_chunks, one_from, one_of
@@ -26,8 +26,9 @@ _LOAD = {"load_pk": pl.Int64()}
 class Overlap:
     """What some events that are about to join a load have in common with others."""
 
-    # How many are stored already, as the same user's at the same time or not.
+    # How many are stored already: just so, with other details, or with another user or time.
     again: int
+    updated: int
     changed: int
     # How many of the conversions repeat an order of the load's.
     repeated_orders: int
@@ -75,6 +76,20 @@ def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[pl.D
             waiting.append(rows)
     if waiting:
         yield pl.concat(waiting, rechunk=True)
+
+
+def of_type(
+    session: Session, view: View, kind: EventType, start: float = 0, end: float = 1e18
+) -> Iterator[pl.DataFrame]:
+    """Packed, from `start` up to `end`. It reads through the dataset."""
+    inside = (EventRow.type == kind, EventRow.time >= start, EventRow.time < end)
+    return bulk.frames(session, select(*_COLUMNS).where(_visible(view), *inside), EVENT_COLUMNS)
+
+
+def every_user(session: Session, view: View) -> Iterator[Sequence[str]]:
+    """Each once, some thousands at a time."""
+    query = select(EventRow.user_id).where(view.shows(EventRow)).distinct()
+    return session.scalars(query.execution_options(yield_per=_ROWS_PER_FETCH)).partitions()
 
 
 def users_among(session: Session, view: View, users: Sequence[str]) -> set[str]:
@@ -164,16 +179,22 @@ def overlap(
 ) -> Overlap:
     """`view` shows the load. Ids that were made from the events name their users, so they repeat
     none of the load's, whose users are different ones."""
-    shown, rows = view.shows(EventRow), rows.select(list(_HEADS))
+    shown, whole, rows = view.shows(EventRow), rows, rows.select(list(_HEADS))
     same_id, users = _HEADS.to_frame(), set[str]()
     others = [pk for pk in view.shown if pk != load_pk]
     if has_others := count_up_to(session, others, 1):
         before = replace(view, shown=others, hidden=[*view.hidden, load_pk])
         users = users_among(session, before, rows["user_id"].unique(maintain_order=True).to_list())
-    stored = again = 0
+    stored = alike = again = 0
     if has_others or has_given_ids:
-        same_id = _with(session, shown, EventRow.id, rows["id"].to_list(), _HEADS)
-        stored, again = (_repeats(same_id, rows, by) for by in (["id"], ["id", "user_id", "time"]))
+        before_now = _with(
+            session, _visible(view), EventRow.id, rows["id"].to_list(), EVENT_COLUMNS
+        )
+        stored, alike, again = (
+            _repeats(before_now, whole, by)
+            for by in (["id"], ["id", "user_id", "time"], list(EVENT_COLUMNS))
+        )
+        same_id = before_now.select(list(_HEADS))
     orders = pl.concat([rows["order_id"], same_id["order_id"]]).drop_nulls().unique().to_list()
     same_order = _with(session, shown, EventRow.order_id, orders, pl.Schema(_HEADS | _LOAD))
     meets = pl.any_horizontal(
@@ -183,7 +204,7 @@ def overlap(
     users.update(*(some["user_id"].unique() for some in (same_id, same_order, rows.filter(meets))))
     is_sale = (pl.col("type") == "conversion") & pl.col("order_id").is_not_null()
     sales = same_order.filter(is_sale, load_pk=load_pk), rows.filter(is_sale)
-    return Overlap(again, stored - again, _repeats(*sales, ["order_id"]), users)
+    return Overlap(again, alike - again, stored - alike, _repeats(*sales, ["order_id"]), users)
 
 
 def _repeats(earlier: pl.DataFrame, rows: pl.DataFrame, by: list[str]) -> int:

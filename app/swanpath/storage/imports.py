@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from sqlalchemy import delete, select
+from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
@@ -27,7 +27,13 @@ FEW_TOUCHED = (
 
 _CHUNK_BYTES = 4 * 2**20
 # The warnings that a later file may put right, or that leave nothing in doubt.
-_PASSING = (NO_CONVERSIONS, FEW_TOUCHED, "Duplicate events", "Pages that continue a visit")
+_PASSING = (
+    NO_CONVERSIONS,
+    FEW_TOUCHED,
+    "Duplicate events",
+    "Updated events",
+    "Pages that continue a visit",
+)
 _RECENT_IMPORTS = 200
 _MOST_WARNINGS = 20
 
@@ -46,16 +52,26 @@ def destination(session: Session, dataset: DatasetRow, replacing: bool) -> Desti
     )
 
 
+def in_effect(session: Session, dataset: DatasetRow) -> list[str]:
+    """The ids of the newest."""
+    query = select(ImportRow.id).where(_is_in_effect(dataset)).order_by(ImportRow.pk.desc())
+    return list(session.scalars(query.limit(_RECENT_IMPORTS)))
+
+
+def _is_in_effect(dataset: DatasetRow) -> ColumnElement[bool]:
+    shown = select(LoadRow.pk).filter_by(dataset_pk=dataset.events_pk or dataset.pk, published=True)
+    return ImportRow.load_pk.in_(shown)
+
+
 def lasting_warnings(session: Session, dataset: DatasetRow) -> list[str]:
     """Of the imports that are in effect, the newest first."""
-    shown = select(LoadRow.pk).filter_by(dataset_pk=dataset.events_pk or dataset.pk, published=True)
     query = select(
         ImportRow.id,
         ImportRow.filename,
         ImportRow.result["warnings"],
         ImportRow.result["rejected_rows"],
     )
-    query = query.where(ImportRow.load_pk.in_(shown)).order_by(ImportRow.pk.desc())
+    query = query.where(_is_in_effect(dataset)).order_by(ImportRow.pk.desc())
     found: dict[str, str] = {}
     for import_id, filename, warnings, skipped in session.execute(query.limit(_RECENT_IMPORTS)):
         texts = [text for text in warnings or () if not text.startswith(_PASSING)]

@@ -1,10 +1,11 @@
 """Queries on journeys."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
+from pydantic_core import from_json
 from sqlalchemy import (
     ColumnElement,
     and_,
@@ -26,7 +27,7 @@ from swanpath.model.arrays import Ints
 from swanpath.storage import bulk, loads, segments
 from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.loads import View
-from swanpath.storage.tables import JourneyRow
+from swanpath.storage.tables import JourneyRow, LoadRow
 
 _ROWS_PER_FETCH = 2_000
 _KEYS_PER_FETCH = 50_000
@@ -95,9 +96,26 @@ def only_through_events(journey_id: str) -> Conflict:
     )
 
 
-def page(session: Session, dataset_pk: int, after: int, size: int) -> list[tuple[int, Journey]]:
+def page(
+    session: Session, dataset_pk: int, after: int, size: int, **equal: str
+) -> list[tuple[int, Journey]]:
     """Journeys in the order in which they were stored, each with its key."""
-    return _page(session, visible(loads.view(session, dataset_pk)), after, size)
+    shown = visible(loads.view(session, dataset_pk))
+    if not equal:
+        return _page(session, shown, after, size)
+    # The keys are found first, or the planners would walk through the dataset in its order.
+    wanted = select(JourneyRow.pk).where(shown).filter_by(**equal)
+    # Only stitched journeys have an index of users.
+    keys = list(session.scalars(wanted.where(_IS_STITCHED)))
+    if session.scalar(select(LoadRow.pk).where(_may_hold_given_journeys(dataset_pk)).limit(1)):
+        keys += session.scalars(wanted.where(~_IS_STITCHED))
+    keys = sorted(key for key in keys if key > after)[:size]
+    return _page(session, one_of(session, JourneyRow.pk, keys), after, size)
+
+
+def _may_hold_given_journeys(dataset_pk: int) -> ColumnElement[bool]:
+    has_journeys = exists().where(JourneyRow.load_pk == LoadRow.pk)
+    return and_(LoadRow.dataset_pk == dataset_pk, LoadRow.kind != "stitched", has_journeys)
 
 
 def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> Iterator[Journey]:
@@ -182,6 +200,51 @@ def latest_time(session: Session, dataset_pk: int) -> float | None:
     query = select(func.max(JourneyRow.last_touch_at), func.max(JourneyRow.converted_at))
     times = session.execute(query.where(visible(loads.view(session, dataset_pk)))).one()
     return max((time for time in times if time is not None), default=None)
+
+
+def time_span(session: Session, dataset_pk: int) -> tuple[float | None, float | None]:
+    """The dates of the earliest journey and of the latest, as times."""
+    moment = func.coalesce(JourneyRow.converted_at, JourneyRow.last_touch_at)
+    query = select(func.min(moment), func.max(moment))
+    first, last = session.execute(query.where(visible(loads.view(session, dataset_pk)))).one()
+    return first, last
+
+
+def amount_names(session: Session, dataset_pk: int) -> Iterator[str]:
+    """Of the orders' other amounts, each once."""
+    has_some = JourneyRow.order_details.startswith('{"amounts"')
+    query = select(JourneyRow.order_details).where(
+        visible(loads.view(session, dataset_pk)), has_some
+    )
+    seen: set[str] = set()
+    with session.execute(query.execution_options(yield_per=_KEYS_PER_FETCH)) as rows:
+        for (details,) in rows:
+            yield from (new := from_json(details or "{}")["amounts"].keys() - seen)
+            seen |= new
+
+
+def won_since(
+    session: Session, dataset_pk: int, moment: float, size: int
+) -> Iterator[list[Journey]]:
+    """In batches, with the other stitched journeys of their people."""
+    won = and_(visible(loads.view(session, dataset_pk)), JourneyRow.converted_at >= moment)
+    after, seen = 0, set[str | None]()
+    while rows := _page(session, won, after, size):
+        after, fresh = rows[-1][0], [j for _, j in rows if not (j.lookback and j.user_id in seen)]
+        seen.update(one.user_id for one in fresh if one.lookback)
+        yield with_their_people(session, dataset_pk, fresh)
+
+
+def buyers_among(session: Session, dataset_pk: int, users: Collection[str]) -> set[str]:
+    """It reads through the dataset."""
+    query = select(JourneyRow.user_id).filter_by(dataset_pk=dataset_pk, converted=True)
+    return set(users).intersection(session.scalars(query))
+
+
+def with_their_people(session: Session, dataset_pk: int, some: Sequence[Journey]) -> list[Journey]:
+    """Those journeys, with the others of each person whose journeys are stitched."""
+    users = sorted({one.user_id for one in some if one.user_id and one.lookback})
+    return [*(one for one in some if not one.lookback), *stitched_for(session, dataset_pk, users)]
 
 
 def has_delays(session: Session, dataset_pk: int, as_of: float) -> bool:

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.training import UNFINISHED, Status
+from swanpath.schemas.models import Check
 from swanpath.storage import records
 from swanpath.storage.announcements import announce
 from swanpath.storage.database import Database, now
-from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow, SnapshotChunkRow
+from swanpath.storage.tables import (
+    DatasetRow,
+    Document,
+    JobRow,
+    MemberRow,
+    ModelRow,
+    SavedReportRow,
+    SnapshotChunkRow,
+)
 
 _MOST_ROLLBACKS = 100
 
@@ -44,6 +53,36 @@ def activate(dataset: DatasetRow, model_id: str) -> None:
         earlier = [*(dataset.earlier_model_ids or []), dataset.active_model_id]
         dataset.earlier_model_ids = earlier[-_MOST_ROLLBACKS:]
     dataset.active_model_id = model_id
+
+
+def note_the_cut(session: Session, dataset_pk: int, cut: Document) -> None:
+    """As the dataset leaves it, on the models that learned from its journeys."""
+    learned = (ModelRow.cut.is_(None), ModelRow.status != "queued")
+    session.execute(
+        update(ModelRow).filter_by(dataset_pk=dataset_pk).where(*learned).values(cut=cut)
+    )
+
+
+def checks_of(row: ModelRow) -> list[Check]:
+    """Those of its training, and one that asks for review once journeys are cut another way."""
+    checks, now = [Check(**one) for one in row.checks], row.dataset.cut
+    changed = [name for name, then in (row.cut or {}).items() if then != now[name]]
+    if changed and row.cut and row.status == "ready":
+        then, today = row.cut["lookback_days"], now["lookback_days"]
+        lookback = f"a lookback of {then:g} days, which is now {today:g}"
+        told = (lookback if name == "lookback_days" else f"another `{name}`" for name in changed)
+        message = (
+            f"The model learned from journeys with {' and '.join(told)}. Its credit may be far off "
+            "until it is trained again."
+        )
+        checks.append(Check(name="settings", status="review", message=message))
+    return checks
+
+
+def saved_with(session: Session, dataset_pk: int) -> dict[str | None, str]:
+    """For each model that a saved report was made with, the name of one."""
+    query = select(SavedReportRow.model_id, SavedReportRow.name).filter_by(dataset_pk=dataset_pk)
+    return dict(session.execute(query).all())
 
 
 def networks_by_worker(session: Session, model_pk: int) -> dict[str, int]:
@@ -119,4 +158,5 @@ def surplus(session: Session, dataset: DatasetRow, keep: int) -> list[ModelRow]:
     earlier = [one for one in dataset.earlier_model_ids or [] if one in can_return]
     parents = [row.lineage["parent_id"] for row in rows if row.lineage and row.status in UNFINISHED]
     needed = {dataset.active_model_id, *earlier[-1:], *parents, *ready[-keep:]}
+    needed.update(saved_with(session, dataset.pk))
     return [row for row in ended[:-keep] if row.id not in needed]

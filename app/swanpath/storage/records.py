@@ -7,9 +7,16 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import NotFound
 from swanpath.storage import datasets
-from swanpath.storage.tables import ExperimentRow, ImportRow, ModelRow, PlanRow, SyncRow
+from swanpath.storage.tables import (
+    ExperimentRow,
+    ImportRow,
+    ModelRow,
+    PlanRow,
+    PlatformExportRow,
+    SyncRow,
+)
 
-R = TypeVar("R", ExperimentRow, ImportRow, ModelRow, PlanRow, SyncRow)
+R = TypeVar("R", ExperimentRow, ImportRow, ModelRow, PlanRow, PlatformExportRow, SyncRow)
 
 
 def get(session: Session, table: type[R], id: str, *, lock: bool = False, **parameters: str) -> R:
@@ -20,7 +27,7 @@ def get(session: Session, table: type[R], id: str, *, lock: bool = False, **para
         datasets.lock(session, row.dataset_pk)
         row = session.scalar(query.execution_options(populate_existing=True))
     if row is None or row.dataset.name is None:
-        noun = table.__tablename__.removesuffix("s")
+        noun = table.__tablename__.removesuffix("s").removeprefix("platform_")
         raise NotFound(f"There is no {noun} {id!r}.", code=f"no-{noun}", **parameters)
     return row
 

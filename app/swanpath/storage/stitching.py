@@ -17,7 +17,7 @@ from swanpath.storage import bulk, busy_users, events, journeys, links, loads, s
 from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.links import Circles
 from swanpath.storage.loads import Change, View
-from swanpath.storage.tables import DatasetRow, JourneyRow, StaleUserRow
+from swanpath.storage.tables import DatasetRow, Document, JourneyRow, StaleUserRow
 
 
 def view_of_events(session: Session, dataset_pk: int, after: Change | None = None) -> View:
@@ -26,9 +26,10 @@ def view_of_events(session: Session, dataset_pk: int, after: Change | None = Non
     return loads.view(session, other_pk) if other_pk else loads.view(session, dataset_pk, after)
 
 
-def cut_of(dataset: DatasetRow) -> Cut:
-    channel_of = channel_finder(rules_from(dataset.channel_rules))
-    return Cut(dataset.lookback_days * DAY, channel_of, dataset.goal, dataset.leave_out_bots)
+def cut_of(dataset: DatasetRow, instead: Document | None = None) -> Cut:
+    cut = instead or dataset.cut
+    channel_of = channel_finder(rules_from(cut["channel_rules"]))
+    return Cut(cut["lookback_days"] * DAY, channel_of, cut["goal"], cut["leave_out_bots"])
 
 
 def people_in(session: Session, view: View, circles: Circles) -> list[Person]:
@@ -37,9 +38,11 @@ def people_in(session: Session, view: View, circles: Circles) -> list[Person]:
     return identity.people(theirs, circles.links, circles.hubs)
 
 
-def stitched_journeys(session: Session, dataset_pk: int, view: View, circles: Circles) -> Stitched:
-    """What those users' events in the view make for the dataset."""
-    cut = cut_of(session.get_one(DatasetRow, dataset_pk))
+def stitched_journeys(
+    session: Session, dataset_pk: int, view: View, circles: Circles, instead: Document | None = None
+) -> Stitched:
+    """What those users' events in the view make for the dataset, by its own cut or by that."""
+    cut = cut_of(session.get_one(DatasetRow, dataset_pk), instead)
     parts = [
         stitch(rows, cut, events.sharing_an_order(session, view, rows), hubs=circles.hubs)
         for rows in events.by_user(session, view, circles.alone)

@@ -71,6 +71,10 @@ class DatasetRow(Base):
     timezone: Mapped[str] = mapped_column(default="UTC")
     # Null for the default ones.
     channel_rules: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    # Shorter ones for some channels or kinds of touch.
+    lookbacks: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    # From promo codes and survey answers to channels.
+    order_rules: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
     # Null until it is set, or an amount names one.
     currency: Mapped[str | None]
     rates: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
@@ -82,6 +86,10 @@ class DatasetRow(Base):
     revision: Mapped[int] = mapped_column(default=0)
     spend_revision: Mapped[int] = mapped_column(default=0, server_default="0")
     experiments_revision: Mapped[int] = mapped_column(default=0, server_default="0")
+    # Likewise, of the settings that only reports read.
+    settings_revision: Mapped[int] = mapped_column(default=0, server_default="0")
+    # How many of the journeys' changes were a new way of cutting them, and no new data.
+    recuts: Mapped[int] = mapped_column(default=0, server_default="0")
     # The revision that its segments hold. Null while it has none, and so notes no changes.
     segments_revision: Mapped[int | None]
     # Roughly how many rows have been written since the segments last caught up.
@@ -110,7 +118,14 @@ class DatasetRow(Base):
     @property
     def report_revision(self) -> int:
         """Grows with every change to what reports are made from."""
-        return self.revision + self.spend_revision + self.experiments_revision
+        others = self.spend_revision + self.experiments_revision + self.settings_revision
+        return self.revision + others
+
+    @property
+    def cut(self) -> Document:
+        """The settings by which its events are cut into journeys."""
+        names = ("lookback_days", "channel_rules", "goal", "leave_out_bots")
+        return {name: getattr(self, name) for name in names}
 
 
 class LoadRow(Base):
@@ -139,6 +154,7 @@ class JourneyRow(Base):
         Index(None, "dataset_pk", "pk"),
         _index_where_given("lookback", "user_id", "dataset_pk"),
         _index_where_given("retired_by", "retired_by"),
+        _index_where_given("order_id", "order_id", "dataset_pk"),
         _NEVER_REUSE_KEYS,
     )
 
@@ -158,6 +174,8 @@ class JourneyRow(Base):
     # Both are for stitched journeys alone. One is hidden once the load `retired_by` is published.
     lookback: Mapped[float | None]
     retired_by: Mapped[int | None]
+    order_id: Mapped[str | None]
+    order_details: Mapped[str | None]
 
 
 class EventRow(Base):
@@ -367,8 +385,59 @@ class PlanRow(Base):
     dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
 
 
+class SavedReportRow(Base):
+    """It never changes, and holds nothing of any one person."""
+
+    __tablename__ = "saved_reports"
+    __table_args__ = (UniqueConstraint("dataset_pk", "name"), _NEVER_REUSE_KEYS)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"))
+    name: Mapped[str]
+    model_id: Mapped[str | None]
+    query: Mapped[Document]
+    # The answers as they are sent, so that no later version words them otherwise.
+    json: Mapped[str] = mapped_column(deferred=True)
+    csv: Mapped[str] = mapped_column(deferred=True)
+    created_at: Mapped[float]
+
+    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class PlatformExportRow(Base):
+    """One batch of credit for an ad platform."""
+
+    __tablename__ = "platform_exports"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    platform: Mapped[str]
+    conversion_name: Mapped[str]
+    summary: Mapped[Document]
+    created_at: Mapped[float] = mapped_column(default=Now())
+
+    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class PlatformLineRow(Base):
+    """What an export told of one click's conversion. The latest line holds."""
+
+    __tablename__ = "platform_lines"
+
+    export_pk: Mapped[int] = mapped_column(_owned_by("platform_exports"), primary_key=True)
+    click_id: Mapped[str] = mapped_column(primary_key=True)
+    time: Mapped[int] = mapped_column(primary_key=True)
+    # For erasure.
+    user_id: Mapped[str | None] = mapped_column(index=True)
+    action: Mapped[str]
+    credit: Mapped[float]
+    value: Mapped[float]
+
+
 class ModelRow(Base):
-    """One version of a dataset's model. Once it is ready, only an erasure writes to it."""
+    """One version of a dataset's model. Once it is ready, its answers never change."""
 
     __tablename__ = "models"
     __table_args__ = (UniqueConstraint("dataset_pk", "version"), _NEVER_REUSE_KEYS)
@@ -382,6 +451,8 @@ class ModelRow(Base):
     lineage: Mapped[Document | None]
     # The dataset's when the training was asked for. Null if `as_of` was given.
     revision: Mapped[int | None]
+    # The dataset's `cut` when it learned. Null until that has changed.
+    cut: Mapped[Document | None]
     error: Mapped[str | None]
     failure: Mapped[Document | None]
     checks: Mapped[list[Any]] = mapped_column(default=list)

@@ -12,8 +12,9 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError, stored_form
 from swanpath.jobs.registry import TASKS, Priority, Task, task
 from swanpath.jobs.running import RunningJob
-from swanpath.reports import sums
+from swanpath.reports import totals
 from swanpath.reports.evidence import fatal_verdict
+from swanpath.reports.scope import ReportData
 from swanpath.reports.segment import Segment, Span
 from swanpath.reports.spend import matched
 from swanpath.schemas.models import Check
@@ -32,7 +33,7 @@ _BYTES_PER_WRITE = 2**20
 
 
 def digest_of(kind: str, model_id: str | None, arguments: Mapping[str, Any]) -> str:
-    asked = [sums.FORMAT, kind, model_id, arguments]
+    asked = [totals.FORMAT, kind, model_id, arguments]
     return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
 
@@ -81,15 +82,16 @@ class Work:
 
     def data(
         self, methods: Sequence[Method] = ("incremental",), marginal: bool = False
-    ) -> sums.ReportData:
+    ) -> ReportData:
         """Its segments come with the scores that those methods use."""
         stored = self.state.stored
         names = self.scorer.names(list(methods), marginal) if self.scorer else []
-        return sums.ReportData(
+        return ReportData(
             segments=lambda: self._segments(names),
             spend=matched(self.state.spend, self._segments([])),
             span=Span.joined([one.span for one in stored]),
             id_of=self._id_of,
+            order_rules=self.state.order_rules,
         )
 
     def shared(
@@ -128,7 +130,7 @@ class Work:
         for one in stored:
             segment = segments.read(self.job, one, names)
             before = dict(segment.scores)
-            yield segment
+            yield segment.with_lookbacks(self.state.lookbacks)
             gained = segment.scores_since(before)
             self._unkept += [(one.pk, name, data) for name, data in gained.items()]
             if sum(len(data) for _, _, data in self._unkept) > _BYTES_PER_WRITE:

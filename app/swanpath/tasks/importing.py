@@ -287,6 +287,10 @@ def _tally(overlaps: Sequence[Overlap], diagnostics: Diagnostics) -> None:
         sum(one.again for one in overlaps),
     )
     diagnostics.tally(
+        "Updated events, which were stored before with another value or other details",
+        sum(one.updated for one in overlaps),
+    )
+    diagnostics.tally(
         "Events that replace one with the same id but another user or time (if the ids are "
         "mere row numbers, undo this import and map `event_id` to null)",
         sum(one.changed for one in overlaps),

@@ -11,7 +11,8 @@ from swanpath.domain.training import TrainingConfig
 from swanpath.jobs import queue
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.reports.sums import Sums, sum_up
+from swanpath.reports.sums import sum_up
+from swanpath.reports.totals import Sums
 from swanpath.schemas.reports import ReportQuery
 from swanpath.storage import journeys, models, reports
 from swanpath.storage import segments as stored_segments

@@ -189,5 +189,6 @@ def restitch(job: RunningJob) -> None:
     restitching = Restitching(job, change, of_everyone=True)
     restitching.list_users_in(source.shown)
     restitching.stage_listed()
-    with restitching.flipping():
-        pass
+    with restitching.flipping() as session:
+        is_recut = job.claim.arguments.get("recut", False)
+        session.get_one(DatasetRow, job.claim.dataset_pk).recuts += is_recut

@@ -21,7 +21,7 @@ from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
 from swanpath.model.arrays import Bools, Ints
 from swanpath.reports.segment import Segment
-from swanpath.schemas.datasets import Spend
+from swanpath.schemas.datasets import Lookback, OrderRule, Spend
 from swanpath.storage import busy_users, datasets, journeys, segments
 from swanpath.storage.database import Database, Now, now
 from swanpath.storage.segments import Stored
@@ -66,6 +66,8 @@ class CaughtUp:
 
     stored: list[Stored]
     spend: list[Spend]
+    lookbacks: list[Lookback]
+    order_rules: list[OrderRule]
     report_revision: int
     complete_to: float
 
@@ -93,12 +95,13 @@ def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
                 stored.append(segments.add(session, dataset_pk, segment))
             between_steps()
         spend = datasets.spend_in_force(reading, dataset)
+        lookbacks, order_rules = datasets.lookbacks(dataset), datasets.order_rules(dataset)
     if changes.last_pk or dataset.unread_rows or dataset.segments_revision != dataset.revision:
         with job.write() as session:
             segments.clear_changes(session, dataset_pk, changes.last_pk)
             session.get_one(DatasetRow, dataset_pk).segments_revision = dataset.revision
             segments.note_written(session, dataset_pk, -dataset.unread_rows)
-    return CaughtUp(stored, spend, revision, complete_to)
+    return CaughtUp(stored, spend, lookbacks, order_rules, revision, complete_to)
 
 
 def read(job: RunningJob, stored: Stored, names: Collection[str] | None) -> Segment:

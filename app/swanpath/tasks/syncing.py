@@ -15,9 +15,10 @@ from swanpath.domain.training import KINDS_WITH_ATTENTION, Status, TrainingConfi
 from swanpath.experiments.calibration import Calibration
 from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
+from swanpath.reports.crediting import Crediting
 from swanpath.reports.exports import credit_rows, write_frames
 from swanpath.runtime.process import scratch_folder
-from swanpath.schemas.reports import LEARNED, RuleOptions
+from swanpath.schemas.reports import LEARNED, CreditQuery
 from swanpath.schemas.syncs import SyncRequest
 from swanpath.storage import datasets, events, journeys, loads, models, warehouse
 from swanpath.storage.announcements import announce
@@ -203,9 +204,10 @@ def _credit(job: RunningJob, row: SyncRow, asked: SyncRequest) -> Iterator[pl.Da
         "method": asked.method,
         "model_id": scorer and scorer.model_id,
     }
+    crediting = Crediting(CreditQuery(method=asked.method), scorer, datasets.lookbacks(row.dataset))
     with job.database.read() as session:
         for some in journeys.in_batches(session, row.dataset_pk, _JOURNEYS_AT_ONCE):
-            rows = credit_rows(some, asked.method, RuleOptions(), scorer)
+            rows = credit_rows(some, crediting)
             more = about if "evidence" in rows.columns else {"evidence": None} | about
             yield rows.with_columns(
                 pl.lit(one, pl.String).alias(name) for name, one in more.items()

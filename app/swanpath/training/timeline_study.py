@@ -195,15 +195,12 @@ def _controls(
     end = float(max(timelines.times.max(), timelines.order_times.max()))
     if end - start < _LEAST_DAYS * DAY:
         raise Unsupported(f"the events span less than {_LEAST_DAYS} days")
-    labels = timelines.channels.labels or []
-    counts = np.bincount(timelines.channels.values, minlength=len(labels))
-    ranked = [label for _, label in sorted(zip((-counts).tolist(), labels, strict=True))]
-    names = ranked if len(ranked) <= _MOST_CHANNELS else [*ranked[: _MOST_CHANNELS - 1], None]
-    tests = [ChannelTest(name=name) for name in names]
+    tests = _untested(timelines)
     blank = dict.fromkeys(("looks_back", "arrivals", "departures"), False)
     findings = Findings(lookback=lookback, channels=tests, orders=0, **blank)
 
-    log = Log(timelines, findings.places_of(timelines.channels), len(tests), start, end)
+    places = findings.places_of(timelines.channels, timelines.kinds)
+    log = Log(timelines, places, len(tests), start, end)
     closes = log.closing_shares()
     log, follow_ups = log.without_closing_visits(closes).without_follow_ups()
     bursts, findings.looks_back = log.comes_in_bursts(), log.buyers_leave()
@@ -232,6 +229,23 @@ def _controls(
             "seen on other days"
         )
     return findings, controls, bursts
+
+
+def _untested(timelines: Timelines) -> list[ChannelTest]:
+    """One for each channel, or for each of its kinds if it has several. The largest come first."""
+    channels, kinds = timelines.channels, timelines.kinds
+    names = [None, *(kinds.labels or [] if kinds else [])]
+    codes = channels.values.astype(np.int64) * len(names) + (kinds.values - MISSING if kinds else 0)
+    counts = np.bincount(codes, minlength=len(channels.labels or []) * len(names))
+    sized = [
+        (-own[place], label, names[place] or "" if np.count_nonzero(own) > 1 else "")
+        for label, own in zip(channels.labels or [], counts.reshape(-1, len(names)), strict=True)
+        for place in np.flatnonzero(own)
+    ]
+    tests = [ChannelTest(name=label, kind=kind or None) for _, label, kind in sorted(sized)]
+    if len(tests) > _MOST_CHANNELS:
+        tests[_MOST_CHANNELS - 1 :] = [ChannelTest(name=None)]
+    return tests
 
 
 def _chosen_orders(log: Log) -> Ints:

@@ -16,10 +16,13 @@ from swanpath.ingest.currencies import Converter
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.table import LINE, Table
 from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import TouchFields
+from swanpath.ingest.packing import TouchFields, json_object
 from swanpath.schemas.imports import MOST_LISTED, Mapping, Rejection
 
 FINGERPRINT = "fingerprint"
+AMOUNTS = pl.selectors.starts_with("amounts.")
+# What an order tells beside its id and its value.
+ORDER_COLUMNS = AMOUNTS | pl.selectors.matches("^(promo_code|survey_answer)$")
 
 
 @dataclass
@@ -94,6 +97,14 @@ class FileShape(ABC):
                 )
                 journeys = journeys.remove(is_faulty)
         return journeys
+
+
+def with_amounts_packed(rows: pl.DataFrame) -> pl.DataFrame:
+    """With one column of JSON, `amounts`."""
+    named = [one.alias(one.name.removeprefix("amounts.")) for one in rows.select(AMOUNTS)]
+    return rows.with_columns(
+        amounts=json_object(sorted(named, key=lambda one: one.name), len(rows))
+    )
 
 
 def column_of(feature: Feature) -> str:

@@ -3,6 +3,7 @@
 import re
 from typing import Literal
 
+from swanpath.domain.journey import TouchKind
 from swanpath.ingest.column_names import plain
 from swanpath.schemas.imports import Mapping
 
@@ -30,6 +31,13 @@ _OTHERS: dict[Kind, list[str]] = {
 _TOUCH_WORDS = set(
     "touch touchpoint impression click clicked visit session view viewed open opened".split()
 )
+# The first that fits holds, so that a `view_through_click` is a click.
+_TOUCH_KINDS: dict[TouchKind, str] = {
+    "click": "click clicks clicked",
+    "open": "open opens opened",
+    "visit": "visit visits session page screen product item",
+    "impression": "impression impressions view views viewed",
+}
 _MEDIA = {"email": "email", "mail": "email", "newsletter": "email", "sms": "sms", "push": "push"}
 
 
@@ -56,6 +64,11 @@ def kind_of(text: str, mapping: Mapping, may_be_touch: bool = True) -> Kind | No
         return "session"
     words = map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text))
     return "touch" if _TOUCH_WORDS.intersection(words) else None
+
+
+def touch_kind_of(text: str) -> TouchKind | None:
+    words = {"page"} if plain(text) in _PAGES else set(snake_case(text).split("_"))
+    return next((kind for kind, own in _TOUCH_KINDS.items() if words & set(own.split())), None)
 
 
 def medium_of(text: str) -> str | None:

@@ -9,9 +9,15 @@ from swanpath.ingest.cells import Cells
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
 from swanpath.ingest.packing import json_object, pack_event_columns
-from swanpath.ingest.shapes.base import FINGERPRINT, FileShape, column_of
+from swanpath.ingest.shapes.base import (
+    AMOUNTS,
+    FINGERPRINT,
+    FileShape,
+    column_of,
+    with_amounts_packed,
+)
 from swanpath.ingest.shapes.log_checks import LogChecks
-from swanpath.ingest.shapes.log_events import events_of
+from swanpath.ingest.shapes.log_events import events_of, sales_in_a_row
 from swanpath.ingest.shapes.log_rows import LogRows, read_log_rows
 from swanpath.ingest.shapes.orders import Orders
 from swanpath.ingest.shapes.people import has_a_pair, read_ids, with_guests, with_links
@@ -70,6 +76,7 @@ class Events(FileShape):
         for group in ("features", "context"):
             values = [rows[column_of(one)].alias(one.name) for one in self.features(group)]
             rows = rows.with_columns(json_object(values, len(rows)).alias(group))
+        rows = with_amounts_packed(rows.with_columns(AMOUNTS / sales_in_a_row()))
         # Of rows with the same id the last one holds, so those must be stored in the file's order.
         if rows["id"].null_count() < len(rows):
             rows = rows.sort(KEY, LINE)
@@ -100,11 +107,15 @@ class Events(FileShape):
 def _details(log: LogRows) -> dict[str, pl.Series]:
     origin = log.origin
     named = {name: getattr(origin, name) for name in ("channel", "source", "medium", "campaign")}
-    told = "touches is_page converts refunds goal sales converted_at order_id cost".split()
+    told = (
+        "touches is_page converts refunds goal sales converted_at order_id cost click_ids".split()
+    )
     written = zip(_WRITTEN, (*origin.written, log.written_order_id), strict=True)
     return (
         named
         | origin.clues
+        | log.order_details
+        | {"touch_kind": log.touch_kind}
         | {name: getattr(log, name) for name in told}
         | {f"written_{name}": values for name, values in written}
     )

@@ -15,6 +15,7 @@ from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
 from swanpath.ingest.packing import JOURNEY_COLUMNS, pack_journey
 from swanpath.ingest.shapes.base import FINGERPRINT, FileShape
+from swanpath.ingest.shapes.log_rows import read_order_details
 from swanpath.ingest.shapes.touches import counts
 from swanpath.schemas.imports import Rejection
 from swanpath.schemas.journeys import JourneyIn
@@ -38,6 +39,8 @@ class WholeJourneys(FileShape):
             converted_at=converted_at,
             value=self.converter.values(cells, cells.amount("value"), converted_at),
             count=counts(cells).fill_null(1),
+            order_id=cells.remark("order_id"),
+            **read_order_details(cells, self.converter, converted_at, cells.is_good),
             **self.feature_cells(cells),
         ).with_columns(more_context=pl.lit(None) if context is None else context)
 
@@ -48,7 +51,8 @@ class WholeJourneys(FileShape):
             except ValueError as error:
                 rejected.append(Rejection(row[LINE], _reason(error)))
             else:
-                content = hashlib.blake2b(ascii(fields).encode(), digest_size=10).hexdigest()
+                # Stored ids depend on this, so the order's id and details have no part in it.
+                content = hashlib.blake2b(ascii(fields[:10]).encode(), digest_size=10).hexdigest()
                 packed.append((*fields, row["id"] or f"j-{content}", content, row[LINE]))
         self.diagnostics.reject(rejected, len(rejected))
         schema = JOURNEY_COLUMNS | pl.Schema({KEY: str, FINGERPRINT: str, LINE: int})
@@ -66,7 +70,8 @@ class WholeJourneys(FileShape):
         return self.without_faulty(journeys, faults).select(JOURNEY_COLUMNS.names())
 
     def _journey(self, row: dict[str, Any]) -> Journey:
-        given = {name: row[name] for name in JourneyIn.model_fields}
+        given = {name: row.get(name) for name in JourneyIn.model_fields}
+        given["amounts"] = {name: row[f"amounts.{name}"] for name in self.layout.amounts}
         for name in ("touchpoints", "context"):
             try:
                 given[name] = row[name] and from_json(row[name])

@@ -8,6 +8,7 @@ its events. Stored ids depend on all this, so it can never change.
 import polars as pl
 
 from swanpath.domain import limits
+from swanpath.domain.journey import ORDER_DETAILS
 from swanpath.ingest.grouping import KEY
 from swanpath.ingest.packing import ids_within_users, in_ascii, json_object
 from swanpath.ingest.shapes.people import ID_COLUMNS
@@ -19,6 +20,8 @@ _OPTIONAL = {
     "later_by": pl.lit(0.0),
     "day_later_by": pl.lit(0.0),
     "visit_ends": pl.lit(None, pl.Float64),
+    "promo_code": pl.lit(None, pl.String),
+    "survey_answer": pl.lit(None, pl.String),
 }
 _NAMING = ("written_channel", "written_source", "written_medium", "written_order_id")
 _ID, _TIME, _NUMBER = pl.col("id"), pl.col("time"), pl.col("number")
@@ -59,14 +62,19 @@ def events_of(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _touches(rows: pl.DataFrame) -> pl.DataFrame:
-    details = ("channel", "source", "medium", "campaign", "cost", "features", "context")
-    rows = _with_ids(rows, _what(rows, "touch", _NAMING[:3]))
-    return _events(rows, "touch", *details, "visit_ends", time=_TIME + pl.col("later_by"))
+    details = ["channel", "source", "medium", "campaign", "cost", "features", "context"]
+    rows = _with_ids(rows, _what(rows, "touch", _NAMING[:3])).with_columns(kind="touch_kind")
+    details += ["visit_ends", "kind", "click_ids"]
+    return _events(rows, "touch", *details, time=_TIME + pl.col("later_by"))
+
+
+def sales_in_a_row() -> pl.Expr:
+    is_count = pl.col("converted_at").is_null() & pl.col("order_id").is_null()
+    return pl.when(is_count).then("sales").fill_null(1)
 
 
 def _sales(rows: pl.DataFrame) -> pl.DataFrame:
-    is_later = pl.col("converted_at").is_not_null()
-    sales = pl.when(~is_later, pl.col("order_id").is_null()).then("sales").fill_null(1)
+    is_later, sales = pl.col("converted_at").is_not_null(), sales_in_a_row()
     rows = rows.with_columns(
         number=pl.int_ranges(sales.cast(pl.Int64)), value=pl.col("value") / sales
     ).explode("number")
@@ -77,7 +85,8 @@ def _sales(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(what=_what(rows, "conversion", _NAMING[3:]))
     rows = rows.filter(~is_told | pl.struct(KEY, "what", _ID.is_null()).is_first_distinct())
     time = _TIME + pl.when(is_later).then(0.0).otherwise("day_later_by")
-    return _events(_with_ids(rows, rows["what"]), "conversion", "value", "order_id", time=time)
+    rows = _with_ids(rows, rows["what"])
+    return _events(rows, "conversion", "value", "order_id", *ORDER_DETAILS, time=time)
 
 
 def _refunds(rows: pl.DataFrame) -> pl.DataFrame:
@@ -85,13 +94,13 @@ def _refunds(rows: pl.DataFrame) -> pl.DataFrame:
     own = pl.when("is_void").then(_suffixed(pl.lit(":refund"))).otherwise(_ID)
     rows = rows.with_columns(id=own, time=_OUTCOME_TIME)
     rows = _with_ids(rows, _what(rows, "refund", _NAMING[3:]))
-    return _events(rows, "refund", "value", "order_id")
+    return _events(rows, "refund", "value", "order_id", "amounts")
 
 
 def _goals(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(time=_OUTCOME_TIME)
     rows = _with_ids(rows, _what(rows, "conversion", ()), goals=rows["goal"])
-    return _events(rows, "conversion", "value", "goal")
+    return _events(rows, "conversion", "value", "goal", *ORDER_DETAILS)
 
 
 def _links(rows: pl.DataFrame) -> pl.DataFrame:

@@ -8,9 +8,9 @@ from swanpath.ingest import column_names
 from swanpath.ingest.cells import Cells, blanked, given, mapped
 from swanpath.ingest.currencies import Converter
 from swanpath.ingest.diagnostics import Diagnostics
-from swanpath.ingest.shapes.event_names import kind_of, medium_of, snake_case
-from swanpath.ingest.shapes.origins import RETURN, Origins, read_origins
-from swanpath.schemas.imports import Mapping
+from swanpath.ingest.shapes.event_names import kind_of, medium_of, snake_case, touch_kind_of
+from swanpath.ingest.shapes.origins import RETURN, Origins, read_click_ids, read_origins
+from swanpath.schemas.imports import Mapping, Role
 
 LEFT_OUT = (
     "Rows that are neither touches nor conversions were left out (`touch_events`, "
@@ -39,6 +39,11 @@ class LogRows:
     value: pl.Series
     order_id: pl.Series
     written_order_id: pl.Series
+    touch_kind: pl.Series
+    # As JSON.
+    click_ids: pl.Series
+    # `promo_code`, `survey_answer` and `amounts.*`, as far as the file has them.
+    order_details: dict[str, pl.Series]
     # The rest is told only by logs of events.
     refunds: pl.Series
     goal: pl.Series
@@ -72,7 +77,8 @@ def read_log_rows(
     is_outcome = is_sale | is_goal | refunds
     cells.refuse(is_sale & ~flag, "converted", "the row's type says that it is a conversion")
 
-    written_order_id = cells.identifier("order_id")
+    # A file of whole journeys can do without it.
+    written_order_id = (cells.remark if layout.shape == "touches" else cells.identifier)("order_id")
     for role in ("order_id", "value", "value_usd"):
         cells.fill(role, where=is_outcome | (kind.is_null() & written_order_id.is_not_null()))
     if cells.has("refunded"):
@@ -86,8 +92,11 @@ def read_log_rows(
     converts = is_sale | flag.fill_null(False) | has_total
     if is_open:
         # A session's revenue is a sale. The value of a page or a click is not.
+        names_sales = layout.shape != "touches"
         may_sell = kind.is_null() | kind.eq_missing("session")
-        converts |= may_sell & ((amount != 0).fill_null(False) | order_id.is_not_null())
+        converts |= may_sell & (
+            (amount != 0).fill_null(False) | (order_id.is_not_null() & names_sales)
+        )
     converted_at = cells.time("converted_at", day_ends=True)
     converts |= converted_at.is_not_null()
     cells.refuse((amount < 0) & ~((converts | refunds) & of_events), "value", "it is negative")
@@ -129,6 +138,11 @@ def read_log_rows(
         counts=converts | is_outcome if of_events else None,
     )
     return LogRows(
+        touch_kind=_touch_kinds(cells, name, touches, is_page, diagnostics),
+        click_ids=read_click_ids(cells),
+        order_details=read_order_details(
+            cells, converter, converted_at.fill_null(time), converts | is_outcome
+        ),
         time=time,
         touches=touches,
         is_page=touches & is_page,
@@ -145,6 +159,32 @@ def read_log_rows(
         signs_in=signs_in,
         left_out=left_out,
     )
+
+
+def read_order_details(
+    cells: Cells, converter: Converter, times: pl.Series, is_order: pl.Series
+) -> dict[str, pl.Series]:
+    amounts = converter.other_amounts(cells, times, is_order)
+    remarks: tuple[Role, ...] = ("promo_code", "survey_answer")
+    return {f"amounts.{name}": values for name, values in amounts.items()} | {
+        str(role): blanked(cells.remark(role), ~is_order) for role in remarks if cells.has(role)
+    }
+
+
+def _touch_kinds(
+    cells: Cells, name: pl.Series, touches: pl.Series, is_page: pl.Series, diagnostics: Diagnostics
+) -> pl.Series:
+    """By a column of its own, or else by the event's name."""
+    kinds = mapped(name, touch_kind_of).set(is_page, "visit")
+    if not cells.has("kind"):
+        return kinds
+    written = blanked(cells.remark("kind"), ~touches)
+    stated = mapped(written, touch_kind_of)
+    diagnostics.name(
+        "Kinds of touch that are no impression, click, open or visit, and were not kept",
+        written.filter(stated.is_null()).drop_nulls().alias("name").value_counts().rows(),
+    )
+    return stated.fill_null(kinds)
 
 
 def _flags(cells: Cells) -> tuple[pl.Series, pl.Series]:

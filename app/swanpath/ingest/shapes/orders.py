@@ -12,6 +12,7 @@ from swanpath.ingest.columns import Layout
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.table import LINE, Table
 from swanpath.ingest.grouping import KEY
+from swanpath.ingest.shapes.base import AMOUNTS, ORDER_COLUMNS
 from swanpath.ingest.shapes.log_rows import LogRows
 from swanpath.schemas.imports import Mapping
 
@@ -76,6 +77,8 @@ class Orders:
         is_void = pl.col("is_void").fill_null(False) if "is_void" in rows else pl.lit(False)
         is_negative = _CONVERTS & (_VALUE < 0).fill_null(False)
         rows = rows.with_columns(
+            # A refund's amounts are written with the sign of its value.
+            AMOUNTS * pl.when(_VALUE < 0).then(-1).otherwise(1),
             # With no id, a refund would take back another order of the buyer's.
             refunds=pl.col("refunds") | is_negative | (is_void & _ORDER.is_not_null()),
             converts=_CONVERTS & ~is_negative & ~is_void,
@@ -114,6 +117,10 @@ class Orders:
         orders = (
             lines.group_by(KEY, "order_id")
             .agg(
+                pl.when(AMOUNTS.count() > 0)
+                .then(AMOUNTS.filter(is_distinct).sum().round(9))
+                .name.prefix("all "),
+                AMOUNTS.drop_nulls().first().name.prefix("first "),
                 lines=pl.col(LINE),
                 items=pl.col("item").n_unique(),
                 is_even=(_VALUE.count() > 1) & (_VALUE.drop_nulls().n_unique() == 1),
@@ -136,10 +143,18 @@ class Orders:
             ),
             int(orders["is_even"].sum()),
         )
+        amounts, is_repeated = rows.select(AMOUNTS).columns, pl.col("is_even") & is_whole
         totals = orders.select(
+            *(
+                pl.when(is_repeated)
+                .then(f"first {name}")
+                .otherwise(f"all {name}")
+                .alias(f"all {name}")
+                for name in amounts
+            ),
             pl.col("lines").alias(LINE),
             head=pl.col("lines").list.first(),
-            total=pl.when(pl.col("is_even") & is_whole).then("largest").otherwise("total"),
+            total=pl.when(is_repeated).then("largest").otherwise("total"),
         ).explode(LINE)
         rows = rows.join(totals, on=LINE, how="left", maintain_order="left")
         is_head = (pl.col("head") == pl.col(LINE)).fill_null(False)
@@ -147,10 +162,11 @@ class Orders:
         # A further line that repeats the order's origin is no further touch.
         origin = pl.struct(KEY, "order_id", "time", "channel", "source", "medium")
         return rows.with_columns(
+            *(pl.when(is_head).then(f"all {name}").otherwise(name).alias(name) for name in amounts),
             value=pl.when(is_head).then("total").when(stays).then("value"),
             converts=_CONVERTS & stays,
             touches=pl.col("touches") & (stays | origin.is_first_distinct()),
-        ).drop("head", "total")
+        ).drop("head", "total", *(f"all {name}" for name in amounts))
 
     def _without_what_was_taken_back(self, rows: pl.DataFrame) -> pl.DataFrame:
         is_void = pl.col("is_void") & _CONVERTS
@@ -159,8 +175,11 @@ class Orders:
             rows.select(is_void.sum()).item(),
         )
         net = (_VALUE - pl.col("refunded").fill_null(0)).round(9)
+        kept = pl.when(pl.col("refunded") > 0).then(net / _VALUE).otherwise(1)
         return rows.with_columns(
-            is_void=is_void, value=pl.when(pl.col("refunded") > 0).then(net).otherwise(_VALUE)
+            (AMOUNTS * kept).round(9),
+            is_void=is_void,
+            value=pl.when(pl.col("refunded") > 0).then(net).otherwise(_VALUE),
         )
 
     def _one_sale_after_its_touches(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -178,7 +197,16 @@ class Orders:
             rows.select(earlier.sum()).item(),
         )
         value = pl.when(~pl.col("refunds")).then(_VALUE).max().over(KEY, "order_id", "converted_at")
+        details = rows.select(ORDER_COLUMNS).columns
         return rows.with_columns(
+            *(
+                pl.col(name).fill_null(
+                    pl.when(told).then(
+                        pl.col(name).drop_nulls().first().over(KEY, "order_id", "converted_at")
+                    )
+                )
+                for name in details
+            ),
             converts=_CONVERTS & ~earlier,
             value=pl.when(earlier).then(None).when(told).then(value).otherwise("value"),
         )

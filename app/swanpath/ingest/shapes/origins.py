@@ -8,6 +8,7 @@ from swanpath.domain import limits
 from swanpath.ingest import column_names, sites
 from swanpath.ingest.cells import Cells, blanked, given, mapped, tidied
 from swanpath.ingest.channels import NO_ORIGIN
+from swanpath.ingest.packing import json_object
 from swanpath.schemas.imports import Mapping, Role
 
 # What an origin rests on, where that is not the row's own tags.
@@ -62,6 +63,29 @@ def read_origins(cells: Cells, mapping: Mapping, message: pl.Series) -> Origins:
     return Origins(
         *_with_default(mapping, channel, source, medium), rows["campaign"], written, clues
     )
+
+
+def read_click_ids(cells: Cells) -> pl.Series:
+    """As JSON, from their own columns or else from the address."""
+    layout, found = cells.layout, dict[str, pl.Series]()
+    if layout.places("url"):
+        address = _first(cells, "url")
+        for name in column_names.CLICK_IDS:
+            if address.str.contains(f"{name}=", literal=True).any():
+                found[name] = sites.parameter(address, name)
+    for place in layout.places("click_id"):
+        header = column_names.plain(layout.header[place])
+        named = [
+            name for name in column_names.CLICK_IDS if header.endswith(column_names.plain(name))
+        ]
+        ids = given(cells.raw(place)).replace("undefined", None)
+        ids = blanked(ids, ~ids.str.contains(rf"^[!-~]{{1,{limits.TEXT_LENGTH}}}$"))
+        # Snowplow has one column for all networks.
+        networks = cells.raw("ad_network").str.to_lowercase().fill_null("google")
+        for name in named[:1] or ["gclid", "msclkid"]:
+            own = ids if named else blanked(ids, networks != column_names.CLICK_IDS[name])
+            found[name] = own.fill_null(found[name]) if name in found else own
+    return json_object([ids.alias(name) for name, ids in sorted(found.items())], len(cells.frame))
 
 
 def _with_default(

@@ -6,8 +6,20 @@ from swanpath.domain import limits
 from swanpath.ingest.cells import Cells, blanked
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import JOURNEY_COLUMNS, TouchFields, body_of_lines, touch_lines
-from swanpath.ingest.shapes.base import FINGERPRINT, FileShape, column_of
+from swanpath.ingest.packing import (
+    JOURNEY_COLUMNS,
+    TouchFields,
+    body_of_lines,
+    packed_details,
+    touch_lines,
+)
+from swanpath.ingest.shapes.base import (
+    FINGERPRINT,
+    ORDER_COLUMNS,
+    FileShape,
+    column_of,
+    with_amounts_packed,
+)
 from swanpath.ingest.shapes.log_rows import LogRows, read_log_rows
 
 TOO_MANY_TOUCHES = {
@@ -33,6 +45,10 @@ class Touches(FileShape):
             "campaign": "category",
             "cost": "number",
         }
+        if self.layout.columns.keys() & {"kind", "type", "event"}:
+            fields["kind"] = "category"
+        if self.layout.places("click_id") or self.layout.places("url"):
+            fields["click_ids"] = "category"
         return fields | {
             one.qualified: self.kinds[one.qualified] for one in self.features("features")
         }
@@ -58,6 +74,8 @@ class Touches(FileShape):
             converted_at=log.converted_at.fill_null(blanked(log.time, log.touches)),
             value=log.value,
             count=counts(cells),
+            order_id=blanked(log.order_id, ~log.converts),
+            **log.order_details,
             **self.feature_cells(cells, "context"),
         )
 
@@ -75,7 +93,8 @@ class Touches(FileShape):
             .with_columns(eligible=is_touch & ~is_late.fill_null(False))
             .group_by(pl.col(KEY).alias("id"), maintain_order=True)
             .agg(
-                pl.col("user_id", "count").drop_nulls().first(),
+                pl.col("user_id", "count", "order_id").drop_nulls().first(),
+                ORDER_COLUMNS.drop_nulls().first(),
                 pl.col(LINE, "converted_at").min(),
                 pl.col("touch").str.join("\n"),
                 value.max(),
@@ -105,7 +124,9 @@ class Touches(FileShape):
 
     def packed_touches(self, cells: Cells, channel: pl.Series, log: LogRows) -> pl.Series:
         features = self.feature_cells(cells, "features").values()
-        columns = [channel, log.time, log.origin.campaign, log.cost, *features]
+        optional = {"kind": log.touch_kind, "click_ids": log.click_ids}
+        more = [values for name, values in optional.items() if name in self.touch_fields]
+        columns = [channel, log.time, log.origin.campaign, log.cost, *more, *features]
         return touch_lines(pl.DataFrame(dict(zip(self.touch_fields, columns, strict=True))))
 
     def first_context(self) -> list[pl.Expr]:
@@ -113,7 +134,12 @@ class Touches(FileShape):
 
     def packed(self, journeys: pl.DataFrame) -> pl.DataFrame:
         body = body_of_lines(self.struct_of("context"), pl.col("touch"))
-        journeys = journeys.with_columns(pl.col("count").fill_null(1), body=body, lookback=None)
+        journeys = journeys.with_columns(
+            pl.col("count").fill_null(1),
+            body=body,
+            lookback=None,
+            order_details=packed_details(with_amounts_packed(journeys)),
+        )
         return journeys.select(JOURNEY_COLUMNS.names()).cast(JOURNEY_COLUMNS)
 
 

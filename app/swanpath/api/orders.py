@@ -1,0 +1,48 @@
+"""Routes from a report's figures to its orders."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Response
+
+from swanpath.api.reports import BEING_COMPUTED, ask_again
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.orders import (
+    Order,
+    Orders,
+    OrdersRequest,
+    Reconciliation,
+    ReconciliationRequest,
+)
+from swanpath.schemas.reports import CreditQuery, Running
+from swanpath.schemas.values import Text
+from swanpath.services import orders
+
+router = APIRouter(tags=["orders"])
+
+
+@router.get("/reports/orders", response_model=Orders, responses=BEING_COMPUTED)
+def list_orders(
+    service: CurrentService, request: Annotated[OrdersRequest, Query()]
+) -> Orders | Response:
+    """The orders behind a row of a report, its baseline or its unattributed conversions."""
+    answer = orders.behind(service, request)
+    return ask_again(answer) if isinstance(answer, Running) else answer
+
+
+@router.get("/reports/reconciliation", response_model=Reconciliation, responses=BEING_COMPUTED)
+def reconcile(
+    service: CurrentService, request: Annotated[ReconciliationRequest, Query()]
+) -> Reconciliation | Response:
+    """From the orders that were sent to the report's total, with each deduction."""
+    answer = orders.reconcile(service, request)
+    return ask_again(answer) if isinstance(answer, Running) else answer
+
+
+@router.get("/orders/{id:text}")
+def get_order(
+    service: CurrentService,
+    id: Annotated[Text, Path(description="The order's, or else its journey's.")],
+    request: Annotated[CreditQuery, Query()],
+) -> Order:
+    """An order with its touches and their credit, or why it has none."""
+    return orders.get(service, id, request)

@@ -1,0 +1,124 @@
+"""Routes of what is kept as it was given out: saved reports, and exports to ad platforms."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Body, Path, Query, Response
+
+from swanpath.api import examples
+from swanpath.api.parameters import BodyAttempt, Cursor, DatasetQuery, ImpliedDataset, PageSize
+from swanpath.api.reports import BEING_COMPUTED, ask_again
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http import downloads
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.platforms import PlatformExport, PlatformFile, PlatformRequest
+from swanpath.schemas.reports import Revision, Running
+from swanpath.schemas.saved import Explanation, SavedReport, SavedSummary, SaveRequest
+from swanpath.schemas.values import DatasetName, Page, Text
+from swanpath.services import platforms, saved_reports
+
+router = APIRouter(prefix="/reports/saved", tags=["saved reports"])
+platforms_router = APIRouter(prefix="/exports/platforms", tags=["exports"])
+
+NamePath = Annotated[DatasetName, Path()]
+ExportPath = Annotated[Text, Path(description="The id that POST /exports/platforms gave.")]
+
+
+@router.post("", status_code=201, response_model=SavedReport)
+def save_report(
+    service: CurrentService,
+    request: Annotated[SaveRequest, Body(openapi_examples=examples.SAVED_REPORT)],
+    dataset: ImpliedDataset = None,
+) -> Response:
+    """Takes a name and a report's parameters. What is saved never changes."""
+    return Response(
+        saved_reports.save(service, dataset, request), 201, media_type="application/json"
+    )
+
+
+@router.get("")
+def list_saved_reports(
+    service: CurrentService,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[SavedSummary]:
+    """The newest first."""
+    return saved_reports.page(service, dataset, cursor, limit)
+
+
+@router.get("/{name}", response_model=SavedReport, responses={200: {"content": {"text/csv": {}}}})
+def get_saved_report(
+    service: CurrentService,
+    name: NamePath,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    format: Literal["json", "csv"] = "json",
+) -> Response:
+    text = saved_reports.text_of(service, dataset, name, format)
+    if format == "csv":
+        return downloads.spreadsheet("saved-report", text)
+    return Response(text, media_type="application/json")
+
+
+@router.get("/{name}/comparison", response_model=Explanation, responses=BEING_COMPUTED)
+def compare_saved_report(
+    service: CurrentService,
+    name: NamePath,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    other: Annotated[
+        DatasetName | None, Query(alias="with", description="Another saved one; or else today's.")
+    ] = None,
+    revision: Annotated[Revision, Query()] = None,
+) -> Explanation | Response:
+    """Each row's change, split into data, model, settings and experiments."""
+    answer = saved_reports.explain(service, dataset, name, other, revision)
+    return ask_again(answer) if isinstance(answer, Running) else answer
+
+
+@router.delete("/{name}", status_code=204)
+def delete_saved_report(
+    service: CurrentService, name: NamePath, dataset: DatasetQuery = DEFAULT_DATASET
+) -> None:
+    saved_reports.delete(service, dataset, name)
+
+
+@platforms_router.post("", status_code=201)
+def export_to_platform(
+    service: CurrentService,
+    attempt: BodyAttempt,
+    request: Annotated[PlatformRequest, Body(openapi_examples=examples.PLATFORM_EXPORT)],
+    dataset: ImpliedDataset = None,
+) -> PlatformExport:
+    """The credit by click that the platform has not been given yet, and corrections of the rest."""
+    return platforms.make(
+        service, request.model_copy(update={"dataset": request.dataset or dataset}), attempt
+    )
+
+
+@platforms_router.get("")
+def list_platform_exports(
+    service: CurrentService,
+    dataset: DatasetQuery = DEFAULT_DATASET,
+    cursor: Cursor = None,
+    limit: PageSize = 100,
+) -> Page[PlatformExport]:
+    """The newest first."""
+    return platforms.page(service, dataset, cursor, limit)
+
+
+@platforms_router.get(
+    "/{id}", response_model=PlatformExport, responses={200: {"content": {"text/csv": {}}}}
+)
+def get_platform_export(
+    service: CurrentService,
+    id: ExportPath,
+    file: Annotated[PlatformFile | None, Query(description="To get that file to upload.")] = None,
+) -> PlatformExport | Response:
+    if file is None:
+        return platforms.get(service, id)
+    return downloads.upload_file(*platforms.file_of(service, id, file))
+
+
+@platforms_router.delete("/{id}", status_code=204)
+def delete_platform_export(service: CurrentService, id: ExportPath) -> None:
+    """Forget the latest one, which never reached the platform. The next has its lines again."""
+    platforms.delete(service, id)

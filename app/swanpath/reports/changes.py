@@ -1,0 +1,225 @@
+"""How one report differs from another: by cause in the same dates, and from period to period."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date, timedelta
+
+import numpy as np
+from scipy.special import ndtri
+
+from swanpath.model.arrays import Floats
+from swanpath.reports.formats import amount
+from swanpath.reports.totals import Sums
+from swanpath.schemas.reports import Amounts, Method, Report, Row
+from swanpath.schemas.saved import (
+    Basis,
+    Cause,
+    ChangedRow,
+    ExplainedRow,
+    Figure,
+    Line,
+    Moved,
+    Split,
+)
+
+LineKey = tuple[Line, str | None, str | None]
+# Conversions and value, by line.
+Figures = dict[LineKey, Floats]
+
+# In this order their parts are worked out. The last that has changed gets what is left.
+CAUSES: tuple[Cause, ...] = ("experiments", "settings", "model", "data")
+_SUMS: tuple[Line, ...] = ("baseline", "unattributed", "filtered_out", "total")
+_MOST_NAMED = 3
+
+
+def figures_of(report: Report) -> Figures:
+    return {key: np.array([one.conversions, one.value]) for key, one in _lines(report).items()}
+
+
+def listed(figures: Figures) -> list[Figure]:
+    return [
+        Figure(line=line, key=key, period=period, conversions=conversions, value=value)
+        for (line, key, period), (conversions, value) in figures.items()
+    ]
+
+
+def unlisted(figures: Iterable[Figure]) -> Figures:
+    return {
+        (one.line, one.key, one.period): np.array([one.conversions, one.value]) for one in figures
+    }
+
+
+def less(these: Figures, those: Figures) -> Figures:
+    return {key: these.get(key, np.zeros(2)) - those.get(key, 0) for key in these | those}
+
+
+def what_changed(before: Basis, after: Basis) -> dict[Cause, str]:
+    """In the order of CAUSES."""
+    settings = [
+        f"{name} from {_shown(old.get(name))} to {_shown(new.get(name))}"
+        for old, new in ((before.settings, after.settings), (before.query, after.query))
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name)
+    ]
+    added, removed = (
+        len(set(these.experiments) - set(those.experiments))
+        for these, those in ((after, before), (before, after))
+    )
+    models = (before.model_id, after.model_id)
+    data = [
+        name
+        for name, old, new in zip(
+            ("journeys", "spend"), before.data.version, after.data.version, strict=True
+        )
+        if old != new
+    ]
+    told: dict[Cause, str | None] = {
+        "experiments": f"Added: {added}. Removed: {removed}." if added or removed else None,
+        "settings": "; ".join(settings) + "." if settings else None,
+        "model": "From {} to {}.".format(*models) if all(models) and len(set(models)) > 1 else None,
+        "data": f"There were writes to the {' and the '.join(data)}." if data else None,
+    }
+    return {cause: text for cause in CAUSES if (text := told[cause])}
+
+
+def explained(
+    before: Report, after: Report, parts: Mapping[Cause, Figures], last: Cause
+) -> list[ExplainedRow]:
+    """`parts` are those of the causes before the `last`."""
+    old, new, rows = _lines(before), _lines(after), []
+    for key in sorted(new | old, key=lambda key: key[0] != "row"):
+        ends = [
+            np.zeros(2)
+            if (one := lines.get(key)) is None
+            else np.array([one.conversions, one.value])
+            for lines in (old, new)
+        ]
+        shares = {cause: parts.get(cause, {}).get(key, np.zeros(2)) for cause in CAUSES}
+        shares[last] = ends[1] - ends[0] - sum(shares.values())
+        conversions, value = (
+            Split(
+                before=ends[0][n],
+                after=ends[1][n],
+                change=ends[1][n] - ends[0][n],
+                **{str(cause): share[n] for cause, share in shares.items()},
+            )
+            for n in range(2)
+        )
+        interval = getattr(old.get(key), "conversions_interval", None)
+        rows.append(
+            ExplainedRow(
+                line=key[0],
+                key=key[1],
+                period=key[2],
+                conversions=conversions,
+                value=value,
+                spend_before=getattr(old.get(key), "spend", None),
+                spend_after=getattr(new.get(key), "spend", None),
+                interval_before=interval,
+                outside_interval=bool(
+                    interval and not interval[0] - 1e-9 <= conversions.after <= interval[1] + 1e-9
+                ),
+            )
+        )
+    return rows
+
+
+def drift_warning(name: str, saved: Report, today: Report) -> str | None:
+    moved = [
+        row
+        for row in explained(saved, today, {}, "data")
+        if row.outside_interval and row.line == "row"
+    ]
+    if not moved:
+        return None
+    moved.sort(key=lambda row: -abs(row.conversions.change))
+    told = "; ".join(
+        f"{row.key!r} is now {amount(row.conversions.after)}, and was saved as "
+        f"{amount(row.conversions.before)} ({' to '.join(map(amount, row.interval_before or ()))})"
+        for row in moved[:_MOST_NAMED]
+    )
+    more = f"; and {len(moved) - _MOST_NAMED} more" if len(moved) > _MOST_NAMED else ""
+    return (
+        f"The saved report {name!r} has moved outside its intervals: {told}{more}. "
+        "Compare it with today's to see why."
+    )
+
+
+def period_before(start: date, end: date) -> tuple[date, date]:
+    """As many whole months, if that is what these are, and otherwise as many days."""
+    last = start - timedelta(days=1)
+    if start.day == 1 and (end + timedelta(days=1)).day == 1:
+        months = 2 * (start.year * 12 + start.month) - (end.year * 12 + end.month) - 2
+        return date(months // 12, months % 12 + 1, 1), last
+    return last - (end - start), last
+
+
+def period_changes(
+    reports: tuple[Report, Report], sums: tuple[Sums, Sums], method: Method, inflation: float
+) -> list[ChangedRow]:
+    """Who converts is chance in each period. The model's errors are the same in both, so only what
+    they do to the difference counts."""
+    lines = [_lines(one) for one in reports]
+    keys = [key for key in lines[1] | lines[0] if key[0] == "row"]
+    # Of many rows, some would lie outside their 90% intervals by chance (Bonferroni).
+    strict, rows = ndtri(1 - 0.05 / max(len(keys), 1)), []
+    for key in (*keys, ("total", None, None)):
+        old, new = (one.get(key) for one in lines)
+        (chance, draws), (later_chance, later_draws) = (_noise(one, method, key) for one in sums)
+        gaps = later_draws - draws
+        errors = np.sqrt(
+            chance + later_chance + (gaps.var(0, ddof=1) * inflation if len(gaps) > 1 else 0)
+        )
+        measured = all(one.measured for one in (old, new) if isinstance(one, Row))
+        conversions, value = (
+            _moved(
+                getattr(old, name, 0), getattr(new, name, 0), error, strict if measured else np.inf
+            )
+            for name, error in zip(("conversions", "value"), errors.tolist(), strict=True)
+        )
+        spend = [getattr(one, "spend", None) for one in (old, new)]
+        rows.append(
+            ChangedRow(
+                line=key[0],
+                key=key[1],
+                measured=measured,
+                conversions=conversions,
+                value=value,
+                spend_before=spend[0],
+                spend_after=spend[1],
+            )
+        )
+    return rows
+
+
+def _noise(sums: Sums, method: Method, key: LineKey) -> tuple[Floats, Floats]:
+    """The variance from who converts, and each member's own sums: [2] and [members, 2]."""
+    credit = sums.credit[method]
+    members = np.zeros((1, *credit.sums.shape)) if credit.members is None else credit.members
+    if key[0] == "total":
+        return np.array([sums.total.conversions, sums.total_squares]), np.zeros((len(members), 2))
+    own = [n for n, one in enumerate(sums.keys) if one == (key[1], None, False)]
+    return credit.squares[:, own].sum(-1), members[..., own].sum(-1)
+
+
+def _moved(before: float, after: float, error: float, errors_needed: float) -> Moved:
+    change, width = after - before, ndtri(0.95) * error
+    return Moved(
+        before=before,
+        after=after,
+        change=change,
+        change_interval=(change - width, change + width),
+        is_clear=bool(error and abs(change) / error > errors_needed),
+    )
+
+
+def _lines(report: Report) -> dict[LineKey, Amounts]:
+    rows: dict[LineKey, Amounts] = {("row", row.key, row.period): row for row in report.rows}
+    return rows | {(line, None, None): one for line in _SUMS if (one := getattr(report, line))}
+
+
+def _shown(setting: object) -> str:
+    if isinstance(setting, list) and any(isinstance(one, dict) for one in setting):
+        return f"a list of {len(setting)}"
+    if isinstance(setting, list):
+        return ", ".join(map(str, setting))
+    return "the default" if setting is None else str(setting).removesuffix(".0")

@@ -1,0 +1,113 @@
+"""Opens a figure of a report into the orders behind it."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import BaseModel
+
+from swanpath.domain import limits
+from swanpath.model.arrays import Floats
+from swanpath.reports.crediting import REASONS, pairs, why_unattributed
+from swanpath.reports.scope import ReportData, scoped
+from swanpath.reports.segment import Segment
+from swanpath.reports.slicing import Key, Slice, Slicer
+from swanpath.schemas.orders import WHY, Part, Reason, Unattributed
+from swanpath.schemas.reports import Amounts, ReportQuery
+
+if TYPE_CHECKING:
+    from swanpath.reports.scoring import Scorer
+
+
+class Listed(BaseModel):
+    # Each order's journey key, conversions and value; and the reason, if it is unattributed.
+    lines: list[tuple[int, float, float, Reason | None]]
+    orders: int
+    total: Amounts
+
+
+def list_orders(
+    data: ReportData, query: ReportQuery, scorer: "Scorer | None", part: Part, key: Key
+) -> Listed:
+    """Under the query's first method."""
+    data, query = scoped(data, query)
+    slicer, best = Slicer.of(query, data.segments), np.empty((0, 4))
+    count, total = 0, np.zeros(2)
+    for segment in data.segments():
+        if scorer is not None:
+            scorer.require_readable(segment)
+        sliced = slicer(segment)
+        shares = _shares(segment, sliced, query, scorer, part, key) * sliced.in_range
+        rows = np.flatnonzero(shares * segment.conversions)
+        amounts = shares[rows] * np.array([segment.conversions[rows], segment.revenue[rows]])
+        count, total = count + len(rows), total + amounts.sum(1)
+        found = np.column_stack([segment.keys[rows], *amounts, why_unattributed(segment)[rows]])
+        best = np.vstack([best, found])
+        best = best[np.lexsort((best[:, 0], -best[:, 2], -best[:, 1]))[: limits.LISTED_ORDERS]]
+    return Listed(
+        lines=[
+            (int(pk), conversions, value, REASONS[int(why)] if part == "unattributed" else None)
+            for pk, conversions, value, why in best.tolist()
+        ],
+        orders=count,
+        total=Amounts(conversions=total[0], value=total[1]),
+    )
+
+
+def _shares(
+    segment: Segment,
+    sliced: Slice,
+    query: ReportQuery,
+    scorer: "Scorer | None",
+    part: Part,
+    key: Key,
+) -> Floats:
+    """Of each journey."""
+    size, wanted = len(segment.keys), np.array([one == key for one in sliced.keys], np.bool_)
+    of_row, of_touches, is_credited = np.zeros(size), np.zeros(size), segment.touched.copy()
+    for credit in pairs(segment, query.method[0], query, scorer, sliced.key_of):
+        is_own = wanted[sliced.keys_of(credit.orders, credit.touches)]
+        of_row += np.bincount(credit.orders, credit.shares[0] * is_own, size)
+        of_touches += np.bincount(credit.orders, credit.shares[0], size)
+        is_credited[credit.orders] = True
+    if part == "row":
+        return of_row
+    return (1 - of_touches).round(13) * is_credited if part == "baseline" else 1.0 * ~is_credited
+
+
+class Counted(BaseModel):
+    """What a report counts in some dates."""
+
+    total: Amounts
+    # Those that were sent as journeys, with the values that they came with.
+    given: Amounts
+    unvalued: float
+    unattributed: list[Unattributed]
+
+
+def count_orders(segments: Iterable[Segment], query: ReportQuery) -> Counted:
+    sums, by_reason = np.zeros(5), np.zeros((len(REASONS), 2))
+    for segment in segments:
+        inside = Slicer(query, "channel")(segment).in_range
+        conversions, revenue = segment.conversions * inside, segment.revenue * inside
+        given, unvalued = segment.stitched == 0, conversions * np.isnan(segment.values)
+        columns = (
+            conversions,
+            revenue,
+            conversions * given,
+            (revenue - unvalued) * given,
+            unvalued,
+        )
+        sums += [one.sum() for one in columns]
+        amounts = np.column_stack([conversions, revenue]) * ~segment.touched[:, None]
+        np.add.at(by_reason, why_unattributed(segment), amounts)
+    return Counted(
+        total=Amounts(conversions=sums[0], value=sums[1]),
+        given=Amounts(conversions=sums[2], value=sums[3]),
+        unvalued=sums[4],
+        unattributed=[
+            Unattributed(reason=reason, label=WHY[reason], conversions=count, value=value)
+            for reason, (count, value) in zip(REASONS, by_reason.tolist(), strict=True)
+            if count
+        ],
+    )

@@ -1,0 +1,88 @@
+"""A dataset's sums as they are stored: all that a report is made from."""
+
+from datetime import date
+
+from pydantic import BaseModel
+
+from swanpath.experiments.calibration import Yield
+from swanpath.model.arrays import StoredFloats
+from swanpath.model.curves import Findings
+from swanpath.reports.slicing import Key
+from swanpath.schemas.reports import Amounts, Band, Method, Path, SelfReport, Tested
+
+# Raise it when `Sums` changes, and stored reports are worked out again.
+FORMAT = 5
+
+
+class Correction(BaseModel):
+    """What experiments have done to incremental credit, in the columns of `Credit`."""
+
+    before: StoredFloats  # [2, columns]: the model's own sums
+    variances: StoredFloats  # [2, columns]: from the tests
+    retained: StoredFloats  # [columns]: how much of the model's uncertainty is left
+    settled: list[str]
+    tests: list[Tested]
+    yields: dict[str, Yield]
+    warnings: list[str]
+
+
+class Credit(BaseModel):
+    """Under one method. The last axis has a column for each key, and then the baseline."""
+
+    sums: StoredFloats  # [2, columns]: conversions, then value
+    squares: StoredFloats  # [2, columns]: the sums of each converter's credit squared
+    # The rest are for learned methods.
+    members: StoredFloats | None = None  # [members, 2, columns]: each member's own sums
+    expected: StoredFloats | None = None  # [columns]: the conversions that are still to come
+    # The rest are for credit from timelines.
+    # [2, 2, columns]: how much less it may be, and how much more.
+    doubts: StoredFloats | None = None
+    # [channels + 1, columns]: the credited touches of each channel, then of those with no curve.
+    by_channel: StoredFloats | None = None
+    # Conversions with no touch of their own, which touches of earlier journeys have a part in.
+    carried: Amounts = Amounts(conversions=0, value=0)
+    correction: Correction | None = None
+
+
+class ModelCoverage(BaseModel):
+    learned_keys: list[str]
+    # By field, the converters' labels that the model saw too little of.
+    unknown_labels: dict[str, list[str]]
+    # Every journey that it learned from had as many touches as the others.
+    saw_one_length: bool
+    timelines: Findings | None
+
+
+class Sums(BaseModel):
+    keys: list[Key]
+    credit: dict[Method, Credit]
+    reached: StoredFloats  # [2, keys]: the conversions that had a touch of it, and their value
+    spend: StoredFloats  # [keys]; NaN if unknown
+    partly_priced: list[bool]
+    has_touches: list[bool]
+    total: Amounts
+    # The sum of the orders' values squared.
+    total_squares: float
+    unattributed: Amounts
+    # The conversions from events, and those of all whose person has a touch.
+    stitched: float
+    matched: float
+    unvalued_conversions: float
+    valued_others: float
+    has_losses: bool
+    self_reports: list[SelfReport]
+    days_to_conversion: list[Band]
+    touches_to_conversion: list[Band]
+    first_day: date | None
+    last_day: date | None
+    # The first and the last of all the data, if it has times.
+    data_days: tuple[date, date] | None
+    # These are of all dates.
+    mean_value: float
+    lacks_ages: bool
+    has_links: bool
+    # With a spend table: its channels that no touch is of, and the channels that have no spend.
+    unmatched_spend: list[str]
+    unpaid_channels: list[str]
+    coverage: ModelCoverage | None
+    top_paths: list[Path]

@@ -1,0 +1,39 @@
+"""Credit that is sent back to an ad platform."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from swanpath.schemas.reports import CreditQuery
+from swanpath.schemas.values import Name, TimeOut
+
+Platform = Literal["google-ads", "microsoft-ads"]
+PlatformFile = Literal["conversions", "adjustments"]
+
+
+class PlatformRequest(CreditQuery):
+    platform: Platform
+    conversion_name: Name = Field(description="Of the conversion action, as the platform has it.")
+    days: float = Field(
+        default=90, gt=0, le=3650, description="Older conversions are left out. Platforms take 90."
+    )
+
+
+class PlatformSummary(BaseModel):
+    method: str
+    model_id: str | None
+    amount: str
+    currency: str | None
+    added: int = Field(description="In the file `conversions`.")
+    restated: int = Field(description="In the file `adjustments`, as are those retracted.")
+    retracted: int
+    unchanged: int
+    warnings: list[str]
+
+
+class PlatformExport(PlatformSummary):
+    id: str
+    dataset: str
+    platform: Platform
+    conversion_name: str
+    created_at: TimeOut

@@ -1,0 +1,150 @@
+"""From a figure to its orders, from an order to its touches, and from the books to the total."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from swanpath.domain.errors import InvalidInput, NotFound
+from swanpath.domain.event import Event
+from swanpath.domain.journey import DEFAULT_DATASET, ORDER_DETAILS, Journey
+from swanpath.ingest.packing import unpack_event
+from swanpath.reports.crediting import require_credit_by_touch
+from swanpath.reports.orders import Listed
+from swanpath.schemas.events import EventOut
+from swanpath.schemas.orders import (
+    WHY,
+    EarningTouch,
+    Order,
+    OrderLine,
+    Orders,
+    OrdersRequest,
+    Reason,
+    Reconciliation,
+    ReconciliationRequest,
+)
+from swanpath.schemas.reports import LEARNED, CreditQuery, ReportQuery, Running
+from swanpath.services import answers, exports, reports
+from swanpath.services.service import Service
+from swanpath.storage import datasets, events, journeys, stitching
+from swanpath.storage.tables import DatasetRow
+from swanpath.tasks import orders as tasks
+
+
+def behind(service: Service, asked: OrdersRequest) -> Orders | Running:
+    """Under the first method."""
+    method = asked.method[0]
+    require_credit_by_touch(method)
+    if asked.part != "row" and (asked.key or asked.period):
+        raise InvalidInput(f"the {asked.part} is no row, and has no key", "key")
+    with service.database.read() as session:
+        dataset, row = reports.subject(session, asked.dataset, asked.model_id, [method])
+    query = ReportQuery.model_validate(asked.as_json() | {"method": [method], "top_paths": 0})
+    question = reports.question_of(tasks.orders, dataset, row if method in LEARNED else None, query)
+    own = question.arguments["query"] | {"method": [method]}
+    key = [asked.key, asked.period and asked.period.isoformat()]
+    arguments = question.arguments | {"query": own, "part": asked.part, "key": key}
+    answer = answers.answer(service, replace(question, arguments=arguments), asked.revision)
+    if isinstance(answer, Running):
+        return answer
+    listed, end = Listed.model_validate_json(answer[0]), asked.cursor + asked.limit
+    lines = listed.lines[asked.cursor : end]
+    with service.database.read() as session:
+        found = dict(journeys.with_keys(session, [line[0] for line in lines]))
+    items = [
+        OrderLine.model_validate(_about(found[pk], reason) | {"conversions": count, "value": value})
+        for pk, count, value, reason in lines
+        if pk in found
+    ]
+    cursor = str(end) if end < len(listed.lines) else None
+    return Orders(items=items, next_cursor=cursor, orders=listed.orders, total=listed.total)
+
+
+def get(service: Service, order_id: str, asked: CreditQuery) -> Order:
+    """An order that has no id goes by its journey's."""
+    dataset, crediting = exports.crediting_for(service, asked)
+    with service.database.read() as session:
+        named = [one for _, one in journeys.page(session, dataset.pk, 0, 1, order_id=order_id)]
+        found = named or list(journeys.by_id(session, dataset.pk, [order_id]).values())
+        found = [one for one in found if one.converted]
+        theirs = journeys.with_their_people(session, dataset.pk, found)
+        ids = pl.DataFrame(
+            {"order_id": [found[0].order_id if found else order_id]}, {"order_id": pl.String}
+        )
+        rows = events.sharing_an_order(session, stitching.view_of_events(session, dataset.pk), ids)
+    sent = [unpack_event(row) for row in rows.sort("time", "id").iter_rows()]
+    common = {
+        "method": asked.method,
+        "model_id": crediting.scorer and crediting.scorer.model_id,
+        "events": [EventOut.model_validate(one) for one in sent],
+    }
+    if not found:
+        if not sent:
+            raise NotFound(
+                f"The dataset {dataset.name!r} has no order {order_id!r}.", code="no-order"
+            )
+        unknown = dict.fromkeys(("journey_id", "converted_at", "order_value"))
+        about = {"order_id": order_id, "user_id": sent[0].user_id, "note": _why_not(dataset, sent)}
+        return Order.model_validate(common | unknown | about)
+    journey, worth, earners, reason = next(
+        one for one in crediting.orders(theirs) if one.journey.id == found[0].id
+    )
+    touches = [
+        EarningTouch(
+            position=position,
+            time=touch.time,
+            channel=touch.channel,
+            campaign=touch.campaign,
+            kind=touch.kind,
+            share=share,
+            conversions=share * journey.count,
+            value=share * journey.count * worth,
+            evidence=crediting.evidence(touch),
+        )
+        for touch, position, share in earners
+    ]
+    has_baseline = earners and asked.method == "incremental"
+    details = {name: getattr(journey, name) for name in ORDER_DETAILS}
+    credit = {
+        "touches": touches,
+        "baseline_share": 1 - sum(one.share for one in earners) if has_baseline else None,
+    }
+    return Order.model_validate(common | _about(journey, reason) | details | credit)
+
+
+def reconcile(service: Service, asked: ReconciliationRequest) -> Reconciliation | Running:
+    with service.database.read() as session:
+        dataset = datasets.get(session, asked.dataset or DEFAULT_DATASET)
+        warnings = reports.lasting_warnings(session, dataset)
+    if asked.start and asked.end and asked.start > asked.end:
+        raise InvalidInput("`from` is after `to`", code="dates-reversed")
+    dates = asked.model_dump(mode="json", by_alias=True, include={"start", "end"})
+    query = ReportQuery.model_validate(dates | {"method": "linear"})
+    answer = answers.answer(
+        service, reports.question_of(tasks.reconcile, dataset, None, query), asked.revision
+    )
+    if isinstance(answer, Running):
+        return answer
+    return Reconciliation.model_validate_json(answer[0]).model_copy(update={"warnings": warnings})
+
+
+def _about(journey: Journey, reason: Reason | None) -> dict[str, object]:
+    return {
+        "order_id": journey.order_id,
+        "user_id": journey.user_id,
+        "journey_id": journey.id,
+        "converted_at": journey.converted_at,
+        "order_value": journey.value,
+        "reason": reason,
+        "note": WHY[reason] if reason else None,
+    }
+
+
+def _why_not(dataset: DatasetRow, sent: list[Event]) -> str:
+    sales = [one for one in sent if one.type == "conversion"]
+    if not sales:
+        return "It does not count: only its refund or its cancellation was sent."
+    if all(one.goal != dataset.goal for one in sales):
+        return "It does not count: it is of another goal than the dataset's."
+    if dataset.leave_out_bots and len(sales) == len(sent):
+        return "It does not count: its user is left out as a bot."
+    return "It does not count: it was refunded in full, or cancelled."

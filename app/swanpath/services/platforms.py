@@ -1,0 +1,160 @@
+"""Exports of credit to ad platforms. Each is kept, so that the next one sends only what is new."""
+
+import secrets
+from collections import Counter
+from dataclasses import asdict, fields
+
+from sqlalchemy import Select, func, insert, select
+from sqlalchemy.orm import Session
+
+from swanpath.domain.errors import Conflict
+from swanpath.domain.journey import DAY
+from swanpath.reports import platforms
+from swanpath.reports.platforms import Conversion, Line
+from swanpath.schemas.platforms import (
+    PlatformExport,
+    PlatformFile,
+    PlatformRequest,
+    PlatformSummary,
+)
+from swanpath.schemas.values import Page, page_of
+from swanpath.services import exports, models
+from swanpath.services.service import Service
+from swanpath.storage import datasets, journeys, receipts, records
+from swanpath.storage.database import now
+from swanpath.storage.receipts import Attempt
+from swanpath.storage.tables import PlatformExportRow, PlatformLineRow
+
+_LINE = [getattr(PlatformLineRow, one.name) for one in fields(Line)]
+
+
+def make(
+    service: Service, asked: PlatformRequest, attempt: Attempt | None = None
+) -> PlatformExport:
+    dataset, crediting = exports.crediting_for(service, asked)
+    model_id = crediting.scorer.model_id if crediting.scorer else None
+    with service.database.read() as session:
+        if note := receipts.find(session, attempt):
+            return _describe(records.get(session, PlatformExportRow, note["id"]))
+        # What the dataset has let go of was not refunded.
+        since = now(session) - DAY * min(asked.days, dataset.keep_days or asked.days)
+        wanted: dict[Conversion, Line] = {}
+        for some in journeys.won_since(session, dataset.pk, since, exports.JOURNEYS_AT_ONCE):
+            wanted |= platforms.lines_of(crediting.orders(some), asked.platform, since)
+        warnings = (
+            models.warnings_of(models.ready_model(session, None, model_id)) if model_id else []
+        )
+    with service.database.write() as session:
+        locked = datasets.get(session, str(dataset.name), lock=True)
+        if note := receipts.find(session, attempt):
+            return _describe(records.get(session, PlatformExportRow, note["id"]))
+        earlier = _alike(locked.pk, asked.platform, asked.conversion_name)
+        query = select(*_LINE).where(
+            PlatformLineRow.export_pk.in_(earlier), PlatformLineRow.time >= since
+        )
+        told = {
+            (row[0], row[1]): Line(*row)
+            for row in session.execute(query.order_by(PlatformLineRow.export_pk))
+        }
+        lines, counts = platforms.news(wanted, told)
+        if locked.revision != dataset.revision:
+            lines = _of_those_still_there(session, locked.pk, lines)
+        if not wanted:
+            warnings.append(
+                f"No order of the last {asked.days:g} days has credit for a touch with a "
+                f"{platforms.CLICK_IDS[asked.platform]}."
+            )
+        if counts["closed"]:
+            warnings.append(
+                f"{counts['closed']:,} conversions have credit again after they were retracted, "
+                "which the platform cannot be told."
+            )
+        actions = Counter(one.action for one in lines)
+        summary = PlatformSummary(
+            method=asked.method,
+            model_id=model_id,
+            amount=asked.amount,
+            currency=locked.currency,
+            added=actions["add"],
+            restated=actions["restate"],
+            retracted=actions["retract"],
+            unchanged=counts["unchanged"],
+            warnings=warnings,
+        )
+        row = PlatformExportRow(
+            id=f"x-{secrets.token_hex(6)}",
+            dataset=locked,
+            platform=asked.platform,
+            conversion_name=asked.conversion_name,
+            summary=summary.model_dump(),
+            created_at=now(session),
+        )
+        session.add(row)
+        session.flush()
+        if lines:
+            rows = [asdict(one) | {"export_pk": row.pk} for one in lines]
+            session.execute(insert(PlatformLineRow).execution_options(render_nulls=True), rows)
+        receipts.add(session, attempt, locked.pk, {"id": row.id})
+        return _describe(row)
+
+
+def get(service: Service, export_id: str) -> PlatformExport:
+    with service.database.read() as session:
+        return _describe(records.get(session, PlatformExportRow, export_id))
+
+
+def file_of(service: Service, export_id: str, which: PlatformFile) -> tuple[str, str]:
+    """Its name without the ending, and its text."""
+    with service.database.read() as session:
+        row = records.get(session, PlatformExportRow, export_id)
+        query = select(*_LINE).where(PlatformLineRow.export_pk == row.pk)
+        lines = [
+            Line(*one)
+            for one in session.execute(
+                query.order_by(PlatformLineRow.time, PlatformLineRow.click_id)
+            )
+        ]
+        return f"{row.platform}-{which}-{row.id}", platforms.to_file(_describe(row), lines, which)
+
+
+def page(
+    service: Service, dataset_name: str, cursor: int | None, size: int
+) -> Page[PlatformExport]:
+    with service.database.read() as session:
+        rows = records.page(
+            session, PlatformExportRow, datasets.get(session, dataset_name).pk, cursor, size + 1
+        )
+        return page_of([(row.pk, _describe(row)) for row in rows], size)
+
+
+def delete(service: Service, export_id: str) -> None:
+    """For one that never reached the platform. The next one then has its lines again."""
+    with service.database.write() as session:
+        row = records.get(session, PlatformExportRow, export_id, lock=True)
+        alike = _alike(row.dataset_pk, row.platform, row.conversion_name).subquery()
+        if session.scalar(select(func.max(alike.c.pk))) != row.pk:
+            raise Conflict("Later exports build on this one. Delete those first.")
+        session.delete(row)
+
+
+def _alike(dataset_pk: int, platform: str, name: str) -> Select[int]:
+    return select(PlatformExportRow.pk).filter_by(
+        dataset_pk=dataset_pk, platform=platform, conversion_name=name
+    )
+
+
+def _of_those_still_there(session: Session, dataset_pk: int, lines: list[Line]) -> list[Line]:
+    """Someone may have been erased while the credit was worked out."""
+    there = journeys.buyers_among(
+        session, dataset_pk, {one.user_id for one in lines if one.user_id}
+    )
+    return [
+        one
+        for one in lines
+        if one.action == "retract" or one.user_id is None or one.user_id in there
+    ]
+
+
+def _describe(row: PlatformExportRow) -> PlatformExport:
+    own = {name: getattr(row, name) for name in ("id", "platform", "conversion_name", "created_at")}
+    return PlatformExport.model_validate(row.summary | own | {"dataset": row.dataset.name})

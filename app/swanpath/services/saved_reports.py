@@ -1,0 +1,244 @@
+"""Saving a report for good, and explaining how a later one differs from it."""
+
+import re
+from collections import Counter
+from datetime import date
+from typing import Literal
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from swanpath.domain import limits
+from swanpath.domain.errors import Conflict, InvalidInput, NotFound
+from swanpath.reports import changes
+from swanpath.reports.changes import Figures, figures_of, less
+from swanpath.reports.formats import to_csv
+from swanpath.schemas.reports import LEARNED, ReportQuery, Running
+from swanpath.schemas.saved import (
+    Basis,
+    Cause,
+    Data,
+    Explanation,
+    SavedReport,
+    SavedSummary,
+    SaveRequest,
+)
+from swanpath.schemas.values import Page, page_of
+from swanpath.services import answers, reports
+from swanpath.services.reports import Asker, StillRunning
+from swanpath.services.service import Service
+from swanpath.storage import datasets, experiments, imports, models
+from swanpath.storage.database import now
+from swanpath.storage.tables import DatasetRow, ModelRow, SavedReportRow
+from swanpath.tasks.cleaning import bulk_jobs
+from swanpath.tasks.restitching import restitch
+
+# A file's warning may quote a cell, and a cell may name a person.
+_QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+
+
+def save(service: Service, dataset_name: str | None, asked: SaveRequest) -> str:
+    """Returns it as JSON."""
+    query = ReportQuery.model_validate(asked.as_json())
+    with service.database.read() as session:
+        dataset, row = reports.subject(session, dataset_name, asked.model_id, query.method)
+        _require_room(session, dataset, asked.name)
+        basis, warnings = (
+            _basis(session, dataset, row, query),
+            reports.lasting_warnings(session, dataset),
+        )
+
+    def made(revision: int | None) -> SavedReport | Running:
+        try:
+            return _as_saved(Asker(service, dataset, revision), asked.name, basis, row)
+        except StillRunning as pause:
+            return pause.running
+
+    saved = answers.waited_for(made)
+    saved.report.warnings += [_QUOTED.sub("[a cell]", text) for text in warnings]
+    with service.database.write() as session:
+        locked = datasets.get(session, str(dataset.name), lock=True)
+        _require_room(session, locked, asked.name)
+        if basis.model_id is not None:
+            models.get(session, basis.model_id)
+        saved.created_at = now(session)
+        text = saved.model_dump_json()
+        own = saved.model_dump(include={"name", "model_id", "query"})
+        session.add(
+            SavedReportRow(
+                **own,
+                dataset=locked,
+                created_at=saved.created_at,
+                json=text,
+                csv=to_csv(saved.report),
+            )
+        )
+    return text
+
+
+def text_of(service: Service, dataset_name: str, name: str, kind: Literal["json", "csv"]) -> str:
+    with service.database.read() as session:
+        row = _row(session, datasets.get(session, dataset_name), name)
+        return row.json if kind == "json" else row.csv
+
+
+def get(service: Service, dataset_name: str, name: str) -> SavedReport:
+    return SavedReport.model_validate_json(text_of(service, dataset_name, name, "json"))
+
+
+def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[SavedSummary]:
+    """The newest first."""
+    with service.database.read() as session:
+        query = select(SavedReportRow).filter_by(dataset_pk=datasets.get(session, dataset_name).pk)
+        query = query if cursor is None else query.where(SavedReportRow.pk < cursor)
+        rows = session.scalars(query.order_by(SavedReportRow.pk.desc()).limit(size + 1))
+        return page_of(
+            [(row.pk, SavedSummary.model_validate(row, from_attributes=True)) for row in rows], size
+        )
+
+
+def delete(service: Service, dataset_name: str, name: str) -> None:
+    with service.database.write() as session:
+        session.delete(_row(session, datasets.get(session, dataset_name, lock=True), name))
+
+
+def explain(
+    service: Service, dataset_name: str, name: str, other: str | None, revision: int | None = None
+) -> Explanation | Running:
+    """From that report to the `other`, or to today's."""
+    before = get(service, dataset_name, name)
+    after = None if other is None else get(service, dataset_name, other)
+    query = ReportQuery.model_validate(before.query)
+    with service.database.read() as session:
+        dataset = datasets.get(session, dataset_name)
+        used = {
+            one.model_id: models.get(session, one.model_id)
+            for one in (before, after)
+            if one and one.model_id
+        }
+        if after is None:
+            _, row = reports.subject(session, dataset_name, None, query.method)
+            today = _basis(session, dataset, row, query)
+            used |= {row.id: row} if row else {}
+    asker = Asker(service, dataset, revision)
+    try:
+        after = after or _as_saved(asker, "today", today, row)
+        if (before.report.by, before.report.over) != (after.report.by, after.report.over):
+            raise InvalidInput("the two reports have different kinds of rows", "with")
+        changed = changes.what_changed(before.basis, after.basis)
+        causes: list[Cause] = list(changed) or ["data"]
+        parts = _parts(asker, before, after, causes[:-1], used)
+    except StillRunning as pause:
+        return pause.running
+    return Explanation(
+        before=name,
+        after=other,
+        method=after.report.method,
+        changed=changed,
+        rows=changes.explained(before.report, after.report, parts, causes[-1]),
+    )
+
+
+def _parts(
+    asker: Asker,
+    before: SavedReport,
+    after: SavedReport,
+    causes: list[Cause],
+    used: dict[str, ModelRow],
+) -> dict[Cause, Figures]:
+    """Old data is not kept, so the parts of the settings and the model are measured on today's."""
+    parts: dict[Cause, Figures] = {}
+    if "experiments" in causes:
+        parts["experiments"] = less(_correction(after), _correction(before))
+
+    def figures(of_settings: Basis, model_id: str | None) -> Figures:
+        given = {"timezone": of_settings.settings["timezone"]} | of_settings.query
+        query = ReportQuery.model_validate(
+            given | ({"calibrated": False} if "experiments" in causes else {})
+        )
+        is_todays = of_settings.settings == _settings(asker.dataset)
+        row = used[model_id] if model_id else None
+        return figures_of(asker.report(query, row, None if is_todays else of_settings.settings)[0])
+
+    if "settings" in causes:
+        resettled = figures(after.basis, before.model_id or after.model_id)
+        parts["settings"] = less(resettled, figures(before.basis, before.model_id))
+    if "model" in causes:
+        parts["model"] = less(
+            figures(after.basis, after.model_id), figures(after.basis, before.model_id)
+        )
+    return parts
+
+
+def _correction(saved: SavedReport) -> Figures:
+    if saved.uncalibrated is None:
+        return {}
+    return less(figures_of(saved.report), changes.unlisted(saved.uncalibrated))
+
+
+def _as_saved(asker: Asker, name: str, basis: Basis, row: ModelRow | None) -> SavedReport:
+    query, uncalibrated = ReportQuery.model_validate(basis.query), None
+    report, _ = asker.report(query, row)
+    if basis.experiments:
+        plain, _ = asker.report(query.model_copy(update={"calibrated": False}), row)
+        uncalibrated = changes.listed(figures_of(plain))
+    return SavedReport(
+        name=name,
+        model_id=basis.model_id,
+        query=basis.query,
+        created_at=report.complete_to,
+        basis=basis,
+        report=report,
+        uncalibrated=uncalibrated,
+    )
+
+
+def _basis(
+    session: Session, dataset: DatasetRow, row: ModelRow | None, query: ReportQuery
+) -> Basis:
+    if any(job.kind == restitch.kind for job in bulk_jobs(session, dataset.pk)):
+        raise Conflict("The journeys are being cut by new settings. Try again when that is done.")
+    spend: Counter[str] = Counter()
+    for one in datasets.spend_in_force(session, dataset):
+        if (query.start or date.min) <= one.date <= (query.end or date.max):
+            spend.update({one.channel: one.cost})
+    is_calibrated = query.calibrated and query.method[0] == "incremental"
+    tests = experiments.every(session, dataset.pk) if is_calibrated else []
+    return Basis(
+        query=query.as_json(),
+        data=Data(
+            version=(dataset.revision - dataset.recuts, dataset.spend_revision),
+            imports=imports.in_effect(session, dataset),
+        ),
+        model_id=row.id if row and set(query.method).intersection(LEARNED) else None,
+        settings=_settings(dataset),
+        spend=dict(spend),
+        # One that waits for its file corrects nothing yet.
+        experiments=[one.id for one in tests if one.form is not None],
+    )
+
+
+def _settings(dataset: DatasetRow) -> dict[str, object]:
+    return dataset.cut | {"lookbacks": dataset.lookbacks, "timezone": dataset.timezone}
+
+
+def _require_room(session: Session, dataset: DatasetRow, name: str) -> None:
+    own = select(func.count()).where(SavedReportRow.dataset_pk == dataset.pk)
+    if session.scalar(own.where(SavedReportRow.name == name)):
+        raise Conflict(
+            f"There is a saved report {name!r} already, and it never changes. Give another name.",
+            code="name-taken",
+        )
+    if session.execute(own).scalar_one() >= limits.SAVED_REPORTS:
+        raise Conflict(
+            f"A dataset can have {limits.SAVED_REPORTS:,} saved reports. Delete old ones."
+        )
+
+
+def _row(session: Session, dataset: DatasetRow, name: str) -> SavedReportRow:
+    row = session.scalar(select(SavedReportRow).filter_by(dataset_pk=dataset.pk, name=name))
+    if row is None:
+        raise NotFound(
+            f"The dataset {dataset.name!r} has no saved report {name!r}.", code="no-saved-report"
+        )
+    return row

@@ -1,0 +1,58 @@
+"""Works out the orders behind a figure, and the way from those that were sent to the total."""
+
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from swanpath.reports.orders import Listed, count_orders, list_orders
+from swanpath.reports.scope import day_of, scoped
+from swanpath.reports.slicing import Key
+from swanpath.schemas.orders import STEPS, Reconciliation, Step, StepLine
+from swanpath.schemas.reports import ReportQuery
+from swanpath.storage import deductions
+from swanpath.storage.tables import DatasetRow
+from swanpath.tasks.answering import Work, question
+from swanpath.tasks.experiments import calibrated
+
+_HALF_A_CENT = 0.005
+
+
+@question("list-orders")
+def orders(work: Work) -> Listed:
+    asked = work.arguments
+    query = ReportQuery.model_validate(asked["query"])
+    scorer = calibrated(work, asked["zone"]) if query.calibrated else work.scorer
+    return list_orders(work.data(query.method), query, scorer, asked["part"], Key(*asked["key"]))
+
+
+@question("reconcile")
+def reconcile(work: Work) -> Reconciliation:
+    data, query = scoped(work.data(), ReportQuery.model_validate(work.arguments["query"]))
+    counted, zone = count_orders(data.segments(), query), ZoneInfo(query.timezone or "UTC")
+    start = _midnight(query.start or date.min, zone)
+    end = _midnight(min(query.end or date.max, date(9000, 1, 1)) + timedelta(days=1), zone)
+    with work.job.database.read() as session:
+        dataset = session.get_one(DatasetRow, work.job.claim.dataset_pk)
+        lines = deductions.of_events(session, dataset, start, end, work.job.checkpoint)
+    lines["sent"].conversions += counted.given.conversions
+    lines["sent"].value += counted.given.value
+    steps = [*lines.values(), _line("unvalued", 0, counted.unvalued)]
+    total = _line("total", counted.total.conversions, counted.total.value)
+    gaps = [
+        getattr(total, n) - sum(getattr(one, n) for one in steps) for n in ("conversions", "value")
+    ]
+    if max(map(abs, gaps)) >= _HALF_A_CENT:
+        steps.append(_line("unexplained", *gaps))
+    return Reconciliation(
+        steps=[steps[0], *(one for one in steps[1:] if one.conversions or one.value), total],
+        unattributed=counted.unattributed,
+        first_day=query.start or day_of(data.span.first, query),
+        last_day=query.end or day_of(data.span.last, query),
+    )
+
+
+def _line(step: Step, conversions: float, value: float) -> StepLine:
+    return StepLine(step=step, label=STEPS[step], conversions=conversions, value=value)
+
+
+def _midnight(day: date, zone: ZoneInfo) -> float:
+    return datetime.combine(max(day, date(1969, 1, 1)), time(), zone).timestamp()

@@ -1,0 +1,68 @@
+"""Works out a report of today's data by settings that the dataset no longer has."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from swanpath.reports.segment import Segment, Span
+from swanpath.reports.spend import matched
+from swanpath.reports.sums import sum_up
+from swanpath.reports.totals import Sums
+from swanpath.runtime.process import scratch_folder
+from swanpath.schemas.datasets import Lookback
+from swanpath.schemas.reports import ReportQuery
+from swanpath.storage import events, links, stitching
+from swanpath.storage.tables import DatasetRow, Document
+from swanpath.tasks.answering import Work, question
+from swanpath.tasks.experiments import calibrated
+
+# Above every stored journey's.
+_FIRST_KEY = 2**52
+
+
+@question("recount")
+def recount(work: Work) -> Sums:
+    asked = work.arguments
+    query, settings = ReportQuery.model_validate(asked["query"]), asked["settings"]
+    scorer = calibrated(work, asked["zone"]) if query.calibrated else work.scorer
+    lookbacks = [Lookback.model_validate(one) for one in settings["lookbacks"] or ()]
+    work.state = replace(work.state, lookbacks=lookbacks)
+    data = work.data(query.method)
+    with work.job.database.read() as session:
+        cut = session.get_one(DatasetRow, work.job.claim.dataset_pk).cut
+    if all(settings[name] == now for name, now in cut.items()):
+        return sum_up(data, query, scorer, with_open=False)
+    with scratch_folder() as folder:
+        files, spans = list[Path](), []
+        for segment in _cut_anew(work, settings):
+            files.append(folder / str(len(files)))
+            files[-1].write_bytes(segment.to_bytes())
+            spans.append(segment.span)
+
+        def segments() -> Iterator[Segment]:
+            for file in work.job.checkpointed(files):
+                yield Segment.from_bytes(file.read_bytes(), {}).with_lookbacks(lookbacks)
+
+        spend = matched(work.state.spend, segments())
+        data = replace(data, segments=segments, span=Span.joined(spans), spend=spend)
+        return sum_up(data, query, scorer, with_open=False)
+
+
+def _cut_anew(work: Work, cut: Document) -> Iterator[Segment]:
+    """Journeys that were sent as such stay as they are."""
+    for segment in work.data([]).segments():
+        if len(given := np.flatnonzero(segment.stitched == 0)):
+            yield segment.select(given)
+    dataset_pk, key, done = work.job.claim.dataset_pk, _FIRST_KEY, set[str]()
+    with work.job.database.read() as session:
+        view = stitching.view_of_events(session, dataset_pk)
+        for users in work.job.checkpointed(events.every_user(session, view)):
+            circles = links.circles(session, view, set(users) - done)
+            done.update(circles.numbers)
+            rows = stitching.stitched_journeys(session, dataset_pk, view, circles, cut).journeys
+            if len(rows):
+                yield Segment.of_rows(rows.with_columns(pk=pl.int_range(key, key + len(rows))))
+                key += len(rows)

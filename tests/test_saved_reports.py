@@ -1,0 +1,167 @@
+"""Saved reports and their comparison; and what a model makes of kinds and of unseen channels."""
+
+import io
+
+import polars as pl
+import pytest
+from fastapi.testclient import TestClient
+
+from benchmarks.views import with_useless_views
+from swanpath.domain.journey import DAY
+from swanpath.server.app import create_app
+from swanpath.services.service import Service
+from swanpath.simulate.shop import Shop
+from tests.support.api import ok, refusal, run_jobs, sqlite_only, train
+from tests.support.events import as_csv, order, post, touch
+from tests.support.files import imported
+from tests.test_orders import change, report, rows
+
+CAUSES = ("data", "model", "settings", "experiments")
+
+
+def save(http, name, **query):
+    return ok(http.post("/reports/saved", json={"name": name, **query}), 201)
+
+
+def compared(http, name, **query):
+    """The causes that changed, and the parts of each row's change. They must add up."""
+    while (
+        answer := http.get(f"/reports/saved/{name}/comparison", params=query)
+    ).status_code == 202:
+        pass
+    answer, parts = ok(answer), {}
+    for row in answer["rows"]:
+        for one in (row["conversions"], row["value"]):
+            assert sum(one[cause] for cause in CAUSES) == pytest.approx(
+                one["after"] - one["before"]
+            )
+        own = row["conversions"]
+        parts[row["key"] or row["line"]] = {c: own[c] for c in CAUSES if abs(own[c]) > 1e-9}
+    return set(answer["changed"]), parts
+
+
+def test_a_saved_report_never_changes_and_holds_no_one(client, service):
+    imported(
+        client, as_csv(touch("A", 1, "anna"), order(2, "anna"), touch("A", 1) | {"type": "anna"})
+    )
+    saved = client.post("/reports/saved", json={"name": "März", "method": "linear"})
+    sheet = client.get("/reports/saved/März?format=csv").content
+    assert b"were left out" in sheet
+    assert b"anna" not in saved.content + sheet
+    post(client, touch("B", 1.5, "anna"), touch("C", 1, "b"), order(3, "b"))
+    change(client, lookback_days=7)
+    ok(client.delete("/users/anna"))
+    restarted = Service(service.settings)
+    for http in (client, TestClient(create_app(restarted))):
+        assert http.get("/reports/saved/März").content == saved.content
+        assert http.get("/reports/saved/März?format=csv").content == sheet
+    restarted.database.close()
+    assert "never changes" in refusal(
+        client.post("/reports/saved", json={"name": "März", "method": "linear"}), 409
+    )
+    assert [one["name"] for one in ok(client.get("/reports/saved"))["items"]] == ["März"]
+    ok(client.delete("/reports/saved/März"), 204)
+    refusal(client.get("/reports/saved/März"), 404)
+
+
+def test_late_data_and_a_new_lookback_are_told_apart(client):
+    post(client, touch("A", 1, "a"), touch("B", 12, "a"), order(13, "a"))
+    save(client, "first", method="linear")
+    changed, parts = compared(client, "first")
+    assert not changed
+    assert not any(parts.values())
+    change(client, lookback_days=7)
+    changed, parts = compared(client, "first")
+    assert (changed, parts["A"], parts["B"]) == (
+        {"settings"},
+        {"settings": -0.5},
+        {"settings": 0.5},
+    )
+    save(client, "second", method="linear")
+
+    post(client, touch("B", 12, "b"), order(13, "b"))
+    assert compared(client, "second")[1]["B"] == {"data": 1}
+    changed, parts = compared(client, "first")
+    assert changed == {"settings", "data"}
+    assert (parts["A"], parts["B"]) == ({"settings": -0.5}, {"settings": 0.5, "data": 1})
+    assert compared(client, "first", **{"with": "second"})[1]["B"] == {"settings": 0.5}
+
+
+@sqlite_only
+def test_a_month_with_a_model(client, service):
+    shop = Shop([], 12_000, seed=3)
+    caused = shop.truth().caused
+    best = max(caused, key=caused.get)
+    imported(client, with_useless_views(shop.events(), best, seed=3).write_csv())
+    ok(
+        client.put(
+            "/spend",
+            json={
+                "rows": [
+                    {"date": f"2025-02-{n:02}", "channel": "TV", "cost": 100} for n in range(1, 29)
+                ]
+            },
+        )
+    )
+    first = train(client, members=4)["id"]
+
+    by_kind = rows(report(client, "incremental", by="kind", channel=best))
+    assert by_kind["impression"] < by_kind["click"] / 3
+    effects = ok(client.get(f"/models/{first}/effects"))["channels"]
+    assert {one["kind"] for one in effects if one["channel"] == best} == {"click", "impression"}
+    plain = report(client, "incremental")
+    listed = ok(client.get("/reports/orders", params={"key": best}))
+    assert listed["total"]["conversions"] == pytest.approx(rows(plain)[best])
+    one = ok(client.get(f"/orders/{listed['items'][0]['journey_id']}"))
+    assert sum(t["share"] for t in one["touches"] if t["channel"] == best) == pytest.approx(
+        listed["items"][0]["conversions"]
+    )
+
+    def audience(**query):
+        return pl.read_csv(io.BytesIO(client.get("/exports/audience", params=query).content))
+
+    clicked, viewed = (audience(channel=best, kind=kind) for kind in ("click", "impression"))
+    assert clicked["user_id"].is_unique().all()
+    assert clicked["chance"].is_between(0, 1).all()
+    assert 0 <= viewed["added_chance"].mean() < clicked["added_chance"].mean() / 5
+    assert "choose from" in refusal(client.get("/exports/audience", params={"channel": best}))
+
+    assert rows(plain, "measured")["TV"] is False
+    assert rows(plain, "roas_interval")["TV"] is None
+    save(client, "close")
+    week = {"start": "2025-02-01", "end": "2025-02-07", "channels": ["TV"]}
+    ok(
+        client.post("/experiments", json=week | {"lift": {"conversions": 20, "standard_error": 4}}),
+        201,
+    )
+    tested = report(client, "incremental")
+    assert (rows(tested)["TV"], rows(tested, "evidence")["TV"]) == (pytest.approx(80), "experiment")
+    sums = [tested[part]["conversions"] for part in ("baseline", "unattributed")]
+    assert sum(rows(tested).values()) + sum(sums) == pytest.approx(tested["total"]["conversions"])
+    changed, parts = compared(client, "close")
+    assert (changed, parts["TV"]) == ({"experiments"}, {"experiments": pytest.approx(80)})
+    save(client, "tested")
+
+    second = train(client, members=4, controls="other-journeys", epochs=1)["id"]
+    ok(client.post(f"/models/{second}/activate"))
+    changed, parts = compared(client, "tested")
+    assert (changed, set(parts[best])) == ({"model"}, {"model"})
+    of_model = parts[best]["model"]
+    assert any(
+        "'tested' has moved outside" in text for text in report(client, "incremental")["warnings"]
+    )
+    late = shop.events()["time"].max() - DAY
+    post(client, order(0, "late") | {"time": late})
+    changed, parts = compared(client, "close")
+    assert changed == {"data", "model", "experiments"}
+    assert parts["total"] == {"data": pytest.approx(1)}
+    assert parts[best] == {"model": pytest.approx(of_model)}
+
+    assert "saved report" in refusal(client.delete(f"/models/{first}"), 409)
+    assert ok(client.post("/datasets/default/prune?keep=1"))["deleted"] == []
+    ok(client.patch("/datasets/default", json={"lookback_days": 7}))
+    run_jobs(service)
+    assert any(
+        "lookback of 30 days, which is now 7" in w
+        for w in ok(client.get(f"/models/{second}"))["warnings"]
+    )
