@@ -14,10 +14,15 @@ from tests.support.processes import Server, has_ended, wait_until
 def test_they_share_a_port_are_replaced_and_end_with_their_parent(tmp_path):
     log, asked = tmp_path / "log", []
 
+    def logged():
+        return re.findall(r'"pid": (\d+), [^\n]*"route": "/datasets"', log.read_text())
+
     def answering():
         """A new connection each time, which any process may take."""
         asked.append(ok(httpx.get(f"{server.url}/datasets", trust_env=False)))
-        return set(re.findall(r'"pid": (\d+), [^\n]*"route": "/datasets"', log.read_text()))
+        # A request is counted and then logged, both after its answer.
+        wait_until(lambda: len(logged()) == len(asked), "it is logged")
+        return set(logged())
 
     with (
         log.open("ab") as file,
