@@ -30,11 +30,18 @@ def with_useless_views(log: pl.DataFrame, channel: str, seed: int) -> pl.DataFra
     return pl.concat([log.with_columns(kind=kinds), views])
 
 
-def share_of_views(traits: str, people: int, seed: int) -> float:
+def with_working_views(log: pl.DataFrame, channel: str, seed: int) -> pl.DataFrame:
+    """Half of its touches are called impressions, and work as well as the others."""
+    kinds = pl.Series(np.random.default_rng(seed).choice(["click", "impression"], len(log)))
+    return log.with_columns(kind=pl.when(pl.col("channel") == channel).then(kinds))
+
+
+def share_of_views(traits: str, people: int, seed: int, they_work: bool) -> float:
     shop = Shop([ShopTrait(one) for one in traits.split(",") if one], people, seed)
     caused = shop.truth().caused
     channel = max(caused, key=caused.get)
-    journeys = list(journeys_of(with_useless_views(shop.events(), channel, seed)))
+    with_views = with_working_views if they_work else with_useless_views
+    journeys = list(journeys_of(with_views(shop.events(), channel, seed)))
     query = ReportQuery(by="kind", channel=[channel], top_paths=0, timezone="UTC")
     sums = sum_up(
         data_of(Segment.of(enumerate(journeys))), query, scorer_of(journeys, CHEAP), False
@@ -50,8 +57,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, default=40_000)
     parser.add_argument("--traits", nargs="+", default=["", "active", "sale", "seasons"])
+    parser.add_argument("--seed", type=int, default=1, help="of the first shop")
+    parser.add_argument("--work", action="store_true", help="views that earn half of the credit")
     options = parser.parse_args()
-    shares = [share_of_views(one, options.people, n) for n, one in enumerate(options.traits, 1)]
+    cases = enumerate(options.traits, options.seed)
+    shares = [share_of_views(one, options.people, seed, options.work) for seed, one in cases]
     print(f"Views get {mean(shares):.1%} of the channel's credit, and at most {max(shares):.1%}.")
 
 

@@ -28,6 +28,8 @@ def test_a_journey_comes_back_as_stored(client):
         "time": "2025-03-01T11:30:00.25+02:00",
         "campaign": "007",
         "cost": 0.0,
+        "kind": "click",
+        "click_ids": {"gclid": "G-1"},
         "features": {"device": "mobile", "seconds": 12, "muted": True, "unknown": None},
     }
     sent = {
@@ -47,8 +49,12 @@ def test_a_journey_comes_back_as_stored(client):
     assert stored == sent | {
         "converted": True,
         "count": 1,
+        "amounts": {},
+        **dict.fromkeys(("order_id", "promo_code", "survey_answer")),
         "touchpoints": [
             {
+                "kind": None,
+                "click_ids": {},
                 "channel": "NA",
                 "time": "2025-03-01T08:30:00Z",
                 "campaign": None,

@@ -1,10 +1,14 @@
 """Links, goals, spend files and syncs through the commands and the client."""
 
+import time
 from pathlib import Path
 
 import polars as pl
+import pytest
 
+from swanpath.domain.journey import DAY
 from swanpath.runtime.settings import Connection
+from tests.support.data import START
 from tests.support.events import order, touch
 
 
@@ -62,3 +66,63 @@ def test_syncs(remote, own, served, request, tmp_path, monkeypatch):
         {"name": "lake", "kind": "folder", "writable": False}
     ]
     assert remote("sync", "delete", sync["id"], "--yes").code == 0
+
+
+def test_orders_saved_reports_and_platforms(remote, own, request):
+    dataset, today = f"--dataset={request.node.name}", int((time.time() - START) / DAY)
+    clicked = touch("ads", today - 3, kind="click", click_ids={"gclid": "G"})
+    own.send_events(
+        [clicked, order(today - 2, order_id="1", value=9, amounts={"margin": 2}, promo_code="TV5")]
+    )
+    rules = '--order-rules=[{"channel": "TV", "promo_codes": ["TV*"]}]'
+    changed = remote(
+        "datasets", "set", request.node.name, rules, '--lookbacks=[{"kind": "click", "days": 7}]'
+    )
+    assert "click 7 days" in changed.out
+    linear = (dataset, "--method=linear")
+    saved = remote("report", *linear, "--amount=margin", "--over=day", "--save=close")
+    assert "100% of the orders have a promo code: TV 100%." in saved.out
+    assert own.self_reports()["channel", "share_who_told"].rows() == [("TV", 1)]
+    assert own.orders("ads", "linear")["order_id", "value"].rows() == [("1", 9)]
+    assert own.order(1, "linear")["amounts"] == {"margin": 2}
+    assert "Listed: 1 of 1" in remote("orders", "list", "ads", *linear).out
+    assert "100.0%" in remote("orders", "show", "1", *linear).out
+
+    platform = ("platforms", "export", "google-ads", "--conversion-name=Sale", *linear, "--json")
+    (file,) = remote(*platform).json["files"]
+    assert Path(file).read_bytes().decode() == own.platform_file(
+        own.platform_exports()["id"][0], "conversions"
+    )
+    own.send_events([order(today - 1, order_id="1", value=4.5) | {"type": "refund"}])
+    assert own.export_to_platform("google-ads", "Sale", method="linear")["restated"] == 1
+    assert remote("platforms", "list", dataset).out.count("google-ads") == 2
+
+    assert own.reconciliation()["value"].to_list() == [9, -4.5, 4.5]
+    assert "Refunds of a part" in remote("orders", "reconcile", dataset).out
+    assert own.compare_saved("close").filter(line="total", figure="value")["data"].item() == -1
+    assert (
+        "Data: There were writes to the journeys."
+        in remote("saved", "compare", "close", dataset).out
+    )
+    assert own.saved_report("close")["total_value"][0] == 2
+    assert remote("saved", "show", "close", dataset, "--format=csv").out.startswith("kind,key")
+    assert "close" in remote("saved", "list", dataset).out
+    day = own.saved_report("close")["period"][0]
+    assert (
+        remote("change", f"--from={day}", f"--to={day}", *linear, "--json").json["rows"][0][
+            "conversions"
+        ]["change"]
+        == 1
+    )
+    assert "90% interval" in remote("change", f"--from={day}", f"--to={day}", *linear).out
+    assert remote("saved", "delete", "close", dataset, "-y").code == 0
+    assert own.saved_reports().is_empty()
+
+
+def test_an_audience(remote, served, model):
+    assert remote("export", "audience", "people.csv", "--channel=strong").code == 0
+    people = pl.read_csv("people.csv")
+    with served.client() as client:
+        assert client.audience()["chance"].to_list() == pytest.approx(people["chance"].to_list())
+    assert people["journey_id"].is_unique().all()
+    assert people["added_chance"].mean() > 0

@@ -131,7 +131,7 @@ def _section(
         still_expected = Amounts(conversions=more, value=more * sums.mean_value)
     rows = [_row(sums, credit, n, _estimate(credit, ends, n), verdicts[n]) for n in order]
     if by not in PERIODS:
-        warnings += _mark_unmeasured(rows, [sums.has_touches[n] for n in order])
+        _mark_unmeasured(rows, [sums.has_touches[n] for n in order])
     left_out = credit.sums[:, :-1][:, [key.is_filtered_out for key in sums.keys]].sum(1)
     is_filtered = query.channel or query.campaign or query.kind
     return MethodReport(
@@ -175,9 +175,7 @@ def _credit_the_untouched(sums: Sums) -> None:
             )
 
 
-def _mark_unmeasured(rows: list[Row], has_touches: list[bool]) -> list[str]:
-    """Returns a warning of them. With `over`, a period may be one in which tracking was cut."""
-    unknown = set()
+def _mark_unmeasured(rows: list[Row], has_touches: list[bool]) -> None:
     for row, has_some in zip(rows, has_touches, strict=True):
         if has_some:
             continue
@@ -191,9 +189,6 @@ def _mark_unmeasured(rows: list[Row], has_touches: list[bool]) -> list[str]:
         row.roas = row.roas_interval = None
         if row.evidence is not None:
             row.evidence, row.evidence_note = "unchecked", NOT_MEASURED
-        unknown.add(row.key)
-    names = unknown - {None}
-    return [f"Not measured, since there is spend but no touch: {named(names)}."] * bool(names)
 
 
 def _intervals(credit: Credit, config: TrainingConfig, has_losses: bool) -> Floats:

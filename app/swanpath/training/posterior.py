@@ -16,7 +16,10 @@ from swanpath.model.curves import CEILINGS, HALF_LIVES, KERNELS, PARTS, SHAPES
 
 # The prior. A part does nothing with this chance. Otherwise its mean lift over people's time is as
 # likely slight as strong: Lomax distributions with medians of 0.01 and 0.12. No ad does harm.
-_NOTHING = (0.1, 0.7)
+NOTHING = (0.1, 0.7)
+# Impressions are many, so a slow effect of theirs looks like a trait of the person, and the data
+# says little of it. Beside their channel's clicks they must therefore show that they work.
+NOTHING_OF_VIEWS = (0.9, 0.98)
 _LIFT_SCALES = (0.025, 0.3)
 # Half-lives are log-normal about three days, and a tenth of effects take days to peak.
 _spacing = np.gradient(np.log(HALF_LIVES))
@@ -59,6 +62,7 @@ class Likelihood:
     daily_orders: Floats
     mean_lifts: Floats  # [channels, SHAPES]
     standard_errors: Floats  # [channels, SHAPES]: of a size, roughly
+    nothing: Floats  # [channels, PARTS]: the prior's chance that a part does nothing
 
     def at(self, rows: Floats) -> Point:
         both = len(rows) - len(self.daily_orders) - 1
@@ -148,8 +152,8 @@ class Chain:
         return rows
 
     def _prior(self, place: int, shapes: Ints, states: Floats) -> float:
-        total = 0.0
-        for shape, state, nothing in zip(shapes.tolist(), states.tolist(), _NOTHING, strict=True):
+        total, chances = 0.0, self._likelihood.nothing[place].tolist()
+        for shape, state, nothing in zip(shapes.tolist(), states.tolist(), chances, strict=True):
             if state > 0:
                 units = [self._likelihood.units.item(place, shape) / one for one in _LIFT_SCALES]
                 density = (1 - nothing) * sum(unit / (1 + state * unit) ** 3 for unit in units)

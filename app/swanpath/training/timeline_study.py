@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ from swanpath.model.table import MISSING
 from swanpath.model.timelines import Timelines
 from swanpath.training.controls import FUTURE_SECONDS, Controls, other_days, turned_pasts
 from swanpath.training.log_traits import Log
-from swanpath.training.posterior import Chain, Likelihood
+from swanpath.training.posterior import NOTHING, NOTHING_OF_VIEWS, Chain, Likelihood
 
 _MOST_CHANNELS = 24
 _MOST_CAMPAIGNS = 500
@@ -132,9 +133,13 @@ def study(
 ) -> Study:
     findings, controls, bursts = _controls(timelines, lookback, least_orders)
     everyone = np.ones(len(findings.channels), np.bool_)
+    nothing = np.array(
+        [NOTHING_OF_VIEWS if test.kind == "impression" else NOTHING for test in findings.channels]
+    )
+    fit = partial(_fit, controls, nothing, between_steps)
     # Twice, since the effects of days can only be told from those of the ads once both are known.
-    whole = _fit(controls, everyone, None, between_steps)
-    whole = honest = _fit(controls, everyone, whole, between_steps)
+    whole = fit(everyone, None)
+    whole = honest = fit(everyone, whole)
     rates = _rates(controls, whole.mean_sizes, between_steps)
     chances = controls.chances(rates)[0]
     if not findings.looks_back:
@@ -148,7 +153,7 @@ def study(
     # Intent multiplies all else. Fitted beside a channel that stands for it, the others would
     # seem to have no part in its orders.
     if (marks := _marks(findings)).any():
-        honest = _fit(controls, ~marks, whole, between_steps)
+        honest = fit(~marks, whole)
     start = (honest.chain.shapes, honest.chain.states)
     return Study(findings, honest.likelihood, *start, whole.shapes, whole.sizes, campaigns)
 
@@ -158,14 +163,18 @@ def _marks(findings: Findings) -> Bools:
 
 
 def _fit(
-    controls: Controls, among: Bools, before: _Fit | None, between_steps: Callable[[], None]
+    controls: Controls,
+    nothing: Floats,
+    between_steps: Callable[[], None],
+    among: Bools,
+    before: _Fit | None,
 ) -> _Fit:
     rates: Floats = np.ones(controls.usable.shape)
     start = None
     if before is not None:
         rates = _rates(controls, before.mean_sizes * among[:, None], between_steps)
         start = (before.chain.shapes, before.chain.states)
-    likelihood = _likelihood(controls, rates, between_steps)
+    likelihood = _likelihood(controls, rates, nothing, between_steps)
     chain, draws = Chain(likelihood, among, np.random.default_rng(0), start), []
     chain.run(_SWEEPS_TO_START, between_steps)
     for _ in range(_DRAWS_OF_A_FIT):
@@ -264,7 +273,9 @@ def _chosen_orders(log: Log) -> Ints:
     return orders[fixed_uniform(orders.shape, "orders") < share]
 
 
-def _likelihood(controls: Controls, rates: Floats, between_steps: Callable[[], None]) -> Likelihood:
+def _likelihood(
+    controls: Controls, rates: Floats, nothing: Floats, between_steps: Callable[[], None]
+) -> Likelihood:
     """With the effects that days have if ads give those `rates`."""
     orders, channels, days = len(controls.own), controls.log.channels, int(controls.days.max()) + 1
     chances, effects = (one.astype(np.float32) for one in controls.chances(rates))
@@ -305,6 +316,7 @@ def _likelihood(controls: Controls, rates: Floats, between_steps: Callable[[], N
         daily_orders=daily,
         mean_lifts=rows[..., orders : 2 * orders].mean(-1, dtype=np.float64).clip(1e-9),
         standard_errors=1 / np.sqrt(spreads / 2 + 1),
+        nothing=nothing,
     )
 
 

@@ -1,23 +1,30 @@
 """A path table: a row for each sequence of channels, with how many converted and how many not."""
 
-import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 from pydantic_core import from_json, to_json
 
 from swanpath.domain import limits
-from swanpath.domain.journey import Journey, Touch
-from swanpath.ingest.cells import Cells, blanked
+from swanpath.domain.event import digests
+from swanpath.ingest.cells import Cells, blanked, mapped
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import pack_journeys
+from swanpath.ingest.packing import (
+    JOURNEY_COLUMNS,
+    TouchFields,
+    body_of_lines,
+    in_ascii,
+    touch_lines,
+)
 from swanpath.ingest.parsing import parse_path
 from swanpath.ingest.shapes.base import FileShape, column_of
 from swanpath.schemas.values import without_nulls
 
+# Names that need no quotes and no tidying, between arrows that cannot be part of a name.
+_NAME = r"[A-Za-z(]([\w ()./+&-]{0,200}[\w)])?"
+_PLAIN_PATH = rf"(?-u)^{_NAME}( ?> ?{_NAME})*$"
+_MAY_REPEAT = r"[xX] ?\d"
 _OUT_OF_RANGE = f"it must be 0, or lie between {limits.MIN_COUNT:g} and {limits.MAX_COUNT:g}"
 
 
@@ -28,9 +35,13 @@ class Paths(FileShape):
     _has_steps: bool = False
     _suspect: str | None = None
 
+    @property
+    def touch_fields(self) -> TouchFields:
+        return {"channel": "category"}
+
     def rows(self, cells: Cells) -> pl.DataFrame:
         cells.require(cells.raw("path"), "path")
-        path = cells.parsed("path", cells.raw("path"), self._canonical, pl.String)
+        path = self._paths(cells)
         converted_at, journey_id = cells.time("converted_at"), cells.identifier("journey_id")
         won, lost = _counts(cells, converted_at)
         date = converted_at.fill_null(cells.time("date"))
@@ -72,14 +83,7 @@ class Paths(FileShape):
             "Paths with a value but no conversion, whose value no report counts",
             len(paths.filter(pl.col("stray") > 0)),
         )
-        return (
-            pl.concat(
-                pack_journeys(one for row in some.iter_rows(named=True) for one in _journeys(row))
-                for some in paths.iter_slices(20_000)
-            )
-            if len(paths)
-            else pack_journeys([])
-        )
+        return _packed(paths, has_context=context is not None)
 
     def finish(self) -> None:
         if self._suspect and not self._has_steps and not self.mapping.path_separator:
@@ -87,6 +91,20 @@ class Paths(FileShape):
                 f"No path has more than one channel. If {self._suspect[:60]!r} is several, "
                 "set `path_separator`."
             )
+
+    def _paths(self, cells: Cells) -> pl.Series:
+        """Each as a JSON list of its channels. Most need no closer look."""
+        texts = cells.raw("path")
+        is_plain = texts.str.contains(_PLAIN_PATH) & ~texts.str.contains(_MAY_REPEAT)
+        is_plain &= (texts.str.len_bytes() < 2 * limits.TOUCHES_PER_JOURNEY) & (
+            self.mapping.path_separator is None
+        )
+        plain = blanked(texts, ~is_plain.fill_null(False))
+        self._has_steps |= plain.str.contains(">", literal=True).any()
+        others = cells.parsed(
+            "path", blanked(texts, plain.is_not_null()), self._canonical, pl.String
+        )
+        return ('["' + plain.str.replace_all(" ?> ?", '","') + '"]').fill_null(others)
 
     def _canonical(self, text: str) -> str:
         channels = parse_path(text, self.mapping.path_separator)
@@ -115,16 +133,56 @@ def _counts(cells: Cells, converted_at: pl.Series) -> tuple[pl.Series, pl.Series
     return won, lost
 
 
-def _journeys(row: dict[str, Any]) -> Iterator[Journey]:
-    touches = [Touch(channel) for channel in from_json(row["path"])]
-    context = without_nulls(row["context"])
-    identity = ascii((row["path"], row["user_id"], row["date"], sorted(context.items())))
-    name = row["id"] or "p-" + hashlib.blake2b(identity.encode(), digest_size=10).hexdigest()
-    stands_alone = row["id"] and not (row["won"] and row["lost"])
-    won_id, lost_id = (name, name) if stands_alone else (f"{name}:won", f"{name}:lost")
-    if won := row["won"]:
-        value = row["earned"] / won if row["valued"] else None
-        yield Journey(touches, won_id, row["user_id"], context, True, row["date"], value, won)
-    if lost := row["lost"]:
-        value = row["stray"] / lost or None
-        yield Journey(touches, lost_id, row["user_id"], context, value=value, count=lost)
+def _packed(paths: pl.DataFrame, has_context: bool) -> pl.DataFrame:
+    """A journey for each path's converters, and one for its others."""
+    lines = _lines(paths["path"])
+    paths = paths.with_row_index("row").with_columns(
+        name=pl.col("id").fill_null(_names(paths, has_context)),
+        body=body_of_lines(pl.col("context") if has_context else None, pl.lit(lines)),
+        eligible_touches=pl.col("path")
+        .str.replace_all(r"\\.", "")
+        .str.count_matches('"', literal=True)
+        // 2,
+        **dict.fromkeys(("lookback", "last_touch_at", "order_id", "order_details"), pl.lit(None)),
+    )
+    won, lost, name = pl.col("won"), pl.col("lost"), pl.col("name")
+    stands_alone = pl.col("id").is_not_null() & ((won == 0) | (lost == 0))
+    converters = paths.filter(won > 0).with_columns(
+        id=pl.when(stands_alone).then(name).otherwise(name + ":won"),
+        converted=True,
+        converted_at="date",
+        value=pl.when(pl.col("valued") > 0).then(pl.col("earned") / won),
+        count=won,
+    )
+    others = paths.filter(lost > 0).with_columns(
+        id=pl.when(stands_alone).then(name).otherwise(name + ":lost"),
+        converted=False,
+        converted_at=pl.lit(None),
+        value=(pl.col("stray") / lost).replace(0, None),
+        count=lost,
+    )
+    parts = (
+        one.select("row", *JOURNEY_COLUMNS).cast(JOURNEY_COLUMNS) for one in (converters, others)
+    )
+    return pl.concat(parts).sort("row", maintain_order=True).drop("row")
+
+
+def _lines(paths: pl.Series) -> pl.Series:
+    """The channels in the CSV form."""
+    is_plain = paths.str.contains(r'^\["[^",\\]+"(,"[^",\\]+")*\]$')
+    plain = paths.str.slice(2).str.head(-2).str.replace_all('","', "\n", literal=True)
+    quoted = mapped(
+        blanked(paths, is_plain),
+        lambda path: "\n".join(touch_lines(pl.DataFrame([from_json(path)]))),
+    )
+    return quoted.fill_null(plain)
+
+
+def _names(paths: pl.DataFrame, has_context: bool) -> pl.Series:
+    """Stored ids depend on this, so it can never change."""
+    contexts: pl.Series | str = "[]"
+    if has_context:
+        listed = [ascii(sorted(without_nulls(one).items())) for one in paths["context"]]
+        contexts = pl.Series(listed, dtype=pl.String)
+    identities = "(" + in_ascii(*paths["path", "user_id", "date"]) + ", " + contexts + ")"
+    return "p-" + pl.Series(digests(identities.cast(pl.Binary).to_list()), dtype=pl.String)
