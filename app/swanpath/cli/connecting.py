@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from swanpath.cli.terminal import CommandFailed, ExitCode
 from swanpath.domain.errors import SwanpathError, remedy_of, worded
+from swanpath.domain.keys import OF_A_COMMAND
 
 if TYPE_CHECKING:
     from swanpath.client.connection import Connection
@@ -104,7 +105,7 @@ def _own_server(settings: "Settings | None", jobs: Jobs | None) -> Iterator[tupl
     from swanpath.runtime.settings import load_settings
     from swanpath.server.serving import in_background, listen
 
-    key = secrets.token_hex(24)
+    key = OF_A_COMMAND + secrets.token_hex(24)
     keyed = (settings or load_settings()).model_copy(update={"api_keys": [key]})
     lowest = None if jobs is None else Priority[jobs.upper()]
     with listen("127.0.0.1", 0, keyed) as listener, in_background(listener, keyed, lowest) as url:

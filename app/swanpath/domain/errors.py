@@ -142,6 +142,7 @@ REMEDIES = {
     "no-experiment": _lists_them("/experiments", "lift list"),
     "no-plan": _lists_them("/plans", "plan list"),
     "no-saved-report": _lists_them("/reports/saved", "saved list"),
+    "no-note": _lists_them("/notes", "notes list"),
     "no-export": _lists_them("/exports/platforms", "platforms list"),
     "no-sync": _lists_them("/syncs", "sync list"),
     "no-event": Remedy("{cause} GET /events?user_id=ID lists a user's."),

@@ -3,14 +3,19 @@
 import hashlib
 import hmac
 from collections.abc import Collection
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Literal, Self
 
 from swanpath.domain.errors import SwanpathError
 
 # How long a server goes on using its list of the stored keys.
 REFRESH_SECONDS = 1.0
+# Begins the key that a command makes up for a server of its own.
+OF_A_COMMAND = "command_"
+
+Way = Literal["api", "pages", "local-command"]
 
 
 class Scope(StrEnum):
@@ -24,13 +29,34 @@ class Key:
     digest: str
     proof_digest: str
     scopes: frozenset[Scope]
+    # For the change log. A command's own key has no name, and only a stored key has an id.
+    name: str | None = None
+    id: str | None = None
 
     @classmethod
-    def of(cls, secret: str, scopes: Collection[Scope]) -> Self:
-        return cls(digest(secret), digest(proof_of(secret)), frozenset(scopes))
+    def of(cls, secret: str, scopes: Collection[Scope], name: str | None = None) -> Self:
+        return cls(digest(secret), digest(proof_of(secret)), frozenset(scopes), name)
 
     def allows(self, any_of: Collection[Scope]) -> bool:
         return Scope.ADMIN in self.scopes or not self.scopes.isdisjoint(any_of)
+
+
+@dataclass(frozen=True)
+class Caller:
+    through: Way = "api"
+    key_name: str | None = None
+    key_id: str | None = None
+
+
+# Who sent the current request. It ends with the request's task.
+caller = ContextVar("caller", default=Caller())  # noqa: B039 (it is frozen)
+
+
+def admit(key: Key | None, through: Way) -> None:
+    if key is None:
+        caller.set(Caller(through))
+    else:
+        caller.set(Caller(through if key.name else "local-command", key.name, key.id))
 
 
 def digest(secret: str) -> str:

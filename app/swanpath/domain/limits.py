@@ -31,6 +31,7 @@ ASSIGNMENTS = 20_000_000
 REGION_DAYS = 500_000
 SYNCS = 50
 PLANS = 1_000
+NOTES = 1_000
 SAVED_REPORTS = 1_000
 # Of those behind one row, the ones with the most credit are listed.
 LISTED_ORDERS = 10_000

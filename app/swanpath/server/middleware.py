@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from swanpath.api import permissions
 from swanpath.api.health import Metrics
 from swanpath.domain.errors import SwanpathError
-from swanpath.domain.keys import lacking
+from swanpath.domain.keys import admit, lacking
 from swanpath.http import requests
 from swanpath.http.problems import problem
 from swanpath.http.requests import bearer, body_limit
@@ -70,7 +70,8 @@ class Gate:
         if path == PAGES or path.startswith(f"{PAGES}/") or permissions.is_open(path):
             return None
         secret = bearer(headers)
-        if keyring.is_fixed(keyring.find(secret)):
+        if keyring.is_fixed(key := keyring.find(secret)):
+            admit(key, "api")
             return None
         await keyring.refresh()
         if not keyring.required:
@@ -82,6 +83,7 @@ class Gate:
         if (key := keyring.find(secret)) is None:
             missing = SwanpathError("The key is missing or wrong.", code="missing-key")
             return problem(401, missing, headers={"WWW-Authenticate": "Bearer"})
+        admit(key, "api")
         scopes = permissions.scopes_for(scope["method"], path)
         return None if key.allows(scopes) else problem(403, lacking(scopes))
 

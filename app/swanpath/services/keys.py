@@ -88,10 +88,17 @@ def _row(session: Session, key_id: str) -> KeyRow:
     return row
 
 
+def _name_of(secret: str, place: int) -> str | None:
+    return None if secret.startswith(keys.OF_A_COMMAND) else f"SWANPATH_API_KEYS #{place}"
+
+
 class Keyring:
     def __init__(self, database: Database, from_settings: Sequence[str]) -> None:
         self._database = database
-        self._fixed = [Key.of(secret, [Scope.ADMIN]) for secret in from_settings]
+        self._fixed = [
+            Key.of(secret, [Scope.ADMIN], _name_of(secret, place))
+            for place, secret in enumerate(from_settings, 1)
+        ]
         self._reading = threading.Lock()
         self._read_at = 0.0
         self.required = bool(self._fixed)
@@ -128,7 +135,7 @@ class Keyring:
         with self._database.read() as session:
             rows = session.scalars(select(KeyRow)).all()
         in_force = self._fixed + [
-            Key(row.digest, row.proof_digest, frozenset(map(Scope, row.scopes)))
+            Key(row.digest, row.proof_digest, frozenset(map(Scope, row.scopes)), row.name, row.id)
             for row in rows
             if row.revoked_at is None
         ]

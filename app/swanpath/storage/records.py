@@ -11,12 +11,13 @@ from swanpath.storage.tables import (
     ExperimentRow,
     ImportRow,
     ModelRow,
+    NoteRow,
     PlanRow,
     PlatformExportRow,
     SyncRow,
 )
 
-R = TypeVar("R", ExperimentRow, ImportRow, ModelRow, PlanRow, PlatformExportRow, SyncRow)
+R = TypeVar("R", ExperimentRow, ImportRow, ModelRow, NoteRow, PlanRow, PlatformExportRow, SyncRow)
 
 
 def get(session: Session, table: type[R], id: str, *, lock: bool = False, **parameters: str) -> R:

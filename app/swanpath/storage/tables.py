@@ -113,6 +113,10 @@ class DatasetRow(Base):
     keep_days: Mapped[float | None]
     undo_days: Mapped[float | None]
     next_expiry_at: Mapped[float | None]
+    # When its tracking was last checked unasked, and the alarms that webhooks have heard of.
+    watched_at: Mapped[float | None]
+    watched_revision: Mapped[int | None]
+    told_alarms: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
     created_at: Mapped[float] = mapped_column(default=Now())
 
     @property
@@ -402,6 +406,43 @@ class SavedReportRow(Base):
     created_at: Mapped[float]
 
     dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class NoteRow(Base):
+    __tablename__ = "notes"
+    __table_args__ = (_NEVER_REUSE_KEYS,)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+    first_day: Mapped[datetime.date]
+    last_day: Mapped[datetime.date]
+    text: Mapped[str]
+    # Null for everything.
+    channel: Mapped[str | None]
+    outage: Mapped[bool]
+    created_at: Mapped[float] = mapped_column(default=Now())
+
+    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class LoggedRow(Base):
+    """A change that a request made. It holds nothing of any one person."""
+
+    __tablename__ = "change_log"
+    __table_args__ = (Index(None, "dataset", "action", "first_at"), _NEVER_REUSE_KEYS)
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    # By name, so that the entry of its deletion can outlive it.
+    dataset: Mapped[str]
+    action: Mapped[str]
+    subject: Mapped[str | None]
+    key_name: Mapped[str | None]
+    key_id: Mapped[str | None]
+    through: Mapped[str]
+    times: Mapped[int] = mapped_column(default=1)
+    first_at: Mapped[float] = mapped_column(default=Now())
+    last_at: Mapped[float] = mapped_column(default=Now())
 
 
 class PlatformExportRow(Base):

@@ -106,9 +106,11 @@ class Guard:
         await self._keyring.refresh()
         if not self._keyring.required or page in OPEN_PAGES:
             request.state.may = partial(_may, None)
+            keys.admit(None, "pages")
             return None
         if key := key_of_session(request.cookies.get(COOKIE, ""), self._keyring):
             request.state.may = partial(_may, key)
+            keys.admit(key, "pages")
             needed = _needed(page, request.method)
             return (
                 None if key.allows(needed) else error_page(request, 403, str(keys.lacking(needed)))

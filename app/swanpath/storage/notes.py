@@ -1,0 +1,19 @@
+"""Queries on dated notes, of which some mark outages."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from swanpath.schemas.tracking import Note
+from swanpath.storage.tables import DatasetRow, NoteRow
+
+
+def in_force(session: Session, dataset: DatasetRow) -> list[Note]:
+    """By date. A dataset that shares another's events shares its tracking, and so its notes."""
+    owners = [dataset.pk, dataset.events_pk or dataset.pk]
+    query = select(NoteRow).where(NoteRow.dataset_pk.in_(owners))
+    rows = session.scalars(query.order_by(NoteRow.first_day, NoteRow.pk))
+    return [Note.model_validate(row) for row in rows]
+
+
+def outages(session: Session, dataset: DatasetRow) -> list[Note]:
+    return [one for one in in_force(session, dataset) if one.outage]
