@@ -85,8 +85,7 @@ def in_background(
             create_app(service), lifespan="off", log_config=None, timeout_graceful_shutdown=1
         )
     )
-    # It closes its own copy of the socket.
-    thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
 
     def clean_up() -> None:
         service.dispatcher.stop()
@@ -95,6 +94,7 @@ def in_background(
             service.courier.deliver_due()
 
     with ExitStack() as stack:
+        stack.callback(lambda: thread.join() if thread.is_alive() else None)
         stack.callback(service.stop)
         if lowest is not None and lowest <= Priority.IMPORT:
             stack.callback(clean_up)
@@ -109,6 +109,6 @@ def in_background(
             yield url
         finally:
             server.should_exit = True
-            # It takes up to 0.2 s to end, which matters only if it is still answering.
+            # It takes up to 0.2 s to end. Unless it is still answering, the rest ends meanwhile.
             if server.server_state.tasks:
                 thread.join()
