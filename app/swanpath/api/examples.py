@@ -183,6 +183,20 @@ SAVED_REPORT = {
     )
 }
 
+NOTE = {
+    "note": Example(summary="A note", value={"first_day": "2025-03-01", "text": "New prices"}),
+    "outage": Example(
+        summary="An outage of one channel",
+        value={
+            "first_day": "2024-11-03",
+            "last_day": "2024-11-16",
+            "channel": "email",
+            "outage": True,
+            "text": "The links lost their tags",
+        },
+    ),
+}
+
 PLATFORM_EXPORT = {
     "google": Example(
         summary="Linear credit for Google Ads",

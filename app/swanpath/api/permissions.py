@@ -56,6 +56,12 @@ ROUTES: dict[str, tuple[Scope, ...]] = {
     "GET /plans": _READ,
     "GET /plans/{id}": _READ,
     "DELETE /plans/{id}": _ADMIN,
+    "GET /tracking": _READ,
+    "POST /notes": _ADMIN,
+    "GET /notes": _READ,
+    "DELETE /notes/{id}": _ADMIN,
+    # It names the keys.
+    "GET /changes": _ADMIN,
     "PUT /spend": _INGEST,
     "GET /spend": _READ,
     "POST /experiments": _ADMIN,

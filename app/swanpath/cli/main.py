@@ -23,6 +23,7 @@ from swanpath.cli import (
     report,
     saved,
     syncs,
+    tracking,
     users,
 )
 from swanpath.cli.imports import import_
@@ -125,12 +126,15 @@ app.command()(models.train)
 app.command()(report.report)
 app.command()(saved.change)
 app.command()(attribute.attribute)
+app.command()(tracking.tracking)
+app.command("log")(tracking.log)
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(imports.app, name="imports")
 app.add_typer(datasets.spend_app, name="spend")
 app.add_typer(models.app, name="models")
 app.add_typer(saved.app, name="saved")
 app.add_typer(orders.app, name="orders")
+app.add_typer(tracking.notes_app, name="notes")
 app.add_typer(lift.app, name="lift")
 app.add_typer(plans.app, name="plan")
 app.add_typer(syncs.app, name="sync")

@@ -417,6 +417,43 @@ class Client:
     def delete_saved(self, name: str) -> None:
         self._api.call("DELETE", "/reports/saved/{}", name)
 
+    # Tracking
+
+    def alarms(self) -> pl.DataFrame:
+        """Where touches, orders or spend stopped, fell or jumped."""
+        answer = self._api.computed("/tracking", {})
+        _warn(answer["warnings"])
+        return frames.alarms(answer["alarms"])
+
+    def daily(self) -> pl.DataFrame:
+        """The series that the alarms watch, a row for each day of each."""
+        return frames.daily(self._api.computed("/tracking", {}))
+
+    def add_note(
+        self,
+        text: str,
+        first_day: date | str,
+        last_day: date | str | None = None,
+        *,
+        channel: str | None = None,
+        outage: bool = False,
+    ) -> dict[str, Any]:
+        """Training and plans leave out the days of an `outage`."""
+        days = {"first_day": first_day, "last_day": last_day}
+        body = jsonable({"text": text, **days, "channel": channel, "outage": outage})
+        return dict(self._api.call("POST", "/notes", json=body))
+
+    def notes(self) -> pl.DataFrame:
+        """By date."""
+        return frames.notes(self._api.items("/notes"))
+
+    def delete_note(self, id: str) -> None:
+        self._api.call("DELETE", "/notes/{}", id)
+
+    def change_log(self) -> pl.DataFrame:
+        """Which key changed what, the newest first."""
+        return frames.change_log(self._api.items("/changes"))
+
     # Ad platforms
 
     def audience(self, channel: str | None = None, **parameters: Any) -> pl.DataFrame:

@@ -23,6 +23,24 @@ _DATASETS = (
     | _columns(_TIME, "created_at")
     | _columns(pl.Int64, "keep_models")
 )
+_ALARMS = (
+    _columns(pl.String, "series channel what")
+    | _columns(pl.Date, "first_day last_day")
+    | _columns(pl.Boolean, "ongoing")
+    | _columns(pl.Float64, "seen expected")
+    | _columns(pl.String, "note_id message")
+)
+_DAILY = {"day": pl.Date} | _columns(pl.String, "series channel") | {"amount": pl.Float64}
+_NOTES = (
+    _columns(pl.String, "id")
+    | _columns(pl.Date, "first_day last_day")
+    | {"channel": pl.String, "outage": pl.Boolean, "text": pl.String, "created_at": _TIME}
+)
+_CHANGE_LOG = (
+    _columns(_TIME, "first_at last_at")
+    | _columns(pl.String, "action subject key_name key_id through")
+    | _columns(pl.Int64, "times")
+)
 _IMPORTS = (
     _columns(pl.String, "id filename status mode")
     | _columns(pl.Int64, "rows rejected_rows events")
@@ -259,6 +277,30 @@ def orders(items: Iterable[Document]) -> pl.DataFrame:
 
 def reconciliation(answer: Document) -> pl.DataFrame:
     return _frame(answer["steps"], _STEPS)
+
+
+def alarms(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _ALARMS)
+
+
+def daily(answer: Document) -> pl.DataFrame:
+    every = [(name, None, answer[name]) for name in ("orders", "matched")]
+    for name in ("touches", "spend"):
+        every += [(name, one["channel"], one[name]) for one in answer["channels"] if one[name]]
+    rows = (
+        {"day": day, "series": series, "channel": channel, "amount": amount}
+        for series, channel, amounts in every
+        for day, amount in zip(answer["days"], amounts, strict=True)
+    )
+    return _frame(rows, _DAILY)
+
+
+def notes(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _NOTES)
+
+
+def change_log(items: Iterable[Document]) -> pl.DataFrame:
+    return _frame(items, _CHANGE_LOG)
 
 
 def saved_reports(items: Iterable[Document]) -> pl.DataFrame:

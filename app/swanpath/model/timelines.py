@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -27,6 +27,8 @@ class Timelines:
     buyers: Ints  # for each order
     order_times: Floats
     kinds: Column | None = None
+    # From when to when the log cannot be trusted.
+    spoilt: Sequence[tuple[float, float]] = ()
 
     @staticmethod
     def of(journeys: Iterable[Journey]) -> "Timelines":
@@ -50,6 +52,12 @@ class Timelines:
 
     def with_orders(self, index: Ints) -> Self:
         return replace(self, buyers=self.buyers[index], order_times=self.order_times[index])
+
+    def is_sound(self, moments: Floats) -> Bools:
+        sound = np.ones(moments.shape, np.bool_)
+        for start, end in self.spoilt:
+            sound &= (moments < start) | (moments >= end)
+        return sound
 
     @cached_property
     def _sorted(self) -> NDArray[np.complex128]:

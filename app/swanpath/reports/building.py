@@ -333,6 +333,7 @@ def quality_of(sums: Sums, model: ReportModel, section: MethodReport) -> ModelQu
 
 
 def _about_data(sums: Sums, query: ReportQuery) -> Iterator[str]:
+    yield from sums.tracking
     if (
         lost := sums.total.conversions - sums.matched
     ) > sums.total.conversions / 2 and sums.stitched:

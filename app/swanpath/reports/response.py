@@ -1,7 +1,7 @@
 """Sums a dataset into all that curves and plans are made from, and makes the curves of that."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from scipy import sparse
 
 from swanpath.domain.errors import InvalidInput
-from swanpath.model.arrays import Floats, StoredFloats
+from swanpath.model.arrays import Floats, Ints, StoredFloats
 from swanpath.planning import curves
 from swanpath.planning.budgets import Choices
 from swanpath.planning.curves import PriceSource, Responses
@@ -27,6 +27,7 @@ from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
 from swanpath.schemas.plans import Curves, Limit, Period
 from swanpath.schemas.reports import Report, ReportQuery, Row
+from swanpath.training.outages import DAYS_AFTER
 
 if TYPE_CHECKING:
     from swanpath.reports.scoring import Scorer
@@ -72,8 +73,10 @@ def query_of(period: Period) -> ReportQuery:
 def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margins:
     data, query = scoped(data, query)
     data, warnings = _in_the_logs_dates(data, query)
+    data = replace(data, left_out=_spoilt_days(data))
     sums = sum_up(data, query, scorer, with_open=False)
-    slicer = Slicer(query, query.by, needs_days=True)
+    warnings += _about_days_left_out(sums, data.left_out)
+    slicer = Slicer(query, query.by, needs_days=True, left_out=data.left_out)
     draws, days = scorer.draws("incremental"), [_DELIVERY.to_frame()]
     by_key: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros((2, draws)))
     for segment in data.segments():
@@ -89,14 +92,13 @@ def sum_margins(data: ReportData, query: ReportQuery, scorer: "Scorer") -> Margi
                 )
         for place, key in enumerate(part.keys):
             by_key[key.name] += totals[..., place]
-    first, last = query.start or date.min, query.end or date.max
     billed = [
         (getattr(one, query.by), one.channel, one.date.toordinal(), 0, one.cost)
         for one in data.spend
-        if first <= one.date <= last
+        if slicer.covers(one.date)
     ]
     touches, table = pl.concat(days), pl.DataFrame(billed, _DELIVERY, orient="row")
-    delivery = _delivery(pl.concat([touches, table]))
+    delivery = _delivery(pl.concat([touches, table]), data.left_out)
     warnings += _unbilled(touches, table)
     credited, marginals = (
         np.array([by_key[key.name] for key in sums.keys]).reshape(-1, 2, draws).transpose(1, 2, 0)
@@ -128,6 +130,36 @@ def _in_the_logs_dates(data: ReportData, query: ReportQuery) -> tuple[ReportData
     return replace(data, spend=inside), [f"Spend outside the log's dates, {dates}, is left out."]
 
 
+def _spoilt_days(data: ReportData) -> list[range]:
+    """Of all channels, since the others get the credit that the broken one loses."""
+    return [
+        range(one.first_day.toordinal(), one.last_day.toordinal() + 1 + DAYS_AFTER)
+        for one in data.outages
+    ]
+
+
+def _about_days_left_out(sums: Sums, left_out: Sequence[range]) -> list[str]:
+    if not (left_out and sums.data_days and sums.first_day and sums.last_day):
+        return []
+    first, last = max(sums.first_day, sums.data_days[0]), min(sums.last_day, sums.data_days[1])
+    days = np.arange(first.toordinal(), last.toordinal() + 1)
+    if (kept := len(_without(days, left_out))) == len(days):
+        return []
+    cause = f"marked outages and the {DAYS_AFTER} days after each"
+    if not kept:
+        raise InvalidInput(f"All days of this period are left out, as {cause}. Plan from others.")
+    return [
+        f"{len(days) - kept} of the {len(days)} days are left out, as {cause}. Spend, budgets and "
+        f"gains are for the other {kept} days."
+    ]
+
+
+def _without(days: Ints, left_out: Sequence[range]) -> Ints:
+    for gap in left_out:
+        days = days[(days < gap.start) | (days >= gap.stop)]
+    return days
+
+
 def _unbilled(touches: pl.DataFrame, table: pl.DataFrame) -> list[str]:
     spans = table.group_by("channel").agg(first=pl.min("day"), last=pl.max("day"))
     outside = pl.col("touches").filter(~pl.col("day").is_between("first", "last")).sum()
@@ -156,10 +188,10 @@ def _touches(segment: Segment, part: Slice, in_spend_table: set[str]) -> pl.Data
     return rows.group_by("key", "channel", "day").agg(pl.sum("touches"), own_cost.sum())
 
 
-def _delivery(rows: pl.DataFrame) -> dict[str | None, Delivery]:
+def _delivery(rows: pl.DataFrame, left_out: Sequence[range]) -> dict[str | None, Delivery]:
     dated = rows["day"].filter(rows["day"] != UNDATED).to_numpy()
     first, length = (dated.min(), np.ptp(dated) + 1) if len(dated) else (0, 1)
-    found = {}
+    found, kept = {}, _without(first + np.arange(length), left_out) - first
     for (key,), own in rows.partition_by("key", as_dict=True).items():
         if own["touches"].sum():
             channels = own.group_by("channel").agg(pl.sum("touches")).sort("touches", "channel")
@@ -167,7 +199,7 @@ def _delivery(rows: pl.DataFrame) -> dict[str | None, Delivery]:
             spend, touches = (
                 np.bincount(days["day"].to_numpy() - first, days[name].to_numpy(), length).astype(
                     float
-                )
+                )[kept]
                 for name in ("cost", "touches")
             )
             found[key] = Delivery(

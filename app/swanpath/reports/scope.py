@@ -12,6 +12,7 @@ from swanpath.domain.journey import DAY
 from swanpath.reports.segment import Segment, Span
 from swanpath.schemas.datasets import OrderRule, Spend
 from swanpath.schemas.reports import ReportQuery
+from swanpath.schemas.tracking import Note
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class ReportData:
     span: Span
     id_of: Callable[[int], str]
     order_rules: Sequence[OrderRule] = ()
+    outages: Sequence[Note] = ()
+    # Days that count for nothing, as calendar ordinals. Only plans have any.
+    left_out: Sequence[range] = ()
 
 
 def scoped(data: ReportData, query: ReportQuery) -> tuple[ReportData, ReportQuery]:

@@ -272,6 +272,11 @@ class Segment:
         return np.where(self.stitched, users, len(users) + np.arange(len(users)))
 
     @cached_property
+    def is_matched(self) -> Bools:
+        """Whether the journey's person has any touch."""
+        return np.asarray(np.bincount(self.people, self.table.lengths)[self.people] > 0)
+
+    @cached_property
     def is_returning(self) -> Bools:
         """Whether the journey's person had converted before it."""
         won = np.flatnonzero(self.table.converted)

@@ -1,6 +1,6 @@
 """Which journeys and spend a report covers, and the row that each touch belongs to."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from typing import NamedTuple, Self
@@ -57,6 +57,7 @@ class Slicer:
     # `by`, with a feature's name in full.
     column: str
     needs_days: bool = False
+    left_out: Sequence[range] = ()
 
     @classmethod
     def of(cls, query: ReportQuery, segments: Callable[[], Iterable[Segment]]) -> Self:
@@ -105,15 +106,18 @@ class Slicer:
     def table_spend(self, entries: Iterable[Spend]) -> dict[Key, float]:
         """The spend table's costs in the range. It knows no kinds and no segments."""
         query, costs = self.query, dict[Key, float]()
-        first, last = query.start or date.min, query.end or date.max
         for entry in () if query.kind or query.segment else entries:
             names = {"channel": entry.channel, "campaign": entry.campaign}
             is_wanted = all(_is_among(names[one], getattr(query, one)) for one in names)
-            if is_wanted and first <= entry.date <= last:
+            if is_wanted and self.covers(entry.date):
                 period = _period_key(entry.date.toordinal(), query.step)
                 key = self._key(names.get(query.by), period, False)
                 costs[key] = costs.get(key, 0) + entry.cost
         return costs
+
+    def covers(self, day: date) -> bool:
+        is_within = (self.query.start or date.min) <= day <= (self.query.end or date.max)
+        return is_within and not any(day.toordinal() in days for days in self.left_out)
 
     def _key(self, name: str | None, period: str | None, is_filtered_out: bool) -> Key:
         if self.query.by in PERIODS:
@@ -130,14 +134,17 @@ class Slicer:
     def _days(self, segment: Segment) -> tuple[Ints, Ints]:
         """Of each journey, and of each touch."""
         query, table = self.query, segment.table
-        if not (self.needs_days or query.start or query.end or query.step):
+        if not (self.needs_days or self.left_out or query.start or query.end or query.step):
             return np.full(len(table), UNDATED), np.full(len(table.owners), UNDATED)
         zone = ZoneInfo(query.timezone or "UTC")
         return local_days(segment.moments, zone), local_days(segment.touch_times, zone)
 
     def _within(self, days: Ints) -> Bools:
         first = self.query.start.toordinal() if self.query.start else UNDATED
-        return (first <= days) & (days <= (self.query.end or date.max).toordinal())
+        within = (first <= days) & (days <= (self.query.end or date.max).toordinal())
+        for gap in self.left_out:
+            within &= (days < gap.start) | (days >= gap.stop)
+        return within
 
 
 def touch_column(segment: Segment, name: str) -> Column:

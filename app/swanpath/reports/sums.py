@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +14,10 @@ from swanpath.attribution.timelines import Corrected
 from swanpath.experiments.calibration import UNTESTED, Calibration
 from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.hashing import hash_text, uniform
+from swanpath.reports.alarms import alarms_of, warnings_for
 from swanpath.reports.buyers import SelfReports, Timing
 from swanpath.reports.crediting import rule_shares
+from swanpath.reports.daily import DayCounter
 from swanpath.reports.paths import TopPaths
 from swanpath.reports.scope import ReportData, day_of, scoped
 from swanpath.reports.segment import Segment
@@ -41,7 +44,7 @@ def sum_up(
     of open journeys is slow to work out, and can be left out."""
     with_open = with_open and not query.repeat_days
     data, query = scoped(data, query)
-    slicer = Slicer.of(query, data.segments)
+    slicer = replace(Slicer.of(query, data.segments), left_out=data.left_out)
     adder = _Adder(data, slicer, scorer, with_open)
     for segment in data.segments():
         adder.add(segment)
@@ -81,6 +84,7 @@ class _Adder:
         self._by_key, self._chain = _ByKey(), Chain(query.order)
         self._paths = TopPaths(query.top_paths)
         self._timing, self._self_reports = Timing(), SelfReports(data.order_rules)
+        self._days = DayCounter(data.span, query.timezone or "UTC")
         self._channels: set[str] = set()
         self._first_time = data.span.first
         self._totals: defaultdict[str, float] = defaultdict(float)
@@ -103,6 +107,7 @@ class _Adder:
         codes = self._by_key.codes_of(part.keys)
         self._add_totals(segment, part.in_range)
         self._add_spend(segment, part, codes)
+        self._days.add(segment)
         for summary in (self._paths, self._timing, self._self_reports):
             summary.add(segment, part.in_range)
         self._channels.update(touch_column(segment, "channel").labels or [])
@@ -173,15 +178,20 @@ class _Adder:
             lacks_ages=totals["ageless"] > 0,
             coverage=self._coverage(keys),
             top_paths=self._paths.best(),
+            tracking=self._tracking(),
         )
+
+    def _tracking(self) -> list[str]:
+        outages = self._data.outages
+        alarms = alarms_of(self._days.finish(self._data.spend), outages)
+        return warnings_for(alarms, outages, self._query.start, self._query.end)
 
     def _add_totals(self, segment: Segment, in_range: Bools) -> None:
         table, totals, touched = segment.table, self._totals, segment.touched
-        has_touches = np.bincount(segment.people, table.lengths)[segment.people] > 0
         totals["links"] += len(segment.aliases)
         for name, rows in (
             ("stitched", in_range & (segment.stitched > 0)),
-            ("matched", in_range & has_touches),
+            ("matched", in_range & segment.is_matched),
             ("ever", table.converted),
             ("total", in_range),
             ("credited", in_range & touched),

@@ -11,7 +11,7 @@ from swanpath.reports.slicing import Key
 from swanpath.schemas.reports import Amounts, Band, Method, Path, SelfReport, Tested
 
 # Raise it when `Sums` changes, and stored reports are worked out again.
-FORMAT = 5
+FORMAT = 6
 
 
 class Correction(BaseModel):
@@ -86,3 +86,5 @@ class Sums(BaseModel):
     unpaid_channels: list[str]
     coverage: ModelCoverage | None
     top_paths: list[Path]
+    # The warnings of alarms and outages in its dates.
+    tracking: list[str]

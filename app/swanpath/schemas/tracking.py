@@ -72,13 +72,13 @@ class Health(BaseModel):
     channels: list[ChannelDays] = Field(default=[], description="The largest first.")
     orders: list[float] = []
     matched: list[float] = Field(default=[], description="The orders whose person has a touch.")
-    warnings: list[str] = []
 
 
 class Tracking(Health):
     dataset: str
     timezone: str
     notes: list[Note]
+    warnings: list[str]
     complete_to: TimeOut
 
 

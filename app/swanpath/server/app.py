@@ -23,6 +23,7 @@ from swanpath.api import (
     reports,
     saved,
     syncs,
+    tracking,
 )
 from swanpath.api.health import Metrics
 from swanpath.api.permissions import DOCS_ASSETS, OPEN_PATHS
@@ -51,6 +52,7 @@ _ROUTERS = (
     saved.platforms_router,
     experiments.router,
     plans.router,
+    tracking.router,
     syncs.router,
     people.links_router,
     people.users_router,

@@ -18,7 +18,16 @@ from swanpath.schemas.datasets import Bot, Dataset, Spend, SpendMode, StoredSpen
 from swanpath.schemas.values import Page, page_of, whole_if_so
 from swanpath.services import background
 from swanpath.services.service import Service
-from swanpath.storage import busy_users, datasets, events, journeys, loads, models, stitching
+from swanpath.storage import (
+    busy_users,
+    change_log,
+    datasets,
+    events,
+    journeys,
+    loads,
+    models,
+    stitching,
+)
 from swanpath.storage.tables import (
     DatasetRow,
     ExperimentRow,
@@ -70,6 +79,9 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
         cut, events_pk = dataset.cut, dataset.events_pk
         if source is not None and source.pk != dataset.events_pk:
             _share_events(session, dataset, source)
+        change_log.record(
+            session, dataset, "settings.changed", _what_changes(dataset, changes, source)
+        )
         for field, value in changes.items():
             setattr(dataset, field, value)
         dataset.settings_revision += bool(changes.keys() & {"lookbacks", "order_rules"})
@@ -91,6 +103,24 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
                 claim = queue.hold(job, service.settings.lease_seconds) if quick else None
     background.run_held(service, claim)
     return get(service, name)
+
+
+def _what_changes(
+    dataset: DatasetRow, changes: Mapping[str, object], source: DatasetRow | None
+) -> str | None:
+    """Lists are only named: they are long, and a rule may quote a promo code."""
+    told = [f"events_of {source.name}"] if source else []
+    for field, new in changes.items():
+        if (old := getattr(dataset, field)) != new:
+            is_list = isinstance(old, list) or isinstance(new, list)
+            told.append(field if is_list else f"{field} from {_shown(old)} to {_shown(new)}")
+    return "; ".join(told) or None
+
+
+def _shown(setting: object) -> str:
+    if isinstance(setting, float):
+        return f"{setting:g}"
+    return "none" if setting is None else str(setting)
 
 
 def _require_shorter_lookbacks(dataset: DatasetRow, field: str | None) -> None:
@@ -145,6 +175,7 @@ def delete(service: Service, name: str) -> None:
             raise Conflict(
                 f"{other.name!r} is made from its events. Delete that first.", code="shared-events"
             )
+        change_log.close(session, dataset)
         dataset.name = dataset.active_model_id = None
         for table in (
             JobRow,
@@ -219,6 +250,8 @@ def store_spend(
                 f"{named({one.channel for one in others})} from {days[0]} to {days[-1]}."
             )
         datasets.replace_spend(session, dataset.pk, entries)
+        told = f"{mode}: {len(sent.rows):,} rows sent, from {len(before):,} to {len(entries):,}"
+        change_log.record(session, dataset, "spend.stored", told)
         for one in (dataset, *datasets.stitched_from(session, dataset.pk)):
             one.spend_revision += 1
     return StoredSpend(entries, warnings)

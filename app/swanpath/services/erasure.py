@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from swanpath.schemas.datasets import Erased
 from swanpath.services import people
 from swanpath.services.service import Service
-from swanpath.storage import busy_users, datasets, erasure, experiments, loads
+from swanpath.storage import busy_users, change_log, datasets, erasure, experiments, loads
 from swanpath.storage.tables import DatasetRow, ImportRow
 from swanpath.tasks import importing, reports, restitching, training
 
@@ -45,6 +45,7 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
             restarted += training.restart_trainings(session, one.pk)
         for row in session.scalars(select(ImportRow).filter_by(dataset_pk=source.pk)).all():
             erasure.blank_quotes(row, ids | removed[0])
+        change_log.tally(session, source, "user.erased")
         erased = Erased(
             events=event_count,
             journeys=sum(map(len, removed)),

@@ -9,7 +9,7 @@ from swanpath.ingest.packing import linked_ids, pack_events
 from swanpath.schemas.events import StoredEvents
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
-from swanpath.storage import datasets, events, features, links, loads, receipts
+from swanpath.storage import change_log, datasets, events, features, links, loads, receipts
 from swanpath.storage.receipts import Attempt
 from swanpath.tasks.restitching import stitch_now
 
@@ -39,6 +39,7 @@ def store(
             orders = rows["order_id"].drop_nulls().unique().to_list()
             users |= events.users_with_orders(session, dataset.pk, orders)
             stitch_now(session, dataset, users.union(rows["user_id"]))
+            change_log.tally(session, dataset, "events.posted")
             receipts.add(session, attempt, dataset.pk, note)
     return StoredEvents([event.id for event in sent], len(ids) - note["updated"], note["updated"])
 
@@ -66,6 +67,7 @@ def delete(service: Service, dataset_name: str, event_id: str) -> None:
         if not events.remove(session, loads.view(session, dataset.pk), [event_id]):
             raise _no_such_event(dataset_name, event_id)
         stitch_now(session, dataset, users)
+        change_log.tally(session, dataset, "event.deleted")
 
 
 def _convert(

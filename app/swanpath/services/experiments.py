@@ -37,7 +37,7 @@ from swanpath.schemas.values import Page, page_of
 from swanpath.services import answers, reports
 from swanpath.services.answers import Question
 from swanpath.services.service import Service
-from swanpath.storage import datasets, experiments, journeys, models, receipts, records
+from swanpath.storage import change_log, datasets, experiments, journeys, models, receipts, records
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, ExperimentRow, ModelRow
 from swanpath.tasks import experiments as tasks
@@ -89,6 +89,7 @@ def store(
         if read:
             _keep(session, row, *read)
         dataset.experiments_revision += 1
+        change_log.record(session, dataset, "experiment.recorded", row.id)
         receipts.add(session, attempt, dataset.pk, {"id": row.id})
         return row.id
 
@@ -105,6 +106,7 @@ def put_file(
     with service.database.write() as session:
         row = records.get(session, ExperimentRow, experiment_id, lock=True)
         _keep(session, row, *read)
+        change_log.record(session, row.dataset, "experiment.file-stored", row.id)
         row.dataset.experiments_revision += 1
     return get(service, experiment_id)
 
@@ -130,6 +132,7 @@ def delete(service: Service, experiment_id: str) -> str:
     with service.database.write() as session:
         row = records.get(session, ExperimentRow, experiment_id, lock=True)
         row.dataset.experiments_revision += 1
+        change_log.record(session, row.dataset, "experiment.deleted", row.id)
         session.delete(row)
         return str(row.dataset.name)
 

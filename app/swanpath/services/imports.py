@@ -27,7 +27,7 @@ from swanpath.services.datasets import active_models
 from swanpath.services.service import Service
 from swanpath.simulate.kinds import DEMO_TRAITS
 from swanpath.simulate.shop import Shop
-from swanpath.storage import datasets, imports, loads, receipts, records
+from swanpath.storage import change_log, datasets, imports, loads, receipts, records
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import ImportRow
 from swanpath.tasks.cleaning import bulk_jobs, tidy
@@ -67,6 +67,7 @@ def start(
         )
         session.add(row)
         session.flush()
+        change_log.record(session, row.dataset, "import.started", f"{row.id}: {row.mode}")
         job = run_import.enqueue(session, row.dataset_pk, import_pk=row.pk)
         # Held while the file is stored. If this process dies, the job finds the file cut short.
         claim = queue.hold(job, service.settings.lease_seconds)
@@ -128,6 +129,7 @@ def delete(service: Service, import_id: str) -> ImportInfo | None:
         if row.status != "ready":
             if row.status in UNFINISHED:
                 imports.end(session, row, "cancelled")
+            change_log.record(session, row.dataset, "import.deleted", row.id)
             session.delete(row)
             tidy.enqueue(session, row.dataset_pk)
             return None
@@ -136,6 +138,7 @@ def delete(service: Service, import_id: str) -> ImportInfo | None:
         change = change_to_undo(session, row)
         quick = background.is_quick(session, row.dataset_pk, [*change.show, *change.hide])
         imports.set_error(row, None)
+        change_log.record(session, row.dataset, "import.undone", row.id)
         job = undo.enqueue(session, row.dataset_pk, import_pk=row.pk)
         claim = queue.hold(job, service.settings.lease_seconds) if quick else None
     background.run_held(service, claim)

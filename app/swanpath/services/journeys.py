@@ -14,7 +14,7 @@ from swanpath.ingest.packing import pack_journeys
 from swanpath.schemas.journeys import Conversion, Stored
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
-from swanpath.storage import datasets, features, journeys, loads, receipts
+from swanpath.storage import change_log, datasets, features, journeys, loads, receipts
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, JourneyRow
 
@@ -43,6 +43,7 @@ def store(
             features.register(session, dataset.pk, uses, replaced_ids=set(ids))
             updated = journeys.put(session, dataset.pk, rows.with_columns(id=pl.Series(ids)))
             dataset.journeys_posted += len(rows)
+            change_log.tally(session, dataset, "journeys.posted")
             dataset.revision += 1
             note = {"first": first, "updated": updated}
             receipts.add(session, attempt, dataset.pk, note)
@@ -84,6 +85,7 @@ def convert(service: Service, dataset_name: str, journey_id: str, told: Conversi
         journey.value = journey.value if told.value is None else told.value
         journey.order_id = told.order_id or journey.order_id
         journeys.put(session, dataset.pk, pack_journeys([journey]))
+        change_log.tally(session, dataset, "journey.converted")
         dataset.revision += 1
     return journey
 
@@ -93,6 +95,7 @@ def delete(service: Service, dataset_name: str, journey_id: str) -> None:
         dataset = datasets.get(session, dataset_name, lock=True)
         if not journeys.remove(session, dataset.pk, journey_id):
             raise _no_such_journey(dataset, journey_id)
+        change_log.tally(session, dataset, "journey.deleted")
         dataset.revision += 1
 
 

@@ -23,7 +23,7 @@ from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import Page, page_of
 from swanpath.services import background
 from swanpath.services.service import Service
-from swanpath.storage import datasets, journeys, models, receipts, records
+from swanpath.storage import change_log, datasets, journeys, models, receipts, records
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, ModelRow
 from swanpath.tasks.training import start_training
@@ -100,6 +100,7 @@ def cancel(service: Service, model_id: str) -> ModelInfo:
         row = models.get(session, model_id, lock=True)
         if row.status in UNFINISHED:
             models.end_training(session, row, "cancelled")
+            change_log.record(session, row.dataset, "training.cancelled", row.id)
         elif row.status != "cancelled":
             raise Conflict(
                 f"Model {row.id} is already {row.status}, so there is nothing to cancel.",
@@ -122,6 +123,7 @@ def delete(service: Service, model_id: str) -> None:
             row.dataset.active_model_id, row.dataset.pinned = None, False
             # So that a schedule trains one in its place.
             row.dataset.trained_revision = None
+        change_log.record(session, row.dataset, "model.deleted", row.id)
         session.delete(row)
 
 
@@ -168,6 +170,7 @@ def _start_once(
         return ModelInfo.model_validate(note)
     background.require_room(session)
     row = start()
+    change_log.record(session, row.dataset, "training.started", row.id)
     info = describe(session, row)
     receipts.add(session, attempt, row.dataset_pk, info.model_dump())
     return info
@@ -232,6 +235,7 @@ def activate(service: Service, model_id: str, pin: bool | None = None) -> ModelI
         row = models.get(session, model_id, lock=True)
         require_ready(row)
         models.activate(row.dataset, row.id)
+        change_log.record(session, row.dataset, "model.activated", row.id)
         if pin is not None:
             row.dataset.pinned = pin
         return describe(session, row)
@@ -247,6 +251,7 @@ def roll_back(service: Service, dataset_name: str) -> ModelInfo:
             if row is not None and row.id != dataset.active_model_id:
                 dataset.active_model_id, dataset.earlier_model_ids = row.id, earlier
                 dataset.pinned = True
+                change_log.record(session, dataset, "model.rolled-back", row.id)
                 return describe(session, row)
     raise Conflict("No earlier active model is left.", code="no-earlier-model")
 
@@ -262,6 +267,7 @@ def prune(service: Service, dataset_name: str, keep: int, dry_run: bool) -> Prun
             rows = models.surplus(session, datasets.get(session, dataset_name, lock=True), keep)
             for row in rows[:_MODELS_AT_ONCE]:
                 deleted.append(row.id)
+                change_log.record(session, row.dataset, "model.deleted", row.id)
                 session.delete(row)
         if len(rows) <= _MODELS_AT_ONCE:
             return Pruned(deleted=deleted)

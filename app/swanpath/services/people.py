@@ -10,7 +10,7 @@ from swanpath.ingest.identity import Link, Person
 from swanpath.schemas.events import LinkIn, LinkOut, PersonOut, StoredLinks
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
-from swanpath.storage import datasets, links, stitching
+from swanpath.storage import change_log, datasets, links, stitching
 from swanpath.tasks.restitching import stitch_now
 
 
@@ -25,6 +25,7 @@ def say(service: Service, dataset_name: str, sent: Sequence[LinkIn], undone: boo
     with service.database.write() as session:
         dataset = datasets.for_writing(session, dataset_name)
         stitch_now(session, dataset, links.say(session, dataset.pk, pairs))
+        change_log.tally(session, dataset, "links.undone" if undone else "links.posted")
     return StoredLinks(pairs=len(pairs))
 
 

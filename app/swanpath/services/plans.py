@@ -20,7 +20,7 @@ from swanpath.schemas.reports import Running
 from swanpath.schemas.values import Page, page_of
 from swanpath.services import answers, reports
 from swanpath.services.service import Service
-from swanpath.storage import datasets, receipts, records
+from swanpath.storage import change_log, datasets, receipts, records
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, ModelRow, PlanRow
 from swanpath.tasks import plans as tasks
@@ -71,6 +71,7 @@ def make(
             made.keep_in(row)
         session.add(row)
         session.flush()
+        change_log.record(session, locked, "plan.made", row.id)
         receipts.add(session, attempt, locked.pk, {"id": row.id})
         return _describe(row)
 
@@ -108,6 +109,7 @@ def delete(service: Service, plan_id: str) -> str:
     """The name of its dataset."""
     with service.database.write() as session:
         row = records.get(session, PlanRow, plan_id, lock=True)
+        change_log.record(session, row.dataset, "plan.deleted", row.id)
         session.delete(row)
         return str(row.dataset.name)
 

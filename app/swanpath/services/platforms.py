@@ -20,7 +20,7 @@ from swanpath.schemas.platforms import (
 from swanpath.schemas.values import Page, page_of
 from swanpath.services import exports, models
 from swanpath.services.service import Service
-from swanpath.storage import datasets, journeys, receipts, records
+from swanpath.storage import change_log, datasets, journeys, receipts, records
 from swanpath.storage.database import now
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import PlatformExportRow, PlatformLineRow
@@ -94,6 +94,7 @@ def make(
         if lines:
             rows = [asdict(one) | {"export_pk": row.pk} for one in lines]
             session.execute(insert(PlatformLineRow).execution_options(render_nulls=True), rows)
+        change_log.record(session, locked, "export.made", f"{row.id}: {row.platform}")
         receipts.add(session, attempt, locked.pk, {"id": row.id})
         return _describe(row)
 
@@ -134,6 +135,7 @@ def delete(service: Service, export_id: str) -> None:
         alike = _alike(row.dataset_pk, row.platform, row.conversion_name).subquery()
         if session.scalar(select(func.max(alike.c.pk))) != row.pk:
             raise Conflict("Later exports build on this one. Delete those first.")
+        change_log.record(session, row.dataset, "export.deleted", row.id)
         session.delete(row)
 
 

@@ -27,7 +27,7 @@ from swanpath.schemas.values import Page, page_of
 from swanpath.services import answers, reports
 from swanpath.services.reports import Asker, StillRunning
 from swanpath.services.service import Service
-from swanpath.storage import datasets, experiments, imports, models
+from swanpath.storage import change_log, datasets, experiments, imports, models
 from swanpath.storage.database import now
 from swanpath.storage.tables import DatasetRow, ModelRow, SavedReportRow
 from swanpath.tasks.cleaning import bulk_jobs
@@ -61,6 +61,7 @@ def save(service: Service, dataset_name: str | None, asked: SaveRequest) -> str:
         _require_room(session, locked, asked.name)
         if basis.model_id is not None:
             models.get(session, basis.model_id)
+        change_log.record(session, locked, "report.saved", asked.name)
         saved.created_at = now(session)
         text = saved.model_dump_json()
         own = saved.model_dump(include={"name", "model_id", "query"})
@@ -99,7 +100,9 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
 
 def delete(service: Service, dataset_name: str, name: str) -> None:
     with service.database.write() as session:
-        session.delete(_row(session, datasets.get(session, dataset_name, lock=True), name))
+        row = _row(session, datasets.get(session, dataset_name, lock=True), name)
+        change_log.record(session, row.dataset, "report.deleted", name)
+        session.delete(row)
 
 
 def explain(

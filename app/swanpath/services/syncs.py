@@ -10,7 +10,7 @@ from swanpath.domain.errors import Conflict, worded
 from swanpath.schemas.syncs import ConnectionOut, Sync, SyncRequest
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
-from swanpath.storage import datasets, records, warehouse
+from swanpath.storage import change_log, datasets, records, warehouse
 from swanpath.storage.tables import ImportRow, JobRow, SyncRow
 from swanpath.tasks import syncing
 from swanpath.tasks.cleaning import tidy
@@ -38,6 +38,7 @@ def add(service: Service, dataset_name: str, asked: SyncRequest) -> Sync:
         row = SyncRow(id=f"s-{secrets.token_hex(6)}", dataset=dataset, request=request)
         session.add(row)
         session.flush()
+        change_log.record(session, dataset, "sync.added", row.id)
         syncing.start(session, row)
         return _describe(session, row)
 
@@ -45,6 +46,7 @@ def add(service: Service, dataset_name: str, asked: SyncRequest) -> Sync:
 def run(service: Service, sync_id: str, from_start: bool) -> Sync:
     with service.database.write() as session:
         row = records.get(session, SyncRow, sync_id, lock=True)
+        change_log.record(session, row.dataset, "sync.run", row.id)
         if from_start:
             _stop(session, row)
             row.position = {}
@@ -70,6 +72,7 @@ def delete(service: Service, sync_id: str) -> None:
     with service.database.write() as session:
         row = records.get(session, SyncRow, sync_id, lock=True)
         _stop(session, row)
+        change_log.record(session, row.dataset, "sync.deleted", row.id)
         session.delete(row)
 
 

@@ -1,10 +1,14 @@
 """Queries on dated notes, of which some mark outages."""
 
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.schemas.tracking import Note
 from swanpath.storage.tables import DatasetRow, NoteRow
+from swanpath.training.outages import Outage
 
 
 def in_force(session: Session, dataset: DatasetRow) -> list[Note]:
@@ -17,3 +21,15 @@ def in_force(session: Session, dataset: DatasetRow) -> list[Note]:
 
 def outages(session: Session, dataset: DatasetRow) -> list[Note]:
     return [one for one in in_force(session, dataset) if one.outage]
+
+
+def as_moments(session: Session, dataset: DatasetRow) -> list[Outage]:
+    """The outages, from midnight to midnight."""
+
+    def midnight(day: date) -> float:
+        return datetime.combine(day, time(), ZoneInfo(dataset.timezone)).timestamp()
+
+    return [
+        Outage(midnight(one.first_day), midnight(one.last_day + timedelta(days=1)), one.channel)
+        for one in outages(session, dataset)
+    ]

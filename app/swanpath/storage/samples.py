@@ -18,6 +18,7 @@ from swanpath.model.timelines import Gatherer, Timelines
 from swanpath.storage import journeys, loads
 from swanpath.storage.database import one_of
 from swanpath.storage.tables import FeatureRow, JourneyRow
+from swanpath.training.outages import Outage, table_without, timelines_without
 from swanpath.training.snapshot import Sampled, training_table
 
 # Roughly what a journey, a touch and each feature of either take in a job, at its fullest moment.
@@ -42,6 +43,14 @@ class TrainingData:
     table: JourneyTable
     timelines: Timelines | None
     sampled: Sampled | None
+    is_from_events: bool = False
+
+    def without(self, outages: Sequence[Outage], config: TrainingConfig) -> "TrainingData":
+        if not outages:
+            return self
+        table = table_without(self.table, outages, config, self.is_from_events)
+        timelines = self.timelines and timelines_without(self.timelines, outages)
+        return replace(self, table=table, timelines=timelines)
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,8 @@ def read(
     if min(shares.values(), default=1) == 1 and (all_people or gatherer is None):
         stored = checkpointed(journeys.stream(session, dataset_pk))
         table = training_table(stored if gatherer is None else map(gatherer.add, stored), config)
-        return TrainingData(table, None if gatherer is None else gatherer.timelines(), None)
+        timelines = None if gatherer is None else gatherer.timelines()
+        return TrainingData(table, timelines, None, source.is_mostly_events())
 
     table = training_table(source.drawn(shares), config)
     sampled = Sampled(len(table), int(table.converted.sum()))
@@ -84,7 +94,8 @@ def read(
         for buyers in (True, False):
             source.gather_people(gatherer, buyers)
         sampled = replace(sampled, people=gatherer.people)
-    return TrainingData(table, None if gatherer is None else gatherer.timelines(), sampled)
+    timelines = None if gatherer is None else gatherer.timelines()
+    return TrainingData(table, timelines, sampled, source.is_mostly_events())
 
 
 class _Source:
@@ -120,6 +131,10 @@ class _Source:
             return False
         least = _MOSTLY * sum(part.journeys for part in won) if asked == "auto" else 0
         return sum(part.journeys for part in won if part.is_stitched) > least
+
+    def is_mostly_events(self) -> bool:
+        stitched = sum(part.journeys for part in self.parts if part.is_stitched)
+        return stitched > _MOSTLY * sum(part.journeys for part in self.parts)
 
     def shares(self) -> dict[int, float]:
         """How much of each stratum fits. They get equal room, and pass on what they cannot fill."""

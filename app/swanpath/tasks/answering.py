@@ -92,6 +92,7 @@ class Work:
             span=Span.joined([one.span for one in stored]),
             id_of=self._id_of,
             order_rules=self.state.order_rules,
+            outages=self.state.outages,
         )
 
     def shared(

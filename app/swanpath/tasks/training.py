@@ -15,7 +15,7 @@ from swanpath.domain.journey import DAY
 from swanpath.domain.training import FIRST_MEMBERS, UNFINISHED, TrainingConfig, chosen_loss
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.storage import journeys, models
+from swanpath.storage import journeys, models, notes
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow
 from swanpath.tasks.reports import score_ahead
 
@@ -123,6 +123,7 @@ def prepare(job: RunningJob) -> None:
         since = None if parent is None else parent.config.as_of
         lookback = row.dataset.lookback_days * DAY
         data = samples.read(session, row.dataset_pk, config, since, job.checkpointed)
+        data = data.without(notes.as_moments(session, row.dataset), config)
     asked = "auto" if job.claim.arguments.get("auto_loss") else config.loss
     config = replace(config, loss=chosen_loss(asked, data.table.has_delays))
     snapshot = Snapshot.of(data.table, config, data.sampled)

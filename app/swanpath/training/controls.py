@@ -115,7 +115,7 @@ def other_days(log: Log, lookback: float, gaps: Floats) -> Controls:
     moments, days = lines.order_times[:, None] + shifts * DAY, day[:, None] + shifts
     starts, ends = log.presence(lines.buyers)
     usable = (starts[:, None] <= moments) & (moments <= ends[:, None])
-    usable &= days // stretch == day[:, None] // stretch
+    usable &= (days // stretch == day[:, None] // stretch) & lines.is_sound(moments)
     kept = np.flatnonzero(usable[np.arange(len(own)), own] & (usable.sum(1) > 1))
     log, moments = log.with_orders(kept), moments[kept]
     pairs = log.timelines.pairs(moments[:, 0] - lookback, moments[:, -1] + FUTURE_SECONDS)

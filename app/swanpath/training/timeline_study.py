@@ -263,7 +263,8 @@ def _chosen_orders(log: Log) -> Ints:
     is_new = (np.diff(lines.buyers, prepend=-1) != 0) | (
         np.diff(lines.order_times, prepend=0) > DAY
     )
-    orders = np.flatnonzero(is_new & (lines.order_times >= log.start))
+    is_seen = (lines.order_times >= log.start) & lines.is_sound(lines.order_times)
+    orders = np.flatnonzero(is_new & is_seen)
     buyers, times = lines.buyers[orders], lines.order_times[orders]
     pairs = (lines.upto(buyers, times + 60 * DAY) - lines.upto(buyers, times - 90 * DAY)).sum()
     share = min(

@@ -28,12 +28,13 @@ from swanpath.web.pages import (
     spend,
     start,
     syncs,
+    tracking,
     upload,
 )
 from swanpath.web.rendering import error_page, first_fault
 
 PAGES = (
-    *(start, upload, people, spend, syncs, settings),
+    *(start, upload, people, spend, tracking, syncs, settings),
     *(channels, experiments, plan, journey, model, sign_in),
 )
 

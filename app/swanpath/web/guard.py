@@ -53,6 +53,9 @@ SCOPES = {
     "GET /spend": keys.Scope.READ,
     "POST /spend": keys.Scope.INGEST,
     "POST /spend/clear": keys.Scope.INGEST,
+    "GET /tracking": keys.Scope.READ,
+    "POST /tracking/note": keys.Scope.ADMIN,
+    "POST /tracking/delete": keys.Scope.ADMIN,
     # A query may say much about the warehouse.
     "GET /syncs": keys.Scope.ADMIN,
     "POST /syncs/add": keys.Scope.ADMIN,

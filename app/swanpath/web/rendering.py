@@ -37,7 +37,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 
-DATA_PAGES = ("people", "spend", "syncs", "settings")
+DATA_PAGES = ("people", "spend", "tracking", "syncs", "settings")
 
 _VERSIONS = 30
 

@@ -1,0 +1,78 @@
+"""Works out a dataset's daily series and their alarms, and tells webhooks of new ones."""
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from swanpath.jobs.registry import Priority, sweep, task
+from swanpath.jobs.running import RunningJob
+from swanpath.reports.alarms import health_of
+from swanpath.reports.daily import DayCounter
+from swanpath.schemas.tracking import Alarm, Health
+from swanpath.storage import datasets
+from swanpath.storage.announcements import announce
+from swanpath.storage.database import Database, Now, now
+from swanpath.storage.tables import DatasetRow
+from swanpath.tasks import segments
+from swanpath.tasks.answering import Work, question
+
+WATCH_SECONDS = 6 * 3600
+
+_ANNOUNCED = {"message", "series", "channel", "what", "first_day", "last_day"}
+_DUE = select(DatasetRow.pk).where(
+    DatasetRow.name.is_not(None),
+    func.coalesce(DatasetRow.watched_at, DatasetRow.created_at) < Now() - WATCH_SECONDS,
+    func.coalesce(DatasetRow.watched_revision, 0) < DatasetRow.revision + DatasetRow.spend_revision,
+)
+
+
+def _examine(work: Work) -> Health:
+    data = work.data([])
+    counter = DayCounter(data.span, work.arguments["zone"])
+    for segment in data.segments():
+        counter.add(segment)
+    health = health_of(counter.finish(data.spend), data.outages)
+    with work.job.write() as session:
+        _tell_webhooks(session, session.get_one(DatasetRow, work.job.claim.dataset_pk), health)
+    return health
+
+
+track = question("track")(_examine)
+
+
+@task("watch", Priority.REPORT, line=segments.SEGMENTS)
+def watch(job: RunningJob) -> None:
+    """The same when no one has asked, so that a webhook hears of an outage before any report."""
+    work = Work(job, gives_way=False)
+    work.state = segments.catch_up(job, job.checkpoint)
+    _examine(work)
+    with job.finish():
+        pass
+
+
+@sweep
+def watch_what_has_changed(database: Database) -> None:
+    with database.read() as session:
+        due = session.scalars(_DUE).all()
+    for dataset_pk in due:
+        with database.write() as session:
+            dataset = datasets.lock(session, dataset_pk)
+            if dataset is not None and session.scalar(_DUE.where(DatasetRow.pk == dataset_pk)):
+                dataset.watched_at = now(session)
+                dataset.watched_revision = dataset.revision + dataset.spend_revision
+                watch.enqueue(session, dataset_pk, zone=dataset.timezone)
+
+
+def _tell_webhooks(session: Session, dataset: DatasetRow, health: Health) -> None:
+    """An alarm that only grows by a day is no news, and nor is one that is marked."""
+    told = [Alarm.model_validate(one) for one in dataset.told_alarms or ()]
+    for alarm in health.alarms:
+        if alarm.note_id is None and not any(_is_same(alarm, one) for one in told):
+            of_no_model = dict.fromkeys(("model_id", "version", "active"))
+            about = alarm.model_dump(mode="json", include=_ANNOUNCED)
+            announce(session, dataset, "check.failed", **of_no_model, check="tracking", **about)
+    dataset.told_alarms = [one.model_dump(mode="json") for one in health.alarms]
+
+
+def _is_same(alarm: Alarm, other: Alarm) -> bool:
+    overlap = alarm.first_day <= other.last_day and other.first_day <= alarm.last_day
+    return overlap and (alarm.series, alarm.channel) == (other.series, other.channel)
