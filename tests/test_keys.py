@@ -83,8 +83,8 @@ def test_every_page_has_a_decided_scope_and_holds_to_it(shut):
     }
     assert {" ".join(page) for page in pages} == guard.SCOPES.keys()
     for method, path in pages:
-        # This one needs an experiment, and the reader gets as far as being told so.
-        shown = 422 if path == "/experiments/groups" else 200
+        # The first needs an experiment, and the reader gets as far as being told so.
+        shown = {"/experiments/groups": 422, "/syncs": 403}.get(path, 200)
         assert reader.request(method, f"/ui{path}").status_code == (
             shown if method == "GET" else 403
         )
