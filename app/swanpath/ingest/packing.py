@@ -12,6 +12,7 @@ What no query looks into is in `body`. For a journey that has one of two forms:
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -51,6 +52,7 @@ EVENT_COLUMNS = pl.Schema(
 TouchFields = dict[str, FeatureKind]
 
 _IN_EVENT_BODY = [name for name in Event.__slots__ if name not in EVENT_COLUMNS]
+_body_values = attrgetter(*_IN_EVENT_BODY)
 # As columns, these are JSON: their names differ from one event to the next.
 _OBJECTS = ("features", "context", "ids", "click_ids", "amounts")
 _PAIRS = pl.Schema({"user_id": pl.String, "other_id": pl.String})
@@ -325,8 +327,5 @@ def _touch_from(cells: list[str], fields: TouchFields) -> Touch:
 
 
 def _event_body(event: Event) -> str:
-    given = {}
-    for name in _IN_EVENT_BODY:
-        if (value := getattr(event, name)) is not None and (value or value == 0):
-            given[name] = value
-    return to_json(given).decode()
+    values = zip(_IN_EVENT_BODY, _body_values(event), strict=True)
+    return to_json({name: value for name, value in values if value or value == 0}).decode()

@@ -97,16 +97,8 @@ class EventIn(Strict):
 
     def to_event(self) -> Event:
         """Its amounts are still in its own currency."""
-        ids = {kind: value for kind, value in (self.ids or {}).items() if value}
-        user_id = self.user_id
-        if ids and user_id and user_id not in ids.values():
-            ids["user_id" if "account" in ids else "account"] = user_id
-        # A device's id is there from the first event on, so a person's events stay under it.
-        least_sure = max(
-            ids, key=lambda kind: (kind != "account", kind != "email", kind), default=""
-        )
-        user_id = user_id or ids.get(least_sure) or f"order {self.order_id}"[: limits.TEXT_LENGTH]
-        event = Event("", user_id, self.type, float(self.time), ids=dict(sorted(ids.items())))
+        user_id, ids = (self.user_id, {}) if self.user_id and not self.ids else self._owner()
+        event = Event("", user_id, self.type, float(self.time), ids=ids)
         if self.type == "touch":
             event.channel, event.source, event.medium = self.channel, self.source, self.medium
             event.campaign, event.cost = self.campaign, self.cost
@@ -120,17 +112,29 @@ class EventIn(Strict):
         event.id = self.id or event.generated_id(_details(event))
         return event
 
+    def _owner(self) -> tuple[str, dict[str, str]]:
+        """The user that it is kept under, and all its ids."""
+        ids, user_id = without_nulls(self.ids), self.user_id
+        if ids and user_id and user_id not in ids.values():
+            ids["user_id" if "account" in ids else "account"] = user_id
+        # A device's id is there from the first event on, so a person's events stay under it.
+        least_sure = max(
+            ids, key=lambda kind: (kind != "account", kind != "email", kind), default=""
+        )
+        user_id = user_id or ids.get(least_sure) or f"order {self.order_id}"[: limits.TEXT_LENGTH]
+        return user_id, dict(sorted(ids.items()))
+
 
 def _details(event: Event) -> object:
     """Events that differ at all must both stay, or their order of arrival would decide."""
-    inputs = [sorted(values.items()) for values in (event.features, event.context)]
+    inputs = sorted(event.features.items()), sorted(event.context.items())
     details = (event.campaign, event.cost, event.value, *inputs)
     more = (event.kind, event.click_ids, event.amounts, event.promo_code, event.survey_answer)
     if any(more):
         return (*details, event.goal, event.ids, *more)
     if event.ids or event.goal:
         return (*details, event.goal, *event.ids.items())
-    return None if all(one in (None, []) for one in details) else details
+    return None if details == (None, None, None, [], []) else details
 
 
 class EventOut(BaseModel, from_attributes=True):
