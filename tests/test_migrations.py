@@ -36,6 +36,40 @@ def test_journeys_of_the_first_schema_outlast_the_migrations(database_url):
     database.close()
 
 
+def test_stitched_journeys_of_a_release_gain_their_orders_ids(database_url):
+    database = Database(Settings(database_url=database_url))
+    sales = [
+        ("a", "u", 5, "'1'"),
+        ("b", "u", 5, "NULL"),
+        ("c", "u", 5, "'3'"),
+        ("d", "v", 5, "'4'"),
+    ]
+    rows = [
+        "datasets (pk, name, lookback_days, timezone, revision, last_model_version, pinned, "
+        "created_at) VALUES (1, 'default', 30, 'UTC', 1, 0, false, 0)",
+        "sources (pk, dataset_pk, kind, published) VALUES (1, 1, 'posted', true), "
+        "(2, 1, 'stitched', true)",
+    ]
+    for name, user, time, order_id in sales:
+        rows += [
+            "events (dataset_pk, source_pk, id, user_id, type, time, order_id, body) "
+            f"VALUES (1, 1, '{name}', '{user}', 'conversion', {time}, {order_id}, '{{}}')",
+            "journeys (dataset_pk, source_pk, id, user_id, converted, converted_at, count, "
+            f"eligible_touches, body, lookback) VALUES (1, 2, '{name}', '{user}', true, {time}, "
+            "1, 0, :body, 9)",
+        ]
+    with database.engine.begin() as connection:
+        command.upgrade(alembic_config(connection), "0004")
+        for values in rows:
+            connection.execute(
+                text(f"INSERT INTO {values}"), {"body": '{"touches":[],"context":{}}'}
+            )
+    migrate(database)
+    with database.read() as session:
+        assert [one.order_id for one in journeys.stream(session, 1)] == ["1", None, "3", "4"]
+    database.close()
+
+
 def test_foreign_keys_are_enforced_after_migrating(service):
     orphan = text("INSERT INTO features (dataset_pk, name, kind) VALUES (99, 'x', 'number')")
     with pytest.raises(Exception, match=r"(?i)foreign key"), service.database.write() as session:

@@ -368,4 +368,7 @@ def test_a_platform_is_told_nothing_twice_and_then_of_corrections(client):
         "0.2500,Swanpath linear,22.50,EUR"
     )
     ok(client.delete("/users/a"))
-    assert "G1" not in client.get(f"/exports/platforms/{first['id']}?file=conversions").text
+    kept = f"/exports/platforms/{first['id']}?file=conversions"
+    assert [click in client.get(kept).text for click in ("G1", "G2")] == [False, True]
+    change(client, keep_days=2)
+    assert "G2" not in client.get(kept).text

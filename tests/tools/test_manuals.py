@@ -1,4 +1,4 @@
-"""What docs/python.md and docs/command-line.md promise."""
+"""What the tutorial, docs/python.md and docs/command-line.md promise."""
 
 import re
 import shlex
@@ -44,6 +44,35 @@ def test_the_commands_work_as_written(swanpath, remote, short_training):
     )
     for ran in (swanpath(*simulate), *(remote(*command) for command in others)):
         assert ran.code == 0, ran.err
+
+
+def test_the_tutorial_works_as_written(swanpath, remote, short_training):
+    tutorial = (DOCS / "tutorial.md").read_text()
+    lines = examples(tutorial, "sh").replace("--dataset shop", "--dataset three-files").splitlines()
+    simulate, *others = (shlex.split(line)[1:] for line in lines)
+    runs = [swanpath(*simulate), *(remote(*command) for command in others)]
+    assert [ran.err for ran in runs if ran.code] == []
+    reconciled, _, before, _, after, *plans = (ran.out for ran in runs[3:])
+    assert re.search(r"total +(\S+)\.00", reconciled)[1] in tutorial
+    for channel in ("search", "brand", "retargeting"):
+        assert re.search(rf"^{channel} .* doubtful ", before, re.M)
+    assert re.search(r"^search .* experiment ", after, re.M)
+    assert all("chance" in plan for plan in plans)
+
+
+def test_the_manuals_links_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {"", *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles)}
+
+    broken = [
+        f"{page.name}: {name}#{anchor}"
+        for page in (*DOCS.glob("*.md"), DOCS.parent / "README.md")
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text())
+        if not (target := page.parent / name if name else page).exists()
+        or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
 
 
 def test_all_that_is_public_is_in_the_manuals():

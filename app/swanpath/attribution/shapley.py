@@ -142,7 +142,13 @@ def learned_shares(model: Model, table: JourneyTable, method: LearnedMethod) -> 
     if method == "attention":
         attention = attend(model.networks, table)
         assert attention is not None
-        return Shares(attention.credit.mean(0), attention.credit)
+        # In single precision, a journey's shares miss 1 by enough to show as a baseline.
+        firsts = (table.ends - table.lengths)[table.lengths > 0]
+        credit = attention.credit.astype(np.float64)
+        credit /= np.add.reduceat(credit, firsts, axis=1).repeat(
+            table.lengths[table.lengths > 0], 1
+        )
+        return Shares(credit.mean(0), credit)
     return incremental_shares(model, table, model.member_probabilities(table))
 
 

@@ -21,7 +21,7 @@ from swanpath.jobs.registry import Priority
 from swanpath.runtime.settings import Settings
 from swanpath.server.serving import in_background, listen
 from swanpath.simulate.kinds import DEMO_TRAITS, MarketKind, ShopTrait
-from swanpath.simulate.market import Market, Truth
+from swanpath.simulate.market import Market
 from swanpath.simulate.shop import Shop, ShopTruth
 
 _USUAL_PORT = 8000
@@ -84,24 +84,35 @@ def _print_table(report: dict[str, Any], truth: ShopTruth) -> None:
     print_table(["Channel", "Truth", *ours, "Attention", "Markov", "Last touch"], rows, left=(0, 4))
 
 
-def write_shop(output: Path, traits: str, people: int, seed: int) -> None:
+def write_shop(output: Path, traits: str, people: int, seed: int, as_exports: bool) -> None:
     names = {name.strip() for name in traits.split(",")} - {"plain"}
     if not names <= set(ShopTrait):
         raise InvalidInput(f"give plain, or some of {', '.join(ShopTrait)}", "--shop")
     shop = Shop({ShopTrait(name) for name in names}, people, seed)
-    _write(output, [shop.events().write_csv()], shop.truth())
+    if as_exports:
+        for name, rows in shop.exports().items():
+            _write(
+                output / f"{name}.csv",
+                [rows.write_csv(datetime_format="%F %T")],
+                in_new_folder=True,
+            )
+    else:
+        _write(output, [shop.events().write_csv()])
+    print(json.dumps(asdict(shop.truth()), indent=2))
 
 
 def write_market(output: Path, kind: MarketKind, people: int, seed: int) -> None:
     market = Market(kind, people, seed)
-    _write(output, (json.dumps(journey) + "\n" for journey in market.journeys()), market.truth())
+    _write(output, (json.dumps(journey) + "\n" for journey in market.journeys()))
+    print(json.dumps(asdict(market.truth()), indent=2))
 
 
-def _write(output: Path, lines: Iterable[str], truth: Truth | ShopTruth) -> None:
+def _write(output: Path, lines: Iterable[str], in_new_folder: bool = False) -> None:
     opener = gzip.open if output.suffix == ".gz" else open
     try:
+        if in_new_folder:
+            output.parent.mkdir(exist_ok=True)
         with opener(output, "xt", encoding="utf-8") as file:
             file.writelines(lines)
     except OSError as error:
         raise InvalidInput(f"Cannot write {output}: {error.strerror}") from error
-    print(json.dumps(asdict(truth), indent=2))

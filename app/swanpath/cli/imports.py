@@ -231,6 +231,8 @@ def _describe(write: Callable[[str], None], outcome: Any) -> None:
         write(f"Read as {read['shape']} ({read['format']}): {', '.join(roles)}")
         if read["features"]:
             write("Inputs: " + ", ".join(f"{n} ({kind})" for n, kind in read["features"].items()))
+        if read.get("amounts"):
+            write("Other amounts: " + ", ".join(read["amounts"]))
         if read["unused_columns"]:
             write("Unused columns: " + ", ".join(read["unused_columns"]))
     for warning in outcome["warnings"]:

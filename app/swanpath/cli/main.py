@@ -203,14 +203,19 @@ def simulate(
         int, typer.Option("--people", "--journeys", min=100, max=5_000_000)
     ] = 100_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    exports: Annotated[
+        bool, typer.Option("--exports", help="With --shop: a folder of sessions, orders and spend.")
+    ] = False,
 ) -> None:
     """Write a simulated market's journeys or a shop's events, and print the truth as JSON."""
     from swanpath.cli.demo import write_market, write_shop
 
+    if exports and shop is None:
+        raise CommandFailed("--exports needs --shop.", ExitCode.USAGE)
     if shop is None:
         write_market(output, kind or MarketKind.ADDITIVE, people, seed)
     elif kind is None:
-        write_shop(output, shop, people, seed)
+        write_shop(output, shop, people, seed, exports)
     else:
         raise CommandFailed("Give --kind or --shop, not both.", ExitCode.USAGE)
 

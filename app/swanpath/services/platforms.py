@@ -23,7 +23,7 @@ from swanpath.services.service import Service
 from swanpath.storage import change_log, datasets, journeys, receipts, records
 from swanpath.storage.database import now
 from swanpath.storage.receipts import Attempt
-from swanpath.storage.tables import PlatformExportRow, PlatformLineRow
+from swanpath.storage.tables import DatasetRow, PlatformExportRow, PlatformLineRow
 
 _LINE = [getattr(PlatformLineRow, one.name) for one in fields(Line)]
 
@@ -37,7 +37,8 @@ def make(
         if note := receipts.find(session, attempt):
             return _describe(records.get(session, PlatformExportRow, note["id"]))
         # What the dataset has let go of was not refunded.
-        since = now(session) - DAY * min(asked.days, dataset.keep_days or asked.days)
+        kept = session.get_one(DatasetRow, dataset.events_pk or dataset.pk).keep_days
+        since = now(session) - DAY * min(asked.days, kept or asked.days)
         wanted: dict[Conversion, Line] = {}
         for some in journeys.won_since(session, dataset.pk, since, exports.JOURNEYS_AT_ONCE):
             wanted |= platforms.lines_of(crediting.orders(some), asked.platform, since)

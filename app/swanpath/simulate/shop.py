@@ -26,6 +26,7 @@ _START = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
 _NONE = -1
 # No ads raise a rate of ordering more than so many times.
 _HIGHEST = 16
+_MARGIN, _SHIPPING = 0.4, 8
 _HOURS = np.arange(DAYS * 24) / 24
 
 Array = NDArray[Any]
@@ -67,6 +68,30 @@ class Shop:
     def events(self) -> pl.DataFrame:
         """As POST /imports takes them."""
         return self._log
+
+    def exports(self) -> dict[str, pl.DataFrame]:
+        """The same as three tables, as a tracker, an order book and the ad platforms would keep it.
+        Sessions go by device, and name the customer only at a buyer's first."""
+        is_order, user = pl.col("type") == "conversion", pl.col("user_id")
+        log = self._log.with_columns(pl.from_epoch("time"), is_buyer=is_order.any().over(user))
+        touches, orders = log.remove(is_order), log.filter(is_order)
+        customer = user.str.replace("u", "c")
+        sessions = touches.select(
+            anonymous_id=user.str.replace("u", "d"),
+            customer_id=pl.when(pl.col("is_buyer") & user.is_first_distinct()).then(customer),
+            session_start="time",
+            channel="channel",
+        )
+        book = orders.select(
+            order_id=pl.int_range(pl.len()) + 1001,
+            customer_id=customer,
+            created_at="time",
+            revenue="value",
+            margin=(_MARGIN * pl.col("value") - _SHIPPING).round(2),
+        )
+        days = touches.group_by(pl.col("time").dt.date().alias("date"), "channel")
+        spend = days.agg(spend=pl.sum("cost").round(2)).sort("date", "channel")
+        return {"sessions": sessions, "orders": book, "spend": spend}
 
     def truth(self) -> ShopTruth:
         everyone = np.ones(self._people, np.bool_)

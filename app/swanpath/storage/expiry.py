@@ -13,7 +13,14 @@ from swanpath.storage.bulk import Bulky
 from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.links import Circles
 from swanpath.storage.loads import View
-from swanpath.storage.tables import EventRow, JourneyRow, LinkRow
+from swanpath.storage.tables import (
+    DatasetRow,
+    EventRow,
+    JourneyRow,
+    LinkRow,
+    PlatformExportRow,
+    PlatformLineRow,
+)
 
 _ROWS_AT_ONCE = 5_000
 _EVENTS = pl.Schema({**EVENT_COLUMNS, "pk": pl.Int64(), "load_pk": pl.Int64()})
@@ -95,6 +102,16 @@ def remove_old_journeys(
         _remove(session, JourneyRow, sorted(still))
         # A version that one of them covered may come into view.
         segments.note_changes(session, dataset_pk, None)
+
+
+def remove_old_platform_lines(session: Session, dataset_pk: int, cutoff: float) -> None:
+    """Also those of the datasets that share its events."""
+    sharing = select(DatasetRow.pk).where(
+        or_(DatasetRow.pk == dataset_pk, DatasetRow.events_pk == dataset_pk)
+    )
+    own = select(PlatformExportRow.pk).where(PlatformExportRow.dataset_pk.in_(sharing))
+    is_old = (PlatformLineRow.export_pk.in_(own), PlatformLineRow.time < cutoff)
+    session.connection().execute(delete(PlatformLineRow).where(*is_old))
 
 
 def remove_some_covered(

@@ -45,6 +45,11 @@ def expire(job: RunningJob) -> None:
         try:
             _remove_events(job, dataset.keep_days, today - dataset.keep_days * DAY)
             _remove_journeys(job, dataset.keep_days, today - dataset.keep_days * DAY)
+            with job.write() as session:
+                _still_keeping(session, job, dataset.keep_days)
+                expiry.remove_old_platform_lines(
+                    session, dataset.pk, today - dataset.keep_days * DAY
+                )
         except _ThoughtBetter:
             pass
     with job.finish() as session:

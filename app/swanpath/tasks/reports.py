@@ -44,7 +44,7 @@ def report(work: Work) -> Sums:
 def compare(job: RunningJob) -> None:
     from swanpath.model.ensemble import prepare_device
     from swanpath.reports.comparison import compare_on
-    from swanpath.storage import artifacts
+    from swanpath.storage import artifacts, samples
     from swanpath.training.snapshot import Snapshot
 
     dataset_pk, arguments = job.claim.dataset_pk, job.claim.arguments
@@ -54,10 +54,12 @@ def compare(job: RunningJob) -> None:
         complete_to, dataset = now(session), session.get_one(DatasetRow, dataset_pk)
         rows = [models.get(session, model_id) for model_id in arguments["model_ids"]]
         loaded = {row.id: artifacts.load_model(session, row, device) for row in rows}
-        config = TrainingConfig(as_of=journeys.latest_time(session, dataset_pk))
+        as_of, seconds = journeys.latest_time(session, dataset_pk), arguments["seconds"]
+        config = TrainingConfig(as_of=as_of).asking_for("other-journeys")
         try:
-            stored = job.checkpointed(journeys.stream(session, dataset_pk))
-            answer = compare_on(Snapshot.freeze(stored, config), loaded, arguments["seconds"])
+            since = None if as_of is None else as_of - seconds
+            data = samples.read(session, dataset_pk, config, since, job.checkpointed)
+            answer = compare_on(Snapshot.of(data.table, config, data.sampled), loaded, seconds)
         except (InvalidInput, Conflict) as refusal:
             answer = refusal
     with job.finish() as session:

@@ -65,6 +65,9 @@ def _table(kind: str, records: Callable[[], _Records], encoding: str) -> Table:
     # A name may turn up late, as `value` does with the first conversion.
     names: dict[str, object] = {}
     for line, record, _ in records():
+        is_flat = isinstance(record, dict) and dict not in map(type, record.values())
+        if is_flat and record.keys() <= names.keys():
+            continue
         if isinstance(cells := _cells(line, record), dict):
             names |= cells
             table.require_few_columns(len(names))
