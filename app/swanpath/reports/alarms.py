@@ -73,8 +73,7 @@ def warnings_for(
     first, last = first or date.min, last or date.max
     within = [one for one in alarms if _overlaps(one, first, last)]
     others = (
-        f"The tracking of {_whose(one.channel)} {_dates(one)} is {_LEFT_OUT}. Reports count "
-        "those days as they were logged."
+        f"The tracking of {_whose(one.channel)} {_dates(one)} is {_LEFT_OUT}."
         for one in outages
         if _overlaps(one, first, last) and not any(_concerns(one, alarm) for alarm in within)
     )

@@ -10,6 +10,13 @@ from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure, Trace
 
 _ALARM, _ALARM_TINT, _OUTAGE_TINT = "#b3261a", "#b3261a24", "#56667226"
+_ON_THE_RIGHT = {
+    "overlaying": "y",
+    "side": "right",
+    "rangemode": "tozero",
+    "tickmode": "auto",
+    "showgrid": False,
+}
 
 
 def series(
@@ -49,7 +56,7 @@ def series(
         height=230,
         xaxis=base.axis(type="date", range=[str(days[0]), str(days[-1])], showgrid=False),
         yaxis=base.axis(rangemode="tozero"),
-        yaxis2=base.axis(overlaying="y", side="right", rangemode="tozero", showgrid=False),
+        yaxis2=base.axis(**_ON_THE_RIGHT),
         yaxis3=base.axis(overlaying="y", range=[0, 1], visible=False),
         shapes=[
             *(_band(one, _ALARM_TINT) for one in alarms),
