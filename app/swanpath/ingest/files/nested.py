@@ -47,6 +47,7 @@ def with_nested_columns(table: Table) -> Table:
         header=table.header + added,
         chunks=lambda: map(widened, table.chunks()),
         typed_chunks=lambda: map(widened, table.values()),
+        head=None,
     )
 
 

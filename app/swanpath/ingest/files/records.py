@@ -79,7 +79,7 @@ def _table(kind: str, records: Callable[[], _Records], encoding: str) -> Table:
         raise InvalidInput("The file has no rows.")
     header = list(names)
 
-    def chunks() -> Iterator[Chunk]:
+    def chunks(most: int | None = None) -> Iterator[Chunk]:
         progress = 0.0
 
         def rows() -> Iterator[Row | Rejection]:
@@ -88,9 +88,9 @@ def _table(kind: str, records: Callable[[], _Records], encoding: str) -> Table:
                 cells, progress = _cells(line, record), done
                 yield (line, [cells.get(n) for n in header]) if isinstance(cells, dict) else cells
 
-        return table.in_chunks(rows(), header, lambda: progress)
+        return table.in_chunks(itertools.islice(rows(), most), header, lambda: progress)
 
-    return Table(kind, header, chunks, encoding)
+    return Table(kind, header, chunks, encoding, head=chunks)
 
 
 def _cells(line: int, record: Any) -> dict[str, str | None] | Rejection:

@@ -46,12 +46,17 @@ class Table:
     warnings: list[str] = field(default_factory=list)
     # The same chunks, where the format has types, with its numbers and times as they are.
     typed_chunks: Callable[[], Iterator[Chunk]] | None = None
+    # Only so many of the first rows, where a whole chunk is slow to read.
+    head: Callable[[int], Iterator[Chunk]] | None = None
 
     def values(self) -> Iterator[Chunk]:
         """For `Cells`, which makes text only of what is read as text."""
         return (self.typed_chunks or self.chunks)()
 
     def first_rows(self) -> pl.DataFrame:
+        for chunk in self.head(2 * _SAMPLE_ROWS) if self.head else ():
+            if len(chunk.cells) >= _SAMPLE_ROWS:
+                return chunk.cells.head(_SAMPLE_ROWS)
         for chunk in self.chunks():
             if len(chunk.cells):
                 return chunk.cells.head(_SAMPLE_ROWS)
