@@ -22,6 +22,8 @@ _CURRENCY = (
 _AMOUNT = re.compile(
     rf"(?P<open>\()?(?P<sign>[+-])?\s*(?P<before>{_CURRENCY})?\s*(?P<inner_sign>-)?"
     r"(?P<digits>[\d.,](?:[\d.,'\s]{0,40}[\d.,])?)(?P<exponent>[eE][+-]?\d{1,3})?"
+    # Ledgers write a negative as 12.25-, while 12.- is a price tag's whole 12.
+    r"(?P<ledger_sign>(?<=[.,]\d\d)-)?"
     rf"\s*(?P<after>{_CURRENCY})?(?(open)\))",
     re.ASCII,
 )
@@ -84,7 +86,8 @@ def number_readings(text: str) -> dict[DecimalMark, float]:
     parts = _amount_parts(text)
     if parts is None:
         return {}
-    sign = -1 if parts["open"] or parts["inner_sign"] or parts["sign"] == "-" else 1
+    negative = parts["open"] or "-" in parts.group("sign", "inner_sign", "ledger_sign")
+    sign = -1 if negative else 1
     spellings: dict[DecimalMark, str] = {
         "point": parts["digits"],
         "comma": parts["digits"].translate(_SWAP),
