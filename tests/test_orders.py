@@ -165,6 +165,31 @@ def test_margins_may_be_negative_and_follow_refunds_and_rates(client):
 
 
 @sqlite_only
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_refund_is_taken_off_at_the_rate_of_its_order(client, as_file):
+    later = time.strftime("%Y-%m-%d", time.gmtime(START + 5 * DAY))
+    rates = [("USD", 0.93, None), ("USD", 0.88, later), ("GBP", 1.2, None)]
+    change(
+        client, currency="EUR", rates=[{"currency": c, "rate": r, "date": d} for c, r, d in rates]
+    )
+    log = [touch(user, 1, user) for user in "ABCD"]
+    log += [order(2, user, order_id=user, value=100, currency="USD") for user in "ABCD"]
+    log += [
+        refund(9, "A", order_id="A", value=100, currency="USD"),
+        refund(9, "B", order_id="B", value=50, currency="USD"),
+        refund(9, "C", order_id="unknown", value=100, currency="USD"),
+        refund(9, "D", order_id="D", value=10, currency="GBP"),
+    ]
+    if as_file:
+        imported(client, as_csv(*log))
+    else:
+        post(client, *log)
+    assert rows(report(client), "value") == {"A": 0, "B": 46.5, "C": 0, "D": 81}
+    steps = ok(client.get("/reports/reconciliation"))["steps"]
+    assert [one["value"] for one in steps] == pytest.approx([372, -186, -58.5, 127.5])
+
+
+@sqlite_only
 def test_a_files_kinds_click_ids_and_details_of_orders_are_kept(client):
     done = imported(
         client,

@@ -51,6 +51,9 @@ class Event:
     amounts: dict[str, float] = field(default_factory=dict)
     promo_code: str | None = None
     survey_answer: str | None = None
+    # Of a sale or a refund that was converted: the currency that it came in, and at what rate.
+    paid_in: str | None = None
+    rate: float | None = None
 
     def feature_values(self) -> Iterator[tuple[None, str, FeatureValue]]:
         """As a journey gives them. An event has no positions."""

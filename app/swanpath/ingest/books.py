@@ -82,6 +82,7 @@ def _net(sale: Event, refunds: Sequence[Event]) -> Event | None:
         return None
     if sale.value is None:
         return sale
+    refunds = [_at_the_rate_of(sale, one) for one in refunds]
     rest = round(sale.value - math.fsum(one.value or 0 for one in refunds), 6)
     if rest < _HALF_A_CENT:
         return None
@@ -94,11 +95,24 @@ def _net(sale: Event, refunds: Sequence[Event]) -> Event | None:
     return replace(sale, value=rest, amounts=amounts)
 
 
+def _at_the_rate_of(sale: Event, refund: Event) -> Event:
+    """Or a whole refund would leave a rest of its order, once the rate has fallen."""
+    if not (refund.value and sale.rate and refund.rate) or sale.paid_in != refund.paid_in:
+        return refund
+    factor = sale.rate / refund.rate
+    amounts = {name: one * factor for name, one in refund.amounts.items()}
+    return replace(refund, value=refund.value * factor, amounts=amounts)
+
+
 def _refunded_by(refund: Event, sales: Sequence[Event]) -> Event | None:
     """Of the person's earlier sales, the latest first. A refund that names an unknown order may be
     of one from before the log, so it needs a sign: an id like `1001-R`, or the very amount."""
     named = (one for one in sales if one.order_id and _extends(refund.order_id or "", one.order_id))
-    same = (one for one in sales if refund.value and one.value == refund.value)
+    same = (
+        one
+        for one in sales
+        if one.value and math.isclose(one.value, _at_the_rate_of(one, refund).value or 0)
+    )
     return next(itertools.chain(named, same, sales if refund.order_id is None else ()), None)
 
 

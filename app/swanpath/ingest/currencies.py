@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -46,6 +47,12 @@ def without_currency(name: str) -> str:
     return _IN_A_NAME.sub("", name).strip()
 
 
+class Converted(NamedTuple):
+    amounts: pl.Series
+    # `paid_in` and `rate`, as in `Event`. Empty if no amount was converted.
+    how: dict[str, pl.Series]
+
+
 class Converter:
     """A dataset with no currency yet takes the first that the file names."""
 
@@ -66,7 +73,7 @@ class Converter:
         times: pl.Series,
         in_usd: pl.Series | None = None,
         counts: pl.Series | None = None,
-    ) -> pl.Series:
+    ) -> Converted:
         """Only the rows that `counts` need a rate. A tracker's own figure in dollars is taken
         unless the amount is in the dataset's currency, or only its currency has a rate."""
         named = self._named(cells, "value")
@@ -98,14 +105,14 @@ class Converter:
             )
             if note := _IN_A_NAME.search(self._layout.header[place]):
                 named = pl.repeat(code_of(note[1] or note[2]), len(named), eager=True)
-            found[name] = self._converted(cells, amounts, named, times)
+            found[name] = self._converted(cells, amounts, named, times).amounts
         return found
 
     def costs(self, cells: Cells, times: pl.Series) -> pl.Series:
         amounts = cells.amount("cost")
         if not cells.has("cost"):
             return amounts
-        return self._converted(cells, amounts, self._named(cells, "cost"), times)
+        return self._converted(cells, amounts, self._named(cells, "cost"), times).amounts
 
     def codes_of_costs(self, cells: Cells, amounts: pl.Series) -> pl.Series:
         """For costs that are spread over several days, each with its own rate."""
@@ -129,17 +136,21 @@ class Converter:
 
     def _converted(
         self, cells: Cells, amounts: pl.Series, named: pl.Series, times: pl.Series
-    ) -> pl.Series:
+    ) -> Converted:
         if named.null_count() == len(named):
-            return amounts
+            return Converted(amounts, {})
         named, codes = self._in_use(cells, amounts, named)
         foreign = [name for name, code in codes.items() if code != self._exchange.currency]
         rows = named.is_in(foreign).arg_true()
         if rows.is_empty():
-            return amounts
+            return Converted(amounts, {})
         pairs = zip(named.gather(rows), times.gather(rows), strict=True)
         rates = pl.Series([self._exchange.rate(codes[n], t) for n, t in pairs], dtype=pl.Float64)
-        return amounts.clone().scatter(rows, amounts.gather(rows) * rates)
+        how = {"paid_in": mapped(named.gather(rows), codes.get), "rate": rates}
+        return Converted(
+            amounts.clone().scatter(rows, amounts.gather(rows) * rates),
+            {name: one.clear(len(named)).scatter(rows, one) for name, one in how.items()},
+        )
 
     def _in_use(
         self, cells: Cells, amounts: pl.Series, named: pl.Series

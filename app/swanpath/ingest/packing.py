@@ -56,7 +56,7 @@ _body_values = attrgetter(*_IN_EVENT_BODY)
 # As columns, these are JSON: their names differ from one event to the next.
 _OBJECTS = ("features", "context", "ids", "click_ids", "amounts")
 _PAIRS = pl.Schema({"user_id": pl.String, "other_id": pl.String})
-_NUMBERS = ("cost", "visit_ends", "value")
+_NUMBERS = ("cost", "visit_ends", "value", "rate")
 _FLAT_OBJECT = r'(\{(?:"(?:[^"\\]|\\.)*"|[^"}])*\})'
 # Python writes such a text as it is, between single quotes.
 _PLAIN_TEXT = r"^[ -&(-\[\]-~]*$"

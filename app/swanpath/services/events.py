@@ -82,6 +82,8 @@ def _convert(
             rate = exchange.rate(currency, event.time)
             event.amounts = {name: one * rate for name, one in event.amounts.items()}
             event.value, event.cost = (one and one * rate for one in (event.value, event.cost))
+            if event.value and not event.goal and currency not in (None, exchange.currency):
+                event.paid_in, event.rate = currency, rate
     return exchange.currency
 
 

@@ -115,6 +115,7 @@ def _details(log: LogRows) -> dict[str, pl.Series]:
         named
         | origin.clues
         | log.order_details
+        | log.converted_by
         | {"touch_kind": log.touch_kind}
         | {name: getattr(log, name) for name in told}
         | {f"written_{name}": values for name, values in written}

@@ -37,7 +37,7 @@ class WholeJourneys(FileShape):
             context=cells.raw("context"),
             converted=cells.flag("converted"),
             converted_at=converted_at,
-            value=self.converter.values(cells, cells.amount("value"), converted_at),
+            value=self.converter.values(cells, cells.amount("value"), converted_at).amounts,
             count=counts(cells).fill_null(1),
             order_id=cells.remark("order_id"),
             **read_order_details(cells, self.converter, converted_at, cells.is_good),

@@ -22,7 +22,10 @@ _OPTIONAL = {
     "visit_ends": pl.lit(None, pl.Float64),
     "promo_code": pl.lit(None, pl.String),
     "survey_answer": pl.lit(None, pl.String),
+    "paid_in": pl.lit(None, pl.String),
+    "rate": pl.lit(None, pl.Float64),
 }
+_RATE = ("paid_in", "rate")
 _NAMING = ("written_channel", "written_source", "written_medium", "written_order_id")
 _ID, _TIME, _NUMBER = pl.col("id"), pl.col("time"), pl.col("number")
 _OUTCOME_TIME = pl.col("converted_at").fill_null(_TIME)
@@ -86,7 +89,7 @@ def _sales(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.filter(~is_told | pl.struct(KEY, "what", _ID.is_null()).is_first_distinct())
     time = _TIME + pl.when(is_later).then(0.0).otherwise("day_later_by")
     rows = _with_ids(rows, rows["what"])
-    return _events(rows, "conversion", "value", "order_id", *ORDER_DETAILS, time=time)
+    return _events(rows, "conversion", "value", "order_id", *ORDER_DETAILS, *_RATE, time=time)
 
 
 def _refunds(rows: pl.DataFrame) -> pl.DataFrame:
@@ -94,7 +97,7 @@ def _refunds(rows: pl.DataFrame) -> pl.DataFrame:
     own = pl.when("is_void").then(_suffixed(pl.lit(":refund"))).otherwise(_ID)
     rows = rows.with_columns(id=own, time=_OUTCOME_TIME)
     rows = _with_ids(rows, _what(rows, "refund", _NAMING[3:]))
-    return _events(rows, "refund", "value", "order_id", "amounts")
+    return _events(rows, "refund", "value", "order_id", "amounts", *_RATE)
 
 
 def _goals(rows: pl.DataFrame) -> pl.DataFrame:

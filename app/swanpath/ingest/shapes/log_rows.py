@@ -37,6 +37,8 @@ class LogRows:
     converted_at: pl.Series
     # In a log of events, that of an order may be negative.
     value: pl.Series
+    # `paid_in` and `rate`, if any value was in another currency.
+    converted_by: dict[str, pl.Series]
     order_id: pl.Series
     written_order_id: pl.Series
     touch_kind: pl.Series
@@ -130,7 +132,7 @@ def read_log_rows(
 
     # A cancellation is of the whole order, and trackers write 0 for a refund with no amount.
     is_whole = kind.eq_missing("cancellation") | (refunds & (amount == 0) & layout.from_web_tracker)
-    value = converter.values(
+    value, converted_by = converter.values(
         cells,
         blanked(value, is_whole),
         converted_at.fill_null(time),
@@ -151,6 +153,7 @@ def read_log_rows(
         converts=converts,
         converted_at=converted_at,
         value=value,
+        converted_by=converted_by,
         order_id=order_id,
         written_order_id=written_order_id,
         refunds=refunds,

@@ -45,7 +45,7 @@ class Paths(FileShape):
         converted_at, journey_id = cells.time("converted_at"), cells.identifier("journey_id")
         won, lost = _counts(cells, converted_at)
         date = converted_at.fill_null(cells.time("date"))
-        value = self.converter.values(cells, cells.amount("value"), date)
+        value = self.converter.values(cells, cells.amount("value"), date).amounts
         return cells.good(
             self.diagnostics,
             **{KEY: journey_id.fill_null(path)},
