@@ -103,6 +103,16 @@ def test_a_row_opens_into_orders_and_an_order_into_touches(client):
     assert len(one["events"]) == 2
     assert "refunded in full" in ok(client.get("/orders/4?method=linear"))["note"]
     assert ok(client.get("/orders/6?method=linear"))["reason"] == "too-old"
+    misspelt = ok(client.get("/reports/orders?method=linear&key=a"))
+    assert (first["warnings"], misspelt["warnings"]) == (
+        [],
+        ["The report has no such row; did you mean 'A'?"],
+    )
+    change(client, leave_out_bots=True)
+    post(client, refund(9, "d"), *(touch("A", n / 1000, "e") for n in range(501)))
+    post(client, refund(41, "e", order_id="6", value=1))
+    assert "refunded in full" in ok(client.get("/orders/5?method=linear"))["note"]
+    assert "bot" in ok(client.get("/orders/6?method=linear"))["note"]
     assert "no order 'x/y'" in refusal(client.get("/orders/x%2Fy?method=linear"), 404)
 
 
@@ -161,6 +171,8 @@ def test_margins_may_be_negative_and_follow_refunds_and_rates(client):
     assert "1 conversions have no margin, and add nothing." in answer["warnings"]
     assert table(client, "/exports/credit", method="linear", amount="margin")["value"].sum() == 31
     for route in ("/reports/attribution", "/exports/credit"):
+        sheet = table(client, route, method="linear", amount="margin", format="csv")
+        assert set(sheet["amount"]) == {"margin"}
         assert "margin, value" in refusal(client.get(f"{route}?method=linear&amount=profit"))
 
 
@@ -286,6 +298,9 @@ def test_spend_with_no_touch_is_not_measured_and_orders_may_speak_for_it(client)
         "promo_code": (0.5, {"TV": 10, None: 20}),
         "survey_answer": (0.5, {"TV": 30, "search": 10}),
     }
+    assert "Not measured" in ok(client.get("/reports/orders?method=linear&key=TV"))["warnings"][0]
+    again = {"rows": [{"date": day, "channel": "TV", "campaign": "spring", "cost": 500}]}
+    assert warned(ok(client.put("/spend?mode=correct", json=again)), "They add up")
     assert "ANNA77" not in json.dumps(answer)
     sheet = table(client, "/reports/attribution", method="linear", format="csv")
     assert sheet.filter(kind="not-measured")["key", "conversions"].rows() == [("TV", None)]
@@ -345,8 +360,8 @@ def test_a_platform_is_told_nothing_twice_and_then_of_corrections(client):
     def clicked(user, day, **ids):
         return touch("ads", today - day, user, click_ids=ids)
 
-    def export(platform="google-ads"):
-        asked = {"platform": platform, "conversion_name": "Sale, web", "method": "linear"}
+    def export(platform="google-ads", method="linear"):
+        asked = {"platform": platform, "conversion_name": "Sale, web", "method": method}
         made = ok(client.post("/exports/platforms", json=asked), 201)
         files = (
             client.get(f"/exports/platforms/{made['id']}?file={n}")
@@ -379,12 +394,17 @@ def test_a_platform_is_told_nothing_twice_and_then_of_corrections(client):
 
     post(client, touch("email", today - 10, "a"), refund(today - 1, "b", order_id="2"))
     latest, conversions, adjustments = export()
-    assert len(conversions) == 3
+    assert (len(conversions), latest["warnings"]) == (3, [])
     told = [(line[:2], line.split(",")[-3:]) for line in adjustments[2:]]
     assert told == [("G1", ["RESTATE", "45.00", "EUR"]), ("G2", ["RETRACT", "", ""])]
     refusal(client.delete(f"/exports/platforms/{first['id']}"), 409)
     ok(client.delete(f"/exports/platforms/{latest['id']}"), 204)
     assert [export()[0]["retracted"] for _ in range(2)] == [1, 0]
+
+    mistaken, *_ = export(method="first-touch")
+    assert warned(mistaken, "retracts most")
+    assert warned(mistaken, "method was linear")
+    ok(client.delete(f"/exports/platforms/{mistaken['id']}"), 204)
 
     _, bulk, _ = export("microsoft-ads")
     assert bulk[1].startswith("Format Version,6.0")

@@ -8,12 +8,14 @@ from fastapi.testclient import TestClient
 
 from benchmarks.views import with_useless_views
 from swanpath.domain.journey import DAY
+from swanpath.reports.changes import drift_warning
+from swanpath.schemas.reports import Report
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from swanpath.simulate.shop import Shop
 from tests.support.api import ok, refusal, run_jobs, sqlite_only, train
 from tests.support.events import as_csv, order, post, touch
-from tests.support.files import imported
+from tests.support.files import imported, warned
 from tests.test_orders import change, report, rows
 
 CAUSES = ("data", "model", "settings", "experiments")
@@ -124,6 +126,10 @@ def test_a_month_with_a_model(client, service):
     assert clicked["user_id"].is_unique().all()
     assert clicked["chance"].is_between(0, 1).all()
     assert 0 <= viewed["added_chance"].mean() < clicked["added_chance"].mean() / 5
+    change(client, lookbacks=[{"kind": "click", "days": 0.01}])
+    brief = audience(channel=best, kind="click")["added_chance"].mean()
+    assert 0 < brief < clicked["added_chance"].mean() / 10
+    change(client, lookbacks=None)
     assert "choose from" in refusal(client.get("/exports/audience", params={"channel": best}))
 
     assert rows(plain, "measured")["TV"] is False
@@ -140,7 +146,29 @@ def test_a_month_with_a_model(client, service):
     assert sum(rows(tested).values()) + sum(sums) == pytest.approx(tested["total"]["conversions"])
     changed, parts = compared(client, "close")
     assert (changed, parts["TV"]) == ({"experiments"}, {"experiments": pytest.approx(80)})
-    save(client, "tested")
+    assert "to 'TV'" in warned(ok(client.get("/reports/orders?part=baseline")), "experiments")
+    assert warned(ok(client.get("/reports/orders?key=TV")), "shows 80 conversions")
+    assert rows(report(client, "incremental", repeat_days=5), "measured")["TV"] is False
+
+    def arms(converted):
+        people = (
+            (g, n < won) for g, won in (("treated", converted), ("holdout", 50)) for n in range(999)
+        )
+        file = "group,conversions\n" + "".join(f"{group},{won:d}\n" for group, won in people)
+        ok(client.put(f"/experiments/{held['id']}/assignments", content=file))
+
+    held = ok(client.post("/experiments", json=week | {"channels": [best]}), 201)
+    arms(60)
+    save(client, "first file")
+    arms(90)
+    changed, parts = compared(client, "first file")
+    assert (changed, set(parts[best])) == ({"experiments"}, {"experiments"})
+    ok(client.delete(f"/experiments/{held['id']}"), 204)
+    ok(client.delete("/reports/saved/first file"), 204)
+    saved = Report.model_validate(save(client, "tested")["report"])
+    refunded = saved.model_copy(deep=True)
+    refunded.rows[0].value = 0
+    assert f"the value of {saved.rows[0].key!r} is now 0" in drift_warning("", saved, refunded)
 
     second = train(client, members=4, controls="other-journeys", epochs=1)["id"]
     ok(client.post(f"/models/{second}/activate"))

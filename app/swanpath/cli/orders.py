@@ -47,6 +47,7 @@ def list_(
     with connected(url, key, dataset, jobs="report") as api, progress_bar("Giving credit"):
         answer = steps.orders(api, query | {"amount": amount, "model_id": model}, limit)
     show(answer, as_json, _print_orders)
+    warn(answer["warnings"], apart=as_json)
 
 
 @app.command("show")

@@ -155,17 +155,19 @@ def _print_list(items: list[Any]) -> None:
 
 
 def _print_explanation(answer: Any) -> None:
+    def cells(row: Any, split: Any) -> list[str]:
+        unknown = [end for end in ("before", "after") if not row[f"measured_{end}"]]
+        if len(unknown) == 2:
+            return [_label(row), *[""] * len(_SPLIT), "not measured"]
+        figures = ("" if name in unknown else figure(split[name], "z,.2f") for name in _SPLIT)
+        remark = "outside its interval" * split["outside_interval"]
+        return [_label(row), *figures, f"not measured {unknown[0]}" if unknown else remark]
+
     after = answer["after"] or "today"
-    say(f"Conversions under {answer['method']}, from {answer['before']} to {after}")
-    rows = (
-        [
-            _label(row),
-            *(figure(row["conversions"][name], "z,.2f") for name in _SPLIT),
-            "outside its interval" * row["outside_interval"],
-        ]
-        for row in answer["rows"]
-    )
-    print_table(["", *_SPLIT, ""], rows, left=(0, len(_SPLIT) + 1))
+    for what in ("conversions", "value"):
+        say(f"{what.title()} under {answer['method']}, from {answer['before']} to {after}")
+        rows = (cells(row, row[what]) for row in answer["rows"])
+        print_table(["", *_SPLIT, ""], rows, left=(0, len(_SPLIT) + 1))
     for cause, told in answer["changed"].items():
         say(f"{cause.title()}: {told}")
     if not answer["changed"]:

@@ -373,6 +373,7 @@ class Client:
     ) -> pl.DataFrame:
         """Those behind a report's row, or with `part` behind its baseline or unattributed."""
         answer = steps.orders(self._api, _dated(parameters) | {"key": key, "method": method})
+        _warn(answer["warnings"])
         if (listed := len(answer["items"])) < answer["orders"]:
             _warn([f"These are {listed:,} of {answer['orders']:,} orders. `credit` has them all."])
         return frames.orders(answer["items"])

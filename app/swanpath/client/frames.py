@@ -153,7 +153,7 @@ _SAVED = _columns(pl.String, "name model_id") | _columns(_TIME, "created_at")
 _EXPLAINED = (
     _columns(pl.String, "line key period figure")
     | _columns(pl.Float64, "before after change data model settings experiments")
-    | _columns(pl.Boolean, "outside_interval")
+    | _columns(pl.Boolean, "outside_interval measured_before measured_after")
 )
 _CHANGES = (
     _columns(pl.String, "line key figure")

@@ -18,6 +18,8 @@ from swanpath.reports.crediting import Crediting
 from swanpath.reports.exports import with_times
 from swanpath.reports.formats import named
 from swanpath.reports.scoring import Scorer
+from swanpath.reports.segment import Segment
+from swanpath.schemas.datasets import Lookback
 from swanpath.schemas.reports import CreditQuery
 
 _COLUMNS = {
@@ -40,6 +42,7 @@ class Audience:
     lookback: float
     channel: str | None
     kind: TouchKind | None
+    lookbacks: Sequence[Lookback] = ()
 
     def __post_init__(self) -> None:
         curves, known = self.scorer.model.curves, self.scorer.known_labels().get("channel", [])
@@ -111,7 +114,8 @@ class Audience:
         )
         rows, no_orders = np.arange(count), np.full(len(table), np.nan)
         with_it, without = np.zeros((2, count))
-        ends = _STEPS * min(self.lookback, 30 * DAY)
+        ends, reach = _STEPS * min(self.lookback, 30 * DAY), self._reach()
+        ends = np.union1d(ends, [min(reach, ends[-1])])
         for age, width in zip((ends[1:] + ends[:-1]) / 2, np.diff(ends), strict=True):
             lost, earned = np.zeros((2, count))
             for marginal in (True, False):
@@ -123,8 +127,15 @@ class Audience:
                         credit, table, count, only_last=marginal
                     )
             rates = width / (1 - earned).clip(1e-3)
-            with_it, without = with_it + rates, without + rates * (1 - lost)
+            with_it += rates * (1 if age < reach else 1 - lost)
+            without += rates * (1 - lost)
         return np.asarray(with_it / without)
+
+    def _reach(self) -> float:
+        """The seconds for which the new touch can earn credit."""
+        alone = Journey([Touch(self.channel or "", self.as_of, kind=self.kind)])
+        reach = Segment.of([(0, alone)]).with_lookbacks(self.lookbacks).reach
+        return np.inf if reach is None else float(reach[0])
 
 
 def _with_touch(journey: Journey, touch: Touch) -> Journey:

@@ -32,6 +32,7 @@ NOT_MEASURED = (
     "Not measured: it has spend but no touch, so the log cannot show what it earned. A test that "
     "switches it off in some regions would."
 )
+BY_ITS_YIELD = "It leaves no touch. This is its experiments' yield on its spend."
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ def build_report(
 ) -> Report:
     if model is not None and "incremental" in sums.credit and fatal_verdict(model.checks):
         _bring_within_reach(sums)
-    if "incremental" in sums.credit and query.by == "channel" and query.customers == "all":
+    # A test counts all orders, and does not say how many of them were first ones.
+    counts_all = query.customers == "all" and not query.repeat_days
+    if "incremental" in sums.credit and query.by == "channel" and counts_all:
         _credit_the_untouched(sums)
     order = _row_order(sums, sums.credit[query.method[0]], by_key=query.by in PERIODS)
     sections = {method: _section(sums, method, query, order, model) for method in sums.credit}
@@ -182,7 +185,7 @@ def _mark_unmeasured(rows: list[Row], has_touches: list[bool]) -> None:
         row.uncalibrated_conversions = None
         if row.evidence == "experiment" and row.conversions:
             row.too_little_data = False
-            row.evidence_note = "It leaves no touch. This is its experiments' yield on its spend."
+            row.evidence_note = BY_ITS_YIELD
             continue
         row.measured, row.too_little_data = False, True
         row.conversions_interval = row.value_interval = row.still_expected = None

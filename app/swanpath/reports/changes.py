@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from swanpath.model.arrays import Floats
 from swanpath.reports.formats import amount
 from swanpath.reports.totals import Sums
-from swanpath.schemas.reports import Amounts, Method, Report, Row
+from swanpath.schemas.reports import Amounts, Interval, Method, Report, Row
 from swanpath.schemas.saved import (
     Basis,
     Cause,
@@ -28,6 +28,7 @@ Figures = dict[LineKey, Floats]
 # In this order their parts are worked out. The last that has changed gets what is left.
 CAUSES: tuple[Cause, ...] = ("experiments", "settings", "model", "data")
 _SUMS: tuple[Line, ...] = ("baseline", "unattributed", "filtered_out", "total")
+_FIGURES = ("conversions", "value")
 _MOST_NAMED = 3
 
 
@@ -64,6 +65,11 @@ def what_changed(before: Basis, after: Basis) -> dict[Cause, str]:
         len(set(these.experiments) - set(those.experiments))
         for these, those in ((after, before), (before, after))
     )
+    replaced = sum(
+        before.experiment_files.get(one) != after.experiment_files.get(one)
+        for one in set(before.experiments).intersection(after.experiments)
+    )
+    tests = f"Added: {added}. Removed: {removed}." + f" New files: {replaced}." * bool(replaced)
     models = (before.model_id, after.model_id)
     data = [
         name
@@ -73,7 +79,7 @@ def what_changed(before: Basis, after: Basis) -> dict[Cause, str]:
         if old != new
     ]
     told: dict[Cause, str | None] = {
-        "experiments": f"Added: {added}. Removed: {removed}." if added or removed else None,
+        "experiments": tests if added or removed or replaced else None,
         "settings": "; ".join(settings) + "." if settings else None,
         "model": "From {} to {}.".format(*models) if all(models) and len(set(models)) > 1 else None,
         "data": f"There were writes to the {' and the '.join(data)}." if data else None,
@@ -95,16 +101,18 @@ def explained(
         ]
         shares = {cause: parts.get(cause, {}).get(key, np.zeros(2)) for cause in CAUSES}
         shares[last] = ends[1] - ends[0] - sum(shares.values())
+        intervals = [getattr(old.get(key), f"{name}_interval", None) for name in _FIGURES]
         conversions, value = (
             Split(
                 before=ends[0][n],
                 after=ends[1][n],
                 change=ends[1][n] - ends[0][n],
+                interval_before=intervals[n],
+                outside_interval=_is_outside(ends[1][n], intervals[n]),
                 **{str(cause): share[n] for cause, share in shares.items()},
             )
             for n in range(2)
         )
-        interval = getattr(old.get(key), "conversions_interval", None)
         rows.append(
             ExplainedRow(
                 line=key[0],
@@ -114,33 +122,44 @@ def explained(
                 value=value,
                 spend_before=getattr(old.get(key), "spend", None),
                 spend_after=getattr(new.get(key), "spend", None),
-                interval_before=interval,
-                outside_interval=bool(
-                    interval and not interval[0] - 1e-9 <= conversions.after <= interval[1] + 1e-9
-                ),
+                measured_before=getattr(old.get(key), "measured", True),
+                measured_after=getattr(new.get(key), "measured", True),
+                interval_before=conversions.interval_before,
+                outside_interval=conversions.outside_interval,
             )
         )
     return rows
+
+
+def _is_outside(figure: float, interval: Interval | None) -> bool:
+    return bool(interval and not interval[0] - 1e-9 <= figure <= interval[1] + 1e-9)
 
 
 def drift_warning(name: str, saved: Report, today: Report) -> str | None:
     moved = [
         row
         for row in explained(saved, today, {}, "data")
-        if row.outside_interval and row.line == "row"
+        if row.line == "row" and (row.conversions.outside_interval or row.value.outside_interval)
     ]
     if not moved:
         return None
     moved.sort(key=lambda row: -abs(row.conversions.change))
-    told = "; ".join(
-        f"{row.key!r} is now {amount(row.conversions.after)}, and was saved as "
-        f"{amount(row.conversions.before)} ({' to '.join(map(amount, row.interval_before or ()))})"
-        for row in moved[:_MOST_NAMED]
-    )
+    told = "; ".join(_drift(row, saved.amount) for row in moved[:_MOST_NAMED])
     more = f"; and {len(moved) - _MOST_NAMED} more" if len(moved) > _MOST_NAMED else ""
     return (
         f"The saved report {name!r} has moved outside its intervals: {told}{more}. "
         "Compare it with today's to see why."
+    )
+
+
+def _drift(row: ExplainedRow, value_name: str) -> str:
+    """Refunds can move the value alone."""
+    what, figure = repr(row.key) + f" from {row.period}" * bool(row.period), row.conversions
+    if not figure.outside_interval:
+        what, figure = f"the {value_name} of {what}", row.value
+    ends = " to ".join(map(amount, figure.interval_before or ()))
+    return (
+        f"{what} is now {amount(figure.after)}, and was saved as {amount(figure.before)} ({ends})"
     )
 
 
@@ -174,7 +193,7 @@ def period_changes(
             _moved(
                 getattr(old, name, 0), getattr(new, name, 0), error, strict if measured else np.inf
             )
-            for name, error in zip(("conversions", "value"), errors.tolist(), strict=True)
+            for name, error in zip(_FIGURES, errors.tolist(), strict=True)
         )
         spend = [getattr(one, "spend", None) for one in (old, new)]
         rows.append(

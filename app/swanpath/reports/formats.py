@@ -150,18 +150,21 @@ def source_columns(
     dates: Sequence[date | None],
     model_id: str | None,
     lookback_days: float | None,
+    amount_name: str = "value",
 ) -> dict[str, str | None]:
     """They end every row of a CSV, so that a part which is pasted elsewhere still says them."""
     first, last = (None if day is None else day.isoformat() for day in dates)
     lookback = None if lookback_days is None else f"{lookback_days:g}"
     names = ("dataset", "first_day", "last_day", "model_id", "lookback_days")
-    return dict(zip(names, (as_text(dataset), first, last, model_id, lookback), strict=True))
+    source = dict(zip(names, (as_text(dataset), first, last, model_id, lookback), strict=True))
+    # Or a margin in the column `value` would pass for revenue.
+    return source if amount_name == "value" else source | {"amount": as_text(amount_name)}
 
 
 def source_of(report: Report) -> dict[str, str | None]:
     model_id = next((one.model_id for one in (report, *report.other_methods) if one.model_id), None)
     dates = (report.first_day, report.last_day)
-    return source_columns(report.dataset, dates, model_id, report.lookback_days)
+    return source_columns(report.dataset, dates, model_id, report.lookback_days, report.amount)
 
 
 def _still_expected(section: MethodReport, kind: str) -> float | None:

@@ -39,7 +39,7 @@ def lines_of(
     """Each page of a visit may repeat its click's id, and their credit adds up."""
     found: dict[Conversion, Line] = {}
     for journey, worth, earners, _ in orders:
-        if journey.converted_at is None or journey.converted_at < since:
+        if journey.converted_at is None:
             continue
         for touch, _, share in earners:
             if click_id := touch.click_ids.get(CLICK_IDS[platform]):
@@ -52,7 +52,7 @@ def lines_of(
     return {
         key: replace(one, credit=credit, value=round(max(one.value, 0), 2))
         for key, one in found.items()
-        if (credit := round(min(one.credit, 1), _CREDIT_DIGITS)) > 0
+        if one.time >= since and (credit := round(min(one.credit, 1), _CREDIT_DIGITS)) > 0
     }
 
 

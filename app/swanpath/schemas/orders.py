@@ -76,7 +76,8 @@ class Orders(BaseModel):
     items: list[OrderLine] = Field(description="The most credit first.")
     next_cursor: str | None
     orders: int = Field(description=f"All of them. The first {limits.LISTED_ORDERS:,} are listed.")
-    total: Amounts = Field(description="The report's figure.")
+    total: Amounts = Field(description="The report's figure, unless a warning says otherwise.")
+    warnings: list[str] = []
 
 
 class EarningTouch(Amounts):

@@ -33,6 +33,9 @@ class Basis(BaseModel):
     settings: dict[str, Any] = Field(description="The dataset's.")
     spend: dict[str, float] = Field(description="The spend table in its dates, by channel.")
     experiments: list[str] = Field(description="The ids of those that could correct it.")
+    experiment_files: dict[str, int] = Field(
+        default={}, description="By experiment: a number that changes when its file is replaced."
+    )
 
 
 class Figure(Amounts):
@@ -64,6 +67,8 @@ class Split(BaseModel):
     model: float
     settings: float
     experiments: float
+    interval_before: Interval | None
+    outside_interval: bool
 
 
 class ExplainedRow(BaseModel):
@@ -74,8 +79,10 @@ class ExplainedRow(BaseModel):
     value: Split
     spend_before: float | None
     spend_after: float | None
+    measured_before: bool = Field(description="If not, its 0 stands for an unknown figure.")
+    measured_after: bool
     interval_before: Interval | None = Field(description="Of the conversions.")
-    outside_interval: bool
+    outside_interval: bool = Field(description="Likewise.")
 
 
 class Explanation(BaseModel):

@@ -1,6 +1,6 @@
 """Describing, changing and deleting datasets, and their spend tables."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import delete as delete_rows
 from sqlalchemy import select
@@ -249,6 +249,11 @@ def store_spend(
                 f"This removed {len(others):,} rows that it does not have, of "
                 f"{named({one.channel for one in others})} from {days[0]} to {days[-1]}."
             )
+        if mode == "correct" and (twice := _told_twice(sent.rows, others)):
+            warnings.append(
+                f"On some of these days, {named(twice)} now has rows with a campaign and rows "
+                "without. They add up: to take one out, correct it to 0."
+            )
         datasets.replace_spend(session, dataset.pk, entries)
         told = f"{mode}: {len(sent.rows):,} rows sent, from {len(before):,} to {len(entries):,}"
         change_log.record(session, dataset, "spend.stored", told)
@@ -259,6 +264,14 @@ def store_spend(
 
 def _subject_of(row: Spend) -> tuple[object, ...]:
     return row.date, loosely(row.channel), loosely(row.campaign or "")
+
+
+def _told_twice(new: Sequence[Spend], kept: Sequence[Spend]) -> set[str]:
+    """Channels whose day's total may be meant to correct its campaigns, or the reverse."""
+    there = {(one.date, loosely(one.channel), not one.campaign) for one in kept if one.cost}
+    return {
+        one.channel for one in new if (one.date, loosely(one.channel), bool(one.campaign)) in there
+    }
 
 
 def get_spend(service: Service, dataset_name: str) -> list[Spend]:

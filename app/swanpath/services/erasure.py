@@ -41,11 +41,11 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
             reports.forget_user(session, one.pk, ids | journey_ids)
             erasure.remove_platform_lines(session, one.pk, ids)
             erasure.drop_orphaned_examples(session, one.pk, journey_ids)
+            change_log.tally(session, one, "user.erased")
             assignments += assigned
             restarted += training.restart_trainings(session, one.pk)
         for row in session.scalars(select(ImportRow).filter_by(dataset_pk=source.pk)).all():
             erasure.blank_quotes(row, ids | removed[0])
-        change_log.tally(session, source, "user.erased")
         erased = Erased(
             events=event_count,
             journeys=sum(map(len, removed)),

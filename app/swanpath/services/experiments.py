@@ -237,7 +237,9 @@ def _keep(
     session: Session, row: ExperimentRow, uploaded: Uploaded, assignment: Assignment | None
 ) -> None:
     row.form = "regions" if uploaded.regions else "people" if assignment else "counts"
-    row.uploaded = uploaded.model_dump(mode="json", exclude_none=True)
+    # By this, a saved report can tell that the file has been replaced.
+    stamp = {"revision": row.dataset.experiments_revision + 1}
+    row.uploaded = uploaded.model_dump(mode="json", exclude_none=True) | stamp
     row.warnings = uploaded.warnings
     experiments.replace_assignment(session, row.pk, assignment)
 

@@ -48,7 +48,7 @@ def of_journeys(service: Service, dataset_name: str, kind: Format) -> Pieces:
 def of_credit(service: Service, asked: CreditRequest) -> Pieces:
     dataset, crediting = crediting_for(service, asked)
     with service.database.read() as session:
-        source = _source(session, dataset, crediting.scorer, asked.format)
+        source = _source(session, dataset, crediting.scorer, asked.format, asked.amount)
         frames = (credit_rows(some, crediting) for some in batches(session, dataset))
         yield from write_frames(frames, asked.format, source)
 
@@ -72,7 +72,8 @@ def of_audience(service: Service, asked: AudienceRequest) -> Pieces:
             _scorer(service, session, row, calibration),
             journeys.latest_time(session, dataset.pk),
         )
-        audience = Audience(scorer, as_of, dataset.lookback_days * DAY, asked.channel, asked.kind)
+        lookback, shorter = dataset.lookback_days * DAY, datasets.lookbacks(dataset)
+        audience = Audience(scorer, as_of, lookback, asked.channel, asked.kind, shorter)
         frames = map(audience.rows, batches(session, dataset))
         yield from write_frames(
             frames, asked.format, _source(session, dataset, scorer, asked.format)
@@ -115,12 +116,16 @@ def _scorer(
 
 
 def _source(
-    session: Session, dataset: DatasetRow, scorer: "Scorer | None", kind: Format
+    session: Session,
+    dataset: DatasetRow,
+    scorer: "Scorer | None",
+    kind: Format,
+    amount: str = "value",
 ) -> dict[str, str | None]:
     if kind != "csv":
         return {}
     zone, span = ZoneInfo(dataset.timezone), journeys.time_span(session, dataset.pk)
     dates = [None if time is None else datetime.fromtimestamp(time, zone).date() for time in span]
     return source_columns(
-        dataset.name, dates, scorer.model_id if scorer else None, dataset.lookback_days
+        dataset.name, dates, scorer.model_id if scorer else None, dataset.lookback_days, amount
     )

@@ -1,14 +1,17 @@
 """From a figure to its orders, from an order to its touches, and from the books to the total."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import polars as pl
 
-from swanpath.domain.errors import InvalidInput, NotFound
+from swanpath.domain.errors import InvalidInput, NotFound, did_you_mean
 from swanpath.domain.event import Event
 from swanpath.domain.journey import DEFAULT_DATASET, ORDER_DETAILS, Journey
 from swanpath.ingest.packing import unpack_event
+from swanpath.reports.building import BY_ITS_YIELD, NOT_MEASURED
 from swanpath.reports.crediting import require_credit_by_touch
+from swanpath.reports.formats import amount, named
 from swanpath.reports.orders import Listed
 from swanpath.schemas.events import EventOut
 from swanpath.schemas.orders import (
@@ -22,12 +25,13 @@ from swanpath.schemas.orders import (
     Reconciliation,
     ReconciliationRequest,
 )
-from swanpath.schemas.reports import LEARNED, CreditQuery, ReportQuery, Running
+from swanpath.schemas.reports import LEARNED, CreditQuery, Report, ReportQuery, Running
 from swanpath.services import answers, exports, reports
 from swanpath.services.service import Service
-from swanpath.storage import datasets, events, journeys, stitching
+from swanpath.storage import datasets, deductions, events, journeys, stitching
 from swanpath.storage.tables import DatasetRow
 from swanpath.tasks import orders as tasks
+from swanpath.tasks.answering import has_failed
 
 
 def behind(service: Service, asked: OrdersRequest) -> Orders | Running:
@@ -47,6 +51,14 @@ def behind(service: Service, asked: OrdersRequest) -> Orders | Running:
     if isinstance(answer, Running):
         return answer
     listed, end = Listed.model_validate_json(answer[0]), asked.cursor + asked.limit
+    warnings = []
+    is_bounded = method == "incremental" and row is not None and has_failed(row)
+    if not listed.orders or is_bounded or (method == "incremental" and asked.part != "row"):
+        try:
+            report, _ = reports.Asker(service, dataset, asked.revision).report(asked, row)
+        except reports.StillRunning as pause:
+            return pause.running
+        warnings = list(_unlike(report, asked, listed, is_bounded))
     lines = listed.lines[asked.cursor : end]
     with service.database.read() as session:
         found = dict(journeys.with_keys(session, [line[0] for line in lines]))
@@ -56,22 +68,57 @@ def behind(service: Service, asked: OrdersRequest) -> Orders | Running:
         if pk in found
     ]
     cursor = str(end) if end < len(listed.lines) else None
-    return Orders(items=items, next_cursor=cursor, orders=listed.orders, total=listed.total)
+    return Orders(
+        items=items, next_cursor=cursor, orders=listed.orders, total=listed.total, warnings=warnings
+    )
+
+
+def _unlike(
+    report: Report, asked: OrdersRequest, listed: Listed, is_bounded: bool
+) -> Iterator[str]:
+    """Why the orders do not add up to a figure of the report."""
+    if is_bounded and asked.part != "unattributed":
+        yield "The model has failed a check, so the report bounds this figure and may show another."
+    if asked.part != "row":
+        untouched = [one for one in report.rows if one.evidence_note == BY_ITS_YIELD]
+        if untouched:
+            yield (
+                f"The report shows {amount(getattr(report, asked.part).conversions)} conversions, "
+                f"since experiments give the rest to {named(one.key for one in untouched)}. Which "
+                "orders those are is not known."
+            )
+        return
+    key = (asked.key, asked.period and asked.period.isoformat())
+    row = next((one for one in report.rows if (one.key, one.period) == key), None)
+    if row is None:
+        keys = {one.key for one in report.rows if one.key is not None}
+        hint = did_you_mean(asked.key, keys) if asked.key and asked.key not in keys else None
+        yield f"The report has no such row; {hint or 'check its key, its period and the dates.'}"
+    elif not row.measured:
+        yield NOT_MEASURED
+    elif row.conversions and not listed.orders:
+        yield (
+            f"The report shows {amount(row.conversions)} conversions, from experiments. It leaves "
+            "no touch, so which orders those are is not known."
+        )
 
 
 def get(service: Service, order_id: str, asked: CreditQuery) -> Order:
     """An order that has no id goes by its journey's."""
     dataset, crediting = exports.crediting_for(service, asked)
     with service.database.read() as session:
-        named = [one for _, one in journeys.page(session, dataset.pk, 0, 1, order_id=order_id)]
-        found = named or list(journeys.by_id(session, dataset.pk, [order_id]).values())
+        by_order = [one for _, one in journeys.page(session, dataset.pk, 0, 1, order_id=order_id)]
+        found = by_order or list(journeys.by_id(session, dataset.pk, [order_id]).values())
         found = [one for one in found if one.converted]
         theirs = journeys.with_their_people(session, dataset.pk, found)
         ids = pl.DataFrame(
             {"order_id": [found[0].order_id if found else order_id]}, {"order_id": pl.String}
         )
-        rows = events.sharing_an_order(session, stitching.view_of_events(session, dataset.pk), ids)
-    sent = [unpack_event(row) for row in rows.sort("time", "id").iter_rows()]
+        view = stitching.view_of_events(session, dataset.pk)
+        rows = events.sharing_an_order(session, view, ids)
+        sent = [unpack_event(row) for row in rows.sort("time", "id").iter_rows()]
+        buyers = set() if found else {one.user_id for one in sent}
+        of_bots = deductions.of_bots(session, view, dataset, buyers)
     common = {
         "method": asked.method,
         "model_id": crediting.scorer and crediting.scorer.model_id,
@@ -83,7 +130,8 @@ def get(service: Service, order_id: str, asked: CreditQuery) -> Order:
                 f"The dataset {dataset.name!r} has no order {order_id!r}.", code="no-order"
             )
         unknown = dict.fromkeys(("journey_id", "converted_at", "order_value"))
-        about = {"order_id": order_id, "user_id": sent[0].user_id, "note": _why_not(dataset, sent)}
+        note = _why_not(dataset, sent, of_bots)
+        about = {"order_id": order_id, "user_id": sent[0].user_id, "note": note}
         return Order.model_validate(common | unknown | about)
     journey, worth, earners, reason = next(
         one for one in crediting.orders(theirs) if one.journey.id == found[0].id
@@ -139,12 +187,12 @@ def _about(journey: Journey, reason: Reason | None) -> dict[str, object]:
     }
 
 
-def _why_not(dataset: DatasetRow, sent: list[Event]) -> str:
+def _why_not(dataset: DatasetRow, sent: list[Event], of_bots: set[str]) -> str:
     sales = [one for one in sent if one.type == "conversion"]
     if not sales:
         return "It does not count: only its refund or its cancellation was sent."
     if all(one.goal != dataset.goal for one in sales):
         return "It does not count: it is of another goal than the dataset's."
-    if dataset.leave_out_bots and len(sales) == len(sent):
+    if any(one.id in of_bots for one in sales):
         return "It does not count: its user is left out as a bot."
     return "It does not count: it was refunded in full, or cancelled."

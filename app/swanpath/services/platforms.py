@@ -1,5 +1,6 @@
 """Exports of credit to ad platforms. Each is kept, so that the next one sends only what is new."""
 
+import math
 import secrets
 from collections import Counter
 from dataclasses import asdict, fields
@@ -38,9 +39,10 @@ def make(
             return _describe(records.get(session, PlatformExportRow, note["id"]))
         # What the dataset has let go of was not refunded.
         kept = session.get_one(DatasetRow, dataset.events_pk or dataset.pk).keep_days
-        since = now(session) - DAY * min(asked.days, kept or asked.days)
+        since = math.ceil(now(session) - DAY * min(asked.days, kept or asked.days))
         wanted: dict[Conversion, Line] = {}
-        for some in journeys.won_since(session, dataset.pk, since, exports.JOURNEYS_AT_ONCE):
+        # A line's time can be a second after its order's.
+        for some in journeys.won_since(session, dataset.pk, since - 1, exports.JOURNEYS_AT_ONCE):
             wanted |= platforms.lines_of(crediting.orders(some), asked.platform, since)
         warnings = (
             models.warnings_of(models.ready_model(session, None, model_id)) if model_id else []
@@ -71,6 +73,12 @@ def make(
                 "which the platform cannot be told."
             )
         actions = Counter(one.action for one in lines)
+        if actions["retract"] > actions["restate"] + counts["unchanged"]:
+            warnings.append(
+                "This retracts most of what the platform has, which cannot be sent again. If data "
+                "is only missing for now, delete this export and do not upload it."
+            )
+        warnings += _about_the_last(session, earlier, asked)
         summary = PlatformSummary(
             method=asked.method,
             model_id=model_id,
@@ -144,6 +152,18 @@ def _alike(dataset_pk: int, platform: str, name: str) -> Select[int]:
     return select(PlatformExportRow.pk).filter_by(
         dataset_pk=dataset_pk, platform=platform, conversion_name=name
     )
+
+
+def _about_the_last(session: Session, earlier: Select[int], asked: PlatformRequest) -> list[str]:
+    """An option that was forgotten would restate everything."""
+    last_pk = session.scalar(earlier.order_by(PlatformExportRow.pk.desc()).limit(1))
+    last = session.get_one(PlatformExportRow, last_pk).summary if last_pk else {}
+    return [
+        f"The last export's {name} was {last[name]}, and this one's is {new}. If that is not "
+        "meant, delete this export and do not upload it."
+        for name, new in (("method", asked.method), ("amount", asked.amount))
+        if last.get(name, new) != new
+    ]
 
 
 def _of_those_still_there(session: Session, dataset_pk: int, lines: list[Line]) -> list[Line]:

@@ -218,6 +218,9 @@ def _basis(
         spend=dict(spend),
         # One that waits for its file corrects nothing yet.
         experiments=[one.id for one in tests if one.form is not None],
+        experiment_files={
+            one.id: stamp for one in tests if (stamp := (one.uploaded or {}).get("revision"))
+        },
     )
 
 

@@ -30,7 +30,7 @@ def of_events(
     view = stitching.view_of_events(session, dataset.pk)
     steps: tuple[Step, ...] = ("sent", *_DEDUCTIONS)
     lines = {one: StepLine(step=one, label=STEPS[one], conversions=0, value=0) for one in steps}
-    of_bots, net = _of_bots(session, view, dataset), _after_refunds(session, view, checkpoint)
+    left_out, net = of_bots(session, view, dataset), _after_refunds(session, view, checkpoint)
     for packed in events.of_type(session, view, "conversion", start, end):
         checkpoint()
         shared = events.sharing_an_order(session, view, packed)
@@ -42,7 +42,7 @@ def of_events(
             causes: dict[Step, bool] = {
                 "other-goals": goal != dataset.goal,
                 "repeated": event_id in repeats,
-                "bots": event_id in of_bots,
+                "bots": event_id in left_out,
                 "refunded": event_id in net and net[event_id] is None,
             }
             if cause := next((step for step, holds in causes.items() if holds), None):
@@ -59,11 +59,15 @@ def _add(line: StepLine, conversions: float, value: float, order_id: str | None)
         line.order_ids.append(order_id)
 
 
-def _of_bots(session: Session, view: View, dataset: DatasetRow) -> set[str]:
-    """The ids of the conversions that are left out with them."""
+def of_bots(
+    session: Session, view: View, dataset: DatasetRow, users: set[str] | None = None
+) -> set[str]:
+    """The ids of the conversions that are left out with them: of all, or of those `users`."""
     found = busy_users.bots(session, dataset.pk, 0, _MOST_BOTS) if dataset.leave_out_bots else []
     names = {one.user_id for one in found}
-    people = _people(session, view, {name.removesuffix(NO_ACCOUNT) for name in names})
+    if users is None or not names:
+        users = {name.removesuffix(NO_ACCOUNT) for name in names}
+    people = _people(session, view, users)
     bots = (one for some in people for one in some if one.user_id in names)
     return {event.id for one in bots for event in one.events if event.type == "conversion"}
 
