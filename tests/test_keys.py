@@ -83,10 +83,14 @@ def test_every_page_has_a_decided_scope_and_holds_to_it(shut):
     }
     assert {" ".join(page) for page in pages} == guard.SCOPES.keys()
     for method, path in pages:
-        # The first needs an experiment, and the reader gets as far as being told so.
-        shown = {"/experiments/groups": 422, "/syncs": 403}.get(path, 200)
+        # These need an id, a model or data, and the reader gets as far as being told so.
+        shown = {"/syncs": 403, "/exports/journeys": 404}
+        shown |= dict.fromkeys(
+            ("/experiments/groups", "/order", "/person", "/exports/platform"), 422
+        )
+        shown |= dict.fromkeys(("/exports/credit", "/exports/audience"), 409)
         assert reader.request(method, f"/ui{path}").status_code == (
-            shown if method == "GET" else 403
+            shown.get(path, 200) if method == "GET" else 403
         )
     assert signed_in(app, secrets["admin"]).post("/ui/cancel?id=m-1").status_code == 404
     assert "can only send" in reader.post("/ui/sign-in", data={"key": secrets["ingest"]}).text

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 
+import polars as pl
 import pytest
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect, sync_playwright
@@ -11,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from swanpath.runtime.settings import Settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
+from swanpath.simulate.shop import Shop
 from tests.support.api import answering_reports, run_jobs, send, serving, train
 from tests.support.events import order, post, touch
 from tests.support.pages import NAMES, SCRIPT, shop
@@ -21,6 +23,11 @@ KEY = "secret"
 MILLISECONDS = 60_000
 # Not by the mouse, since a bar may have no width.
 SHOW_TOOLTIP = "(plot, pointNumber) => Plotly.Fx.hover(plot, [{curveNumber: 0, pointNumber}])"
+DROP = """(texts) => {
+    const dataTransfer = new DataTransfer();
+    for (const [name, text] of texts) dataTransfer.items.add(new File([text], name));
+    document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+}"""
 LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 390, "height": 844}
 
 
@@ -162,6 +169,92 @@ def test_from_a_file_to_a_journey_with_names_that_look_like_markup(page, service
 
     page.get_by_role("link", name="Model", exact=True).click()
     expect(page.locator(".plot .cartesianlayer")).to_have_count(4)
+
+
+def as_file(name, rows):
+    return {"name": name, "mimeType": "text/csv", "buffer": rows.write_csv().encode()}
+
+
+def raw_files():
+    log = Shop([], 1_200, seed=0).events().with_columns(time=pl.from_epoch("time"))
+    visits, orders = log.filter(type="touch"), log.filter(type="conversion")
+    spend = visits.group_by("channel", date=pl.col("time").dt.date()).agg(pl.sum("cost"))
+    return [
+        as_file("sessions.csv", visits.select("user_id", "time", "channel")),
+        as_file("orders.csv", orders.select("user_id", "time", "value").with_row_index("order_id")),
+        as_file("spend.csv", spend),
+    ]
+
+
+def drop(page, files):
+    texts = [[one["name"], one["buffer"].decode()] for one in files]
+    page.evaluate(DROP, texts)
+
+
+def test_three_raw_files_become_a_calibrated_report_and_a_plan(page, service, url):
+    sign_in(page, url)
+    page.get_by_label("Into the dataset").fill("raw")
+    drop(page, raw_files())
+    expect(page.locator("#queue")).to_contain_text("Next: orders.csv, spend.csv")
+    page.get_by_text("Dates, numbers and other settings").click()
+    page.get_by_label("Time zone").fill("Asia/Tokyo")
+    # At once, while what was typed is yet to be checked.
+    page.locator("#import").click()
+    expect(page.locator("#queue")).to_contain_text("Now: orders.csv")
+    page.locator("#replace").check()
+    for name in ("ra", "raw"):
+        page.get_by_label("Into the dataset").fill(name)
+    expect(page.locator("#replace")).not_to_be_checked()
+    page.locator("#import").click()
+    page.get_by_role("button", name="Store it as spend").click()
+    expect(page.locator("#progress")).to_contain_text("It has spend of")
+    run_jobs(service)
+
+    def start_training():
+        page.get_by_text("Training options").click()
+        page.get_by_label("Kind").select_option("logistic")
+        page.get_by_label("Controls").select_option("other-journeys")
+        page.get_by_label("Members").fill("2")
+        page.get_by_label("Epochs").fill("2")
+        page.get_by_role("button", name=re.compile("^Train")).click()
+
+    start_training()
+    # A slow click, during which the page's next poll is answered.
+    page.get_by_role("button", name="Cancel training").hover()
+    with page.expect_request_finished():
+        page.mouse.down()
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+    page.mouse.up()
+    expect(page.get_by_text("Version 1 was cancelled")).to_be_visible()
+    start_training()
+    expect(page.get_by_role("progressbar", name="Training version 2")).to_be_visible()
+    run_jobs(service)
+
+    page.get_by_role("link", name="Experiments", exact=True).click()
+    form = page.locator("#record-stated")
+    form.locator("summary").click()
+    form.get_by_label("search").check()
+    typed = {"First day": "2025-02-01", "Last day": "2025-02-28", "Added conversions": "4"}
+    for label, text in (typed | {"Standard error": "1"}).items():
+        form.get_by_label(label).fill(text)
+    form.get_by_role("button", name="Record").click()
+    expect(page.get_by_role("region", name="Results of")).to_be_visible()
+    page.get_by_role("link", name="Channels", exact=True).click()
+    expect(page.locator("#rows tr", has_text="search")).to_contain_text(re.compile(r"\d before"))
+    expect(page).to_have_url(re.compile("model=m-"))
+    page.get_by_label("From", exact=True).fill("2025-03-02")
+    with page.expect_download() as started:
+        page.get_by_role("button", name="Download CSV").click()
+    assert ",raw,2025-03-02," in started.value.path().read_text()
+
+    page.set_viewport_size(PHONE)
+    for name, part in (("Over time", ".plot svg"), ("Change", ".plot svg"), ("Paths", ".chip")):
+        page.get_by_label("Reports").get_by_role("link", name=name).click()
+        expect(page.locator(part).first).to_be_visible()
+        assert fits_the_window(page)
+    page.get_by_role("link", name="Plan", exact=True).click()
+    page.get_by_role("button", name="Make the plan").click()
+    expect(page.get_by_role("heading", name="Response curves")).to_be_visible()
 
 
 def test_the_keyboard_is_enough_and_keeps_its_place(page, service, url):

@@ -83,6 +83,53 @@ def test_files_of_spend_add_up_and_one_bad_one_stores_nothing(site, dataset):
     assert "None is stored" in submit(site, "spend/clear", dataset=dataset).text
 
 
+def test_a_row_of_spend_is_added_or_corrected_and_the_others_stay(site, dataset):
+    def saved(day, cost):
+        fields = {"date": day, "channel": SCRIPT, "campaign": "", "cost": cost}
+        return submit(site, "spend/row", fields, dataset=dataset)
+
+    saved("2025-01-02", "3")
+    saved("2025-01-03", "4")
+    page = saved("2025-01-02", "10.5")
+    assert list(page.tables["Rows of spend"])[1:] == ["2025-01-03", "2025-01-02"]
+    assert "Nothing was stored" in saved("2025-01-02", "-1").text
+    rows = ok(site.get("/spend", params={"dataset": dataset}))["rows"]
+    assert sorted(row["cost"] for row in rows) == [4, 10.5]
+
+
+def test_a_channel_rule_is_previewed_before_it_is_saved(site, dataset):
+    flyers = [touch(None, 1, f"f{n}", source="flyer-a", medium="print") for n in range(3)]
+    post(site, *flyers, touch(None, 1, "g", source="google", medium="cpc"), dataset=dataset)
+    rule = {"source": "catalogue, flyer*", "channel": SCRIPT}
+    page = submit(site, "settings/rules", rule | {"preview": "yes"}, dataset=dataset)
+    moves = page.tables["What the rules would move"]
+    assert list(moves.items())[1:] == [("flyer-a / print", ["flyer-a / print", SCRIPT, "3"])]
+    assert SCRIPT not in credit(site, dataset=dataset)
+    submit(site, "settings/rules", rule, dataset=dataset)
+    assert {SCRIPT, "Paid Search"} <= credit(site, dataset=dataset).keys()
+    assert (
+        "needs its channel" in submit(site, "settings/rules", {"source": "x"}, dataset=dataset).text
+    )
+
+
+def test_lookbacks_and_order_rules_are_edited_as_rows(site, dataset):
+    def saved(part, **fields):
+        return submit(site, f"settings/{part}", fields, dataset=dataset)
+
+    rows = {"channel": ["", "mail", ""], "kind": ["impression", "", ""]}
+    saved("lookbacks", **rows, days=["1", "2.5", ""])
+    refused = saved("lookbacks", **rows, days=["1", "99", ""])
+    assert ("none can be longer" in refused.text, "99" in refused.values("value")) == (True, True)
+    answers = '*tv*, "yes, on TV"'
+    page = saved("told", channel=["TV", ""], promo_codes=["", ""], survey_answers=[answers, ""])
+    assert answers in page.values("value")
+    about = ok(site.get(f"/datasets/{dataset}"))
+    assert [one["days"] for one in about["lookbacks"]] == [1, 2.5]
+    assert [one["survey_answers"] for one in about["order_rules"]] == [["*tv*", "yes, on TV"]]
+    saved("lookbacks", channel=[""], kind=[""], days=[""])
+    assert ok(site.get(f"/datasets/{dataset}"))["lookbacks"] == []
+
+
 def test_settings_are_saved_or_keep_what_was_typed(site, dataset):
     def saved(part, **fields):
         return submit(site, f"settings/{part}", fields, dataset=dataset).text
@@ -138,7 +185,7 @@ def test_a_key_is_offered_only_what_it_may_do(site):
         train(site, "offers", kind="logistic", members=2)
     record(site, STATED | {"channels": [SCRIPT]}, dataset="offers")
     submit(site, "plan/make", {"question": "budget"}, dataset="offers")
-    pages = ["", "people", "spend", "settings", "experiments", "plan", "model"]
+    pages = ["", "people", "spend", "settings", "experiments", "plan", "model", "saved", "exports"]
 
     def offered(*scopes):
         secret = new_key(site.app.state.service, *scopes)[1]
@@ -151,8 +198,11 @@ def test_a_key_is_offered_only_what_it_may_do(site):
         return {form["action"].partition("?")[0].removeprefix("./") for form in forms}
 
     assert offered("read") == {"sign-out"}
-    assert offered("read", "ingest") == {"sign-out", "imports", "demo", "people/link", "spend"}
+    assert offered("read", "ingest") == {
+        *("sign-out", "imports", "demo", "people/link", "spend", "spend/row")
+    }
     assert offered("admin") >= {
         *("undo", "train", "activate", "people/erase", "settings/delete"),
         *("experiments/record", "experiments/delete", "plan/make", "plan/delete"),
+        *("update", "saved/add", "exports/platform", "settings/lookbacks", "settings/told"),
     }

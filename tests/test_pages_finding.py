@@ -7,10 +7,10 @@ import pytest
 from swanpath.reports import formats
 from swanpath.reports.finding import ModelQuality, find
 from swanpath.schemas.reports import Amounts, Estimate, MethodReport, Row
-from swanpath.web import rendering
+from swanpath.web import rendering, wording
 
 SOUND = ModelQuality(
-    members=50, failed_a_check=False, may_be_noise=False, has_warnings=False, learned_keys="abc"
+    members=50, failed_a_check=False, may_be_noise=False, has_warnings=False, learned_keys={*"abc"}
 )
 NO_VERDICT = "Last touch cannot be shown to favour any one channel."
 
@@ -71,6 +71,15 @@ def test_weak_grounds_give_no_verdict(options):
     assert "overpay" not in finding([1500, 1300, 200], **options).headline
 
 
+def test_the_finding_says_when_most_credit_has_no_name():
+    rule, ours = section("last-touch", [99, 11, 0]), section("incremental", [1500, 1300, 200], 30)
+    rule.rows[0].key = ours.rows[0].key = None
+    found = find(rule, rule, "campaign", None)
+    assert found.headline == "Last touch gives 99 of 110 conversions to touches with no campaign."
+    found = find(ours, section("last-touch", [1000] * 3), "campaign", SOUND)
+    assert "1,500, goes to touches with no campaign" in found.evidence
+
+
 def test_an_effect_is_given_only_if_its_sign_is_known():
     assert "added 200 (90% interval 170 to 230)" in finding([1500, 1300, 200]).evidence
     assert "cannot tell its effect from zero" in finding([1500, 1300, -20]).evidence
@@ -91,6 +100,13 @@ def test_an_effect_is_given_only_if_its_sign_is_known():
         (formats.percent, 1e-9, "<0.001%"),
         (formats.percent, 0.99999, ">99.9%"),
         (formats.duration, 5400, "1.5 hours"),
+        (
+            wording.quoted,
+            "If not, map that role to null.",
+            "If not, set that column to “Not used”.",
+        ),
+        (wording.quoted, "map `event_id` to null", "set “Event id” to “Not used”"),
+        (wording.quoted, "'map to null' has no `value`", "'map to null' has no “value”"),
         (rendering.breakable, "a_<b>", "a_<wbr>&lt;b&gt;"),
     ],
 )

@@ -15,6 +15,7 @@ from swanpath.services.service import Service
 from tests.support.api import answering_reports, ok, run_jobs, send, train
 from tests.support.pages import NAMES, SCRIPT, USELESS, Page, shop, submit, visit
 
+IDS = [f"j/{number}" for number in range(30)]
 EVERYTHING = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons"]
 
 
@@ -141,14 +142,17 @@ def test_journey_shows_the_apis_answer(site):
         assert (sum(bars["y"]), line["x"]) == (samples, [threshold] * 2)
 
 
-def test_a_changed_journey_is_scored_as_the_api_scores_it(site):
-    stored = ok(site.get("/journeys/j/0"))
-    first, second, _, *rest = shop(1)[0]["touchpoints"]
-    added = {"channel": SCRIPT, "time": second["time"]}
-    result = attribute(site, journeys=[{"touchpoints": [first, added, second, *rest]}])
-    page = visit(site, "journey", id="j/0", remove=2, channel=SCRIPT, campaign="", before=1)
-    assert percent(result["probability"]) in page.heading
-    assert f"Up from {percent(attribute(site, journey_ids=['j/0'])['probability'])}" in page.text
+def test_a_change_to_a_journey_moves_it_as_its_credit_says(site):
+    stored, checked = ok(site.get("/journeys/j/0")), 0
+    for result in ok(site.post("/attribute", json={"journey_ids": IDS}))["results"]:
+        *_, last = touches = result["touchpoints"]
+        if last["incremental_credit"] > 0.1:
+            page = visit(site, "journey", id=result["journey_id"], remove=len(touches) - 1)
+            assert f"Down from {percent(result['probability'])}" in page.text
+            checked += 1
+    assert checked > 3
+    added = {"id": "j/0", "channel": SCRIPT, "campaign": "", "before": 1}
+    assert "Up from" in visit(site, "journey", **added).text
     assert ok(site.get("/journeys/j/0")) == stored
 
     bare = visit(site, "journey", id="j/0", remove=list(range(len(NAMES))))

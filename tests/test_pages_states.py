@@ -7,12 +7,13 @@ from sqlalchemy import update
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.reports import Running
 from swanpath.server.app import create_app
-from swanpath.services import imports, reports
+from swanpath.services import datasets, imports, reports
 from swanpath.services.service import Service
 from swanpath.storage.tables import MemberRow, ModelRow
 from tests.support.api import answering_reports, ok, run_jobs, send, start_training, train
 from tests.support.data import path
-from tests.support.files import LOG, stored
+from tests.support.events import as_csv, order, touch
+from tests.support.files import LOG, imported, stored, warned
 from tests.support.pages import Page, shop, submit, visit
 
 PAGES = ("", "channels", "journey", "model")
@@ -146,16 +147,103 @@ def test_a_model_from_its_training_to_its_replacement(client, service):
     assert "j/0" in visit(client, "journey").values("value")
 
     cancelled = start_training(client, **QUICKEST)
-    assert "Version 2 was cancelled" in submit(client, "cancel", id=cancelled).text
+    text = submit(client, "cancel", id=cancelled).text
+    assert "Version 2 was cancelled" in text
+    assert "Version 1 is trained, and still active" in text
     for name in ("channels", "journey"):
         assert "is cancelled" in visit(client, name, model=cancelled).text
 
     third = train(client, **QUICKEST)["id"]
     for name in ("channels", "journey"):
         assert "not the active one" in visit(client, name, model=third).text
+    assert "Not active" in visit(client, "model", model=third).text
+    first = ok(client.get("/datasets/default"))["active_model_id"]
+    (_, *standings) = (
+        visit(client, "model", compare=third).tables["Two versions on the same journeys"].values()
+    )
+    theirs = ok(client.get("/reports/comparison", params={"models": f"{first},{third}"}))["models"]
+    assert [cells[0] for cells in standings] == [f"{one['log_loss']:.4f}" for one in theirs]
+    assert "Active and pinned" in submit(client, "activate", id=first, pin="true").text
     versions = submit(client, "activate", id=third).tables["Versions"]
     statuses = [cells[0] for cells in versions.values()]
     assert statuses[1:] == ["★ Active", "• Cancelled", "✓ Ready"]
+
+
+def test_a_file_of_orders_is_asked_for_them_and_puts_an_earlier_warning_right(client):
+    orders = "user_id,time,Nr,Betrag\nu,2025-02-22,A7,12\n"
+    page = submit(client, "imports/preview", {"dataset": "default"}, orders)
+    assert "If they are orders, set “Order id” or “Conversion value”" in page.text
+    imported(client, as_csv(touch("mail", 1)))
+    assert "None of these users has a conversion" in visit(client, "").text
+    imported(client, as_csv(order(2, value=5)))
+    text = visit(client, "").text
+    assert ("1 conversion." in text, "None of these users" in text) == (True, False)
+
+
+def test_every_import_and_every_kept_bad_row_can_be_reached(client):
+    bad = "".join(f"u,never {number},touch,Search,,\n" for number in range(8))
+    oldest = imported(client, LOG + bad, on_error="skip")["id"]
+    for number in range(10):
+        imported(client, as_csv(touch("mail", number)))
+    (older,) = [link for link in visit(client, "").values("href") if "cursor=" in link]
+    page = Page(client.get(f"/ui/{older}"))
+    assert f"undo-{oldest}" in page.values("id")
+    assert all(f"never {number}" in page.text for number in range(8))
+
+
+def test_a_model_that_learned_from_an_undone_import_says_so(client, service):
+    send(client, shop(200))
+    earlier = train(client, **QUICKEST)["id"]
+    undone = imported(client, LOG, filename="wrong.csv")["id"]
+    later = train(client, **QUICKEST)["id"]
+    words = "learned from the import of wrong.csv"
+    assert words in submit(client, "undo", id=undone).text
+    assert words in visit(client, "channels", model=later).text
+    assert not warned(ok(client.get(f"/models/{earlier}")), words)
+
+
+def test_the_logo_and_an_error_page_keep_the_dataset(client):
+    send(client, [path("a")], dataset="other")
+    lost = Page(client.get("/ui/channels?dataset=other&model=m-gone"), 404)
+    assert [link for link in lost.values("href") if "dataset" in link] == ["./?dataset=other"] * 2
+    assert "./" in Page(client.get("/ui/channels?dataset=gone"), 404).values("href")
+
+
+def test_converters_alone_are_warned_of_and_offered_no_training(client):
+    send(client, [one for one in shop(200) if "value" in one])
+    for name in ("", "channels", "journey", "model"):
+        text = visit(client, name).text
+        assert "import the touches of people who did not buy" in text
+        assert "Train a model" not in text
+    answer = ok(client.get("/reports/attribution", params={"method": "linear,markov"}))
+    assert warned(answer, "returns far too high")
+    assert warned(answer["other_methods"][0], "no paths that end in nothing")
+    send(client, [path("a")])
+    answer = ok(client.get("/reports/attribution", params={"method": "markov"}))
+    assert not warned(answer, "only people who converted")
+
+
+def test_spend_is_shown_with_no_conversions_but_no_return_with_no_values(client):
+    send(client, [{name: one[name] for name in one.keys() - {"value"}} for one in shop(30)])
+    rows = [{"date": "2025-06-10", "channel": "mail", "cost": 70}]
+    ok(client.put("/spend", json={"rows": rows}))
+    answer = ok(client.get("/reports/attribution", params={"method": "linear"}))
+    assert {(row["roas"], row["spend"] > 0) for row in answer["rows"]} == {(None, True)}
+    assert warned(answer, "no return on spend")
+    june = visit(client, "channels", **{"from": "2025-06-01", "to": "2025-06-30"})
+    assert june.tables["Spend by channel"]["mail"] == ["70"]
+
+
+def test_a_large_dataset_is_counted_by_a_poll_and_again_after_a_write(client, monkeypatch):
+    def opened():
+        return Page(client.get("/ui/", headers={"Accept": "text/html"}))
+
+    monkeypatch.setattr(datasets, "_QUICKLY_COUNTED", 1)
+    for journeys in (2, 4):
+        send(client, [path("a"), path("b")])
+        assert ("Counting the journeys" in opened().text, is_polling(opened())) == (True, True)
+        for page in (visit(client, ""), opened()):
+            assert f"has {journeys} journeys" in page.text
 
 
 def test_a_failed_training_shows_its_reason(client, service):
@@ -207,6 +295,6 @@ def test_an_old_or_damaged_model_leaves_every_page_standing(client, service):
 def test_a_slow_report_is_waited_for(client, monkeypatch):
     send(client, shop(20))
     monkeypatch.setattr(reports, "attribution_report", lambda *_: Running(revision=7))
-    page = visit(client, "channels", by="campaign", format="csv")
+    page = visit(client, "channels", by="campaign")
     assert page.heading == "Working out the credit"
     assert page.values("data-poll") == ["./channels?dataset=default&by=campaign&revision=7"]

@@ -73,7 +73,7 @@ def test_a_report_is_computed_once_and_is_never_stale(client, monkeypatch):
     send(client, [won("B", id="j")])
     assert rows(client, method="linear") == {"B": 1}
     ok(client.put("/spend", json={"rows": [{"date": "2025-01-01", "channel": "B", "cost": 4}]}))
-    assert rows(client, "roas", method="linear") == {"B": 0.25}
+    assert rows(client, "spend", method="linear") == {"B": 4}
     ok(client.put("/spend", json={"rows": []}))
     ok(client.delete("/journeys/j"), 204)
     assert rows(client, method="linear") == {}

@@ -58,7 +58,7 @@ def served(tmp_path_factory):
 @pytest.fixture(scope="package")
 def model(served):
     """The active one of `default`, where the weak channel is called ODD. Tests leave both alone."""
-    journeys = market(1000)
+    journeys = [one | {"value": 1} if one["converted"] else one for one in market(1000)]
     for touch in (touch for journey in journeys for touch in journey["touchpoints"]):
         touch["cost"] = 0.1
         touch["channel"] = touch["channel"].replace("weak", ODD)

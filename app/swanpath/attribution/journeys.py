@@ -148,7 +148,7 @@ def _add_from_timelines(
     """One that has not converted is taken to do so after the usual time."""
     findings, every, people = curves.findings, list(journeys), list(range(len(journeys)))
     for person, journey in enumerate(journeys):
-        earlier = _earlier(journey, stitched.get(journey.user_id, []))
+        earlier = earlier_journeys(journey, stitched.get(journey.user_id, []))
         every, people = [*every, *earlier], [*people, *[person] * len(earlier)]
     table, rows = tabulate(every), np.arange(len(journeys))
     given = np.array([one.converted_at for one in every], np.float64)
@@ -166,15 +166,19 @@ def _add_from_timelines(
             credit.orders, mean * (credit.touches >= table.ends[rows[-1]]), len(rows)
         )
     columns = (_by_journey(values, table.take(rows), journeys) for values in figures)
-    for result, earlier_share, *of_journey in zip(results, carried.tolist(), *columns, strict=True):
+    for result, journey, earlier_share, *of_journey in zip(
+        results, journeys, carried.tolist(), *columns, strict=True
+    ):
         result["baseline_share"], result["carried_share"] = 1.0 - sum(of_journey[0]), earlier_share
         result["controls"] = "own-timeline"
-        for touch, share, least, most in zip(result["touchpoints"], *of_journey, strict=True):
+        for touch, given, share, least, most in zip(
+            result["touchpoints"], journey.touches, *of_journey, strict=True
+        ):
             touch["incremental_credit"], touch["incremental_interval"] = share, (least, most)
-            touch["evidence"] = findings.evidence_for(touch["channel"])
+            touch["evidence"] = findings.evidence_for(given.channel, given.kind)
 
 
-def _earlier(journey: Journey, of_user: Sequence[Journey]) -> Sequence[Journey]:
+def earlier_journeys(journey: Journey, of_user: Sequence[Journey]) -> Sequence[Journey]:
     """`of_user` is in order. Their touches may still be at work."""
     ids = [one.id for one in of_user]
     is_stitched = journey.lookback is not None and journey.id in ids

@@ -33,9 +33,11 @@ class Novelty:
             )
         for touch in touches:
             time = touch.time if self._reads_times else None
-            kind = (touch.channel, touch.campaign, time, *touch.features.items())
+            kind = (touch.channel, touch.campaign, touch.kind, time, *touch.features.items())
             if (own := self._of_kind.get(kind)) is None:
-                own = self._of_kind[kind] = list(_compare(self._touch, _inputs_of(touch, time)))
+                inputs = _inputs_of(touch, time)
+                inputs |= {"kind": touch.kind} if touch.kind and "kind" in self._touch else {}
+                own = self._of_kind[kind] = list(_compare(self._touch, inputs))
             found += own
         if self._context or journey.context:
             context = {f"context.{name}": value for name, value in journey.context.items()}

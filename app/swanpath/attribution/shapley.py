@@ -52,6 +52,13 @@ def shapley(model: Model, table: JourneyTable, marginal: bool = False) -> Floats
     return values
 
 
+def chances_of_subsets(model: Model, table: JourneyTable, inside: Floats) -> Floats:
+    """Of a table's one journey: [length, S] -> [M, S]."""
+    networks, cost = model.networks, max(model.manifest.config.members, LANES)
+    batches = networks.batches if networks.stack is None else networks.batches_for_stack
+    return _worth_of_subsets(model, next(iter(batches(table, cost))), inside)[:, 0]
+
+
 def _exact(model: Model, batch: Batch, length: int) -> Floats:
     """Over all subsets: [M, B, length]."""
     inside, coefficients = _subsets(length)

@@ -360,6 +360,8 @@ def _require_complete(layout: Layout, mapping: Mapping) -> None:
             "`journey_id` to null.",
             "time": " Without times, name the column that groups the rows as `journey_id`.",
         }
+        if shape == "events":
+            advice["channel"] += " If they are orders, map `order_id` or `value` instead."
         shown = ", ".join(repr(name[:40]) for name in layout.header[:40])
         raise InvalidInput(
             f"The file looks like {'a path table' if shape == 'paths' else shape}, but no column "

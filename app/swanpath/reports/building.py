@@ -117,6 +117,11 @@ def _section(
     by, credit, warnings = query.by, sums.credit[method], list(_about_data(sums, query))
     if method == "time-decay" and sums.lacks_ages:
         warnings.append("Journeys with no times have no ages, so their touches get equal shares.")
+    if method == "markov" and not sums.has_non_buyers:
+        warnings.append(
+            "The data holds only people who converted. With no paths that end in nothing, the "
+            "chain credits channels for being frequent. Import the other visitors' touches too."
+        )
     ends = model_id = controls = still_expected = None
     verdicts: list[Verdict | None] = [None] * len(sums.keys)
     if model is not None and method in LEARNED:
@@ -279,7 +284,7 @@ def _row(
 ) -> Row:
     spend = None if np.isnan(sums.spend[place]) else float(sums.spend[place])
     earned, values = estimate.conversions > 0, estimate.value_interval
-    correction = credit.correction
+    correction, divisor = credit.correction, spend if _has_values(sums) else None
     is_corrected = correction is not None and correction.variances[0, place] > 0
     return Row(
         **dict(estimate),
@@ -287,8 +292,8 @@ def _row(
         period=sums.keys[place].period,
         spend=spend,
         cost_per_conversion=spend / estimate.conversions if earned and spend is not None else None,
-        roas=estimate.value / spend if spend else None,
-        roas_interval=(values[0] / spend, values[1] / spend) if spend and values else None,
+        roas=estimate.value / divisor if divisor else None,
+        roas_interval=(values[0] / divisor, values[1] / divisor) if divisor and values else None,
         too_little_data=bool(sums.reached[0, place] < THIN_BELOW),
         evidence=None if verdict is None else verdict.evidence,
         evidence_note=None if verdict is None else verdict.note,
@@ -296,6 +301,11 @@ def _row(
         if correction and is_corrected
         else None,
     )
+
+
+def _has_values(sums: Sums) -> bool:
+    """Without any, a return would be conversions over spend, and yet be read as money."""
+    return not 0 < sums.total.conversions <= sums.unvalued_conversions
 
 
 def _estimate(credit: Credit, ends: Floats | None, column: int) -> Estimate:
@@ -355,6 +365,14 @@ def _about_data(sums: Sums, query: ReportQuery) -> Iterator[str]:
     if unvalued := sums.unvalued_conversions:
         each = "count as 1 each" if query.amount == "value" else "add nothing"
         yield f"{unvalued:,.10g} conversions have no {query.amount}, and {each}."
+    if not _has_values(sums) and not np.isnan(sums.spend).all():
+        yield f"With no {query.amount} on any conversion, there is no return on spend."
+    if sums.has_touch_costs and not sums.has_non_buyers:
+        yield (
+            "The data holds only people who converted, so the costs of everyone else's touches are "
+            "missing: spend is far too low, and returns far too high. Import their touches too, or "
+            "add a table of spend."
+        )
     if query.repeat_days and sums.last_day != query.end:
         yield (
             f"It ends on {sums.last_day}: later customers have not been watched for "

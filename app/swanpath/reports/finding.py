@@ -38,6 +38,8 @@ def find(
     main: MethodReport, rule: MethodReport, noun: str, quality: ModelQuality | None
 ) -> Finding:
     """`rule` is the method that `main` is set beside, and `noun` is what a row stands for."""
+    if not main.total.conversions and (spend := sum(row.spend or 0 for row in main.rows)):
+        return _finding(f"These dates have a spend of {amount(spend)}, and no conversions.", "")
     measured = [row.measured for row in main.rows]
     main, rule = (
         one.model_copy(update={"rows": list(itertools.compress(one.rows, measured))})
@@ -73,7 +75,16 @@ def find(
     found = _overpayment(main, rule, noun, quality) or _no_verdict(main, rule, noun)
     if doubtful:
         found.evidence += f" Doubtful, and so not judged: {named(doubtful)}."
+    if nameless := _largest_if_nameless(main):
+        found.evidence += (
+            f" The most credit, {amount(nameless.conversions)}, goes to touches with no {noun}."
+        )
     return found
+
+
+def _largest_if_nameless(main: MethodReport) -> Row | None:
+    top = max(main.rows, key=lambda row: row.conversions)
+    return top if top.key is None else None
 
 
 def _finding(headline: str, evidence: str, key: str | None = None) -> Finding:
@@ -159,6 +170,13 @@ def _description(main: MethodReport, noun: str) -> Finding:
         if main.method == "attention"
         else "A rule only shares out conversions"
     )
+    if nameless := _largest_if_nameless(main):
+        return _finding(
+            f"{METHOD_NAMES[main.method]} gives {amount(nameless.conversions)} of "
+            f"{counted(main.total.conversions, 'conversion')} to touches with no {noun}.",
+            f"Of those that have one, {top.key} gets the most: {amount(top.conversions)}. "
+            f"{caveat}: it does not say what a {noun} added.",
+        )
     return _finding(
         f"{METHOD_NAMES[main.method]} credits {top.key} with {amount(top.conversions)} of "
         f"{counted(main.total.conversions, 'conversion')}.",

@@ -58,13 +58,16 @@ def to_html(
     dates: tuple[object, object],
     plan: Plan | None = None,
     curves: Sequence[Curve] = (),
+    scope: str = "",
 ) -> str:
+    """`scope` says in words what the report was narrowed to."""
     rows = report.rows[:_MOST_ROWS]
     ends = [end for row in rows for end in row.conversions_interval or (row.conversions,)]
     return _templates.get_template("handout.html").render(
         report=report,
         dataset=dataset,
         dates=dates,
+        scope=scope,
         plan=plan,
         curves=curves,
         rows=rows,

@@ -154,6 +154,7 @@ class _Adder:
             reached=by_key.get("reached", 2)[:, listed],
             spend=np.where(is_paid, cost + table_cost, np.nan)[listed],
             partly_priced=(is_paid & has_gaps)[listed].tolist(),
+            has_touch_costs=bool(cost.any()),
             has_touches=has_touches[listed].tolist(),
             total_squares=totals["total squares"],
             has_losses=totals["losses"] > 0,
@@ -170,6 +171,7 @@ class _Adder:
             stitched=totals["stitched"],
             matched=totals["matched"],
             has_links=totals["links"] > 0,
+            has_non_buyers=totals["non-buyers"] > 0,
             unmatched_spend=sorted(self._in_spend_table.difference(self._is_paid)),
             unpaid_channels=sorted(name for name, is_so in self._is_paid.items() if not is_so),
             unvalued_conversions=totals["unvalued"],
@@ -189,6 +191,8 @@ class _Adder:
     def _add_totals(self, segment: Segment, in_range: Bools) -> None:
         table, totals, touched = segment.table, self._totals, segment.touched
         totals["links"] += len(segment.aliases)
+        has_bought = np.bincount(segment.people, table.converted)[segment.people] > 0
+        totals["non-buyers"] += int((segment.is_matched & ~has_bought).sum())
         for name, rows in (
             ("stitched", in_range & (segment.stitched > 0)),
             ("matched", in_range & segment.is_matched),

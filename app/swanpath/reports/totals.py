@@ -11,7 +11,7 @@ from swanpath.reports.slicing import Key
 from swanpath.schemas.reports import Amounts, Band, Method, Path, SelfReport, Tested
 
 # Raise it when `Sums` changes, and stored reports are worked out again.
-FORMAT = 6
+FORMAT = 7
 
 
 class Correction(BaseModel):
@@ -59,6 +59,8 @@ class Sums(BaseModel):
     reached: StoredFloats  # [2, keys]: the conversions that had a touch of it, and their value
     spend: StoredFloats  # [keys]; NaN if unknown
     partly_priced: list[bool]
+    # Whether any of the spend is the cost of touches.
+    has_touch_costs: bool
     has_touches: list[bool]
     total: Amounts
     # The sum of the orders' values squared.
@@ -81,6 +83,7 @@ class Sums(BaseModel):
     mean_value: float
     lacks_ages: bool
     has_links: bool
+    has_non_buyers: bool
     # With a spend table: its channels that no touch is of, and the channels that have no spend.
     unmatched_spend: list[str]
     unpaid_channels: list[str]

@@ -108,6 +108,15 @@ class Result(BaseModel):
     warnings: list[str]
 
 
+class Movement(BaseModel):
+    """Of a journey's probability, when touches are added or removed."""
+
+    before: float
+    after: float
+    interval: tuple[float, float] | None = Field(description="Of `after`. One member gives none.")
+    is_disputed: bool = Field(description="Whether the members disagree on the direction.")
+
+
 class AttributionRequest(Strict):
     model_id: Text | None = Field(default=None, description="By default, the active model.")
     journeys: list[JourneyIn] | None = Field(default=None, max_length=limits.JOURNEYS_PER_REQUEST)

@@ -152,11 +152,15 @@ class DatasetChanges(Strict):
         return changes
 
 
-class Dataset(BaseModel):
+class DatasetTotals(BaseModel):
     name: str
     journeys: int | float = Field(description="The sum of the counts.")
     conversions: int | float
     rows: int = Field(description="Stored journeys, whatever their counts.")
+
+
+class DatasetSettings(BaseModel):
+    name: str
     lookback_days: int | float
     timezone: str
     channel_rules: list[ChannelRule] = Field(description="From source and medium to channel.")
@@ -177,6 +181,10 @@ class Dataset(BaseModel):
     keep_days: int | float | None = Field(description="Older journeys are deleted.")
     undo_days: int | float | None = Field(description="So long is what an import replaced kept.")
     created_at: TimeOut
+
+
+class Dataset(DatasetSettings, DatasetTotals):
+    pass
 
 
 class Bot(BaseModel, from_attributes=True):

@@ -1,7 +1,10 @@
 """Gives stored answers, and queues the jobs for those that are missing or out of date."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -29,6 +32,9 @@ _KEPT_REPORTS = 100
 
 T = TypeVar("T")
 
+# When this request stops waiting, however many answers it needs.
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
 
 @dataclass(frozen=True)
 class Question:
@@ -42,13 +48,23 @@ class Question:
         return digest_of(self.task.kind, self.model.id if self.model else None, self.arguments)
 
 
+@contextmanager
+def waiting_at_most(seconds: float) -> Iterator[None]:
+    """For a request that can show something else until its answers are ready."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
 def waited_for(ask: Callable[[int | None], T | Running]) -> T:
     """`ask` takes a revision. It is asked again for as long as it is running."""
     ends, answer = time.monotonic() + _BLOCKED_SECONDS, ask(None)
     while isinstance(answer, Running):
         if time.monotonic() > ends:
             raise TooBusy("The dataset is still being read. Try again shortly.")
-        time.sleep(_POLL_SECONDS[0])
+        time.sleep(_POLL_SECONDS[1])
         answer = ask(answer.revision)
     return answer
 
@@ -80,7 +96,7 @@ def answer(
                 )
         if not is_pending:
             _ask(service, question, needed)
-        if (waited := time.monotonic() - started) >= patience:
+        if (waited := time.monotonic() - started) >= patience or time.monotonic() > _deadline.get():
             return Running(revision=needed)
         time.sleep(min(max(waited / 20, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
 

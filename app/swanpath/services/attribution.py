@@ -10,13 +10,14 @@ from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET, Journey
 from swanpath.ingest.features import clashes, feature_uses, kind_clash
 from swanpath.model.table import tabulate
-from swanpath.schemas.attribution import Attribution, Overview, Part
+from swanpath.schemas.attribution import Attribution, Movement, Overview, Part
 from swanpath.services import journeys, models
 from swanpath.services.service import Service
 from swanpath.storage import models as stored
 from swanpath.storage.journeys import stitched_for
 
 if TYPE_CHECKING:
+    from swanpath.attribution.what_if import WhatIf
     from swanpath.model.ensemble import Model
 
 
@@ -86,6 +87,20 @@ def answer(
         "results": results,
         "warnings": verdicts.warnings,
     }
+
+
+def what_if(service: Service, model_id: str, asked: "WhatIf") -> Movement:
+    from swanpath.attribution.journeys import earlier_journeys
+    from swanpath.attribution.what_if import movement
+
+    journey = asked.whole
+    with service.database.read() as session:
+        row = models.ready_model(session, None, model_id)
+        users = [journey.user_id] if journey.user_id and journey.lookback else []
+        earlier = earlier_journeys(journey, stitched_for(session, row.dataset_pk, users))
+    model = service.load_model(row.id)
+    _require_readable(model, [asked.only(asked.is_stored), asked.only(asked.is_kept)], "")
+    return movement(model, asked, earlier)
 
 
 def uncertainty(service: Service, model_id: str, journey_id: str | None) -> Overview:

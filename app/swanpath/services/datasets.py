@@ -14,7 +14,7 @@ from swanpath.ingest.spend import SpendFile
 from swanpath.jobs import queue
 from swanpath.reports.formats import named
 from swanpath.reports.spend import loosely
-from swanpath.schemas.datasets import Bot, Dataset, Spend, SpendMode, StoredSpend
+from swanpath.schemas.datasets import Bot, Dataset, DatasetSettings, Spend, SpendMode, StoredSpend
 from swanpath.schemas.values import Page, page_of, whole_if_so
 from swanpath.services import background
 from swanpath.services.service import Service
@@ -47,16 +47,40 @@ from swanpath.tasks.expiring import start_expiry
 from swanpath.tasks.restitching import restitch
 from swanpath.tasks.schedule import plan_next_update
 
+_QUICKLY_COUNTED = 50_000
+
 
 def get(service: Service, name: str) -> Dataset:
     with service.database.read() as session:
-        return _describe(session, datasets.get(session, name))
+        return _describe(service, session, datasets.get(session, name))
+
+
+def settings(service: Service, name: str) -> DatasetSettings:
+    """Unlike `get`, it never has to count the journeys."""
+    with service.database.read() as session:
+        return _settings(session, datasets.get(session, name))
+
+
+def goals(service: Service, name: str) -> list[DatasetSettings]:
+    """The dataset that has its events, and all that are stitched from those."""
+    with service.database.read() as session:
+        row = datasets.get(session, name)
+        source = session.get_one(DatasetRow, row.events_pk or row.pk)
+        every = (source, *datasets.stitched_from(session, source.pk))
+        return [_settings(session, one) for one in every]
+
+
+def is_quick_to_count(service: Service, name: str) -> bool:
+    with service.database.read() as session:
+        row = datasets.get(session, name)
+        is_counted = row.pk in service.totals and service.totals[row.pk][0] == row.revision
+        return is_counted or not journeys.has_more_rows(session, row.pk, _QUICKLY_COUNTED)
 
 
 def page(service: Service, cursor: int | None, size: int) -> Page[Dataset]:
     with service.database.read() as session:
         rows = datasets.page(session, cursor or 0, size + 1)
-        return page_of([(row.pk, _describe(session, row)) for row in rows], size)
+        return page_of([(row.pk, _describe(service, session, row)) for row in rows], size)
 
 
 def bots(service: Service, name: str, cursor: int | None, size: int) -> Page[Bot]:
@@ -194,14 +218,31 @@ def delete(service: Service, name: str) -> None:
         purge.enqueue(session, dataset.pk)
 
 
-def _describe(session: Session, row: DatasetRow) -> Dataset:
-    assert row.name is not None
-    totals = journeys.totals(session, row.pk)
+def _totals(service: Service, session: Session, row: DatasetRow) -> journeys.Totals:
+    """Counting reads every journey, so it is done once for each revision."""
+    revision, totals = service.totals.get(row.pk, (None, None))
+    if totals is None or revision != row.revision:
+        totals = journeys.totals(session, row.pk)
+        # A job that stitches busy users changes journeys within a revision.
+        if not busy_users.waiting(session, row.pk):
+            service.totals[row.pk] = row.revision, totals
+    return totals
+
+
+def _describe(service: Service, session: Session, row: DatasetRow) -> Dataset:
+    totals = _totals(service, session, row)
     return Dataset(
-        name=row.name,
+        **dict(_settings(session, row)),
         journeys=whole_if_so(totals.journeys),
         conversions=whole_if_so(totals.conversions),
         rows=totals.rows,
+    )
+
+
+def _settings(session: Session, row: DatasetRow) -> DatasetSettings:
+    assert row.name is not None
+    return DatasetSettings(
+        name=row.name,
         lookback_days=whole_if_so(row.lookback_days),
         timezone=row.timezone,
         channel_rules=rules_from(row.channel_rules),
@@ -277,6 +318,12 @@ def _told_twice(new: Sequence[Spend], kept: Sequence[Spend]) -> set[str]:
 def get_spend(service: Service, dataset_name: str) -> list[Spend]:
     with service.database.read() as session:
         return datasets.read_spend(session, datasets.get(session, dataset_name).pk)
+
+
+def total_spend(service: Service, dataset_name: str) -> float | None:
+    """None if its table is empty."""
+    with service.database.read() as session:
+        return datasets.total_spend(session, datasets.get(session, dataset_name).pk)
 
 
 def active_models(service: Service) -> dict[str, str | None]:

@@ -137,10 +137,21 @@ def delete(service: Service, experiment_id: str) -> str:
         return str(row.dataset.name)
 
 
-def outline(service: Service, dataset_name: str) -> Outline:
+def outline_if_ready(service: Service, dataset_name: str) -> Outline | None:
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
-    return _outline(service, dataset)
+    answer = answers.answer(service, _survey(dataset), None)
+    return None if isinstance(answer, Running) else Outline.model_validate_json(answer[0])
+
+
+def pending_calibration(service: Service, model_id: str, revision: int | None) -> Running | None:
+    """If `calibration` would have to wait."""
+    with service.database.read() as session:
+        model = models.get(session, model_id)
+        if not records.count(session, ExperimentRow, model.dataset_pk):
+            return None
+    answer = answers.answer(service, _analysis(model.dataset, model), revision)
+    return answer if isinstance(answer, Running) else None
 
 
 def calibration(service: Service, dataset: DatasetRow, model: ModelRow) -> Calibration | None:
@@ -245,8 +256,11 @@ def _keep(
 
 
 def _outline(service: Service, dataset: DatasetRow) -> Outline:
-    question = Question(tasks.survey, dataset, None, {"zone": dataset.timezone})
-    return Outline.model_validate_json(answers.result(service, question))
+    return Outline.model_validate_json(answers.result(service, _survey(dataset)))
+
+
+def _survey(dataset: DatasetRow) -> Question:
+    return Question(tasks.survey, dataset, None, {"zone": dataset.timezone})
 
 
 def _active_model(session: Session, dataset: DatasetRow) -> ModelRow | None:

@@ -122,6 +122,19 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
         return page_of([(row.pk, _describe(session, row)) for row in rows], size)
 
 
+def in_hindsight(info: ImportInfo) -> ImportInfo:
+    """Without what it said of its users' conversions, which a later file may have put right."""
+    outdated = (imports.NO_CONVERSIONS, imports.FEW_TOUCHED)
+    return info.model_copy(
+        update={"warnings": [one for one in info.warnings if one not in outdated]}
+    )
+
+
+def amount_names(service: Service, dataset_name: str) -> list[str]:
+    with service.database.read() as session:
+        return imports.amount_names(session, datasets.get(session, dataset_name))
+
+
 def delete(service: Service, import_id: str) -> ImportInfo | None:
     """Stops or undoes it. Returns it if that is not done yet."""
     with service.database.write() as session:

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import (
+    MIN_PER_CLASS,
     UNFINISHED,
     TrainingConfig,
     chosen_loss,
@@ -81,6 +82,22 @@ def update(
             start_training, session, parent.dataset, config, parent=parent, latest=as_of is None
         )
         return _start_once(session, attempt, start)
+
+
+def obstacle(service: Service, dataset_name: str) -> InvalidInput | None:
+    """Why the default training would be refused, if it would."""
+    config = TrainingConfig()
+    with service.database.read() as session:
+        pk, touches = datasets.get(session, dataset_name).pk, config.recipe.touch_range
+        won, lost = (
+            journeys.count_up_to(session, pk, converted, touches, 50 * MIN_PER_CLASS)
+            for converted in (True, False)
+        )
+    try:
+        require_both_classes(config, won, lost)
+    except InvalidInput as error:
+        return error
+    return None
 
 
 def get(service: Service, model_id: str) -> ModelInfo:

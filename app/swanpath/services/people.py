@@ -10,7 +10,7 @@ from swanpath.ingest.identity import Link, Person
 from swanpath.schemas.events import LinkIn, LinkOut, PersonOut, StoredLinks
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
-from swanpath.storage import change_log, datasets, links, stitching
+from swanpath.storage import change_log, datasets, journeys, links, stitching
 from swanpath.tasks.restitching import stitch_now
 
 
@@ -55,6 +55,18 @@ def find(service: Service, dataset_name: str, any_id: str) -> Page[PersonOut]:
         for one in found
     ]
     return Page(described, None)
+
+
+def user_ids(service: Service, dataset_name: str, any_id: str) -> list[str]:
+    """Those that the journeys go by, of whoever has the id or placed an order with it."""
+    with service.database.read() as session:
+        pk = datasets.get(session, dataset_name).pk
+        if found := with_id(session, pk, any_id)[0]:
+            return [one.user_id for one in found]
+        for field in ("order_id", "user_id"):
+            for _, journey in journeys.page(session, pk, 0, 1, **{field: any_id}):
+                return [journey.user_id] if journey.user_id else []
+    return []
 
 
 def with_id(

@@ -14,6 +14,7 @@ from swanpath.services.keys import Keyring
 from swanpath.services.monitor import Monitor
 from swanpath.storage import models
 from swanpath.storage.database import Database
+from swanpath.storage.journeys import Totals
 from swanpath.storage.migrate import migrate
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Service:
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
         self.verdicts = lru_cache(_MODELS_IN_MEMORY)(self._verdicts)
+        # By dataset: the revision at which its journeys were last counted, and their totals.
+        self.totals: dict[int, tuple[int, Totals]] = {}
 
     def start(self) -> None:
         self.dispatcher.start()

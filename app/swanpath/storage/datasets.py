@@ -10,7 +10,7 @@ from dataclasses import asdict
 from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, NotFound
@@ -107,6 +107,10 @@ def read_spend(session: Session, dataset_pk: int) -> list[Spend]:
     )
     rows = session.execute(query.where(SpendRow.dataset_pk == dataset_pk).order_by(SpendRow.pk))
     return [Spend(*row) for row in rows]
+
+
+def total_spend(session: Session, dataset_pk: int) -> float | None:
+    return session.scalar(select(func.sum(SpendRow.cost)).where(SpendRow.dataset_pk == dataset_pk))
 
 
 def spend_in_force(session: Session, dataset: DatasetRow) -> list[Spend]:

@@ -169,6 +169,16 @@ def stream(session: Session, view: View) -> Iterator[Event]:
         yield from map(unpack_event, rows)
 
 
+def newest_touches(session: Session, view: View, most: int) -> list[Event]:
+    """Of the newest loads. Those that an import has replaced are among them."""
+    found: list[Event] = []
+    for load_pk in sorted(view.shown, reverse=True):
+        query = select(*_COLUMNS).where(EventRow.load_pk == load_pk, EventRow.type == "touch")
+        rows = session.execute(query.order_by(EventRow.pk.desc()).limit(most - len(found)))
+        found += map(unpack_event, rows)
+    return found
+
+
 def count_up_to(session: Session, load_keys: Sequence[int], most: int) -> int:
     some = select(EventRow.pk).where(EventRow.load_pk.in_(load_keys)).limit(most)
     return session.execute(select(func.count()).select_from(some.subquery())).scalar_one()

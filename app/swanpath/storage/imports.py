@@ -58,6 +58,13 @@ def in_effect(session: Session, dataset: DatasetRow) -> list[str]:
     return list(session.scalars(query.limit(_RECENT_IMPORTS)))
 
 
+def amount_names(session: Session, dataset: DatasetRow) -> list[str]:
+    """The orders' other amounts that the newest files had."""
+    query = select(ImportRow.result["understood"]).where(_is_in_effect(dataset))
+    readings = session.scalars(query.order_by(ImportRow.pk.desc()).limit(_RECENT_IMPORTS))
+    return sorted({name for one in readings for name in (one or {}).get("amounts", ())})
+
+
 def _is_in_effect(dataset: DatasetRow) -> ColumnElement[bool]:
     shown = select(LoadRow.pk).filter_by(dataset_pk=dataset.events_pk or dataset.pk, published=True)
     return ImportRow.load_pk.in_(shown)

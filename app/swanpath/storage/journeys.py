@@ -178,6 +178,24 @@ def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = 
     return _totals(session, *conditions)
 
 
+def has_more_rows(session: Session, dataset_pk: int, than: int) -> bool:
+    """Those out of sight count too."""
+    query = select(JourneyRow.pk).filter_by(dataset_pk=dataset_pk)
+    return session.scalar(query.offset(than).limit(1)) is not None
+
+
+def count_up_to(
+    session: Session, dataset_pk: int, converted: bool, touches: tuple[int, int], rows: int
+) -> float:
+    """The journeys of one outcome in their first so many rows, which is quick on any dataset."""
+    query = select(JourneyRow.count).where(
+        visible(loads.view(session, dataset_pk)),
+        JourneyRow.converted == converted,
+        JourneyRow.eligible_touches.between(*touches),
+    )
+    return sum(session.scalars(query.limit(rows)))
+
+
 def share_from_events(session: Session, dataset_pk: int) -> float:
     """Of the conversions."""
     shown = visible(loads.view(session, dataset_pk))

@@ -14,6 +14,7 @@ from swanpath.storage.database import Database, now
 from swanpath.storage.tables import (
     DatasetRow,
     Document,
+    ImportRow,
     JobRow,
     MemberRow,
     ModelRow,
@@ -61,6 +62,23 @@ def note_the_cut(session: Session, dataset_pk: int, cut: Document) -> None:
     session.execute(
         update(ModelRow).filter_by(dataset_pk=dataset_pk).where(*learned).values(cut=cut)
     )
+
+
+def note_undone(session: Session, dataset_pks: Sequence[int], undone: ImportRow) -> None:
+    """Asks for a review of the models that were trained while the import was in effect."""
+    message = (
+        f"The model learned from the import of {undone.filename or undone.id}, which has since "
+        "been undone. Its credit may be far off until a new one is trained."
+    )
+    check = Check(name="undone_data", status="review", message=message).model_dump()
+    query = select(ModelRow).where(
+        ModelRow.dataset_pk.in_(dataset_pks),
+        ModelRow.created_at >= undone.created_at,
+        ModelRow.status.in_(("running", "ready")),
+    )
+    for row in session.scalars(query):
+        if check not in row.checks:
+            row.checks = [*row.checks, check]
 
 
 def checks_of(row: ModelRow) -> list[Check]:

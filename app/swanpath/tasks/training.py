@@ -240,7 +240,8 @@ def finish(job: RunningJob) -> None:
             row.uncertainty = (
                 None if candidate.overview is None else candidate.overview.model_dump()
             )
-            row.checks = [check.model_dump() for check in candidate.checks]
+            # An import that was undone meanwhile has left one already.
+            row.checks = [*(check.model_dump() for check in candidate.checks), *row.checks]
             models.end_training(session, row, "ready")
             _note_revision(row)
             if promoted:

@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import Conflict
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.storage import features, loads
+from swanpath.storage import datasets, features, loads, models
 from swanpath.storage.loads import Change
 from swanpath.storage.tables import ImportRow
 from swanpath.tasks.cleaning import BULK
@@ -26,6 +26,9 @@ def undo(job: RunningJob) -> None:
         if change.show:
             kinds = features.kinds(session, row.dataset_pk) | (row.displaced_kinds or {})
             features.reset(session, row.dataset_pk, kinds)
+        if row.load_pk in loads.view(session, row.dataset_pk).shown:
+            sharers = [one.pk for one in datasets.stitched_from(session, row.dataset_pk)]
+            models.note_undone(session, [row.dataset_pk, *sharers], row)
         session.delete(row)
 
 

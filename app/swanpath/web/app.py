@@ -17,24 +17,32 @@ from swanpath.services.service import Service
 from swanpath.web import rendering
 from swanpath.web.guard import Guard
 from swanpath.web.pages import (
+    change,
     channels,
     experiments,
+    exports,
     journey,
     model,
+    orders,
+    paths,
     people,
+    person,
     plan,
+    saved,
     settings,
     sign_in,
     spend,
     start,
     syncs,
     tracking,
+    trend,
     upload,
 )
 from swanpath.web.rendering import error_page, first_fault
 
 PAGES = (
-    *(start, upload, people, spend, tracking, syncs, settings),
+    *(start, upload, people, spend, tracking, syncs, exports, settings),
+    *(trend, change, paths, orders, saved, person),
     *(channels, experiments, plan, journey, model, sign_in),
 )
 
@@ -75,4 +83,5 @@ def _on_error(request: Request, error: Exception) -> Response:
             status, message = 503, "The database did not answer. Reload the page shortly."
         case _:
             status, message = 500, problems.BUG
-    return error_page(request, status, message)
+    is_gone = isinstance(error, SwanpathError) and error.code == "no-dataset"
+    return error_page(request, status, message, keeps_dataset=not is_gone)

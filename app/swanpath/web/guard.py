@@ -5,6 +5,7 @@ cannot make one. It is signed with the key's digest, so a browser cannot prolong
 """
 
 import hmac
+import math
 import time
 from functools import partial
 
@@ -15,8 +16,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from swanpath.domain import keys
 from swanpath.domain.keys import Key, digest, proof_of
 from swanpath.http import requests
+from swanpath.services import answers
 from swanpath.services.keys import Keyring
-from swanpath.web.rendering import error_page, page_path, redirect
+from swanpath.web.rendering import error_page, is_opened, page_path, redirect
 
 # plotly.js adds an empty <style>, and fills it through the DOM. This is the hash of no text.
 _EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
@@ -37,6 +39,22 @@ OPEN_PAGES = ("sign-in", "sign-out")
 SCOPES = {
     "GET /": keys.Scope.READ,
     "GET /channels": keys.Scope.READ,
+    "GET /trend": keys.Scope.READ,
+    "GET /change": keys.Scope.READ,
+    "GET /paths": keys.Scope.READ,
+    "GET /orders": keys.Scope.READ,
+    "GET /order": keys.Scope.READ,
+    "GET /person": keys.Scope.READ,
+    "GET /saved": keys.Scope.READ,
+    "POST /saved/add": keys.Scope.ADMIN,
+    "POST /saved/delete": keys.Scope.ADMIN,
+    "POST /exports/platform": keys.Scope.ADMIN,
+    "POST /exports/delete": keys.Scope.ADMIN,
+    "GET /exports": keys.Scope.READ,
+    "GET /exports/credit": keys.Scope.READ,
+    "GET /exports/journeys": keys.Scope.READ,
+    "GET /exports/audience": keys.Scope.READ,
+    "GET /exports/platform": keys.Scope.READ,
     "GET /experiments": keys.Scope.READ,
     "GET /experiments/groups": keys.Scope.READ,
     "POST /experiments/record": keys.Scope.ADMIN,
@@ -52,6 +70,7 @@ SCOPES = {
     "POST /people/erase": keys.Scope.ADMIN,
     "GET /spend": keys.Scope.READ,
     "POST /spend": keys.Scope.INGEST,
+    "POST /spend/row": keys.Scope.INGEST,
     "POST /spend/clear": keys.Scope.INGEST,
     "GET /tracking": keys.Scope.READ,
     "POST /tracking/note": keys.Scope.ADMIN,
@@ -65,6 +84,8 @@ SCOPES = {
     "POST /settings/general": keys.Scope.ADMIN,
     "POST /settings/money": keys.Scope.ADMIN,
     "POST /settings/rules": keys.Scope.ADMIN,
+    "POST /settings/lookbacks": keys.Scope.ADMIN,
+    "POST /settings/told": keys.Scope.ADMIN,
     "POST /settings/bots": keys.Scope.ADMIN,
     "POST /settings/keeping": keys.Scope.ADMIN,
     "POST /settings/goals": keys.Scope.ADMIN,
@@ -74,12 +95,16 @@ SCOPES = {
     "POST /demo": keys.Scope.INGEST,
     "POST /undo": keys.Scope.ADMIN,
     "POST /train": keys.Scope.ADMIN,
+    "POST /update": keys.Scope.ADMIN,
     "POST /activate": keys.Scope.ADMIN,
     "POST /cancel": keys.Scope.ADMIN,
 }
 
 COOKIE = "swanpath_session"
 SESSION_SECONDS = 12 * 3600
+
+# A page that someone opens then says that it is being worked out. Its polls wait for longer.
+_OPENING_SECONDS = 0.4
 
 
 class Guard:
@@ -100,7 +125,8 @@ class Guard:
             await send(message)
 
         refusal = None if is_static else await self._refusal(request)
-        return await (refusal or self._app)(scope, receive, send_with_headers)
+        with answers.waiting_at_most(_OPENING_SECONDS if is_opened(request) else math.inf):
+            return await (refusal or self._app)(scope, receive, send_with_headers)
 
     async def _refusal(self, request: Request) -> Response | None:
         if requests.is_foreign_write(request.scope):

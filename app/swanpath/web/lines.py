@@ -21,7 +21,9 @@ class Line:
     by_method: dict[str, Row]
 
     @property
-    def difference(self) -> float:
+    def difference(self) -> float | None:
+        if not (self.main.measured and self.compared.measured):
+            return None
         return self.compared.conversions - self.main.conversions
 
 
@@ -37,8 +39,8 @@ class Sheet:
 
 
 _ORDERS: dict[Order, Callable[[Line], float | None]] = {
-    "credit": lambda line: line.main.conversions,
-    "compared": lambda line: line.compared.conversions,
+    "credit": lambda line: line.main.conversions if line.main.measured else None,
+    "compared": lambda line: line.compared.conversions if line.compared.measured else None,
     "difference": lambda line: line.difference,
     "spend": lambda line: line.main.spend,
     "roas": lambda line: line.main.roas,

@@ -20,6 +20,7 @@ from swanpath.domain.errors import InvalidInput, NotFound, worded
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.http.requests import CurrentService
 from swanpath.reports import formats
+from swanpath.schemas.datasets import DatasetTotals
 from swanpath.schemas.imports import ImportInfo, Preview
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.plans import Plan
@@ -28,6 +29,7 @@ from swanpath.schemas.syncs import Sync
 from swanpath.schemas.values import DatasetName, code_of, explain
 from swanpath.services import datasets, models
 from swanpath.services.profiles import is_unsound
+from swanpath.web.wording import quoted
 
 _templates = Environment(
     loader=PackageLoader("swanpath.web"),
@@ -37,7 +39,15 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 
-DATA_PAGES = ("people", "spend", "tracking", "syncs", "settings")
+DATA_PAGES = ("people", "spend", "tracking", "syncs", "exports", "settings")
+REPORT_PAGES = {
+    "channels": "Credit",
+    "trend": "Over time",
+    "change": "Change",
+    "paths": "Paths",
+    "orders": "Orders",
+    "saved": "Saved",
+}
 
 _VERSIONS = 30
 
@@ -61,11 +71,6 @@ def plotly_bundle() -> Bundle:
     path = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
     ids = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', path.read_bytes())
     return Bundle(path, version("plotly"), [one.decode() for one in ids])
-
-
-def quoted(message: str) -> str:
-    """Messages mark the name of a setting with backticks."""
-    return re.sub(r"`([a-z_]+)`", r"“\1”", message)
 
 
 def why_it_failed(work: ImportInfo | ModelInfo | Plan | Preview | Sync) -> str:
@@ -93,12 +98,18 @@ _templates.filters |= {
 }
 _templates.tests |= {"unsound": is_unsound}
 _templates.globals |= {"plotly": plotly_bundle, "METHODS": METHOD_NAMES, "DATA_PAGES": DATA_PAGES}
+_templates.globals |= {"REPORT_PAGES": REPORT_PAGES}
 
 
 def page_path(request: Request) -> str:
     """The part of the path that follows the one at which the pages are mounted."""
     path: str = request.scope["path"]
     return path.removeprefix(request.scope["root_path"]).removeprefix("/")
+
+
+def is_opened(request: Request) -> bool:
+    """Whether someone waits to see the page. Its polls, and scripts, do not ask for HTML."""
+    return request.method == "GET" and "text/html" in request.headers.get("accept", "")
 
 
 def address(request: Request, page: str, /, **query: object) -> str:
@@ -108,7 +119,7 @@ def address(request: Request, page: str, /, **query: object) -> str:
     return f"{root}{page}?{given}" if given else f"{root}{page}"
 
 
-def redirect(request: Request, page: str, anchor: str = "", **query: object) -> Response:
+def redirect(request: Request, page: str, anchor: str = "", /, **query: object) -> Response:
     return RedirectResponse(address(request, page, **query) + anchor, 303)
 
 
@@ -117,8 +128,8 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
     return HTMLResponse(text, status)
 
 
-def error_page(request: Request, status: int, message: str) -> Response:
-    dataset = None if status == 404 else request.query_params.get("dataset")
+def error_page(request: Request, status: int, message: str, keeps_dataset: bool = True) -> Response:
+    dataset = request.query_params.get("dataset") if keeps_dataset else None
     return render(request, "error.html", status, message=message, dataset=dataset)
 
 
@@ -157,6 +168,20 @@ class View:
             )
         return model
 
+    def totals(self, name: str) -> DatasetTotals | None:
+        """None if they would keep someone waiting. The page then polls for them."""
+        is_slow = is_opened(self.request) and not datasets.is_quick_to_count(self.service, name)
+        return None if is_slow else datasets.get(self.service, name)
+
+    def obstacle(self) -> str | None:
+        """Why the default training would be refused, if it would."""
+        error = models.obstacle(self.service, self.dataset) if self.dataset else None
+        if error is None:
+            return None
+        lacks_others = error.parameters["conversions"] and not error.parameters["others"]
+        advice = "the touches of people who did not buy, too" if lacks_others else "more"
+        return f"{error.cause}: import {advice}."
+
     def link(self, page: str, /, **query: object) -> str:
         return address(self.request, page, dataset=self.dataset, **query)
 
@@ -167,6 +192,7 @@ class View:
             dataset=self.dataset,
             datasets=self.names,
             link=self.link,
+            obstacle=cache(self.obstacle),
             may=self.request.state.may,
             signed_in=self.service.keyring.required,
             **context,

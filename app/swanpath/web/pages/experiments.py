@@ -127,7 +127,7 @@ def _page(view: View, asked: Asked, chosen: FormData, refusal: str | None) -> Re
         "experiments.html",
         tests=tests,
         plot=against_the_model(arms[:_MOST_PLOTTED]) if arms else None,
-        outline=experiments.outline(service, view.dataset),
+        outline=experiments.outline_if_ready(service, view.dataset),
         asked=asked,
         design=design,
         no_design=no_design,

@@ -1,21 +1,21 @@
 """Journey: one journey's credit, attention and uncertainty, and what a change to it would do."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, model_validator
 
-from swanpath.attribution.uncertainty import INTERVAL
 from swanpath.domain.errors import NotFound, SwanpathError
-from swanpath.domain.journey import Journey, Touch
-from swanpath.schemas.attribution import Part, Result
+from swanpath.domain.journey import Journey, Touch, TouchKind
+from swanpath.schemas.attribution import Part
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.values import Text
-from swanpath.services import attribution, datasets, journeys, profiles
+from swanpath.services import attribution, datasets, journeys, people, profiles
+from swanpath.web.pages.person import spellings
 from swanpath.web.plots import journey as plots
-from swanpath.web.rendering import CurrentView, View
+from swanpath.web.rendering import CurrentView, View, redirect
 
 MOST_ADDED = 50
 
@@ -28,25 +28,28 @@ _PARTS: tuple[Part, ...] = ("incremental", "ensemble", "mc_dropout", "distributi
 @dataclass(frozen=True)
 class Step:
     touch: Touch
-    # The edits that would leave it out.
-    without: "Edits"
+    # The edits that would leave it out, or put it back.
+    toggled: "Edits"
     # Among the stored touches. None if it was added.
     place: int | None
+    is_removed: bool = False
 
 
 class Edits(BaseModel):
     """As a query holds them. Places are those of the stored touches, from 0."""
 
     remove: list[int] = []
-    # One of each for every added touch. An empty campaign is none.
+    # One of each for every added touch. An empty campaign or kind is none.
     channel: list[Text] = Field(default=[], max_length=MOST_ADDED)
     campaign: list[str] = []
+    kind: list[TouchKind | Literal[""]] = []
     before: list[int] = []
 
     @model_validator(mode="after")
     def _line_up(self) -> Self:
-        if not len(self.channel) == len(self.campaign) == len(self.before):
-            raise ValueError("each added touch needs a channel, a campaign and a place")
+        self.kind = self.kind or [""] * len(self.channel)
+        if not len(self.channel) == len(self.campaign) == len(self.before) == len(self.kind):
+            raise ValueError("each added touch needs a channel, a campaign, a kind and a place")
         return self
 
     def query(self) -> dict[str, list[int] | list[str]]:
@@ -56,53 +59,27 @@ class Edits(BaseModel):
         """An added touch takes its neighbour's time, so that the others keep their ages."""
         stored, end = journey.touches, len(journey.eligible_touches())
         placed = [
-            ((place, 1), Step(touch, self._changed(remove=[*self.remove, place]), place))
+            ((place, 1), Step(touch, self._toggled(place), place, place in self.remove))
             for place, touch in enumerate(stored)
-            if place not in self.remove
         ]
-        kept = [place for place in range(end) if place not in self.remove]
         for number, before in enumerate(self.before):
             place = min(max(before, 0), end)
-            neighbour = next((p for p in kept if p >= place), kept[-1] if kept else 0)
-            time = stored[neighbour].time if stored else None
+            time = stored[max(min(place, end - 1), 0)].time if stored else None
             touch = Touch(self.channel[number], time, self.campaign[number] or None)
+            touch.kind = self.kind[number] or None
             placed.append(((place, 0), Step(touch, self._without_added(number), None)))
         return [step for _, step in sorted(placed, key=lambda one: one[0])]
 
-    def applied_to(self, journey: Journey) -> Journey:
-        return replace(journey, touches=[step.touch for step in self.steps(journey)])
+    def _toggled(self, place: int) -> Self:
+        return self.model_copy(update={"remove": sorted({*self.remove} ^ {place})})
 
     def _without_added(self, number: int) -> Self:
-        lists = self.model_dump(include={"channel", "campaign", "before"})
-        return self._changed(**{k: v[:number] + v[number + 1 :] for k, v in lists.items()})
-
-    def _changed(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
-
-
-@dataclass(frozen=True)
-class Movement:
-    before: float
-    after: float
-    # Of each member's own change. None for a model of one member.
-    interval: tuple[float, float] | None
-
-    @classmethod
-    def between(cls, stored: Result, edited: Result) -> Self:
-        assert stored.distributions is not None
-        assert edited.distributions is not None
-        changes = np.subtract(edited.distributions.ensemble, stored.distributions.ensemble)
-        low, high = np.quantile(changes, INTERVAL).tolist()
-        return cls(
-            stored.probability, edited.probability, (low, high) if len(changes) > 1 else None
-        )
-
-    @property
-    def is_disputed(self) -> bool:
-        return self.interval is not None and self.interval[0] < 0 < self.interval[1]
+        lists = self.model_dump(include={"channel", "campaign", "kind", "before"})
+        return self.model_copy(update={k: v[:number] + v[number + 1 :] for k, v in lists.items()})
 
 
 class Asked(Edits):
+    # A journey's, or else an order's or a person's.
     id: Text | None = None
     model: Text | None = None
 
@@ -111,18 +88,18 @@ class Asked(Edits):
 def journey_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
     if view.dataset is None:
         return view.render("no_data.html", page="journey")
-    model = view.model(asked.model)
-    examples = journeys.example_journeys(view.service, view.dataset, _EXAMPLES)
-    stored = next(iter(examples), None)
+    service, model = view.service, view.model(asked.model)
+    asked.model = model.id if model else None
+    examples = journeys.example_journeys(service, view.dataset, _EXAMPLES)
+    stored = next(iter(examples), None) if asked.id is None else _find(view, view.dataset, asked.id)
+    for one in spellings(asked.id) if asked.id and not stored else ():
+        if people.user_ids(service, view.dataset, one):
+            return redirect(view.request, "person", dataset=view.dataset, id=one, model=asked.model)
+    steps = asked.steps(stored) if stored else []
     context: dict[str, Any] = {"error": None, "result": None}
     try:
-        if asked.id is not None:
-            stored = journeys.get(view.service, view.dataset, asked.id)
-    except NotFound as error:
-        stored, context["error"] = None, error.worded("pages")
-    try:
         if stored is not None and model is not None:
-            context |= _answer(view, model, stored, asked)
+            context |= _answer(view, model, stored, steps, asked)
     except SwanpathError as error:
         context["error"] = error.worded("pages")
     return view.render(
@@ -130,27 +107,46 @@ def journey_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Respons
         asked=asked,
         examples=examples,
         journey=stored,
-        steps=asked.steps(stored) if stored else [],
-        zone=datasets.time_zone(view.service, view.dataset),
+        steps=steps,
+        zone=datasets.time_zone(service, view.dataset),
         model=model,
         versions=view.versions(),
         **context,
     )
 
 
-def _answer(view: View, model: ModelInfo, stored: Journey, edits: Edits) -> dict[str, Any]:
-    service, edited = view.service, edits.applied_to(stored)
-    both = [edited, stored] if edits.query() else [stored]
-    answer = attribution.attribute(service, model.dataset, model.id, both, [], _PARTS, path="")
-    result = answer.results[0]
+def _find(view: View, dataset: str, pasted: str) -> Journey | None:
+    """By its own id, or by that of an order which has no person to show."""
+    for one in spellings(pasted):
+        with suppress(NotFound):
+            return journeys.get(view.service, dataset, one)
+        for journey in journeys.page(view.service, dataset, None, 1, order_id=one).items:
+            return None if journey.user_id else journey
+    return None
+
+
+def _answer(
+    view: View, model: ModelInfo, stored: Journey, steps: list[Step], edits: Edits
+) -> dict[str, Any]:
+    """The shares are of the journey with every touch, so a removed one still shows its own."""
+    from swanpath.attribution.what_if import WhatIf
+
+    service, whole = view.service, replace(stored, touches=[step.touch for step in steps])
+    answer = attribution.attribute(service, model.dataset, model.id, [whole], [], _PARTS, path="")
+    result, movement = answer.results[0], None
+    if edits.query():
+        is_stored = [step.place is not None for step in steps]
+        changed = WhatIf(whole, is_stored, [not step.is_removed for step in steps])
+        movement = attribution.what_if(service, model.id, changed)
     return {
         "result": result,
         "threshold": answer.threshold,
-        "movement": Movement.between(answer.results[1], result) if edits.query() else None,
+        "movement": movement,
         "scale": plots.Scale.of(result, with_intervals=model.config.members > 1),
         "heatmap": plots.heatmap(result),
         "histograms": plots.histograms(result, answer.threshold),
         "channels": profiles.known_labels(service, model.id, "channel"),
         "campaigns": profiles.known_labels(service, model.id, "campaign"),
+        "kinds": profiles.known_labels(service, model.id, "kind"),
         "can_add": len(edits.channel) < MOST_ADDED,
     }

@@ -1,25 +1,31 @@
 """Model: whether to trust a version, and which version answers."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
-from swanpath.domain.errors import Conflict, UnreadableModel
+from swanpath.domain.errors import Conflict, SwanpathError, UnreadableModel
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.models import ChannelEffect, ModelInfo
+from swanpath.schemas.reports import Revision, Running
 from swanpath.schemas.values import Text
-from swanpath.services import attribution, datasets, models, profiles
+from swanpath.services import attribution, datasets, models, profiles, reports
 from swanpath.services.service import Service
 from swanpath.web.plots import model as plots
-from swanpath.web.rendering import CurrentView, redirect
+from swanpath.web.rendering import CurrentView, View, redirect
 
 router = APIRouter()
 
 
 @router.get("/model")
 def model_page(
-    view: CurrentView, model: Text | None = None, channel: Text | None = None
+    view: CurrentView,
+    model: Text | None = None,
+    channel: Text | None = None,
+    kind: Text | None = None,
+    compare: Text | None = None,
+    revision: Annotated[Revision, Query()] = None,
 ) -> Response:
     if view.dataset is None:
         return view.render("no_data.html", page="model")
@@ -29,14 +35,27 @@ def model_page(
         "model.html",
         model=shown,
         versions=versions,
+        asked={"channel": channel, "kind": kind, "compare": compare},
         zone=datasets.time_zone(view.service, view.dataset),
-        **_evidence(view.service, shown, channel) if shown and shown.status == "ready" else {},
+        is_pinned=datasets.settings(view.service, view.dataset).pinned,
+        **_compared(view, shown, compare, revision),
+        **_evidence(view.service, shown, channel, kind)
+        if shown and shown.status == "ready"
+        else {},
     )
 
 
 @router.post("/activate")
-def activate(request: Request, service: CurrentService, id: Text) -> Response:
-    return redirect(request, "model", dataset=models.activate(service, id).dataset)
+def activate(
+    request: Request, service: CurrentService, id: Text, pin: bool | None = None
+) -> Response:
+    return redirect(request, "model", dataset=models.activate(service, id, pin).dataset)
+
+
+@router.post("/update")
+def update(request: Request, service: CurrentService, id: Text) -> Response:
+    started = models.update(service, id, None)
+    return redirect(request, "model", dataset=started.dataset, model=started.id)
 
 
 @router.post("/cancel")
@@ -44,7 +63,23 @@ def cancel(request: Request, service: CurrentService, id: Text) -> Response:
     return redirect(request, "", "#train", dataset=models.cancel(service, id).dataset)
 
 
-def _evidence(service: Service, model: ModelInfo, channel: str | None) -> dict[str, Any]:
+def _compared(
+    view: View, shown: ModelInfo | None, other_id: str | None, revision: int | None
+) -> dict[str, Any]:
+    other = view.model(other_id) if other_id and shown and other_id != shown.id else None
+    found: dict[str, Any] = {"other": other, "comparison": None, "running": None, "error": None}
+    if shown and other:
+        try:
+            answer = reports.compare(view.service, [shown.id, other.id], None, revision)
+            found["running" if isinstance(answer, Running) else "comparison"] = answer
+        except SwanpathError as error:
+            found["error"] = error.worded("pages")
+    return found
+
+
+def _evidence(
+    service: Service, model: ModelInfo, channel: str | None, kind: str | None
+) -> dict[str, Any]:
     metrics, overview, delays, damage = model.metrics, None, None, None
     effects: list[ChannelEffect] = []
     # With no user held out, there is none.
@@ -56,7 +91,10 @@ def _evidence(service: Service, model: ModelInfo, channel: str | None) -> dict[s
             effects = profiles.effects(service, model.id).channels
     except UnreadableModel as error:
         damage = error.worded("pages")
-    effect = next((one for one in effects if one.channel == channel), next(iter(effects), None))
+    own = [one for one in effects if channel and one.channel == channel]
+    # The smallest channels have no name, and are asked for by a kind of their own.
+    own = [one for one in effects if one.channel is None] if kind == "others" else own
+    effect = next(iter([one for one in own if one.kind == kind] or own or effects), None)
     return {
         "effects": effects,
         "effect": effect,

@@ -83,7 +83,7 @@ def _page(view: View, asked: Asked, typed: FormData, refusal: str | None) -> Res
         found = []
     return view.render(
         "people.html",
-        about=datasets.get(view.service, view.dataset),
+        about=datasets.settings(view.service, view.dataset),
         overview=overview(view, asked.revision),
         asked=asked,
         found=found,

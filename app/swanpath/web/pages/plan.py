@@ -14,7 +14,7 @@ from swanpath.http.requests import CurrentService
 from swanpath.reports.handout import BOUNDS
 from swanpath.schemas.plans import Plan, PlanRequest
 from swanpath.schemas.values import Text
-from swanpath.services import plans
+from swanpath.services import imports, plans
 from swanpath.web.forms import filled, numbers
 from swanpath.web.plots import plans as plots
 from swanpath.web.rendering import CurrentView, View, first_fault, redirect
@@ -65,8 +65,8 @@ def delete(request: Request, service: CurrentService, id: Text) -> Response:
 
 
 def _request(form: FormData) -> PlanRequest:
-    given: dict[str, Any] = filled(form, "name", "goal", "by", "from", "to")
-    given |= numbers(form, "price_elasticity")
+    given: dict[str, Any] = filled(form, "name", "goal", "by", "from", "to", "amount")
+    given |= numbers(form, "price_elasticity", "repeat_days")
     question = str(form.get("question", "budget"))
     for name, number in numbers(form, "max_change", question).items():
         given[name] = number / 100 if name in ("max_change", "margin") else number
@@ -123,6 +123,7 @@ def _page(view: View, plan_id: str | None, form: FormData | None, refusal: str |
         "plan.html",
         plan=plan,
         stored=stored,
+        amounts=imports.amount_names(view.service, view.dataset),
         spend_plot=plots.spend(paid) if paid else None,
         curves=curves,
         has_model=view.model(None) is not None,

@@ -1,19 +1,21 @@
 """Settings: how a dataset's journeys are cut, its currency, its goals, and deleting it."""
 
+import csv
 import json
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData
 
-from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.schemas.datasets import Dataset, DatasetChanges, Rate
+from swanpath.domain.journey import DEFAULT_DATASET, TouchKind
+from swanpath.ingest.channels import DEFAULT_RULES
+from swanpath.schemas.datasets import DatasetChanges, DatasetSettings, Rate
 from swanpath.schemas.values import DatasetName, Name, whole_if_so
-from swanpath.services import datasets
+from swanpath.services import datasets, rules
 from swanpath.web.forms import REFUSALS, Fields, filled, numbers, parsed_json, why_refused
 from swanpath.web.rendering import CurrentView, View, first_fault, redirect
 
@@ -44,7 +46,24 @@ def change_money(view: CurrentView, form: Fields) -> Response:
 
 @router.post("/settings/rules")
 def change_rules(view: CurrentView, form: Fields) -> Response:
-    return _change(view, form, "rules", _rules)
+    if "preview" not in form:
+        return _change(view, form, "rules", _rules)
+    try:
+        given = DatasetChanges.model_validate(_rules(form)).channel_rules
+        trial = rules.tried(view.service, view.dataset or DEFAULT_DATASET, given)
+    except REFUSALS as error:
+        return _page(view, form, {"rules": why_refused(error)})
+    return _page(view, form, {}, trial)
+
+
+@router.post("/settings/lookbacks")
+def change_lookbacks(view: CurrentView, form: Fields) -> Response:
+    return _change(view, form, "lookbacks", _lookbacks)
+
+
+@router.post("/settings/told")
+def change_order_rules(view: CurrentView, form: Fields) -> Response:
+    return _change(view, form, "told", _order_rules)
 
 
 @router.post("/settings/bots")
@@ -54,7 +73,7 @@ def change_bots(view: CurrentView, form: Fields) -> Response:
 
 @router.post("/settings/keeping")
 def change_keeping(view: CurrentView, form: Fields) -> Response:
-    stored = datasets.get(view.service, view.dataset or DEFAULT_DATASET).keep_days
+    stored = datasets.settings(view.service, view.dataset or DEFAULT_DATASET).keep_days
     return _change(view, form, "keeping", lambda sent: _keeping(sent, stored))
 
 
@@ -64,7 +83,7 @@ def add_goal(view: CurrentView, form: Fields) -> Response:
         new = _NewGoal.model_validate(filled(form, "name", "goal"))
         if new.name in view.names:
             raise Conflict(f"There is a dataset {new.name!r} already. Give a new name.")
-        about = datasets.get(view.service, view.dataset or DEFAULT_DATASET)
+        about = datasets.settings(view.service, view.dataset or DEFAULT_DATASET)
         changes = {"goal": new.goal, "events_of": about.events_of or about.name}
         datasets.change(view.service, new.name, changes)
     except REFUSALS as error:
@@ -87,7 +106,7 @@ def _change(
     view: View, form: FormData, part: str, read: Callable[[FormData], dict[str, Any]]
 ) -> Response:
     """Only what differs is sent, or saving one field would restart the schedule of updates."""
-    about = datasets.get(view.service, view.dataset or DEFAULT_DATASET)
+    about = datasets.settings(view.service, view.dataset or DEFAULT_DATASET)
     present = about.model_dump(mode="json")
     present["rates"] = [one.model_dump(mode="json", exclude_none=True) for one in about.rates]
     try:
@@ -119,7 +138,46 @@ def _money(form: FormData) -> dict[str, Any]:
 
 
 def _rules(form: FormData) -> dict[str, Any]:
-    return {"channel_rules": None} | parsed_json(form, "channel_rules")
+    """A new rule goes first, so that it overrules the others."""
+    given = parsed_json(form, "channel_rules").get("channel_rules")
+    if not (new := filled(form, "channel", "source", "medium")):
+        return {"channel_rules": given}
+    patterns = {name: _patterns(new.get(name, "")) for name in ("source", "medium")}
+    if "channel" not in new or not any(patterns.values()):
+        raise InvalidInput("A new rule needs its channel, and a source or a medium.")
+    others = [one.model_dump() for one in DEFAULT_RULES] if given is None else given
+    if not isinstance(others, list):
+        raise InvalidInput("give a list of rules", "channel_rules")
+    return {"channel_rules": [{"channel": new["channel"], **patterns}, *others]}
+
+
+def _lookbacks(form: FormData) -> dict[str, Any]:
+    rows = _rows(form, "channel", "kind", "days")
+    return {"lookbacks": [row | numbers(row, "days") for row in rows]}
+
+
+def _order_rules(form: FormData) -> dict[str, Any]:
+    lists = ("promo_codes", "survey_answers")
+    rows = _rows(form, "channel", *lists)
+    return {"order_rules": [r | {n: _patterns(r.get(n, "")) for n in lists} for r in rows]}
+
+
+def _rows(form: FormData, *names: str) -> list[dict[str, Any]]:
+    """Of a table of fields. One that was emptied is gone."""
+    cells = zip(*(form.getlist(name) for name in names), strict=False)
+    rows = (filled(dict(zip(names, row, strict=True)), *names) for row in cells)
+    return [row for row in rows if row]
+
+
+def _patterns(text: str) -> list[str]:
+    """With commas between them. One that holds a comma is in double quotes."""
+    cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
+    return [one.strip() for one in cells if one.strip()]
+
+
+def _as_text(patterns: list[str]) -> str:
+    escaped = (one.replace('"', '""') if {",", '"'} & set(one) else None for one in patterns)
+    return ", ".join(f'"{new}"' if new else one for one, new in zip(patterns, escaped, strict=True))
 
 
 def _rate(number: int, line: str) -> Rate:
@@ -134,32 +192,40 @@ def _rate(number: int, line: str) -> Rate:
         raise InvalidInput("write it like USD 0.93 2025-04-01, with a point", place) from None
 
 
-def _as_typed(about: Dataset) -> dict[str, object]:
+def _as_typed(about: DatasetSettings) -> dict[str, object]:
     rates = (f"{one.currency} {one.rate} {one.date or ''}".strip() for one in about.rates)
-    rules = (
+    lines = (
         json.dumps(one.model_dump(exclude_defaults=True), ensure_ascii=False)
         for one in about.channel_rules
     )
     return about.model_dump(exclude_none=True) | {
         "update_every_hours": whole_if_so(about.update_every_hours or 0) or "",
         "rates": "\n".join(rates),
-        "channel_rules": "[" + ",\n ".join(rules) + "]",
+        "channel_rules": "[" + ",\n ".join(lines) + "]",
+        "order_rules": [
+            {name: one if name == "channel" else _as_text(one) for name, one in rule}
+            for rule in about.order_rules
+        ],
     }
 
 
-def _page(view: View, form: FormData, refusals: dict[str, str]) -> Response:
+def _page(
+    view: View, form: FormData, refusals: dict[str, str], trial: rules.Trial | None = None
+) -> Response:
     if view.dataset is None:
         return view.render("no_data.html", page="settings")
-    about = datasets.get(view.service, view.dataset)
-    every = datasets.page(view.service, None, limits.PAGE_SIZE).items
-    source = about.events_of or about.name
+    about = datasets.settings(view.service, view.dataset)
+    goals = datasets.goals(view.service, view.dataset)
     return view.render(
         "settings.html",
         about=about,
-        goals=[one for one in every if source in (one.name, one.events_of)],
+        goals=[(one, view.totals(one.name)) for one in goals],
         bots=datasets.bots(view.service, about.name, None, _BOTS_SHOWN).items,
         stored=_as_typed(about),
         form=form,
+        trial=trial,
+        typed_rows=partial(_rows, form),
+        KINDS=get_args(TouchKind),
         refusals=refusals,
         saved=view.request.query_params.get("saved"),
     )

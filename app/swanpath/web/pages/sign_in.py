@@ -13,9 +13,7 @@ from swanpath.web.rendering import address, redirect, render
 
 router = APIRouter()
 
-_A_PAGE = re.compile(
-    r"(people|spend|syncs|settings|channels|experiments|plan|journey|model)?\?[!-~]*"
-)
+_A_PAGE = re.compile(r"[a-z]*\?[!-~]*")
 _CANNOT_READ = "That key can only send data. The pages need one with the read scope."
 
 

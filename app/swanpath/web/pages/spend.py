@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.datastructures import FormData, UploadFile
 
 from swanpath.domain import limits
@@ -16,11 +16,12 @@ from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.money import Exchange
 from swanpath.http.requests import file_label
 from swanpath.ingest.spend import SpendFile, read_spend
-from swanpath.schemas.datasets import Spend, SpendMode
+from swanpath.reports.spend import loosely
+from swanpath.schemas.datasets import Spend, SpendIn, SpendMode
 from swanpath.schemas.imports import Mapping
 from swanpath.schemas.reports import Revision
 from swanpath.services import datasets
-from swanpath.web.forms import REFUSALS, filled, why_refused
+from swanpath.web.forms import REFUSALS, Fields, filled, numbers, why_refused
 from swanpath.web.overview import overview
 from swanpath.web.rendering import CurrentView, View, redirect
 
@@ -35,6 +36,7 @@ router = APIRouter()
 
 _MOST_FILES = 50
 _LISTED = 200
+_ROWS = 31
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,21 @@ class Line:
     cost: float
 
 
+class Asked(BaseModel):
+    """With `channel`, its rows are listed."""
+
+    channel: str = ""
+    page: int = Field(default=1, ge=1)
+    revision: Revision = None
+
+
 class _Chosen(BaseModel):
     mode: SpendMode = "correct"
 
 
 @router.get("/spend")
-def spend_page(view: CurrentView, revision: Annotated[Revision, Query()] = None) -> Response:
-    return _page(view, FormData(), revision=revision)
+def spend_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
+    return _page(view, FormData(), asked=asked)
 
 
 async def _form(request: Request) -> AsyncIterator[FormData]:
@@ -73,6 +83,24 @@ def store(view: CurrentView, form: Annotated[FormData, Depends(_form)]) -> Respo
     if stored.warnings:
         return _page(view, FormData(), warnings=stored.warnings)
     return redirect(view.request, "spend", "#main", dataset=name)
+
+
+@router.post("/spend/row")
+def store_row(view: CurrentView, form: Fields, asked: Annotated[Asked, Query()]) -> Response:
+    """It takes the place of those of the same day, channel and campaign."""
+    name = view.dataset or DEFAULT_DATASET
+    try:
+        given = filled(form, "date", "channel", "campaign") | numbers(form, "cost")
+        row = SpendIn.model_validate(given).to_spend()
+        # A name that stands for a platform must go on doing so.
+        stored = datasets.get_spend(view.service, name)
+        same = (one.platform for one in stored if loosely(one.channel) == loosely(row.channel))
+        row = replace(row, platform=next(same, None))
+        datasets.store_spend(view.service, name, SpendFile([row]), "correct")
+    except REFUSALS as error:
+        return _page(view, form, refusal=why_refused(error), asked=asked)
+    page = asked.page if asked.channel == row.channel else None
+    return redirect(view.request, "spend", "#rows", dataset=name, channel=row.channel, page=page)
 
 
 @router.post("/spend/clear")
@@ -114,7 +142,7 @@ def _page(
     typed: FormData,
     refusal: str | None = None,
     warnings: Sequence[str] = (),
-    revision: int | None = None,
+    asked: Asked | None = None,
 ) -> Response:
     if view.dataset is None:
         return view.render("no_data.html", page="spend")
@@ -122,10 +150,18 @@ def _page(
     for row in rows:
         by_name[row.channel].append(row)
     lines = sorted((_line(name, own) for name, own in by_name.items()), key=lambda one: -one.cost)
+    asked = asked or Asked()
+    # Rows that one correction would replace together are shown as one.
+    days: defaultdict[tuple[datetime.date, str], float] = defaultdict(float)
+    for row in by_name.get(asked.channel, ()):
+        days[row.date, row.campaign or ""] += row.cost
     return view.render(
         "spend.html",
-        about=datasets.get(view.service, view.dataset),
-        overview=overview(view, revision),
+        asked=asked,
+        days=sorted(days.items(), reverse=True)[(asked.page - 1) * _ROWS : asked.page * _ROWS],
+        has_older=len(days) > asked.page * _ROWS,
+        about=datasets.settings(view.service, view.dataset),
+        overview=overview(view, asked.revision),
         lines=lines[:_LISTED],
         unlisted=len(lines[_LISTED:]),
         total=_line("Total", rows) if rows else None,

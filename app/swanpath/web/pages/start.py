@@ -2,7 +2,7 @@
 
 from typing import Annotated, get_args
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field, ValidationError
 
 from swanpath.domain import limits
@@ -18,7 +18,8 @@ from swanpath.domain.training import (
     config_for,
 )
 from swanpath.http.requests import CurrentService
-from swanpath.schemas.values import Text
+from swanpath.schemas.imports import ImportInfo
+from swanpath.schemas.values import Page, Text
 from swanpath.services import datasets, imports, models
 from swanpath.web.rendering import CurrentView, View, first_fault, redirect
 
@@ -50,8 +51,10 @@ class TrainingForm(BaseModel):
 
 
 @router.get("/")
-def start_page(view: CurrentView) -> Response:
-    return _page(view, chosen={}, refusal=None)
+def start_page(
+    view: CurrentView, cursor: Annotated[int | None, Query(ge=0, lt=2**63)] = None
+) -> Response:
+    return _page(view, chosen={}, refusal=None, cursor=cursor)
 
 
 @router.post("/demo")
@@ -88,11 +91,17 @@ def train(
     return redirect(view.request, "", "#train", dataset=view.dataset)
 
 
-def _page(view: View, chosen: dict[str, str], refusal: str | None) -> Response:
+def _page(
+    view: View, chosen: dict[str, str], refusal: str | None, cursor: int | None = None
+) -> Response:
     name, service = view.dataset, view.service
-    recent = imports.page(service, name, None, _IMPORTS).items if name else []
+    newest = imports.page(service, name, None, _IMPORTS) if name else Page[ImportInfo]([], None)
+    listed = imports.page(service, name, cursor, _IMPORTS) if name and cursor else newest
+    recent = newest.items
+    latest = next((one for one in recent if one.status == "ready"), None)
     # Read after the imports, so that the totals hold every import that is shown as done.
-    totals = datasets.get(service, name) if name else None
+    is_changing = name is not None and datasets.settings(service, name).changing
+    totals = view.totals(name) if name else None
     importing = any(one.status in UNFINISHED or one.being_undone for one in recent)
     is_demo = any(one.filename in imports.DEMO_FILENAMES for one in recent)
     versions = view.versions()
@@ -102,9 +111,19 @@ def _page(view: View, chosen: dict[str, str], refusal: str | None) -> Response:
         if name and not is_demo
         else imports.free_name(DEFAULT_DATASET, view.names),
         is_demo=is_demo,
-        imports=recent,
+        imports=[
+            one if latest and one.id == latest.id else imports.in_hindsight(one)
+            for one in listed.items
+        ],
+        latest=latest,
+        cursor=cursor,
+        next_cursor=listed.next_cursor,
+        spend=datasets.total_spend(service, name) if name else None,
+        active=next((model for model in versions if model.active), None),
+        ready=next((model for model in versions if model.status == "ready"), None),
         totals=totals,
-        changing=importing or (totals is not None and totals.changing),
+        changing=importing or is_changing,
+        counting=name is not None and totals is None,
         newest=versions[0] if versions else None,
         training=[model for model in versions if model.status in UNFINISHED],
         choices=CHOICES,

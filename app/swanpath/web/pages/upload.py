@@ -5,8 +5,9 @@ Only the corrections are sent on as a mapping. The rest is recognised afresh, as
 """
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, BinaryIO, get_args
+from typing import Annotated, Any, BinaryIO
 
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, ValidationError
@@ -15,19 +16,21 @@ from starlette.datastructures import FormData, UploadFile
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.http.requests import CurrentService, file_label
+from swanpath.ingest.spend import SpendFile, read_spend
 from swanpath.schemas.imports import (
     ImportOptions,
     Mapping,
     Mode,
     OnError,
     Preview,
-    Role,
     Shape,
     Understanding,
 )
 from swanpath.schemas.values import DatasetName
 from swanpath.services import datasets, imports
+from swanpath.services.service import Service
 from swanpath.web.rendering import first_fault, redirect, render
+from swanpath.web.wording import ROLES
 
 UNDECIDED, UNUSED = "", "unused"
 INPUTS = {
@@ -41,31 +44,6 @@ SHAPES: dict[Shape, str] = {
     "journeys": "A whole journey",
     "paths": "A path, with counts",
     "criteo": "An impression of the Criteo log",
-}
-_ROLE_NAMES: dict[Role, str] = {
-    "item": "Item of an order",
-    "status": "Status of an order",
-    "cancelled_at": "Time of cancellation",
-    "refunded": "Amount refunded",
-    "url": "Address of the page",
-    "value_usd": "Conversion value in USD",
-    "event": "Event name",
-    "type": "Event type",
-    "position": "Position in the journey",
-    "source_medium": "Source / medium",
-    "other_source": "Fallback source",
-    "other_medium": "Fallback medium",
-    "converted": "Converted (yes or no)",
-    "converted_at": "Time of conversion",
-    "value": "Conversion value",
-    "count": "Number of journeys",
-    "conversions": "Number of conversions",
-    "nulls": "Number that did not convert",
-    "touchpoints": "List of touches",
-    "context": "Context (JSON)",
-}
-ROLES: dict[str, str] = {
-    role: _ROLE_NAMES.get(role, role.replace("_", " ").capitalize()) for role in get_args(Role)
 }
 
 _SETTINGS = (
@@ -173,12 +151,18 @@ def check_file(request: Request, service: CurrentService, form: Form) -> Respons
         preview = Preview(error=error.worded("pages"))
     if preview.understood is not None:
         columns = next_columns(preview.understood, columns)
+    spend = None
+    # Rows with costs and nobody's id may be spend, or a log whose ids were not recognised.
+    if preview.failure and "user_id" in preview.failure.parameters.get("roles", ()):
+        with suppress(InvalidInput):
+            spend = _as_spend(service, dataset, file, options)
     return render(
         request,
         "preview.html",
         preview=preview,
         columns=columns,
         examples=examples,
+        spend=spend,
         form=form,
         dataset_exists=form.get("dataset") in datasets.active_models(service),
         use_of=use_of,
@@ -191,8 +175,22 @@ def check_file(request: Request, service: CurrentService, form: Form) -> Respons
 
 @router.post("/imports")
 def import_file(request: Request, service: CurrentService, form: Form) -> Response:
-    info = imports.start(service, *_upload(form))
-    return redirect(request, "", "#progress", dataset=info.dataset)
+    dataset, file, options = _upload(form)
+    if "as_spend" in form:
+        datasets.store_spend(
+            service, dataset, _as_spend(service, dataset, file, options), "correct"
+        )
+    else:
+        imports.start(service, dataset, file, options)
+    return redirect(request, "", "#progress", dataset=dataset)
+
+
+def _as_spend(service: Service, dataset: str, file: BinaryIO, options: ImportOptions) -> SpendFile:
+    file.seek(0)
+    if len(content := file.read(limits.BODY_BYTES + 1)) > limits.BODY_BYTES:
+        raise InvalidInput(f"A file of spend can have {limits.BODY_BYTES // 2**20} MiB.")
+    locale = Mapping(date_order=options.mapping.date_order, decimal=options.mapping.decimal)
+    return read_spend(content, locale, datasets.exchange(service, dataset))
 
 
 def _upload(form: FormData) -> tuple[str, BinaryIO, ImportOptions]:

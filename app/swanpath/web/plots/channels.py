@@ -16,7 +16,7 @@ def credit(lines: list[Line], main: MethodReport, compared: MethodReport) -> Fig
     theirs: list[Estimate] = [line.compared for line in lines]
     labels, colours = [_label(line) for line in lines], [_colour(line) for line in lines]
     # Beside only a few of many rows, the baseline would dwarf them.
-    if main.method == "incremental" and len(lines) == len(main.rows):
+    if main.method == "incremental" and len(lines) == len(main.rows) and not main.filtered_out:
         names.append(_BASELINE)
         ours.append(main.baseline)
         labels.append((_BASELINE, " (baseline)"))
@@ -40,7 +40,7 @@ def returns(lines: list[Line], main: MethodReport, compared: MethodReport) -> Fi
 
 
 def _bars(section: MethodReport, names: list[str], rows: list[Estimate], offset: float) -> Trace:
-    values = [row.conversions for row in rows]
+    values = [row.conversions if getattr(row, "measured", True) else None for row in rows]
     intervals = [row.conversions_interval for row in rows]
     texts = [
         f"{amount(value)} conversions" + _range(*map(amount, interval or ()))
@@ -51,7 +51,7 @@ def _bars(section: MethodReport, names: list[str], rows: list[Estimate], offset:
 
 
 def _dots(section: MethodReport, names: list[str], rows: list[Row], offset: float) -> Trace:
-    values, intervals = [row.roas or 0 for row in rows], [row.roas_interval for row in rows]
+    values, intervals = [row.roas for row in rows], [row.roas_interval for row in rows]
     texts = [ratio(row.roas) + _range(*map(ratio, row.roas_interval or ())) for row in rows]
     places = [place + offset for place in range(len(rows))]
     return {"mode": "markers", "y": places} | _series(section, names, values, intervals, texts)
@@ -60,7 +60,7 @@ def _dots(section: MethodReport, names: list[str], rows: list[Row], offset: floa
 def _series(
     section: MethodReport,
     names: list[str],
-    values: list[float],
+    values: list[float | None],
     intervals: list[tuple[float, float] | None],
     texts: list[str],
 ) -> Trace:
@@ -78,6 +78,8 @@ def _range(*ends: str) -> str:
 
 
 def _label(line: Line) -> tuple[str, str]:
+    if not line.main.measured:
+        return line.name, " (not measured)"
     is_doubtful = line.main.evidence == "doubtful"
     return line.name, " †" * line.main.too_little_data + " ?" * is_doubtful
 

@@ -1,6 +1,6 @@
 """What all figures share. Series differ in shape or pattern, and never in colour alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 Figure = dict[str, Any]
@@ -33,8 +33,10 @@ def hover(texts: Iterable[str]) -> Trace:
     return {"hovertext": list(texts), "hoverinfo": "text"}
 
 
-def whiskers(values: list[float], intervals: list[tuple[float, float] | None]) -> dict[str, Any]:
-    pairs = list(zip(values, intervals, strict=True))
+def whiskers(
+    values: Sequence[float | None], intervals: Sequence[tuple[float, float] | None]
+) -> dict[str, Any]:
+    pairs = [(value or 0, interval) for value, interval in zip(values, intervals, strict=True)]
     return {
         "array": [interval and interval[1] - value for value, interval in pairs],
         "arrayminus": [interval and value - interval[0] for value, interval in pairs],
@@ -44,7 +46,7 @@ def whiskers(values: list[float], intervals: list[tuple[float, float] | None]) -
     }
 
 
-def guide(name: str, x: list[float], y: list[float]) -> Trace:
+def guide(name: str, x: Sequence[float | str], y: Sequence[float]) -> Trace:
     """A dashed line to judge the data by."""
     line = {"color": MUTED, "dash": "dash", "width": 1.5}
     return {"name": name, "x": x, "y": y, "mode": "lines", "line": line, "hoverinfo": "skip"}

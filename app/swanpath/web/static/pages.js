@@ -1,7 +1,7 @@
 // What the pages do in the browser. The server renders everything; this fetches and swaps it in.
 
 import { drawPlots } from "./plots.js";
-import { announce, parse, swap } from "./regions.js";
+import { announce, parse, released, swap } from "./regions.js";
 import { watchUpload } from "./upload.js";
 
 const POLL_MILLISECONDS = 700;
@@ -11,11 +11,12 @@ let shown = location.search;
 // Each request outdates the earlier ones, so that a slow answer cannot replace a newer one.
 let latest = 0;
 
-async function load(url, regionId) {
+async function load(url, regionId, headers = {}) {
   const mine = ++latest;
   clearTimeout(timer);
-  const response = await fetch(url);
+  const response = await fetch(url, { headers });
   const fresh = parse(await response.text()).getElementById(regionId);
+  await released();
   if (mine !== latest) return false;
   if (!response.ok || response.redirected || !fresh) {
     location.assign(url);
@@ -29,15 +30,24 @@ async function load(url, regionId) {
 async function go(url) {
   document.getElementById("main").ariaBusy = "true";
   try {
-    if (!(await load(url, "main"))) return;
+    // Asked for as a page, so that the server answers at once, if only to say that it is at work.
+    if (!(await load(url, "main", { Accept: "text/html" }))) return;
     history.pushState(null, "", url);
-    shown = location.search;
+    settleAddress();
   } catch {
     location.assign(url);
   }
 }
 
+// The address names the model, so that a copy of it shows the same numbers after a new training.
+function settleAddress() {
+  const { address } = document.getElementById("main").dataset;
+  if (address) history.replaceState(null, "", address + location.hash);
+  shown = location.search;
+}
+
 function settle() {
+  clearTimeout(timer);
   drawPlots();
   const busy = document.querySelector("[data-poll]");
   if (busy) timer = setTimeout(poll, POLL_MILLISECONDS, busy);
@@ -67,6 +77,8 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) {
     event.preventDefault();
   } else if (form.hasAttribute("data-swap")) {
+    // A button that downloads, or leads to another page, is the browser's to follow.
+    if (event.submitter?.matches("[name], [formaction]")) return;
     event.preventDefault();
     go(`${form.getAttribute("action")}?${new URLSearchParams(new FormData(form))}`);
   } else if (busy && event.submitter) {
@@ -82,5 +94,6 @@ addEventListener("pageshow", (event) => event.persisted && location.reload());
 // A page that answers a form must not send it again when it is reloaded.
 if (document.querySelector("[data-posted]")) history.replaceState(null, "", location.href);
 
-watchUpload(document.getElementById("upload"));
+watchUpload(document.getElementById("upload"), (url) => load(url, "progress"));
+settleAddress();
 settle();

@@ -9,6 +9,31 @@ export function announce(text) {
   if (announcer.textContent !== text) announcer.textContent = text;
 }
 
+// A click needs the same element under its press and its release, so nothing is replaced between.
+let pressed = false;
+const waiting = [];
+
+function release() {
+  pressed = false;
+  // The click comes after the release.
+  setTimeout(() => pressed || waiting.splice(0).forEach((resume) => resume()), 50);
+}
+
+addEventListener("pointerdown", (event) => (pressed = isClickable(event)), true);
+addEventListener("keydown", (event) => event.key === " " && (pressed = isClickable(event)), true);
+for (const name of ["pointerup", "pointercancel", "keyup", "contextmenu", "dragend"]) {
+  addEventListener(name, release, true);
+}
+addEventListener("blur", release);
+
+function isClickable(event) {
+  return Boolean(event.target.closest?.("a, button, summary, label.tick"));
+}
+
+export function released() {
+  return pressed ? new Promise((resume) => waiting.push(resume)) : Promise.resolve();
+}
+
 export function swap(region, fresh) {
   const focused = region.contains(document.activeElement) ? document.activeElement : null;
   const opened = [...region.querySelectorAll("details[id][open]")].map((details) => details.id);
@@ -26,7 +51,10 @@ export function swap(region, fresh) {
   if (focused) {
     const same = focused.id && document.getElementById(focused.id);
     // What was typed while the answer was on its way.
-    if (same?.type === "text") same.value = focused.value;
+    if (same?.type === "text") {
+      same.value = focused.value;
+      same.setSelectionRange(focused.selectionStart, focused.selectionEnd);
+    }
     if (same) same.focus({ preventScroll: true });
     else fresh.querySelector("[data-refocus]")?.focus();
   }

@@ -1,6 +1,6 @@
-// The Start page's file: checked whenever it or a setting changes, and then sent with progress.
+// The Start page's files, one at a time: each is checked whenever a setting changes, and then sent.
 
-import { parse, swap } from "./regions.js";
+import { parse, released, swap } from "./regions.js";
 
 // A check reads only the first rows, so of a large file of lines it gets only the start.
 const CHECKED_BYTES = 16 * 2 ** 20;
@@ -8,70 +8,116 @@ const TYPING_MILLISECONDS = 400;
 const MADE_OF_LINES = /\.(csv|tsv|txt|jsonl|ndjson)$/i;
 
 const element = (id) => document.getElementById(id);
-let request, pause;
+let request, pause, showProgress;
+// The first is the one that is shown.
+let files = [];
+// Where the files that were sent can be followed.
+let progressUrl = null;
+// Counts the changes, so that the answer to an earlier one is never shown.
+let edits = 0;
+let isChecked = false;
+// The id of a button that was pressed before the last change had been checked.
+let wanted = null;
 
-export function watchUpload(form) {
+export function watchUpload(form, onSent) {
   if (!form) return;
-  form.addEventListener("change", (event) => {
-    if (["skip", "destination"].includes(event.target.id)) return;
-    // What was said of one file's columns does not hold for the next.
-    if (event.target.id === "file") element("preview").replaceChildren();
-    check(form);
-  });
-  // Checked while it is typed: a check on leaving the field would swallow a click on Import.
-  element("destination").addEventListener("input", () => {
-    if (element("import")) element("import").disabled = true;
-    clearTimeout(pause);
-    pause = setTimeout(check, TYPING_MILLISECONDS, form);
+  showProgress = onSent;
+  form.addEventListener("input", (event) => {
+    if (event.target.id === "file") return take(form, event.target.files);
+    // It was ticked for another dataset.
+    if (event.target.id === "destination" && element("replace")) element("replace").checked = false;
+    outdate();
+    pause = setTimeout(check, event.target.type === "text" ? TYPING_MILLISECONDS : 0, form);
   });
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    store(form);
+    if (isChecked) return store(form, event.submitter);
+    wanted = event.submitter?.id;
+    check(form);
   });
-  // Enter in a field would otherwise import before the change has been checked.
+  // Enter in a field would otherwise import before the change has been seen.
   form.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.target.type !== "text") return;
     event.preventDefault();
     check(form);
   });
+  element("pass").addEventListener("click", () => next(form));
   document.addEventListener("dragover", (event) => event.preventDefault());
   document.addEventListener("drop", (event) => {
-    if (!event.dataTransfer.files.length) return;
+    if (!event.dataTransfer.files.length || element("file").disabled) return;
     event.preventDefault();
-    const first = new DataTransfer();
-    first.items.add(event.dataTransfer.files[0]);
-    element("file").files = first.files;
-    element("file").dispatchEvent(new Event("change", { bubbles: true }));
+    element("file").files = event.dataTransfer.files;
+    take(form, event.dataTransfer.files);
   });
+}
+
+function outdate() {
+  edits += 1;
+  isChecked = false;
+  wanted = null;
+  clearTimeout(pause);
+  // The change may have mended it, and a click must not be lost while that is found out.
+  if (element("import")) element("import").disabled = false;
+}
+
+function take(form, chosen) {
+  files = [...chosen];
+  outdate();
+  // What was said of one file's columns does not hold for the next.
+  element("preview").replaceChildren();
+  const [first, ...others] = files.map((file) => file.name);
+  element("queue").hidden = !files.length;
+  element("queue").firstChild.textContent =
+    `Now: ${first}.` + (others.length ? ` Next: ${others.join(", ")}.` : "");
+  check(form);
+}
+
+function next(form) {
+  request?.abort();
+  element("sending").hidden = true;
+  take(form, files.slice(1));
+  if (files.length) return;
+  form.reset();
+  if (!progressUrl) return;
+  history.replaceState(null, "", `${progressUrl}#progress`);
+  history.scrollRestoration = "manual";
+  location.reload();
 }
 
 async function check(form) {
   clearTimeout(pause);
-  const [file] = element("file").files;
+  const [file] = files;
   if (!file) return;
   // Not `form.dataset`, which the field of that name hides.
   const data = (name) => form.getAttribute(`data-${name}`);
   if (file.size > Number(data("most-bytes"))) return fail(data("too-large"));
-  if (element("import")) element("import").disabled = true;
+  const mine = ++edits;
   const start = await startOf(file).catch(() => file);
   const fields = new FormData(form);
   fields.set("file", start, file.name);
-  send(data("check"), fields, "Checking", (answer) => {
+  send(data("check"), fields, "Checking", async (answer) => {
+    await released();
+    if (mine !== edits) return;
     const fresh = parse(answer.responseText).getElementById("preview");
-    if (fresh) swap(element("preview"), fresh);
-    else location.reload();
+    if (!fresh) return location.reload();
+    swap(element("preview"), fresh);
+    isChecked = true;
+    const button = wanted && element(wanted);
+    wanted = null;
+    if (button && !button.disabled) form.requestSubmit(button);
   });
 }
 
-function store(form) {
-  const data = new FormData(form);
-  const controls = [...form.elements];
+function store(form, button) {
+  const data = new FormData(form, button);
+  data.set("file", files[0]);
+  const controls = [...form.elements].filter((control) => !control.disabled);
   for (const control of controls) control.disabled = true;
   send(form.getAttribute("action"), data, "Sending", (answer) => {
-    history.replaceState(null, "", `${answer.responseURL}#progress`);
-    history.scrollRestoration = "manual";
-    form.reset();
-    location.reload();
+    progressUrl = answer.responseURL;
+    for (const control of controls) control.disabled = false;
+    if (files.length > 1) showProgress(progressUrl);
+    next(form);
   });
   request.addEventListener("loadend", () => controls.forEach((one) => (one.disabled = false)));
 }

@@ -1,0 +1,141 @@
+"""What the report pages share: the filters in their addresses, and waiting for an answer."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, get_args
+
+from fastapi import Response
+from pydantic import BaseModel, Field, ValidationError, field_validator
+
+from swanpath.domain.errors import SwanpathError
+from swanpath.domain.journey import TouchKind
+from swanpath.schemas.models import ModelInfo
+from swanpath.schemas.reports import LEARNED, METHOD_NAMES, Method, Report, Revision, Running
+from swanpath.schemas.values import Text
+from swanpath.services import imports, profiles
+from swanpath.web.forms import why_refused
+from swanpath.web.rendering import View
+
+RULES = [method for method in METHOD_NAMES if method not in LEARNED]
+OF_TOUCHES = ("channel", "campaign", "kind")
+
+Contents = dict[str, Any]
+
+
+class Filters(BaseModel):
+    """What is typed stays text, so that a bad entry is explained beside the form."""
+
+    model: Text | None = None
+    method: Method | None = None
+    compare: Method = "last-touch"
+    by: Literal["channel", "campaign", "kind"] = "channel"
+    start: str = Field(default="", alias="from")
+    end: str = Field(default="", alias="to")
+    calibrated: bool = True
+    customers: Literal["all", "new", "returning"] = "all"
+    merge_repeats: bool = False
+    channel: list[str] = []
+    campaign: list[str] = []
+    kind: list[str] = []
+    segment: list[str] = []
+    amount: str = ""
+    repeat_days: str = ""
+    # Only a page that waits for its answer sends it.
+    revision: Revision = Field(default=None, exclude=True)
+
+    @field_validator("channel", "campaign", "kind", "segment")
+    @classmethod
+    def _without_blanks(cls, given: list[str]) -> list[str]:
+        return [one.strip() for one in given if one.strip()]
+
+    def own(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True, exclude_defaults=True)
+
+    def shared(self) -> dict[str, Any]:
+        """Those that go along to another report page."""
+        return self.model_dump(
+            by_alias=True, exclude_defaults=True, include=set(Filters.model_fields)
+        )
+
+    def query(self) -> dict[str, Any]:
+        """As the API takes them, but for the model and the methods."""
+        given = {k: v for k, v in self.shared().items() if k not in ("model", "method", "compare")}
+        return given | {"amount": self.amount.strip() or "value"}
+
+    def in_words(self) -> list[str]:
+        """What narrows the report, or changes what it sums."""
+        words = [
+            f"{name} {' or '.join(own)}" for name in OF_TOUCHES if (own := getattr(self, name))
+        ]
+        words += self.segment + [f"{self.customers} customers"] * (self.customers != "all")
+        words += [f"value is {self.amount}"] * (self.amount not in ("", "value"))
+        words += [f"first orders, with those of the next {self.repeat_days} days"] * bool(
+            self.repeat_days
+        )
+        words += ["repeats merged in rules"] * self.merge_repeats
+        return words + ["without experiments"] * (not self.calibrated)
+
+
+class Subject:
+    """The dataset, the model and the method that a report page is about."""
+
+    def __init__(
+        self, view: View, filters: Filters, page: str, lacks: tuple[str, ...] = ()
+    ) -> None:
+        """The page `lacks` some methods."""
+        self.view, self.filters, self.page = view, filters, page
+        self.model: ModelInfo | None = view.model(filters.model)
+        # Every link names the model, so that it shows the same numbers after a new training.
+        self.model_id = filters.model = self.model.id if self.model else None
+        # One that is not ready is refused when the report is asked for, beside the form.
+        is_ready = self.model is not None and self.model.status == "ready"
+        self.learned = (
+            profiles.learned_methods(view.service, str(self.model_id)) if is_ready else []
+        )
+        self.methods = [one for one in (*self.learned, *RULES) if one not in lacks]
+        self.method = filters.method if filters.method in self.methods else self.methods[0]
+
+    def request(self, **more: object) -> dict[str, Any]:
+        """For a service that takes the dataset and the model with the query."""
+        own = {"dataset": self.view.dataset, "model_id": self.model_id, "method": self.method}
+        return self.filters.query() | own | {"revision": self.filters.revision} | more
+
+    def here(self, **changes: object) -> str:
+        return self.view.link(self.page, **self.filters.own() | changes)
+
+    def to(self, page: str, /, **changes: object) -> str:
+        return self.view.link(page, **self.filters.shared() | changes)
+
+    def respond(
+        self, work_out: Callable[[], Contents | Running | Response], **context: Any
+    ) -> Response:
+        """A refusal must not hide the form that could mend it."""
+        assert self.view.dataset is not None
+        page = partial(
+            self.view.render,
+            f"{self.page}.html",
+            filters=self.filters,
+            here=self.here,
+            to=self.to,
+            model=self.model,
+            method=self.method,
+            methods=self.methods,
+            versions=self.view.versions(),
+            amounts=imports.amount_names(self.view.service, self.view.dataset),
+            KINDS=get_args(TouchKind),
+            **context,
+        )
+        try:
+            answer = work_out()
+        except (ValidationError, SwanpathError) as error:
+            return page(error=why_refused(error), running=None)
+        if isinstance(answer, Running):
+            return page(error=None, running=answer)
+        return answer if isinstance(answer, Response) else page(error=None, running=None, **answer)
+
+
+def has_values(report: Report) -> bool:
+    """A conversion with no value counts as 1, so sums of those are no money."""
+    is_count = math.isclose(report.total.value, report.total.conversions)
+    return not is_count or any(row.roas is not None for row in report.rows)

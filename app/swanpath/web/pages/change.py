@@ -1,0 +1,74 @@
+"""Change: this period beside the last, and which differences are more than noise."""
+
+from datetime import timedelta
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from swanpath.domain.errors import InvalidInput
+from swanpath.schemas.reports import Running
+from swanpath.schemas.saved import ChangeRequest
+from swanpath.services import reports
+from swanpath.web.filters import Contents, Filters, Subject
+from swanpath.web.lines import CHARTED
+from swanpath.web.overview import overview
+from swanpath.web.plots.change import changes
+from swanpath.web.rendering import CurrentView
+
+router = APIRouter()
+
+_USUAL_DAYS = 28
+_LISTED = 200
+
+
+class Asked(Filters):
+    previous_from: str = ""
+    previous_to: str = ""
+
+
+@router.get("/change")
+def change_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="change")
+    subject = Subject(view, asked, "change")
+    return subject.respond(partial(_answer, subject, asked))
+
+
+def _answer(subject: Subject, asked: Asked) -> Contents | Running:
+    if not (asked.start and asked.end) and (running := _fill_in_dates(subject)):
+        return running
+    earlier = {name: getattr(asked, name) or None for name in ("previous_from", "previous_to")}
+    request = ChangeRequest.model_validate(subject.request(top_paths=0, **earlier))
+    if isinstance(change := reports.change(subject.view.service, request), Running):
+        return change
+    *rows, total = change.rows
+    rows.sort(key=lambda one: (not one.conversions.is_clear, -abs(one.conversions.change)))
+    charted = [row for row in rows if row.measured][:CHARTED]
+    ends = [(getattr(total.value, n), getattr(total.conversions, n)) for n in ("before", "after")]
+    return {
+        "change": change,
+        "rows": rows[:_LISTED],
+        "unlisted": len(rows[_LISTED:]),
+        "total": total,
+        "clear": [row for row in rows if row.conversions.is_clear],
+        "has_values": any(abs(value - count) > 1e-6 for value, count in ends),
+        "plot": changes(charted, asked.by) if charted else None,
+    }
+
+
+def _fill_in_dates(subject: Subject) -> Running | None:
+    """The last four weeks, or fewer if the data is short. Its last day may not be over."""
+    filters, found = subject.filters, overview(subject.view, subject.filters.revision)
+    if found.running:
+        return found.running
+    first, last = (found.report.first_day, found.report.last_day) if found.report else (None, None)
+    if first is None or last is None:
+        raise InvalidInput(found.error or "Periods need data with times, and this has none.")
+    if filters.end:
+        raise InvalidInput("Give the first day of the period too.")
+    days = min(max((last - first).days // 2, 1), _USUAL_DAYS)
+    days -= days % 7 if days > 7 else 0
+    filters.start = filters.start or (last - timedelta(days)).isoformat()
+    filters.end = (last - timedelta(1)).isoformat()
+    return None

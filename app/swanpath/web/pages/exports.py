@@ -1,0 +1,106 @@
+"""Exports: credit for ad platforms, an audience, and the data itself."""
+
+from typing import Annotated, Any, get_args
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.datastructures import FormData
+
+from swanpath.domain.errors import UnreadableModel
+from swanpath.domain.journey import DEFAULT_DATASET, TouchKind
+from swanpath.http import downloads
+from swanpath.http.downloads import Download
+from swanpath.http.requests import CurrentService
+from swanpath.schemas.platforms import Platform, PlatformFile, PlatformRequest
+from swanpath.schemas.reports import METHOD_NAMES, AudienceRequest, CreditRequest, Format
+from swanpath.schemas.values import Text
+from swanpath.services import exports, imports, platforms, profiles
+from swanpath.web.filters import RULES
+from swanpath.web.forms import REFUSALS, Fields, filled, numbers, why_refused
+from swanpath.web.rendering import CurrentView, View, redirect
+
+PLATFORMS: dict[Platform, str] = {
+    "google-ads": "Google Ads",
+    "microsoft-ads": "Microsoft Advertising",
+}
+
+router = APIRouter()
+
+_LISTED = 30
+
+
+@router.get("/exports")
+def exports_page(
+    view: CurrentView, cursor: Annotated[int | None, Query(ge=0, lt=2**63)] = None
+) -> Response:
+    return _page(view, FormData(), refusals={}, cursor=cursor)
+
+
+@router.post("/exports/platform")
+def make(view: CurrentView, form: Fields) -> Response:
+    try:
+        given: dict[str, Any] = filled(form, "platform", "conversion_name", "method", "amount")
+        given |= numbers(form, "days") | {"dataset": view.dataset}
+        platforms.make(view.service, PlatformRequest.model_validate(given))
+    except REFUSALS as error:
+        return _page(view, form, {"platforms": why_refused(error)})
+    return redirect(view.request, "exports", "#platforms", dataset=view.dataset)
+
+
+@router.get("/exports/platform")
+def platform_file(service: CurrentService, id: Text, file: PlatformFile) -> Response:
+    return downloads.upload_file(*platforms.file_of(service, id, file))
+
+
+@router.post("/exports/delete")
+def delete(view: CurrentView, id: Text) -> Response:
+    try:
+        platforms.delete(view.service, id)
+    except REFUSALS as error:
+        return _page(view, FormData(), {"platforms": why_refused(error)})
+    return redirect(view.request, "exports", "#platforms", dataset=view.dataset)
+
+
+@router.get("/exports/audience")
+def audience(view: CurrentView, request: Request) -> Response:
+    given = filled(request.query_params, "channel", "kind", "format") | {"dataset": view.dataset}
+    asked = AudienceRequest.model_validate(given)
+    return Download("audience", asked.format, exports.of_audience(view.service, asked))
+
+
+@router.get("/exports/credit")
+def credit(view: CurrentView, request: Request) -> Response:
+    given = filled(request.query_params, "method", "amount", "format") | {"dataset": view.dataset}
+    asked = CreditRequest.model_validate(given)
+    return Download("credit", asked.format, exports.of_credit(view.service, asked))
+
+
+@router.get("/exports/journeys")
+def journeys(view: CurrentView, format: Format = "csv") -> Response:
+    pieces = exports.of_journeys(view.service, view.dataset or DEFAULT_DATASET, format)
+    return Download("journeys", format, pieces)
+
+
+def _page(
+    view: View, typed: FormData, refusals: dict[str, str], cursor: int | None = None
+) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="exports")
+    service, model = view.service, view.model(None)
+    learned = profiles.learned_methods(service, model.id) if model else []
+    try:
+        channels = profiles.known_labels(service, model.id, "channel") if model else []
+    except UnreadableModel:
+        channels = []
+    return view.render(
+        "exports.html",
+        made=platforms.page(service, view.dataset, cursor, _LISTED),
+        model=model,
+        versions=view.versions(),
+        methods={one: METHOD_NAMES[one] for one in (*learned, *RULES) if one != "markov"},
+        channels=channels if "incremental" in learned else [],
+        amounts=imports.amount_names(service, view.dataset),
+        typed=typed,
+        refusals=refusals,
+        PLATFORMS=PLATFORMS,
+        KINDS=get_args(TouchKind),
+    )

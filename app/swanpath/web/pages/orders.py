@@ -1,0 +1,73 @@
+"""Orders: from what was sent to the total, the orders behind a figure, and one order's touches."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from swanpath.schemas.orders import OrdersRequest, Part, ReconciliationRequest
+from swanpath.schemas.reports import CreditQuery, Running
+from swanpath.schemas.values import Text
+from swanpath.services import datasets, experiments, orders
+from swanpath.web.filters import Contents, Filters, Subject
+from swanpath.web.rendering import CurrentView
+
+router = APIRouter()
+
+_LISTED = 50
+
+
+class Figure(Filters):
+    """With no `part`, the page reconciles."""
+
+    part: Part | None = None
+    key: Text | None = None
+    cursor: int = 0
+
+
+class OneOrder(Filters):
+    id: Text
+
+
+@router.get("/orders")
+def orders_page(view: CurrentView, asked: Annotated[Figure, Query()]) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="orders")
+    subject = Subject(view, asked, "orders", lacks=("markov",))
+    zone = datasets.time_zone(view.service, view.dataset)
+    answer = partial(_behind, subject, asked) if asked.part else partial(_reconciled, subject)
+    return subject.respond(answer, zone=zone, LISTED=_LISTED)
+
+
+@router.get("/order")
+def order_page(view: CurrentView, asked: Annotated[OneOrder, Query()]) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="orders")
+    subject = Subject(view, asked, "order", lacks=("markov",))
+
+    def answer() -> Contents | Running:
+        if subject.model_id and subject.method == "incremental" and asked.calibrated:
+            running = experiments.pending_calibration(
+                view.service, subject.model_id, asked.revision
+            )
+            if running:
+                return running
+        given = {k: v for k, v in subject.request().items() if k in CreditQuery.model_fields}
+        return {"order": orders.get(view.service, asked.id, CreditQuery.model_validate(given))}
+
+    return subject.respond(answer, zone=datasets.time_zone(view.service, view.dataset))
+
+
+def _behind(subject: Subject, asked: Figure) -> Contents | Running:
+    own = asked.model_dump(include={"part", "key", "cursor"})
+    request = OrdersRequest.model_validate(subject.request(limit=_LISTED, **own))
+    found = orders.behind(subject.view.service, request)
+    return found if isinstance(found, Running) else {"found": found}
+
+
+def _reconciled(subject: Subject) -> Contents | Running:
+    given = {
+        k: v for k, v in subject.request().items() if k in ("dataset", "from", "to", "revision")
+    }
+    books = orders.reconcile(subject.view.service, ReconciliationRequest.model_validate(given))
+    return books if isinstance(books, Running) else {"books": books}

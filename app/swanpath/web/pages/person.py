@@ -1,0 +1,43 @@
+"""Person: all of one person's touches and orders, found by any id of theirs or of an order."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, Field
+
+from swanpath.schemas.values import Text
+from swanpath.services import datasets, journeys, people
+from swanpath.web.rendering import CurrentView
+
+router = APIRouter()
+
+_JOURNEYS = 50
+
+
+class Asked(BaseModel):
+    id: Text
+    model: Text | None = None
+    cursor: int | None = Field(default=None, ge=0, lt=2**63)
+
+
+@router.get("/person")
+def person_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
+    if (name := view.dataset) is None:
+        return view.render("no_data.html", page="journey")
+    service = view.service
+    found = next(
+        filter(None, (people.user_ids(service, name, one) for one in spellings(asked.id))), []
+    )
+    own = journeys.page(service, name, asked.cursor, _JOURNEYS, user_id=found[0]) if found else None
+    return view.render(
+        "person.html",
+        asked=asked,
+        found=found,
+        own=own,
+        zone=datasets.time_zone(service, name),
+    )
+
+
+def spellings(pasted: str) -> list[str]:
+    """A paste often brings a space along, and yet an id may have one of its own."""
+    return [one for one in dict.fromkeys([pasted, pasted.strip()]) if one]

@@ -1,0 +1,104 @@
+"""Saved: reports that never change, and why today's differs from one."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field, ValidationError
+
+from swanpath.domain.errors import SwanpathError
+from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.http import downloads
+from swanpath.schemas.reports import LEARNED, Running
+from swanpath.schemas.saved import SaveRequest
+from swanpath.schemas.values import DatasetName
+from swanpath.services import saved_reports
+from swanpath.web.filters import RULES, Filters, Subject, has_values
+from swanpath.web.forms import REFUSALS, Fields, why_refused
+from swanpath.web.rendering import CurrentView, View, redirect
+
+CAUSES = {"data": "Data", "model": "Model", "settings": "Settings", "experiments": "Experiments"}
+SUMS = {
+    "filtered_out": "Left out by the filters",
+    "baseline": "No ad needed",
+    "unattributed": "With no touch",
+    "total": "Total",
+}
+
+router = APIRouter()
+
+_LISTED = 50
+_MOST_ROWS = 300
+
+
+class Asked(Filters):
+    """The filters are those of the report that would be saved next."""
+
+    name: DatasetName | None = None
+    other: str = Field(default="", alias="with")
+    figure: Literal["conversions", "value"] = "conversions"
+    format: Literal["html", "csv"] = "html"
+    cursor: int | None = Field(default=None, ge=0, lt=2**63)
+
+
+@router.get("/saved")
+def saved_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
+    if view.dataset and asked.name and asked.format == "csv":
+        text = saved_reports.text_of(view.service, view.dataset, asked.name, "csv")
+        return downloads.spreadsheet("saved-report", text)
+    return _page(view, asked, typed="", refusal=None)
+
+
+@router.post("/saved/add")
+def save(view: CurrentView, asked: Annotated[Asked, Query()], form: Fields) -> Response:
+    subject, name = Subject(view, asked, "saved"), str(form.get("name", "")).strip()
+    own: dict[str, Any] = {"name": name, "model_id": subject.model_id, "method": [subject.method]}
+    if subject.method in LEARNED and asked.compare in RULES:
+        own |= {"method": [subject.method, asked.compare], "compare": asked.compare}
+    try:
+        request = SaveRequest.model_validate(asked.query() | own)
+        saved_reports.save(view.service, view.dataset, request)
+    except REFUSALS as error:
+        return _page(view, asked, name, why_refused(error))
+    return redirect(view.request, "saved", "#main", dataset=view.dataset, name=request.name)
+
+
+@router.post("/saved/delete")
+def delete(view: CurrentView, name: DatasetName) -> Response:
+    saved_reports.delete(view.service, view.dataset or DEFAULT_DATASET, name)
+    return redirect(view.request, "saved", dataset=view.dataset)
+
+
+def _page(view: View, asked: Asked, typed: str, refusal: str | None) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="saved")
+    subject = Subject(view, asked, "saved")
+    saved = saved_reports.get(view.service, view.dataset, asked.name) if asked.name else None
+    comparison = running = error = None
+    # What was saved is shown even while, or if, it cannot be compared.
+    if saved:
+        try:
+            answer = saved_reports.explain(
+                view.service, view.dataset, saved.name, asked.other or None, asked.revision
+            )
+            running, comparison = (answer, None) if isinstance(answer, Running) else (None, answer)
+        except (ValidationError, SwanpathError) as refused:
+            error = why_refused(refused)
+    return view.render(
+        "saved.html",
+        filters=asked,
+        here=subject.here,
+        to=subject.to,
+        model=subject.model,
+        method=subject.method,
+        stored=saved_reports.page(view.service, view.dataset, asked.cursor, _LISTED),
+        saved=saved,
+        has_values=saved is not None and has_values(saved.report),
+        comparison=comparison,
+        running=running,
+        error=error,
+        typed=typed,
+        refusal=refusal,
+        CAUSES=CAUSES,
+        SUMS=SUMS,
+        MOST_ROWS=_MOST_ROWS,
+    )

@@ -1,0 +1,86 @@
+"""Over time: each channel's credit and return, by day, week or month."""
+
+from datetime import date, timedelta
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from swanpath.http import downloads
+from swanpath.reports.formats import to_csv
+from swanpath.schemas.reports import Report, ReportQuery, Row, Running, TimeStep
+from swanpath.services import answers, notes, reports
+from swanpath.web.filters import Contents, Filters, Subject, has_values
+from swanpath.web.plots.trend import Period, Series, over_time
+from swanpath.web.rendering import CurrentView
+
+router = APIRouter()
+
+_CHARTED = 9
+
+
+class Asked(Filters):
+    over: TimeStep = "week"
+
+
+@router.get("/trend")
+def trend_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
+    if view.dataset is None:
+        return view.render("no_data.html", page="trend")
+    subject = Subject(view, asked, "trend", lacks=("markov", "shapley"))
+    return subject.respond(partial(_answer, subject, asked))
+
+
+def _answer(subject: Subject, asked: Asked) -> Contents | Running | Response:
+    view = subject.view
+    own = {"method": subject.method, "over": asked.over, "top_paths": 0}
+    query = ReportQuery.model_validate(asked.query() | own)
+    ask = partial(reports.attribution_report, view.service, view.dataset, subject.model_id, query)
+    if view.request.query_params.get("format") == "csv":
+        return downloads.spreadsheet(f"credit-by-{asked.over}", to_csv(answers.waited_for(ask)))
+    if isinstance(report := ask(asked.revision), Running):
+        return report
+    by_name: dict[str | None, dict[str, Row]] = {}
+    for row in report.rows:
+        if row.period:
+            by_name.setdefault(row.key, {})[row.period] = row
+    every = [Series(key or f"(no {asked.by})", key, rows) for key, rows in by_name.items()]
+    measured = [one for one in every if any(row.measured for row in one.rows.values())]
+    periods, charted = _periods(report, asked.over), measured[:_CHARTED]
+    dated = [
+        note
+        for note in notes.listed(view.service, str(view.dataset))
+        if periods and note.last_day >= periods[0].first and note.first_day <= periods[-1].last
+    ]
+
+    def plots(figure: str, some: list[Series]) -> list[tuple[Series, object]]:
+        return [(one, over_time(one, figure, periods, dated, asked.by)) for one in some]
+
+    priced = [one for one in charted if any(row.roas is not None for row in one.rows.values())]
+    return {
+        "report": report,
+        "periods": periods,
+        "charted": charted,
+        "uncharted": len(measured) - len(charted),
+        "unmeasured": [one.name for one in every if one not in measured],
+        "has_undated": any(row.period is None for row in report.rows),
+        "has_values": has_values(report),
+        "dated_notes": dated,
+        "credit_plots": plots("conversions", charted),
+        "return_plots": plots("roas", priced),
+    }
+
+
+def _periods(report: Report, step: TimeStep) -> list[Period]:
+    """From the first that has a row to the last, with the empty ones between."""
+    days = [date.fromisoformat(row.period) for row in report.rows if row.period]
+    periods: list[Period] = []
+    first, end = min(days, default=date.max), max(days, default=date.min)
+    while first <= end:
+        following = first + timedelta({"day": 1, "week": 7, "month": 31}[step])
+        following = following.replace(day=1) if step == "month" else following
+        last = following - timedelta(1)
+        is_whole = (report.first_day or first) <= first and last <= (report.last_day or last)
+        periods.append(Period(first, last, is_whole))
+        first = following
+    return periods
