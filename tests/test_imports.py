@@ -131,7 +131,7 @@ def test_exports_that_overlap_and_orders_in_a_file_of_their_own(client, service)
     assert warned(orders, "no touch before them")
     imported(client, as_csv(touch("A", 0), touch("B", 1)))
     later = imported(client, as_csv(touch("B", 1, cost=2), touch("C", 2, cost=3)))
-    assert warned(later, "Duplicate").endswith(": 1.")
+    assert warned(later, "Updated").endswith(": 1.")
     assert stored_paths(client) == [("A > B > C", True)]
     assert credit(client, figure="spend") == {"A": None, "B": 2, "C": 3}
     undo(client, later)
