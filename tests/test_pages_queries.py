@@ -1,8 +1,10 @@
 """The look-ups that only the pages use, on both databases."""
 
-from swanpath.services import datasets, journeys, profiles
+from swanpath.schemas.datasets import ChannelRule
+from swanpath.services import datasets, imports, journeys, models, profiles, rules
 from tests.support.api import send, train
 from tests.support.data import market, path
+from tests.support.files import imported
 
 
 def test_examples_active_models_and_loss_curves(client, service):
@@ -19,3 +21,14 @@ def test_examples_active_models_and_loss_curves(client, service):
     curve = profiles.loss_curves(service, model_id)["training_loss"]
     assert curve.members == [2, 2]
     assert curve.p10[0] < curve.mean[0] < curve.p90[0]
+
+
+def test_counts_samples_and_names(client, service):
+    log = "user_id,time,type,source,medium,value,margin\nu,2025-03-01,touch,flyer,print,,\n"
+    imported(client, log + "u,2025-03-02,conversion,,,9,2\n")
+    assert imports.amount_names(service, "default") == ["margin"]
+    (move,) = rules.tried(service, "default", [ChannelRule(channel="Print")]).moves
+    assert (move.before, move.after, move.touches) == ("flyer / print", "Print", 1)
+    assert models.obstacle(service, "default").parameters["conversions"] == 1
+    assert datasets.is_quick_to_count(service, "default")
+    assert datasets.total_spend(service, "default") is None

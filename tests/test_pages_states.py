@@ -14,7 +14,7 @@ from tests.support.api import answering_reports, ok, run_jobs, send, start_train
 from tests.support.data import path
 from tests.support.events import as_csv, order, touch
 from tests.support.files import LOG, imported, stored, warned
-from tests.support.pages import Page, shop, submit, visit
+from tests.support.pages import SCRIPT, Page, shop, submit, visit
 
 PAGES = ("", "channels", "journey", "model")
 QUICKEST = {"kind": "logistic", "members": 2, "epochs": 1}
@@ -244,6 +244,21 @@ def test_a_large_dataset_is_counted_by_a_poll_and_again_after_a_write(client, mo
         assert ("Counting the journeys" in opened().text, is_polling(opened())) == (True, True)
         for page in (visit(client, ""), opened()):
             assert f"has {journeys} journeys" in page.text
+
+
+def test_kinds_of_touch_and_other_amounts_reach_a_journey_and_a_plan(client):
+    journeys = shop(200)
+    for journey in journeys:
+        journey |= {"amounts": {"margin": 5}} if "value" in journey else {}
+        for place, one in enumerate(journey["touchpoints"]):
+            one["kind"] = ("click", "impression")[place % 2]
+    send(client, journeys)
+    train(client, **QUICKEST)
+    added = {"channel": SCRIPT, "campaign": "sale_000", "kind": "impression", "before": 0}
+    text = visit(client, "journey", id="j/0", **added).text
+    assert (text.count("· impression ·"), "kind is missing" in text) == (3, False)
+    assert "value is margin" in submit(client, "plan/make", {"amount": "margin"}).text
+    assert "it needs events" in submit(client, "plan/make", {"repeat_days": "1"}).text
 
 
 def test_a_failed_training_shows_its_reason(client, service):
