@@ -87,7 +87,8 @@ def test_the_spend_table_replaces_the_costs_of_the_channels_it_names():
     answer = report(SHOP, "linear", spend=spend)
     assert column(answer, "spend") == {"A": 200, "B": 2, "C": 4, "TV": 100}
     unmatched = "The spend on 'TV' matches no channel of the touches."
-    assert answer.warnings == [unmatched]
+    assert answer.warnings[0] == unmatched
+    assert "300.00 is on days outside the log's, 2025-01-05 to 2025-01-11" in answer.warnings[1]
     later = report(SHOP, "linear", spend=spend, **{"from": "2025-01-02"})
     assert column(later, "spend")["A"] == 100
 

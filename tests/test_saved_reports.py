@@ -95,16 +95,9 @@ def test_a_month_with_a_model(client, service):
     caused = shop.truth().caused
     best = max(caused, key=caused.get)
     imported(client, with_useless_views(shop.events(), best, seed=3).write_csv())
-    ok(
-        client.put(
-            "/spend",
-            json={
-                "rows": [
-                    {"date": f"2025-02-{n:02}", "channel": "TV", "cost": 100} for n in range(1, 29)
-                ]
-            },
-        )
-    )
+    aired = [{"date": f"2025-02-{n:02}", "channel": "TV", "cost": 100} for n in range(1, 29)]
+    booked = {"date": "2025-12-01", "channel": "TV", "cost": 50_000}
+    ok(client.put("/spend", json={"rows": [*aired, booked]}))
     first = train(client, members=4)["id"]
 
     by_kind = rows(report(client, "incremental", by="kind", channel=best))
@@ -134,6 +127,7 @@ def test_a_month_with_a_model(client, service):
 
     assert rows(plain, "measured")["TV"] is False
     assert rows(plain, "roas_interval")["TV"] is None
+    assert warned(plain, "50,000.00 is on days outside the log's")
     save(client, "close")
     week = {"start": "2025-02-01", "end": "2025-02-07", "channels": ["TV"]}
     ok(

@@ -170,9 +170,11 @@ def _credit_the_untouched(sums: Sums) -> None:
     unattributed = sums.unattributed.conversions - credit.carried.conversions
     share = unattributed / max(unattributed + max(credit.sums[0, -1], 0), 1e-9)
     for place, key in enumerate(sums.keys):
-        if (found := correction.yields.get(key.name or "")) and sums.spend[place] > 0:
-            earned = found.rate * sums.spend[place] * worth
-            variance = (found.error * sums.spend[place] * worth) ** 2
+        # The orders that other days' spend brings are not in the total.
+        spend = round(sums.spend[place] - sums.spend_outside[place], 6)
+        if (found := correction.yields.get(key.name or "")) and spend > 0:
+            earned = found.rate * spend * worth
+            variance = (found.error * spend * worth) ** 2
             credit.sums[:, place], correction.retained[place] = earned, 0
             credit.sums[:, -1] -= (1 - share) * earned
             correction.variances[:, place] = variance
@@ -360,6 +362,11 @@ def _about_data(sums: Sums, query: ReportQuery) -> Iterator[str]:
         yield f"{counts} found no person with a touch. {cause}"
     if sums.unmatched_spend:
         yield f"The spend on {named(sums.unmatched_spend)} matches no channel of the touches."
+    if sums.data_days and (outside := sums.spend_outside.sum()) > np.nansum(sums.spend) / 10:
+        yield (
+            "Of the spend, {:,.2f} is on days outside the log's, {} to {}, so the returns are "
+            "understated. Keep the dates within those.".format(outside, *sums.data_days)
+        )
     if sums.unpaid_channels:
         yield f"The spend table has nothing for {named(sums.unpaid_channels)}, which may be free."
     if unvalued := sums.unvalued_conversions:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import date
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -148,11 +149,17 @@ class _Adder:
         keys = [every_key[code - 1] for code in listed.tolist()]
         has_gaps = (unpriced > 0) | ((left_to_table > 0) & (in_table == 0))
         first, last = (day_of(one, self._query) for one in (self._first_time, self._data.span.last))
+        days = (first, last) if first and last else None
+        known = days if days and not self._data.span.undated else (date.min, date.max)
+        outside = self._slicer.table_spend(
+            one for one in self._data.spend if not known[0] <= one.date <= known[1]
+        )
         return Sums(
             keys=keys,
             credit={m: self._credit(m, np.append(listed, 0)) for m in self._query.method},
             reached=by_key.get("reached", 2)[:, listed],
             spend=np.where(is_paid, cost + table_cost, np.nan)[listed],
+            spend_outside=np.array([outside.get(key, 0) for key in keys], np.float64),
             partly_priced=(is_paid & has_gaps)[listed].tolist(),
             has_touch_costs=bool(cost.any()),
             has_touches=has_touches[listed].tolist(),
@@ -165,7 +172,7 @@ class _Adder:
             touches_to_conversion=self._timing.touches,
             first_day=self._query.start or first,
             last_day=self._query.end or last,
-            data_days=(first, last) if first and last else None,
+            data_days=days,
             total=Amounts(conversions=totals["total"], value=totals["total value"]),
             unattributed=Amounts(conversions=totals["untouched"], value=totals["untouched value"]),
             stitched=totals["stitched"],

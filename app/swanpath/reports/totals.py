@@ -58,6 +58,8 @@ class Sums(BaseModel):
     credit: dict[Method, Credit]
     reached: StoredFloats  # [2, keys]: the conversions that had a touch of it, and their value
     spend: StoredFloats  # [keys]; NaN if unknown
+    # [keys]: the part of that from the table's days before or after the log.
+    spend_outside: StoredFloats
     partly_priced: list[bool]
     # Whether any of the spend is the cost of touches.
     has_touch_costs: bool
