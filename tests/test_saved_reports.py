@@ -90,6 +90,18 @@ def test_late_data_and_a_new_lookback_are_told_apart(client):
 
 
 @sqlite_only
+def test_a_goals_dataset_follows_the_others_currency_and_not_its_lookback(client, service):
+    post(client, touch("A", 1))
+    ok(client.patch("/datasets/leads", json={"events_of": "default", "goal": "lead"}))
+    post(client, order(2, goal="lead", value=5, currency="EUR"))
+    run_jobs(service)
+    saved = client.post("/reports/saved?dataset=leads", json={"name": "a", "method": "linear"})
+    assert ok(saved, 201)["report"]["currency"] == "EUR"
+    change(client, lookback_days=7)
+    assert compared(client, "a", dataset="leads")[0] == set()
+
+
+@sqlite_only
 def test_a_month_with_a_model(client, service):
     shop = Shop([], 12_000, seed=3)
     caused = shop.truth().caused

@@ -108,6 +108,8 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
         )
         for field, value in changes.items():
             setattr(dataset, field, value)
+        if changes.get("currency"):
+            datasets.share_currency(session, dataset)
         dataset.settings_revision += bool(changes.keys() & {"lookbacks", "order_rules"})
         _require_shorter_lookbacks(dataset, "lookbacks" if "lookbacks" in changes else None)
         if "update_every_hours" in changes:
@@ -277,7 +279,7 @@ def store_spend(
     """The whole table afterwards."""
     with service.database.write() as session:
         dataset = datasets.create_and_lock(session, dataset_name)
-        datasets.adopt_currency(dataset, sent.currency)
+        datasets.adopt_currency(session, dataset, sent.currency)
         before, warnings = datasets.read_spend(session, dataset.pk), list(sent.warnings)
         given = set(map(_subject_of, sent.rows))
         others = [one for one in before if _subject_of(one) not in given]

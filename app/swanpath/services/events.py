@@ -29,7 +29,7 @@ def store(
     with service.database.write() as session:
         dataset = datasets.for_writing(session, dataset_name)
         if (note := receipts.find(session, attempt)) is None:
-            datasets.adopt_currency(dataset, currency)
+            datasets.adopt_currency(session, dataset, currency)
             features.register(session, dataset.pk, uses, replaced_ids=latest)
             users = events.users_affected_by(session, dataset.pk, ids)
             view = loads.view(session, dataset.pk)

@@ -85,9 +85,17 @@ def order_rules(dataset: DatasetRow) -> list[OrderRule]:
     return [OrderRule.model_validate(one) for one in dataset.order_rules or ()]
 
 
-def adopt_currency(dataset: DatasetRow, currency: str | None) -> None:
+def share_currency(session: Session, dataset: DatasetRow) -> None:
+    """With the datasets whose amounts are its own."""
+    for other in stitched_from(session, dataset.pk):
+        other.currency = dataset.currency
+
+
+def adopt_currency(session: Session, dataset: DatasetRow, currency: str | None) -> None:
     """Of amounts that are about to be stored. The first to name one gives the dataset its own."""
-    dataset.currency = dataset.currency or currency
+    if currency and not dataset.currency:
+        dataset.currency = currency
+        share_currency(session, dataset)
     if currency not in (None, dataset.currency):
         raise Conflict(
             f"The dataset's currency has just become {dataset.currency}. Send this again."

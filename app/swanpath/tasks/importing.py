@@ -140,7 +140,7 @@ class Import:
         uses = {name: FeatureUse(kind, name) for name, kind in reading.kinds.items()}
         with restitching.flipping() as session:
             row = session.get_one(ImportRow, self._row.pk)
-            datasets.adopt_currency(row.dataset, reading.currency)
+            datasets.adopt_currency(session, row.dataset, reading.currency)
             if self._replaces:
                 if loads.displace_all(session, row.dataset_pk, by=self._load_pk):
                     row.displaced_kinds = features.kinds(session, row.dataset_pk)

@@ -115,8 +115,9 @@ class Restitching:
                     session.get_one(DatasetRow, dataset_pk).revision += 1
                     segments.note_changes(session, dataset_pk, None)
                     tidy.enqueue(session, dataset_pk)
+                    is_recut = self.job.claim.arguments.get("recut", False)
                     for other in datasets.stitched_from(session, dataset_pk):
-                        restitch.enqueue(session, other.pk)
+                        restitch.enqueue(session, other.pk, recut=is_recut)
                     self.job.end(session)
                     return
             self._stage_some()
