@@ -120,11 +120,8 @@ def test_open_journeys_have_a_chance_to_convert_yet_and_the_report_adds_those_up
     assert (
         ok(client.get("/reports/attribution?to=2025-03-10"))["still_expected"]["conversions"] == 0
     )
-    assert (
-        client.get("/reports/attribution?format=csv")
-        .text.splitlines()[0]
-        .endswith(",still_expected,evidence,evidence_note")
-    )
+    header = client.get("/reports/attribution?format=csv").text.splitlines()[0]
+    assert ",still_expected,evidence,evidence_note,dataset," in header
 
 
 @sqlite_only
