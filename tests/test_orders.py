@@ -230,6 +230,15 @@ def test_a_files_kinds_click_ids_and_details_of_orders_are_kept(client):
 
 
 @sqlite_only
+def test_a_row_that_holds_the_spend_of_other_rows_says_so(client):
+    post(client, touch("video", 1, "a", kind="click"), touch("video", 2, "a"), order(3, "a"))
+    day = report(client)["first_day"]
+    ok(client.put("/spend", json={"rows": [{"date": day, "channel": "video", "cost": 9}]}))
+    said = {by: "all in one row" in str(report(client, by=by)) for by in ("kind", "campaign")}
+    assert said == {"kind": True, "campaign": False}
+
+
+@sqlite_only
 def test_lookbacks_by_kind_change_the_credit_and_no_journey(client):
     view, click = {"kind": "impression", "cost": 1}, {"kind": "click"}
     post(

@@ -199,7 +199,11 @@ def test_a_model_that_learned_from_an_undone_import_says_so(client, service):
     words = "learned from the import of wrong.csv"
     assert words in submit(client, "undo", id=undone).text
     assert words in visit(client, "channels", model=later).text
-    assert not warned(ok(client.get(f"/models/{earlier}")), words)
+    assert words not in client.get(f"/models/{earlier}").text
+    update = ok(client.post(f"/models/{later}/update"), 202)["id"]
+    run_jobs(service)
+    model = ok(client.get(f"/models/{update}"))
+    assert (model["status"], words in str(model["checks"])) == ("ready", True)
 
 
 def test_the_logo_and_an_error_page_keep_the_dataset(client):

@@ -51,13 +51,22 @@ def assert_still_holds(recorded, answer):
         assert answer == recorded
 
 
+def corrected(recorded):
+    """The one result that was wrong: a return on spend where no conversion has a value."""
+    is_report = isinstance(recorded, dict) and "rows" in recorded and "total" in recorded
+    if is_report and recorded["total"]["value"] == recorded["total"]["conversions"]:
+        rows = [row | {"roas": None, "roas_interval": None} for row in recorded["rows"]]
+        return recorded | {"rows": rows}
+    return recorded
+
+
 @pytest.mark.parametrize("name", ["format-1", "format-2", "format-3", "format-4"])
 def test_it_opens_with_the_same_answers(opened, name):
     client = opened(name)
     exchanges = json.loads((FIXTURES / f"{name}.json").read_text())
     assert len(exchanges) > 5
     for exchange in exchanges:
-        assert_still_holds(exchange["answer"], ok(client.request(**exchange["request"])))
+        assert_still_holds(corrected(exchange["answer"]), ok(client.request(**exchange["request"])))
 
 
 def test_stored_keys_keep_their_scopes_and_stay_revoked(opened):

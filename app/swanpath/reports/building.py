@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -366,6 +367,14 @@ def _about_data(sums: Sums, query: ReportQuery) -> Iterator[str]:
         yield (
             "Of the spend, {:,.2f} is on days outside the log's, {} to {}, so the returns are "
             "understated. Keep the dates within those.".format(outside, *sums.data_days)
+        )
+    # By kind, say, a table's spend goes to the row with no name, and the named rows have none.
+    lacking = {key.name is None for key in compress(sums.keys, np.isnan(sums.spend))}
+    has_nameless = any(key.name is None for key in sums.keys)
+    if query.by not in ("channel", *PERIODS) and has_nameless and lacking == {False}:
+        yield (
+            f"Spend with no {query.by} is all in one row, whatever it bought, so that row's "
+            "return may be far too low. Group by channel to see returns."
         )
     if sums.unpaid_channels:
         yield f"The spend table has nothing for {named(sums.unpaid_channels)}, which may be free."

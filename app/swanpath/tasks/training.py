@@ -51,6 +51,8 @@ def start_training(
         config=asdict(config.asking_for(config.controls_asked)),
         lineage=None if parent is None else _lineage_from(parent),
         revision=dataset.revision if latest else None,
+        # Its parent's weights hold what that learned from data which is gone.
+        checks=[one for one in (parent.checks if parent else ()) if one["name"] == "undone_data"],
     )
     session.add(row)
     session.flush()
