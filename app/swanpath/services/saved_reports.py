@@ -27,7 +27,7 @@ from swanpath.schemas.values import Page, page_of
 from swanpath.services import answers, reports
 from swanpath.services.reports import Asker, StillRunning
 from swanpath.services.service import Service
-from swanpath.storage import change_log, datasets, experiments, imports, models
+from swanpath.storage import change_log, datasets, experiments, imports, models, records
 from swanpath.storage.database import now
 from swanpath.storage.tables import DatasetRow, ModelRow, SavedReportRow
 from swanpath.tasks.cleaning import bulk_jobs
@@ -90,9 +90,8 @@ def get(service: Service, dataset_name: str, name: str) -> SavedReport:
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[SavedSummary]:
     """The newest first."""
     with service.database.read() as session:
-        query = select(SavedReportRow).filter_by(dataset_pk=datasets.get(session, dataset_name).pk)
-        query = query if cursor is None else query.where(SavedReportRow.pk < cursor)
-        rows = session.scalars(query.order_by(SavedReportRow.pk.desc()).limit(size + 1))
+        dataset = datasets.get(session, dataset_name)
+        rows = records.page(session, SavedReportRow, dataset.pk, cursor, size + 1)
         return page_of(
             [(row.pk, SavedSummary.model_validate(row, from_attributes=True)) for row in rows], size
         )
@@ -229,13 +228,14 @@ def _settings(dataset: DatasetRow) -> dict[str, object]:
 
 
 def _require_room(session: Session, dataset: DatasetRow, name: str) -> None:
-    own = select(func.count()).where(SavedReportRow.dataset_pk == dataset.pk)
-    if session.scalar(own.where(SavedReportRow.name == name)):
+    if session.scalar(
+        select(func.count(SavedReportRow.pk)).filter_by(dataset_pk=dataset.pk, name=name)
+    ):
         raise Conflict(
             f"There is a saved report {name!r} already, and it never changes. Give another name.",
             code="name-taken",
         )
-    if session.execute(own).scalar_one() >= limits.SAVED_REPORTS:
+    if records.count(session, SavedReportRow, dataset.pk) >= limits.SAVED_REPORTS:
         raise Conflict(
             f"A dataset can have {limits.SAVED_REPORTS:,} saved reports. Delete old ones."
         )

@@ -5,18 +5,18 @@ taken first, writers cannot deadlock.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import ColumnElement, delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, NotFound
 from swanpath.domain.money import Exchange
 from swanpath.schemas.datasets import Lookback, OrderRule, Rate, Spend
-from swanpath.storage.database import upsert
+from swanpath.storage.database import Database, upsert
 from swanpath.storage.tables import DatasetRow, SpendRow
 
 
@@ -41,6 +41,20 @@ def create_and_lock(session: Session, name: str) -> DatasetRow:
 
 def lock(session: Session, dataset_pk: int) -> DatasetRow | None:
     return session.get(DatasetRow, dataset_pk, with_for_update=True, populate_existing=True)
+
+
+def for_each_due(
+    database: Database, is_due: ColumnElement[bool], start: Callable[[Session, DatasetRow], None]
+) -> None:
+    """Every server asks, so a dataset must still be due once it is locked."""
+    query = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), is_due)
+    with database.read() as session:
+        due = session.scalars(query).all()
+    for dataset_pk in due:
+        with database.write() as session:
+            dataset = lock(session, dataset_pk)
+            if dataset is not None and session.scalar(query.where(DatasetRow.pk == dataset_pk)):
+                start(session, dataset)
 
 
 def page(session: Session, after: int, size: int) -> list[DatasetRow]:

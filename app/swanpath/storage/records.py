@@ -14,10 +14,21 @@ from swanpath.storage.tables import (
     NoteRow,
     PlanRow,
     PlatformExportRow,
+    SavedReportRow,
     SyncRow,
 )
 
-R = TypeVar("R", ExperimentRow, ImportRow, ModelRow, NoteRow, PlanRow, PlatformExportRow, SyncRow)
+R = TypeVar(
+    "R",
+    ExperimentRow,
+    ImportRow,
+    ModelRow,
+    NoteRow,
+    PlanRow,
+    PlatformExportRow,
+    SavedReportRow,
+    SyncRow,
+)
 
 
 def get(session: Session, table: type[R], id: str, *, lock: bool = False, **parameters: str) -> R:

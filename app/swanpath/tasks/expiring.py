@@ -12,18 +12,12 @@ from swanpath.storage.tables import DatasetRow, EventRow, ImportRow, JourneyRow,
 from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
 from swanpath.tasks.restitching import stitch_now
 
-_DUE = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), DatasetRow.next_expiry_at <= Now())
+_IS_DUE = DatasetRow.next_expiry_at <= Now()
 
 
 @sweep
 def start_due_expiries(database: Database) -> None:
-    with database.read() as session:
-        due = session.scalars(_DUE).all()
-    for dataset_pk in due:
-        with database.write() as session:
-            dataset = datasets.lock(session, dataset_pk)
-            if dataset is not None and session.scalar(_DUE.where(DatasetRow.pk == dataset_pk)):
-                start_expiry(session, dataset)
+    datasets.for_each_due(database, _IS_DUE, start_expiry)
 
 
 def start_expiry(session: Session, dataset: DatasetRow) -> None:

@@ -1,6 +1,5 @@
 """Starts the updates that are due. Every server asks, and the dataset's lock lets one of them."""
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.training import UNFINISHED, TrainingConfig, config_for
@@ -10,19 +9,12 @@ from swanpath.storage.database import Database, Now, now
 from swanpath.storage.tables import DatasetRow
 from swanpath.tasks.training import start_training
 
-_DUE = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), DatasetRow.next_update_at <= Now())
+_IS_DUE = DatasetRow.next_update_at <= Now()
 
 
 @sweep
 def start_due_updates(database: Database) -> None:
-    with database.read() as session:
-        due = session.scalars(_DUE).all()
-    for dataset_pk in due:
-        with database.write() as session:
-            dataset = datasets.lock(session, dataset_pk)
-            if dataset is not None and session.scalar(_DUE.where(DatasetRow.pk == dataset_pk)):
-                plan_next_update(session, dataset)
-                _start_update(session, dataset)
+    datasets.for_each_due(database, _IS_DUE, _start_update)
 
 
 def plan_next_update(session: Session, dataset: DatasetRow) -> None:
@@ -32,6 +24,7 @@ def plan_next_update(session: Session, dataset: DatasetRow) -> None:
 
 
 def _start_update(session: Session, dataset: DatasetRow) -> None:
+    plan_next_update(session, dataset)
     if dataset.trained_revision == dataset.revision or models.newest(
         session, dataset.pk, UNFINISHED
     ):

@@ -1,6 +1,6 @@
 """Works out a dataset's daily series and their alarms, and tells webhooks of new ones."""
 
-from sqlalchemy import func, select
+from sqlalchemy import and_, func
 from sqlalchemy.orm import Session
 
 from swanpath.jobs.registry import Priority, sweep, task
@@ -18,8 +18,7 @@ from swanpath.tasks.answering import Work, question
 WATCH_SECONDS = 6 * 3600
 
 _ANNOUNCED = {"message", "series", "channel", "what", "first_day", "last_day"}
-_DUE = select(DatasetRow.pk).where(
-    DatasetRow.name.is_not(None),
+_IS_DUE = and_(
     func.coalesce(DatasetRow.watched_at, DatasetRow.created_at) < Now() - WATCH_SECONDS,
     func.coalesce(DatasetRow.watched_revision, 0) < DatasetRow.revision + DatasetRow.spend_revision,
 )
@@ -51,15 +50,13 @@ def watch(job: RunningJob) -> None:
 
 @sweep
 def watch_what_has_changed(database: Database) -> None:
-    with database.read() as session:
-        due = session.scalars(_DUE).all()
-    for dataset_pk in due:
-        with database.write() as session:
-            dataset = datasets.lock(session, dataset_pk)
-            if dataset is not None and session.scalar(_DUE.where(DatasetRow.pk == dataset_pk)):
-                dataset.watched_at = now(session)
-                dataset.watched_revision = dataset.revision + dataset.spend_revision
-                watch.enqueue(session, dataset_pk, zone=dataset.timezone)
+    datasets.for_each_due(database, _IS_DUE, _start_watch)
+
+
+def _start_watch(session: Session, dataset: DatasetRow) -> None:
+    dataset.watched_at = now(session)
+    dataset.watched_revision = dataset.revision + dataset.spend_revision
+    watch.enqueue(session, dataset.pk, zone=dataset.timezone)
 
 
 def _tell_webhooks(session: Session, dataset: DatasetRow, health: Health) -> None:
