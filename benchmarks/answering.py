@@ -17,9 +17,9 @@ from benchmarks.criteo import read_journeys
 from benchmarks.serving import Remote, Served, served
 from benchmarks.training import Trained, known_at
 from swanpath.attribution.attention import attend
+from swanpath.columnar.table import tabulate
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.ensemble import Networks
-from swanpath.model.table import tabulate
 from swanpath.schemas.journeys import JourneyIn
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market

@@ -16,13 +16,13 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, get_args
 
+from swanpath.attribution.scoring import Scorer
+from swanpath.columnar.scope import ReportData
+from swanpath.columnar.segment import Segment
+from swanpath.diagnostics.checks import run_checks
 from swanpath.domain.training import TrainingConfig, chosen_loss
 from swanpath.model.ensemble import prepare_device
 from swanpath.reports.building import ReportModel, build_report
-from swanpath.reports.checks import run_checks
-from swanpath.reports.scope import ReportData
-from swanpath.reports.scoring import Scorer
-from swanpath.reports.segment import Segment
 from swanpath.reports.sums import sum_up
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.schemas.journeys import JourneyIn

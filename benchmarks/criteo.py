@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks import rivals
 from benchmarks.serving import Remote, served
+from swanpath.columnar.table import tabulate
 from swanpath.model.scaling import Labels
-from swanpath.model.table import tabulate
 from swanpath.schemas.journeys import JourneyIn
 from swanpath.schemas.models import Scores
 from swanpath.training.metrics import score

@@ -17,9 +17,9 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import baseline
 from benchmarks.criteo import read_journeys
 from swanpath.attribution.settling import members_needed
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.training import FIRST_MEMBERS, TrainingConfig
 from swanpath.model.ensemble import Networks, prepare_device
-from swanpath.model.table import JourneyTable
 from swanpath.schemas.journeys import JourneyIn
 from swanpath.simulate.kinds import MarketKind
 from swanpath.simulate.market import Market

@@ -20,19 +20,19 @@ import polars as pl
 
 from benchmarks.serving import Remote, served
 from benchmarks.shops import CHEAP, data_of, journeys_of, report_of, scorer_of
+from swanpath.attribution.scoring import Scorer
 from swanpath.client import Client
+from swanpath.columnar.hashing import hash_text
+from swanpath.columnar.segment import Segment
+from swanpath.columnar.table import Column, JourneyTable
 from swanpath.domain.journey import DAY
+from swanpath.experiments.analysis import analyse, outlook
 from swanpath.experiments.design import power_of, smallest_lift
 from swanpath.experiments.files import Uploaded
 from swanpath.experiments.lift import Assignment, HashSplit
+from swanpath.experiments.measuring import Recorded
+from swanpath.experiments.outcomes import Log, Scope
 from swanpath.experiments.regions import Regions
-from swanpath.model.hashing import hash_text
-from swanpath.model.table import Column, JourneyTable
-from swanpath.reports.experiments import analyse, outlook
-from swanpath.reports.measuring import Recorded
-from swanpath.reports.outcomes import Log, Scope
-from swanpath.reports.scoring import Scorer
-from swanpath.reports.segment import Segment
 from swanpath.runtime.process import collect_less_often
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.schemas.experiments import Definition, Result

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.shops import CHEAP, PLAIN, journeys_of, report_of, scorer_of
+from swanpath.columnar.segment import Segment
 from swanpath.domain.journey import Journey
 from swanpath.ingest.packing import json_object
-from swanpath.reports.segment import Segment
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.simulate.shop import Shop
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.journey import DAY, Journey, Touch
-from swanpath.model.table import JourneyTable
 
 START = 1_735_689_600
 CHANNELS = ["search", "social", "display", "email", "video"]

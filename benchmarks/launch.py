@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
+from swanpath.columnar.table import tabulate
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
 from swanpath.jobs import queue
 from swanpath.jobs.running import execute
-from swanpath.model.table import tabulate
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.imports import ImportOptions, Mapping
 from swanpath.services import imports, models

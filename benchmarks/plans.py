@@ -16,12 +16,12 @@ from scipy.optimize import linprog, minimize
 from benchmarks.experiments import WITH_INTENT, calibrated, caused_in_middle, doubted, stated_tests
 from benchmarks.serving import Remote, served
 from benchmarks.shops import CHEAP, PLAIN, data_of, journeys_of, scorer_of
+from swanpath.attribution.scoring import Scorer
 from swanpath.client import Client
+from swanpath.columnar.segment import Segment
 from swanpath.planning.budgets import plan
+from swanpath.planning.response import Prospects, prospects, query_of, sum_margins
 from swanpath.reports.building import ReportModel, build_report, what_to_sum
-from swanpath.reports.response import Prospects, prospects, query_of, sum_margins
-from swanpath.reports.scoring import Scorer
-from swanpath.reports.segment import Segment
 from swanpath.runtime.process import collect_less_often
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.schemas.plans import PlanRequest

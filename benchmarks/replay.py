@@ -19,10 +19,10 @@ import numpy as np
 
 from benchmarks.late_markets import LateMarket
 from benchmarks.training import Trained, known_at
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.journey import Journey, Touch
 from swanpath.domain.training import TUNED, Kind, Loss, TrainingConfig
 from swanpath.model.scaling import Labels
-from swanpath.model.table import JourneyTable
 from swanpath.runtime.process import collect_less_often
 from swanpath.training.metrics import score
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_score
 
-from swanpath.model.table import JourneyTable
+from swanpath.columnar.table import JourneyTable
 
 _TREES = {
     "objective": "binary",

@@ -20,22 +20,22 @@ import polars as pl
 import torch
 
 from benchmarks.serving import Remote, served
+from swanpath.attribution.scoring import Scorer
+from swanpath.columnar.scope import ReportData
+from swanpath.columnar.segment import Segment
 from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, Journey
 from swanpath.domain.training import TrainingConfig, config_for
 from swanpath.ingest.packing import pack_event_columns, unpack_journey
 from swanpath.ingest.stitching import Cut, stitch
 from swanpath.model.ensemble import prepare_device
-from swanpath.model.timelines import Timelines
 from swanpath.reports.building import ReportModel, build_report
-from swanpath.reports.scope import ReportData
-from swanpath.reports.scoring import Scorer
-from swanpath.reports.segment import Segment
 from swanpath.reports.sums import sum_up
 from swanpath.runtime.process import collect_less_often
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.schemas.reports import MethodReport, Report, ReportQuery, Row
 from swanpath.simulate.kinds import DEMO_TRAITS, ShopTrait
 from swanpath.simulate.shop import Shop
+from swanpath.timelines.history import Timelines
 from swanpath.training.assembly import assemble
 from swanpath.training.members import train_member
 from swanpath.training.snapshot import Snapshot

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from swanpath.domain.journey import DAY
-from swanpath.reports.alarms import alarms_of
-from swanpath.reports.daily import Daily
 from swanpath.simulate.kinds import ShopTrait
 from swanpath.simulate.shop import CHANNELS, DAYS, Shop
+from swanpath.tracking.alarms import alarms_of
+from swanpath.tracking.daily import Daily
 
 FIRST_DAY = date(2025, 1, 1)
 _START = (FIRST_DAY - date(1970, 1, 1)).days * DAY

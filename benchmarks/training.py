@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.journey import Journey
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.ensemble import Model, Weights, prepare_device
-from swanpath.model.table import JourneyTable
 from swanpath.training.assembly import assemble
 from swanpath.training.members import train_member
 from swanpath.training.snapshot import Snapshot, training_table

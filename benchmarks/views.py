@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.shops import CHEAP, data_of, journeys_of, scorer_of
-from swanpath.reports.segment import Segment
+from swanpath.columnar.segment import Segment
 from swanpath.reports.sums import sum_up
 from swanpath.schemas.reports import ReportQuery
 from swanpath.simulate.kinds import ShopTrait

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from benchmarks.tracking import Trial
+from swanpath.columnar.table import tabulate
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, Journey, Touch
 from swanpath.domain.training import TrainingConfig
-from swanpath.model.table import tabulate
-from swanpath.model.timelines import Timelines
-from swanpath.reports.alarms import alarms_of
-from swanpath.reports.daily import Daily
-from swanpath.training.controls import other_days
-from swanpath.training.log_traits import Log
-from swanpath.training.outages import Outage, table_without, timelines_without
+from swanpath.timelines.controls import other_days
+from swanpath.timelines.history import Timelines
+from swanpath.timelines.log_traits import Log
+from swanpath.tracking.alarms import alarms_of
+from swanpath.tracking.daily import Daily
+from swanpath.tracking.outages import Outage, table_without, timelines_without
 
 FIRST, DAYS = date(2025, 1, 1), np.arange(84)
 FLAT, WEEKDAYS = np.ones(len(DAYS)), np.where(DAYS % 7 < 5, 1.0, 0)

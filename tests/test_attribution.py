@@ -8,7 +8,7 @@ import torch
 
 from swanpath.attribution import shapley
 from swanpath.attribution.journeys import attribute_journeys
-from swanpath.model.table import tabulate
+from swanpath.columnar.table import tabulate
 from swanpath.nn.batch import Batch
 from tests.support.data import CPU, EFFECTS, START, market, parsed, path, timed
 

@@ -10,9 +10,9 @@ import pytest
 from benchmarks import experiments as benchmark
 from benchmarks.experiments import MIDDLE_THIRD, calibrated, recorded
 from benchmarks.shops import CHEAP, journeys_of, report_of, scorer_of
+from swanpath.columnar.hashing import hash_text
+from swanpath.columnar.segment import Segment
 from swanpath.experiments.lift import HashSplit
-from swanpath.model.hashing import hash_text
-from swanpath.reports.segment import Segment
 from swanpath.simulate.shop import Shop
 from tests.support.api import ok, send, sqlite_only, train
 from tests.support.data import market

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from swanpath.diagnostics.checks import run_checks
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.scaling import PlattScaling
-from swanpath.reports.checks import run_checks
 from swanpath.training.assembly import predict_held_out
 from swanpath.training.metrics import measure
 from swanpath.training.snapshot import Snapshot

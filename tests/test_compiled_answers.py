@@ -6,12 +6,12 @@ import torch
 
 from swanpath.attribution.attention import attend
 from swanpath.attribution.shapley import shapley
+from swanpath.columnar.table import tabulate
 from swanpath.domain.journey import Journey, Touch
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.encoder import Encoder
 from swanpath.model.ensemble import Manifest, Model, Networks
 from swanpath.model.scaling import PlattScaling
-from swanpath.model.table import tabulate
 from tests.support.data import CPU
 
 # More than one run of lanes, and not a whole number of them.

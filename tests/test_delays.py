@@ -8,11 +8,11 @@ import pytest
 from benchmarks.delay_shapes import ratios
 from benchmarks.late_markets import DELAYS, START, LateMarket
 from benchmarks.training import Trained, known_at
+from swanpath.columnar.table import tabulate
 from swanpath.domain.journey import DAY, Journey, Touch
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.delays import DelayCurve
 from swanpath.model.ensemble import Networks
-from swanpath.model.table import tabulate
 from swanpath.training.snapshot import Snapshot
 from swanpath.training.warm_start import inherited
 from tests.support.data import CPU

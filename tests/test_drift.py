@@ -8,12 +8,12 @@ from scipy.special import expit
 
 from benchmarks.late_markets import LateMarket
 from benchmarks.training import Trained, known_at
+from swanpath.diagnostics.checks import assess
+from swanpath.diagnostics.comparison import against_active
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.ensemble import prepare_device
 from swanpath.model.scaling import Labels
-from swanpath.reports.checks import assess
-from swanpath.reports.comparison import against_active
 from swanpath.training.assembly import assemble
 from swanpath.training.drift import recent_shift
 from swanpath.training.snapshot import Snapshot

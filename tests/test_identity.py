@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.identity import errors_with_and_without
+from swanpath.columnar.hashing import hash_text
+from swanpath.columnar.table import tabulate
 from swanpath.domain import limits
 from swanpath.ingest.identity import Link, people
-from swanpath.model.hashing import hash_text
-from swanpath.model.table import tabulate
 from swanpath.schemas.events import EventIn
 from swanpath.storage import datasets, journeys
 from swanpath.storage.tables import EventRow, LinkRow

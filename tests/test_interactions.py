@@ -8,9 +8,9 @@ import torch
 from scipy.special import expit
 
 from swanpath.attribution.journeys import attribute_journeys
+from swanpath.columnar.table import tabulate
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.ensemble import Networks
-from swanpath.model.table import tabulate
 from swanpath.schemas.attribution import DEFAULT_PARTS
 from swanpath.training import assembly
 from swanpath.training.assembly import assemble

@@ -6,8 +6,8 @@ from scipy.special import expit, logit
 from sklearn import metrics as reference
 
 from swanpath.attribution.uncertainty import distribution_of_one, spreads
+from swanpath.columnar.table import tabulate
 from swanpath.model.scaling import Labels, PlattScaling
-from swanpath.model.table import tabulate
 from swanpath.training.metrics import loss_gap, measure, score
 from tests.support.data import parsed, path
 

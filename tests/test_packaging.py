@@ -75,7 +75,7 @@ def test_a_report_by_rules_loads_no_pytorch(tmp_path):
     )
     command = ["report", tmp_path / "paths.csv", "--method", "linear,markov"]
     loaded = subprocess.check_output([sys.executable, "-c", probe, *command], text=True).split()
-    assert "swanpath.attribution.markov" in loaded
+    assert "swanpath.credit.markov" in loaded
     assert {"torch", "numba", "scipy.stats", "scipy.optimize", "psycopg"}.isdisjoint(loaded)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from swanpath.reports import formats
+from swanpath import formats
 from swanpath.reports.finding import ModelQuality, find
 from swanpath.schemas.reports import Amounts, Estimate, MethodReport, Row
 from swanpath.web import rendering, wording

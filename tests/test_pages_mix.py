@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from fastapi.testclient import TestClient
 
-from swanpath.reports.formats import amount
+from swanpath.formats import amount
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.mix import MixFit, TrackingChange
 from swanpath.server.app import create_app

@@ -7,7 +7,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from swanpath.domain import limits
-from swanpath.reports.formats import amount, percent, ratio
+from swanpath.formats import amount, percent, ratio
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.reports import METHOD_NAMES
 from swanpath.server.app import create_app

@@ -8,16 +8,16 @@ from scipy.optimize import minimize
 
 from benchmarks import plans as benchmark
 from swanpath.attribution.shapley import shapley
-from swanpath.attribution.timelines import timeline_shares
+from swanpath.columnar.table import tabulate
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, Journey, Touch
-from swanpath.model.curves import ChannelTest, Curves, Findings
-from swanpath.model.table import tabulate
 from swanpath.planning.budgets import Choices, plan
 from swanpath.planning.curves import Responses, price_elasticity, share_at, slope_at
 from swanpath.planning.optimiser import Problem
 from swanpath.schemas.plans import PlanRequest
 from swanpath.schemas.reports import Row
+from swanpath.timelines.credit import timeline_shares
+from swanpath.timelines.curves import ChannelTest, Curves, Findings
 
 
 def problem(credit, elasticity, price=0.0, today=100.0, change=10):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY
-from swanpath.reports.formats import to_csv
+from swanpath.exports.spreadsheets import to_csv
 from swanpath.schemas.datasets import Spend
 from tests.support.data import EFFECTS, START, market, timed
 from tests.support.reports import METHODS, RULES, column, lost, report, sections, won

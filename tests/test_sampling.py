@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from swanpath.columnar.hashing import fixed_uniform, hash_text
+from swanpath.columnar.table import tabulate
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.training import TrainingConfig
-from swanpath.model.hashing import fixed_uniform, hash_text
-from swanpath.model.table import tabulate
 from swanpath.training import sampling
 from swanpath.training.snapshot import Snapshot
 from swanpath.training.trainer import Trainer, own_counts

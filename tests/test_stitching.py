@@ -8,12 +8,12 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from swanpath.columnar.segment import Segment
+from swanpath.columnar.table import tabulate
 from swanpath.domain.event import VISIT_SECONDS, Event, id_within_user
 from swanpath.domain.journey import DAY, Journey, Touch
 from swanpath.ingest import packing
 from swanpath.ingest.stitching import Cut, stitch
-from swanpath.model.table import tabulate
-from swanpath.reports.segment import Segment
 from tests.support.api import ok, sqlite_only
 from tests.support.files import imported
 

@@ -12,10 +12,11 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import delete, select
 
+from swanpath.attribution import scoring
+from swanpath.columnar.segment import Segment
 from swanpath.domain import limits
 from swanpath.jobs import queue
-from swanpath.reports import scoring, sums
-from swanpath.reports.segment import Segment
+from swanpath.reports import sums
 from swanpath.server.app import create_app
 from swanpath.services import answers
 from swanpath.services.service import Service

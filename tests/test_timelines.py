@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from swanpath.attribution.timelines import timeline_shares
+from swanpath.columnar.table import Column, tabulate
 from swanpath.domain.journey import DAY, Journey, Touch
 from swanpath.domain.training import TrainingConfig
-from swanpath.model.curves import ChannelTest, Curves, Findings
-from swanpath.model.table import Column, tabulate
-from swanpath.model.timelines import Timelines
 from swanpath.simulate.shop import CHANNELS, Shop
-from swanpath.training.timeline_study import Unsupported, study
+from swanpath.timelines.credit import timeline_shares
+from swanpath.timelines.curves import ChannelTest, Curves, Findings
+from swanpath.timelines.history import Timelines
+from swanpath.timelines.study import Unsupported, study
 
 # The shapes with a half-life of one day: with no ceiling, and with one of two touches.
 ONE_DAY, SATURATING = 9, 10
@@ -73,9 +73,9 @@ def timelines_of(shop):
 
 @pytest.fixture(autouse=True)
 def short_chains(monkeypatch):
-    monkeypatch.setattr("swanpath.training.timeline_study._SWEEPS_TO_START", 20)
-    monkeypatch.setattr("swanpath.training.timeline_study._DRAWS_OF_A_FIT", 8)
-    monkeypatch.setattr("swanpath.training.timeline_study._LEAST_DRAWS", 12)
+    monkeypatch.setattr("swanpath.timelines.study._SWEEPS_TO_START", 20)
+    monkeypatch.setattr("swanpath.timelines.study._DRAWS_OF_A_FIT", 8)
+    monkeypatch.setattr("swanpath.timelines.study._LEAST_DRAWS", 12)
 
 
 def studied(timelines):

@@ -177,8 +177,8 @@ def goes_on(site, report):
 
 @sqlite_only
 def test_other_data_keeps_the_other_way_and_says_so(client, monkeypatch):
-    monkeypatch.setattr("swanpath.training.timeline_study._SWEEPS_TO_START", 5)
-    monkeypatch.setattr("swanpath.training.timeline_study._LEAST_DRAWS", 4)
+    monkeypatch.setattr("swanpath.timelines.study._SWEEPS_TO_START", 5)
+    monkeypatch.setattr("swanpath.timelines.study._LEAST_DRAWS", 4)
     send(client, market(600))
     assert "no conversions that came as events" in refusal(
         client.post("/models", json={"controls": "own-timeline"})

@@ -2,10 +2,10 @@
 
 from typing import get_args
 
+from swanpath.attribution.scoring import Scorer
+from swanpath.columnar.scope import ReportData
+from swanpath.columnar.segment import Segment, Span
 from swanpath.reports.building import ReportModel, build_report, what_to_sum
-from swanpath.reports.scope import ReportData
-from swanpath.reports.scoring import Scorer
-from swanpath.reports.segment import Segment, Span
 from swanpath.reports.sums import sum_up
 from swanpath.schemas.reports import LEARNED, Method, ReportQuery
 from tests.support.data import parsed, path

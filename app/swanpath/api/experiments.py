@@ -10,9 +10,9 @@ from swanpath.api import examples, uploads
 from swanpath.api.parameters import BodyAttempt, Cursor, DatasetQuery, PageSize
 from swanpath.domain import limits
 from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.exports.journeys import MEDIA_TYPES
 from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
-from swanpath.reports.exports import MEDIA_TYPES
 from swanpath.schemas.experiments import (
     Definition,
     Design,

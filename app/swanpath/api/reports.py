@@ -8,13 +8,13 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from swanpath.api import examples
 from swanpath.api.parameters import DatasetQuery
 from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.exports.handout import to_html
+from swanpath.exports.journeys import MEDIA_TYPES
+from swanpath.exports.spreadsheets import to_csv
 from swanpath.http import downloads
 from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.ingest.spend import SpendFile, read_spend
-from swanpath.reports.exports import MEDIA_TYPES
-from swanpath.reports.formats import to_csv
-from swanpath.reports.handout import to_html
 from swanpath.schemas.datasets import JsonOrCsv, SpendMode, StoredSpend
 from swanpath.schemas.imports import DateOrder, DecimalMark, Mapping
 from swanpath.schemas.models import Comparison

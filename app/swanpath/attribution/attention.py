@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from swanpath.model.arrays import Floats, Joiner
+from swanpath.columnar.arrays import Floats, Joiner
+from swanpath.columnar.table import JourneyTable
 from swanpath.model.ensemble import Networks, to_numpy
-from swanpath.model.table import JourneyTable
 from swanpath.nn.baselines import Arnn
 from swanpath.nn.batch import Batch
 from swanpath.nn.compiled.lanes import LANES

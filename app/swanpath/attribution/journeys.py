@@ -9,14 +9,13 @@ from pydantic import TypeAdapter
 from swanpath.attribution.attention import Attention, attend
 from swanpath.attribution.novelty import Novelty
 from swanpath.attribution.shapley import incremental_shares
-from swanpath.attribution.timelines import timeline_shares
-from swanpath.attribution.uncertainty import ONE_MEMBER, interval_of, spreads
+from swanpath.attribution.uncertainty import ONE_MEMBER, spreads
+from swanpath.columnar.arrays import Floats
+from swanpath.columnar.table import JourneyTable, tabulate
+from swanpath.credit.estimator import interval_of
 from swanpath.domain.journey import Journey
-from swanpath.model.arrays import Floats
-from swanpath.model.curves import Curves
 from swanpath.model.delays import still_to_come
 from swanpath.model.ensemble import Model
-from swanpath.model.table import JourneyTable, tabulate
 from swanpath.schemas.attribution import (
     Distributions,
     NeuronAttention,
@@ -24,6 +23,8 @@ from swanpath.schemas.attribution import (
     Result,
     Spread,
 )
+from swanpath.timelines.credit import timeline_shares
+from swanpath.timelines.curves import Curves
 
 # Bounds the arrays that hold every member's or pass's answer.
 _JOURNEYS_AT_ONCE = 250

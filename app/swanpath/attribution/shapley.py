@@ -15,10 +15,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from swanpath.attribution.attention import attend
-from swanpath.model.arrays import Floats, Ints, joined
+from swanpath.columnar.arrays import Floats, Ints, joined
+from swanpath.columnar.hashing import fixed_uniform
+from swanpath.columnar.table import JourneyTable
 from swanpath.model.ensemble import Model, to_numpy
-from swanpath.model.hashing import fixed_uniform
-from swanpath.model.table import JourneyTable
 from swanpath.nn.batch import Batch
 from swanpath.nn.compiled.lanes import LANES
 from swanpath.nn.network import SummingNetwork

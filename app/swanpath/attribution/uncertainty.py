@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import entr
 
-from swanpath.model.arrays import Floats
-from swanpath.model.table import JourneyTable
+from swanpath.columnar.arrays import Floats
+from swanpath.columnar.table import JourneyTable
+from swanpath.credit.estimator import INTERVAL, interval_of
 from swanpath.schemas.attribution import BoundaryCase, Distribution, Histogram, Overview, Spread
 from swanpath.training.sampling import thin
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from swanpath.model.ensemble import Model
     from swanpath.training.assembly import HeldOut
 
-INTERVAL = (0.05, 0.95)
 ONE_MEMBER = (
     "The model has one member, so the ensemble shows no spread and no journey needs review, "
     "however unsure it is. Read mc_dropout, or train an ensemble."
@@ -24,16 +24,6 @@ _BINS = 20
 _BOUNDARY_CASES = 50
 # Rows of each class times passes: MC dropout costs far more for a journey than the members do.
 _DROPOUT_BUDGET = (2_500_000, 200_000)
-
-
-def interval_of(samples: Floats) -> Floats:
-    """[samples, n] -> [2, n], as `np.quantile` gives it, which is slow for a few numbers."""
-    ordered, last = np.sort(samples, 0), len(samples) - 1
-    ends = []
-    for below, rest in (divmod(level * last, 1) for level in INTERVAL):
-        low, high = ordered[int(below)], ordered[min(int(below) + 1, last)]
-        ends.append(low + rest * (high - low))
-    return np.array(ends)
 
 
 def spreads(probabilities: Floats) -> list[Spread]:

@@ -12,14 +12,14 @@ import numpy as np
 from scipy.special import expit, logit
 
 from swanpath.attribution.shapley import chances_of_subsets
-from swanpath.attribution.timelines import timeline_shares
-from swanpath.attribution.uncertainty import INTERVAL
+from swanpath.columnar.arrays import Floats
+from swanpath.columnar.table import tabulate
+from swanpath.credit.estimator import INTERVAL
 from swanpath.domain.journey import Journey
-from swanpath.model.arrays import Floats
-from swanpath.model.curves import Curves
 from swanpath.model.ensemble import Model
-from swanpath.model.table import tabulate
 from swanpath.schemas.attribution import Movement
+from swanpath.timelines.credit import timeline_shares
+from swanpath.timelines.curves import Curves
 
 _TINY = 1e-9
 

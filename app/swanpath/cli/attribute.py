@@ -63,7 +63,7 @@ def attribute(
     """Each journey's chance of converting, and its touches' credit. Nothing is stored."""
 
     from swanpath.client import frames, steps
-    from swanpath.reports.exports import write_frames
+    from swanpath.exports.journeys import write_frames
 
     if sum(given is not None for given in (file, paths, ids)) != 1:
         raise CommandFailed(

@@ -15,6 +15,7 @@ from typing import TypeVar
 
 import polars as pl
 
+from swanpath import formats
 from swanpath.cli.connecting import connected, one_exit_code, temporary_database
 from swanpath.cli.plans import usual_plan
 from swanpath.cli.terminal import figure, print_table, progress_bar, say, span, warn
@@ -23,7 +24,6 @@ from swanpath.client.connection import Connection
 from swanpath.client.errors import require_ready
 from swanpath.domain.errors import BadSetup, InvalidInput
 from swanpath.jobs.registry import Priority
-from swanpath.reports import formats
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.reports import Report, Row
 from swanpath.server.serving import in_background, listen

@@ -86,7 +86,7 @@ def _about_mix(info: Any) -> dict[str, object]:
 
 
 def mix(fit: Any, checks: list[Any]) -> None:
-    from swanpath.reports.formats import UNITS
+    from swanpath.formats import UNITS
 
     def cells(one: Any) -> list[str]:
         return [

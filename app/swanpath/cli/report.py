@@ -336,7 +336,7 @@ def _fetch(api: "Connection", query: dict[str, Any]) -> "Report":
 
 
 def print_report(report: "Report", kind: str, strict: bool) -> None:
-    from swanpath.reports.formats import to_csv
+    from swanpath.exports.spreadsheets import to_csv
 
     sections = [report, *report.other_methods]
     if kind == "table":
@@ -353,7 +353,7 @@ def print_report(report: "Report", kind: str, strict: bool) -> None:
 
 def _print_table(report: "Report", sections: Sequence["MethodReport"]) -> None:
     """The first method in full, and the credit of the others beside it."""
-    from swanpath.reports import formats
+    from swanpath import formats
     from swanpath.schemas.reports import Amounts, Row
 
     unit, has_spend = report.unit, any(row.spend is not None for row in report.rows)

@@ -14,6 +14,8 @@ ORDER_DETAILS = ("amounts", "promo_code", "survey_answer")
 DEFAULT_DATASET = "default"
 DEFAULT_LOOKBACK_DAYS = 30
 DAY = 86_400.0
+# A visit that begins so shortly before an order may be the one in which it is placed.
+CLOSING_SECONDS = 2 * 3600
 
 
 @dataclass(slots=True)

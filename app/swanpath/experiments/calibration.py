@@ -6,165 +6,22 @@ Each test is a noisy observation of some cells, and the correction is the Gaussi
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel
 
-from swanpath.attribution.timelines import Corrected, Credited
+from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.credit.calibration import Cells
 from swanpath.experiments.lift import Z_90
-from swanpath.model.arrays import Bools, Floats, Ints, StoredFloats
-from swanpath.model.table import MISSING, Column
-from swanpath.schemas.reports import Evidence, Tested
-
-UNTESTED = -1
-# More than any calendar ordinal.
-_DAYS = 2**22
-# So that a touch to which the model gives nothing can still gain.
-_LEAST = 0.05
+from swanpath.schemas.reports import Evidence
 
 # How far a test's days may differ from the others, as a share of its effect: always; for each
 # year since; for a test of one week; and for the people or the spend that it left out.
 _DRIFT, _DRIFT_A_YEAR, _DRIFT_OF_A_WEEK, _PARTIAL = 0.08, 0.25, 0.15, 0.1
-# How far a unit of spend in other days may yield otherwise than in the test.
-_OTHER_SPEND = 0.2
 # The standard deviation of an even spread over a range of 1.
 _FLAT = 12**-0.5
 # A gap of more squared standard errors than this shows that some error is larger than was thought.
 _CONFLICT = 4
-
-
-class Cells(BaseModel):
-    # A channel and a campaign, or None for the rest of that channel.
-    units: list[tuple[str, str | None]]
-    # For each cell, ascending: its unit's place times _DAYS, plus its first day.
-    starts: list[int]
-
-    @classmethod
-    def of(cls, tests: Sequence[tuple[Sequence[str], Sequence[str], int, int]]) -> Self:
-        """From each test's channels and campaigns, and its first and last day."""
-        cuts: dict[tuple[str, str | None], set[int]] = {}
-        for channels, campaigns, _, _ in tests:
-            cuts |= {(one, name): {0} for one in channels for name in (None, *campaigns)}
-        for channels, campaigns, first, last in tests:
-            for unit in (unit for unit in cuts if _is_among(unit, channels, campaigns)):
-                cuts[unit] |= {first, last + 1}
-        starts = [n * _DAYS + day for n, days in enumerate(cuts.values()) for day in sorted(days)]
-        return cls(units=list(cuts), starts=starts)
-
-    def __len__(self) -> int:
-        return len(self.starts)
-
-    @property
-    def unit_of(self) -> Ints:
-        return np.array(self.starts, np.int64) // _DAYS
-
-    def covered(
-        self, channels: Sequence[str], campaigns: Sequence[str], first: int, last: int
-    ) -> Ints:
-        is_tested = np.array([_is_among(unit, channels, campaigns) for unit in self.units])
-        days = np.array(self.starts) % _DAYS
-        return np.flatnonzero(is_tested[self.unit_of] & (first <= days) & (days <= last))
-
-    def of_pairs(self, channels: Column, campaigns: Column, days: Ints) -> Ints:
-        """For touches, with the days of their orders."""
-        places, names = (
-            {unit: n for n, unit in enumerate(self.units)},
-            [None, *(campaigns.labels or [])],
-        )
-        codes = channels.values.astype(np.int64) * len(names) + campaigns.values - MISSING
-        distinct, index = np.unique(codes, return_inverse=True)
-        named = (
-            ((channels.labels or [])[c // len(names)], names[c % len(names)]) for c in distinct
-        )
-        found = [places.get(pair, places.get((pair[0], None), UNTESTED)) for pair in named]
-        units = np.array(found, np.int64)[index]
-        return np.searchsorted(self.starts, units * _DAYS + days, side="right") - 1
-
-
-def _is_among(
-    unit: tuple[str, str | None], channels: Sequence[str], campaigns: Sequence[str]
-) -> bool:
-    return unit[0] in channels and (not campaigns or unit[1] in campaigns)
-
-
-def leeway(credit: Credited, has_failed: bool) -> tuple[Floats, Floats, Floats]:
-    """For each pair: its share; what it may take from its order's baseline; and its mass, by which
-    it bears its cell's errors. A model that has failed may give any number, so it is reined in."""
-    owners = np.unique(credit.orders, return_inverse=True)[1]
-    shares, given = credit.shares[0], credit.shares[0].clip(0)
-    if has_failed:
-        shares = given = given / np.bincount(owners, given).clip(1)[owners]
-    claims = given + _LEAST / np.bincount(owners)[owners]
-    rest = (1 - np.bincount(owners, shares)).clip(_LEAST)
-    room = claims * (rest / np.bincount(owners, claims))[owners]
-    return shares, room, given + _LEAST * room
-
-
-class Yield(BaseModel):
-    """Conversions for each unit of spend, of a channel that only experiments have measured."""
-
-    rate: float
-    error: float
-
-    @classmethod
-    def of(cls, rates: Floats, errors: Floats) -> Self:
-        """From its tests, each weighed by its precision."""
-        weights = errors.clip(1e-12) ** -2.0
-        rate = float(np.average(rates, weights=weights))
-        # Tests that disagree are less sure than they seemed.
-        scatter = max(float(weights @ (rates - rate) ** 2) / max(len(rates) - 1, 1), 1)
-        return cls(rate=rate, error=np.sqrt(scatter / weights.sum() + (_OTHER_SPEND * rate) ** 2))
-
-
-class Calibration(BaseModel):
-    cells: Cells
-    timezone: str
-    has_failed: bool
-    # For each cell: the part of a share that it loses; the part of its room that it gains; how much
-    # of the model's own uncertainty is left; and, for each unit of mass, the errors of the tests.
-    loss: StoredFloats
-    gain: StoredFloats
-    retained: StoredFloats
-    errors: StoredFloats  # [cells, sources]
-    # For each unit, `retained` over all its dates.
-    unit_retained: list[float]
-    # The channels whose credit is now mostly that of their tests.
-    settled: list[str] = []
-    # For each tested channel, its corrected credit over the model's own.
-    scales: dict[str, float] = {}
-    tests: list[Tested] = []
-    yields: dict[str, Yield] = {}
-    warnings: list[str] = []
-
-    def retained_of(self, channel: str, campaign: str | None) -> float:
-        return self._by_unit.get((channel, campaign), self._by_unit.get((channel, None), 1))
-
-    def scale_of(self, channel: str) -> float:
-        return self.scales.get(channel, 1)
-
-    @cached_property
-    def _by_unit(self) -> dict[tuple[str, str | None], float]:
-        return dict(zip(self.cells.units, self.unit_retained, strict=True))
-
-    def apply(self, credit: Credited, cells: Ints) -> Credited:
-        shares, room, mass = leeway(credit, self.has_failed)
-        loss, gain = np.append(self.loss, 0)[cells], np.append(self.gain, 0)[cells]
-        retained = np.append(self.retained, 1)[cells]
-        mean = shares - loss * shares.clip(0) + gain * room
-        return replace(
-            credit,
-            shares=mean + retained * (credit.shares - credit.shares[0]),
-            doubts=None if credit.doubts is None else retained * credit.doubts,
-            corrected=Corrected(credit.shares[0], cells, mass, retained),
-        )
-
-
-def is_settled(retained: float, is_doubtful: bool) -> bool:
-    """Whether credit now rests on experiments enough to be called theirs."""
-    return retained <= (0.5 if is_doubtful else 0.75)
 
 
 @dataclass(frozen=True)

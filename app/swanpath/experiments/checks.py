@@ -5,8 +5,8 @@ from datetime import date
 
 import numpy as np
 
+from swanpath.columnar.arrays import Floats
 from swanpath.experiments.lift import Z_90, Effect, places_of
-from swanpath.model.arrays import Floats
 from swanpath.schemas.experiments import Arm
 from swanpath.schemas.models import Check
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
+from swanpath.columnar.arrays import StoredFloats
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.experiments.lift import Assignment, hash_of_assigned, products
@@ -21,7 +22,6 @@ from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import LINE
 from swanpath.ingest.side_rows import without_side_rows_by
-from swanpath.model.arrays import StoredFloats
 from swanpath.schemas import imports
 from swanpath.schemas.experiments import Arm, Definition, FileOptions, Role
 

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from swanpath.model.arrays import Floats, Hashes, Ints
-from swanpath.model.hashing import hash_text, uniform
+from swanpath.columnar.arrays import Floats, Hashes, Ints
+from swanpath.columnar.hashing import hash_text, uniform
 from swanpath.schemas.experiments import Arm, Lift, StatedLift
 from swanpath.schemas.reports import Interval
 

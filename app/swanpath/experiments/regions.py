@@ -7,8 +7,8 @@ import scipy
 from pydantic import BaseModel
 from scipy.special import stdtrit
 
+from swanpath.columnar.arrays import Bools, Floats, StoredFloats
 from swanpath.experiments.lift import Z_90, Effect, Orders
-from swanpath.model.arrays import Bools, Floats, StoredFloats
 
 # With fewer, regions say too little of how they drift apart, and the earlier days must tell.
 _ENOUGH_REGIONS = 5

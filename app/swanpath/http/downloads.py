@@ -7,8 +7,8 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from swanpath.reports.exports import MEDIA_TYPES
-from swanpath.reports.handout import plan_to_csv, to_html
+from swanpath.exports.handout import plan_to_csv, to_html
+from swanpath.exports.journeys import MEDIA_TYPES
 from swanpath.schemas.reports import Format
 from swanpath.services import exports, plans
 from swanpath.services.service import Service

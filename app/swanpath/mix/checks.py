@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from swanpath.columnar.arrays import Floats
 from swanpath.mix.curves import period_means
 from swanpath.mix.history import History
 from swanpath.mix.sampler import ENOUGH_DRAWS, LARGEST_R_HAT, Sample
-from swanpath.model.arrays import Floats
 from swanpath.schemas.mix import MixFit
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import Evidence

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from swanpath.model.arrays import Floats
+from swanpath.columnar.arrays import Floats
 
 # Adstock weights are worked out at these lags, in days, and are straight between them. They are
 # part of the stored format.

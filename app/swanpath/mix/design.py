@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
+from swanpath.columnar.arrays import Floats
 from swanpath.mix.curves import lagged_spend, period_means
 from swanpath.mix.history import History, Visits
 from swanpath.mix.posterior import Observed, Posterior
 from swanpath.mix.priors import INCREMENTALITY, PRIORS
 from swanpath.mix.tracking import tracking_shifts
-from swanpath.model.arrays import Floats
 
 # With more channels times regions times days, the model works in weeks, to bound its time.
 _MOST_DAILY_CELLS = 50_000

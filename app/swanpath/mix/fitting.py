@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
+from swanpath.columnar.arrays import Floats
 from swanpath.mix import checks, sampler
 from swanpath.mix.curves import Curves
 from swanpath.mix.design import FREE, Design, design_of, with_free_periods, with_spikes_allowed
@@ -15,7 +16,6 @@ from swanpath.mix.history import History
 from swanpath.mix.model import DRAWS, Effects, Mix
 from swanpath.mix.posterior import Posterior
 from swanpath.mix.priors import INCREMENTALITY, PRIORS
-from swanpath.model.arrays import Floats
 from swanpath.schemas.mix import Banded, Densities, Holdout, MixChannel, MixFit, TrackingChange
 from swanpath.schemas.models import Check
 

@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
-from swanpath.model.arrays import Floats, PackedFloats
+from swanpath.columnar.arrays import Floats, PackedFloats
 from swanpath.schemas.reports import Unit
 
 

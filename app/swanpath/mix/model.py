@@ -4,10 +4,10 @@ import numpy as np
 import scipy
 from pydantic import BaseModel
 
+from swanpath.columnar.arrays import Floats, PackedFloats
+from swanpath.columnar.hashing import fixed_uniform
 from swanpath.mix.curves import Curves, Response, lagged_spend
 from swanpath.mix.priors import PRIORS
-from swanpath.model.arrays import Floats, PackedFloats
-from swanpath.model.hashing import fixed_uniform
 from swanpath.schemas.mix import MixFit
 
 # Raise it whenever a stored mix model comes to mean something else, and keep reading the older.

@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 from scipy import fft
 
+from swanpath.columnar.arrays import Floats
 from swanpath.mix.curves import Curves, Response
 from swanpath.mix.priors import PRIORS
-from swanpath.model.arrays import Floats
 
 # The noise's parts: the days for which each lasts, and how smooth it is.
 _NOISES = ((0, 1), (3, 1), (15, 1), (120, 1), (40, 2))

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from swanpath.domain.journey import Journey
+from swanpath.columnar.arrays import Floats
+from swanpath.domain.journey import CLOSING_SECONDS, Journey
 from swanpath.mix.priors import ClickKind
-from swanpath.model.arrays import Floats
-from swanpath.model.curves import CLOSING_SECONDS
 from swanpath.schemas.datasets import ChannelRole
 
 EXPOSURES = ("impression", "open")

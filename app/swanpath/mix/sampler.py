@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from swanpath.model.arrays import Floats
+from swanpath.columnar.arrays import Floats
 
 # From [chains, parameters] to the log density of each chain, and its gradient.
 Density = Callable[[Floats], tuple[Floats, Floats]]

@@ -8,8 +8,8 @@ one of tracking if one of those ratios changes with it, and stays so.
 import numpy as np
 from scipy import ndimage
 
+from swanpath.columnar.arrays import Floats
 from swanpath.mix.history import Visits
-from swanpath.model.arrays import Floats
 
 _LEAST_SHIFT, _MOST_SHIFTS = 0.1, 4
 _ABRUPT_DAYS, _CLICK_DAYS, _LASTING_DAYS = 7, 14, 56

@@ -12,8 +12,8 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import gammaln
 
-from swanpath.model.arrays import Floats, Ints
-from swanpath.model.table import JourneyTable
+from swanpath.columnar.arrays import Floats, Ints
+from swanpath.columnar.table import JourneyTable
 
 _LEVELS = (*np.linspace(0, 0.9, 16), 0.93, 0.96, 0.98, 0.99, 1)
 _CONVERTERS_PER_PIECE = 10

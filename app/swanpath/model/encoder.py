@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
+from swanpath.columnar.arrays import Floats, Ints
+from swanpath.columnar.table import MISSING, Column, JourneyTable
 from swanpath.domain.journey import FeatureKind
 from swanpath.domain.training import PRESETS, Kind, Preset, PresetName
-from swanpath.model.arrays import Floats, Ints
-from swanpath.model.table import MISSING, Column, JourneyTable
 from swanpath.nn.baselines import Arnn, Logistic, WideDeep
 from swanpath.nn.batch import Batch, Inputs, InputSizes
 from swanpath.nn.delay import DelayRate

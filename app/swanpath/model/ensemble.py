@@ -11,16 +11,15 @@ from pydantic import BaseModel
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from swanpath.columnar.arrays import Floats, Ints, joined
+from swanpath.columnar.hashing import fixed_uniform
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
-from swanpath.model.arrays import Floats, Ints, joined
-from swanpath.model.curves import Curves, Findings
 from swanpath.model.delays import DelayCurve
 from swanpath.model.encoder import Encoder
-from swanpath.model.hashing import fixed_uniform
 from swanpath.model.scaling import PlattScaling
 from swanpath.model.stack import Stack, masks_in_lanes
-from swanpath.model.table import JourneyTable
 from swanpath.nn.batch import Batch
 from swanpath.nn.compiled.lanes import LANES
 from swanpath.nn.interactions import HIDDEN
@@ -28,6 +27,7 @@ from swanpath.nn.losses import exponential_maturity
 from swanpath.nn.network import Network
 from swanpath.nn.swan import NEURONS, TunedSwan
 from swanpath.runtime.settings import DeviceChoice
+from swanpath.timelines.curves import Curves, Findings
 
 Weights = Mapping[str, Tensor]
 M = TypeVar("M", bound=torch.nn.Module)

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit, logit
 
-from swanpath.model.arrays import Bools, Floats, Ints
+from swanpath.columnar.arrays import Bools, Floats, Ints
 
 _SLOPE_BOUNDS = (0.25, 4.0)
 # A normal prior around a slope of 1, which decides only when conversions are few.

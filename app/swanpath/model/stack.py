@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from swanpath.columnar.arrays import Floats, Ints
 from swanpath.domain import limits
 from swanpath.model import kernels
-from swanpath.model.arrays import Floats, Ints
 from swanpath.model.encoder import Encoder, FieldSet
 from swanpath.model.kernels import Embedding, Given, Head, Journeys, Layer, Runs, Swan
 from swanpath.nn.batch import Batch, Inputs

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from swanpath.columnar.arrays import Floats
 from swanpath.domain.errors import InvalidInput, did_you_mean
-from swanpath.model.arrays import Floats
 from swanpath.planning.curves import CONVERSIONS, VALUE, Responses
 from swanpath.planning.optimiser import Problem
 from swanpath.schemas.plans import Bounds, Gain, Goal, Limit, Outcome, PlanRequest, PlanRow

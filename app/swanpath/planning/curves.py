@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from swanpath.model.arrays import Floats, Ints
+from swanpath.columnar.arrays import Floats, Ints
 from swanpath.schemas.plans import Curve, Gain, Point
 from swanpath.schemas.reports import Row
 

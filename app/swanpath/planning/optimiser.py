@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from swanpath.model.arrays import Floats
+from swanpath.columnar.arrays import Floats
 from swanpath.planning.curves import share_at, slope_at
 
 _PRECISION = 1e-12

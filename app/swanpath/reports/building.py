@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from swanpath.columnar.arrays import Floats
 from swanpath.domain.training import TrainingConfig
 from swanpath.mix.checks import is_of_mix
-from swanpath.model.arrays import Floats
 from swanpath.reports.evidence import (
     NO_SPEND,
     OTHER_JOURNEYS,

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from swanpath.columnar.arrays import Bools, Floats
+from swanpath.columnar.segment import Segment
+from swanpath.columnar.spend import loosely
 from swanpath.domain.journey import DAY
 from swanpath.ingest.channels import fits
-from swanpath.model.arrays import Bools, Floats
-from swanpath.reports.segment import Segment
-from swanpath.reports.spend import loosely
 from swanpath.schemas.datasets import OrderRule
 from swanpath.schemas.reports import Band, SelfReport, SelfReported
 

@@ -6,8 +6,8 @@ from datetime import date, timedelta
 import numpy as np
 from scipy.special import ndtri
 
-from swanpath.model.arrays import Floats
-from swanpath.reports.formats import amount
+from swanpath.columnar.arrays import Floats
+from swanpath.formats import amount
 from swanpath.reports.totals import Sums
 from swanpath.schemas.reports import Amounts, Interval, Method, Report, Row
 from swanpath.schemas.saved import (

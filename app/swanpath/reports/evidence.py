@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from swanpath.experiments.calibration import is_settled
-from swanpath.model.arrays import Floats
-from swanpath.model.curves import ChannelTest, Findings
-from swanpath.reports.formats import named
-from swanpath.reports.sources import Source
+from swanpath.columnar.arrays import Floats
+from swanpath.credit.calibration import is_settled
+from swanpath.formats import named
+from swanpath.mix.sources import Source
 from swanpath.reports.totals import Credit, Mixed
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import PERIODS, Evidence
+from swanpath.timelines.curves import ChannelTest, Findings
 
 # A model that fails one of these has no credit to speak of.
 _FATAL_CHECKS = ("leak", "baseline")

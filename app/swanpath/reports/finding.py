@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
-from swanpath.reports.formats import UNITS, amount, counted, named, ratio
+from swanpath.formats import UNITS, amount, counted, named, ratio
 from swanpath.schemas.reports import METHOD_NAMES, Estimate, Finding, MethodReport, Row, Unit
 
 _NORMAL_90 = 1.645

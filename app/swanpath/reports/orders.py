@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import BaseModel
 
+from swanpath.attribution.crediting import REASONS, pairs, why_unattributed
+from swanpath.columnar.arrays import Floats
+from swanpath.columnar.scope import ReportData, scoped
+from swanpath.columnar.segment import Segment
+from swanpath.columnar.slicing import Key, Slice, Slicer
 from swanpath.domain import limits
-from swanpath.model.arrays import Floats
-from swanpath.reports.crediting import REASONS, pairs, why_unattributed
-from swanpath.reports.scope import ReportData, scoped
-from swanpath.reports.segment import Segment
-from swanpath.reports.slicing import Key, Slice, Slicer
 from swanpath.schemas.orders import WHY, Part, Reason, Unattributed
 from swanpath.schemas.reports import Amounts, ReportQuery
 
 if TYPE_CHECKING:
-    from swanpath.reports.scoring import Scorer
+    from swanpath.attribution.scoring import Scorer
 
 
 class Listed(BaseModel):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
+from swanpath.columnar.hashing import hash_text
+from swanpath.columnar.segment import Segment
 from swanpath.domain import limits
-from swanpath.model.arrays import Bools, Floats, Hashes, Ints
-from swanpath.model.hashing import hash_text
-from swanpath.reports.segment import Segment
 from swanpath.schemas.reports import Path
 
 # A path is known by the sum of its channels' hashes, each times the factor of its place.

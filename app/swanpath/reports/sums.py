@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from swanpath.attribution import rules
-from swanpath.attribution.markov import Chain
-from swanpath.attribution.timelines import Corrected, Credited
-from swanpath.experiments.calibration import UNTESTED, Calibration
-from swanpath.model.arrays import Bools, Floats, Ints
-from swanpath.model.hashing import hash_text, uniform
-from swanpath.reports.alarms import alarms_of, warnings_for
+from swanpath.attribution.crediting import rule_shares
+from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.hashing import hash_text, uniform
+from swanpath.columnar.scope import ReportData, day_of, scoped
+from swanpath.columnar.segment import Segment
+from swanpath.columnar.slicing import Key, Slice, Slicer, earner_column, touch_column
+from swanpath.credit import rules
+from swanpath.credit.calibration import UNTESTED, Calibration
+from swanpath.credit.estimator import Corrected, Credited
+from swanpath.credit.markov import Chain
+from swanpath.mix.sharing import Sharing
 from swanpath.reports.buyers import SelfReports, Timing
-from swanpath.reports.crediting import rule_shares
-from swanpath.reports.daily import DayCounter
 from swanpath.reports.paths import TopPaths
-from swanpath.reports.scope import ReportData, day_of, scoped
-from swanpath.reports.segment import Segment
-from swanpath.reports.sharing import Sharing
-from swanpath.reports.slicing import Key, Slice, Slicer, earner_column, touch_column
 from swanpath.reports.totals import Correction, Credit, Mixed, ModelCoverage, Sums
 from swanpath.schemas.reports import LEARNED, Amounts, LearnedMethod, Method, ReportQuery
+from swanpath.tracking.alarms import alarms_of, warnings_for
+from swanpath.tracking.daily import DayCounter
 from swanpath.training.sampling import Sample, draw
 
 if TYPE_CHECKING:
-    from swanpath.reports.scoring import Scorer
+    from swanpath.attribution.scoring import Scorer
 
 # Credit costs far more than a probability, so what is still expected is split by a sample.
 _SAMPLED_JOURNEYS = 1_500

@@ -4,12 +4,12 @@ from datetime import date
 
 from pydantic import BaseModel
 
-from swanpath.experiments.calibration import Yield
-from swanpath.model.arrays import StoredFloats
-from swanpath.model.curves import Findings
-from swanpath.reports.slicing import Key
-from swanpath.reports.sources import Source
+from swanpath.columnar.arrays import StoredFloats
+from swanpath.columnar.slicing import Key
+from swanpath.credit.calibration import Yield
+from swanpath.mix.sources import Source
 from swanpath.schemas.reports import Amounts, Band, Method, Path, SelfReport, Tested, Unit
+from swanpath.timelines.curves import Findings
 
 # Raise it when `Sums` changes, and stored reports are worked out again.
 FORMAT = 8

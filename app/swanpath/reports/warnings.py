@@ -6,8 +6,8 @@ from itertools import compress
 import numpy as np
 
 from swanpath.domain.training import TrainingConfig
+from swanpath.formats import named
 from swanpath.mix.roles import is_way_in
-from swanpath.reports.formats import named
 from swanpath.reports.totals import Correction, Credit, Sums
 from swanpath.schemas.reports import (
     PERIODS,

@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from swanpath.attribution.uncertainty import overview_of_journey
+from swanpath.columnar.table import tabulate
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET, Journey
 from swanpath.domain.training import no_networks
 from swanpath.ingest.features import clashes, feature_uses, kind_clash
-from swanpath.model.table import tabulate
-from swanpath.reports.sharing import credit_clicks
+from swanpath.mix.sharing import credit_clicks
 from swanpath.schemas.attribution import Attribution, Movement, Overview, Part
 from swanpath.services import journeys, models
 from swanpath.services.service import Service

@@ -7,14 +7,14 @@ from sqlalchemy import delete as delete_rows
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from swanpath.columnar.spend import loosely
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.money import Exchange
+from swanpath.formats import named
 from swanpath.ingest.channels import rules_from
 from swanpath.ingest.spend import TOO_MANY_ROWS, SpendFile
 from swanpath.jobs import queue
-from swanpath.reports.formats import named
-from swanpath.reports.spend import loosely
 from swanpath.schemas.datasets import Bot, Dataset, DatasetSettings, Spend, SpendMode, StoredSpend
 from swanpath.schemas.values import Page, page_of, whole_if_so
 from swanpath.services import background

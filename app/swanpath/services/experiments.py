@@ -10,17 +10,17 @@ import numpy as np
 import polars as pl
 from sqlalchemy.orm import Session
 
+from swanpath.columnar.hashing import hash_text
+from swanpath.credit.calibration import Calibration
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput, JobCrashed, NotFound, TooBusy
 from swanpath.domain.training import Status, TrainingConfig
 from swanpath.experiments import design as designing
-from swanpath.experiments.calibration import Calibration
+from swanpath.experiments.analysis import Analysis
 from swanpath.experiments.files import Sent, Uploaded, read_people, read_regions
 from swanpath.experiments.lift import HASHED_ARMS, Assignment, HashSplit, hash_of_assigned
-from swanpath.model.hashing import hash_text
-from swanpath.reports.experiments import Analysis
-from swanpath.reports.exports import write_frames
-from swanpath.reports.outcomes import Outline
+from swanpath.experiments.outcomes import Outline
+from swanpath.exports.journeys import write_frames
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.experiments import (
     Analysed,

@@ -7,13 +7,13 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy.orm import Session
 
+from swanpath.attribution.crediting import Crediting, require_credit_by_touch
+from swanpath.columnar.scope import require_amount
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DAY, Journey
-from swanpath.reports.crediting import Crediting, require_credit_by_touch
-from swanpath.reports.exports import credit_rows, touch_rows, write_frames
-from swanpath.reports.formats import source_columns
-from swanpath.reports.scope import require_amount
-from swanpath.reports.sharing import Sharing
+from swanpath.exports.journeys import credit_rows, touch_rows, write_frames
+from swanpath.exports.spreadsheets import source_columns
+from swanpath.mix.sharing import Sharing
 from swanpath.schemas.journeys import JourneyOut
 from swanpath.schemas.reports import LEARNED, AudienceRequest, CreditQuery, CreditRequest, Format
 from swanpath.services import answers, experiments, models, reports
@@ -24,7 +24,7 @@ from swanpath.tasks.answering import has_failed
 from swanpath.tasks.reports import share
 
 if TYPE_CHECKING:
-    from swanpath.reports.scoring import Scorer
+    from swanpath.attribution.scoring import Scorer
 
 Pieces = Generator[bytes, None, None]
 
@@ -55,7 +55,7 @@ def of_credit(service: Service, asked: CreditRequest) -> Pieces:
 
 
 def of_audience(service: Service, asked: AudienceRequest) -> Pieces:
-    from swanpath.reports.audience import Audience
+    from swanpath.exports.audience import Audience
 
     with service.database.read() as session:
         if asked.channel:
@@ -95,8 +95,8 @@ def batches(session: Session, dataset: DatasetRow) -> Iterator[list[Journey]]:
 
 
 def _scorer(service: Service, row: ModelRow, is_incremental: bool, is_calibrated: bool) -> "Scorer":
+    from swanpath.attribution.scoring import Scorer
     from swanpath.model.encoder import input_kinds
-    from swanpath.reports.scoring import Scorer
 
     dataset, model = row.dataset, service.load_model(row.id) if row.has_networks else None
     with service.database.read() as session:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import polars as pl
 
+from swanpath.attribution.crediting import require_credit_by_touch
 from swanpath.domain.errors import InvalidInput, NotFound, did_you_mean
 from swanpath.domain.event import Event
 from swanpath.domain.journey import DEFAULT_DATASET, ORDER_DETAILS, Journey
+from swanpath.formats import amount, named
 from swanpath.ingest.packing import unpack_event
 from swanpath.reports.building import BY_ITS_YIELD, NOT_MEASURED
-from swanpath.reports.crediting import require_credit_by_touch
-from swanpath.reports.formats import amount, named
 from swanpath.reports.orders import Listed
 from swanpath.schemas.events import EventOut
 from swanpath.schemas.orders import (

@@ -12,9 +12,9 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, SwanpathError, TooBusy, worded
+from swanpath.exports.handout import Grounds
 from swanpath.planning import budgets
-from swanpath.reports.handout import Grounds
-from swanpath.reports.response import Margins, Prospects, prospects, query_of
+from swanpath.planning.response import Margins, Prospects, prospects, query_of
 from swanpath.schemas.plans import Curves, Outcome, Period, Plan, PlanRequest, ResponseRequest
 from swanpath.schemas.reports import Running
 from swanpath.schemas.values import Page, page_of

@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict
 from swanpath.domain.journey import DAY
-from swanpath.reports import platforms
-from swanpath.reports.platforms import Conversion, Line
+from swanpath.exports import platforms
+from swanpath.exports.platforms import Conversion, Line
 from swanpath.schemas.platforms import (
     PlatformExport,
     PlatformFile,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from sqlalchemy import select
 
+from swanpath.diagnostics.effects import effects_of
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.reports.effects import effects_of
 from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.mix import MixFit
 from swanpath.schemas.models import Check, Effects, ModelInfo

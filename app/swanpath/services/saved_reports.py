@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput, NotFound
+from swanpath.exports.spreadsheets import to_csv
 from swanpath.reports import changes
 from swanpath.reports.changes import Figures, figures_of, less
-from swanpath.reports.formats import to_csv
 from swanpath.schemas.reports import LEARNED, ReportQuery, Running
 from swanpath.schemas.saved import (
     Basis,

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from swanpath.reports.alarms import LEAST_DAYS
-from swanpath.reports.formats import named
+from swanpath.formats import named
 from swanpath.schemas.reports import Running
 from swanpath.schemas.tracking import Health, Note, Tracking
 from swanpath.services import answers
@@ -12,6 +11,7 @@ from swanpath.services.service import Service
 from swanpath.storage import datasets, models, notes
 from swanpath.storage.tables import ModelRow
 from swanpath.tasks.tracking import track
+from swanpath.tracking.alarms import LEAST_DAYS
 
 
 def get(service: Service, dataset_name: str, revision: int | None = None) -> Tracking | Running:

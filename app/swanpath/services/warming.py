@@ -8,9 +8,9 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
+from swanpath.columnar.table import tabulate
 from swanpath.domain.journey import Journey, Touch
 from swanpath.domain.training import TrainingConfig
-from swanpath.model.table import tabulate
 from swanpath.runtime.process import collect_less_often
 from swanpath.storage.database import Database
 from swanpath.storage.tables import ModelRow

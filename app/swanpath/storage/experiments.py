@@ -6,8 +6,8 @@ import numpy as np
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session, undefer
 
+from swanpath.columnar.arrays import Hashes
 from swanpath.experiments.lift import Assignment, hash_of_assigned
-from swanpath.model.arrays import Hashes
 from swanpath.storage.tables import AssignmentChunkRow, ExperimentRow
 
 # Part of the stored format.

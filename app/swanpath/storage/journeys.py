@@ -20,10 +20,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Session, aliased
 
+from swanpath.columnar.arrays import Ints
 from swanpath.domain.errors import Conflict
 from swanpath.domain.journey import Journey, continues
 from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
-from swanpath.model.arrays import Ints
 from swanpath.storage import bulk, loads, segments
 from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.loads import View

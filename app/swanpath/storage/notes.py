@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from swanpath.schemas.tracking import Note
 from swanpath.storage.tables import DatasetRow, NoteRow
-from swanpath.training.outages import Outage
+from swanpath.tracking.outages import Outage
 
 
 def in_force(session: Session, dataset: DatasetRow) -> list[Note]:

@@ -11,14 +11,14 @@ import numpy as np
 from sqlalchemy import BigInteger, ColumnElement, and_, case, func, literal, or_, select
 from sqlalchemy.orm import Session
 
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.journey import Journey
 from swanpath.domain.training import TrainingConfig
-from swanpath.model.table import JourneyTable
-from swanpath.model.timelines import Gatherer, Timelines
 from swanpath.storage import journeys, loads
 from swanpath.storage.database import one_of
 from swanpath.storage.tables import FeatureRow, JourneyRow
-from swanpath.training.outages import Outage, table_without, timelines_without
+from swanpath.timelines.history import Gatherer, Timelines
+from swanpath.tracking.outages import Outage, table_without, timelines_without
 from swanpath.training.snapshot import Sampled, training_table
 
 # Roughly what a journey, a touch and each feature of either take in a job, at its fullest moment.

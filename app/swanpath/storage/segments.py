@@ -9,9 +9,9 @@ from safetensors.numpy import load, save
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.orm import Session
 
-from swanpath.model.arrays import Bools, Floats, Hashes, Ints
-from swanpath.model.hashing import hash_text
-from swanpath.reports.segment import Scores, Segment, Span
+from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
+from swanpath.columnar.hashing import hash_text
+from swanpath.columnar.segment import Scores, Segment, Span
 from swanpath.storage.database import upsert
 from swanpath.storage.tables import ChangeRow, DatasetRow, SegmentPartRow, SegmentRow
 

@@ -13,18 +13,18 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from swanpath.columnar.scope import ReportData
+from swanpath.columnar.segment import Segment, Span
+from swanpath.columnar.series import as_segment, dispersion, spend_beside
+from swanpath.columnar.slicing import local_days
+from swanpath.columnar.spend import matched
 from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError, stored_form
 from swanpath.jobs.registry import TASKS, Priority, Task, task
 from swanpath.jobs.running import RunningJob
+from swanpath.mix.media_log import MediaLog
+from swanpath.mix.sharing import Sharing
 from swanpath.reports import totals
 from swanpath.reports.evidence import fatal_verdict
-from swanpath.reports.media_log import MediaLog
-from swanpath.reports.scope import ReportData
-from swanpath.reports.segment import Segment, Span
-from swanpath.reports.series import as_segment, dispersion, spend_beside
-from swanpath.reports.sharing import Sharing
-from swanpath.reports.slicing import local_days
-from swanpath.reports.spend import matched
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import Method
@@ -35,7 +35,7 @@ from swanpath.storage.tables import JobRow, JourneyRow, ModelRow, ReportRow
 from swanpath.tasks import segments
 
 if TYPE_CHECKING:
-    from swanpath.reports.scoring import Scorer
+    from swanpath.attribution.scoring import Scorer
 
 _MODELS_WITH_SCORES = 4
 _BYTES_PER_WRITE = 2**20
@@ -230,8 +230,8 @@ def has_failed(row: ModelRow) -> bool:
 
 
 def load_scorer(job: RunningJob) -> "Scorer":
+    from swanpath.attribution.scoring import Scorer
     from swanpath.model.ensemble import prepare_device
-    from swanpath.reports.scoring import Scorer
     from swanpath.storage import artifacts
 
     device = prepare_device(job.settings.device)

@@ -4,20 +4,20 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from swanpath.domain.errors import Conflict
+from swanpath.experiments import analysis
+from swanpath.experiments.analysis import Analysis
 from swanpath.experiments.design import Outlook
 from swanpath.experiments.files import Uploaded
 from swanpath.experiments.lift import Assignment
-from swanpath.reports import experiments as analysis
-from swanpath.reports.experiments import Analysis
-from swanpath.reports.measuring import Recorded
-from swanpath.reports.outcomes import Log, Outline, Scope
+from swanpath.experiments.measuring import Recorded
+from swanpath.experiments.outcomes import Log, Outline, Scope
 from swanpath.schemas.experiments import Definition
 from swanpath.storage import experiments, records
 from swanpath.storage.tables import ExperimentRow
 from swanpath.tasks.answering import Work, question
 
 if TYPE_CHECKING:
-    from swanpath.reports.scoring import Scorer
+    from swanpath.attribution.scoring import Scorer
 
 
 @question("survey")

@@ -3,10 +3,10 @@
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+from swanpath.columnar.scope import ReportData, day_of, scoped
+from swanpath.columnar.slicing import Key
 from swanpath.domain.errors import Conflict
 from swanpath.reports.orders import Listed, count_orders, list_orders
-from swanpath.reports.scope import ReportData, day_of, scoped
-from swanpath.reports.slicing import Key
 from swanpath.schemas.orders import STEPS, Reconciliation, Step, StepLine
 from swanpath.schemas.reports import ReportQuery
 from swanpath.storage import deductions

@@ -1,6 +1,6 @@
 """Works out what response curves and plans are made from."""
 
-from swanpath.reports.response import Margins, sum_margins
+from swanpath.planning.response import Margins, sum_margins
 from swanpath.schemas.reports import ReportQuery
 from swanpath.tasks.answering import Work, question
 from swanpath.tasks.experiments import calibrated

@@ -15,7 +15,7 @@ from swanpath.storage.tables import DatasetRow, ModelRow
 from swanpath.tasks.reports import score_ahead
 
 if TYPE_CHECKING:
-    from swanpath.reports.checks import Candidate
+    from swanpath.diagnostics.checks import Candidate
 
 # So that the transaction stays short when a long history is first pruned.
 _MOST_PRUNED = 20
@@ -70,7 +70,7 @@ def decide(session: Session, row: ModelRow, candidate: "Candidate | None") -> tu
         return True, f"it is newer than the mix model {active.id}"
     if row.mix_sha256 and not active.mix_sha256:
         return True, f"it has a mix model, and {active.id} has none"
-    from swanpath.reports.comparison import against_active
+    from swanpath.diagnostics.comparison import against_active
     from swanpath.storage import artifacts
 
     try:

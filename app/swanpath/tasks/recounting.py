@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from swanpath.reports.segment import Segment, Span
-from swanpath.reports.spend import matched
+from swanpath.columnar.segment import Segment, Span
+from swanpath.columnar.spend import matched
 from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
 from swanpath.runtime.process import scratch_folder

@@ -11,7 +11,7 @@ from swanpath.domain.training import TrainingConfig
 from swanpath.jobs import queue
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.reports.sharing import Sharing
+from swanpath.mix.sharing import Sharing
 from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
 from swanpath.schemas.reports import ReportQuery
@@ -30,7 +30,7 @@ from swanpath.tasks.answering import (
 )
 from swanpath.tasks.experiments import calibrated
 
-_SCORING = "swanpath.reports.scoring"
+_SCORING = "swanpath.attribution.scoring"
 
 
 @question("report")
@@ -51,8 +51,8 @@ def share(work: Work) -> Sharing:
 
 @task("compare", Priority.REPORT, on_failure=record_failure, preload=_SCORING)
 def compare(job: RunningJob) -> None:
+    from swanpath.diagnostics.comparison import compare_on
     from swanpath.model.ensemble import prepare_device
-    from swanpath.reports.comparison import compare_on
     from swanpath.storage import artifacts, samples
     from swanpath.training.snapshot import Snapshot
 

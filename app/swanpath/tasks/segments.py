@@ -13,14 +13,14 @@ import polars as pl
 from sqlalchemy import exists, or_, select, update
 from sqlalchemy.orm import Session
 
+from swanpath.columnar.arrays import Bools, Ints
+from swanpath.columnar.segment import Segment
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.journey import DAY
 from swanpath.ingest.packing import TouchFields
 from swanpath.jobs import queue
 from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
-from swanpath.model.arrays import Bools, Ints
-from swanpath.reports.segment import Segment
 from swanpath.schemas.datasets import ChannelRole, Lookback, OrderRule, Spend
 from swanpath.schemas.series import Series
 from swanpath.schemas.tracking import Note

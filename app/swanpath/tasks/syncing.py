@@ -10,14 +10,14 @@ import polars as pl
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from swanpath.attribution.crediting import Crediting
+from swanpath.credit.calibration import Calibration
 from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError
 from swanpath.domain.training import KINDS_WITH_ATTENTION, Status, TrainingConfig
-from swanpath.experiments.calibration import Calibration
+from swanpath.exports.journeys import credit_rows, write_frames
 from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
-from swanpath.reports.crediting import Crediting
-from swanpath.reports.exports import credit_rows, write_frames
-from swanpath.reports.sharing import Sharing
+from swanpath.mix.sharing import Sharing
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.reports import LEARNED, CreditQuery
 from swanpath.schemas.syncs import SyncRequest

@@ -5,8 +5,6 @@ from sqlalchemy.orm import Session
 
 from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
-from swanpath.reports.alarms import health_of
-from swanpath.reports.daily import DayCounter
 from swanpath.schemas.tracking import Alarm, Health
 from swanpath.storage import datasets
 from swanpath.storage.announcements import announce
@@ -14,6 +12,8 @@ from swanpath.storage.database import Database, Now, now
 from swanpath.storage.tables import DatasetRow
 from swanpath.tasks import segments
 from swanpath.tasks.answering import Work, question
+from swanpath.tracking.alarms import health_of
+from swanpath.tracking.daily import DayCounter
 
 WATCH_SECONDS = 6 * 3600
 

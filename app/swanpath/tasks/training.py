@@ -22,8 +22,8 @@ from swanpath.domain.training import FIRST_MEMBERS, UNFINISHED, TrainingConfig, 
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.mix.checks import is_of_mix
+from swanpath.mix.gathering import TooLittle, history_of
 from swanpath.mix.history import History
-from swanpath.reports.mix_history import TooLittle, history_of
 from swanpath.schemas.mix import MixInfo
 from swanpath.schemas.models import Check
 from swanpath.storage import journeys, mixes, models, notes
@@ -280,8 +280,8 @@ def settle(job: RunningJob) -> None:
 
 @_step("finish")
 def finish(job: RunningJob) -> None:
+    from swanpath.diagnostics.checks import assess
     from swanpath.model.ensemble import prepare_device
-    from swanpath.reports.checks import assess
     from swanpath.storage import artifacts
     from swanpath.training.snapshot import Snapshot
 

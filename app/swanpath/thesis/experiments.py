@@ -12,12 +12,12 @@ from scipy.special import expit
 from sklearn.metrics import f1_score
 
 from swanpath.attribution.attention import Attention, attend
+from swanpath.columnar.arrays import Floats
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.training import TrainingConfig, config_for
-from swanpath.model.arrays import Floats
 from swanpath.model.ensemble import Networks, Weights, prepare_device, to_numpy
 from swanpath.model.scaling import Labels
-from swanpath.model.table import JourneyTable
 from swanpath.schemas.models import Scores
 from swanpath.training.learner import Learner
 from swanpath.training.members import train_member

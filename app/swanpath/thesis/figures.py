@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from swanpath.attribution.attention import Attention
-from swanpath.model.arrays import Floats
+from swanpath.columnar.arrays import Floats
 from swanpath.thesis.experiments import Curve, Ensembles, Results
 
 MEASURES = {

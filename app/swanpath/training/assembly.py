@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import torch
 
+from swanpath.columnar.arrays import Bools, Floats
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.training import DELAY_LOSSES, STREAM_LOSSES, TrainingConfig
-from swanpath.model.arrays import Bools, Floats
 from swanpath.model.encoder import Encoder
 from swanpath.model.ensemble import Manifest, Model, Networks, Weights, curves_of
 from swanpath.model.scaling import Labels, PlattScaling
-from swanpath.model.table import JourneyTable
 from swanpath.training.drift import recent_shift
 from swanpath.training.members import part_of, train_member
 from swanpath.training.metrics import loss_gap

@@ -9,8 +9,8 @@ from itertools import product
 import numpy as np
 from scipy.special import expit, logit
 
+from swanpath.columnar.arrays import Floats, Ints
 from swanpath.domain.journey import DAY
-from swanpath.model.arrays import Floats, Ints
 from swanpath.model.scaling import Labels
 
 _DAYS = 60

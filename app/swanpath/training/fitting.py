@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from swanpath.model.arrays import Floats, Ints
+from swanpath.columnar.arrays import Floats, Ints
 from swanpath.nn.batch import Batch
 from swanpath.nn.compiled import descent
 from swanpath.nn.compiled.lanes import LANES

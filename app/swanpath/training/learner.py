@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from swanpath.columnar.arrays import Bools, Floats, Ints
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import Loss
-from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.ensemble import Weights
 from swanpath.nn import losses
 from swanpath.nn.batch import Batch

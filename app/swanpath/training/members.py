@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from swanpath.columnar.arrays import Ints
 from swanpath.domain.training import Preset, TrainingConfig
-from swanpath.model.arrays import Ints
 from swanpath.model.ensemble import DELAY_PREFIX, Weights, to_numpy
 from swanpath.nn.interactions import JourneyLayer
 from swanpath.training import sampling

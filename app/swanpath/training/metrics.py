@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.training import MIN_PER_CLASS
-from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.model.scaling import Labels, PlattScaling, log_losses
-from swanpath.model.table import JourneyTable
 from swanpath.schemas.models import Band, CalibrationBin, Curve, Metrics, Scores
 
 _CALIBRATION_BINS = 10

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from swanpath.columnar.arrays import Bools, Floats, Ints
 from swanpath.domain.training import MIN_PER_CLASS
-from swanpath.model.arrays import Bools, Floats, Ints
 from swanpath.nn.batch import Batch, Inputs
 from swanpath.nn.compiled.packed import Packed
 from swanpath.training import sampling

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.hashing import uniform
+from swanpath.columnar.table import JourneyTable
 from swanpath.domain.errors import InvalidInput
-from swanpath.model.arrays import Bools, Floats, Ints
-from swanpath.model.hashing import uniform
-from swanpath.model.table import JourneyTable
 
 HELD_OUT_SHARE = 0.2
 MIN_USERS_PER_CLASS = 5

@@ -7,6 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from swanpath.columnar.arrays import Floats
+from swanpath.columnar.table import JourneyTable, tabulate
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, Journey
 from swanpath.domain.training import (
@@ -18,16 +20,14 @@ from swanpath.domain.training import (
     no_timelines,
     require_both_classes,
 )
-from swanpath.model.arrays import Floats
-from swanpath.model.curves import Findings
 from swanpath.model.delays import DelayCurve
 from swanpath.model.encoder import Encoder, unreadable_input
 from swanpath.model.scaling import Labels
-from swanpath.model.table import JourneyTable, tabulate
-from swanpath.model.timelines import Timelines
 from swanpath.nn.compiled.packed import Packed
+from swanpath.timelines.curves import Findings
+from swanpath.timelines.history import Timelines
+from swanpath.timelines.study import Study, Unsupported, study
 from swanpath.training.sampling import held_out_counts, require_enough_users, thin
-from swanpath.training.timeline_study import Study, Unsupported, study
 from swanpath.training.warm_start import grown, new_touch_tokens
 
 # An update replays the past: less often the older it is, but never so seldom that it is forgotten.

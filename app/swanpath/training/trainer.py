@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from swanpath.columnar.arrays import Floats, Ints
+from swanpath.columnar.hashing import hash_text
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import Preset, TrainingConfig
-from swanpath.model.arrays import Floats, Ints
 from swanpath.model.ensemble import Weights, to_numpy
-from swanpath.model.hashing import hash_text
 from swanpath.nn.baselines import Logistic
 from swanpath.nn.batch import Batch
 from swanpath.nn.compiled.packed import Packed, Singles

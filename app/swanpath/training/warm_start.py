@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from swanpath.model.curves import PREFIX
 from swanpath.model.encoder import (
     MISSING_TOKEN,
     MOST_LABELS,
@@ -15,6 +14,7 @@ from swanpath.model.encoder import (
     Encoder,
     FieldSet,
 )
+from swanpath.timelines.curves import PREFIX
 
 
 def grown(old: Encoder, fresh: Encoder) -> Encoder:

@@ -16,11 +16,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic import ValidationError
 
+from swanpath import formats
 from swanpath.domain.errors import InvalidInput, NotFound, worded
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.http.requests import CurrentService
 from swanpath.mix.checks import is_of_mix
-from swanpath.reports import formats
 from swanpath.schemas.datasets import ChannelRole, DatasetTotals
 from swanpath.schemas.imports import ImportInfo, Preview
 from swanpath.schemas.models import ModelInfo

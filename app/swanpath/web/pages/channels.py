@@ -7,10 +7,11 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from swanpath.domain.errors import InvalidInput
+from swanpath.exports.handout import to_html
+from swanpath.exports.spreadsheets import to_csv
+from swanpath.formats import by_note
 from swanpath.http import downloads
 from swanpath.reports.building import THIN_BELOW
-from swanpath.reports.formats import by_note, to_csv
-from swanpath.reports.handout import to_html
 from swanpath.schemas.reports import (
     LEARNED,
     METHOD_NAMES,

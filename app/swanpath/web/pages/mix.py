@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from swanpath.reports.formats import UNITS
+from swanpath.formats import UNITS
 from swanpath.schemas.mix import MixFit
 from swanpath.schemas.values import Text
 from swanpath.services import datasets, profiles

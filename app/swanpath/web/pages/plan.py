@@ -9,9 +9,9 @@ from starlette.datastructures import FormData
 
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput, NotFound
+from swanpath.exports.handout import BOUNDS
 from swanpath.http import downloads
 from swanpath.http.requests import CurrentService
-from swanpath.reports.handout import BOUNDS
 from swanpath.schemas.plans import Plan, PlanRequest
 from swanpath.schemas.values import Text
 from swanpath.services import imports, plans

@@ -10,13 +10,13 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field
 from starlette.datastructures import FormData, UploadFile
 
+from swanpath.columnar.spend import loosely
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.money import Exchange
 from swanpath.http.requests import file_label
 from swanpath.ingest.spend import TOO_MANY_ROWS, SpendFile, read_spend
-from swanpath.reports.spend import loosely
 from swanpath.schemas.datasets import Spend, SpendIn, SpendMode
 from swanpath.schemas.imports import Mapping
 from swanpath.schemas.reports import Revision

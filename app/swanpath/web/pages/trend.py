@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from swanpath.exports.spreadsheets import to_csv
 from swanpath.http import downloads
-from swanpath.reports.formats import to_csv
 from swanpath.schemas.reports import Report, ReportQuery, Row, Running, TimeStep
 from swanpath.services import answers, notes, reports
 from swanpath.web.filters import Contents, Filters, Subject, has_values

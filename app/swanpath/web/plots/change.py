@@ -1,6 +1,6 @@
 """Each row's change from one period to the next, with its interval."""
 
-from swanpath.reports.formats import UNITS, amount, signed
+from swanpath.formats import UNITS, amount, signed
 from swanpath.schemas.reports import Unit
 from swanpath.schemas.saved import ChangedRow, Moved
 from swanpath.web.plots import figure as base

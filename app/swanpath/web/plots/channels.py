@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from swanpath.reports.formats import UNITS, amount, interval_of, ratio
+from swanpath.formats import UNITS, amount, interval_of, ratio
 from swanpath.schemas.reports import METHOD_NAMES, Estimate, MethodReport, Report, Row, Unit
 from swanpath.web.lines import Line
 from swanpath.web.plots import figure as base

@@ -1,6 +1,6 @@
 """What each experiment measured, beside what the model claims for it."""
 
-from swanpath.reports.formats import amount
+from swanpath.formats import amount
 from swanpath.schemas.experiments import ArmLift
 from swanpath.schemas.reports import Interval
 from swanpath.web.plots import figure as base

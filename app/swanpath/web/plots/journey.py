@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from swanpath.reports.formats import percent
+from swanpath.formats import percent
 from swanpath.schemas.attribution import Result
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure

@@ -5,7 +5,7 @@ from datetime import date
 
 import numpy as np
 
-from swanpath.reports.formats import UNITS, amount, percent
+from swanpath.formats import UNITS, amount, percent
 from swanpath.schemas.mix import Banded, Holdout, MixChannel, MixFit
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure, Trace

@@ -1,7 +1,7 @@
 """How a model learned, and how well it predicts."""
 
 from swanpath.domain.journey import DAY
-from swanpath.reports.formats import amount, counted, duration, percent
+from swanpath.formats import amount, counted, duration, percent
 from swanpath.schemas.models import CalibrationBin, Curve, LiftCurve
 from swanpath.services.profiles import Delays, LossCurve
 from swanpath.web.plots import figure as base

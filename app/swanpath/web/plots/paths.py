@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Self
 
 from swanpath.domain.journey import DAY
-from swanpath.reports.formats import counted, duration, percent
+from swanpath.formats import counted, duration, percent
 from swanpath.schemas.reports import Band
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure

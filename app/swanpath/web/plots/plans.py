@@ -1,6 +1,6 @@
 """Today's spend beside the plan's, and each row's response curve."""
 
-from swanpath.reports.formats import amount, ratio
+from swanpath.formats import amount, ratio
 from swanpath.schemas.plans import Curve, Goal, PlanRow, Point
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.channels import HATCHED, by_row

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
-from swanpath.reports.formats import amount
+from swanpath.formats import amount
 from swanpath.schemas.tracking import Alarm, Note
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure, Trace

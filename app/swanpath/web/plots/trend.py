@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import groupby
 
-from swanpath.reports.formats import amount, ratio
+from swanpath.formats import amount, ratio
 from swanpath.schemas.reports import Interval, Row
 from swanpath.schemas.tracking import Note
 from swanpath.web.plots import figure as base

@@ -1,0 +1,173 @@
+"""The credit of each order under any method that credits touches, and why some orders have none."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, get_args
+
+import numpy as np
+
+from swanpath.columnar.arrays import Floats, Ints
+from swanpath.columnar.segment import Segment
+from swanpath.credit import rules
+from swanpath.credit.calibration import is_settled
+from swanpath.credit.estimator import Credited
+from swanpath.domain.errors import InvalidInput
+from swanpath.domain.journey import Journey, Touch
+from swanpath.schemas.datasets import Lookback
+from swanpath.schemas.orders import Reason
+from swanpath.schemas.reports import CreditQuery, Evidence, Method, RuleOptions
+
+if TYPE_CHECKING:
+    from swanpath.attribution.scoring import Scorer
+
+REASONS: tuple[Reason, ...] = get_args(Reason)
+
+
+class Earner(NamedTuple):
+    touch: Touch
+    # None for a touch of one of the person's earlier journeys.
+    position: int | None
+    share: float
+    # Whether it is no logged touch, but the order's part of what a campaign prompted.
+    is_shared: bool = False
+
+
+class CreditedOrder(NamedTuple):
+    journey: Journey
+    # The amount that was asked for, of one of the journeys that it stands for.
+    worth: float
+    earners: list[Earner]
+    # Given if it has no earner.
+    reason: Reason | None
+
+
+@dataclass(frozen=True)
+class Crediting:
+    query: CreditQuery
+    scorer: "Scorer | None"
+    lookbacks: Sequence[Lookback] = ()
+
+    def orders(self, journeys: Sequence[Journey]) -> Iterator[CreditedOrder]:
+        """`journeys` are all those of some people."""
+        buyers = {one.user_id for one in journeys if one.converted}
+        journeys = [
+            one for one in journeys if one.converted or (one.lookback and one.user_id in buyers)
+        ]
+        if not journeys:
+            return
+        segment = (
+            Segment.of(enumerate(journeys)).with_lookbacks(self.lookbacks).worth(self.query.amount)
+        )
+        every_touch = [touch for journey in journeys for touch in journey.touches]
+        logged, ads = len(every_touch), self.scorer.ads if self.scorer else []
+        every_touch += [Touch(ad.channel, campaign=ad.campaign) for ad in ads]
+        segment = replace(segment, ads=ads)
+        channels = segment.table.touch_columns.get("channel")
+        players = channels.values if channels else np.empty(0, np.int64)
+        shares: defaultdict[int, dict[int, float]] = defaultdict(dict)
+        for one in pairs(segment, self.query.method, self.query, self.scorer, players):
+            columns = (one.orders.tolist(), one.touches.tolist(), one.shares[0].tolist())
+            for order, touch, share in zip(*columns, strict=True):
+                shares[order][touch] = share
+        reasons, worth = (
+            why_unattributed(segment),
+            np.nan_to_num(segment.values, nan=segment.worth_if_unknown),
+        )
+        for row in np.flatnonzero(segment.table.converted).tolist():
+            journey, earned = journeys[row], shares[row]
+            first = int(segment.table.ends[row]) - len(journey.touches)
+            own = journey.eligible_touches() if segment.touched[row] or earned else []
+            earners = [
+                Earner(touch, n + 1, earned.pop(first + n, 0.0)) for n, touch in enumerate(own)
+            ]
+            earners[:0] = [
+                Earner(every_touch[n], None, share, n >= logged)
+                for n, share in earned.items()
+                if share or n < logged
+            ]
+            yield CreditedOrder(
+                journey, float(worth[row]), earners, None if earners else REASONS[reasons[row]]
+            )
+
+    def evidence(self, touch: Touch) -> Evidence | None:
+        scorer = self.scorer
+        if scorer is None or self.query.method != "incremental":
+            return None
+        curves, calibration = scorer.curves("incremental"), scorer.calibration
+        source = scorer.sharing and scorer.sharing.source(touch.channel)
+        if source and source.role == "way-in":
+            return None
+        own: Evidence = (
+            curves.findings.evidence_for(touch.channel, touch.kind)
+            if curves and touch.time
+            else "unchecked"
+        )
+        own = "doubtful" if scorer.has_failed else (source and source.evidence) or own
+        retained = calibration.retained_of(touch.channel, touch.campaign) if calibration else 1
+        return "experiment" if is_settled(retained, own == "doubtful") else own
+
+
+def require_credit_by_touch(method: Method) -> None:
+    if method == "markov":
+        raise InvalidInput(
+            "markov credits channels, not touches", "method", code="no-credit-by-touch"
+        )
+
+
+def pairs(
+    segment: Segment, method: Method, options: RuleOptions, scorer: "Scorer | None", players: Ints
+) -> Iterator[Credited]:
+    """`players` are for each of the segment's touches."""
+    if method == "incremental" or method == "attention":
+        assert scorer is not None
+        yield from scorer.credit(segment, method)
+    elif len(rows := segment.converters):
+        touches = segment.touches_of(rows)
+        shares = rule_shares(segment, method, options, players[touches])
+        yield Credited(np.repeat(rows, segment.eligible[rows]), touches, shares[None])
+
+
+def rule_shares(segment: Segment, method: Method, query: RuleOptions, players: Ints) -> Floats:
+    """For each eligible touch of the segment's converters."""
+    rows, whole = segment.converters, segment.converter_table
+    touches, shares = segment.touches_of(rows), np.zeros(len(whole.owners))
+    if method == "shapley":
+        counted = np.flatnonzero(segment.reaches(rows[whole.owners], touches))
+        shares[counted] = rules.player_shapley(whole.with_touches(counted), players[counted])
+        return shares
+    counted = np.flatnonzero(segment.counts_for_rules[touches])
+    if query.merge_repeats:
+        counted = counted[rules.ends_a_run(whole.with_touches(counted))]
+    table = whole.with_touches(counted)
+    rule: dict[Method, Callable[[], Floats]] = {
+        "first-touch": lambda: rules.first_touch(table),
+        "last-touch": lambda: rules.last_touch(table),
+        "last-non-direct": lambda: rules.last_non_direct(table, query.direct),
+        "linear": lambda: rules.linear(table),
+        "time-decay": lambda: rules.time_decay(table, query.half_life_days),
+        "position": lambda: rules.position(table, query.first_weight, query.last_weight),
+    }
+    shares[counted] = rule[method]()
+    return shares
+
+
+def why_unattributed(segment: Segment) -> Ints:
+    """For each journey, the place among REASONS of the one that holds if it has no credit."""
+    owners, people = segment.table.owners, segment.people
+    touches = people[owners] + 1j * np.nan_to_num(segment.touch_times)
+    in_order = np.argsort(touches)
+    places = np.searchsorted(
+        touches[in_order], people + 1j * np.nan_to_num(segment.moments), "right"
+    )
+    # The journey of the latest touch before, which may be another person's.
+    latest = np.append(owners[in_order], -1)[places - 1]
+    has_earlier = (latest >= 0) & (people[latest] == people)
+    is_used = segment.table.converted[latest] & (latest != np.arange(len(people)))
+    cases: dict[Reason, np.ndarray] = {
+        "earlier-order": has_earlier & is_used,
+        "too-old": has_earlier,
+        "only-later": np.bincount(people, segment.table.lengths)[people] > 0,
+    }
+    codes = [REASONS.index(reason) for reason in cases]
+    return np.select(list(cases.values()), codes, REASONS.index("no-touches"))

@@ -1,0 +1,1 @@
+"""Journeys as columns: the arrays, partitions and slices that every estimator and report reads."""

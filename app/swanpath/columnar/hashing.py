@@ -1,0 +1,33 @@
+"""Randomness that never changes.
+
+Who is held out, and a stored model's dropout masks, must be the same in every release. The
+generators of NumPy and PyTorch do not promise that, so these come from hashes.
+"""
+
+import hashlib
+import math
+
+import numpy as np
+
+from swanpath.columnar.arrays import Floats, Hashes
+
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+def hash_text(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "big")
+
+
+def uniform(hashes: Hashes, salt: int) -> Floats:
+    """A number strictly between 0 and 1 for each hash, by the SplitMix64 finaliser."""
+    bits = hashes + np.uint64(salt * _GOLDEN % 2**64)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return np.asarray(((bits >> np.uint64(12)) + 0.5) / 2**52)
+
+
+def fixed_uniform(shape: tuple[int, ...], name: str) -> Floats:
+    """The same numbers whenever the shape and the name are the same."""
+    steps = np.arange(math.prod(shape), dtype=np.uint64) * np.uint64(_GOLDEN)
+    return uniform(steps, hash_text(name)).reshape(shape)

@@ -1,0 +1,110 @@
+"""A dataset as one question sees it: with the amount that it asks for, and the dates that fit."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from swanpath.columnar.segment import Segment, Span
+from swanpath.domain.errors import InvalidInput
+from swanpath.domain.journey import DAY
+from swanpath.schemas.datasets import OrderRule, Spend
+from swanpath.schemas.reports import ReportQuery, Unit
+from swanpath.schemas.tracking import Note
+
+
+@dataclass(frozen=True)
+class ReportData:
+    # Each call goes through the dataset again.
+    segments: Callable[[], Iterable[Segment]]
+    spend: Sequence[Spend]
+    span: Span
+    id_of: Callable[[int], str]
+    order_rules: Sequence[OrderRule] = ()
+    outages: Sequence[Note] = ()
+    # Days that count for nothing, as calendar ordinals. Only plans have any.
+    left_out: Sequence[range] = ()
+    # Whether the segments stand for a series' outcome, and not for journeys.
+    is_series: bool = False
+    unit: Unit = "conversions"
+    # How many times a Poisson count's variance its totals have.
+    dispersion: float = 1
+
+
+def scoped(data: ReportData, query: ReportQuery) -> tuple[ReportData, ReportQuery]:
+    """The query that is returned asks for plain values, so this may be done twice."""
+    _require_dates(data, query)
+    if query.amount == "value" and not query.repeat_days:
+        return data, query
+    require_amount(query.amount, (one.order_columns for one in data.segments()))
+    changes: dict[str, object] = {"amount": "value", "repeat_days": None}
+    if query.repeat_days:
+        changes |= {"customers": "new", "end": _last_watched_day(data, query, query.repeat_days)}
+
+    def segments() -> Iterable[Segment]:
+        valued = (one.worth(query.amount) for one in data.segments())
+        return (
+            _with_repeats(one, query.repeat_days) if query.repeat_days else one for one in valued
+        )
+
+    return replace(data, segments=segments), query.model_copy(update=changes)
+
+
+def require_amount(amount: str, order_columns: Iterable[Iterable[str]]) -> None:
+    """It looks no further than it takes to find it."""
+    names = {"value"}
+    for columns in order_columns if amount != "value" else ():
+        names |= {name.removeprefix("amounts.") for name in columns if name.startswith("amounts.")}
+        if amount in names:
+            return
+    if amount not in names:
+        raise InvalidInput(f"no order has it; choose from {', '.join(sorted(names))}", "amount")
+
+
+def day_of(moment: float, query: ReportQuery) -> date | None:
+    zone = ZoneInfo(query.timezone or "UTC")
+    return None if np.isnan(moment) else datetime.fromtimestamp(moment, zone).date()
+
+
+def _require_dates(data: ReportData, query: ReportQuery) -> None:
+    span, given = (
+        data.span,
+        {"from": query.start, "to": query.end, "repeat_days": query.repeat_days},
+    )
+    for field in (name for name, value in given.items() if value):
+        if span.undated_key is not None:
+            raise InvalidInput(
+                f"{span.undated:,} journeys have no date, such as {data.id_of(span.undated_key)!r}",
+                field=field,
+                code="undated-journeys",
+            )
+
+
+def _last_watched_day(data: ReportData, query: ReportQuery, days: float) -> date:
+    """The spend of later days must go with their customers, or the return would be too low."""
+    moments = (data.span.first, data.span.last - days * DAY)
+    first, watched = (day_of(moment, query) for moment in moments)
+    if first is None or watched is None or watched <= max(first, query.start or first):
+        raise InvalidInput(
+            f"no customer of these dates has been watched for {days:g} days yet", "repeat_days"
+        )
+    return min(watched - timedelta(days=1), query.end or date.max)
+
+
+def _with_repeats(segment: Segment, days: float) -> Segment:
+    """Each first order is worth all that its customer ordered within so many days."""
+    people, won = segment.people, np.flatnonzero(segment.table.converted)
+    if not segment.stitched[won].all():
+        raise InvalidInput(
+            "it needs events, which tell whose orders belong together", "repeat_days"
+        )
+    firsts = np.full(len(people) * 2, np.inf)
+    np.minimum.at(firsts, people[won], segment.moments[won])
+    inside = won[segment.moments[won] <= firsts[people[won]] + days * DAY]
+    sums, known = (
+        np.bincount(people[inside], one[inside], len(firsts))[people]
+        for one in (segment.revenue, ~np.isnan(segment.values))
+    )
+    return replace(segment, values=np.where(segment.table.converted & (known > 0), sums, np.nan))

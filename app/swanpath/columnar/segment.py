@@ -1,0 +1,341 @@
+"""Some of a dataset's journeys in columns, with their money, their dates and a model's scores."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+from safetensors.numpy import load, save
+
+from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
+from swanpath.columnar.hashing import hash_text
+from swanpath.columnar.table import MISSING, Column, JourneyTable, concatenate
+from swanpath.domain.journey import DAY, Journey
+from swanpath.ingest.packing import TouchFields, order_columns, pack_journeys, unpack_columns
+from swanpath.schemas.datasets import Lookback
+
+_BY_JOURNEY = ("keys", "eligible", "expired", "values", "moments", "stitched")
+_ARRAYS = (*_BY_JOURNEY, "costs", "aliases")
+# Marks an order's details among the table's context columns. No model reads them.
+_OF_ORDERS = "order."
+
+
+class Ad(NamedTuple):
+    """A campaign whose ads may have prompted an order without leaving a touch."""
+
+    channel: str
+    campaign: str | None
+    # The mean days from its spend to an order.
+    lag: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a model has worked out for some journeys, or for each of their touches."""
+
+    keys: Ints  # [N], ascending: the journey that each column belongs to
+    values: Floats  # [any, N]
+
+    def only(self, keys: Ints) -> "Scores":
+        wanted = np.isin(self.keys, keys)
+        return self if wanted.all() else Scores(self.keys[wanted], self.values[:, wanted])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scores"]) -> Self:
+        keys = np.concatenate([part.keys for part in parts])
+        order = np.argsort(keys, kind="stable")
+        return cls(keys[order], np.hstack([part.values for part in parts])[:, order])
+
+    def to_bytes(self) -> bytes:
+        return save({"keys": self.keys, "values": np.ascontiguousarray(self.values)})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(**load(data))
+
+
+@dataclass(frozen=True)
+class Span:
+    """How many journeys there are, and when. The times are NaN if none has one."""
+
+    journeys: int = 0
+    first: float = math.nan
+    last: float = math.nan
+    undated: int = 0
+    # The lowest key of those.
+    undated_key: int | None = None
+
+    @classmethod
+    def of(cls, keys: Ints, moments: Floats) -> Self:
+        undated, (first, last) = keys[np.isnan(moments)], _extremes(moments)
+        return cls(
+            len(keys), first, last, len(undated), int(undated.min()) if len(undated) else None
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Span"]) -> Self:
+        return cls(
+            sum(part.journeys for part in parts),
+            *_extremes(np.array([time for part in parts for time in (part.first, part.last)])),
+            sum(part.undated for part in parts),
+            min((part.undated_key for part in parts if part.undated_key is not None), default=None),
+        )
+
+
+def _extremes(times: Floats) -> tuple[float, float]:
+    first, last = (float(ufunc.reduce(times, initial=math.nan)) for ufunc in (np.fmin, np.fmax))
+    return first, last
+
+
+@dataclass(frozen=True)
+class Segment:
+    """NaN marks what is unknown."""
+
+    table: JourneyTable  # with the touches after a conversion too, since they cost money
+    keys: Ints  # ascending: the order in which the journeys were stored
+    eligible: Ints  # how many of a journey's touches may get credit
+    expired: Ints  # how many of the first of those are too old for a rule
+    values: Floats
+    moments: Floats  # of the conversion, or else of the last touch
+    stitched: Ints  # 1 if from events. All such journeys of a user are in one segment.
+    costs: Floats  # for each touch
+    # [N, 2]: the hashes of a user, and of another id of theirs.
+    aliases: Hashes = field(default_factory=lambda: np.empty((0, 2), np.uint64))
+    scores: dict[str, Scores] = field(default_factory=dict)
+    # False for a series of revenue alone, whose counts are of units of money.
+    counts_conversions: bool = True
+    # The rest are set for one report, and never stored.
+    # For each touch, the seconds for which it can earn credit, if any has a lookback of its own.
+    reach: Floats | None = None
+    worth_if_unknown: float = 1
+    # Credit refers to these by the numbers that follow those of the touches.
+    ads: Sequence[Ad] = ()
+
+    @classmethod
+    def of(cls, journeys: Iterable[tuple[int, Journey]]) -> Self:
+        """From journeys with their keys."""
+        keyed = list(journeys)
+        keys = pl.Series([key for key, _ in keyed], dtype=pl.Int64)
+        return cls.of_rows(pack_journeys(one for _, one in keyed).with_columns(pk=keys))
+
+    @classmethod
+    def of_rows(cls, rows: pl.DataFrame, fields: TouchFields | None = None) -> Self:
+        """From packed journeys, each with its key as `pk`."""
+        lengths, touches, context, linked = unpack_columns(rows["body"], fields)
+        context |= {_OF_ORDERS + n: one for n, one in order_columns(rows["order_details"]).items()}
+        missing = pl.Series(dtype=pl.Float64).clear(int(lengths.sum()))
+        costs = touches.pop("cost", missing).to_numpy(writable=True)
+        users = rows["user_id"].fill_null(rows["id"]).fill_null("")
+        user_hashes = _hashes(users)
+        first_hashes = user_hashes.copy()
+        first_hashes[list(linked)] = [hash_text(one["first_id"]) for one in linked.values()]
+        table = JourneyTable(
+            # Ids may name people, and no report needs them.
+            ids=Column(np.zeros(len(rows), np.int8), [""]),
+            user_hashes=user_hashes,
+            first_hashes=first_hashes,
+            has_user=rows["user_id"].is_not_null().to_numpy(),
+            converted=rows["converted"].to_numpy(),
+            delays=np.full(len(rows), np.nan),
+            counts=rows["count"].to_numpy(writable=True),
+            lengths=lengths.to_numpy(writable=True),
+            touch_columns={name: _column(touches[name]) for name in sorted(touches)},
+            context_columns={name: _column(context[name]) for name in sorted(context)},
+        )
+        ends, lookbacks = (rows[n].to_numpy()[table.owners] for n in ("converted_at", "lookback"))
+        is_expired = ends - touches.get("time", missing).to_numpy() > lookbacks
+        mails = rows["user_id"].filter(rows["user_id"].str.contains("@", literal=True))
+        aliases = {(user, user.lower()) for user in mails if not user.islower()}
+        aliases |= {(users[n], other) for n, one in linked.items() for other in one["other_ids"]}
+        hashes = np.array([hash_text(one) for pair in sorted(aliases) for one in pair], np.uint64)
+        return cls(
+            table,
+            keys=rows["pk"].to_numpy(writable=True),
+            eligible=rows["eligible_touches"].to_numpy(writable=True),
+            expired=np.bincount(table.owners[is_expired], minlength=len(rows)),
+            values=rows["value"].to_numpy(writable=True),
+            moments=rows["converted_at"].fill_null(rows["last_touch_at"]).to_numpy(writable=True),
+            stitched=rows["lookback"].is_not_null().to_numpy().astype(np.int8),
+            costs=costs,
+            aliases=hashes.reshape(-1, 2),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Segment"]) -> "Segment":
+        names = {name for part in parts for name in part.scores}
+        arrays: dict[str, Any] = {
+            n: np.concatenate([getattr(p, n) for p in parts]) for n in _ARRAYS
+        }
+        whole = cls(
+            concatenate([part.table for part in parts]),
+            **arrays,
+            scores={n: Scores.joined([p.scores[n] for p in parts if n in p.scores]) for n in names},
+        )
+        return whole.select(np.argsort(whole.keys))
+
+    def select(self, rows: Ints) -> "Segment":
+        return Segment(
+            self.table.take(rows).without_empty_columns(),
+            **{name: getattr(self, name)[rows] for name in _BY_JOURNEY},
+            costs=self.costs[self.table.touches_of(rows, self.table.lengths[rows])],
+            aliases=self.aliases[np.isin(self.aliases[:, 0], self.table.user_hashes[rows])],
+            scores={name: some.only(self.keys[rows]) for name, some in self.scores.items()},
+        )
+
+    def to_bytes(self) -> bytes:
+        """Without the scores."""
+        return self.table.to_bytes({}, {n: getattr(self, n) for n in _ARRAYS})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, scores: dict[str, Scores]) -> Self:
+        table, _, arrays = JourneyTable.from_bytes(data)
+        own: dict[str, Any] = {name: arrays[name] for name in _ARRAYS if name in arrays}
+        return cls(table, **own, scores=scores)
+
+    def with_lookbacks(self, lookbacks: Sequence[Lookback]) -> "Segment":
+        if not lookbacks:
+            return self
+        reach = np.full(len(self.costs), np.inf)
+        for one in reversed(lookbacks):
+            fits = np.ones(len(reach), np.bool_)
+            for name, label in (("channel", one.channel), ("kind", one.kind)):
+                fits &= self.is_among(name, [label]) if label else True
+            reach[fits] = one.days * DAY
+        return replace(self, reach=reach)
+
+    def worth(self, amount: str) -> "Segment":
+        """With that amount for its values. An order that lacks another than `value` counts as 0."""
+        if amount == "value":
+            return self
+        column = self.order_columns.get(f"amounts.{amount}")
+        values = np.full(len(self.keys), np.nan) if column is None else column.values
+        return replace(self, values=values, worth_if_unknown=0)
+
+    @property
+    def order_columns(self) -> dict[str, Column]:
+        """`promo_code`, `survey_answer` and `amounts.*`, as far as any journey has them."""
+        columns = self.table.context_columns.items()
+        return {n.removeprefix(_OF_ORDERS): one for n, one in columns if n.startswith(_OF_ORDERS)}
+
+    def is_among(self, name: str, labels: Sequence[str]) -> Bools:
+        """For each touch, whether it has one of the labels, in any letter case."""
+        if (column := self.table.touch_columns.get(name)) is None:
+            return np.zeros(len(self.costs), np.bool_)
+        wanted = {label.casefold() for label in labels}
+        fits = [False, *(label.casefold() in wanted for label in column.labels or [])]
+        return np.asarray(np.array(fits)[column.values - MISSING])
+
+    def reaches(self, orders: Ints, touches: Ints) -> Bools:
+        """Whether each touch is within its own lookback of that order."""
+        if self.reach is None:
+            return np.ones(len(touches), np.bool_)
+        return ~(self.moments[orders] - self.touch_times[touches] > self.reach[touches])
+
+    @cached_property
+    def counts_for_rules(self) -> Bools:
+        """For each touch, whether it is eligible and not too old."""
+        table, touches = self.table, np.arange(len(self.costs))
+        places = touches - (table.ends - table.lengths)[table.owners]
+        inside = (self.expired[table.owners] <= places) & (places < self.eligible[table.owners])
+        return inside & self.reaches(table.owners, touches)
+
+    @cached_property
+    def touched(self) -> Bools:
+        """For each journey, whether it has a touch that can earn credit."""
+        if self.reach is None:
+            return self.eligible > 0
+        return np.bincount(self.table.owners, self.counts_for_rules, len(self.keys)) > 0
+
+    @property
+    def span(self) -> Span:
+        return Span.of(self.keys, self.moments)
+
+    @cached_property
+    def conversions(self) -> Floats:
+        return np.asarray(self.table.counts * self.table.converted * self.counts_conversions)
+
+    @cached_property
+    def revenue(self) -> Floats:
+        values = np.nan_to_num(self.values, nan=self.worth_if_unknown)
+        return np.asarray(self.table.counts * self.table.converted * values)
+
+    @cached_property
+    def converters(self) -> Ints:
+        """The rows that have credit to give."""
+        return np.flatnonzero(self.table.converted & self.touched)
+
+    @cached_property
+    def converter_table(self) -> JourneyTable:
+        return self.take(self.converters)
+
+    @cached_property
+    def touch_times(self) -> Floats:
+        """A touch with no time of its own has its journey's."""
+        of_journeys, own = self.moments[self.table.owners], self.table.touch_columns.get("time")
+        return (
+            of_journeys if own is None else np.where(np.isnan(own.values), of_journeys, own.values)
+        )
+
+    def times_of(self, orders: Ints, earners: Ints) -> Floats:
+        """Of some touches, or of the spend on `ads` that those orders go back to."""
+        lags = np.append(np.zeros(len(self.costs)), [ad.lag * DAY for ad in self.ads])[earners]
+        logged = np.append(self.touch_times, np.full(len(self.ads), np.nan))[earners]
+        return np.where(earners < len(self.costs), logged, self.moments[orders] - lags)
+
+    @cached_property
+    def people(self) -> Ints:
+        """A journey that was not stitched from events is a person of its own."""
+        users = np.unique(self.table.user_hashes, return_inverse=True)[1]
+        return np.where(self.stitched, users, len(users) + np.arange(len(users)))
+
+    @cached_property
+    def is_matched(self) -> Bools:
+        """Whether the journey's person has any touch."""
+        return np.asarray(np.bincount(self.people, self.table.lengths)[self.people] > 0)
+
+    @cached_property
+    def is_returning(self) -> Bools:
+        """Whether the journey's person had converted before it."""
+        won = np.flatnonzero(self.table.converted)
+        in_order = won[np.lexsort((self.moments[won], self.people[won]))]
+        again = np.zeros(len(self.keys), np.bool_)
+        again[in_order[1:]] = self.people[in_order[1:]] == self.people[in_order[:-1]]
+        return again
+
+    def take(self, rows: Ints) -> JourneyTable:
+        """With their eligible touches only."""
+        return self.table.take(rows, self.eligible[rows])
+
+    def touches_of(self, rows: Ints) -> Ints:
+        return self.table.touches_of(rows, self.eligible[rows])
+
+    def scored(
+        self, name: str, rows: Ints, score: Callable[[JourneyTable], Floats], by_touch: bool
+    ) -> Floats:
+        """The scores of that name for some rows, in order. No row is scored twice."""
+        known = [self.scores[name]] if name in self.scores else []
+        missing = rows[~np.isin(self.keys[rows], known[0].keys)] if known else rows
+        if len(missing):
+            keys = np.repeat(self.keys[missing], self.eligible[missing] if by_touch else 1)
+            self.scores[name] = Scores.joined([*known, Scores(keys, score(self.take(missing)))])
+        return self.scores[name].only(self.keys[rows]).values
+
+    def scores_since(self, before: dict[str, Scores]) -> dict[str, bytes]:
+        """Those that have grown, as they are stored."""
+        return {n: new.to_bytes() for n, new in self.scores.items() if new is not before.get(n)}
+
+
+def _hashes(texts: pl.Series) -> Hashes:
+    runs, distinct = texts.rle().struct.unnest()
+    return np.repeat(np.array([hash_text(one) for one in distinct], np.uint64), runs.to_numpy())
+
+
+def _column(values: pl.Series) -> Column:
+    if values.dtype != pl.String:
+        return Column(values.to_numpy(writable=True))
+    labels = values.drop_nulls().unique(maintain_order=True)
+    codes = values.cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(MISSING)
+    return Column(codes.to_numpy(writable=True), labels.to_list())

@@ -1,0 +1,237 @@
+"""Which journeys and spend a report covers, and the row that each touch belongs to."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from typing import NamedTuple, Self
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.segment import Segment
+from swanpath.columnar.table import MISSING, Column
+from swanpath.domain.errors import InvalidInput
+from swanpath.schemas.datasets import Spend
+from swanpath.schemas.reports import PERIODS, ReportQuery, TimeStep
+
+UNDATED = 0
+_ALWAYS_THERE = ("channel", "campaign", "kind", *PERIODS)
+_MOST_ROWS_OVER_TIME = 20_000
+
+
+class Key(NamedTuple):
+    """Of a row."""
+
+    name: str | None
+    period: str | None = None
+    is_filtered_out: bool = False
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Of one segment. Credit goes by the journey's date, and spend by the touch's own.
+
+    There is a row for each name in each period.
+    """
+
+    keys: list[Key]
+    in_range: Bools  # for each journey
+    billed: Bools  # for each touch
+    key_of: Ints  # for each touch: the row that its credit goes to
+    billed_to: Ints  # and the row that its cost goes to
+    touch_days: Ints  # UNDATED unless the query has dates, or the slicer needs them
+    first_keys: Ints  # for each touch and each ad: the row of its name in the first period
+    periods: Ints  # for each journey
+
+    def keys_of(self, orders: Ints, touches: Ints) -> Ints:
+        """A touch may be of an earlier journey than the order that it earns credit for."""
+        return np.asarray(self.first_keys[touches] + self.periods[orders])
+
+
+@dataclass(frozen=True)
+class Slicer:
+    query: ReportQuery
+    # `by`, with a feature's name in full.
+    column: str
+    needs_days: bool = False
+    left_out: Sequence[range] = ()
+
+    @classmethod
+    def of(cls, query: ReportQuery, segments: Callable[[], Iterable[Segment]]) -> Self:
+        """Looks at no more segments than it takes to find the feature."""
+        _require_context(query.segment, segments())
+        if query.by in _ALWAYS_THERE:
+            return cls(query, query.by)
+        features: set[str] = set()
+        for segment in segments():
+            features |= {n for n in segment.table.touch_columns if n.startswith("features.")}
+            for name in (query.by, f"features.{query.by}"):
+                if name in features:
+                    return cls(query, name)
+        choices = ", ".join([*_ALWAYS_THERE, *sorted(features)])
+        raise InvalidInput(f"no touch has this feature; choose from {choices}", field="by")
+
+    def __call__(self, segment: Segment) -> Slice:
+        query, owners = self.query, segment.table.owners
+        days, touch_days = self._days(segment)
+        periods, period_of = _periods(np.append(days, touch_days), query.step)
+        names, name_of = _names(earner_column(segment, self.column))
+        named = [(name, False) for name in names]
+        if (filtered_out := self._filtered_out(segment)).any():
+            named += [(name, True) for name in names]
+            name_of = name_of + len(names) * filtered_out
+        if query.over and len(names) * len(periods) > _MOST_ROWS_OVER_TIME:
+            raise InvalidInput("that makes too many rows; take longer periods", field="over")
+        first_keys, of_journeys = name_of * len(periods), period_of[: len(days)]
+        in_segment = _in_segment(query.segment, segment)
+        in_range = self._within(days) & in_segment
+        if query.customers != "all":
+            in_range &= ~segment.table.converted | (
+                segment.is_returning == (query.customers == "returning")
+            )
+        return Slice(
+            keys=[self._key(name, period, out) for name, out in named for period in periods],
+            in_range=in_range,
+            billed=self._within(touch_days) & in_segment[owners],
+            key_of=first_keys[: len(owners)] + of_journeys[owners],
+            billed_to=first_keys[: len(owners)] + period_of[len(days) :],
+            touch_days=touch_days,
+            first_keys=first_keys,
+            periods=of_journeys,
+        )
+
+    def table_spend(self, entries: Iterable[Spend]) -> dict[Key, float]:
+        """The spend table's costs in the range. It knows no kinds and no segments."""
+        query, costs = self.query, dict[Key, float]()
+        for entry in () if query.kind or query.segment else entries:
+            names = {"channel": entry.channel, "campaign": entry.campaign}
+            is_wanted = all(_is_among(names[one], getattr(query, one)) for one in names)
+            if is_wanted and self.covers(entry.date):
+                period = _period_key(entry.date.toordinal(), query.step)
+                key = self._key(names.get(query.by), period, False)
+                costs[key] = costs.get(key, 0) + entry.cost
+        return costs
+
+    def covers(self, day: date) -> bool:
+        is_within = (self.query.start or date.min) <= day <= (self.query.end or date.max)
+        return is_within and not any(day.toordinal() in days for days in self.left_out)
+
+    def _key(self, name: str | None, period: str | None, is_filtered_out: bool) -> Key:
+        if self.query.by in PERIODS:
+            return Key(period, None, is_filtered_out)
+        return Key(name, period, is_filtered_out)
+
+    def _filtered_out(self, segment: Segment) -> Bools:
+        wanted = np.ones(len(segment.costs) + len(segment.ads), np.bool_)
+        for name in ("channel", "campaign", "kind"):
+            if labels := getattr(self.query, name):
+                of_ads = [_is_among(getattr(ad, name, None), labels) for ad in segment.ads]
+                wanted &= np.append(segment.is_among(name, labels), np.array(of_ads, np.bool_))
+        return ~wanted
+
+    def _days(self, segment: Segment) -> tuple[Ints, Ints]:
+        """Of each journey, and of each touch."""
+        query, table = self.query, segment.table
+        if not (self.needs_days or self.left_out or query.start or query.end or query.step):
+            return np.full(len(table), UNDATED), np.full(len(table.owners), UNDATED)
+        zone = ZoneInfo(query.timezone or "UTC")
+        return local_days(segment.moments, zone), local_days(segment.touch_times, zone)
+
+    def _within(self, days: Ints) -> Bools:
+        first = self.query.start.toordinal() if self.query.start else UNDATED
+        within = (first <= days) & (days <= (self.query.end or date.max).toordinal())
+        for gap in self.left_out:
+            within &= (days < gap.start) | (days >= gap.stop)
+        return within
+
+
+def touch_column(segment: Segment, name: str) -> Column:
+    columns = segment.table.touch_columns
+    return columns.get(name) or Column(np.full(len(segment.costs), MISSING), labels=[])
+
+
+def earner_column(segment: Segment, name: str) -> Column:
+    """For the touches, and then for the ads, which have only a channel and a campaign."""
+    column = touch_column(segment, name)
+    if not segment.ads:
+        return column
+    if column.labels is None:
+        return Column(np.append(column.values, np.full(len(segment.ads), np.nan)))
+    own = [getattr(ad, name) if name in ("channel", "campaign") else None for ad in segment.ads]
+    labels = list(dict.fromkeys([*column.labels, *filter(None, own)]))
+    places = {label: place for place, label in enumerate(labels)}
+    return Column(np.append(column.values, [places.get(one, MISSING) for one in own]), labels)
+
+
+def _is_among(label: str | None, wanted: list[str]) -> bool:
+    return not wanted or (label or "").casefold() in map(str.casefold, wanted)
+
+
+def _context_of(condition: str) -> tuple[str, str]:
+    name, _, value = condition.partition("=")
+    return f"context.{name.strip().removeprefix('context.')}", value.strip()
+
+
+def _require_context(conditions: list[str], segments: Iterable[Segment]) -> None:
+    wanted, seen = {_context_of(one)[0] for one in conditions}, set[str]()
+    for segment in segments if wanted else ():
+        seen |= {name for name in segment.table.context_columns if name.startswith("context.")}
+        if wanted <= seen:
+            return
+    for name in sorted(wanted):
+        if name not in seen:
+            choices = ", ".join(sorted(seen)) or "none"
+            raise InvalidInput(f"no journey has {name}; they have {choices}", field="segment")
+
+
+def _in_segment(conditions: list[str], segment: Segment) -> Bools:
+    """Several values of one name are alternatives."""
+    fits: dict[str, Bools] = {}
+    for name, value in map(_context_of, conditions):
+        own = fits.setdefault(name, np.zeros(len(segment.keys), np.bool_))
+        if (column := segment.table.context_columns.get(name)) is not None:
+            names, name_of = _names(column)
+            own |= np.array([_is_among(one, [value]) for one in names], np.bool_)[name_of]
+    return np.asarray(np.all([np.ones(len(segment.keys), np.bool_), *fits.values()], axis=0))
+
+
+def _names(column: Column) -> tuple[list[str | None], Ints]:
+    """The distinct ones, and each cell's place among them."""
+    if column.labels is not None:
+        return [None, *column.labels], column.values.astype(np.int64) - MISSING
+    distinct, index = np.unique(column.values, return_inverse=True)
+    return [None if np.isnan(n) else str(n).removesuffix(".0") for n in distinct.tolist()], index
+
+
+def _periods(days: Ints, step: TimeStep | None) -> tuple[list[str | None], Ints]:
+    if step is None:
+        return [None], np.zeros(len(days), np.int64)
+    distinct, index = np.unique(days, return_inverse=True)
+    keys = [_period_key(day, step) for day in distinct.tolist()]
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    return list(places), np.array([places[key] for key in keys], np.int64)[index]
+
+
+def _period_key(day: int, step: TimeStep | None) -> str | None:
+    """A period goes by its first day, and a week begins on Monday."""
+    if day == UNDATED or step is None:
+        return None
+    first = date.fromordinal(day - (day - 1) % 7 if step == "week" else day)
+    return (first.replace(day=1) if step == "month" else first).isoformat()
+
+
+def local_days(moments: Floats, zone: ZoneInfo) -> Ints:
+    """Calendar ordinals, by each day's own midnight, since offsets change."""
+    known = ~np.isnan(moments)
+    if not known.any():
+        return np.full(len(moments), UNDATED)
+    first, last = (
+        datetime.fromtimestamp(moment, zone).toordinal()
+        for moment in (moments[known].min(), moments[known].max())
+    )
+    midnights = [
+        datetime.combine(date.fromordinal(day), time(), zone).timestamp()
+        for day in range(first + 1, last + 1)
+    ]
+    return np.where(known, first + np.searchsorted(midnights, moments, side="right"), UNDATED)

@@ -1,0 +1,66 @@
+"""Gives the rows of a spend table the names that the log has for their channels and campaigns."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from swanpath.columnar.segment import Segment
+from swanpath.columnar.slicing import touch_column
+from swanpath.columnar.table import MISSING
+from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
+from swanpath.schemas.datasets import Spend
+
+_usual_channel = channel_finder(DEFAULT_RULES)
+
+
+def matched(entries: Sequence[Spend], segments: Iterable[Segment]) -> Sequence[Spend]:
+    """Letter case and spacing do not matter. A row with only a platform goes to the channel of
+    its campaign's touches. It reads no more segments than it takes to find every name."""
+    names = {(one.channel, one.campaign, one.platform) for one in entries}
+    touches: Counter[tuple[str, str | None]] = Counter()
+    for segment in segments if names else ():
+        touches.update(_touches(segment))
+        channels = {channel for channel, _ in touches}
+        if all(p is None and ((c, k) in touches if k else c in channels) for c, k, p in names):
+            return entries
+    # The most frequent spelling comes last, and holds.
+    ranked = sorted(touches, key=lambda pair: (touches[pair], pair[0], pair[1] or ""))
+    spellings = {loosely(channel): channel for channel, _ in ranked} | {c: c for c, _ in ranked}
+    campaigns: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for channel, campaign in (pair for pair in ranked if pair[1] is not None):
+        own = campaigns[loosely(campaign or "")]
+        own.pop(channel, None)
+        own[channel] = campaign or ""
+
+    def in_log(name: str, campaign: str | None, platform: str | None) -> tuple[str, str | None]:
+        channel = spellings.get(name) or spellings.get(loosely(name))
+        ran_on = campaigns.get(loosely(campaign or ""), {})
+        if channel is None and platform is not None:
+            usual = spellings.get(loosely(_usual_channel(platform.split()[0], "cpc")))
+            channel = usual if usual in ran_on or not ran_on else list(ran_on)[-1]
+        is_exact = (channel, campaign) in touches
+        return channel or name, campaign if is_exact else ran_on.get(channel or "", campaign)
+
+    found = {name: in_log(*name) for name in names}
+    return [
+        Spend(one.date, *found[one.channel, one.campaign, one.platform], one.cost, None, one.region)
+        for one in entries
+    ]
+
+
+@lru_cache(maxsize=4096)
+def loosely(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def _touches(segment: Segment) -> dict[tuple[str, str | None], int]:
+    channels, campaigns = (touch_column(segment, name) for name in ("channel", "campaign"))
+    names = [None, *(campaigns.labels or [])]
+    codes = channels.values.astype(np.int64) * len(names) + campaigns.values - MISSING
+    counted = zip(*(one.tolist() for one in np.unique(codes, return_counts=True)), strict=True)
+    return {
+        ((channels.labels or [])[code // len(names)], names[code % len(names)]): n
+        for code, n in counted
+    }

@@ -1,0 +1,307 @@
+"""Journeys as columns: the one form that both training and serving encode from."""
+
+import json
+import math
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load, save
+
+from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
+from swanpath.columnar.hashing import hash_text
+from swanpath.domain.journey import FeatureValue, Journey, Touch
+
+MISSING = -1
+
+_ROWS_AT_ONCE = 2_000
+_PLAIN_ARRAYS = (
+    "user_hashes",
+    "first_hashes",
+    "has_user",
+    "converted",
+    "delays",
+    "counts",
+    "lengths",
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers, NaN where missing; or, with `labels`, places in that list, MISSING where missing."""
+
+    values: NDArray[Any]
+    labels: list[str] | None = None
+
+    def take(self, index: Ints) -> "Column":
+        return Column(self.values[index], self.labels)
+
+    @property
+    def is_empty(self) -> bool:
+        missing = np.isnan(self.values) if self.labels is None else self.values == MISSING
+        return bool(missing.all())
+
+    def used_labels(self) -> list[str]:
+        labels = self.labels or []
+        return [labels[code] for code in np.unique(self.values).tolist() if labels and code >= 0]
+
+
+@dataclass(frozen=True)
+class JourneyTable:
+    """Touch columns are `channel`, `campaign`, `kind`, `time` and `features.*`; the others are
+    `context.*`. A column that no journey has is absent.
+    """
+
+    ids: Column
+    user_hashes: Hashes  # of `user_id`, or else of `id`
+    # Of the id that the user was first seen under, which linking another does not change.
+    first_hashes: Hashes
+    has_user: Bools
+    converted: Bools
+    delays: Floats  # seconds from the last touch to the conversion; NaN if there is no telling
+    counts: Floats
+    lengths: Ints
+    touch_columns: dict[str, Column]
+    context_columns: dict[str, Column]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def ends(self) -> Ints:
+        return np.cumsum(self.lengths)
+
+    @cached_property
+    def encodings(self) -> dict[object, Any]:
+        """What its readers have made of a small table, by reader."""
+        return {}
+
+    def id_of(self, row: int) -> str:
+        assert self.ids.labels is not None
+        return self.ids.labels[int(self.ids.values[row])]
+
+    @cached_property
+    def owners(self) -> Ints:
+        """The row that each touch belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def ages(self) -> Floats:
+        """The seconds from each touch to its journey's last touch; NaN without times."""
+        if "time" not in self.touch_columns:
+            return np.full(len(self.owners), np.nan)
+        times = self.touch_columns["time"].values
+        return np.asarray(times[(self.ends - 1)[self.owners]] - times)
+
+    @cached_property
+    def last_touch_times(self) -> Floats:
+        """NaN without times."""
+        if "time" not in self.touch_columns or not self.lengths.any():
+            return np.full(len(self), np.nan)
+        return np.where(self.lengths > 0, self.touch_columns["time"].values[self.ends - 1], np.nan)
+
+    @property
+    def has_delays(self) -> bool:
+        return not np.isnan(self.delays).all()
+
+    def elapsed(self, as_of: float) -> Floats:
+        """The seconds from each journey's last touch; infinite without times."""
+        return np.asarray(np.fmin(np.maximum(as_of - self.last_touch_times, 0), np.inf))
+
+    def touches_of(self, rows: Ints, lengths: Ints, skipped: Ints | int = 0) -> Ints:
+        """The places of `lengths` touches of each of the rows, after the first `skipped`."""
+        shifts = (self.ends - self.lengths)[rows] + skipped - (np.cumsum(lengths) - lengths)
+        return np.asarray(np.repeat(shifts, lengths) + np.arange(lengths.sum()))
+
+    def take(
+        self, rows: Ints, lengths: Ints | None = None, skipped: Ints | int = 0
+    ) -> "JourneyTable":
+        lengths = self.lengths[rows] if lengths is None else lengths
+        touches = self.touches_of(rows, lengths, skipped)
+        return JourneyTable(
+            ids=self.ids.take(rows),
+            user_hashes=self.user_hashes[rows],
+            first_hashes=self.first_hashes[rows],
+            has_user=self.has_user[rows],
+            converted=self.converted[rows],
+            delays=self.delays[rows],
+            counts=self.counts[rows],
+            lengths=lengths,
+            touch_columns={name: cells.take(touches) for name, cells in self.touch_columns.items()},
+            context_columns={
+                name: cells.take(rows) for name, cells in self.context_columns.items()
+            },
+        )
+
+    def with_touches(self, index: Ints) -> "JourneyTable":
+        """Only those, which are in order."""
+        columns = {name: cells.take(index) for name, cells in self.touch_columns.items()}
+        lengths = np.bincount(self.owners[index], minlength=len(self))
+        return replace(self, lengths=lengths, touch_columns=columns)
+
+    def in_id_order(self) -> "JourneyTable":
+        """The same table whatever order the journeys were stored or read in."""
+        return self.take(np.array(sorted(range(len(self)), key=self.id_of), dtype=np.int64))
+
+    def without_empty_columns(self) -> "JourneyTable":
+        touch, context = (
+            {name: column for name, column in columns.items() if not column.is_empty}
+            for columns in (self.touch_columns, self.context_columns)
+        )
+        return replace(self, touch_columns=touch, context_columns=context)
+
+    def to_bytes(self, notes: Mapping[str, Any], extras: Mapping[str, NDArray[Any]]) -> bytes:
+        """As safetensors, with its owner's own JSON and arrays."""
+        columns = {"id": self.ids, **self.touch_columns, **self.context_columns}
+        header = {
+            "labels": {name: column.labels for name, column in columns.items()},
+            "touch_columns": list(self.touch_columns),
+            "context_columns": list(self.context_columns),
+        }
+        arrays = {name: getattr(self, name) for name in _PLAIN_ARRAYS}
+        arrays |= {name: column.values for name, column in columns.items()}
+        # The header holds every id, and so outgrows the limit on safetensors metadata.
+        arrays["header"] = np.frombuffer(json.dumps({**notes, **header}).encode(), dtype=np.uint8)
+        return save({**arrays, **extras})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> tuple[Self, dict[str, Any], dict[str, NDArray[Any]]]:
+        """With the notes and the extras."""
+        arrays = load(data)
+        # A training that began before an upgrade has no delays.
+        arrays.setdefault("delays", np.full(len(arrays["counts"]), np.nan))
+        arrays.setdefault("first_hashes", arrays["user_hashes"])
+        header = json.loads(arrays["header"].tobytes())
+        columns = {name: Column(arrays[name], labels) for name, labels in header["labels"].items()}
+        table = cls(
+            ids=columns["id"],
+            touch_columns={name: columns[name] for name in header["touch_columns"]},
+            context_columns={name: columns[name] for name in header["context_columns"]},
+            **{name: arrays[name] for name in _PLAIN_ARRAYS},
+        )
+        return table, header, arrays
+
+
+def concatenate(tables: Sequence[JourneyTable]) -> JourneyTable:
+    rows, touches = [len(one) for one in tables], [len(one.owners) for one in tables]
+    return JourneyTable(
+        ids=_end_to_end([{"id": one.ids} for one in tables], rows)["id"],
+        touch_columns=_end_to_end([one.touch_columns for one in tables], touches),
+        context_columns=_end_to_end([one.context_columns for one in tables], rows),
+        **{name: np.concatenate([getattr(one, name) for one in tables]) for name in _PLAIN_ARRAYS},
+    )
+
+
+def _end_to_end(parts: Sequence[Mapping[str, Column]], sizes: Sequence[int]) -> dict[str, Column]:
+    """Labels that no row uses are left behind."""
+    joined = {}
+    for name in sorted({name for part in parts for name in part}):
+        given = [part[name] for part in parts if name in part]
+        labels = sorted({label for column in given for label in column.used_labels()})
+        code_of = {label: code for code, label in enumerate(labels)}
+        is_number = given[0].labels is None
+        pieces = []
+        for part, size in zip(parts, sizes, strict=True):
+            if (column := part.get(name)) is None:
+                pieces.append(np.full(size, np.nan) if is_number else np.full(size, MISSING, "i4"))
+            elif column.labels is None:
+                pieces.append(column.values)
+            else:
+                codes = [MISSING, *(code_of.get(label, MISSING) for label in column.labels)]
+                pieces.append(np.array(codes, "i4")[column.values - MISSING])
+        joined[name] = Column(np.concatenate(pieces), None if is_number else labels)
+    return joined
+
+
+def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
+    """Read the journeys once, keeping only their eligible touches."""
+    ids: list[str] = []
+    user_hashes, counts, lengths = array("Q"), array("d"), array("q")
+    first_hashes = array("Q")
+    has_user, converted, delays = bytearray(), bytearray(), array("d")
+    touch_cells, context_cells = _Cells(), _Cells()
+    waiting: list[Touch] = []
+    contexts: list[dict[str, FeatureValue]] = []
+    touch_rows = 0
+
+    def put_waiting() -> None:
+        """Column by column, which is several times as quick as touch by touch."""
+        nonlocal touch_rows
+        touch_cells.extend("channel", touch_rows, [touch.channel for touch in waiting])
+        touch_cells.extend("time", touch_rows, [touch.time for touch in waiting])
+        touch_cells.extend("campaign", touch_rows, [touch.campaign for touch in waiting])
+        touch_cells.extend("kind", touch_rows, [touch.kind for touch in waiting])
+        touch_cells.extend_named("features", touch_rows, [touch.features for touch in waiting])
+        context_cells.extend_named("context", len(ids) - len(contexts), contexts)
+        touch_rows += len(waiting)
+        waiting.clear()
+        contexts.clear()
+
+    for journey in journeys:
+        if len(waiting) + len(contexts) >= _ROWS_AT_ONCE:
+            put_waiting()
+        touches = journey.eligible_touches()
+        waiting += touches
+        contexts.append(journey.context)
+        last, end = touches[-1].time if touches else None, journey.converted_at
+        delays.append(math.nan if last is None or end is None else end - last)
+        ids.append(journey.id or "")
+        user_hashes.append(hash_text(journey.user_id or journey.id or ""))
+        first_hashes.append(hash_text(journey.first_id) if journey.first_id else user_hashes[-1])
+        has_user.append(journey.user_id is not None)
+        converted.append(journey.converted)
+        counts.append(journey.count)
+        lengths.append(len(touches))
+    put_waiting()
+    return JourneyTable(
+        ids=Column(np.arange(len(ids)), ids),
+        user_hashes=np.asarray(user_hashes, dtype=np.uint64),
+        first_hashes=np.asarray(first_hashes, dtype=np.uint64),
+        has_user=np.frombuffer(has_user, dtype=np.bool_),
+        converted=np.frombuffer(converted, dtype=np.bool_),
+        delays=np.asarray(delays),
+        counts=np.asarray(counts, dtype=np.float64),
+        lengths=np.asarray(lengths, dtype=np.int64),
+        touch_columns=touch_cells.columns(touch_rows),
+        context_columns=context_cells.columns(len(ids)),
+    )
+
+
+class _Cells:
+    """Columns that grow. A name must keep to one kind of value."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, array[float]] = {}
+        self._categories: dict[str, tuple[array[int], dict[str, int]]] = {}
+
+    def extend(self, name: str, row: int, values: Sequence[Any]) -> None:
+        """From that row on. None is a missing value."""
+        if values.count(None) == len(values):
+            return
+        if isinstance(next(value for value in values if value is not None), str):
+            codes, labels = self._categories.setdefault(name, (array("i"), {}))
+            codes.extend([MISSING] * (row - len(codes)))
+            codes.extend(
+                [MISSING if one is None else labels.setdefault(one, len(labels)) for one in values]
+            )
+        else:
+            numbers = self._numbers.setdefault(name, array("d"))
+            numbers.extend([math.nan] * (row - len(numbers)))
+            numbers.extend([math.nan if one is None else one for one in values])
+
+    def extend_named(self, group: str, row: int, rows: list[dict[str, FeatureValue]]) -> None:
+        for name in set().union(*rows):
+            self.extend(f"{group}.{name}", row, [one.get(name) for one in rows])
+
+    def columns(self, rows: int) -> dict[str, Column]:
+        columns = {}
+        for name, (codes, labels) in self._categories.items():
+            codes.extend([MISSING] * (rows - len(codes)))
+            columns[name] = Column(np.asarray(codes, dtype=np.int32), list(labels))
+        for name, numbers in self._numbers.items():
+            numbers.extend([math.nan] * (rows - len(numbers)))
+            columns[name] = Column(np.asarray(numbers, dtype=np.float64))
+        return dict(sorted(columns.items()))

@@ -1,0 +1,1 @@
+"""What all estimators share: credit as draws, its calibration, and the rule-based models."""

@@ -1,0 +1,69 @@
+"""The familiar rules. Each gives every touch a share, and a journey's shares sum to 1."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.table import JourneyTable
+from swanpath.domain.journey import DAY
+
+
+def linear(table: JourneyTable) -> Floats:
+    return _shares(table, np.ones(len(table.owners)))
+
+
+def first_touch(table: JourneyTable) -> Floats:
+    return _only(table, table.ends - table.lengths)
+
+
+def last_touch(table: JourneyTable) -> Floats:
+    return _only(table, table.ends - 1)
+
+
+def last_non_direct(table: JourneyTable, direct: Collection[str]) -> Floats:
+    """The last touch if all of them are direct."""
+    channels, names = table.touch_columns["channel"], {name.casefold() for name in direct}
+    is_direct = np.array([label.casefold() in names for label in channels.labels or []])
+    others = np.flatnonzero(~is_direct[channels.values])
+    chosen = np.full(len(table), -1)
+    np.maximum.at(chosen, table.owners[others], others)
+    return _only(table, np.where(chosen < 0, table.ends - 1, chosen))
+
+
+def time_decay(table: JourneyTable, half_life_days: float) -> Floats:
+    """Equal shares for a journey with no times."""
+    return _shares(table, 0.5 ** (np.nan_to_num(table.ages()) / (half_life_days * DAY)))
+
+
+def position(table: JourneyTable, first: float, last: float) -> Floats:
+    """With no touch in the middle, the ends share everything in their own proportion."""
+    middles = table.lengths[table.owners] - 2
+    weights = max(1 - first - last, 0) / middles.clip(min=1)
+    weights[table.ends - table.lengths], weights[table.ends - 1] = first, last
+    weights[(middles == -1) | ((middles == 0) & (first + last == 0))] = 1
+    return _shares(table, weights)
+
+
+def player_shapley(table: JourneyTable, players: Ints) -> Floats:
+    """Shapley values in the game where a coalition is worth the conversions of the journeys that
+    it covers alone. That comes to equal shares for a journey's distinct players."""
+    pairs = table.owners * (int(players.max()) + 1) + players
+    _, pair_of, repeats = np.unique(pairs, return_inverse=True, return_counts=True)
+    return _shares(table, 1 / repeats[pair_of])
+
+
+def ends_a_run(table: JourneyTable) -> Bools:
+    """For each touch, whether the next of its journey is of another channel, or there is none."""
+    channels = table.touch_columns["channel"].values
+    return np.append((np.diff(channels) != 0) | (np.diff(table.owners) != 0), True)
+
+
+def _only(table: JourneyTable, touches: Ints) -> Floats:
+    shares = np.zeros(len(table.owners))
+    shares[touches] = 1
+    return shares
+
+
+def _shares(table: JourneyTable, weights: Floats) -> Floats:
+    return np.asarray(weights / np.bincount(table.owners, weights)[table.owners])

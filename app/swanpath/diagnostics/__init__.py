@@ -1,0 +1,1 @@
+"""Checks of a trained model, comparisons of models, and each channel's fitted curves."""

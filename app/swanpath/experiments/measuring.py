@@ -1,0 +1,252 @@
+"""Measures one experiment, whatever its form, and says what part of the log it measured."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from swanpath.columnar.arrays import Floats
+from swanpath.columnar.slicing import UNDATED
+from swanpath.domain.errors import InvalidInput
+from swanpath.experiments import checks
+from swanpath.experiments.files import Uploaded
+from swanpath.experiments.lift import (
+    EVERYONE,
+    HASHED_ARMS,
+    Assignment,
+    Effect,
+    HashSplit,
+    Means,
+    between,
+    contrasts,
+    places_of,
+    products,
+    products_of_counts,
+    stated_effect,
+)
+from swanpath.experiments.outcomes import BEHAVIOUR, NO_HASH, Log, Scope
+from swanpath.schemas.experiments import Arm, Definition, Group
+from swanpath.schemas.models import Check
+
+_NO_TIMES = "The log has no times, so all of it is taken to lie in the test's dates."
+_MOST_SCALED = 4
+_NO_SPEND = "The log has no spend of these channels to set the test's `spend` beside."
+
+
+@dataclass(frozen=True)
+class Recorded:
+    id: str
+    definition: Definition
+    uploaded: Uploaded | None
+    # Read only when it is needed, since it may be of millions.
+    assignment: Callable[[], Assignment]
+
+    @property
+    def arms(self) -> list[Arm]:
+        if self.definition.assign:
+            return list(HASHED_ARMS)
+        return self.uploaded.arms if self.uploaded and self.uploaded.arms else self.definition.arms
+
+    def scope_of(self, arm: Arm | None = None) -> Scope:
+        test = self.definition
+        channels, campaigns = arm and arm.channels, arm and arm.campaigns
+        return Scope(tuple(channels or test.channels), tuple(campaigns or test.campaigns))
+
+    @property
+    def placebo_scopes(self) -> list[Scope]:
+        """The placebo ads that the log keeps apart from the real ones. They caused nothing."""
+        test, scopes = self.definition, []
+        for arm in (arm for arm in self.arms if arm.role == "placebo"):
+            if arm.channels and set(arm.channels).isdisjoint(test.channels):
+                scopes.append(Scope(tuple(arm.channels), tuple(arm.campaigns)))
+            elif arm.campaigns and set(arm.campaigns).isdisjoint(test.campaigns):
+                scopes.append(self.scope_of(arm))
+        return scopes
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    scope: Scope
+    effect: Effect
+    spend: float | None
+    # What part of the scope's credit it measured: for everyone, or for each arm's people.
+    coverage: float | Floats
+
+
+@dataclass(frozen=True)
+class Measured:
+    whole: Effect
+    comparisons: list[Comparison]
+    groups: list[Group]
+    checks: list[Check]
+    split: Assignment | HashSplit | None = None
+
+
+def measure(test: Recorded, log: Log) -> Measured:
+    definition, uploaded, window = test.definition, test.uploaded, log.window(test.definition)
+    orders, scope = log.what_orders_are_like(window), test.scope_of()
+    in_log = log.conversions(window)
+    if definition.lift is not None:
+        share, check = _coverage(test, log, scope, 1 / log.share_in_log(scope, window))
+        if not definition.covered_spend and share > _MOST_SCALED:
+            check = checks.outside(1 / share)
+        effect = stated_effect(definition.lift, share * in_log, orders)
+        return _of_one(test, log, effect, share, [], [check])
+    if uploaded is not None and (regions := uploaded.regions) is not None:
+        is_off, seen = np.array(regions.is_off), regions.during.sum(1)
+        groups = [
+            Group.model_validate(
+                {"name": role, "role": role, "size": side.sum(), "conversions": seen[side].sum()}
+            )
+            for role, side in (("treated", ~is_off), ("holdout", is_off))
+        ]
+        # The log may hold the regions that were off, or not.
+        on, off = (group.conversions for group in groups)
+        guess = (
+            min(on / max(in_log - off, 1), 1) if in_log >= on + off else max(on / max(in_log, 1), 1)
+        )
+        share, check = _coverage(test, log, scope, guess)
+        found = [checks.balance(regions.imbalance(), "regions' trends"), check]
+        return _of_one(test, log, regions.effect(orders), share, groups, found)
+    if uploaded is not None and uploaded.products is not None:
+        return _of_counts(test, log, Means(list(uploaded.products)), [])
+    if not definition.has_counts:
+        return _of_people(test, log)
+    counted, found = sum(arm.conversions or 0 for arm in test.arms), []
+    # Counts that are the log's own orders have its repeat buyers too.
+    if abs(counted - in_log) > 0.1 * in_log:
+        found = [checks.repeats(orders.dispersion)] if orders.dispersion > 1.2 else []
+        orders = replace(orders, dispersion=1)
+    return _of_counts(test, log, Means([products_of_counts(a, orders) for a in test.arms]), found)
+
+
+def _coverage(test: Recorded, log: Log, scope: Scope, guess: float) -> tuple[float, Check]:
+    covered, spent = test.definition.covered_spend, log.spend(scope, log.window(test.definition))
+    share = covered / spent if covered and spent else guess
+    doubt = _NO_TIMES if not log.is_dated else _NO_SPEND if covered and not spent else None
+    return share, checks.coverage(share, doubt)
+
+
+def _of_one(
+    test: Recorded, log: Log, effect: Effect, share: float, groups: list[Group], found: list[Check]
+) -> Measured:
+    scope = test.scope_of()
+    spent = log.spend(scope, log.window(test.definition))
+    spend = test.definition.covered_spend or (spent and spent * share)
+    return Measured(effect, [Comparison("treated", scope, effect, spend, share)], groups, found)
+
+
+def _compared(test: Recorded, means: Means) -> tuple[list[tuple[Arm, Floats]], list[Check]]:
+    """Each comparison of its arms, and the checks that need nothing but their sums."""
+    arms, sizes, found = test.arms, means.sizes, []
+    holdouts, placebos = places_of(arms, "holdout"), places_of(arms, "placebo")
+    if holdouts and placebos:
+        found.append(checks.placebo(means.effect(between(sizes, placebos, holdouts))))
+    pairs = list(contrasts(arms, sizes, all(check.status == "pass" for check in found)))
+    if gap := max(means.imbalance(contrast) for _, contrast in pairs):
+        found.append(checks.balance(gap, "groups"))
+    if (intended := test.definition.holdout_share) and not test.definition.assign:
+        found.insert(0, checks.split(arms, sizes, intended))
+    return pairs, found
+
+
+def _groups(test: Recorded, means: Means) -> list[Group]:
+    return [
+        Group(
+            name=arm.label,
+            role=arm.role,
+            size=None if test.definition.assign else round(size),
+            conversions=conversions,
+        )
+        for arm, size, conversions in zip(test.arms, means.sizes, means.conversions, strict=True)
+    ]
+
+
+def _of_counts(test: Recorded, log: Log, means: Means, found: list[Check]) -> Measured:
+    """Who its people were is unknown, so the treated arms' conversions tell what it covers."""
+    window, (pairs, more) = log.window(test.definition), _compared(test, means)
+    scopes = [test.scope_of(arm) for arm, _ in pairs]
+    people, in_log = log.people(window, scopes), max(log.conversions(window), 1)
+    treated = np.array([contrast.clip(0) for _, contrast in pairs])
+    seen, sizes = treated @ (means.conversions / means.sizes), treated.sum(1)
+    guesses = []
+    for place, scope in enumerate(scopes):
+        touched = float(people.filter(pl.col(str(place)) > 0)["conversions"].sum())
+        together = seen[[other == scope for other in scopes]].sum()
+        guesses.append(max(seen[place], 1) / max(touched, min(together, in_log), 1))
+    spent = [log.spend(scope, window) for scope in scopes]
+    covered = test.definition.covered_spend
+    # A stated spend is shared among the arms as the log's is, or else by their sizes.
+    parts = np.array([(one or 0) * guess for one, guess in zip(spent, guesses, strict=True)])
+    parts = parts if parts.all() else sizes
+    comparisons = []
+    for place, (arm, contrast) in enumerate(pairs):
+        own, in_all = covered and covered * parts[place] / parts.sum(), spent[place]
+        share = own / in_all if own and in_all else guesses[place]
+        spend = own or (in_all and in_all * share)
+        comparisons.append(
+            Comparison(arm.label, scopes[place], means.effect(contrast), spend, share)
+        )
+    overall = np.sum([one.coverage for one in comparisons]) / len(set(scopes))
+    doubt = _NO_TIMES if not log.is_dated else _NO_SPEND if covered and not all(spent) else None
+    found = [*more, *found, checks.coverage(float(overall), doubt)]
+    whole = means.effect(np.sum([contrast for _, contrast in pairs], axis=0))
+    return Measured(whole, comparisons, _groups(test, means), found)
+
+
+def _of_people(test: Recorded, log: Log) -> Measured:
+    definition, arms, window = test.definition, test.arms, log.window(test.definition)
+    split: Assignment | HashSplit
+    if definition.assign and log.has_sign_ins:
+        raise InvalidInput(NO_HASH)
+    torn = 0
+    if definition.assign:
+        split = HashSplit(test.id, share := definition.holdout_share or 0)
+        sizes = EVERYONE * np.array([1 - share, share])
+    else:
+        split = test.assignment()
+        sizes = np.bincount(split.arms, minlength=len(arms)).astype(np.float64)
+        split = split.by_person(log.aliases)
+        own_arms, other_arms = (split.arms_of(ids) for ids in log.aliases.T)
+        torn = len(np.unique(log.aliases[(other_arms >= 0) & (other_arms != own_arms), 0]))
+    for arm in (arm for arm, size in zip(arms, sizes, strict=True) if not size):
+        raise InvalidInput(f"The arm {arm.label!r} is empty, since its people have been erased.")
+    scopes = list(dict.fromkeys(test.scope_of(arm) for arm, _ in contrasts(arms, sizes, True)))
+    people = log.people(window, scopes)
+    arm_of = split.arms_of(people["user"].to_numpy())
+    own = [people.filter(arm_of == place) for place in range(len(arms))]
+    rows = (one.select(BEHAVIOUR).cast(pl.Float64).to_numpy() for one in own)
+    means = Means([products(one, size) for one, size in zip(rows, sizes, strict=True)])
+    pairs, found = _compared(test, means)
+
+    is_placebo, comparisons, leaks = np.array([arm.role == "placebo" for arm in arms]), [], []
+    all_treated = sizes[places_of(arms, "treated")].sum()
+    for arm, contrast in pairs:
+        scope = test.scope_of(arm)
+        column = str(scopes.index(scope))
+        touches = np.array([one[column].cast(pl.Float64).sum() for one in own], np.float64)
+        treated, held_out = contrast.clip(0), -contrast.clip(max=0) * ~is_placebo
+        rates = [side @ (touches / sizes) / max(side.sum(), 1) for side in (treated, held_out)]
+        leaks.append(checks.reached(*rates))
+        # A placebo's touches under the real ad's name add to the claim, and not to the lift.
+        coverage = np.where(is_placebo, treated.sum() / all_treated, contrast / sizes)
+        part = (treated / sizes) @ touches / max(float(people[column].cast(pl.Float64).sum()), 1)
+        stated, spent = definition.covered_spend, log.spend(scope, window)
+        spend = stated * treated.sum() / all_treated if stated else spent and spent * part
+        comparisons.append(Comparison(arm.label, scope, means.effect(contrast), spend, coverage))
+    found.append(max(leaks, key=lambda check: ("pass", "review", "fail").index(check.status)))
+    if not definition.assign:
+        found.insert(0, checks.matched(sum(map(len, own)), sizes.sum()))
+    if torn:
+        found.append(checks.torn(torn, sum(map(len, own))))
+    if log.is_dated:
+        ends = date.fromordinal(log.last)
+        found.append(checks.complete(definition.last_day, ends, definition.end, log.slow_days()))
+    undated = log.orders.filter(pl.col("day") == UNDATED)
+    if count := undated.filter(split.arms_of(undated["user"].to_numpy()) >= 0)["conversions"].sum():
+        found.append(checks.undated(float(count)))
+    whole = means.effect(np.sum([contrast for _, contrast in pairs], axis=0))
+    return Measured(whole, comparisons, _groups(test, means), found, split)

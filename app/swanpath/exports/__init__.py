@@ -1,0 +1,1 @@
+"""Files for other tools and readers: spreadsheets, handouts, audiences and conversion uploads."""

@@ -1,0 +1,105 @@
+"""A report and its plan for someone who will never open the product: one HTML file that needs
+nothing else and runs no script, or the plan alone as a spreadsheet."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Self
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import BaseModel
+
+from swanpath import formats
+from swanpath.exports.spreadsheets import as_text, source_of
+from swanpath.schemas.plans import Curve, Plan, PlanRow
+from swanpath.schemas.reports import Report
+
+_MOST_CURVES = 12
+_MOST_ROWS = 60
+
+BOUNDS = {
+    "min": "At its least",
+    "max": "At its most",
+    "fixed": "Fixed",
+    "doubtful": "In doubt",
+    "too-little-data": "Too little data",
+    "not-measured": "Not measured",
+    "no-spend": "No spend",
+}
+
+_templates = Environment(
+    loader=PackageLoader("swanpath.exports", ""),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    name: getattr(formats, name)
+    for name in (
+        *("amount", "moment", "percent", "ratio", "signed"),
+        *("estimator", "grounds", "has_mix", "interval_of", "is_unpaid", "verdict"),
+    )
+}
+
+
+class Grounds(BaseModel):
+    """What a plan was made from."""
+
+    report: Report
+    # Of the rows with the most spend.
+    curves: list[Curve]
+
+    @classmethod
+    def of(cls, report: Report, curves: Sequence[Curve]) -> Self:
+        return cls(
+            report=report, curves=sorted(curves, key=lambda one: -one.spend_now)[:_MOST_CURVES]
+        )
+
+
+def to_html(
+    report: Report,
+    dataset: str,
+    dates: tuple[object, object],
+    plan: Plan | None = None,
+    curves: Sequence[Curve] = (),
+    scope: str = "",
+) -> str:
+    """`scope` says in words what the report was narrowed to."""
+    rows = report.rows[:_MOST_ROWS]
+    unit = report.unit
+    ends = [end for row in rows for end in formats.interval_of(row, unit) or (getattr(row, unit),)]
+    return _templates.get_template("handout.html").render(
+        report=report,
+        dataset=dataset,
+        dates=dates,
+        scope=scope,
+        plan=plan,
+        curves=curves,
+        rows=rows,
+        scale=(min([0, *ends]), max([1, *ends])),
+        notes=formats.by_note(rows),
+        caveats=plan.warnings if plan else report.warnings,
+        BOUNDS=BOUNDS,
+        UNITS=formats.UNITS,
+        MOST_ROWS=_MOST_ROWS,
+    )
+
+
+def plan_to_csv(plan: Plan, report: Report) -> str:
+    """`kind` tells rows from the total, the headline and the warnings."""
+    names, file = list(PlanRow.model_fields), io.StringIO()
+    source = source_of(report)
+    writer = csv.DictWriter(file, ["kind", *names, *source])
+    writer.writeheader()
+    for row in plan.rows:
+        flag = "true" if row.extrapolated else "false"
+        writer.writerow(
+            dict(row) | source | {"kind": "row", "key": as_text(row.key), "extrapolated": flag}
+        )
+    summed = [name for name in names if name.startswith(("spend", "conversions", "value"))]
+    totals = {name: sum(getattr(row, name) or 0 for row in plan.rows) for name in summed}
+    writer.writerow(source | {"kind": "total"} | {name: one for name, one in totals.items() if one})
+    for kind, texts in (("headline", [plan.headline]), ("warning", plan.warnings)):
+        writer.writerows(source | {"kind": kind, "key": as_text(text)} for text in texts)
+    return file.getvalue()

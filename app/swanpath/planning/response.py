@@ -1,0 +1,388 @@
+"""Sums a dataset into all that curves and plans are made from, and makes the curves of that."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+from scipy import sparse
+
+from swanpath.columnar.arrays import Floats, Ints, PackedFloats, StoredFloats
+from swanpath.columnar.scope import ReportData, scoped
+from swanpath.columnar.segment import Segment
+from swanpath.columnar.slicing import UNDATED, Slice, Slicer, local_days, touch_column
+from swanpath.domain.errors import InvalidInput
+from swanpath.formats import named
+from swanpath.mix.media_log import MediaLog
+from swanpath.planning import curves
+from swanpath.planning.budgets import Choices
+from swanpath.planning.curves import PriceSource, Responses
+from swanpath.reports.building import ReportModel, build_report, inflation, quality_of
+from swanpath.reports.evidence import fatal_verdict
+from swanpath.reports.sums import sum_up
+from swanpath.reports.totals import Sums
+from swanpath.schemas.plans import Curves, Limit, Period
+from swanpath.schemas.reports import Report, ReportQuery, Row
+from swanpath.tracking.outages import DAYS_AFTER
+
+if TYPE_CHECKING:
+    from swanpath.attribution.scoring import Scorer
+
+_DELIVERY = pl.Schema(
+    {
+        "key": pl.String,
+        "channel": pl.String,
+        "day": pl.Int64,
+        "touches": pl.Float64,
+        "cost": pl.Float64,
+    }
+)
+
+
+class Delivery(BaseModel):
+    """What one row's days show."""
+
+    channel: str  # that most of its touches are of
+    price_elasticity: float | None
+    busiest_pace: float
+
+
+class Margins(BaseModel):
+    sums: Sums
+    # [draws, keys of the sums]: conversions by the model alone, and what single touches add.
+    credit: StoredFloats
+    marginal: StoredFloats
+    # None for a row with no touch in the period.
+    delivery: list[Delivery | None]
+    # By channel of the mix model: [draws, FITTED_MULTIPLES].
+    fitted: dict[str, PackedFloats]
+    warnings: list[str]
+
+
+def query_of(period: Period) -> ReportQuery:
+    asked = period.model_dump(
+        mode="json",
+        by_alias=True,
+        include={"by", "start", "end", "calibrated", "amount", "repeat_days"},
+    )
+    return ReportQuery.model_validate(asked | {"top_paths": 0})
+
+
+def sum_margins(
+    data: ReportData, query: ReportQuery, scorer: "Scorer", log: MediaLog | None = None
+) -> Margins:
+    """A scorer with a mix model needs the `log`."""
+    data, query = scoped(data, query)
+    data, warnings = _in_the_logs_dates(data, query)
+    data = replace(data, left_out=_spoilt_days(data))
+    sums = sum_up(data, query, scorer, with_open=False)
+    warnings += _about_days_left_out(sums, data.left_out)
+    slicer = Slicer(query, query.by, needs_days=True, left_out=data.left_out)
+    draws, days = scorer.draws("incremental"), [_DELIVERY.to_frame()]
+    by_key: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros((2, draws)))
+    for segment in data.segments():
+        part = slicer(segment)
+        days.append(_touches(segment, part, {entry.channel for entry in data.spend}))
+        counts, totals = segment.conversions * part.in_range, np.zeros((2, draws, len(part.keys)))
+        for place, marginal in enumerate((False, True)):
+            for credit in scorer.own_credit(segment, "incremental", marginal):
+                pairs = (np.arange(len(credit.orders)), part.keys_of(credit.orders, credit.touches))
+                shape = (len(credit.orders), len(part.keys))
+                totals[place] += credit.shares[1:] @ sparse.csr_array(
+                    (counts[credit.orders], pairs), shape
+                )
+        for place, key in enumerate(part.keys):
+            by_key[key.name] += totals[..., place]
+    billed = [
+        (getattr(one, query.by), one.channel, one.date.toordinal(), 0, one.cost)
+        for one in data.spend
+        if slicer.covers(one.date)
+    ]
+    touches, table = pl.concat(days), pl.DataFrame(billed, _DELIVERY, orient="row")
+    fitted = {} if log is None else _fitted_curves(log, scorer, slicer, sums)
+    delivery = _delivery(pl.concat([touches, table]), data.left_out, fitted)
+    warnings += _unbilled(touches, table)
+    credited, marginals = (
+        np.array([by_key[key.name] for key in sums.keys]).reshape(-1, 2, draws).transpose(1, 2, 0)
+    )
+    return Margins(
+        sums=sums,
+        warnings=warnings,
+        fitted=fitted,
+        credit=credited,
+        marginal=marginals,
+        delivery=[delivery.get(key.name) for key in sums.keys],
+    )
+
+
+def _fitted_curves(
+    log: MediaLog, scorer: "Scorer", slicer: Slicer, sums: Sums
+) -> dict[str, Floats]:
+    """As if each channel's spend had been so many times as large, on the days that it ran."""
+    mix, sharing = scorer.mix, scorer.sharing
+    if mix is None or sharing is None or sums.data_days is None:
+        return {}
+    first, last = (day.toordinal() for day in sums.data_days)
+    fitted = {}
+    for name in (source.name for source in sharing.sources if source.is_fitted):
+        spend, start = log.spend_for(mix, name, first, last - first + 1)
+        days = [
+            day >= first and slicer.covers(date.fromordinal(day)) for day in range(start, last + 1)
+        ]
+        place, weights = mix.place_of(name), np.array(days, np.float64)
+        fitted[name] = mix.effects.response(place, spend, start, weights, curves.FITTED_MULTIPLES)
+    return fitted
+
+
+def _in_the_logs_dates(data: ReportData, query: ReportQuery) -> tuple[ReportData, list[str]]:
+    """A year's spend must not be set against a quarter's conversions."""
+    if not data.spend or not data.span.journeys or data.span.undated:
+        return data, []
+    zone = ZoneInfo(query.timezone or "UTC")
+    first, last = (
+        int(one) for one in local_days(np.array([data.span.first, data.span.last]), zone)
+    )
+    # A journey's date is its end, so the log begins with the earliest touch.
+    for segment in data.segments():
+        first = int(local_days(segment.touch_times, zone).min(initial=first))
+    inside = [one for one in data.spend if first <= one.date.toordinal() <= last]
+    if len(inside) in (0, len(data.spend)):
+        return data, []
+    dates = " to ".join(str(date.fromordinal(day)) for day in (first, last))
+    return replace(data, spend=inside), [f"Spend outside the log's dates, {dates}, is left out."]
+
+
+def _spoilt_days(data: ReportData) -> list[range]:
+    """Of all channels, since the others get the credit that the broken one loses."""
+    return [
+        range(one.first_day.toordinal(), one.last_day.toordinal() + 1 + DAYS_AFTER)
+        for one in data.outages
+    ]
+
+
+def _about_days_left_out(sums: Sums, left_out: Sequence[range]) -> list[str]:
+    if not (left_out and sums.data_days and sums.first_day and sums.last_day):
+        return []
+    first, last = max(sums.first_day, sums.data_days[0]), min(sums.last_day, sums.data_days[1])
+    days = np.arange(first.toordinal(), last.toordinal() + 1)
+    if (kept := len(_without(days, left_out))) == len(days):
+        return []
+    cause = f"marked outages and the {DAYS_AFTER} days after each"
+    if not kept:
+        raise InvalidInput(f"All days of this period are left out, as {cause}. Plan from others.")
+    return [
+        f"{len(days) - kept} of the {len(days)} days are left out, as {cause}. Spend, budgets and "
+        f"gains are for the other {kept} days."
+    ]
+
+
+def _without(days: Ints, left_out: Sequence[range]) -> Ints:
+    for gap in left_out:
+        days = days[(days < gap.start) | (days >= gap.stop)]
+    return days
+
+
+def _unbilled(touches: pl.DataFrame, table: pl.DataFrame) -> list[str]:
+    spans = table.group_by("channel").agg(first=pl.min("day"), last=pl.max("day"))
+    outside = pl.col("touches").filter(~pl.col("day").is_between("first", "last")).sum()
+    dated = touches.filter(pl.col("day") != UNDATED).join(spans, "channel")
+    short = (
+        dated.group_by("channel").agg(is_short=outside > pl.sum("touches") / 5).filter("is_short")
+    )
+    warning = (
+        f"Many touches of {named(short['channel'])} lie outside the dates of their spend, so the "
+        "return may be overstated. Add the other days' spend, or plan from those dates alone."
+    )
+    return [warning] * bool(len(short))
+
+
+def _touches(segment: Segment, part: Slice, in_spend_table: set[str]) -> pl.DataFrame:
+    channels, counts = touch_column(segment, "channel"), segment.table.counts[segment.table.owners]
+    columns = {
+        "key": pl.Series([key.name for key in part.keys], dtype=pl.String).gather(part.billed_to),
+        "channel": pl.Series(channels.labels or [], dtype=pl.String).gather(channels.values),
+        "day": part.touch_days,
+        "touches": counts,
+        "cost": counts * np.nan_to_num(segment.costs),
+    }
+    own_cost = pl.col("cost") * ~pl.col("channel").is_in(list(in_spend_table))
+    rows = pl.DataFrame(columns).filter(part.billed)
+    return rows.group_by("key", "channel", "day").agg(pl.sum("touches"), own_cost.sum())
+
+
+def _delivery(
+    rows: pl.DataFrame, left_out: Sequence[range], fitted: Collection[str]
+) -> dict[str | None, Delivery]:
+    dated = rows["day"].filter(rows["day"] != UNDATED).to_numpy()
+    first, length = (dated.min(), np.ptp(dated) + 1) if len(dated) else (0, 1)
+    found, kept = {}, _without(first + np.arange(length), left_out) - first
+    for (key,), own in rows.partition_by("key", as_dict=True).items():
+        if own["touches"].sum() or own["channel"].is_in(list(fitted)).all():
+            channels = own.group_by("channel").agg(pl.sum("touches", "cost"))
+            channels = channels.sort("touches", "cost", "channel")
+            days = own.filter(pl.col("day") != UNDATED)
+            spend, touches = (
+                np.bincount(days["day"].to_numpy() - first, days[name].to_numpy(), length).astype(
+                    float
+                )[kept]
+                for name in ("cost", "touches")
+            )
+            found[key] = Delivery(
+                channel=channels["channel"][-1],
+                # The first and the last day may be cut short.
+                price_elasticity=curves.price_elasticity(spend[1:-1], touches[1:-1]),
+                busiest_pace=curves.busiest_pace(spend),
+            )
+    return found
+
+
+@dataclass(frozen=True)
+class Prospects:
+    report: Report
+    choices: Choices
+    warnings: list[str]
+
+    def response(self) -> Curves:
+        return Curves.model_validate(
+            {
+                **self.report.model_dump(include={"by", "model_id", "complete_to"}),
+                "curves": self.choices.responses.curves(),
+                "warnings": self.warnings,
+            }
+        )
+
+
+def prospects(
+    margins: Margins,
+    query: ReportQuery,
+    zone: str,
+    model: ReportModel,
+    complete_to: float,
+    price: float | Mapping[str, float] | None,
+) -> Prospects:
+    sums, report = margins.sums, build_report(margins.sums, query, zone, model, complete_to)
+    place_of = {key.name: place for place, key in enumerate(sums.keys)}
+    reasons = [
+        _why_no_curve(row, margins.delivery[place_of[row.key]], query.by) for row in report.rows
+    ]
+    rows = [row for row, why in zip(report.rows, reasons, strict=True) if why is None]
+    mixed = sums.credit["incremental"].mixed
+    if mixed and mixed.warnings and not margins.fitted:
+        raise InvalidInput(f"There is nothing to plan by. {mixed.warnings[0]}", code="no-curves")
+    if not rows:
+        raise _nothing_to_plan(report, query.by)
+    model = model.for_credit(sums.credit["incremental"])
+    responses = _responses(margins, rows, [place_of[row.key] for row in rows], model, price)
+    quality = quality_of(sums, model, report)
+    is_sound = not (quality.failed_a_check or quality.may_be_noise or quality.members == 1)
+
+    def cap(row: Row) -> Limit | None:
+        if row.evidence == "doubtful" or not (is_sound or row.evidence == "experiment"):
+            return "doubtful"
+        return "too-little-data" if row.too_little_data else None
+
+    others = [(row, why) for row, why in zip(report.rows, reasons, strict=True) if why]
+    choices = Choices(responses, others, [cap(row) for row in rows])
+    choices.require_known("price_elasticity", price if isinstance(price, Mapping) else ())
+    warnings = [
+        *margins.warnings,
+        *report.warnings,
+        *[f"{report.finding.headline} Its credit is in doubt."] * (not is_sound),
+    ]
+    sources = zip(rows, responses.price_sources, strict=True)
+    if assumed := [row.key for row, source in sources if source == "assumed"]:
+        warnings.append(
+            f"The daily spend of {named(assumed)} does not show whether more of it buys dearer "
+            "touches, so their price is taken to stay. If it would rise, set `price_elasticity`."
+        )
+    return Prospects(report, choices, warnings)
+
+
+def _why_no_curve(row: Row, delivery: Delivery | None, by: str) -> Limit | None:
+    if not row.spend:
+        return "no-spend"
+    if delivery is None or row.key is None or row.estimator in ("bounds", None):
+        return "not-measured"
+    return "too-little-data" if by == "campaign" and row.too_little_data else None
+
+
+def _nothing_to_plan(report: Report, by: str) -> InvalidInput:
+    if not (paid := [row for row in report.rows if row.spend]):
+        return InvalidInput("There is no spend in this period.", code="no-spend")
+    if by == "campaign":
+        return InvalidInput(
+            "No campaign has both spend and enough conversions for a curve. Give the spend's "
+            "campaigns, or plan by channel.",
+            code="no-curves",
+        )
+    return InvalidInput(
+        f"The spend is on {named(row.key for row in paid)}, which no touch of this period is of. "
+        "Give the spend the channel names of the log.",
+        code="no-curves",
+    )
+
+
+def _responses(
+    margins: Margins,
+    rows: list[Row],
+    places: list[int],
+    model: ReportModel,
+    price: float | Mapping[str, float] | None,
+) -> Responses:
+    sums, credit = margins.sums, margins.sums.credit["incremental"]
+    assert credit.members is not None
+    figures, members = credit.sums[:, places], credit.members[..., places]
+    deviations, nothing = members - members.mean(0), np.zeros_like(figures)
+    doubts = np.stack([nothing] * 2) if credit.doubts is None else credit.doubts[..., places]
+    tested = np.sqrt(credit.correction.variances[:, places]) if credit.correction else nothing
+    chance = credit.squares[:, places]
+    if fatal_verdict(model.checks):
+        # Its draws may be any number, and only the rows' intervals mean anything.
+        ends = np.array([[row.conversions_interval, row.value_interval] for row in rows]).T
+        deviations, doubts, tested, chance = (
+            0 * deviations,
+            np.abs(ends - figures),
+            nothing,
+            nothing,
+        )
+    delivery = [one for place in places if (one := margins.delivery[place])]
+    curve_of = (margins.fitted.get(one.channel) for one in delivery)
+    fitted = {place: shares for place, shares in enumerate(curve_of) if shares is not None}
+    # A fitted curve is of spend, and so already holds any rise in price.
+    delivery = [
+        one.model_copy(update={"price_elasticity": 0}) if place in fitted else one
+        for place, one in enumerate(delivery)
+    ]
+    prices = [_price(row, one, price) for row, one in zip(rows, delivery, strict=True)]
+    return Responses(
+        rows=rows,
+        spend=sums.spend[places],
+        draws=figures + deviations,
+        elasticity=curves.elasticities(margins.credit[:, places], margins.marginal[:, places]),
+        price=np.array([number for number, _ in prices], np.float64),
+        price_sources=[source for _, source in prices],
+        seen=np.array([one.busiest_pace for one in delivery]),
+        inflation=inflation(model.config, are_draws=credit.doubts is not None),
+        doubts=doubts,
+        tested=tested,
+        chance=chance,
+        channels=np.unique([one.channel for one in delivery], return_inverse=True)[1],
+        # A conversion with no value counts as 1, which would make a meaningless return.
+        has_values=sums.unit == "value" or sums.unvalued_conversions < sums.total.conversions / 2,
+        has_conversions=sums.unit == "conversions",
+        fitted=fitted,
+    )
+
+
+def _price(
+    row: Row, delivery: Delivery, price: float | Mapping[str, float] | None
+) -> tuple[float, PriceSource]:
+    if (given := price.get(str(row.key)) if isinstance(price, Mapping) else price) is not None:
+        return given, "given"
+    estimate = delivery.price_elasticity
+    return (0, "assumed") if estimate is None else (estimate, "estimated")

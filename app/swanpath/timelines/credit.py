@@ -1,0 +1,112 @@
+"""Credit from timelines: each touch's share of the rate at the moment of an order.
+
+The lifts of channels add up, so a channel's share is what the rate would lose without it, and its
+Shapley value too. Its touches share that by what is left of each.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from swanpath.columnar.arrays import Floats, Ints
+from swanpath.columnar.table import MISSING, Column, JourneyTable
+from swanpath.credit.estimator import Credited
+from swanpath.domain.journey import CLOSING_SECONDS
+from swanpath.timelines.curves import CEILINGS, PARTS, Curves, kernels, saturation
+from swanpath.timelines.history import Timelines, whole_orders
+
+_PAIRS_AT_ONCE = 20_000
+
+
+def timeline_shares(
+    curves: Curves,
+    table: JourneyTable,
+    people: Ints,
+    ordered_at: Floats,
+    rows: Ints,
+    moments: Floats,
+    marginal: bool = False,
+) -> Iterator[Credited]:
+    """For orders of some `rows` of the table at those `moments`, from the touches of all rows of
+    the same person. `ordered_at` has the real orders, and NaN for the other rows.
+
+    Orders are given as rows of the table. One that no touch can have caused has no pair. A
+    `marginal` share is what the order would lose without that one touch.
+    """
+    times = table.touch_columns.get("time", Column(np.full(len(table.owners), np.nan))).values
+    timed = np.flatnonzero(~np.isnan(times))
+    index = timed[np.lexsort((times[timed], people[table.owners[timed]]))]
+    if not len(index):
+        return
+    campaigns = table.touch_columns.get("campaign") or Column(np.full(len(times), MISSING), [])
+    channels = table.touch_columns["channel"]
+    lines = Timelines(people[table.owners], times, channels, campaigns, people[rows], moments)
+    lines, findings = lines.with_touches(index), curves.findings
+    kinds = table.touch_columns.get("kind")
+    places = findings.places_of(lines.channels, kinds and kinds.take(index))
+    numbers = findings.campaigns_of(places, lines.campaigns)
+    closes = np.array([*(test.closes > 0 for test in findings.channels), False])[places]
+    is_closing = closes & (ordered_at[table.owners[index]] - lines.times < CLOSING_SECONDS)
+    orders, touches = lines.pairs(np.nextafter(moments - findings.lookback, 0), moments)
+    for some in whole_orders(orders, _PAIRS_AT_ONCE):
+        own, seen = orders[some], touches[some]
+        ages = moments[own] - lines.times[seen]
+        owners = np.unique(own, return_inverse=True)[1]
+        is_known = places[seen] < len(findings.channels)
+        weights = curves.weights[:, numbers[seen]] * (is_known & ~is_closing[seen])
+        known = np.where(is_known, places[seen], 0)
+        lifts = _lifts(curves, owners, known, ages, weights)
+        shares, doubts = _shares(curves, owners, known, lifts)
+        if marginal:
+            draws = (
+                shares[1:] * _lifts(curves, owners, known, ages, weights, True) / lifts.clip(1e-30)
+            )
+            shares = np.vstack([draws.mean(0), draws])
+        # These may have earned nothing, or all that the others have not.
+        is_open = ~is_known | (is_closing[seen] & (ages < CLOSING_SECONDS))
+        rest = (1 - np.bincount(owners, shares[0])) / np.bincount(owners, is_open).clip(1)
+        doubts[1] += is_open * rest[owners]
+        yield Credited(rows[own], index[seen], shares, doubts)
+
+
+def _lifts(
+    curves: Curves,
+    owners: Ints,
+    places: Ints,
+    ages: Floats,
+    weights: Floats,
+    marginal: bool = False,
+) -> Floats:
+    """[draws, pairs]."""
+    left, pairs = kernels(ages), np.arange(len(ages))
+    groups = np.unique(owners * len(curves.findings.channels) + places, return_inverse=True)[1]
+    lifts = np.zeros(weights.shape)
+    for part in range(PARTS):
+        kernel, ceiling = np.divmod(curves.shapes[..., part], len(CEILINGS))
+        doses = left[kernel[:, places], pairs] * weights
+        whole, ceilings = _sums(doses, groups), CEILINGS[ceiling][:, places]
+        own = doses * saturation(whole, ceilings)
+        if marginal:
+            # The lift of the whole dose, less that of the other touches' alone.
+            own /= 1 + (whole - doses) / ceilings
+        lifts += curves.sizes[:, places, part] * own
+    return lifts
+
+
+def _shares(curves: Curves, owners: Ints, places: Ints, lifts: Floats) -> tuple[Floats, Floats]:
+    """A channel that marks intent has earned between nothing and what it seems to have, and gets
+    the middle, as far as the others leave room."""
+    marks = np.array([test.marks_intent for test in curves.findings.channels])[places]
+    honest, doubted = (_sums(lifts * among, owners) for among in (~marks, marks))
+    most = marks * lifts / (1 + honest + doubted)
+    room = 1 / (1 + honest) / _sums(most, owners).clip(1e-12)
+    draws = np.where(marks, most * np.minimum(room, 0.5), lifts / (1 + honest))
+    mean = draws.mean(0)
+    return np.vstack([mean, draws]), marks * np.array([mean, most.mean(0) - mean])
+
+
+def _sums(values: Floats, groups: Ints) -> Floats:
+    """For each pair, the sum over its group."""
+    summer = sparse.csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
+    return np.asarray((values @ summer)[:, groups])

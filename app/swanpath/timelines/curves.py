@@ -1,0 +1,160 @@
+"""What each channel does to a person's rate of ordering, as it fades and as it is repeated.
+
+The rate is the person's own, times that of the day, times 1 + the sum of the channels' lifts. A
+channel's lift has two parts, each of one size and one shape. docs/timelines.md has the method.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from swanpath.columnar.arrays import Floats, Ints
+from swanpath.columnar.table import MISSING, Column
+from swanpath.domain.journey import DAY
+
+# Marks a member's curves among its weights.
+PREFIX = "curves."
+PARTS = 2
+
+# These are part of the stored format: a shape is stored as its number, which is its kernel's
+# number times the number of ceilings, plus its ceiling's.
+HALF_LIVES = np.array([1 / 8, 1 / 4, 1 / 2, *2 ** (np.arange(9) / 2)])
+# A kernel that peaks after one of these half-lives is the difference from the one half as long.
+_DELAYED = ((3, 2), (5, 3), (7, 5), (9, 7))
+KERNELS = len(HALF_LIVES) + len(_DELAYED)
+# How many fresh touches give half of the most that repeats can.
+CEILINGS = np.array([np.inf, 2, 0.5])
+SHAPES = KERNELS * len(CEILINGS)
+
+Placebo = Literal["passed", "failed", "bursts", "too-strong", "follows-orders", "no-future"]
+_FAILURES = ("failed", "bursts", "too-strong")
+
+
+class ChannelTest(BaseModel):
+    """What the log showed of one channel. With no name, of all the smallest ones together."""
+
+    name: str | None
+    # Given if the channel has several kinds of touch, each of which then has a test and a curve.
+    kind: str | None = None
+    placebo: Placebo = "passed"
+    # Its touches in the days after an order, over those after the buyer's other moments.
+    after_orders: float | None = None
+    # The share of orders with a touch of it just before, if that is too many for an effect.
+    closes: float = 0
+
+    @property
+    def marks_intent(self) -> bool:
+        return self.placebo in _FAILURES
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self.marks_intent or self.closes > 0
+
+
+class Findings(BaseModel):
+    """All of the curves but the members' draws."""
+
+    lookback: float
+    channels: list[ChannelTest]
+    # Those with a weight of their own: the channel's place, and the name.
+    campaigns: list[tuple[int, str]] = []
+    orders: int
+    # Whether an order was compared with earlier moments only, since buyers leave the log.
+    looks_back: bool
+    # Whether a person was taken to be there only from their first touch, and up to their last.
+    arrivals: bool
+    departures: bool
+    # The median time from the last touch to an order.
+    usual_gap: float = 0
+
+    def place_of(self, channel: str | None, kind: str | None = None) -> int:
+        """One past the last for a channel that has no curve."""
+        names = [(test.name, test.kind) for test in self.channels]
+        choices = ((channel, kind), (channel, None), (None, None))
+        return next((names.index(name) for name in choices if name in names), len(names))
+
+    def places_of(self, channels: Column, kinds: Column | None = None) -> Ints:
+        names = [None, *(kinds.labels or [] if kinds else [])]
+        places = [[self.place_of(one, kind) for kind in names] for one in channels.labels or []]
+        table = np.array(places, np.int64).reshape(-1, len(names))
+        return np.asarray(table[channels.values, kinds.values - MISSING if kinds else 0])
+
+    def places_within(self, channel: str | None) -> list[int]:
+        """Of all its kinds."""
+        own = [place for place, test in enumerate(self.channels) if test.name == channel]
+        return own or [self.place_of(channel)]
+
+    def evidence_for(
+        self, channel: str, kind: str | None = None
+    ) -> Literal["observed", "doubtful", "unchecked"]:
+        """With no kind, the worst of its kinds'."""
+        places = [self.place_of(channel, kind)] if kind else self.places_within(channel)
+        tests = [self.channels[place] for place in places if place < len(self.channels)]
+        if not tests or any(test.is_doubtful for test in tests):
+            return "doubtful"
+        is_clean = all(test.placebo == "passed" and test.name for test in tests)
+        return "observed" if is_clean else "unchecked"
+
+    def campaigns_of(self, places: Ints, campaigns: Column) -> Ints:
+        """One past the last for a campaign that has no weight of its own."""
+        known, labels = (
+            {pair: n for n, pair in enumerate(self.campaigns)},
+            [None, *(campaigns.labels or [])],
+        )
+        pairs, index = np.unique(
+            places * len(labels) + campaigns.values - MISSING, return_inverse=True
+        )
+        named = ((pair // len(labels), labels[pair % len(labels)]) for pair in pairs.tolist())
+        return np.array([known.get(pair, len(known)) for pair in named], np.int64)[index]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Draws from the posterior. Each member has made some."""
+
+    findings: Findings
+    shapes: Ints  # [draws, channels, PARTS]
+    sizes: Floats  # [draws, channels, PARTS]: the lift of one touch at its height
+    campaign_weights: Floats  # [draws, campaigns]
+
+    @classmethod
+    def of(cls, findings: Findings, members: Sequence[Mapping[str, Any]]) -> Self:
+        names = ("shapes", "sizes", "campaign_weights")
+        return cls(findings, *(np.concatenate([one[PREFIX + n] for one in members]) for n in names))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """With a last column of 1, for the other campaigns."""
+        return np.pad(self.campaign_weights, [(0, 0), (0, 1)], constant_values=1)
+
+    def lift(self, place: int, days: Floats, touches: Floats) -> Floats:
+        """[draws, days]: of so many touches of one channel, which came at once so long ago."""
+        kernel, ceiling = np.divmod(self.shapes[:, place], len(CEILINGS))
+        doses = kernels(days * DAY)[kernel] * touches
+        lifts = doses * saturation(doses, CEILINGS[ceiling, None])
+        return np.asarray((self.sizes[:, place, :, None] * lifts).sum(1))
+
+
+def kernels(ages: Floats) -> Floats:
+    """[KERNELS, *ages.shape]: what is left of a touch after so many seconds. Each peaks at 1."""
+    rates = (-1 / (DAY * HALF_LIVES)).astype(np.float32)
+    left = np.empty((KERNELS, *ages.shape), np.float32)
+    # The floor keeps the arithmetic off the slow path of tiny numbers.
+    exponents = np.multiply.outer(rates, ages.astype(np.float32)).clip(-40)
+    np.exp2(exponents, out=left[: len(rates)])
+    for place, (slow, fast) in enumerate(_DELAYED, len(rates)):
+        left[place] = 4 * (left[slow] - left[fast])
+    return left
+
+
+def saturation(doses: Floats, ceilings: Floats | float) -> Floats:
+    """The lift for each unit of a dose, where one fresh touch gives 1."""
+    slope = np.asarray(1 / ceilings, np.float32)
+    return np.asarray((1 + slope) / (1 + doses * slope))

@@ -1,0 +1,187 @@
+"""How a log was kept: who is in it when, and which of its touches an order itself brings about."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.hashing import fixed_uniform
+from swanpath.domain.journey import CLOSING_SECONDS, DAY
+from swanpath.timelines.history import Timelines
+
+_HOUR = 3600.0
+_LEAST_PEOPLE = 200
+# A first or last gap that is so much longer than the others shows that people come or go.
+_LONG_GAP = 1.05
+# The seconds before an order, and how many times the rate of the day before is too many.
+_SPIKES = ((600, 10), (CLOSING_SECONDS, 4))
+_LAGS = DAY * np.array([0, 1 / 24, 1 / 4, 1, 2, 3, 5, 8, 15])
+_FAR = (15 * DAY, 30 * DAY)
+_NEAR_PAIRS, _FAR_PAIRS = (DAY / 4, 3 * DAY), (8 * DAY, 20 * DAY)
+_BURSTS = 1.5
+
+
+@dataclass(frozen=True)
+class Log:
+    timelines: Timelines
+    places: Ints  # each touch's channel, among `channels`
+    channels: int
+    start: float
+    end: float
+    all_buyers: Ints | None = None
+
+    def where(self, kept: Bools) -> "Log":
+        return replace(self, timelines=self.timelines.where(kept), places=self.places[kept])
+
+    def with_orders(self, kept: Ints) -> "Log":
+        """What is known of the people stays that of the whole log."""
+        return replace(self, timelines=self.timelines.with_orders(kept), all_buyers=self._buyers)
+
+    @property
+    def _buyers(self) -> Ints:
+        return self.timelines.buyers if self.all_buyers is None else self.all_buyers
+
+    @cached_property
+    def of_others(self) -> "Log":
+        """Of the people who never ordered, so that no order can have shaped it."""
+        return self.where(~np.isin(self.timelines.people, self._buyers))
+
+    def closing_shares(self) -> Floats:
+        """For each channel, the share of orders that it closes, if that is no fading effect."""
+        lines, shares = self.timelines, np.zeros(self.channels)
+        day_before = self._around_orders(-CLOSING_SECONDS - DAY, -CLOSING_SECONDS)
+        for seconds, times in _SPIKES:
+            seen = self._around_orders(-seconds, 0)
+            is_spike = seen > times * day_before * seconds / DAY + max(10, len(lines.buyers) / 200)
+            shares[is_spike] = (seen / len(lines.buyers)).clip(max=1)[is_spike]
+        return shares
+
+    def without_closing_visits(self, closes: Floats) -> "Log":
+        is_late = self.timelines.seconds_to_next_order < CLOSING_SECONDS
+        return self.where(~(is_late & (closes[self.places] > 0)))
+
+    def without_follow_ups(self) -> tuple["Log", Bools]:
+        """Thins the touches that orders set off, such as receipts, down to the usual rate; and
+        says which channels have them. No ad and no intent makes more after an order than before."""
+        far = self._around_orders(-_FAR[1], -_FAR[0]) + self._around_orders(*_FAR)
+        usual = far / max(self._watched(-_FAR[1], -_FAR[0]) + self._watched(*_FAR), 1)
+        kept = np.ones((self.channels, len(_LAGS)))
+        for step, (low, high) in enumerate(pairwise(_LAGS)):
+            after, watched = self._around_orders(low, high), self._watched(low, high)
+            before = self._around_orders(-high, -low) * watched / max(self._watched(-high, -low), 1)
+            before = np.maximum(before, usual * watched)
+            follows = after > 1.5 * before + 5 * np.sqrt(after + before)
+            kept[follows, step] = (usual * watched / after.clip(1))[follows]
+        steps = np.searchsorted(_LAGS, self.timelines.seconds_since_order) - 1
+        lots = fixed_uniform(self.places.shape, "follow-ups")
+        return self.where(lots < kept[self.places, steps]), np.asarray((kept < 1).any(1))
+
+    def buyers_leave(self) -> bool:
+        """Whether buyers get less than half as many touches in the weeks after an order."""
+        rates = [
+            self._around_orders(low * DAY, high * DAY).sum()
+            / max(self._watched(low * DAY, high * DAY), 1)
+            for low, high in ((-21, -7), (7, 21))
+        ]
+        return bool(rates[1] <= rates[0] / 2)
+
+    @cached_property
+    def edge_gaps(self) -> tuple[float, float]:
+        """The time before people's first touch, and after their last, over that between touches.
+
+        Both are 1 if everyone is there throughout. Time is counted in everyone's touches, which
+        takes flights and seasons out of it.
+        """
+        lines = self.of_others.timelines
+        clock = np.searchsorted(np.sort(lines.times), lines.times) / max(len(lines.times), 1)
+        _, firsts, counts = np.unique(lines.people, return_index=True, return_counts=True)
+        firsts, counts = firsts[counts > 1], counts[counts > 1]
+        if len(firsts) < _LEAST_PEOPLE:
+            return _LONG_GAP, _LONG_GAP
+        first, last = clock[firsts], clock[firsts + counts - 1]
+        between = max(((last - first) / (counts - 1)).sum(), 1e-9)
+        return float(first.sum() / between), float((1 - last).sum() / between)
+
+    @property
+    def has_arrivals(self) -> bool:
+        return self.edge_gaps[0] >= _LONG_GAP
+
+    @property
+    def has_departures(self) -> bool:
+        return self.edge_gaps[1] >= _LONG_GAP
+
+    def presence(self, people: Ints) -> tuple[Floats, Floats]:
+        """From when to when each is known to have been there. Only touches may tell: a window
+        that an order had a part in would favour that order's own moment."""
+        lines, times = self.timelines, np.append(self.timelines.times, np.nan)
+        first, last = (np.searchsorted(lines.people, people, side) for side in ("left", "right"))
+        starts, ends = np.full(len(people), self.start), np.full(len(people), self.end)
+        if self.has_arrivals:
+            starts = np.where(last > first, np.maximum(times[first], starts), np.inf)
+        if self.has_departures:
+            ends = np.where(last > first, times[last - 1], -np.inf)
+        return starts, ends
+
+    def comes_in_bursts(self) -> Bools:
+        """For each channel: whether a person's touches crowd within days, more than its flights
+        explain. Searches do when someone is about to buy."""
+        others, found = self.of_others, np.zeros(self.channels, np.bool_)
+        for place in range(self.channels):
+            own = others.timelines.where(others.places == place)
+            everyone, counts = np.sort(own.times), []
+            for lags in (_NEAR_PAIRS, _FAR_PAIRS):
+                low, high = (own.upto(own.people, own.times + lag).sum() for lag in lags)
+                least, most = (np.searchsorted(everyone, everyone + lag).sum() for lag in lags)
+                counts.append((float(high - low), max(float(most - least), 1)))
+            (near, all_near), (far, all_far) = counts
+            expected = (far + 1) * all_near / all_far
+            found[place] = near > _BURSTS * expected + 4 * np.sqrt(expected) + 10
+        return found
+
+    def calendars(self) -> tuple[Floats, Floats]:
+        """Hours, and for each channel how many touches one person gets up to each: [C, hours].
+
+        Each person counts between their own first and last touch, at their own rate, so that a
+        growing audience does not pass for a flight.
+        """
+        log = self.of_others if len(self.of_others.places) > len(self.places) / 4 else self
+        lines, hours = log.timelines, np.arange(self.start, self.end + 2 * _HOUR, _HOUR)
+        people, firsts, counts = np.unique(lines.people, return_index=True, return_counts=True)
+        hour = ((lines.times - self.start) // _HOUR).astype(np.int64).clip(0, len(hours) - 2)
+        low, high = hour[firsts], hour[firsts + counts - 1] + 1
+        is_inner = np.ones(len(hour), np.bool_)
+        is_inner[firsts] = is_inner[firsts + counts - 1] = False
+        calendars = np.zeros((self.channels, len(hours)))
+        for place, reached in enumerate(calendars):
+            own = is_inner & (log.places == place)
+            by_hour = np.bincount(hour[own], minlength=len(hours) - 1)
+            by_person = np.bincount(np.searchsorted(people, lines.people[own]), minlength=len(low))
+            reached[:] = np.arange(len(hours))
+            for _ in range(10):
+                rates = by_person / (reached[high] - reached[low])
+                there = np.bincount(low, rates, len(hours)) - np.bincount(high, rates, len(hours))
+                exposed = np.cumsum(there)[:-1].clip(0)
+                reached[1:] = np.cumsum((by_hour + 0.01) / (exposed + 0.01))
+        return hours, calendars
+
+    @cached_property
+    def _of_buyers(self) -> list[Timelines]:
+        is_buyer = np.isin(self.timelines.people, self.timelines.buyers)
+        return [self.timelines.where(is_buyer & (self.places == n)) for n in range(self.channels)]
+
+    def _around_orders(self, low: float, high: float) -> Floats:
+        """Each channel's touches at those lags from an order."""
+        buyers, times = self.timelines.buyers, self.timelines.order_times
+        spans = (
+            own.upto(buyers, times + high) - own.upto(buyers, times + low)
+            for own in self._of_buyers
+        )
+        return np.array([span.sum() for span in spans], np.float64)
+
+    def _watched(self, low: float, high: float) -> float:
+        """The seconds at those lags from an order that lie within the log."""
+        times = self.timelines.order_times
+        ends, starts = ((times + lag).clip(self.start, self.end) for lag in (high, low))
+        return float((ends - starts).sum())

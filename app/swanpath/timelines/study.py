@@ -1,0 +1,374 @@
+"""From a log to all that members draw their curves from: its likelihood and its placebo tests."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.hashing import fixed_uniform
+from swanpath.columnar.table import MISSING
+from swanpath.domain.journey import CLOSING_SECONDS, DAY
+from swanpath.domain.training import TrainingConfig
+from swanpath.timelines.controls import FUTURE_SECONDS, Controls, other_days, turned_pasts
+from swanpath.timelines.curves import CEILINGS, PREFIX, SHAPES, ChannelTest, Findings, kernels
+from swanpath.timelines.history import Timelines
+from swanpath.timelines.log_traits import Log
+from swanpath.timelines.posterior import NOTHING, NOTHING_OF_VIEWS, Chain, Likelihood
+
+_MOST_CHANNELS = 24
+_MOST_CAMPAIGNS = 500
+# They bound the memory and the time. Past them, a sample of the orders is used.
+_MOST_ORDERS_TIMES_CHANNELS = 350_000
+_MOST_PAIRS = 1_500_000
+
+_LEAST_DAYS = 14
+# Of all orders. With fewer, the curves would speak for a minority.
+_LEAST_SHARE = 0.3
+# Past this gap after their last touch, people are seen for one short spell.
+_BRIEF_PEOPLE = 3
+
+_LEAST_DRAWS = 64
+_SWEEPS_TO_START, _SWEEPS_TO_PART, _SWEEPS_BETWEEN_DRAWS = 100, 30, 12
+_DRAWS_OF_A_FIT = 32
+
+# Standard errors. Two tests at the first fail one honest channel in a hundred. For a channel
+# that comes in bursts, the suspicion is there beforehand.
+_CLEAR, _CLEAR_WITH_BURSTS = 2.8, 1.9
+_LEAST_EXCESS = 0.05
+# Times the mean rate. A touch that seems to do more is far likelier a sign than a cause.
+_MOST_LIFT = 10
+_CAMPAIGN_SPREAD = 0.6
+# No real effect has quite one of our shapes, and more data does not mend that. Where a buyer
+# orders only once, an ad may also just have brought the order forward.
+_ERROR_OF_FORM, _ERROR_LOOKING_BACK = 0.08, 0.18
+
+
+class Unsupported(Exception):
+    """Its text completes "Credit cannot come from timelines, since ..."."""
+
+
+@dataclass(frozen=True)
+class Study:
+    findings: Findings
+    likelihood: Likelihood
+    # Where a chain has arrived.
+    shapes: Ints
+    states: Floats
+    # Draws of what the channels that mark intent seem to do, and nothing for the others.
+    seeming_shapes: Ints
+    seeming_sizes: Floats
+    campaigns: Floats  # [3, campaigns]: each weight's mean and spread, and the campaign's dose
+
+    def arrays(self) -> dict[str, Any]:
+        parts = ((self, fields(self)[2:]), (self.likelihood, fields(Likelihood)))
+        return {PREFIX + one.name: getattr(owner, one.name) for owner, own in parts for one in own}
+
+    @classmethod
+    def from_arrays(cls, findings: Findings, arrays: Mapping[str, Any]) -> Self:
+        likelihood = Likelihood(*(arrays[PREFIX + one.name] for one in fields(Likelihood)))
+        return cls(findings, likelihood, *(arrays[PREFIX + one.name] for one in fields(cls)[2:]))
+
+    def draw(
+        self, config: TrainingConfig, number: int, before_step: Callable[[], None] = lambda: None
+    ) -> dict[str, Any]:
+        """One member's curves."""
+        rng, marks = np.random.default_rng([config.seed, number]), _marks(self.findings)
+        chain = Chain(self.likelihood, ~marks, rng, (self.shapes, self.states))
+        draws = []
+        for turn in range(math.ceil(_LEAST_DRAWS / config.members)):
+            chain.run(_SWEEPS_BETWEEN_DRAWS if turn else _SWEEPS_TO_PART, before_step)
+            seeming = rng.integers(len(self.seeming_sizes))
+            shapes = np.where(marks[:, None], self.seeming_shapes[seeming], chain.shapes)
+            sizes = np.where(marks[:, None], self.seeming_sizes[seeming], chain.sizes)
+            error = _ERROR_LOOKING_BACK if self.findings.looks_back else _ERROR_OF_FORM
+            sizes *= rng.lognormal(-(error**2) / 2, error, (len(sizes), 1))
+            draws.append((shapes, sizes, self._campaign_weights(rng)))
+        names = ("shapes", "sizes", "campaign_weights")
+        return {
+            PREFIX + n: np.array(one)
+            for n, one in zip(names, zip(*draws, strict=True), strict=True)
+        }
+
+    def _campaign_weights(self, rng: np.random.Generator) -> Floats:
+        """They share out a channel's effect, and leave its size alone."""
+        means, spreads, doses = self.campaigns
+        places = np.array([place for place, _ in self.findings.campaigns], np.int64)
+        weights = rng.normal(means, spreads).clip(0.01)
+        scales = np.bincount(places, doses) / np.bincount(places, doses * weights).clip(1e-12)
+        return np.asarray(weights * scales[places])
+
+
+@dataclass(frozen=True)
+class _Fit:
+    likelihood: Likelihood
+    chain: Chain
+    shapes: Ints  # [draws, channels, PARTS]
+    sizes: Floats
+
+    @property
+    def mean_sizes(self) -> Floats:
+        """[channels, SHAPES]."""
+        means = np.zeros((self.sizes.shape[1], SHAPES), np.float32)
+        np.add.at(
+            means, (np.arange(len(means))[:, None], self.shapes), self.sizes / len(self.sizes)
+        )
+        return means
+
+
+def study(
+    timelines: Timelines, lookback: float, least_orders: int, between_steps: Callable[[], None]
+) -> Study:
+    findings, controls, bursts = _controls(timelines, lookback, least_orders)
+    everyone = np.ones(len(findings.channels), np.bool_)
+    nothing = np.array(
+        [NOTHING_OF_VIEWS if test.kind == "impression" else NOTHING for test in findings.channels]
+    )
+    fit = partial(_fit, controls, nothing, between_steps)
+    # Twice, since the effects of days can only be told from those of the ads once both are known.
+    whole = fit(everyone, None)
+    whole = honest = fit(everyone, whole)
+    rates = _rates(controls, whole.mean_sizes, between_steps)
+    chances = controls.chances(rates)[0]
+    if not findings.looks_back:
+        _test_placebos(findings, controls, chances, bursts)
+    mean_rate = (rates * controls.usable).sum() / controls.usable.sum()
+    first_day = kernels(np.linspace(0, DAY, 25)).mean(1).repeat(len(CEILINGS))
+    for test, lift in zip(findings.channels, whole.mean_sizes @ first_day, strict=True):
+        if lift > _MOST_LIFT * mean_rate and not test.marks_intent:
+            test.placebo = "too-strong"
+    campaigns = _campaigns(findings, controls, chances, rates, whole.mean_sizes)
+    # Intent multiplies all else. Fitted beside a channel that stands for it, the others would
+    # seem to have no part in its orders.
+    if (marks := _marks(findings)).any():
+        honest = fit(~marks, whole)
+    start = (honest.chain.shapes, honest.chain.states)
+    return Study(findings, honest.likelihood, *start, whole.shapes, whole.sizes, campaigns)
+
+
+def _marks(findings: Findings) -> Bools:
+    return np.array([test.marks_intent for test in findings.channels])
+
+
+def _fit(
+    controls: Controls,
+    nothing: Floats,
+    between_steps: Callable[[], None],
+    among: Bools,
+    before: _Fit | None,
+) -> _Fit:
+    rates: Floats = np.ones(controls.usable.shape)
+    start = None
+    if before is not None:
+        rates = _rates(controls, before.mean_sizes * among[:, None], between_steps)
+        start = (before.chain.shapes, before.chain.states)
+    likelihood = _likelihood(controls, rates, nothing, between_steps)
+    chain, draws = Chain(likelihood, among, np.random.default_rng(0), start), []
+    chain.run(_SWEEPS_TO_START, between_steps)
+    for _ in range(_DRAWS_OF_A_FIT):
+        chain.run(3, between_steps)
+        draws.append((chain.shapes.copy(), chain.sizes))
+    shapes, sizes = map(np.array, zip(*draws, strict=True))
+    return _Fit(likelihood, chain, shapes, sizes)
+
+
+def _rates(controls: Controls, sizes: Floats, between_steps: Callable[[], None]) -> Floats:
+    rates = np.ones(controls.usable.shape)
+    for piece in controls.pieces():
+        between_steps()
+        lifts = np.einsum("sgm,gs->gm", piece.lifts(), sizes[piece.group_places])
+        np.add.at(rates, piece.group_orders, lifts)
+    return rates
+
+
+def _controls(
+    timelines: Timelines, lookback: float, least_orders: int
+) -> tuple[Findings, Controls, Bools]:
+    """And which channels come in bursts."""
+    if len(timelines.buyers) < least_orders or not len(timelines.times):
+        raise Unsupported(f"the events hold fewer than {least_orders} orders")
+    # A stray early touch is no start of the log.
+    start = float(np.quantile(timelines.times, 1e-4))
+    end = float(max(timelines.times.max(), timelines.order_times.max()))
+    if end - start < _LEAST_DAYS * DAY:
+        raise Unsupported(f"the events span less than {_LEAST_DAYS} days")
+    tests = _untested(timelines)
+    blank = dict.fromkeys(("looks_back", "arrivals", "departures"), False)
+    findings = Findings(lookback=lookback, channels=tests, orders=0, **blank)
+
+    places = findings.places_of(timelines.channels, timelines.kinds)
+    log = Log(timelines, places, len(tests), start, end)
+    closes = log.closing_shares()
+    log, follow_ups = log.without_closing_visits(closes).without_follow_ups()
+    bursts, findings.looks_back = log.comes_in_bursts(), log.buyers_leave()
+    findings.arrivals, findings.departures = log.has_arrivals, log.has_departures
+    if findings.looks_back and log.edge_gaps[1] > _BRIEF_PEOPLE:
+        raise Unsupported("people are seen for one short spell, and not after their order")
+    for test, share, follows, in_bursts in zip(tests, closes, follow_ups, bursts, strict=True):
+        test.closes = float(share)
+        if follows or findings.looks_back:
+            test.placebo = "bursts" if in_bursts else "follows-orders" if follows else "no-future"
+    gaps = log.timelines.seconds_to_next_order
+    is_last = np.append(gaps[1:] >= gaps[:-1], True) | np.append(
+        np.diff(log.timelines.people) > 0, True
+    )
+    last_gaps = gaps[is_last & (gaps <= lookback)]
+    findings.usual_gap = float(np.median(last_gaps)) if len(last_gaps) else 0
+
+    chosen, design = _chosen_orders(log), turned_pasts if findings.looks_back else other_days
+    controls = design(log.with_orders(chosen), lookback, np.where(closes > 0, CLOSING_SECONDS, 0))
+    findings.orders = len(controls.own)
+    if findings.orders < max(least_orders, _LEAST_SHARE * len(chosen)) or not len(
+        controls.pairs[0]
+    ):
+        raise Unsupported(
+            f"only {findings.orders:,} of {len(chosen):,} orders come from people who are also "
+            "seen on other days"
+        )
+    return findings, controls, bursts
+
+
+def _untested(timelines: Timelines) -> list[ChannelTest]:
+    """One for each channel, or for each of its kinds if it has several. The largest come first."""
+    channels, kinds = timelines.channels, timelines.kinds
+    names = [None, *(kinds.labels or [] if kinds else [])]
+    codes = channels.values.astype(np.int64) * len(names) + (kinds.values - MISSING if kinds else 0)
+    counts = np.bincount(codes, minlength=len(channels.labels or []) * len(names))
+    sized = [
+        (-own[place], label, names[place] or "" if np.count_nonzero(own) > 1 else "")
+        for label, own in zip(channels.labels or [], counts.reshape(-1, len(names)), strict=True)
+        for place in np.flatnonzero(own)
+    ]
+    tests = [ChannelTest(name=label, kind=kind or None) for _, label, kind in sorted(sized)]
+    if len(tests) > _MOST_CHANNELS:
+        tests[_MOST_CHANNELS - 1 :] = [ChannelTest(name=None)]
+    return tests
+
+
+def _chosen_orders(log: Log) -> Ints:
+    """One that follows another within a day is likely the same purchase, and tells nothing new."""
+    lines = log.timelines
+    is_new = (np.diff(lines.buyers, prepend=-1) != 0) | (
+        np.diff(lines.order_times, prepend=0) > DAY
+    )
+    is_seen = (lines.order_times >= log.start) & lines.is_sound(lines.order_times)
+    orders = np.flatnonzero(is_new & is_seen)
+    buyers, times = lines.buyers[orders], lines.order_times[orders]
+    pairs = (lines.upto(buyers, times + 60 * DAY) - lines.upto(buyers, times - 90 * DAY)).sum()
+    share = min(
+        _MOST_ORDERS_TIMES_CHANNELS / log.channels / max(len(orders), 1),
+        _MOST_PAIRS / max(pairs, 1),
+    )
+    return orders[fixed_uniform(orders.shape, "orders") < share]
+
+
+def _likelihood(
+    controls: Controls, rates: Floats, nothing: Floats, between_steps: Callable[[], None]
+) -> Likelihood:
+    """With the effects that days have if ads give those `rates`."""
+    orders, channels, days = len(controls.own), controls.log.channels, int(controls.days.max()) + 1
+    chances, effects = (one.astype(np.float32) for one in controls.chances(rates))
+    in_order = effects / effects.sum(1, keepdims=True)
+    # How a moment's chance grows with its own rate, and shrinks with the mean of its order's.
+    mean_rates = (in_order * rates).sum(1)
+    own_part, mean_part = (chances / rates).astype(np.float32), chances / mean_rates[:, None]
+    rows = np.zeros((channels, SHAPES, 2 * orders + days + 1), np.float32)
+    surplus, spreads = np.zeros((channels * days, SHAPES)), np.zeros((channels, SHAPES))
+    for piece in controls.pieces():
+        between_steps()
+        lifts, own, places = piece.lifts(), piece.group_orders, piece.group_places
+        means = np.einsum("sgm,gm->gs", lifts, in_order[own])
+        rows[places, :, own] = lifts[:, np.arange(len(own)), controls.own[own]].T
+        rows[places, :, orders + own] = means
+        weights = own_part[own] / rates[own].astype(np.float32)
+        np.add.at(spreads, places, np.einsum("sgm,gm->gs", np.square(lifts), weights))
+        cells, groups = (
+            (places[:, None] * days + controls.days[own]).ravel(),
+            np.indices(weights.shape)[0].ravel(),
+        )
+        by_moment = sparse.csr_array(
+            (own_part[own].ravel(), (cells, np.arange(len(cells)))), (len(surplus), len(cells))
+        )
+        by_group = sparse.csr_array(
+            (mean_part[own].ravel(), (cells, groups)), (len(surplus), len(own))
+        )
+        surplus += by_moment @ lifts.reshape(SHAPES, -1).T - by_group @ means
+    daily = np.bincount(controls.days.ravel(), chances.ravel(), days).clip(1e-9)
+    rows[..., 2 * orders : -1] = surplus.reshape(channels, days, SHAPES).transpose(0, 2, 1) / daily
+    rows[..., -1] = rows[..., orders : 2 * orders] @ (1 / mean_rates / orders).astype(np.float32)
+    no_lift = np.bincount(controls.days.ravel(), (own_part - mean_part).ravel(), days) / daily
+    return Likelihood(
+        rows,
+        unaided=np.concatenate(
+            [np.ones(2 * orders), no_lift, [np.mean(1 / mean_rates)]], dtype=np.float32
+        ),
+        daily_orders=daily,
+        mean_lifts=rows[..., orders : 2 * orders].mean(-1, dtype=np.float64).clip(1e-9),
+        standard_errors=1 / np.sqrt(spreads / 2 + 1),
+        nothing=nothing,
+    )
+
+
+def _test_placebos(findings: Findings, controls: Controls, chances: Floats, bursts: Bools) -> None:
+    """No ad can cause an earlier order, so as many touches should follow the order as follow the
+    buyer's other moments. That is asked of all moments, and of those just after a touch."""
+    channels = controls.log.channels
+    excess, squares, expected = np.zeros((2, channels)), np.zeros((2, channels)), np.zeros(channels)
+    for piece in controls.pieces():
+        own, places, chance = piece.group_orders, piece.group_places, chances[piece.group_orders]
+        is_ahead = (piece.ages < 0) & (piece.ages >= -FUTURE_SECONDS)
+        ahead = piece.summer @ is_ahead.astype(np.float32)
+        recent = piece.summer @ (np.exp2(-piece.ages.clip(0) / (2 * DAY)) * piece.counts)
+        usual = (ahead * chance).sum(1, keepdims=True)
+        expected += np.bincount(places, usual[:, 0], channels)
+        for test, values in enumerate((ahead, (ahead - usual) * recent / (1 + recent))):
+            centred = values - (values * chance).sum(1, keepdims=True)
+            excess[test] += np.bincount(
+                places, centred[np.arange(len(own)), controls.own[own]], channels
+            )
+            squares[test] += np.bincount(places, (centred**2 * chance).sum(1), channels)
+    errors = np.abs(excess) / np.sqrt(squares + 1)
+    matters = np.abs(excess) > _LEAST_EXCESS * expected * [[1], [0.2]]
+    fails = np.asarray((matters & (errors > np.where(bursts, _CLEAR_WITH_BURSTS, _CLEAR))).any(0))
+    for place, channel in enumerate(findings.channels):
+        if channel.placebo == "passed":
+            channel.placebo = "failed" if fails[place] else "passed"
+            channel.after_orders = float(1 + excess[0, place] / max(expected[place], 1))
+
+
+def _campaigns(
+    findings: Findings, controls: Controls, chances: Floats, rates: Floats, sizes: Floats
+) -> Floats:
+    """How each campaign's effect differs from its channel's, by one Newton step under a prior."""
+    log, touches = controls.log, controls.pairs[1]
+    column, labels = log.timelines.campaigns, log.timelines.campaigns.labels or []
+    named = touches[column.values[touches] != MISSING]
+    pairs, counts = np.unique([log.places[named], column.values[named]], axis=1, return_counts=True)
+    ranked = sorted(
+        (-n, p, labels[c]) for p, c, n in zip(*pairs.tolist(), counts.tolist(), strict=True)
+    )
+    findings.campaigns = [(place, name) for _, place, name in ranked[:_MOST_CAMPAIGNS]]
+    size, numbers = len(findings.campaigns) + 1, findings.campaigns_of(log.places, column)
+    by_kernel = sizes.reshape(len(sizes), -1, len(CEILINGS)).sum(-1)
+    excess, information, doses = np.zeros((3, size))
+    for piece in controls.pieces() if findings.campaigns else ():
+        left = kernels(piece.ages.clip(0)) * piece.counts
+        shares = (
+            np.einsum("kpm,pk->pm", left, by_kernel[log.places[piece.touches]])
+            / rates[piece.orders]
+        )
+        groups, index = np.unique(piece.orders * size + numbers[piece.touches], return_inverse=True)
+        shares = sparse.csr_array((np.ones(len(index)), (index, np.arange(len(index))))) @ shares
+        own, number = np.divmod(groups, size)
+        means = (shares * chances[own]).sum(1)
+        excess += np.bincount(number, shares[np.arange(len(own)), controls.own[own]] - means, size)
+        information += np.bincount(
+            number, ((shares - means[:, None]) ** 2 * chances[own]).sum(1), size
+        )
+        doses += np.bincount(number, means, size)
+    precision = information + _CAMPAIGN_SPREAD**-2
+    return np.array([1 + excess / precision, precision**-0.5, doses + 1e-9])[:, :-1].copy()

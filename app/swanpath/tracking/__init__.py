@@ -1,0 +1,1 @@
+"""Broken tracking: daily series, alarms, and the outages that users mark."""
