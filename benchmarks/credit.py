@@ -17,8 +17,8 @@ from statistics import mean
 from typing import Any, get_args
 
 from swanpath.attribution.scoring import Scorer
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData
-from swanpath.columnar.segment import Segment
 from swanpath.diagnostics.checks import run_checks
 from swanpath.domain.training import TrainingConfig, chosen_loss
 from swanpath.model.ensemble import prepare_device
@@ -101,13 +101,13 @@ def run(case: Case) -> Outcome:
         ),
         prepare_device("cpu"),
     )
-    snapshot, segment = Snapshot.freeze(journeys, config), Segment.of(enumerate(journeys))
+    snapshot, partition = Snapshot.freeze(journeys, config), Partition.of(enumerate(journeys))
     members = [train_member(snapshot, config, number, device) for number in range(config.networks)]
     model = assemble(snapshot, config, [member.weights for member in members], device)
     checks = run_checks(snapshot, model, [member.history.dead for member in members], None, None)
 
     query = ReportQuery(method=METHODS, top_paths=0, timezone="UTC")
-    data = ReportData(lambda: [segment], [], segment.span, str)
+    data = ReportData(lambda: [partition], [], partition.span, str)
     sums = sum_up(data, query, Scorer("", model))
     report = build_report(sums, query, "UTC", ReportModel("", config, []), complete_to=0)
     true_conversions = truth.get("channel_conversions", {})

@@ -23,7 +23,7 @@ from benchmarks.shops import CHEAP, data_of, journeys_of, report_of, scorer_of
 from swanpath.attribution.scoring import Scorer
 from swanpath.client import Client
 from swanpath.columnar.hashing import hash_text
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.table import Column, JourneyTable
 from swanpath.domain.journey import DAY
 from swanpath.experiments.analysis import analyse, outlook
@@ -31,7 +31,7 @@ from swanpath.experiments.design import power_of, smallest_lift
 from swanpath.experiments.files import Uploaded
 from swanpath.experiments.lift import Assignment, HashSplit
 from swanpath.experiments.measuring import Recorded
-from swanpath.experiments.outcomes import Log, Scope
+from swanpath.experiments.outcomes import OutcomeLog, Scope
 from swanpath.experiments.regions import Regions
 from swanpath.runtime.process import collect_less_often
 from swanpath.runtime.settings import SINGLE_THREADED
@@ -82,7 +82,7 @@ class People:
         self.rates = rng.gamma(shape, rng.uniform(0.02, 0.15) / shape, self.size)
         self._baskets = rng.lognormal(4, 0.5, self.size)
 
-    def log(self, lifts: np.ndarray) -> Log:
+    def log(self, lifts: np.ndarray) -> OutcomeLog:
         """`lifts` multiply the rates of the test's month. One order ends the log a day later."""
         rng, everyone = self.rng, np.arange(self.size)
         before, during = (np.repeat(everyone, rng.poisson(self.rates * k)) for k in (1, lifts))
@@ -104,16 +104,16 @@ class People:
             context_columns={},
         )
         values = self._baskets[who] * rng.lognormal(0, 0.4, len(who))
-        segment = Segment(
+        partition = Partition(
             table, np.arange(len(who)), ones, 0 * ones, values, moments, ones, np.nan * ones
         )
-        return Log.of(data_of(segment), "UTC")
+        return OutcomeLog.of(data_of(partition), "UTC")
 
     def worth(self, among: np.ndarray) -> float:
         return float(self.rates[among] @ self._baskets[among]) * math.exp(0.4**2 / 2)
 
 
-def result_of(log: Log, test: Recorded) -> Result:
+def result_of(log: OutcomeLog, test: Recorded) -> Result:
     return analyse(log, [test], None).experiments[test.id].result
 
 
@@ -217,8 +217,8 @@ def intervals(tests: int, each: Callable) -> None:
         print(f"power: {fmean(promised):.1%} promised, {fmean(found):.1%} met", flush=True)
 
 
-def calibrated(segment: Segment, scorer: Scorer, tests: list[Recorded]) -> Scorer:
-    analysis = analyse(Log.of(data_of(segment), "UTC"), tests, scorer)
+def calibrated(partition: Partition, scorer: Scorer, tests: list[Recorded]) -> Scorer:
+    analysis = analyse(OutcomeLog.of(data_of(partition), "UTC"), tests, scorer)
     return replace(scorer, calibration=analysis.calibration)
 
 
@@ -271,8 +271,8 @@ def one_shop(case: Path | tuple[str, int, int]) -> dict[str, tuple]:
         rng, shop = np.random.default_rng(seed), Shop(traits.split(","), people, seed)
         log, truth = shop.events(), shop.truth().caused
     journeys = list(journeys_of(log))
-    segment, scorer = Segment.of(enumerate(journeys)), scorer_of(journeys, CHEAP)
-    raw = report_of(segment, scorer)
+    partition, scorer = Partition.of(enumerate(journeys)), scorer_of(journeys, CHEAP)
+    raw = report_of(partition, scorer)
     tested, orders = doubted(raw), raw.total.conversions / 3
     if isinstance(case, Path):
         caused = {name: known[case.stem]["caused_in_february"][name] * 30 / 28 for name in tested}
@@ -287,7 +287,7 @@ def one_shop(case: Path | tuple[str, int, int]) -> dict[str, tuple]:
     for title, error in (errors | {"a huge error": 1e3 * orders}).items():
         tests = stated_tests(caused, orders, rng, error)
         outcomes[title] = judged(
-            report_of(segment, calibrated(segment, scorer, tests)), truth, tested
+            report_of(partition, calibrated(partition, scorer, tests)), truth, tested
         )
     if not isinstance(case, Path) and tested:
         outcomes["half the people held out"] = with_holdouts(shop, people, tested, rng)
@@ -305,8 +305,8 @@ def with_holdouts(shop: Shop, people: int, tested: list[str], rng: np.random.Gen
         shop = shop.holding_out(Holdout([name], held_out, MIDDLE_THIRD[0], MIDDLE_THIRD[-1]))
         tests.append(recorded([name], MIDDLE_THIRD, assignment_of(users, held_out)))
     journeys = list(journeys_of(shop.events()))
-    segment = Segment.of(enumerate(journeys))
-    report = report_of(segment, calibrated(segment, scorer_of(journeys, CHEAP), tests))
+    partition = Partition.of(enumerate(journeys))
+    report = report_of(partition, calibrated(partition, scorer_of(journeys, CHEAP), tests))
     return judged(report, shop.truth().caused, tested)
 
 

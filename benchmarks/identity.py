@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.shops import CHEAP, PLAIN, journeys_of, report_of, scorer_of
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.domain.journey import Journey
 from swanpath.ingest.packing import json_object
 from swanpath.runtime.settings import SINGLE_THREADED
@@ -47,7 +47,7 @@ def errors_with_and_without(
     errors = {}
     for way, stitched in ways.items():
         journeys = list(stitched)
-        rows = report_of(Segment.of(enumerate(journeys)), scorer_of(journeys, CHEAP)).rows
+        rows = report_of(Partition.of(enumerate(journeys)), scorer_of(journeys, CHEAP)).rows
         errors[way] = sum(abs(r.conversions - truth[r.key]) for r in rows) / sum(truth.values())
     return errors
 

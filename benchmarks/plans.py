@@ -18,7 +18,7 @@ from benchmarks.serving import Remote, served
 from benchmarks.shops import CHEAP, PLAIN, data_of, journeys_of, scorer_of
 from swanpath.attribution.scoring import Scorer
 from swanpath.client import Client
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.planning.budgets import plan
 from swanpath.planning.response import Prospects, prospects, query_of, sum_margins
 from swanpath.reports.building import ReportModel, build_report, what_to_sum
@@ -45,10 +45,10 @@ class Judged:
     kept: bool
 
 
-def prospects_of(segment: Segment, scorer: Scorer) -> tuple[Prospects, dict[str, float]]:
+def prospects_of(partition: Partition, scorer: Scorer) -> tuple[Prospects, dict[str, float]]:
     """With last touch's conversions."""
     query, model = query_of(ASKED), ReportModel("m", scorer.model.manifest.config, [])
-    margins = sum_margins(data_of(segment), what_to_sum(query, "UTC"), scorer)
+    margins = sum_margins(data_of(partition), what_to_sum(query, "UTC"), scorer)
     rule = build_report(
         margins.sums, query.model_copy(update={"method": ["last-touch"]}), "UTC", None, 0
     )
@@ -83,15 +83,15 @@ def run(case: tuple[str, int, int]) -> list[Judged]:
     traits, people, seed = case
     shop = Shop([one for one in traits.split(",") if one], people, seed)
     journeys = list(journeys_of(shop.events()))
-    segment, scorer = Segment.of(enumerate(journeys)), scorer_of(journeys, CHEAP)
-    before, last_touch = prospects_of(segment, scorer)
+    partition, scorer = Partition.of(enumerate(journeys)), scorer_of(journeys, CHEAP)
+    before, last_touch = prospects_of(partition, scorer)
     stages = {"plain" if traits in PLAIN else "other": before}
     if "intent" in traits:
         caused = caused_in_middle(shop, people, doubted(before.report))
         tests = stated_tests(
             caused, before.report.total.conversions / 3, np.random.default_rng(seed)
         )
-        after, _ = prospects_of(segment, calibrated(segment, scorer, tests))
+        after, _ = prospects_of(partition, calibrated(partition, scorer, tests))
         stages = {"intent, before tests": before, "intent, after tests": after}
     costs = {row.key: row.spend for row in before.report.rows}
     spend, credit = (np.array([one[name] for name in CHANNELS]) for one in (costs, last_touch))

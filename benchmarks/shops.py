@@ -21,8 +21,8 @@ import torch
 
 from benchmarks.serving import Remote, served
 from swanpath.attribution.scoring import Scorer
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData
-from swanpath.columnar.segment import Segment
 from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, Journey
 from swanpath.domain.training import TrainingConfig, config_for
 from swanpath.ingest.packing import pack_event_columns, unpack_journey
@@ -88,13 +88,13 @@ def scorer_of(journeys: list[Journey], config: TrainingConfig) -> Scorer:
     return Scorer("", assemble(snapshot, config, weights, device))
 
 
-def data_of(segment: Segment) -> ReportData:
-    return ReportData(lambda: [segment], [], segment.span, str)
+def data_of(partition: Partition) -> ReportData:
+    return ReportData(lambda: [partition], [], partition.span, str)
 
 
-def report_of(segment: Segment, scorer: Scorer) -> Report:
+def report_of(partition: Partition, scorer: Scorer) -> Report:
     query = ReportQuery(method="incremental,last-touch,markov", top_paths=0, timezone="UTC")
-    sums, config = sum_up(data_of(segment), query, scorer), scorer.model.manifest.config
+    sums, config = sum_up(data_of(partition), query, scorer), scorer.model.manifest.config
     return build_report(sums, query, "UTC", ReportModel("", config, []), complete_to=0)
 
 
@@ -111,17 +111,17 @@ def run(case: Path | tuple[str, int, int]) -> Outcome:
         name, is_plain = f"{traits or 'plain'} {seed}", traits in PLAIN
         log, truth = shop.events(), shop.truth().caused
     journeys = list(journeys_of(log))
-    segment = Segment.of(enumerate(journeys))
+    partition = Partition.of(enumerate(journeys))
 
     def error(section: MethodReport) -> float:
         return sum(abs(r.conversions - truth[r.key]) for r in section.rows) / sum(truth.values())
 
-    report = report_of(segment, scorer_of(journeys, CHEAP))
+    report = report_of(partition, scorer_of(journeys, CHEAP))
     errors = {report.controls: error(report), **{s.method: error(s) for s in report.other_methods}}
     if isinstance(case, Path):
         settled = {"loss": "delayed-mixture", "as_of": log["time"].max(), "interactions": False}
         config = config_for("ensemble-swan", "other-journeys", members=4, **settled)
-        errors["other-journeys"] = error(report_of(segment, scorer_of(journeys, config)))
+        errors["other-journeys"] = error(report_of(partition, scorer_of(journeys, config)))
     return Outcome(name, is_plain, truth, report.rows, errors)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.shops import CHEAP, data_of, journeys_of, scorer_of
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.reports.sums import sum_up
 from swanpath.schemas.reports import ReportQuery
 from swanpath.simulate.kinds import ShopTrait
@@ -44,7 +44,7 @@ def share_of_views(traits: str, people: int, seed: int, they_work: bool) -> floa
     journeys = list(journeys_of(with_views(shop.events(), channel, seed)))
     query = ReportQuery(by="kind", channel=[channel], top_paths=0, timezone="UTC")
     sums = sum_up(
-        data_of(Segment.of(enumerate(journeys))), query, scorer_of(journeys, CHEAP), False
+        data_of(Partition.of(enumerate(journeys))), query, scorer_of(journeys, CHEAP), False
     )
     earned = zip(sums.keys, sums.credit["incremental"].sums[0], strict=False)
     credit = {key.name: one for key, one in earned if not key.is_filtered_out}

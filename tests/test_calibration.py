@@ -11,7 +11,7 @@ from benchmarks import experiments as benchmark
 from benchmarks.experiments import MIDDLE_THIRD, calibrated, recorded
 from benchmarks.shops import CHEAP, journeys_of, report_of, scorer_of
 from swanpath.columnar.hashing import hash_text
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.experiments.lift import HashSplit
 from swanpath.simulate.shop import Shop
 from tests.support.api import ok, send, sqlite_only, train
@@ -36,13 +36,13 @@ def test_the_hash_is_that_of_earlier_releases():
 def test_tests_correct_a_shop_as_far_as_they_warrant():
     shop = Shop(["active", "loyal", "intent"], PEOPLE, seed=3)
     journeys = list(journeys_of(shop.events()))
-    segment, scorer = Segment.of(enumerate(journeys)), scorer_of(journeys, CHEAP)
-    raw, truth = report_of(segment, scorer), shop.truth().caused
+    partition, scorer = Partition.of(enumerate(journeys)), scorer_of(journeys, CHEAP)
+    raw, truth = report_of(partition, scorer), shop.truth().caused
     before = {row.key: row for row in raw.rows}
 
     def rows(*tests):
         tests = [replace(test, id=str(number)) for number, test in enumerate(tests)]
-        report = report_of(segment, calibrated(segment, scorer, tests))
+        report = report_of(partition, calibrated(partition, scorer, tests))
         parts = [*report.rows, report.baseline, report.unattributed]
         assert sum(part.conversions for part in parts) == pytest.approx(raw.total.conversions)
         assert sum(part.value for part in parts) == pytest.approx(raw.total.value)

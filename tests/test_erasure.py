@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from swanpath.storage import stitching
-from swanpath.storage.tables import Base, MemberRow, ModelRow, SegmentRow, SnapshotChunkRow
+from swanpath.storage.tables import Base, MemberRow, ModelRow, PartitionRow, SnapshotChunkRow
 from swanpath.tasks import importing
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only, start_training
 from tests.support.data import market, path
@@ -47,7 +47,7 @@ def test_no_table_keeps_the_user_and_no_undoing_brings_them_back(service, client
     assert credit(client)["new"] == 1
 
     assert erase(client)["events"] == 4
-    assert count_rows(service, SegmentRow) == 0
+    assert count_rows(service, PartitionRow) == 0
     assert tables_that_mention(service, '"keys":["') == set()
     assert ok(client.post("/events", **keyed), 201) == answer
     assert stored_paths(client) == [("b", True)]

@@ -14,7 +14,7 @@ from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.events import EventIn
 from swanpath.services import background
 from swanpath.storage import loads
-from swanpath.storage.links import Circles
+from swanpath.storage.links import IdentityComponents
 from swanpath.storage.stitching import stitched_journeys
 from tests.support.api import ok, refusal, run_jobs, send, sqlite_only
 from tests.support.data import path
@@ -144,7 +144,7 @@ def test_a_user_with_30_000_touches_and_300_orders(client, service):
     assert (done["events"], done["journeys"], done["conversions"]) == (30_300, 300, 300)
     with service.database.read() as session:
         tracemalloc.start()
-        stitched_journeys(session, 1, loads.view(session, 1), Circles(["u"]))
+        stitched_journeys(session, 1, loads.view(session, 1), IdentityComponents(["u"]))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     # Nothing grows with touches times orders, which would be nine million pairs.

@@ -16,7 +16,7 @@ from swanpath.services.service import Service
 from swanpath.simulate.kinds import WebShopTrait
 from swanpath.simulate.webshop import BUDGETED, WebShop
 from swanpath.storage.tables import ModelRow
-from swanpath.tasks import segments
+from swanpath.tasks import partitions
 from tests.support.api import answering_reports, ok, refusal, run_jobs, sqlite_only, train
 from tests.support.experiments import record
 from tests.support.files import imported
@@ -67,8 +67,8 @@ def patient(monkeypatch):
 
 @pytest.fixture
 def site(tmp_path, patient, monkeypatch):
-    # So that the shop has several segments, and its export several batches.
-    monkeypatch.setattr(segments, "MOST_JOURNEYS", 7001)
+    # So that the shop has several partitions, and its export several batches.
+    monkeypatch.setattr(partitions, "MOST_JOURNEYS", 7001)
     monkeypatch.setattr(exports, "JOURNEYS_AT_ONCE", 9973)
     service = Service(Settings(home=tmp_path))
     with answering_reports(service):

@@ -17,7 +17,7 @@ from swanpath.planning.optimiser import Problem
 from swanpath.schemas.plans import PlanRequest
 from swanpath.schemas.reports import Row
 from swanpath.timelines.credit import timeline_shares
-from swanpath.timelines.curves import ChannelTest, Curves, Findings
+from swanpath.timelines.curves import ChannelTest, Findings, TimelineCurves
 
 
 def problem(credit, elasticity, price=0.0, today=100.0, change=10):
@@ -101,7 +101,9 @@ def test_a_marginal_share_is_what_leaving_the_touch_out_loses(tuned_model):
         arrivals=False,
         departures=False,
     )
-    curves = Curves(findings, np.array([[[20, 25]]]), np.array([[[1.0, 0.5]]]), np.empty((1, 0)))
+    curves = TimelineCurves(
+        findings, np.array([[[20, 25]]]), np.array([[[1.0, 0.5]]]), np.empty((1, 0))
+    )
 
     def shares(days, marginal=False):
         table, now = (

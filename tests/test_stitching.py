@@ -8,7 +8,7 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Segment
 from swanpath.columnar.table import tabulate
 from swanpath.domain.event import VISIT_SECONDS, Event, id_within_user
 from swanpath.domain.journey import DAY, Journey, Touch

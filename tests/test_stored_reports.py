@@ -13,15 +13,15 @@ from fastapi.testclient import TestClient
 from sqlalchemy import delete, select
 
 from swanpath.attribution import scoring
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.domain import limits
 from swanpath.jobs import queue
 from swanpath.reports import sums
 from swanpath.server.app import create_app
 from swanpath.services import answers
 from swanpath.services.service import Service
-from swanpath.storage.tables import ChangeRow, JobRow, ReportRow, SegmentPartRow, SegmentRow
-from swanpath.tasks import answering, segments
+from swanpath.storage.tables import ChangeRow, JobRow, PartitionPartRow, PartitionRow, ReportRow
+from swanpath.tasks import answering, partitions
 from tests.support.api import (
     count_rows,
     ok,
@@ -53,8 +53,8 @@ def client(service, monkeypatch):
 
 
 @pytest.fixture
-def small_segments(monkeypatch):
-    monkeypatch.setattr(segments, "MOST_JOURNEYS", 10)
+def small_partitions(monkeypatch):
+    monkeypatch.setattr(partitions, "MOST_JOURNEYS", 10)
 
 
 def answered(client, **params):
@@ -80,7 +80,7 @@ def counting(monkeypatch, owner, name, size):
     return sizes
 
 
-@pytest.mark.usefixtures("small_segments")
+@pytest.mark.usefixtures("small_partitions")
 def test_a_report_follows_every_kind_of_write(client, service):
     rng, imports = random.Random(0), []
 
@@ -122,7 +122,7 @@ def test_a_report_follows_every_kind_of_write(client, service):
     assert count_rows(service, ChangeRow) == 0
 
 
-@pytest.mark.usefixtures("small_segments")
+@pytest.mark.usefixtures("small_partitions")
 def test_an_import_is_in_no_report_until_all_of_it_is(client, service):
     send(client, [won("A")])
     answered(client, **LINEAR)
@@ -137,11 +137,11 @@ def test_an_import_is_in_no_report_until_all_of_it_is(client, service):
 
 @sqlite_only
 def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch):
-    monkeypatch.setattr(segments, "MOST_JOURNEYS", 100)
+    monkeypatch.setattr(partitions, "MOST_JOURNEYS", 100)
     journeys = market(500)
     send(client, journeys)
     train(client, **LOGISTIC)
-    read = counting(monkeypatch, Segment, "of_rows", lambda rows, _: len(rows))
+    read = counting(monkeypatch, Partition, "of_rows", lambda rows, _: len(rows))
     scored = counting(monkeypatch, scoring, "learned_shares", lambda _, table, how: len(table))
     answered(client)
     assert (sum(read), sum(scored)) == (500, sum(one["converted"] for one in journeys))
@@ -154,7 +154,7 @@ def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch
         report = answered(client)
     assert (sum(read), sum(scored)) == (40, 20)
     # The small ones were joined, with their scores.
-    assert count_rows(service, SegmentRow) < 5 + 8
+    assert count_rows(service, PartitionRow) < 5 + 8
 
     ids = [one["id"] for one in stored(client) if one["converted"]]
     expected = Counter()
@@ -167,8 +167,8 @@ def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch
 @sqlite_only
 @pytest.mark.parametrize("way", ["journeys", "events", "import"])
 def test_a_large_dataset_is_read_and_scored_before_anyone_asks(client, service, monkeypatch, way):
-    monkeypatch.setattr(segments, "MOST_JOURNEYS", 100)
-    monkeypatch.setattr(segments, "MOST_UNREAD", 300)
+    monkeypatch.setattr(partitions, "MOST_JOURNEYS", 100)
+    monkeypatch.setattr(partitions, "MOST_UNREAD", 300)
     log = [touch("AB"[n % 2], 0, f"u{n}") for n in range(300)]
     log += [order(1, f"u{n}") for n in range(0, 300, 3)]
     if way == "journeys":
@@ -178,11 +178,11 @@ def test_a_large_dataset_is_read_and_scored_before_anyone_asks(client, service, 
     else:
         imported(client, as_csv(*log))
     for _ in range(2):
-        segments.catch_up_when_far_behind(service.database)
+        partitions.catch_up_when_far_behind(service.database)
         run_jobs(service)
-    assert count_rows(service, SegmentRow) == 3
+    assert count_rows(service, PartitionRow) == 3
     train(client, **LOGISTIC, loss="log")
-    read = counting(monkeypatch, Segment, "of_rows", lambda rows, _: len(rows))
+    read = counting(monkeypatch, Partition, "of_rows", lambda rows, _: len(rows))
     monkeypatch.setattr(scoring.Scorer, "still_expected", lambda *_: (NO_ROWS, NO_ROWS))
     scored = counting(monkeypatch, scoring, "learned_shares", lambda *_: 1)
     assert answered(client)["total"]["conversions"] > 20
@@ -202,7 +202,7 @@ def test_a_large_dataset_keeps_its_sample_of_open_journeys(client, monkeypatch):
     monkeypatch.setattr(sums, "_SAMPLED_JOURNEYS", 150)
     monkeypatch.setattr(sums, "_REDRAWN_UP_TO", 0)
     with client.app.state.service.database.write() as session:
-        session.execute(delete(SegmentPartRow).where(SegmentPartRow.name.endswith(" open")))
+        session.execute(delete(PartitionPartRow).where(PartitionPartRow.name.endswith(" open")))
     scored = counting(monkeypatch, scoring, "learned_shares", lambda _, table, how: len(table))
     for _ in range(4):
         send(client, [timed("weak")])
@@ -267,13 +267,13 @@ def test_a_caller_who_sends_no_revision_is_held_for_a_slow_report(client, servic
 
 def test_a_write_during_the_job_is_in_the_next_report(client, service, monkeypatch):
     def write_meanwhile(*given):
-        monkeypatch.setattr(segments, "_cut", cut)
+        monkeypatch.setattr(partitions, "_cut", cut)
         send(client, [won("B", id="j"), won("C")])
         return cut(*given)
 
-    cut = segments._cut
+    cut = partitions._cut
     send(client, [won("A", id="j")])
-    monkeypatch.setattr(segments, "_cut", write_meanwhile)
+    monkeypatch.setattr(partitions, "_cut", write_meanwhile)
     ok(client.get(URL, params=LINEAR), 202)
     run_jobs(service)
     ok(client.get(URL, params=LINEAR), 202)
@@ -281,12 +281,12 @@ def test_a_write_during_the_job_is_in_the_next_report(client, service, monkeypat
 
 
 @sqlite_only
-@pytest.mark.usefixtures("small_segments")
+@pytest.mark.usefixtures("small_partitions")
 def test_a_slow_report_lets_a_quick_one_pass(client, service, monkeypatch):
     send(client, [won("A")] * 30, dataset="slow")
     send(client, [won("B")], dataset="quick")
     answered(client, dataset="quick", method="last-touch")
-    monkeypatch.setattr(segments, "TURN_SECONDS", 0)
+    monkeypatch.setattr(partitions, "TURN_SECONDS", 0)
     for name in ("slow", "quick"):
         ok(client.get(URL, params=LINEAR | {"dataset": name}), 202)
     run_jobs(service, most=2)
@@ -318,7 +318,7 @@ def test_what_is_kept_has_limits(client, service, monkeypatch):
         model = train(client, **LOGISTIC, seed=seed)
         answered(client, model_id=model["id"])
     with service.database.read() as session:
-        names = set(session.scalars(select(SegmentPartRow.name)))
+        names = set(session.scalars(select(PartitionPartRow.name)))
     assert names == {"columns", f"{model['id']} incremental won"}
     for paths in range(4):
         answered(client, top_paths=paths, **LINEAR)
@@ -328,17 +328,17 @@ def test_what_is_kept_has_limits(client, service, monkeypatch):
 
     ok(client.delete("/datasets/default"), 204)
     run_jobs(service)
-    assert {count_rows(service, t) for t in (ReportRow, SegmentRow, SegmentPartRow)} == {0}
+    assert {count_rows(service, t) for t in (ReportRow, PartitionRow, PartitionPartRow)} == {0}
 
 
-def test_segments_catch_up_unasked_when_they_are_far_behind(client, service, monkeypatch):
-    monkeypatch.setattr(segments, "MOST_BEHIND", 3)
+def test_partitions_catch_up_unasked_when_they_are_far_behind(client, service, monkeypatch):
+    monkeypatch.setattr(partitions, "MOST_BEHIND", 3)
     send(client, [won("A", id="j")])
     answered(client, **LINEAR)
     for writes in range(1, 4):
         send(client, [won("B", id="j")])
         for _ in range(2):
-            segments.catch_up_when_far_behind(service.database)
+            partitions.catch_up_when_far_behind(service.database)
         assert len(queue.waiting(service.database, 9)) == count_rows(service, JobRow) == writes // 3
     run_jobs(service)
     assert count_rows(service, ChangeRow) == 0
@@ -347,17 +347,17 @@ def test_segments_catch_up_unasked_when_they_are_far_behind(client, service, mon
 @sqlite_only
 def test_a_job_that_has_read_an_erased_user_stores_nothing(client, service, monkeypatch):
     def erase_once_read(keyed):
-        monkeypatch.setattr(segments, "_cut", cut)
+        monkeypatch.setattr(partitions, "_cut", cut)
         read = list(cut(keyed))
         ok(client.delete("/users/ann"))
         return read
 
-    cut = segments._cut
+    cut = partitions._cut
     send(client, [won(["only-ann"], user_id="ann"), won("B")])
-    monkeypatch.setattr(segments, "_cut", erase_once_read)
+    monkeypatch.setattr(partitions, "_cut", erase_once_read)
     assert credit(answered(client, **LINEAR)) == {"B": 1}
     with service.database.read() as session:
-        assert b"only-ann" not in b"".join(session.scalars(select(SegmentPartRow.data)))
+        assert b"only-ann" not in b"".join(session.scalars(select(PartitionPartRow.data)))
 
 
 @sqlite_only

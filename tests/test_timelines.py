@@ -11,7 +11,7 @@ from swanpath.domain.journey import DAY, Journey, Touch
 from swanpath.domain.training import TrainingConfig
 from swanpath.simulate.shop import CHANNELS, Shop
 from swanpath.timelines.credit import timeline_shares
-from swanpath.timelines.curves import ChannelTest, Curves, Findings
+from swanpath.timelines.curves import ChannelTest, Findings, TimelineCurves
 from swanpath.timelines.history import Timelines
 from swanpath.timelines.study import Unsupported, study
 
@@ -24,14 +24,14 @@ def curves_of(*tests, shape=ONE_DAY):
     flags = dict.fromkeys(("looks_back", "arrivals", "departures"), False)
     findings = Findings(lookback=30 * DAY, channels=tests, orders=0, **flags)
     sizes = np.array([[[1.0, 0], [2.0, 0]]])
-    return Curves(findings, np.full((1, 2, 2), shape), sizes, np.empty((1, 0)))
+    return TimelineCurves(findings, np.full((1, 2, 2), shape), sizes, np.empty((1, 0)))
 
 
 def shares_at_day_40(curves, *touches):
     table = tabulate([Journey([Touch(name, day * DAY) for name, day in touches])])
     one, moment = np.zeros(1, int), np.array([40 * DAY])
     (credit,) = timeline_shares(curves, table, one, moment, one, moment)
-    return credit.shares[0].tolist(), credit.doubts.tolist()
+    return credit.shares[0].tolist(), credit.bounds.tolist()
 
 
 A, B = ChannelTest(name="A"), ChannelTest(name="B")
@@ -46,9 +46,9 @@ def test_a_share_is_what_is_left_of_a_touch_over_the_rate():
 
 def test_a_doubtful_channel_gets_half_and_takes_nothing_from_the_others():
     curves = curves_of(A, ChannelTest(name="B", placebo="failed"))
-    shares, doubts = shares_at_day_40(curves, ("A", 40), ("B", 40))
+    shares, bounds = shares_at_day_40(curves, ("A", 40), ("B", 40))
     assert shares == pytest.approx([0.5, 0.25])
-    assert doubts == [pytest.approx([0, 0.25])] * 2
+    assert bounds == [pytest.approx([0, 0.25])] * 2
 
 
 @pytest.mark.parametrize("last", ["B", "new"])
@@ -114,7 +114,7 @@ def test_campaigns_of_one_channel_are_told_apart():
         campaigns=Column(useless.astype(int), ["others", "useless"]),
     )
     found = studied(merged)
-    curves = Curves.of(found.findings, [found.draw(TrainingConfig(members=1), 0)])
+    curves = TimelineCurves.of(found.findings, [found.draw(TrainingConfig(members=1), 0)])
     names = [name for _, name in found.findings.campaigns]
     weights = dict(zip(names, curves.campaign_weights.mean(0), strict=True))
     assert weights["useless"] < 0.6 < 1 < weights["others"]

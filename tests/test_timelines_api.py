@@ -19,7 +19,7 @@ from swanpath.services import answers, exports
 from swanpath.services.service import Service
 from swanpath.simulate.shop import Shop
 from swanpath.storage.tables import ModelRow
-from swanpath.tasks import segments
+from swanpath.tasks import partitions
 from tests.support.api import answering_reports, ok, refusal, run_jobs, send, sqlite_only, train
 from tests.support.data import market, path, timed
 from tests.support.events import order, post, touch
@@ -38,7 +38,7 @@ def site(tmp_path_factory):
     with answering_reports(service), pytest.MonkeyPatch.context() as patch:
         patch.setattr(answers, "WAIT_SECONDS", 120)
         # So that users' journeys would be parted, if they could be.
-        patch.setattr(segments, "MOST_JOURNEYS", 701)
+        patch.setattr(partitions, "MOST_JOURNEYS", 701)
         patch.setattr(exports, "JOURNEYS_AT_ONCE", 997)
         client = TestClient(create_app(service))
         imported(client, SHOP.events().write_csv())

@@ -11,7 +11,7 @@ from swanpath.ingest import grouping
 from swanpath.storage import busy_users, stitching
 from swanpath.storage import events as stored_events
 from swanpath.storage.tables import BusyUserRow, DatasetRow, EventRow, JourneyRow, LinkRow
-from swanpath.tasks import expiring, importing, segments
+from swanpath.tasks import expiring, importing, partitions
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only
 from tests.support.data import START, path
 from tests.support.events import as_csv, order, post, touch
@@ -102,7 +102,7 @@ def test_a_busy_user_is_stitched_unasked_and_misses_nothing_meanwhile(busy, serv
         return stitched
 
     def sweep():
-        segments.catch_up_when_far_behind(service.database)
+        partitions.catch_up_when_far_behind(service.database)
         run_jobs(service)
         return stored_paths(busy)
 

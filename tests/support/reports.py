@@ -3,8 +3,8 @@
 from typing import get_args
 
 from swanpath.attribution.scoring import Scorer
+from swanpath.columnar.partition import Partition, Span
 from swanpath.columnar.scope import ReportData
-from swanpath.columnar.segment import Segment, Span
 from swanpath.reports.building import ReportModel, build_report, what_to_sum
 from swanpath.reports.sums import sum_up
 from swanpath.schemas.reports import LEARNED, Method, ReportQuery
@@ -23,9 +23,9 @@ def lost(channels, **fields):
 
 
 def report(journeys, method, model=None, spend=(), timezone="UTC", **query):
-    """In two segments, so that every test of a report also tests how sums are joined."""
+    """In two partitions, so that every test of a report also tests how sums are joined."""
     keyed = list(enumerate(parsed(journeys)))
-    parts = [Segment.of(some) for some in (keyed[::2], keyed[1::2]) if some]
+    parts = [Partition.of(some) for some in (keyed[::2], keyed[1::2]) if some]
     span = Span.joined([part.span for part in parts])
     data = ReportData(lambda: parts, spend, span, lambda key: keyed[key][1].id)
     asked = ReportQuery(method=method, **query)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, get_args
 import numpy as np
 
 from swanpath.columnar.arrays import Floats, Ints
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.credit import rules
 from swanpath.credit.calibration import is_settled
 from swanpath.credit.estimator import Credited
@@ -56,28 +56,30 @@ class Crediting:
         ]
         if not journeys:
             return
-        segment = (
-            Segment.of(enumerate(journeys)).with_lookbacks(self.lookbacks).worth(self.query.amount)
+        partition = (
+            Partition.of(enumerate(journeys))
+            .with_lookbacks(self.lookbacks)
+            .worth(self.query.amount)
         )
         every_touch = [touch for journey in journeys for touch in journey.touches]
         logged, ads = len(every_touch), self.scorer.ads if self.scorer else []
         every_touch += [Touch(ad.channel, campaign=ad.campaign) for ad in ads]
-        segment = replace(segment, ads=ads)
-        channels = segment.table.touch_columns.get("channel")
+        partition = replace(partition, ads=ads)
+        channels = partition.table.touch_columns.get("channel")
         players = channels.values if channels else np.empty(0, np.int64)
         shares: defaultdict[int, dict[int, float]] = defaultdict(dict)
-        for one in pairs(segment, self.query.method, self.query, self.scorer, players):
+        for one in pairs(partition, self.query.method, self.query, self.scorer, players):
             columns = (one.orders.tolist(), one.touches.tolist(), one.shares[0].tolist())
             for order, touch, share in zip(*columns, strict=True):
                 shares[order][touch] = share
         reasons, worth = (
-            why_unattributed(segment),
-            np.nan_to_num(segment.values, nan=segment.worth_if_unknown),
+            why_unattributed(partition),
+            np.nan_to_num(partition.values, nan=partition.worth_if_unknown),
         )
-        for row in np.flatnonzero(segment.table.converted).tolist():
+        for row in np.flatnonzero(partition.table.converted).tolist():
             journey, earned = journeys[row], shares[row]
-            first = int(segment.table.ends[row]) - len(journey.touches)
-            own = journey.eligible_touches() if segment.touched[row] or earned else []
+            first = int(partition.table.ends[row]) - len(journey.touches)
+            own = journey.eligible_touches() if partition.touched[row] or earned else []
             earners = [
                 Earner(touch, n + 1, earned.pop(first + n, 0.0)) for n, touch in enumerate(own)
             ]
@@ -116,27 +118,31 @@ def require_credit_by_touch(method: Method) -> None:
 
 
 def pairs(
-    segment: Segment, method: Method, options: RuleOptions, scorer: "Scorer | None", players: Ints
+    partition: Partition,
+    method: Method,
+    options: RuleOptions,
+    scorer: "Scorer | None",
+    players: Ints,
 ) -> Iterator[Credited]:
-    """`players` are for each of the segment's touches."""
+    """`players` are for each of the partition's touches."""
     if method == "incremental" or method == "attention":
         assert scorer is not None
-        yield from scorer.credit(segment, method)
-    elif len(rows := segment.converters):
-        touches = segment.touches_of(rows)
-        shares = rule_shares(segment, method, options, players[touches])
-        yield Credited(np.repeat(rows, segment.eligible[rows]), touches, shares[None])
+        yield from scorer.credit(partition, method)
+    elif len(rows := partition.converters):
+        touches = partition.touches_of(rows)
+        shares = rule_shares(partition, method, options, players[touches])
+        yield Credited(np.repeat(rows, partition.eligible[rows]), touches, shares[None])
 
 
-def rule_shares(segment: Segment, method: Method, query: RuleOptions, players: Ints) -> Floats:
-    """For each eligible touch of the segment's converters."""
-    rows, whole = segment.converters, segment.converter_table
-    touches, shares = segment.touches_of(rows), np.zeros(len(whole.owners))
+def rule_shares(partition: Partition, method: Method, query: RuleOptions, players: Ints) -> Floats:
+    """For each eligible touch of the partition's converters."""
+    rows, whole = partition.converters, partition.converter_table
+    touches, shares = partition.touches_of(rows), np.zeros(len(whole.owners))
     if method == "shapley":
-        counted = np.flatnonzero(segment.reaches(rows[whole.owners], touches))
+        counted = np.flatnonzero(partition.reaches(rows[whole.owners], touches))
         shares[counted] = rules.player_shapley(whole.with_touches(counted), players[counted])
         return shares
-    counted = np.flatnonzero(segment.counts_for_rules[touches])
+    counted = np.flatnonzero(partition.counts_for_rules[touches])
     if query.merge_repeats:
         counted = counted[rules.ends_a_run(whole.with_touches(counted))]
     table = whole.with_touches(counted)
@@ -152,22 +158,22 @@ def rule_shares(segment: Segment, method: Method, query: RuleOptions, players: I
     return shares
 
 
-def why_unattributed(segment: Segment) -> Ints:
+def why_unattributed(partition: Partition) -> Ints:
     """For each journey, the place among REASONS of the one that holds if it has no credit."""
-    owners, people = segment.table.owners, segment.people
-    touches = people[owners] + 1j * np.nan_to_num(segment.touch_times)
+    owners, people = partition.table.owners, partition.people
+    touches = people[owners] + 1j * np.nan_to_num(partition.touch_times)
     in_order = np.argsort(touches)
     places = np.searchsorted(
-        touches[in_order], people + 1j * np.nan_to_num(segment.moments), "right"
+        touches[in_order], people + 1j * np.nan_to_num(partition.moments), "right"
     )
     # The journey of the latest touch before, which may be another person's.
     latest = np.append(owners[in_order], -1)[places - 1]
     has_earlier = (latest >= 0) & (people[latest] == people)
-    is_used = segment.table.converted[latest] & (latest != np.arange(len(people)))
+    is_used = partition.table.converted[latest] & (latest != np.arange(len(people)))
     cases: dict[Reason, np.ndarray] = {
         "earlier-order": has_earlier & is_used,
         "too-old": has_earlier,
-        "only-later": np.bincount(people, segment.table.lengths)[people] > 0,
+        "only-later": np.bincount(people, partition.table.lengths)[people] > 0,
     }
     codes = [REASONS.index(reason) for reason in cases]
     return np.select(list(cases.values()), codes, REASONS.index("no-touches"))

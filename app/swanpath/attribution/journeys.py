@@ -24,7 +24,7 @@ from swanpath.schemas.attribution import (
     Spread,
 )
 from swanpath.timelines.credit import timeline_shares
-from swanpath.timelines.curves import Curves
+from swanpath.timelines.curves import TimelineCurves
 
 # Bounds the arrays that hold every member's or pass's answer.
 _JOURNEYS_AT_ONCE = 250
@@ -142,7 +142,7 @@ def _is_timed(journey: Journey) -> bool:
 
 def _add_from_timelines(
     results: list[_Draft],
-    curves: Curves,
+    curves: TimelineCurves,
     journeys: Sequence[Journey],
     stitched: Mapping[str | None, Sequence[Journey]],
 ) -> None:
@@ -158,8 +158,8 @@ def _add_from_timelines(
     moments = np.nan_to_num(np.where(table.converted, ordered_at, last + findings.usual_gap))[rows]
     figures, carried = np.zeros((3, len(table.owners))), np.zeros(len(rows))
     for credit in timeline_shares(curves, table, np.array(people), ordered_at, rows, moments):
-        assert credit.doubts is not None
-        mean, (less, more) = credit.shares[0], credit.doubts
+        assert credit.bounds is not None
+        mean, (less, more) = credit.shares[0], credit.bounds
         low, high = interval_of(credit.shares[1:])
         ends = (np.minimum(low, mean) - less).clip(0), (np.maximum(high, mean) + more).clip(max=1)
         figures[:, credit.touches] = mean, *ends

@@ -1,4 +1,4 @@
-"""What a report asks of a model. Each answer is kept with its segment, and so worked out once."""
+"""What a report asks of a model. Each answer is kept with its partition, and so worked out once."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 from swanpath.attribution.shapley import incremental_shares, learned_shares
 from swanpath.columnar.arrays import Floats, Ints
 from swanpath.columnar.hashing import hash_text, uniform
-from swanpath.columnar.segment import Ad, Segment
+from swanpath.columnar.partition import Ad, Partition
 from swanpath.columnar.table import JourneyTable
 from swanpath.credit.calibration import Calibration, cells_of
 from swanpath.credit.estimator import Credited
@@ -22,7 +22,7 @@ from swanpath.model.encoder import unreadable_input
 from swanpath.model.ensemble import Model
 from swanpath.schemas.reports import LEARNED, Estimator, LearnedMethod, Method
 from swanpath.timelines.credit import timeline_shares
-from swanpath.timelines.curves import Curves
+from swanpath.timelines.curves import TimelineCurves
 
 _NEGLIGIBLE = 1e-4
 
@@ -71,8 +71,8 @@ class Scorer:
         kinds = [f"{m} {whose}" for m in methods if m in LEARNED for whose in ("won", "open")]
         return [self._name(kind) for kind in ("probability", *kinds, *["marginal"] * marginal)]
 
-    def require_readable(self, segment: Segment) -> None:
-        if self.own and (change := unreadable_input(self.own.manifest.encoder, segment.table)):
+    def require_readable(self, partition: Partition) -> None:
+        if self.own and (change := unreadable_input(self.own.manifest.encoder, partition.table)):
             raise Conflict(f"Since {self.model_id} was trained, {change}.", code="feature-changed")
 
     def known_labels(self) -> dict[str, list[str]]:
@@ -80,7 +80,7 @@ class Scorer:
         fields = self.own.manifest.encoder.touch.categories if self.own else []
         return {field.name: field.labels for field in fields}
 
-    def curves(self, method: Method) -> Curves | None:
+    def curves(self, method: Method) -> TimelineCurves | None:
         return self.own.curves if self.own and method == "incremental" else None
 
     def draws(self, method: Method) -> int:
@@ -90,56 +90,56 @@ class Scorer:
         curves = self.curves(method)
         return self.model.manifest.config.members if curves is None else len(curves)
 
-    def credit(self, segment: Segment, method: LearnedMethod) -> Iterator[Credited]:
-        """Of the converters. Orders and touches are given by their places in the segment."""
-        return self._calibrated(segment, method, self.own_credit(segment, method))
+    def credit(self, partition: Partition, method: LearnedMethod) -> Iterator[Credited]:
+        """Of the converters. Orders and touches are given by their places in the partition."""
+        return self._calibrated(partition, method, self.own_credit(partition, method))
 
     def open_credit(
-        self, segment: Segment, rows: Ints, method: LearnedMethod, as_of: float
+        self, partition: Partition, rows: Ints, method: LearnedMethod, as_of: float
     ) -> Iterator[Credited]:
         """The mean shares, should those journeys yet convert."""
-        credits = self._open_credit(segment, rows, method, as_of)
+        credits = self._open_credit(partition, rows, method, as_of)
         if sharing := self.sharing_for(method):
-            credits = sharing.credit(segment, rows, credits if sharing.has_exposures else ())
-        return self._calibrated(segment, method, credits)
+            credits = sharing.credit(partition, rows, credits if sharing.has_exposures else ())
+        return self._calibrated(partition, method, credits)
 
     def _calibrated(
-        self, segment: Segment, method: LearnedMethod, credits: Iterator[Credited]
+        self, partition: Partition, method: LearnedMethod, credits: Iterator[Credited]
     ) -> Iterator[Credited]:
         calibration = self.calibration
         if calibration is None or method != "incremental":
             return credits
         cells, zone = calibration.cells, ZoneInfo(calibration.timezone)
-        credits = (calibration.apply(one, cells_of(cells, segment, one, zone)) for one in credits)
+        credits = (calibration.apply(one, cells_of(cells, partition, one, zone)) for one in credits)
         if self.sharing is None:
             return credits
         moves = self.sharing.moves(calibration)
-        return (_moved(one, len(segment.costs), moves) for one in credits)
+        return (_moved(one, len(partition.costs), moves) for one in credits)
 
     def own_credit(
-        self, segment: Segment, method: LearnedMethod, marginal: bool = False
+        self, partition: Partition, method: LearnedMethod, marginal: bool = False
     ) -> Iterator[Credited]:
         """Uncalibrated. `marginal` shares are what an order would lose without each one touch."""
         if (sharing := self.sharing_for(method)) is None:
-            return self.logged_credit(segment, method, marginal)
-        own = self.logged_credit(segment, method, marginal) if sharing.has_exposures else ()
-        return sharing.credit(segment, np.flatnonzero(segment.table.converted), own, marginal)
+            return self.logged_credit(partition, method, marginal)
+        own = self.logged_credit(partition, method, marginal) if sharing.has_exposures else ()
+        return sharing.credit(partition, np.flatnonzero(partition.table.converted), own, marginal)
 
     def logged_credit(
-        self, segment: Segment, method: LearnedMethod = "incremental", marginal: bool = False
+        self, partition: Partition, method: LearnedMethod = "incremental", marginal: bool = False
     ) -> Iterator[Credited]:
         """By the timelines or the networks alone, as if every touch were an exposure."""
-        credits = self._unlimited_credit(segment, method, marginal)
-        return credits if segment.reach is None else _within_reach(segment, method, credits)
+        credits = self._unlimited_credit(partition, method, marginal)
+        return credits if partition.reach is None else _within_reach(partition, method, credits)
 
     def _unlimited_credit(
-        self, segment: Segment, method: LearnedMethod, marginal: bool
+        self, partition: Partition, method: LearnedMethod, marginal: bool
     ) -> Iterator[Credited]:
-        rows = segment.converters
+        rows = partition.converters
         if (curves := self.curves(method)) is not None:
-            is_timed = ~np.isnan(segment.table.last_touch_times) | (segment.stitched > 0)
-            timed = np.flatnonzero(segment.table.converted & is_timed)
-            yield from _by_timelines(curves, segment, timed, segment.moments[timed], marginal)
+            is_timed = ~np.isnan(partition.table.last_touch_times) | (partition.stitched > 0)
+            timed = np.flatnonzero(partition.table.converted & is_timed)
+            yield from _by_timelines(curves, partition, timed, partition.moments[timed], marginal)
             rows = rows[~is_timed[rows]]
 
         def score(table: JourneyTable) -> Floats:
@@ -152,33 +152,35 @@ class Scorer:
 
         if len(rows):
             name = self._name("marginal" if marginal else f"{method} won")
-            shares = segment.scored(name, rows, score, by_touch=True)
+            shares = partition.scored(name, rows, score, by_touch=True)
             each = np.resize(np.arange(1, len(shares)), self._own_draws(method))
-            orders = np.repeat(rows, segment.eligible[rows])
-            yield Credited(orders, segment.touches_of(rows), shares[[0, *each]])
+            orders = np.repeat(rows, partition.eligible[rows])
+            yield Credited(orders, partition.touches_of(rows), shares[[0, *each]])
 
     def _open_credit(
-        self, segment: Segment, rows: Ints, method: LearnedMethod, as_of: float
+        self, partition: Partition, rows: Ints, method: LearnedMethod, as_of: float
     ) -> Iterator[Credited]:
         if (curves := self.curves(method)) is not None:
-            moments = (segment.moments[rows] + curves.findings.usual_gap).clip(as_of)
-            yield from _by_timelines(curves, segment, rows, moments)
+            moments = (partition.moments[rows] + curves.findings.usual_gap).clip(as_of)
+            yield from _by_timelines(curves, partition, rows, moments)
             return
 
         def score(table: JourneyTable) -> Floats:
             return learned_shares(self.model, table, method).ensemble[None]
 
-        shares = segment.scored(self._name(f"{method} open"), rows, score, by_touch=True)
-        yield Credited(np.repeat(rows, segment.eligible[rows]), segment.touches_of(rows), shares)
+        shares = partition.scored(self._name(f"{method} open"), rows, score, by_touch=True)
+        yield Credited(
+            np.repeat(rows, partition.eligible[rows]), partition.touches_of(rows), shares
+        )
 
     def still_expected(
-        self, segment: Segment, as_of: float, share: float = 1
+        self, partition: Partition, as_of: float, share: float = 1
     ) -> tuple[Ints, Floats]:
         """The rows of open journeys, and how many conversions each should yet make. Those of a
         `share` of the users stand for all."""
-        is_judged = uniform(segment.table.user_hashes, hash_text("judged")) < share
-        rows = np.flatnonzero(~segment.table.converted & ~np.isnan(segment.moments) & is_judged)
-        maturity = self.model.maturity(segment.take(rows), as_of) if len(rows) else None
+        is_judged = uniform(partition.table.user_hashes, hash_text("judged")) < share
+        rows = np.flatnonzero(~partition.table.converted & ~np.isnan(partition.moments) & is_judged)
+        maturity = self.model.maturity(partition.take(rows), as_of) if len(rows) else None
         if maturity is None or not (is_young := maturity < 1 - _NEGLIGIBLE).any():
             return rows[:0], np.empty(0)
 
@@ -186,8 +188,10 @@ class Scorer:
             return np.asarray(self.model.member_probabilities(table).mean(0, keepdims=True))
 
         rows = rows[is_young]
-        (chances,) = segment.scored(self._name("probability"), rows, score, by_touch=False)
-        return rows, still_to_come(chances, maturity[is_young]) * segment.table.counts[rows] / share
+        (chances,) = partition.scored(self._name("probability"), rows, score, by_touch=False)
+        return rows, still_to_come(chances, maturity[is_young]) * partition.table.counts[
+            rows
+        ] / share
 
     def _name(self, kind: str) -> str:
         return f"{self.model_id} {kind}"
@@ -203,11 +207,11 @@ def _moved(credit: Credited, logged: int, moves: Floats) -> Credited:
 
 
 def _within_reach(
-    segment: Segment, method: LearnedMethod, credits: Iterator[Credited]
+    partition: Partition, method: LearnedMethod, credits: Iterator[Credited]
 ) -> Iterator[Credited]:
     """What older touches earned goes to the baseline. Attention has none, and is shared anew."""
     for credit in credits:
-        kept = credit.only(segment.reaches(credit.orders, credit.touches))
+        kept = credit.only(partition.reaches(credit.orders, credit.touches))
         if not len(kept.orders):
             continue
         if method == "attention":
@@ -218,10 +222,14 @@ def _within_reach(
 
 
 def _by_timelines(
-    curves: Curves, segment: Segment, rows: Ints, moments: Floats, marginal: bool = False
+    curves: TimelineCurves,
+    partition: Partition,
+    rows: Ints,
+    moments: Floats,
+    marginal: bool = False,
 ) -> Iterator[Credited]:
     """It is too cheap to be worth keeping."""
-    ordered_at = np.where(segment.table.converted, segment.moments, np.nan)
+    ordered_at = np.where(partition.table.converted, partition.moments, np.nan)
     return timeline_shares(
-        curves, segment.table, segment.people, ordered_at, rows, moments, marginal
+        curves, partition.table, partition.people, ordered_at, rows, moments, marginal
     )

@@ -19,7 +19,7 @@ from swanpath.domain.journey import Journey
 from swanpath.model.ensemble import Model
 from swanpath.schemas.attribution import Movement
 from swanpath.timelines.credit import timeline_shares
-from swanpath.timelines.curves import Curves
+from swanpath.timelines.curves import TimelineCurves
 
 _TINY = 1e-9
 
@@ -66,7 +66,7 @@ def _logit(chances: Floats) -> Floats:
     return np.asarray(logit(chances.astype(np.float64).clip(_TINY, 1 - _TINY)))
 
 
-def _rate_ratios(curves: Curves, asked: WhatIf, earlier: Sequence[Journey]) -> Floats:
+def _rate_ratios(curves: TimelineCurves, asked: WhatIf, earlier: Sequence[Journey]) -> Floats:
     """The rate of ordering at the moment of the order, over that of the stored journey: the mean's,
     and then each draw's. What needs no ad stays the same, so its share tells the rate."""
     whole = asked.whole

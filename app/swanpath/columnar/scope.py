@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from swanpath.columnar.segment import Segment, Span
+from swanpath.columnar.partition import Partition, Span
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY
 from swanpath.schemas.datasets import OrderRule, Spend
@@ -18,7 +18,7 @@ from swanpath.schemas.tracking import Note
 @dataclass(frozen=True)
 class ReportData:
     # Each call goes through the dataset again.
-    segments: Callable[[], Iterable[Segment]]
+    partitions: Callable[[], Iterable[Partition]]
     spend: Sequence[Spend]
     span: Span
     id_of: Callable[[int], str]
@@ -26,7 +26,7 @@ class ReportData:
     outages: Sequence[Note] = ()
     # Days that count for nothing, as calendar ordinals. Only plans have any.
     left_out: Sequence[range] = ()
-    # Whether the segments stand for a series' outcome, and not for journeys.
+    # Whether the partitions stand for a series' outcome, and not for journeys.
     is_series: bool = False
     unit: Unit = "conversions"
     # How many times a Poisson count's variance its totals have.
@@ -38,18 +38,18 @@ def scoped(data: ReportData, query: ReportQuery) -> tuple[ReportData, ReportQuer
     _require_dates(data, query)
     if query.amount == "value" and not query.repeat_days:
         return data, query
-    require_amount(query.amount, (one.order_columns for one in data.segments()))
+    require_amount(query.amount, (one.order_columns for one in data.partitions()))
     changes: dict[str, object] = {"amount": "value", "repeat_days": None}
     if query.repeat_days:
         changes |= {"customers": "new", "end": _last_watched_day(data, query, query.repeat_days)}
 
-    def segments() -> Iterable[Segment]:
-        valued = (one.worth(query.amount) for one in data.segments())
+    def partitions() -> Iterable[Partition]:
+        valued = (one.worth(query.amount) for one in data.partitions())
         return (
             _with_repeats(one, query.repeat_days) if query.repeat_days else one for one in valued
         )
 
-    return replace(data, segments=segments), query.model_copy(update=changes)
+    return replace(data, partitions=partitions), query.model_copy(update=changes)
 
 
 def require_amount(amount: str, order_columns: Iterable[Iterable[str]]) -> None:
@@ -93,18 +93,20 @@ def _last_watched_day(data: ReportData, query: ReportQuery, days: float) -> date
     return min(watched - timedelta(days=1), query.end or date.max)
 
 
-def _with_repeats(segment: Segment, days: float) -> Segment:
+def _with_repeats(partition: Partition, days: float) -> Partition:
     """Each first order is worth all that its customer ordered within so many days."""
-    people, won = segment.people, np.flatnonzero(segment.table.converted)
-    if not segment.stitched[won].all():
+    people, won = partition.people, np.flatnonzero(partition.table.converted)
+    if not partition.stitched[won].all():
         raise InvalidInput(
             "it needs events, which tell whose orders belong together", "repeat_days"
         )
     firsts = np.full(len(people) * 2, np.inf)
-    np.minimum.at(firsts, people[won], segment.moments[won])
-    inside = won[segment.moments[won] <= firsts[people[won]] + days * DAY]
+    np.minimum.at(firsts, people[won], partition.moments[won])
+    inside = won[partition.moments[won] <= firsts[people[won]] + days * DAY]
     sums, known = (
         np.bincount(people[inside], one[inside], len(firsts))[people]
-        for one in (segment.revenue, ~np.isnan(segment.values))
+        for one in (partition.revenue, ~np.isnan(partition.values))
     )
-    return replace(segment, values=np.where(segment.table.converted & (known > 0), sums, np.nan))
+    return replace(
+        partition, values=np.where(partition.table.converted & (known > 0), sums, np.nan)
+    )

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from swanpath.columnar.arrays import Floats
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.spend import loosely
 from swanpath.columnar.table import Column, JourneyTable
 from swanpath.schemas.datasets import Spend
@@ -17,7 +17,7 @@ from swanpath.schemas.series import Series
 _FIRST_KEY = 2**52
 
 
-def as_segment(series: Series, zone: ZoneInfo) -> Segment:
+def as_partition(series: Series, zone: ZoneInfo) -> Partition:
     """One converted journey for each region and day, whose count is that day's conversions.
     Where only revenue is known, the count is of units of money."""
     counts = _counts(series)
@@ -46,7 +46,7 @@ def as_segment(series: Series, zone: ZoneInfo) -> Segment:
         if series.regions
         else {},
     )
-    return Segment(
+    return Partition(
         table,
         keys=_FIRST_KEY + np.arange(size),
         eligible=none,

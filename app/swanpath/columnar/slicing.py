@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from swanpath.columnar.arrays import Bools, Floats, Ints
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.table import MISSING, Column
 from swanpath.domain.errors import InvalidInput
 from swanpath.schemas.datasets import Spend
@@ -30,7 +30,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Slice:
-    """Of one segment. Credit goes by the journey's date, and spend by the touch's own.
+    """Of one partition. Credit goes by the journey's date, and spend by the touch's own.
 
     There is a row for each name in each period.
     """
@@ -58,37 +58,37 @@ class Slicer:
     left_out: Sequence[range] = ()
 
     @classmethod
-    def of(cls, query: ReportQuery, segments: Callable[[], Iterable[Segment]]) -> Self:
-        """Looks at no more segments than it takes to find the feature."""
-        _require_context(query.segment, segments())
+    def of(cls, query: ReportQuery, partitions: Callable[[], Iterable[Partition]]) -> Self:
+        """Looks at no more partitions than it takes to find the feature."""
+        _require_context(query.segment, partitions())
         if query.by in _ALWAYS_THERE:
             return cls(query, query.by)
         features: set[str] = set()
-        for segment in segments():
-            features |= {n for n in segment.table.touch_columns if n.startswith("features.")}
+        for partition in partitions():
+            features |= {n for n in partition.table.touch_columns if n.startswith("features.")}
             for name in (query.by, f"features.{query.by}"):
                 if name in features:
                     return cls(query, name)
         choices = ", ".join([*_ALWAYS_THERE, *sorted(features)])
         raise InvalidInput(f"no touch has this feature; choose from {choices}", field="by")
 
-    def __call__(self, segment: Segment) -> Slice:
-        query, owners = self.query, segment.table.owners
-        days, touch_days = self._days(segment)
+    def __call__(self, partition: Partition) -> Slice:
+        query, owners = self.query, partition.table.owners
+        days, touch_days = self._days(partition)
         periods, period_of = _periods(np.append(days, touch_days), query.step)
-        names, name_of = _names(earner_column(segment, self.column))
+        names, name_of = _names(earner_column(partition, self.column))
         named = [(name, False) for name in names]
-        if (filtered_out := self._filtered_out(segment)).any():
+        if (filtered_out := self._filtered_out(partition)).any():
             named += [(name, True) for name in names]
             name_of = name_of + len(names) * filtered_out
         if query.over and len(names) * len(periods) > _MOST_ROWS_OVER_TIME:
             raise InvalidInput("that makes too many rows; take longer periods", field="over")
         first_keys, of_journeys = name_of * len(periods), period_of[: len(days)]
-        in_segment = _in_segment(query.segment, segment)
+        in_segment = _in_segment(query.segment, partition)
         in_range = self._within(days) & in_segment
         if query.customers != "all":
-            in_range &= ~segment.table.converted | (
-                segment.is_returning == (query.customers == "returning")
+            in_range &= ~partition.table.converted | (
+                partition.is_returning == (query.customers == "returning")
             )
         return Slice(
             keys=[self._key(name, period, out) for name, out in named for period in periods],
@@ -122,21 +122,21 @@ class Slicer:
             return Key(period, None, is_filtered_out)
         return Key(name, period, is_filtered_out)
 
-    def _filtered_out(self, segment: Segment) -> Bools:
-        wanted = np.ones(len(segment.costs) + len(segment.ads), np.bool_)
+    def _filtered_out(self, partition: Partition) -> Bools:
+        wanted = np.ones(len(partition.costs) + len(partition.ads), np.bool_)
         for name in ("channel", "campaign", "kind"):
             if labels := getattr(self.query, name):
-                of_ads = [_is_among(getattr(ad, name, None), labels) for ad in segment.ads]
-                wanted &= np.append(segment.is_among(name, labels), np.array(of_ads, np.bool_))
+                of_ads = [_is_among(getattr(ad, name, None), labels) for ad in partition.ads]
+                wanted &= np.append(partition.is_among(name, labels), np.array(of_ads, np.bool_))
         return ~wanted
 
-    def _days(self, segment: Segment) -> tuple[Ints, Ints]:
+    def _days(self, partition: Partition) -> tuple[Ints, Ints]:
         """Of each journey, and of each touch."""
-        query, table = self.query, segment.table
+        query, table = self.query, partition.table
         if not (self.needs_days or self.left_out or query.start or query.end or query.step):
             return np.full(len(table), UNDATED), np.full(len(table.owners), UNDATED)
         zone = ZoneInfo(query.timezone or "UTC")
-        return local_days(segment.moments, zone), local_days(segment.touch_times, zone)
+        return local_days(partition.moments, zone), local_days(partition.touch_times, zone)
 
     def _within(self, days: Ints) -> Bools:
         first = self.query.start.toordinal() if self.query.start else UNDATED
@@ -146,19 +146,19 @@ class Slicer:
         return within
 
 
-def touch_column(segment: Segment, name: str) -> Column:
-    columns = segment.table.touch_columns
-    return columns.get(name) or Column(np.full(len(segment.costs), MISSING), labels=[])
+def touch_column(partition: Partition, name: str) -> Column:
+    columns = partition.table.touch_columns
+    return columns.get(name) or Column(np.full(len(partition.costs), MISSING), labels=[])
 
 
-def earner_column(segment: Segment, name: str) -> Column:
+def earner_column(partition: Partition, name: str) -> Column:
     """For the touches, and then for the ads, which have only a channel and a campaign."""
-    column = touch_column(segment, name)
-    if not segment.ads:
+    column = touch_column(partition, name)
+    if not partition.ads:
         return column
     if column.labels is None:
-        return Column(np.append(column.values, np.full(len(segment.ads), np.nan)))
-    own = [getattr(ad, name) if name in ("channel", "campaign") else None for ad in segment.ads]
+        return Column(np.append(column.values, np.full(len(partition.ads), np.nan)))
+    own = [getattr(ad, name) if name in ("channel", "campaign") else None for ad in partition.ads]
     labels = list(dict.fromkeys([*column.labels, *filter(None, own)]))
     places = {label: place for place, label in enumerate(labels)}
     return Column(np.append(column.values, [places.get(one, MISSING) for one in own]), labels)
@@ -173,10 +173,10 @@ def _context_of(condition: str) -> tuple[str, str]:
     return f"context.{name.strip().removeprefix('context.')}", value.strip()
 
 
-def _require_context(conditions: list[str], segments: Iterable[Segment]) -> None:
+def _require_context(conditions: list[str], partitions: Iterable[Partition]) -> None:
     wanted, seen = {_context_of(one)[0] for one in conditions}, set[str]()
-    for segment in segments if wanted else ():
-        seen |= {name for name in segment.table.context_columns if name.startswith("context.")}
+    for partition in partitions if wanted else ():
+        seen |= {name for name in partition.table.context_columns if name.startswith("context.")}
         if wanted <= seen:
             return
     for name in sorted(wanted):
@@ -185,15 +185,15 @@ def _require_context(conditions: list[str], segments: Iterable[Segment]) -> None
             raise InvalidInput(f"no journey has {name}; they have {choices}", field="segment")
 
 
-def _in_segment(conditions: list[str], segment: Segment) -> Bools:
+def _in_segment(conditions: list[str], partition: Partition) -> Bools:
     """Several values of one name are alternatives."""
     fits: dict[str, Bools] = {}
     for name, value in map(_context_of, conditions):
-        own = fits.setdefault(name, np.zeros(len(segment.keys), np.bool_))
-        if (column := segment.table.context_columns.get(name)) is not None:
+        own = fits.setdefault(name, np.zeros(len(partition.keys), np.bool_))
+        if (column := partition.table.context_columns.get(name)) is not None:
             names, name_of = _names(column)
             own |= np.array([_is_among(one, [value]) for one in names], np.bool_)[name_of]
-    return np.asarray(np.all([np.ones(len(segment.keys), np.bool_), *fits.values()], axis=0))
+    return np.asarray(np.all([np.ones(len(partition.keys), np.bool_), *fits.values()], axis=0))
 
 
 def _names(column: Column) -> tuple[list[str | None], Ints]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.slicing import touch_column
 from swanpath.columnar.table import MISSING
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
@@ -15,13 +15,13 @@ from swanpath.schemas.datasets import Spend
 _usual_channel = channel_finder(DEFAULT_RULES)
 
 
-def matched(entries: Sequence[Spend], segments: Iterable[Segment]) -> Sequence[Spend]:
+def matched(entries: Sequence[Spend], partitions: Iterable[Partition]) -> Sequence[Spend]:
     """Letter case and spacing do not matter. A row with only a platform goes to the channel of
-    its campaign's touches. It reads no more segments than it takes to find every name."""
+    its campaign's touches. It reads no more partitions than it takes to find every name."""
     names = {(one.channel, one.campaign, one.platform) for one in entries}
     touches: Counter[tuple[str, str | None]] = Counter()
-    for segment in segments if names else ():
-        touches.update(_touches(segment))
+    for partition in partitions if names else ():
+        touches.update(_touches(partition))
         channels = {channel for channel, _ in touches}
         if all(p is None and ((c, k) in touches if k else c in channels) for c, k, p in names):
             return entries
@@ -55,8 +55,8 @@ def loosely(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").split())
 
 
-def _touches(segment: Segment) -> dict[tuple[str, str | None], int]:
-    channels, campaigns = (touch_column(segment, name) for name in ("channel", "campaign"))
+def _touches(partition: Partition) -> dict[tuple[str, str | None], int]:
+    channels, campaigns = (touch_column(partition, name) for name in ("channel", "campaign"))
     names = [None, *(campaigns.labels or [])]
     codes = channels.values.astype(np.int64) * len(names) + campaigns.values - MISSING
     counted = zip(*(one.tolist() for one in np.unique(codes, return_counts=True)), strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from swanpath.columnar.arrays import Floats, Ints, StoredFloats
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.slicing import earner_column, local_days
 from swanpath.columnar.table import MISSING, Column
 from swanpath.credit.estimator import Corrected, Credited
@@ -26,7 +26,7 @@ _LEAST = 0.05
 _OTHER_SPEND = 0.2
 
 
-class Cells(BaseModel):
+class TestedCells(BaseModel):
     # A channel and a campaign, or None for the rest of that channel.
     units: list[tuple[str, str | None]]
     # For each cell, ascending: its unit's place times _DAYS, plus its first day.
@@ -110,7 +110,7 @@ class Yield(BaseModel):
 
 
 class Calibration(BaseModel):
-    cells: Cells
+    cells: TestedCells
     timezone: str
     has_failed: bool
     # For each cell: the part of a share that it loses; the part of its room that it gains; how much
@@ -147,7 +147,7 @@ class Calibration(BaseModel):
         return replace(
             credit,
             shares=mean + retained * (credit.shares - credit.shares[0]),
-            doubts=None if credit.doubts is None else retained * credit.doubts,
+            bounds=None if credit.bounds is None else retained * credit.bounds,
             corrected=Corrected(credit.shares[0], cells, mass, retained),
         )
 
@@ -157,9 +157,9 @@ def is_settled(retained: float, is_doubtful: bool) -> bool:
     return retained <= (0.5 if is_doubtful else 0.75)
 
 
-def cells_of(cells: Cells, segment: Segment, credit: Credited, zone: ZoneInfo) -> Ints:
+def cells_of(cells: TestedCells, partition: Partition, credit: Credited, zone: ZoneInfo) -> Ints:
     """The cell of a calibration that each pair is in."""
     channels, campaigns = (
-        earner_column(segment, n).take(credit.touches) for n in ("channel", "campaign")
+        earner_column(partition, n).take(credit.touches) for n in ("channel", "campaign")
     )
-    return cells.of_pairs(channels, campaigns, local_days(segment.moments[credit.orders], zone))
+    return cells.of_pairs(channels, campaigns, local_days(partition.moments[credit.orders], zone))

@@ -27,13 +27,13 @@ class Credited:
     touches: Ints
     shares: Floats  # [1 + draws, pairs]: the mean, and then each draw's
     # How much less, and how much more, a share may be for all that the data can tell.
-    doubts: Floats | None = None  # [2, pairs]
+    bounds: Floats | None = None  # [2, pairs]
     corrected: Corrected | None = None
 
     def only(self, pairs: Bools) -> "Credited":
         """Before any correction."""
-        doubts = None if self.doubts is None else self.doubts[:, pairs]
-        return Credited(self.orders[pairs], self.touches[pairs], self.shares[:, pairs], doubts)
+        bounds = None if self.bounds is None else self.bounds[:, pairs]
+        return Credited(self.orders[pairs], self.touches[pairs], self.shares[:, pairs], bounds)
 
 
 def interval_of(samples: Floats) -> Floats:

@@ -11,7 +11,7 @@ from swanpath.domain.errors import InvalidInput
 _COLUMNS_AT_ONCE = 256
 
 
-class Chain:
+class MarkovChain:
     """A state is the last `order` players seen. Journeys are added a few thousand at a time."""
 
     def __init__(self, order: int) -> None:

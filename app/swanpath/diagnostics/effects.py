@@ -7,7 +7,7 @@ from swanpath.credit.estimator import INTERVAL
 from swanpath.domain.journey import DAY
 from swanpath.reports.evidence import Verdict, of_channel
 from swanpath.schemas.models import ChannelEffect, LiftCurve
-from swanpath.timelines.curves import Curves
+from swanpath.timelines.curves import TimelineCurves
 
 _POINTS = 61
 _MOST_TOUCHES = 8
@@ -15,17 +15,17 @@ _MOST_TOUCHES = 8
 _DAYS_TO_SEARCH = np.append(0, np.geomspace(1 / 48, 120, 400))
 
 
-def effects_of(curves: Curves, fatal: Verdict | None) -> list[ChannelEffect]:
+def effects_of(curves: TimelineCurves, fatal: Verdict | None) -> list[ChannelEffect]:
     """The strongest first."""
     effects = [_effect(curves, place, fatal) for place in range(len(curves.findings.channels))]
     return sorted(effects, key=lambda effect: -effect.lift)
 
 
-def _effect(curves: Curves, place: int, fatal: Verdict | None) -> ChannelEffect:
+def _effect(curves: TimelineCurves, place: int, fatal: Verdict | None) -> ChannelEffect:
     test = curves.findings.channels[place]
     # Closer together at first, where an effect changes most.
     days = np.linspace(0, 1, _POINTS) ** 2 * min(curves.findings.lookback / DAY, 60)
-    fading = _band(days, curves.lift(place, days, np.ones(1)), test.marks_intent)
+    fading = _band(days, curves.lift(place, days, np.ones(1)), test.is_confounded)
     peak, touches = int(np.argmax(fading.lift)), np.arange(1.0, _MOST_TOUCHES + 1)
     repeated = curves.lift(place, np.full(len(touches), days[peak]), touches)
     half_lives = _half_lives(curves.lift(place, _DAYS_TO_SEARCH, np.ones(1)))
@@ -41,14 +41,14 @@ def _effect(curves: Curves, place: int, fatal: Verdict | None) -> ChannelEffect:
         half_life_days=float(np.median(half_lives)) if is_known else None,
         half_life_interval=np.quantile(half_lives, INTERVAL).tolist() if is_known else None,
         fading=fading,
-        saturation=_band(touches, repeated, test.marks_intent),
+        saturation=_band(touches, repeated, test.is_confounded),
     )
 
 
-def _band(x: Floats, draws: Floats, marks_intent: bool) -> LiftCurve:
+def _band(x: Floats, draws: Floats, is_confounded: bool) -> LiftCurve:
     """As in its credit, a channel that marks intent has the middle of what it may have."""
     mean, (low, high) = draws.mean(0), np.quantile(draws, INTERVAL, axis=0)
-    if marks_intent:
+    if is_confounded:
         mean, low = mean / 2, 0 * low
     low, high = np.minimum(low, mean), np.maximum(high, mean)
     return LiftCurve(x=x.tolist(), lift=mean.tolist(), low=low.tolist(), high=high.tolist())

@@ -13,7 +13,7 @@ from swanpath.columnar.slicing import local_days
 from swanpath.credit.calibration import (
     UNTESTED,
     Calibration,
-    Cells,
+    TestedCells,
     Yield,
     cells_of,
     is_settled,
@@ -25,7 +25,7 @@ from swanpath.experiments.calibration import Claims, Observation, Posterior, cal
 from swanpath.experiments.design import Outlook
 from swanpath.experiments.lift import EVERYONE, Z_90, Means, as_lift, products
 from swanpath.experiments.measuring import Comparison, Measured, Recorded, measure
-from swanpath.experiments.outcomes import BEHAVIOUR, Log, Scope, Window
+from swanpath.experiments.outcomes import BEHAVIOUR, OutcomeLog, Treatment, Window
 from swanpath.formats import amount, counted
 from swanpath.reports.building import half_widths
 from swanpath.schemas.experiments import Analysed, ArmLift, Lift, Result
@@ -46,7 +46,7 @@ class Analysis(BaseModel):
     calibration: Calibration | None
 
 
-def analyse(log: Log, tests: Sequence[Recorded], scorer: "Scorer | None") -> Analysis:
+def analyse(log: OutcomeLog, tests: Sequence[Recorded], scorer: "Scorer | None") -> Analysis:
     """The scorer must give incremental credit, uncalibrated."""
     found = {test.id: Analysed(note=_waits_for(test, log)) for test in tests}
     tests = [test for test in tests if found[test.id].note is None]
@@ -101,7 +101,7 @@ def analyse(log: Log, tests: Sequence[Recorded], scorer: "Scorer | None") -> Ana
     return Analysis(experiments=found, calibration=calibration)
 
 
-def _yields(log: Log, found: Iterable[Analysed], fitted: set[str]) -> dict[str, Yield]:
+def _yields(log: OutcomeLog, found: Iterable[Analysed], fitted: set[str]) -> dict[str, Yield]:
     """Of the channels that leave no touch and that no mix model has fitted. The tests that tell
     them are marked as used."""
     touched = fitted | set(log.delivery.filter(pl.col("touches") > 0)["channel"])
@@ -117,7 +117,7 @@ def _yields(log: Log, found: Iterable[Analysed], fitted: set[str]) -> dict[str, 
     return {channel: Yield.of(*np.array(sorted(own)).T) for channel, own in rates.items()}
 
 
-def outlook(log: Log, scope: Scope, days: int, scorer: "Scorer | None") -> Outlook:
+def outlook(log: OutcomeLog, scope: Treatment, days: int, scorer: "Scorer | None") -> Outlook:
     """From the log's last whole days, scaled up if it has too few."""
     if not log.is_dated:
         raise InvalidInput("The log has no times, so it cannot say what so many days would bring.")
@@ -135,7 +135,7 @@ def outlook(log: Log, scope: Scope, days: int, scorer: "Scorer | None") -> Outlo
         raise InvalidInput(f"The log has no conversions in its last {days} days.", field="days")
     caused = None
     if scorer is not None and not scorer.has_failed:
-        cells = Cells.of([(scope.channels, scope.campaigns, window.first, last)])
+        cells = TestedCells.of([(scope.channels, scope.campaigns, window.first, last)])
         model = _Model(log, cells, scorer)
         pairs = model.pairs_in(model.cells_in(scope, window)).filter(window.runs)
         caused = scale * float(pairs["credit"].sum())
@@ -149,7 +149,7 @@ def outlook(log: Log, scope: Scope, days: int, scorer: "Scorer | None") -> Outlo
     )
 
 
-def _waits_for(test: Recorded, log: Log) -> str | None:
+def _waits_for(test: Recorded, log: OutcomeLog) -> str | None:
     definition = test.definition
     if definition.takes_a_file and test.uploaded is None:
         return "It waits for a file of assignments or of regions."
@@ -158,40 +158,40 @@ def _waits_for(test: Recorded, log: Log) -> str | None:
     return None
 
 
-def _cells(log: Log, tests: Sequence[Recorded]) -> Cells:
+def _cells(log: OutcomeLog, tests: Sequence[Recorded]) -> TestedCells:
     parts = []
     for test in tests:
         window, real = log.window(test.definition), [a for a in test.arms if a.role != "placebo"]
         for scope in (test.scope_of(), *map(test.scope_of, real), *test.placebo_scopes):
             parts.append((scope.channels, scope.campaigns, window.first, window.last))
-    return Cells.of(parts)
+    return TestedCells.of(parts)
 
 
 class _Model:
     """What a model claims for the tested channels."""
 
-    def __init__(self, log: Log, cells: Cells, scorer: "Scorer") -> None:
+    def __init__(self, log: OutcomeLog, cells: TestedCells, scorer: "Scorer") -> None:
         self._log, self.cells, self.scorer = log, cells, scorer
         size, parts = len(cells), [_PAIRS.to_frame()]
-        amounts, self._doubts = np.zeros((5, size)), np.zeros((2, size))
+        amounts, self._bounds = np.zeros((5, size)), np.zeros((2, size))
         self._draws = np.zeros((scorer.draws("incremental"), size))
-        for segment in log.data.segments():
-            scorer.require_readable(segment)
-            for credit in scorer.credit(segment, "incremental"):
-                places = cells_of(cells, segment, credit, log.zone)
+        for partition in log.data.partitions():
+            scorer.require_readable(partition)
+            for credit in scorer.credit(partition, "incremental"):
+                places = cells_of(cells, partition, credit, log.zone)
                 own = np.flatnonzero(places != UNTESTED)
                 orders, places = credit.orders[own], places[own]
-                counts = segment.table.counts[orders]
+                counts = partition.table.counts[orders]
                 shares, room, mass = (one[own] for one in leeway(credit, scorer.has_failed))
                 _, index, repeats = np.unique(orders * size + places, False, True, True)
                 columns = np.array([shares, shares.clip(0), room, mass, 1 / repeats[index]])
                 np.add.at(amounts.T, places, (columns * counts).T)
                 np.add.at(self._draws.T, places, (credit.shares[1:, own] * counts).T)
-                if credit.doubts is not None:
-                    np.add.at(self._doubts.T, places, (credit.doubts[:, own] * counts).T)
-                days = local_days(segment.times_of(orders, credit.touches[own]), log.zone)
+                if credit.bounds is not None:
+                    np.add.at(self._bounds.T, places, (credit.bounds[:, own] * counts).T)
+                days = local_days(partition.times_of(orders, credit.touches[own]), log.zone)
                 rows = (
-                    segment.table.user_hashes[orders],
+                    partition.table.user_hashes[orders],
                     places,
                     days,
                     shares * counts,
@@ -207,7 +207,7 @@ class _Model:
             )
             for (name, _), unit in zip(cells.units, units, strict=True)
         ]
-        doubt = units @ self._doubts.sum(0)
+        doubt = units @ self._bounds.sum(0)
         sharing = scorer.sharing
         of_visits = [bool(sharing and sharing.source(name).click_kind) for name, _ in cells.units]
         is_unbounded = np.array(of_visits, np.bool_)[cells.unit_of] & (room > 0)
@@ -215,7 +215,7 @@ class _Model:
             credited, positive, room, mass, reached, np.array(spread), doubt, is_unbounded
         )
 
-    def cells_in(self, scope: Scope, window: Window) -> Ints:
+    def cells_in(self, scope: Treatment, window: Window) -> Ints:
         return self.cells.covered(scope.channels, scope.campaigns, window.first, window.last)
 
     def pairs_in(self, cells: Ints) -> pl.DataFrame:
@@ -257,7 +257,7 @@ class _Model:
         coverage = np.sum([one.coverage for one in observations], axis=0)
         if self.scorer.has_failed:
             return claimed, (min(claimed, 0), max(claimed, coverage @ self.claims.reached))
-        width, (less, more) = self._width(coverage, abs(claimed)), (self._doubts @ coverage).clip(0)
+        width, (less, more) = self._width(coverage, abs(claimed)), (self._bounds @ coverage).clip(0)
         return claimed, (claimed - less - width, claimed + more + width)
 
     def settled(self, retained: Floats) -> list[str]:
@@ -285,7 +285,7 @@ class _Model:
         if self.scorer.has_failed:
             return None
         if sharing and not sharing.source(channel).is_left_to_the_model:
-            # The mix model's draws already hold its doubts.
+            # The mix model's draws already hold its bounds.
             return "observed"
         return curves.findings.evidence_for(channel) if curves else "unchecked"
 

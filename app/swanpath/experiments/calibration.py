@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from swanpath.columnar.arrays import Bools, Floats, Ints
-from swanpath.credit.calibration import Cells
+from swanpath.credit.calibration import TestedCells
 from swanpath.experiments.lift import Z_90
 from swanpath.schemas.reports import Evidence
 
@@ -74,7 +74,7 @@ class Posterior:
     weights: Floats
 
 
-def calibrate(cells: Cells, claims: Claims, tests: Sequence[Observation]) -> Posterior:
+def calibrate(cells: TestedCells, claims: Claims, tests: Sequence[Observation]) -> Posterior:
     unit_of, mass = cells.unit_of, claims.mass
     within_unit = mass / np.bincount(unit_of, mass).clip(1e-12)[unit_of]
     shapes = (unit_of[:, None] == np.arange(len(cells.units))) * within_unit[:, None]
@@ -97,7 +97,7 @@ def calibrate(cells: Cells, claims: Claims, tests: Sequence[Observation]) -> Pos
     retained = np.divide(left[own], prior[own], out=np.ones(len(cells)), where=prior[own] > 0).clip(
         0, 1
     )
-    # The model's draws and doubts stand for the part of the prior that is retained.
+    # The model's draws and bounds stand for the part of the prior that is retained.
     errors = np.hstack([left - retained[:, None] * prior, gains @ noise])
     error = np.linalg.norm(np.hstack([left, gains @ noise]), axis=1)
 

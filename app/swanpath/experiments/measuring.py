@@ -26,7 +26,7 @@ from swanpath.experiments.lift import (
     products_of_counts,
     stated_effect,
 )
-from swanpath.experiments.outcomes import BEHAVIOUR, NO_HASH, Log, Scope
+from swanpath.experiments.outcomes import BEHAVIOUR, NO_HASH, OutcomeLog, Treatment
 from swanpath.schemas.experiments import Arm, Definition, Group
 from swanpath.schemas.models import Check
 
@@ -49,18 +49,18 @@ class Recorded:
             return list(HASHED_ARMS)
         return self.uploaded.arms if self.uploaded and self.uploaded.arms else self.definition.arms
 
-    def scope_of(self, arm: Arm | None = None) -> Scope:
+    def scope_of(self, arm: Arm | None = None) -> Treatment:
         test = self.definition
         channels, campaigns = arm and arm.channels, arm and arm.campaigns
-        return Scope(tuple(channels or test.channels), tuple(campaigns or test.campaigns))
+        return Treatment(tuple(channels or test.channels), tuple(campaigns or test.campaigns))
 
     @property
-    def placebo_scopes(self) -> list[Scope]:
+    def placebo_scopes(self) -> list[Treatment]:
         """The placebo ads that the log keeps apart from the real ones. They caused nothing."""
         test, scopes = self.definition, []
         for arm in (arm for arm in self.arms if arm.role == "placebo"):
             if arm.channels and set(arm.channels).isdisjoint(test.channels):
-                scopes.append(Scope(tuple(arm.channels), tuple(arm.campaigns)))
+                scopes.append(Treatment(tuple(arm.channels), tuple(arm.campaigns)))
             elif arm.campaigns and set(arm.campaigns).isdisjoint(test.campaigns):
                 scopes.append(self.scope_of(arm))
         return scopes
@@ -69,7 +69,7 @@ class Recorded:
 @dataclass(frozen=True)
 class Comparison:
     name: str
-    scope: Scope
+    scope: Treatment
     effect: Effect
     spend: float | None
     # What part of the scope's credit it measured: for everyone, or for each arm's people.
@@ -85,7 +85,7 @@ class Measured:
     split: Assignment | HashSplit | None = None
 
 
-def measure(test: Recorded, log: Log) -> Measured:
+def measure(test: Recorded, log: OutcomeLog) -> Measured:
     definition, uploaded, window = test.definition, test.uploaded, log.window(test.definition)
     orders, scope = log.what_orders_are_like(window), test.scope_of()
     in_log = log.conversions(window)
@@ -123,7 +123,9 @@ def measure(test: Recorded, log: Log) -> Measured:
     return _of_counts(test, log, Means([products_of_counts(a, orders) for a in test.arms]), found)
 
 
-def _coverage(test: Recorded, log: Log, scope: Scope, guess: float) -> tuple[float, Check]:
+def _coverage(
+    test: Recorded, log: OutcomeLog, scope: Treatment, guess: float
+) -> tuple[float, Check]:
     covered, spent = test.definition.covered_spend, log.spend(scope, log.window(test.definition))
     share = covered / spent if covered and spent else guess
     doubt = _NO_TIMES if not log.is_dated else _NO_SPEND if covered and not spent else None
@@ -131,7 +133,12 @@ def _coverage(test: Recorded, log: Log, scope: Scope, guess: float) -> tuple[flo
 
 
 def _of_one(
-    test: Recorded, log: Log, effect: Effect, share: float, groups: list[Group], found: list[Check]
+    test: Recorded,
+    log: OutcomeLog,
+    effect: Effect,
+    share: float,
+    groups: list[Group],
+    found: list[Check],
 ) -> Measured:
     scope = test.scope_of()
     spent = log.spend(scope, log.window(test.definition))
@@ -165,7 +172,7 @@ def _groups(test: Recorded, means: Means) -> list[Group]:
     ]
 
 
-def _of_counts(test: Recorded, log: Log, means: Means, found: list[Check]) -> Measured:
+def _of_counts(test: Recorded, log: OutcomeLog, means: Means, found: list[Check]) -> Measured:
     """Who its people were is unknown, so the treated arms' conversions tell what it covers."""
     window, (pairs, more) = log.window(test.definition), _compared(test, means)
     scopes = [test.scope_of(arm) for arm, _ in pairs]
@@ -197,7 +204,7 @@ def _of_counts(test: Recorded, log: Log, means: Means, found: list[Check]) -> Me
     return Measured(whole, comparisons, _groups(test, means), found)
 
 
-def _of_people(test: Recorded, log: Log) -> Measured:
+def _of_people(test: Recorded, log: OutcomeLog) -> Measured:
     definition, arms, window = test.definition, test.arms, log.window(test.definition)
     split: Assignment | HashSplit
     if definition.assign and log.has_sign_ins:

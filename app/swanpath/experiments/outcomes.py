@@ -11,8 +11,8 @@ import polars as pl
 from pydantic import BaseModel
 
 from swanpath.columnar.arrays import Hashes
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData
-from swanpath.columnar.segment import Segment
 from swanpath.columnar.slicing import UNDATED, local_days, touch_column
 from swanpath.columnar.table import MISSING
 from swanpath.domain.errors import InvalidInput, did_you_mean
@@ -43,7 +43,7 @@ BEHAVIOUR = (
 
 
 @dataclass(frozen=True)
-class Scope:
+class Treatment:
     channels: tuple[str, ...]
     campaigns: tuple[str, ...] = ()
 
@@ -132,13 +132,13 @@ def _require_among(noun: str, names: Iterable[str], known: list[str]) -> None:
 
 
 @dataclass(frozen=True)
-class Log:
+class OutcomeLog:
     data: ReportData
     zone: ZoneInfo
     orders: pl.DataFrame
     # Touches and cost by channel, campaign and day. A cost that is unknown is null.
     delivery: pl.DataFrame
-    aliases: Hashes  # as a segment's
+    aliases: Hashes  # as a partition's
     # Whether someone's id has changed since they were first seen, as it does when they sign in.
     has_sign_ins: bool
     # Both are UNDATED if nothing has a time.
@@ -147,14 +147,16 @@ class Log:
 
     @classmethod
     def of(cls, data: ReportData, zone_name: str) -> Self:
-        zone, nothing = ZoneInfo(zone_name), Segment.of([])
+        zone, nothing = ZoneInfo(zone_name), Partition.of([])
         orders, delivery = [_orders(nothing, zone)], [_DELIVERY.to_frame()]
         aliases, has_sign_ins = [nothing.aliases], False
-        for segment in data.segments():
-            aliases.append(segment.aliases)
-            has_sign_ins |= bool((segment.table.first_hashes != segment.table.user_hashes).any())
-            orders.append(_orders(segment, zone))
-            delivery.append(_summed(_touches(segment, zone)))
+        for partition in data.partitions():
+            aliases.append(partition.aliases)
+            has_sign_ins |= bool(
+                (partition.table.first_hashes != partition.table.user_hashes).any()
+            )
+            orders.append(_orders(partition, zone))
+            delivery.append(_summed(_touches(partition, zone)))
         every, touches = pl.concat(orders), _summed(pl.concat(delivery))
         days = pl.concat([every["day"], touches["day"]]).to_numpy()
         days = days[days != UNDATED]
@@ -199,11 +201,11 @@ class Log:
     def conversions(self, window: Window) -> float:
         return float(self.orders.filter(window.counts)["conversions"].sum())
 
-    def spend(self, scope: Scope, window: Window) -> float | None:
+    def spend(self, scope: Treatment, window: Window) -> float | None:
         costs = self.delivery.filter(scope.holds, window.runs)["cost"]
         return float(costs.sum()) or None
 
-    def share_in_log(self, scope: Scope, window: Window) -> float:
+    def share_in_log(self, scope: Treatment, window: Window) -> float:
         """Of a test's days. Those beyond an edge of the log count only if the channels were being
         delivered at that edge: after one mailing, a log may end with its last order."""
         days = self.delivery.filter(scope.holds, pl.col("touches") > 0)["day"].unique().to_numpy()
@@ -231,7 +233,7 @@ class Log:
         """A fifth of conversions come at least so long after their last touch."""
         return (self.orders["delay"].quantile(0.8) or 0) / DAY
 
-    def people(self, window: Window, scopes: Sequence[Scope]) -> pl.DataFrame:
+    def people(self, window: Window, scopes: Sequence[Treatment]) -> pl.DataFrame:
         """A row for each user: BEHAVIOUR, and their touches of each scope under its number.
 
         A conversion with no date counts, since a holdout's journey has no touch to date it by.
@@ -249,11 +251,11 @@ class Log:
             *((count * (one.holds & window.runs)).alias(str(n)) for n, one in enumerate(scopes)),
         ]
         touched = [
-            _by_user(_touches(segment, self.zone).select("user", *of_touches))
-            for segment in self.data.segments()
+            _by_user(_touches(partition, self.zone).select("user", *of_touches))
+            for partition in self.data.partitions()
         ]
         bought = self.orders.select("user", *of_orders("conversions"), *of_orders("value"))
-        none = _by_user(_touches(Segment.of([]), self.zone).select("user", *of_touches))
+        none = _by_user(_touches(Partition.of([]), self.zone).select("user", *of_touches))
         people = _by_user(pl.concat([none, *touched])).join(
             _by_user(bought), "user", how="full", coalesce=True
         )
@@ -270,33 +272,33 @@ def _summed(touches: pl.DataFrame) -> pl.DataFrame:
     return touches.group_by("channel", "campaign", "day").agg(pl.sum("touches"), cost)
 
 
-def _orders(segment: Segment, zone: ZoneInfo) -> pl.DataFrame:
-    rows = np.flatnonzero(segment.table.converted)
-    counts, moments = segment.conversions[rows], segment.moments[rows]
+def _orders(partition: Partition, zone: ZoneInfo) -> pl.DataFrame:
+    rows = np.flatnonzero(partition.table.converted)
+    counts, moments = partition.conversions[rows], partition.moments[rows]
     columns = {
-        "user": segment.table.user_hashes[rows],
+        "user": partition.table.user_hashes[rows],
         "day": local_days(moments, zone),
         "conversions": counts,
-        "value": counts * segment.values[rows],
-        "delay": moments - segment.take(rows).last_touch_times,
+        "value": counts * partition.values[rows],
+        "delay": moments - partition.take(rows).last_touch_times,
     }
     return pl.DataFrame(columns, nan_to_null=True)
 
 
-def _touches(segment: Segment, zone: ZoneInfo) -> pl.DataFrame:
+def _touches(partition: Partition, zone: ZoneInfo) -> pl.DataFrame:
     def labels(name: str) -> pl.Series:
-        column = touch_column(segment, name)
+        column = touch_column(partition, name)
         names = pl.Series([None, *(column.labels or [])], dtype=pl.String)
         return names.gather(column.values - MISSING)
 
-    table = segment.table
+    table = partition.table
     counts = table.counts[table.owners]
     columns = {
         "user": table.user_hashes[table.owners],
         "channel": labels("channel"),
         "campaign": labels("campaign"),
-        "day": local_days(segment.touch_times, zone),
+        "day": local_days(partition.touch_times, zone),
         "touches": counts,
-        "cost": counts * segment.costs,
+        "cost": counts * partition.costs,
     }
     return pl.DataFrame(columns, nan_to_null=True)

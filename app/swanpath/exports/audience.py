@@ -9,7 +9,7 @@ import polars as pl
 from swanpath.attribution.crediting import Crediting
 from swanpath.attribution.scoring import Scorer
 from swanpath.columnar.arrays import Floats
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.table import JourneyTable, tabulate
 from swanpath.credit.estimator import Credited
 from swanpath.domain import limits
@@ -21,7 +21,7 @@ from swanpath.model.delays import still_to_come
 from swanpath.schemas.datasets import Lookback
 from swanpath.schemas.reports import CreditQuery
 from swanpath.timelines.credit import timeline_shares
-from swanpath.timelines.curves import Curves
+from swanpath.timelines.curves import TimelineCurves
 
 _COLUMNS = {
     "user_id": pl.String,
@@ -114,11 +114,16 @@ class Audience:
         return np.asarray(added * (calibration.scale_of(touch.channel) if calibration else 1))
 
     def _rate_ratios(
-        self, curves: Curves, table: JourneyTable, people: np.ndarray, count: int, as_of: float
+        self,
+        curves: TimelineCurves,
+        table: JourneyTable,
+        people: np.ndarray,
+        count: int,
+        as_of: float,
     ) -> Floats:
         """For the first `count` rows: the orders to expect with their last touch, over without."""
         some = slice(None, None, max(len(curves) // _DRAWS, 1))
-        curves = Curves(
+        curves = TimelineCurves(
             curves.findings, curves.shapes[some], curves.sizes[some], curves.campaign_weights[some]
         )
         rows, no_orders = np.arange(count), np.full(len(table), np.nan)
@@ -143,7 +148,7 @@ class Audience:
     def _reach(self) -> float:
         """The seconds for which the new touch can earn credit."""
         alone = Journey([Touch(self.channel or "", self.as_of, kind=self.kind)])
-        reach = Segment.of([(0, alone)]).with_lookbacks(self.lookbacks).reach
+        reach = Partition.of([(0, alone)]).with_lookbacks(self.lookbacks).reach
         return np.inf if reach is None else float(reach[0])
 
 

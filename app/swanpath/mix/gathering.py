@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from swanpath.columnar.arrays import Floats
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.slicing import UNDATED, local_days, touch_column
 from swanpath.columnar.spend import loosely
 from swanpath.columnar.table import MISSING, Column
@@ -249,26 +249,26 @@ class _Gatherer:
         return set((days + logged.start - grid.first_day).tolist())
 
 
-def _journeys(segment: Segment, exposed: Sequence[str], zone: ZoneInfo) -> pl.DataFrame:
+def _journeys(partition: Partition, exposed: Sequence[str], zone: ZoneInfo) -> pl.DataFrame:
     """By the channel and day of the first visit, the region, and the day of any order."""
-    table = segment.table
-    firsts = first_visits(segment, are_visits(segment, exposed))
-    channels, days = np.full(len(table), MISSING), local_days(segment.moments, zone)
-    named, ordered = touch_column(segment, "channel"), days.copy()
+    table = partition.table
+    firsts = first_visits(partition, are_visits(partition, exposed))
+    channels, days = np.full(len(table), MISSING), local_days(partition.moments, zone)
+    named, ordered = touch_column(partition, "channel"), days.copy()
     channels[table.owners[firsts]] = named.values[firsts]
-    days[table.owners[firsts]] = local_days(segment.touch_times[firsts], zone)
+    days[table.owners[firsts]] = local_days(partition.touch_times[firsts], zone)
     first_orders = np.full(2 * len(table), np.inf)
-    np.fmin.at(first_orders, segment.people[table.converted], segment.moments[table.converted])
+    np.fmin.at(first_orders, partition.people[table.converted], partition.moments[table.converted])
     rows = pl.DataFrame(
         {
             "channel": labels_of(Column(channels, named.labels)),
-            "region": regions_of(segment),
+            "region": regions_of(partition),
             "day": days,
             "ordered": pl.Series(ordered).set(pl.Series(~table.converted), None),
-            "is_untracked": table.converted & ~segment.is_matched & ~segment.is_returning,
-            "is_repeat": segment.moments > first_orders[segment.people],
+            "is_untracked": table.converted & ~partition.is_matched & ~partition.is_returning,
+            "is_repeat": partition.moments > first_orders[partition.people],
             "amount": table.counts,
-            "value": table.counts * table.converted * np.nan_to_num(segment.values),
+            "value": table.counts * table.converted * np.nan_to_num(partition.values),
         }
     )
     return rows.filter(_DAY != UNDATED).group_by(rows.columns[:-2]).sum()

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData
-from swanpath.columnar.segment import Segment
 from swanpath.columnar.slicing import UNDATED, local_days, touch_column
 from swanpath.columnar.spend import loosely
 from swanpath.columnar.table import MISSING, Column
@@ -109,29 +109,29 @@ class MediaLog:
         return grid.of(self.spend.filter(channel=channel)), start
 
 
-def regions_of(segment: Segment) -> pl.Series:
+def regions_of(partition: Partition) -> pl.Series:
     """For each journey."""
-    column = segment.table.context_columns.get("context.region")
+    column = partition.table.context_columns.get("context.region")
     if column is None or column.labels is None:
-        column = Column(np.full(len(segment.keys), MISSING), [])
+        column = Column(np.full(len(partition.keys), MISSING), [])
     return labels_of(column)
 
 
-def are_visits(segment: Segment, exposed: Sequence[str]) -> Bools:
+def are_visits(partition: Partition, exposed: Sequence[str]) -> Bools:
     """For each touch, whether the person came to the site."""
-    return ~(segment.is_among("kind", EXPOSURES) | segment.is_among("channel", exposed))
+    return ~(partition.is_among("kind", EXPOSURES) | partition.is_among("channel", exposed))
 
 
-def first_visits(segment: Segment, is_visit: Bools) -> Ints:
+def first_visits(partition: Partition, is_visit: Bools) -> Ints:
     """The first of those touches in each journey that has one."""
     visits = np.flatnonzero(is_visit)
-    return visits[np.unique(segment.table.owners[visits], return_index=True)[1]]
+    return visits[np.unique(partition.table.owners[visits], return_index=True)[1]]
 
 
-def with_an_empty_one(data: ReportData) -> Iterator[Segment]:
+def with_an_empty_one(data: ReportData) -> Iterator[Partition]:
     """So that a dataset with no journeys still gives frames with their columns."""
-    yield Segment.of([])
-    yield from data.segments()
+    yield Partition.of([])
+    yield from data.partitions()
 
 
 def labels_of(column: Column) -> pl.Series:
@@ -139,10 +139,10 @@ def labels_of(column: Column) -> pl.Series:
     return names.gather(column.values - MISSING)
 
 
-def _touches(segment: Segment, zone: ZoneInfo) -> pl.DataFrame:
-    owners, channels = segment.table.owners, touch_column(segment, "channel")
-    counts, people = segment.table.counts[owners], segment.people[owners]
-    is_exposure = segment.is_among("kind", EXPOSURES)
+def _touches(partition: Partition, zone: ZoneInfo) -> pl.DataFrame:
+    owners, channels = partition.table.owners, touch_column(partition, "channel")
+    counts, people = partition.table.counts[owners], partition.people[owners]
+    is_exposure = partition.is_among("kind", EXPOSURES)
     is_returning, is_new_person = ~is_exposure, np.zeros(len(owners), np.bool_)
     visits = np.flatnonzero(~is_exposure)
     is_returning[visits[np.unique(people[visits], return_index=True)[1]]] = False
@@ -150,11 +150,11 @@ def _touches(segment: Segment, zone: ZoneInfo) -> pl.DataFrame:
     is_new_person[np.unique(pairs, return_index=True)[1]] = True
     columns = {
         "channel": labels_of(channels),
-        "campaign": labels_of(touch_column(segment, "campaign")),
-        "region": regions_of(segment).gather(owners),
-        "day": local_days(segment.touch_times, zone),
+        "campaign": labels_of(touch_column(partition, "campaign")),
+        "region": regions_of(partition).gather(owners),
+        "day": local_days(partition.touch_times, zone),
         "amount": counts,
-        "cost": counts * np.nan_to_num(segment.costs),
+        "cost": counts * np.nan_to_num(partition.costs),
         "exposures": counts * is_exposure,
         "returning": counts * is_returning,
         "people": counts * is_new_person,

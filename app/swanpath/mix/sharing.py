@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from swanpath.columnar.arrays import Bools, Floats, Ints, PackedFloats
 from swanpath.columnar.hashing import fixed_uniform
-from swanpath.columnar.segment import Ad, Segment
+from swanpath.columnar.partition import Ad, Partition
 from swanpath.columnar.slicing import UNDATED, local_days, touch_column
 from swanpath.columnar.spend import loosely
 from swanpath.credit.calibration import Calibration
@@ -40,7 +40,7 @@ from swanpath.mix.sources import Source, source_of, sources_of
 from swanpath.schemas.datasets import ChannelRole
 from swanpath.schemas.reports import Estimator
 
-OwnCredit = Callable[[Segment], Iterable[Credited]]
+OwnCredit = Callable[[Partition], Iterable[Credited]]
 
 _PAIRS_AT_ONCE = 10_000
 # An effect is spread over as many days as bring about so many orders.
@@ -150,18 +150,18 @@ class Sharing(BaseModel):
         return moves[self._ad_places]
 
     def credit(
-        self, segment: Segment, rows: Ints, own: Iterable[Credited], marginal: bool = False
+        self, partition: Partition, rows: Ints, own: Iterable[Credited], marginal: bool = False
     ) -> Iterator[Credited]:
-        """For the orders of those rows. The touches past the segment's own are the `ads`."""
-        logged = [self._exposures(segment, one) for one in own]
-        logged.append(self._clicks(segment, rows, marginal))
-        room = _room(len(segment.keys), logged)
-        regions, days = self._cells(segment)
+        """For the orders of those rows. The touches past the partition's own are the `ads`."""
+        logged = [self._exposures(partition, one) for one in own]
+        logged.append(self._clicks(partition, rows, marginal))
+        room = _room(len(partition.keys), logged)
+        regions, days = self._cells(partition)
         count = len(rows) * len(self.ads) + sum(len(one.orders) for one in logged)
         for some in np.array_split(rows, count // _PAIRS_AT_ONCE + 1):
             parts = [one.only(np.isin(one.orders, some)) for one in logged]
             dated = some[days[some] >= 0]
-            parts.append(self._prompted(segment, dated, regions[dated], days[dated], room[dated]))
+            parts.append(self._prompted(partition, dated, regions[dated], days[dated], room[dated]))
             if len((joined := _joined(parts)).orders):
                 yield joined
 
@@ -173,22 +173,24 @@ class Sharing(BaseModel):
     def _ad_places(self) -> Ints:
         return np.array([self.prompting.index(ad.channel) for ad in self.ads], np.int64)
 
-    def _sources_in(self, segment: Segment) -> list[Source]:
-        return [self.source(name) for name in touch_column(segment, "channel").labels or []]
+    def _sources_in(self, partition: Partition) -> list[Source]:
+        return [self.source(name) for name in touch_column(partition, "channel").labels or []]
 
-    def _exposures(self, segment: Segment, credit: Credited) -> Credited:
-        is_own = np.array([one.is_left_to_the_model for one in self._sources_in(segment)], np.bool_)
-        return credit.only(is_own[touch_column(segment, "channel").values[credit.touches]])
+    def _exposures(self, partition: Partition, credit: Credited) -> Credited:
+        is_own = np.array(
+            [one.is_left_to_the_model for one in self._sources_in(partition)], np.bool_
+        )
+        return credit.only(is_own[touch_column(partition, "channel").values[credit.touches]])
 
-    def _clicks(self, segment: Segment, rows: Ints, marginal: bool = False) -> Credited:
+    def _clicks(self, partition: Partition, rows: Ints, marginal: bool = False) -> Credited:
         """Each channel of an order would tip it with its own chance, and they share the chance
         that any did. A channel's touches share its part evenly."""
-        sources, owners = self._sources_in(segment), segment.table.owners
-        channels = touch_column(segment, "channel").values.astype(np.int64)
+        sources, owners = self._sources_in(partition), partition.table.owners
+        channels = touch_column(partition, "channel").values.astype(np.int64)
         is_clicked = np.array([one.click_kind is not None for one in sources], np.bool_)[channels]
-        touches = np.flatnonzero(is_clicked & segment.counts_for_rules & np.isin(owners, rows))
+        touches = np.flatnonzero(is_clicked & partition.counts_for_rules & np.isin(owners, rows))
         exposed = [one.name for one in sources if one.role == "exposure"]
-        is_first = np.isin(touches, first_visits(segment, are_visits(segment, exposed)))
+        is_first = np.isin(touches, first_visits(partition, are_visits(partition, exposed)))
         _, groups, repeats = np.unique(
             owners[touches] * len(sources) + channels[touches],
             return_inverse=True,
@@ -221,7 +223,7 @@ class Sharing(BaseModel):
         return Credited(orders, touches, shares, widths * bounded)
 
     def _prompted(
-        self, segment: Segment, rows: Ints, regions: Ints, days: Ints, room: Floats
+        self, partition: Partition, rows: Ints, regions: Ints, days: Ints, room: Floats
     ) -> Credited:
         places, sources = self._ad_places, [self.source(ad.channel) for ad in self.ads]
         rates = np.concatenate([self.rates, (self.sizes @ self.rates)[:, None]], 1)
@@ -233,25 +235,25 @@ class Sharing(BaseModel):
         less = means * np.array([one.role == "demand" for one in sources], np.bool_)
         own, ads = pairs = np.nonzero(means + more > 1e-9)
         draws = self.factors[places[ads], days[own] // 7].T * means[pairs]
-        doubts = np.array([less[pairs], more[pairs]])
-        touches = len(segment.costs) + ads
-        return Credited(rows[own], touches, np.vstack([means[pairs], draws]), doubts)
+        bounds = np.array([less[pairs], more[pairs]])
+        touches = len(partition.costs) + ads
+        return Credited(rows[own], touches, np.vstack([means[pairs], draws]), bounds)
 
-    def _cells(self, segment: Segment) -> tuple[Ints, Ints]:
+    def _cells(self, partition: Partition) -> tuple[Ints, Ints]:
         """Each journey's region and day in the arrays. Either is -1 if it has none there."""
-        days = local_days(segment.moments, ZoneInfo(self.timezone)) - self.first_day
+        days = local_days(partition.moments, ZoneInfo(self.timezone)) - self.first_day
         is_inside = (days >= 0) & (days < self.rates.shape[2]) & bool(self.prompting)
-        return Grid(0, 0, self.regions).places(regions_of(segment)), np.where(is_inside, days, -1)
+        return Grid(0, 0, self.regions).places(regions_of(partition)), np.where(is_inside, days, -1)
 
-    def _rooms(self, segment: Segment, own: OwnCredit) -> pl.DataFrame:
-        rows = np.flatnonzero(segment.table.converted)
-        credits = own(segment) if self.has_exposures and len(rows) else ()
-        logged = [self._exposures(segment, one) for one in credits]
-        room = _room(len(segment.keys), [*logged, self._clicks(segment, rows)])
+    def _rooms(self, partition: Partition, own: OwnCredit) -> pl.DataFrame:
+        rows = np.flatnonzero(partition.table.converted)
+        credits = own(partition) if self.has_exposures and len(rows) else ()
+        logged = [self._exposures(partition, one) for one in credits]
+        room = _room(len(partition.keys), [*logged, self._clicks(partition, rows)])
         columns = {
-            "region": regions_of(segment).gather(rows),
-            "day": local_days(segment.moments[rows], ZoneInfo(self.timezone)),
-            "amount": (room * segment.table.counts)[rows],
+            "region": regions_of(partition).gather(rows),
+            "day": local_days(partition.moments[rows], ZoneInfo(self.timezone)),
+            "amount": (room * partition.table.counts)[rows],
         }
         return pl.DataFrame(columns).group_by("region", "day").sum()
 
@@ -275,10 +277,10 @@ def _joined(parts: Sequence[Credited]) -> Credited:
     orders = np.concatenate([one.orders for one in parts])
     order = np.argsort(orders, kind="stable")
     shares = [_with_all_draws(one.shares) for one in parts]
-    doubts = [np.zeros((2, len(one.orders))) if one.doubts is None else one.doubts for one in parts]
+    bounds = [np.zeros((2, len(one.orders))) if one.bounds is None else one.bounds for one in parts]
     touches = np.concatenate([one.touches for one in parts])
     return Credited(
-        orders[order], touches[order], np.hstack(shares)[:, order], np.hstack(doubts)[:, order]
+        orders[order], touches[order], np.hstack(shares)[:, order], np.hstack(bounds)[:, order]
     )
 
 
@@ -359,15 +361,15 @@ def credit_clicks(
     results: Sequence[dict[str, Any]], journeys: Sequence[Journey], roles: Mapping[str, ChannelRole]
 ) -> None:
     """Replaces the incremental credit in the answers for single journeys of a log of visits."""
-    segment = Segment.of((n, replace(one, id=str(n))) for n, one in enumerate(journeys))
-    names = touch_column(segment, "channel").labels or []
+    partition = Partition.of((n, replace(one, id=str(n))) for n, one in enumerate(journeys))
+    names = touch_column(partition, "channel").labels or []
     known = {loosely(name): role for name, role in roles.items()}
     sources = [source_of(name, True, known.get(loosely(name))) for name in names]
     # What a curve adds to these clicks is no part of any one journey.
     sources = [one.model_copy(update={"estimator": one.estimator and "mix"}) for one in sources]
     sharing = Sharing(is_visit_log=True, timezone="UTC", sources=sources)
-    figures = np.zeros((3, len(segment.costs)))
-    for credit in sharing.credit(segment, np.arange(len(journeys)), ()):
+    figures = np.zeros((3, len(partition.costs)))
+    for credit in sharing.credit(partition, np.arange(len(journeys)), ()):
         figures[:, credit.touches] = credit.shares[0], *interval_of(credit.shares[1:])
     touches = iter(figures.T.tolist())
     for result in results:

@@ -27,7 +27,7 @@ from swanpath.nn.losses import exponential_maturity
 from swanpath.nn.network import Network
 from swanpath.nn.swan import NEURONS, TunedSwan
 from swanpath.runtime.settings import DeviceChoice
-from swanpath.timelines.curves import Curves, Findings
+from swanpath.timelines.curves import Findings, TimelineCurves
 
 Weights = Mapping[str, Tensor]
 M = TypeVar("M", bound=torch.nn.Module)
@@ -185,7 +185,7 @@ class Model:
     manifest: Manifest
     networks: Networks
     # If its incremental credit comes from timelines.
-    curves: Curves | None = None
+    curves: TimelineCurves | None = None
 
     @property
     def threshold(self) -> float:
@@ -219,9 +219,9 @@ class Model:
         return None if self.manifest.delays is None else self.manifest.delays.maturity(table, as_of)
 
 
-def curves_of(manifest: Manifest, weights: Sequence[Weights]) -> Curves | None:
+def curves_of(manifest: Manifest, weights: Sequence[Weights]) -> TimelineCurves | None:
     members = weights[: manifest.config.members]
-    return None if manifest.timelines is None else Curves.of(manifest.timelines, members)
+    return None if manifest.timelines is None else TimelineCurves.of(manifest.timelines, members)
 
 
 def to_numpy(tensor: Tensor) -> Floats:

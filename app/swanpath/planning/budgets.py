@@ -76,7 +76,7 @@ def plan(choices: Choices, asked: PlanRequest) -> Outcome:
     else:
         lower, upper, reasons = _bounds(choices, asked)
         credit, elasticity = responses.concave(place, choosers, lower, upper)
-        sure = credit - responses.doubts[0, place]
+        sure = credit - responses.bounds[0, place]
         beyond = float((responses.draws[choosers, place].mean(0) - credit).sum())
         problem = Problem(today, credit, sure, elasticity, responses.price, lower, upper, beyond)
         spend = _best(choices, problem, asked)

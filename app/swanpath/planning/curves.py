@@ -108,10 +108,10 @@ class Responses:
     seen: Floats  # the busiest week's pace, as a multiple of today's spend
     # How many times the draws' variance the model's is.
     inflation: float
-    doubts: Floats  # [2, 2, rows]: how much less it may be, and how much more
+    bounds: Floats  # [2, 2, rows]: how much less it may be, and how much more
     tested: Floats  # [2, rows]: the standard error from experiments
     chance: Floats  # [2, rows]: the variance from who happened to convert
-    # Campaigns of one channel have its doubts and its tests' errors in common.
+    # Campaigns of one channel have its bounds and its tests' errors in common.
     channels: Ints
     has_values: bool
     has_conversions: bool = True
@@ -169,7 +169,7 @@ class Responses:
 
     def changes(self, spend: Floats, draws: slice) -> Floats:
         """[draws, 2, rows]: from today. A doubt counts as lying in the middle of its range."""
-        less, more = self.doubts
+        less, more = self.bounds
         shares = self.shares(spend / self.spend)[draws] - 1
         return np.asarray((self.draws[draws] + (more - less) / 2) * shares[:, None])
 
@@ -182,7 +182,7 @@ class Responses:
         """The `judges` give its size, and all draws its spread. With a margin, it is of profit."""
         shares = self._mean(self.shares(spend / self.spend)) - 1
         every = self.changes(spend, slice(None))[:, goal].sum(1)
-        shared = (self.doubts[:, goal].sum(0) / 3, self.tested[goal])
+        shared = (self.bounds[:, goal].sum(0) / 3, self.tested[goal])
         variance = sum((np.bincount(self.channels, one * shares) ** 2).sum() for one in shared)
         variance += self.chance[goal] @ np.abs(shares)
         from_model = self.inflation * every.var(ddof=1) if len(every) > 1 else 0

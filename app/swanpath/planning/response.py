@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from scipy import sparse
 
 from swanpath.columnar.arrays import Floats, Ints, PackedFloats, StoredFloats
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData, scoped
-from swanpath.columnar.segment import Segment
 from swanpath.columnar.slicing import UNDATED, Slice, Slicer, local_days, touch_column
 from swanpath.domain.errors import InvalidInput
 from swanpath.formats import named
@@ -85,12 +85,12 @@ def sum_margins(
     slicer = Slicer(query, query.by, needs_days=True, left_out=data.left_out)
     draws, days = scorer.draws("incremental"), [_DELIVERY.to_frame()]
     by_key: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros((2, draws)))
-    for segment in data.segments():
-        part = slicer(segment)
-        days.append(_touches(segment, part, {entry.channel for entry in data.spend}))
-        counts, totals = segment.conversions * part.in_range, np.zeros((2, draws, len(part.keys)))
+    for partition in data.partitions():
+        part = slicer(partition)
+        days.append(_touches(partition, part, {entry.channel for entry in data.spend}))
+        counts, totals = partition.conversions * part.in_range, np.zeros((2, draws, len(part.keys)))
         for place, marginal in enumerate((False, True)):
-            for credit in scorer.own_credit(segment, "incremental", marginal):
+            for credit in scorer.own_credit(partition, "incremental", marginal):
                 pairs = (np.arange(len(credit.orders)), part.keys_of(credit.orders, credit.touches))
                 shape = (len(credit.orders), len(part.keys))
                 totals[place] += credit.shares[1:] @ sparse.csr_array(
@@ -148,8 +148,8 @@ def _in_the_logs_dates(data: ReportData, query: ReportQuery) -> tuple[ReportData
         int(one) for one in local_days(np.array([data.span.first, data.span.last]), zone)
     )
     # A journey's date is its end, so the log begins with the earliest touch.
-    for segment in data.segments():
-        first = int(local_days(segment.touch_times, zone).min(initial=first))
+    for partition in data.partitions():
+        first = int(local_days(partition.touch_times, zone).min(initial=first))
     inside = [one for one in data.spend if first <= one.date.toordinal() <= last]
     if len(inside) in (0, len(data.spend)):
         return data, []
@@ -201,14 +201,17 @@ def _unbilled(touches: pl.DataFrame, table: pl.DataFrame) -> list[str]:
     return [warning] * bool(len(short))
 
 
-def _touches(segment: Segment, part: Slice, in_spend_table: set[str]) -> pl.DataFrame:
-    channels, counts = touch_column(segment, "channel"), segment.table.counts[segment.table.owners]
+def _touches(partition: Partition, part: Slice, in_spend_table: set[str]) -> pl.DataFrame:
+    channels, counts = (
+        touch_column(partition, "channel"),
+        partition.table.counts[partition.table.owners],
+    )
     columns = {
         "key": pl.Series([key.name for key in part.keys], dtype=pl.String).gather(part.billed_to),
         "channel": pl.Series(channels.labels or [], dtype=pl.String).gather(channels.values),
         "day": part.touch_days,
         "touches": counts,
-        "cost": counts * np.nan_to_num(segment.costs),
+        "cost": counts * np.nan_to_num(partition.costs),
     }
     own_cost = pl.col("cost") * ~pl.col("channel").is_in(list(in_spend_table))
     rows = pl.DataFrame(columns).filter(part.billed)
@@ -338,13 +341,13 @@ def _responses(
     assert credit.members is not None
     figures, members = credit.sums[:, places], credit.members[..., places]
     deviations, nothing = members - members.mean(0), np.zeros_like(figures)
-    doubts = np.stack([nothing] * 2) if credit.doubts is None else credit.doubts[..., places]
+    bounds = np.stack([nothing] * 2) if credit.bounds is None else credit.bounds[..., places]
     tested = np.sqrt(credit.correction.variances[:, places]) if credit.correction else nothing
     chance = credit.squares[:, places]
     if fatal_verdict(model.checks):
         # Its draws may be any number, and only the rows' intervals mean anything.
         ends = np.array([[row.conversions_interval, row.value_interval] for row in rows]).T
-        deviations, doubts, tested, chance = (
+        deviations, bounds, tested, chance = (
             0 * deviations,
             np.abs(ends - figures),
             nothing,
@@ -367,8 +370,8 @@ def _responses(
         price=np.array([number for number, _ in prices], np.float64),
         price_sources=[source for _, source in prices],
         seen=np.array([one.busiest_pace for one in delivery]),
-        inflation=inflation(model.config, are_draws=credit.doubts is not None),
-        doubts=doubts,
+        inflation=inflation(model.config, are_draws=credit.bounds is not None),
+        bounds=bounds,
         tested=tested,
         chance=chance,
         channels=np.unique([one.channel for one in delivery], return_inverse=True)[1],

@@ -270,15 +270,15 @@ def _intervals(credit: Credit, config: TrainingConfig, has_losses: bool) -> Floa
     if credit.mixed is not None:
         return _quantiles(credit, has_losses)
     squares = credit.squares * (correction.retained if correction else 1)
-    widths = half_widths(squares, credit.members, config, credit.doubts is not None)
+    widths = half_widths(squares, credit.members, config, credit.bounds is not None)
     if correction is not None:
         # What rests on tests does not suffer from the model's having few members.
         rest = correction.variances + credit.squares - squares
         widths = np.hypot(widths, ndtri(0.95) * np.sqrt(rest.clip(0)))
-    if credit.doubts is None:
+    if credit.bounds is None:
         return np.stack([credit.sums - widths, credit.sums + widths])
     # For orders that lose money, less credit is more value.
-    less, more = credit.doubts.clip(0) + (-credit.doubts[::-1]).clip(0)
+    less, more = credit.bounds.clip(0) + (-credit.bounds[::-1]).clip(0)
     # Where the figure is half of what a channel seems to have earned, so is its error.
     halved = (1 + less / credit.sums.clip(1e-9)).clip(max=2)
     halved[:, -1] = 1
@@ -292,11 +292,11 @@ def _intervals(credit: Credit, config: TrainingConfig, has_losses: bool) -> Floa
 def _quantiles(credit: Credit, has_losses: bool) -> Floats:
     """The mix model's draws are skewed, so each side has its own width."""
     assert credit.members is not None
-    assert credit.doubts is not None
+    assert credit.bounds is not None
     variances = credit.squares + (credit.correction.variances if credit.correction else 0)
     sides = np.abs(np.quantile(credit.members, [0.05, 0.95], axis=0) - credit.members.mean(0))
-    doubts = credit.doubts.clip(0) + (-credit.doubts[::-1]).clip(0)
-    less, more = np.hypot(sides, ndtri(0.95) * np.sqrt(variances)) + doubts
+    bounds = credit.bounds.clip(0) + (-credit.bounds[::-1]).clip(0)
+    less, more = np.hypot(sides, ndtri(0.95) * np.sqrt(variances)) + bounds
     lower, upper = credit.sums - less, credit.sums + more
     # Only an experiment can show that ads lose conversions.
     may_be_negative = (credit.sums < -1e-9) | np.array([[False], [has_losses]])

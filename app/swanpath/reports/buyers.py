@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from swanpath.columnar.arrays import Bools, Floats
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.spend import loosely
 from swanpath.domain.journey import DAY
 from swanpath.ingest.channels import fits
@@ -27,12 +27,14 @@ class Timing:
     def __init__(self) -> None:
         self._days, self._touches = np.zeros(len(_DAYS) + 1), np.zeros(len(_TOUCHES) + 1)
 
-    def add(self, segment: Segment, in_range: Bools) -> None:
-        rows, table = segment.converters[in_range[segment.converters]], segment.table
-        counts = segment.conversions[rows]
-        np.add.at(self._touches, np.searchsorted(_TOUCHES, segment.eligible[rows]), counts)
+    def add(self, partition: Partition, in_range: Bools) -> None:
+        rows, table = partition.converters[in_range[partition.converters]], partition.table
+        counts = partition.conversions[rows]
+        np.add.at(self._touches, np.searchsorted(_TOUCHES, partition.eligible[rows]), counts)
         if (times := table.touch_columns.get("time")) is not None:
-            days = (segment.moments[rows] - times.values[(table.ends - table.lengths)[rows]]) / DAY
+            days = (
+                partition.moments[rows] - times.values[(table.ends - table.lengths)[rows]]
+            ) / DAY
             known = ~np.isnan(days)
             np.add.at(self._days, np.searchsorted(_DAYS, days[known]), counts[known])
 
@@ -59,13 +61,13 @@ class SelfReports:
             source: defaultdict(lambda: np.zeros(2)) for source in _SOURCES
         }
 
-    def add(self, segment: Segment, in_range: Bools) -> None:
+    def add(self, partition: Partition, in_range: Bools) -> None:
         for source, sums in self._sums.items():
-            if (column := segment.order_columns.get(source)) is not None:
-                rows = np.flatnonzero(in_range & segment.table.converted & (column.values >= 0))
+            if (column := partition.order_columns.get(source)) is not None:
+                rows = np.flatnonzero(in_range & partition.table.converted & (column.values >= 0))
                 for row in rows.tolist():
                     text = (column.labels or [])[column.values[row]]
-                    sums[text] += (segment.conversions[row], segment.revenue[row])
+                    sums[text] += (partition.conversions[row], partition.revenue[row])
 
     def finish(self, channels: Collection[str], conversions: float) -> list[SelfReport]:
         """An answer that is the name of one of the `channels` needs no rule."""

@@ -73,7 +73,7 @@ def of_channel(test: ChannelTest) -> Verdict:
             "One touch seems to make an order over ten times likelier than usual, as it would if "
             "people who have decided to buy came looking."
         )
-    if test.marks_intent:
+    if test.is_confounded:
         reasons.append("It earned between nothing and what it seems to, and gets the middle.")
     if test.closes:
         reasons.append(
@@ -159,8 +159,8 @@ def leading_source(mixed: Mixed, by: str, key: str | None, place: int) -> Source
 
 def lacks_spend(credit: Credit, source: Source, place: int) -> bool:
     """Whether days with no known spend of a fitted channel are a notable part of the row."""
-    assert credit.doubts is not None
-    more, earned = credit.doubts[1, :, place], np.abs(credit.sums[:, place])
+    assert credit.bounds is not None
+    more, earned = credit.bounds[1, :, place], np.abs(credit.sums[:, place])
     return source.is_fitted and bool(more[0] > _NOTABLE_SHARE * earned[0])
 
 

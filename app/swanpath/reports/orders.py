@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from swanpath.attribution.crediting import REASONS, pairs, why_unattributed
 from swanpath.columnar.arrays import Floats
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData, scoped
-from swanpath.columnar.segment import Segment
 from swanpath.columnar.slicing import Key, Slice, Slicer
 from swanpath.domain import limits
 from swanpath.schemas.orders import WHY, Part, Reason, Unattributed
@@ -33,17 +33,17 @@ def list_orders(
 ) -> Listed:
     """Under the query's first method."""
     data, query = scoped(data, query)
-    slicer, best = Slicer.of(query, data.segments), np.empty((0, 4))
+    slicer, best = Slicer.of(query, data.partitions), np.empty((0, 4))
     count, total = 0, np.zeros(2)
-    for segment in data.segments():
+    for partition in data.partitions():
         if scorer is not None:
-            scorer.require_readable(segment)
-        sliced = slicer(segment)
-        shares = _shares(segment, sliced, query, scorer, part, key) * sliced.in_range
-        rows = np.flatnonzero(shares * segment.conversions)
-        amounts = shares[rows] * np.array([segment.conversions[rows], segment.revenue[rows]])
+            scorer.require_readable(partition)
+        sliced = slicer(partition)
+        shares = _shares(partition, sliced, query, scorer, part, key) * sliced.in_range
+        rows = np.flatnonzero(shares * partition.conversions)
+        amounts = shares[rows] * np.array([partition.conversions[rows], partition.revenue[rows]])
         count, total = count + len(rows), total + amounts.sum(1)
-        found = np.column_stack([segment.keys[rows], *amounts, why_unattributed(segment)[rows]])
+        found = np.column_stack([partition.keys[rows], *amounts, why_unattributed(partition)[rows]])
         best = np.vstack([best, found])
         best = best[np.lexsort((best[:, 0], -best[:, 2], -best[:, 1]))[: limits.LISTED_ORDERS]]
     return Listed(
@@ -58,7 +58,7 @@ def list_orders(
 
 
 def _shares(
-    segment: Segment,
+    partition: Partition,
     sliced: Slice,
     query: ReportQuery,
     scorer: "Scorer | None",
@@ -66,9 +66,9 @@ def _shares(
     key: Key,
 ) -> Floats:
     """Of each journey."""
-    size, wanted = len(segment.keys), np.array([one == key for one in sliced.keys], np.bool_)
-    of_row, of_touches, is_credited = np.zeros(size), np.zeros(size), segment.touched.copy()
-    for credit in pairs(segment, query.method[0], query, scorer, sliced.key_of):
+    size, wanted = len(partition.keys), np.array([one == key for one in sliced.keys], np.bool_)
+    of_row, of_touches, is_credited = np.zeros(size), np.zeros(size), partition.touched.copy()
+    for credit in pairs(partition, query.method[0], query, scorer, sliced.key_of):
         is_own = wanted[sliced.keys_of(credit.orders, credit.touches)]
         of_row += np.bincount(credit.orders, credit.shares[0] * is_own, size)
         of_touches += np.bincount(credit.orders, credit.shares[0], size)
@@ -88,12 +88,12 @@ class Counted(BaseModel):
     unattributed: list[Unattributed]
 
 
-def count_orders(segments: Iterable[Segment], query: ReportQuery) -> Counted:
+def count_orders(partitions: Iterable[Partition], query: ReportQuery) -> Counted:
     sums, by_reason = np.zeros(5), np.zeros((len(REASONS), 2))
-    for segment in segments:
-        inside = Slicer(query, "channel")(segment).in_range
-        conversions, revenue = segment.conversions * inside, segment.revenue * inside
-        given, unvalued = segment.stitched == 0, conversions * np.isnan(segment.values)
+    for partition in partitions:
+        inside = Slicer(query, "channel")(partition).in_range
+        conversions, revenue = partition.conversions * inside, partition.revenue * inside
+        given, unvalued = partition.stitched == 0, conversions * np.isnan(partition.values)
         columns = (
             conversions,
             revenue,
@@ -102,8 +102,8 @@ def count_orders(segments: Iterable[Segment], query: ReportQuery) -> Counted:
             unvalued,
         )
         sums += [one.sum() for one in columns]
-        amounts = np.column_stack([conversions, revenue]) * ~segment.touched[:, None]
-        np.add.at(by_reason, why_unattributed(segment), amounts)
+        amounts = np.column_stack([conversions, revenue]) * ~partition.touched[:, None]
+        np.add.at(by_reason, why_unattributed(partition), amounts)
     return Counted(
         total=Amounts(conversions=sums[0], value=sums[1]),
         given=Amounts(conversions=sums[2], value=sums[3]),

@@ -4,7 +4,7 @@ import numpy as np
 
 from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
 from swanpath.columnar.hashing import hash_text
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.domain import limits
 from swanpath.schemas.reports import Path
 
@@ -20,19 +20,21 @@ class TopPaths:
         # The converters' channels, end to end, and how many each converter has.
         self._channels: list[tuple[np.ndarray, Ints]] = []
 
-    def add(self, segment: Segment, in_range: Bools) -> None:
-        rows = np.flatnonzero(in_range & (segment.eligible > 0))
+    def add(self, partition: Partition, in_range: Bools) -> None:
+        rows = np.flatnonzero(in_range & (partition.eligible > 0))
         if not self._most or not len(rows):
             return
-        channels, lengths = segment.table.touch_columns["channel"], segment.eligible[rows]
-        labels, codes = channels.labels or [], channels.values[segment.touches_of(rows)]
+        channels, lengths = partition.table.touch_columns["channel"], partition.eligible[rows]
+        labels, codes = channels.labels or [], channels.values[partition.touches_of(rows)]
         starts = np.cumsum(lengths) - lengths
         places = np.arange(len(codes)) - np.repeat(starts, lengths)
         hashes = np.array([hash_text(label) for label in labels], np.uint64)
         paths = np.add.reduceat(hashes[codes] * _FACTORS[places], starts)
-        won = segment.table.converted[rows]
-        self._journeys.append((paths, segment.table.counts[rows]))
-        self._won.append((paths[won], segment.conversions[rows[won]], segment.revenue[rows[won]]))
+        won = partition.table.converted[rows]
+        self._journeys.append((paths, partition.table.counts[rows]))
+        self._won.append(
+            (paths[won], partition.conversions[rows[won]], partition.revenue[rows[won]])
+        )
         names = np.array(labels, dtype=object)[codes[np.repeat(won, lengths)]]
         self._channels.append((names, lengths[won]))
 

@@ -1,4 +1,4 @@
-"""Adds a dataset up, one segment at a time, into all that a report is made from."""
+"""Adds a dataset up, one partition at a time, into all that a report is made from."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,13 +12,13 @@ from scipy import sparse
 from swanpath.attribution.crediting import rule_shares
 from swanpath.columnar.arrays import Bools, Floats, Ints
 from swanpath.columnar.hashing import hash_text, uniform
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData, day_of, scoped
-from swanpath.columnar.segment import Segment
 from swanpath.columnar.slicing import Key, Slice, Slicer, earner_column, touch_column
 from swanpath.credit import rules
 from swanpath.credit.calibration import UNTESTED, Calibration
 from swanpath.credit.estimator import Corrected, Credited
-from swanpath.credit.markov import Chain
+from swanpath.credit.markov import MarkovChain
 from swanpath.mix.sharing import Sharing
 from swanpath.reports.buyers import SelfReports, Timing
 from swanpath.reports.paths import TopPaths
@@ -46,10 +46,10 @@ def sum_up(
     of open journeys is slow to work out, and can be left out."""
     with_open = with_open and not query.repeat_days
     data, query = scoped(data, query)
-    slicer = replace(Slicer.of(query, data.segments), left_out=data.left_out)
+    slicer = replace(Slicer.of(query, data.partitions), left_out=data.left_out)
     adder = _Adder(data, slicer, scorer, with_open)
-    for segment in data.segments():
-        adder.add(segment)
+    for partition in data.partitions():
+        adder.add(partition)
     return adder.finish()
 
 
@@ -83,7 +83,7 @@ class _Adder:
         self._data, self._slicer, self._scorer = data, slicer, scorer
         self._query = query = slicer.query
         self._learned: list[LearnedMethod] = [m for m in LEARNED if m in query.method]
-        self._by_key, self._chain = _ByKey(), Chain(query.order)
+        self._by_key, self._chain = _ByKey(), MarkovChain(query.order)
         self._paths = TopPaths(query.top_paths)
         self._timing, self._self_reports = Timing(), SelfReports(data.order_rules)
         self._days = DayCounter(data.span, query.timezone or "UTC")
@@ -104,29 +104,29 @@ class _Adder:
             (np.empty(0, np.int64), np.empty(0), np.empty(0))
         ]
 
-    def add(self, segment: Segment) -> None:
-        part = self._slicer(segment)
+    def add(self, partition: Partition) -> None:
+        part = self._slicer(partition)
         codes = self._by_key.codes_of(part.keys)
-        self._add_totals(segment, part.in_range)
-        self._add_spend(segment, part, codes)
-        self._days.add(segment)
+        self._add_totals(partition, part.in_range)
+        self._add_spend(partition, part, codes)
+        self._days.add(partition)
         for summary in (self._paths, self._timing, self._self_reports):
-            summary.add(segment, part.in_range)
-        self._channels.update(touch_column(segment, "channel").labels or [])
-        self._first_time = np.fmin.reduce(segment.touch_times, initial=self._first_time)
+            summary.add(partition, part.in_range)
+        self._channels.update(touch_column(partition, "channel").labels or [])
+        self._first_time = np.fmin.reduce(partition.touch_times, initial=self._first_time)
         if "markov" in self._query.method:
-            self._add_walks(segment, part, codes)
+            self._add_walks(partition, part, codes)
         if self._scorer is not None:
-            self._scorer.require_readable(segment)
-        if len(segment.converters):
-            self._add_credit(segment, part, codes)
+            self._scorer.require_readable(partition)
+        if len(partition.converters):
+            self._add_credit(partition, part, codes)
         for method in self._learned:
-            self._add_learned(segment, part, np.append(codes, 0), method)
+            self._add_learned(partition, part, np.append(codes, 0), method)
         if self._scorer is not None and self._as_of is not None:
-            rows, conversions = self._scorer.still_expected(segment, self._as_of, self._judged)
+            rows, conversions = self._scorer.still_expected(partition, self._as_of, self._judged)
             inside = part.in_range[rows] & (conversions > 0)
-            lots = uniform(segment.table.user_hashes[rows[inside]], hash_text("still expected"))
-            self._open.append((segment.keys[rows[inside]], conversions[inside], lots))
+            lots = uniform(partition.table.user_hashes[rows[inside]], hash_text("still expected"))
+            self._open.append((partition.keys[rows[inside]], conversions[inside], lots))
 
     def finish(self) -> Sums:
         by_key, totals = self._by_key, self._totals
@@ -202,41 +202,41 @@ class _Adder:
         alarms = alarms_of(self._days.finish(self._data.spend), outages)
         return warnings_for(alarms, outages, self._query.start, self._query.end)
 
-    def _add_totals(self, segment: Segment, in_range: Bools) -> None:
-        table, totals, touched = segment.table, self._totals, segment.touched
-        totals["links"] += len(segment.aliases)
-        has_bought = np.bincount(segment.people, table.converted)[segment.people] > 0
-        totals["non-buyers"] += int((segment.is_matched & ~has_bought).sum())
+    def _add_totals(self, partition: Partition, in_range: Bools) -> None:
+        table, totals, touched = partition.table, self._totals, partition.touched
+        totals["links"] += len(partition.aliases)
+        has_bought = np.bincount(partition.people, table.converted)[partition.people] > 0
+        totals["non-buyers"] += int((partition.is_matched & ~has_bought).sum())
         for name, rows in (
-            ("stitched", in_range & (segment.stitched > 0)),
-            ("matched", in_range & segment.is_matched),
+            ("stitched", in_range & (partition.stitched > 0)),
+            ("matched", in_range & partition.is_matched),
             ("ever", table.converted),
             ("total", in_range),
             ("credited", in_range & touched),
             ("untouched", in_range & ~touched),
-            ("unvalued", in_range & np.isnan(segment.values)),
+            ("unvalued", in_range & np.isnan(partition.values)),
         ):
-            totals[name] += float(segment.conversions[rows].sum())
-            totals[f"{name} value"] += float(segment.revenue[rows].sum())
+            totals[name] += float(partition.conversions[rows].sum())
+            totals[f"{name} value"] += float(partition.revenue[rows].sum())
             totals[f"{name} squares"] += float(
-                (segment.revenue[rows] ** 2 / table.counts[rows]).sum()
+                (partition.revenue[rows] ** 2 / table.counts[rows]).sum()
             )
-        totals["losses"] += int((segment.revenue[in_range] < 0).sum())
-        stray = in_range & ~table.converted & (segment.values > 0)
+        totals["losses"] += int((partition.revenue[in_range] < 0).sum())
+        stray = in_range & ~table.converted & (partition.values > 0)
         totals["valued others"] += float(table.counts[stray].sum())
 
-    def _add_spend(self, segment: Segment, part: Slice, codes: Ints) -> None:
+    def _add_spend(self, partition: Partition, part: Slice, codes: Ints) -> None:
         """The spend table speaks for each channel that it names; the others go by their touches."""
-        owners, channels = segment.table.owners, touch_column(segment, "channel")
+        owners, channels = partition.table.owners, touch_column(partition, "channel")
         named = [label in self._in_spend_table for label in channels.labels or []]
         in_table = np.array(named, np.bool_)[channels.values]
         if self._in_spend_table:
-            has_cost = np.bincount(channels.values, in_table | ~np.isnan(segment.costs)) > 0
+            has_cost = np.bincount(channels.values, in_table | ~np.isnan(partition.costs)) > 0
             for code in np.unique(channels.values).tolist():
                 self._is_paid[(channels.labels or [])[code]] |= bool(has_cost[code])
         own = part.billed & ~in_table
-        priced = own & ~np.isnan(segment.costs)
-        costs = np.where(priced, segment.costs * segment.table.counts[owners], 0)
+        priced = own & ~np.isnan(partition.costs)
+        costs = np.where(priced, partition.costs * partition.table.counts[owners], 0)
         billed = (costs, priced, own & ~priced, part.billed & in_table)
         sums = [
             np.bincount(part.key_of, part.in_range[owners], len(codes)),
@@ -244,26 +244,28 @@ class _Adder:
         ]
         self._by_key.add("touches", codes, np.array(sums, np.float64))
 
-    def _add_walks(self, segment: Segment, part: Slice, codes: Ints) -> None:
-        rows = np.flatnonzero(part.in_range & segment.touched)
+    def _add_walks(self, partition: Partition, part: Slice, codes: Ints) -> None:
+        rows = np.flatnonzero(part.in_range & partition.touched)
         if len(rows):
-            payoffs = np.array([segment.conversions[rows], segment.revenue[rows]])
-            table, touches = segment.take(rows), segment.touches_of(rows)
+            payoffs = np.array([partition.conversions[rows], partition.revenue[rows]])
+            table, touches = partition.take(rows), partition.touches_of(rows)
             players = codes[part.key_of[touches]]
-            if segment.reach is not None:
-                kept = np.flatnonzero(segment.reaches(rows[table.owners], touches))
+            if partition.reach is not None:
+                kept = np.flatnonzero(partition.reaches(rows[table.owners], touches))
                 table, players = table.with_touches(kept), players[kept]
             if self._query.merge_repeats:
                 kept = np.flatnonzero(rules.ends_a_run(table))
                 table, players = table.with_touches(kept), players[kept]
             self._chain.add(table, players, payoffs)
 
-    def _add_credit(self, segment: Segment, part: Slice, codes: Ints) -> None:
+    def _add_credit(self, partition: Partition, part: Slice, codes: Ints) -> None:
         """Converters outside the range weigh nothing."""
-        rows, table, add = segment.converters, segment.converter_table, self._by_key.add
-        touches = segment.touches_of(rows)
-        key_of, reaches = part.key_of[touches], segment.reaches(rows[table.owners], touches)
-        payoffs = np.array([segment.conversions[rows], segment.revenue[rows]]) * part.in_range[rows]
+        rows, table, add = partition.converters, partition.converter_table, self._by_key.add
+        touches = partition.touches_of(rows)
+        key_of, reaches = part.key_of[touches], partition.reaches(rows[table.owners], touches)
+        payoffs = (
+            np.array([partition.conversions[rows], partition.revenue[rows]]) * part.in_range[rows]
+        )
 
         def by_journey(shares: Floats) -> sparse.csr_array:
             return sparse.csr_array((shares, (table.owners, key_of)), (len(table), len(codes)))
@@ -272,7 +274,7 @@ class _Adder:
         self._totals["ageless"] += bool(np.isnan(table.ages()).any())
         for method in self._query.method:
             if method not in (*LEARNED, "markov"):
-                shares = by_journey(rule_shares(segment, method, self._query, players=key_of))
+                shares = by_journey(rule_shares(partition, method, self._query, players=key_of))
                 add(method, codes, payoffs @ shares)
                 add(f"{method} squares", codes, (payoffs**2 / table.counts) @ shares.power(2))
         if self._scorer is None:
@@ -282,15 +284,15 @@ class _Adder:
                 labels.update(table.touch_columns[name].used_labels())
 
     def _add_learned(
-        self, segment: Segment, part: Slice, columns: Ints, method: LearnedMethod
+        self, partition: Partition, part: Slice, columns: Ints, method: LearnedMethod
     ) -> None:
         """What an order's touches do not get goes to the baseline."""
         assert self._scorer is not None
         add, curves, size = self._by_key.add, self._scorer.curves(method), len(columns)
-        payoffs = np.array([segment.conversions, segment.revenue]) * part.in_range
-        unearned = segment.table.converted & segment.touched
+        payoffs = np.array([partition.conversions, partition.revenue]) * part.in_range
+        unearned = partition.table.converted & partition.touched
         sharing = self._scorer.sharing_for(method)
-        for credit in self._scorer.credit(segment, method):
+        for credit in self._scorer.credit(partition, method):
             rows, firsts, owners = np.unique(credit.orders, return_index=True, return_inverse=True)
             keys, own = part.keys_of(credit.orders, credit.touches), payoffs[:, rows]
             unearned[rows] = False
@@ -301,8 +303,8 @@ class _Adder:
             add(method, columns, own @ whole)
             # A row of several journeys is that many converters.
             # From timelines, a share is the chance that the touch tipped the order: all or nothing.
-            squares = whole.power(2) if credit.doubts is None else abs(whole)
-            add(f"{method} squares", columns, (own**2 / segment.table.counts[rows]) @ squares)
+            squares = whole.power(2) if credit.bounds is None else abs(whole)
+            add(f"{method} squares", columns, (own**2 / partition.table.counts[rows]) @ squares)
             places, shape = (np.arange(len(keys)), keys), (len(keys), size - 1)
             summers = [sparse.csr_array((payoff[owners], places), shape) for payoff in own]
             members = [
@@ -314,18 +316,18 @@ class _Adder:
                 self._add_correction(credit.corrected, columns, summers)
             if curves is None and sharing is None:
                 continue
-            if credit.doubts is not None:
-                doubts = np.stack([credit.doubts @ summer for summer in summers], axis=1)
-                add("doubts", columns, np.dstack([doubts, doubts.sum(-1)[::-1]]))
+            if credit.bounds is not None:
+                bounds = np.stack([credit.bounds @ summer for summer in summers], axis=1)
+                add("bounds", columns, np.dstack([bounds, bounds.sum(-1)[::-1]]))
             for name, amounts in zip(("carried", "carried value"), own, strict=True):
-                self._totals[name] += float(amounts[~segment.touched[rows]].sum())
+                self._totals[name] += float(amounts[~partition.touched[rows]].sum())
             # A journey with no times gets its credit the other way, which no test has seen.
-            orders = own[0, owners] * (credit.doubts is not None)
+            orders = own[0, owners] * (credit.bounds is not None)
             if sharing is not None:
-                orders = orders * self._add_sources(segment, part, credit, columns, sharing)
+                orders = orders * self._add_sources(partition, part, credit, columns, sharing)
             if curves is not None:
                 channels = curves.findings.places_of(
-                    *(earner_column(segment, n).take(credit.touches) for n in ("channel", "kind"))
+                    *(earner_column(partition, n).take(credit.touches) for n in ("channel", "kind"))
                 )
                 counts = np.zeros((len(curves.findings.channels) + 1, size))
                 np.add.at(counts, (channels, keys), orders)
@@ -337,23 +339,23 @@ class _Adder:
         add(f"{method} members", baseline, np.tile(rest, (self._scorer.draws(method), 1, 1)))
 
     def _add_sources(
-        self, segment: Segment, part: Slice, credit: Credited, columns: Ints, sharing: Sharing
+        self, partition: Partition, part: Slice, credit: Credited, columns: Ints, sharing: Sharing
     ) -> Bools:
         """Returns, for each pair, whether its credit is the model's own."""
-        assert credit.doubts is not None
-        channels, names = earner_column(segment, "channel"), [s.name for s in sharing.sources]
+        assert credit.bounds is not None
+        channels, names = earner_column(partition, "channel"), [s.name for s in sharing.sources]
         places = np.array(
             [names.index(one) if one in names else -1 for one in channels.labels or []]
         )
         is_own = [sharing.source(one).is_left_to_the_model for one in channels.labels or []]
         codes, keys = channels.values[credit.touches], part.keys_of(credit.orders, credit.touches)
-        counts = (segment.table.counts * part.in_range)[credit.orders]
-        amounts = counts * (np.abs(credit.shares[0]) + credit.doubts[1])
+        counts = (partition.table.counts * part.in_range)[credit.orders]
+        amounts = counts * (np.abs(credit.shares[0]) + credit.bounds[1])
         # The last row takes a channel that the sharing does not know.
         weights = np.zeros((len(names) + 1, len(columns)))
         np.add.at(weights, (places[codes], keys), amounts)
         self._by_key.add("sources", columns, weights[:-1])
-        prompted = amounts * (credit.touches >= len(segment.costs))
+        prompted = amounts * (credit.touches >= len(partition.costs))
         self._by_key.add("prompted", columns, 1.0 * np.bincount(keys, prompted, len(columns)))
         return np.asarray(np.array(is_own, np.bool_)[codes])
 
@@ -402,14 +404,14 @@ class _Adder:
             order = np.argsort(some.rows)
             sample = Sample(some.rows[order], some.counts[order] * whole.total / some.total)
         self._totals["expected"] = whole.total
-        for segment in self._data.segments() if len(keys) else ():
-            rows = np.flatnonzero(np.isin(segment.keys, sample.rows))
+        for partition in self._data.partitions() if len(keys) else ():
+            rows = np.flatnonzero(np.isin(partition.keys, sample.rows))
             if not len(rows):
                 continue
-            part, counts = self._slicer(segment), np.zeros(len(segment.keys))
-            counts[rows] = sample.counts[np.searchsorted(sample.rows, segment.keys[rows])]
+            part, counts = self._slicer(partition), np.zeros(len(partition.keys))
+            counts[rows] = sample.counts[np.searchsorted(sample.rows, partition.keys[rows])]
             for method in self._learned:
-                for credit in self._scorer.open_credit(segment, rows, method, self._as_of):
+                for credit in self._scorer.open_credit(partition, rows, method, self._as_of):
                     keys = part.keys_of(credit.orders, credit.touches)
                     sums = np.bincount(
                         keys, credit.shares[0] * counts[credit.orders], len(part.keys)
@@ -425,7 +427,7 @@ class _Adder:
             members = self._scorer.draws(method)
             curves, sharing = self._scorer.curves(method), self._scorer.sharing_for(method)
             if curves is not None or sharing is not None:
-                credit.doubts = get("doubts", 2, 2)[..., columns]
+                credit.bounds = get("bounds", 2, 2)[..., columns]
                 carried = (self._totals["carried"], self._totals["carried value"])
                 credit.carried = Amounts(conversions=carried[0], value=carried[1])
             if curves is not None:

@@ -12,7 +12,7 @@ from swanpath.schemas.reports import Amounts, Band, Method, Path, SelfReport, Te
 from swanpath.timelines.curves import Findings
 
 # Raise it when `Sums` changes, and stored reports are worked out again.
-FORMAT = 8
+FORMAT = 9
 
 
 class Correction(BaseModel):
@@ -47,7 +47,7 @@ class Credit(BaseModel):
     expected: StoredFloats | None = None  # [columns]: the conversions that are still to come
     # The rest are for credit from timelines.
     # [2, 2, columns]: how much less it may be, and how much more.
-    doubts: StoredFloats | None = None
+    bounds: StoredFloats | None = None
     # [channels + 1, columns]: the credited touches of each channel, then of those with no curve.
     by_channel: StoredFloats | None = None
     # Conversions with no touch of their own, which touches of earlier journeys have a part in.

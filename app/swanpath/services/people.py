@@ -76,10 +76,10 @@ def with_id(
     view = stitching.view_of_events(session, dataset_pk)
     # Emails are kept in lower case.
     spellings = {any_id, any_id.lower()} if "@" in any_id else {any_id}
-    circles = links.circles(session, view, spellings)
-    people = stitching.people_in(session, view, circles)
+    components = links.components(session, view, spellings)
+    people = stitching.people_in(session, view, components)
     found = [one for one in people if spellings & {one.user_id, *one.ids, *one.shared_ids}]
-    return found, people, circles.links
+    return found, people, components.links
 
 
 def _links_of(person: Person, said: Sequence[Link]) -> Iterator[Link]:

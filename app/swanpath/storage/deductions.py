@@ -93,4 +93,4 @@ def _after_refunds(
 
 def _people(session: Session, view: View, users: set[str]) -> Iterator[list[Person]]:
     for some in in_chunks(sorted(users)):
-        yield stitching.people_in(session, view, links.circles(session, view, some))
+        yield stitching.people_in(session, view, links.components(session, view, some))

@@ -86,11 +86,11 @@ def remove_events(session: Session, dataset_pk: int, subject: Subject) -> tuple[
     }
     event_ids = list(set(found.values()))
     affected = events.users_affected_by(session, dataset_pk, event_ids)
-    circles = links.circles(session, loads.view(session, dataset_pk), affected | theirs)
+    components = links.components(session, loads.view(session, dataset_pk), affected | theirs)
     for keys in in_chunks(list(found)):
         session.connection().execute(delete(EventRow).where(one_of(session, EventRow.pk, keys)))
     links.remove(session, dataset_pk, sorted(theirs))
-    return len(event_ids), affected.union(circles.numbers)
+    return len(event_ids), affected.union(components.numbers)
 
 
 def remove_platform_lines(session: Session, dataset_pk: int, names: Collection[str]) -> None:

@@ -8,10 +8,10 @@ from sqlalchemy.orm import Session
 
 from swanpath.ingest.identity import NO_ACCOUNT
 from swanpath.ingest.packing import EVENT_COLUMNS, event_columns
-from swanpath.storage import bulk, journeys, links, loads, segments
+from swanpath.storage import bulk, journeys, links, loads, partitions
 from swanpath.storage.bulk import Bulky
 from swanpath.storage.database import in_chunks, one_of
-from swanpath.storage.links import Circles
+from swanpath.storage.links import IdentityComponents
 from swanpath.storage.loads import View
 from swanpath.storage.tables import (
     DatasetRow,
@@ -45,15 +45,15 @@ def remove_old_events(
 
     A journey goes whole or not at all, or an order would lose the touches that led to it.
     """
-    circles = links.circles(session, loads.view(session, dataset_pks[0]), users)
+    components = links.components(session, loads.view(session, dataset_pks[0]), users)
     query = select(*(getattr(EventRow, name) for name in _EVENTS))
     query = query.filter_by(dataset_pk=dataset_pks[0])
-    chunks = (query.where(one_of(session, EventRow.user_id, s)) for s in in_chunks(circles.ids))
+    chunks = (query.where(one_of(session, EventRow.user_id, s)) for s in in_chunks(components.ids))
     rows = event_columns(pl.concat(bulk.frame(session, chunk, _EVENTS) for chunk in chunks))
-    circle_of = _circle_numbers(circles)
-    starts = _starts_of_kept_journeys(session, dataset_pks, circles, cutoff)
-    rows = rows.with_columns(circle=pl.col("user_id").replace_strict(circle_of, default=None))
-    kept_from = pl.col("circle").replace_strict(starts, default=cutoff, return_dtype=pl.Float64)
+    component_of = _component_numbers(components)
+    starts = _starts_of_kept_journeys(session, dataset_pks, components, cutoff)
+    rows = rows.with_columns(component=pl.col("user_id").replace_strict(component_of, default=None))
+    kept_from = pl.col("component").replace_strict(starts, default=cutoff, return_dtype=pl.Float64)
     rows = rows.with_columns(is_old=pl.col("time") < kept_from)
 
     # What repeats or refunds an order that goes would otherwise be taken for something else.
@@ -62,8 +62,8 @@ def remove_old_events(
         pl.col("order_id").is_not_null() & pl.col("goal").is_null(),
     )
     rows = rows.with_columns(
-        is_old=is_old | is_of_sale & (is_old & is_of_sale).any().over("circle", "order_id")
-    ).with_columns(has_left=is_old.all().over("circle"))
+        is_old=is_old | is_of_sale & (is_old & is_of_sale).any().over("component", "order_id")
+    ).with_columns(has_left=is_old.all().over("component"))
     # For those who stay, the last event with some ids is kept as a sign-in, to link them.
     is_link = ~pl.col("has_left") & pl.col("ids").str.contains(",", literal=True).fill_null(False)
     is_last = pl.struct("load_pk", "user_id", "ids").is_last_distinct()
@@ -74,12 +74,12 @@ def remove_old_events(
         session.connection().execute(
             statement.values(type="identify", order_id=None, body=f'{{"ids":{ids}}}')
         )
-    left = set(rows.filter("has_left")["circle"])
-    for some in in_chunks([one for one, circle in circle_of.items() if circle in left]):
+    left = set(rows.filter("has_left")["component"])
+    for some in in_chunks([one for one, component in component_of.items() if component in left]):
         own = (LinkRow.dataset_pk == dataset_pks[0], one_of(session, LinkRow.user_id, some))
         session.connection().execute(delete(LinkRow).where(*own))
-    changed = set(old.remove("stays", pl.col("type") == "identify")["circle"])
-    return {one for one, circle in circle_of.items() if circle in changed}
+    changed = set(old.remove("stays", pl.col("type") == "identify")["component"])
+    return {one for one, component in component_of.items() if component in changed}
 
 
 def old_journeys(session: Session, dataset_pk: int, cutoff: float, after: int) -> Sequence[int]:
@@ -101,7 +101,7 @@ def remove_old_journeys(
     if still := set(keys).intersection(old_journeys(session, dataset_pk, cutoff, keys[0] - 1)):
         _remove(session, JourneyRow, sorted(still))
         # A version that one of them covered may come into view.
-        segments.note_changes(session, dataset_pk, None)
+        partitions.note_changes(session, dataset_pk, None)
 
 
 def remove_old_platform_lines(session: Session, dataset_pk: int, cutoff: float) -> None:
@@ -137,22 +137,24 @@ def count_rows(session: Session, load_keys: Sequence[int]) -> int:
     return sum(session.execute(query).scalar_one() for query in counts)
 
 
-def _circle_numbers(circles: Circles) -> dict[str, int]:
-    return circles.numbers | {one: -number for number, one in enumerate(circles.alone, 1)}
+def _component_numbers(components: IdentityComponents) -> dict[str, int]:
+    return components.numbers | {one: -number for number, one in enumerate(components.alone, 1)}
 
 
 def _starts_of_kept_journeys(
-    session: Session, dataset_pks: Sequence[int], circles: Circles, cutoff: float
+    session: Session, dataset_pks: Sequence[int], components: IdentityComponents, cutoff: float
 ) -> dict[int, float]:
-    """By circle, where that is before the cutoff."""
-    circle_of, starts = _circle_numbers(circles), dict[int, float]()
+    """By component, where that is before the cutoff."""
+    component_of, starts = _component_numbers(components), dict[int, float]()
     for dataset_pk in dataset_pks:
-        for journey in journeys.stitched_for(session, dataset_pk, circles.user_ids):
+        for journey in journeys.stitched_for(session, dataset_pk, components.user_ids):
             times = [touch.time or 0 for touch in journey.touches]
             if times and (journey.converted_at or times[-1]) >= cutoff:
                 user = str(journey.user_id)
-                circle = circle_of[user if user in circle_of else user.removesuffix(NO_ACCOUNT)]
-                starts[circle] = min(starts.get(circle, cutoff), times[0])
+                component = component_of[
+                    user if user in component_of else user.removesuffix(NO_ACCOUNT)
+                ]
+                starts[component] = min(starts.get(component, cutoff), times[0])
     return starts
 
 

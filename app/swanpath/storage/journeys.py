@@ -24,7 +24,7 @@ from swanpath.columnar.arrays import Ints
 from swanpath.domain.errors import Conflict
 from swanpath.domain.journey import Journey, continues
 from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
-from swanpath.storage import bulk, loads, segments
+from swanpath.storage import bulk, loads, partitions
 from swanpath.storage.database import in_chunks, one_of
 from swanpath.storage.loads import View
 from swanpath.storage.tables import JourneyRow, LoadRow
@@ -65,8 +65,8 @@ def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
         )
         rows = rows.remove(is_stored)
     bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
-    segments.note_changes(session, dataset_pk, [row.pk for row in stored])
-    segments.note_written(session, dataset_pk, len(rows) + len(in_place))
+    partitions.note_changes(session, dataset_pk, [row.pk for row in stored])
+    partitions.note_written(session, dataset_pk, len(rows) + len(in_place))
     return len({row.id for row in stored})
 
 
@@ -280,7 +280,7 @@ def totals_of_load(session: Session, load_pk: int, touches: int | None = None) -
 def remove(session: Session, dataset_pk: int, journey_id: str) -> bool:
     keys = [row.pk for row in _changeable(session, loads.view(session, dataset_pk), [journey_id])]
     session.execute(delete(JourneyRow).where(one_of(session, JourneyRow.pk, keys)))
-    segments.note_changes(session, dataset_pk, keys)
+    partitions.note_changes(session, dataset_pk, keys)
     return bool(keys)
 
 
@@ -288,7 +288,7 @@ def remove_stitched(session: Session, view: View, users: Sequence[str]) -> None:
     for some in in_chunks(users):
         statement = delete(JourneyRow).where(view.shows(JourneyRow), _stitched_for(session, some))
         keys = session.connection().scalars(statement.returning(JourneyRow.pk)).all()
-        segments.note_changes(session, view.dataset_pk, keys)
+        partitions.note_changes(session, view.dataset_pk, keys)
 
 
 def retire_stitched(session: Session, view: View, users: Sequence[str], by: int) -> None:

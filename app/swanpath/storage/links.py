@@ -20,14 +20,14 @@ _ROWS_PER_FETCH = 5_000
 
 
 @dataclass
-class Circles:
+class IdentityComponents:
     """Some users with all the ids that they may be linked to."""
 
     # Those that are linked to no other.
     alone: list[str]
     # Whether the dataset has, or lately had, any link.
     has_links: bool = False
-    # A number for each of the others, which is the same within a circle.
+    # A number for each of the others, which is the same within a component.
     numbers: dict[str, int] = field(default_factory=dict)
     said: defaultdict[int, list[Link]] = field(default_factory=lambda: defaultdict(list))
     # Those that are seen beside too many others to stand for a person.
@@ -47,8 +47,8 @@ class Circles:
         ids = self.ids
         return [*ids, *(one + NO_ACCOUNT for one in ids)] if self.has_links else ids
 
-    def without(self, user_ids: Collection[str]) -> "Circles":
-        """Less the circles that those people are in."""
+    def without(self, user_ids: Collection[str]) -> "IdentityComponents":
+        """Less the components that those people are in."""
         ids = {*user_ids, *(one.removesuffix(NO_ACCOUNT) for one in user_ids)}
         gone = {self.numbers[one] for one in ids if one in self.numbers}
         return replace(
@@ -94,9 +94,9 @@ def say(session: Session, dataset_pk: int, links: Sequence[Link]) -> set[str]:
     return affected
 
 
-def circles(session: Session, view: View, users: Collection[str]) -> Circles:
+def components(session: Session, view: View, users: Collection[str]) -> IdentityComponents:
     if not _any_in(session, [*view.shown, *view.hidden]):
-        return Circles(sorted(users))
+        return IdentityComponents(sorted(users))
     shown, reached, frontier = view.shows(LinkRow), set(users), set(users)
     judged: set[str] = set()
     hubs: set[str] = set()
@@ -112,7 +112,7 @@ def circles(session: Session, view: View, users: Collection[str]) -> Circles:
         reached |= frontier
         found |= fresh
     numbers = groups_of((row.user_id, row.other_id) for row in found.values())
-    whole = Circles(sorted(reached.difference(numbers)), True, numbers, hubs=hubs)
+    whole = IdentityComponents(sorted(reached.difference(numbers)), True, numbers, hubs=hubs)
     for row in (row for row in found.values() if row.said):
         whole.said[numbers[row.user_id]].append(Link(**row.said))
     return whole

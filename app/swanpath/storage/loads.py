@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 5_000
 
 
 @dataclass(frozen=True)
-class Change:
+class LoadChange:
     """The loads that one flip will show and hide."""
 
     show: Collection[int] = ()
@@ -49,9 +49,9 @@ class View:
         return and_(table.dataset_pk == self.dataset_pk, is_shown)
 
 
-def view(session: Session, dataset_pk: int, after: Change | None = None) -> View:
+def view(session: Session, dataset_pk: int, after: LoadChange | None = None) -> View:
     """What the dataset shows now, or will show after the change."""
-    change = after or Change()
+    change = after or LoadChange()
     query = select(LoadRow.pk, LoadRow.kind, LoadRow.published).filter_by(dataset_pk=dataset_pk)
     shown, hidden, given = [], [], 0
     for pk, kind, published in session.execute(query):

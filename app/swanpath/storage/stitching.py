@@ -13,14 +13,14 @@ from swanpath.ingest.channels import channel_finder, rules_from
 from swanpath.ingest.identity import Person
 from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
 from swanpath.ingest.stitching import Cut, Stitched, stitch
-from swanpath.storage import bulk, busy_users, events, journeys, links, loads, segments
+from swanpath.storage import bulk, busy_users, events, journeys, links, loads, partitions
 from swanpath.storage.database import in_chunks, one_of
-from swanpath.storage.links import Circles
-from swanpath.storage.loads import Change, View
+from swanpath.storage.links import IdentityComponents
+from swanpath.storage.loads import LoadChange, View
 from swanpath.storage.tables import DatasetRow, Document, JourneyRow, StaleUserRow
 
 
-def view_of_events(session: Session, dataset_pk: int, after: Change | None = None) -> View:
+def view_of_events(session: Session, dataset_pk: int, after: LoadChange | None = None) -> View:
     """A dataset may be stitched from another's."""
     other_pk = session.get_one(DatasetRow, dataset_pk).events_pk
     return loads.view(session, other_pk) if other_pk else loads.view(session, dataset_pk, after)
@@ -32,62 +32,68 @@ def cut_of(dataset: DatasetRow, instead: Document | None = None) -> Cut:
     return Cut(cut["lookback_days"] * DAY, channel_of, cut["goal"], cut["leave_out_bots"])
 
 
-def people_in(session: Session, view: View, circles: Circles) -> list[Person]:
-    frames = events.by_user(session, view, circles.ids)
+def people_in(session: Session, view: View, components: IdentityComponents) -> list[Person]:
+    frames = events.by_user(session, view, components.ids)
     theirs = [unpack_event(row) for rows in frames for row in rows.iter_rows()]
-    return identity.people(theirs, circles.links, circles.hubs)
+    return identity.people(theirs, components.links, components.hubs)
 
 
 def stitched_journeys(
-    session: Session, dataset_pk: int, view: View, circles: Circles, instead: Document | None = None
+    session: Session,
+    dataset_pk: int,
+    view: View,
+    components: IdentityComponents,
+    instead: Document | None = None,
 ) -> Stitched:
     """What those users' events in the view make for the dataset, by its own cut or by that."""
     cut = cut_of(session.get_one(DatasetRow, dataset_pk), instead)
     parts = [
-        stitch(rows, cut, events.sharing_an_order(session, view, rows), hubs=circles.hubs)
-        for rows in events.by_user(session, view, circles.alone)
+        stitch(rows, cut, events.sharing_an_order(session, view, rows), hubs=components.hubs)
+        for rows in events.by_user(session, view, components.alone)
     ]
-    if circles.numbers:
-        frames = events.by_user(session, view, sorted(circles.numbers))
+    if components.numbers:
+        frames = events.by_user(session, view, sorted(components.numbers))
         rows = pl.concat([EVENT_COLUMNS.to_frame(), *frames], rechunk=True)
         orders = events.sharing_an_order(session, view, rows)
-        parts.append(stitch(rows, cut, orders, circles.links, circles.hubs))
+        parts.append(stitch(rows, cut, orders, components.links, components.hubs))
     return Stitched.joined(parts)
 
 
 def restitch(session: Session, dataset_pk: int, users: Collection[str], busy_too: bool) -> None:
     """Stitch the users again, and all who are linked to them, with effect at once."""
     view = view_of_events(session, dataset_pk)
-    circles = links.circles(session, view, users)
+    components = links.components(session, view, users)
     if not busy_too:
-        circles = without_busy(session, dataset_pk, circles)
-    stitched = stitched_journeys(session, dataset_pk, view, circles)
-    replace_journeys(session, dataset_pk, circles, stitched)
+        components = without_busy(session, dataset_pk, components)
+    stitched = stitched_journeys(session, dataset_pk, view, components)
+    replace_journeys(session, dataset_pk, components, stitched)
 
 
-def without_busy(session: Session, dataset_pk: int, circles: Circles) -> Circles:
+def without_busy(
+    session: Session, dataset_pk: int, components: IdentityComponents
+) -> IdentityComponents:
     """Those who have too many events to stitch under the dataset's lock are left to a job."""
-    found = busy_users.among(session, dataset_pk, circles.user_ids)
+    found = busy_users.among(session, dataset_pk, components.user_ids)
     slow = [user for user, count in found.items() if count > limits.EVENTS_STITCHED_AT_ONCE]
     busy_users.put_off(session, dataset_pk, slow)
-    return circles.without(slow) if slow else circles
+    return components.without(slow) if slow else components
 
 
 def replace_journeys(
-    session: Session, dataset_pk: int, circles: Circles, stitched: Stitched
+    session: Session, dataset_pk: int, components: IdentityComponents, stitched: Stitched
 ) -> None:
-    load_pk, user_ids = loads.live(session, dataset_pk, "stitched"), circles.user_ids
+    load_pk, user_ids = loads.live(session, dataset_pk, "stitched"), components.user_ids
     journeys.remove_stitched(session, loads.view(session, dataset_pk), user_ids)
     bulk.append(session, JourneyRow, stitched.journeys, dataset_pk, load_pk)
     busy_users.replace(session, dataset_pk, user_ids, stitched.busy)
-    segments.note_written(session, dataset_pk, len(stitched.journeys))
+    partitions.note_written(session, dataset_pk, len(stitched.journeys))
 
 
 def stage_journeys(
     session: Session, dataset_pk: int, load_pk: int, users: Sequence[str], rows: pl.DataFrame
 ) -> None:
     """Have the rows take the place of the users' journeys when the load is published."""
-    only_staged = loads.view(session, dataset_pk, loads.Change(show=[load_pk], hide_all=True))
+    only_staged = loads.view(session, dataset_pk, loads.LoadChange(show=[load_pk], hide_all=True))
     journeys.remove_stitched(session, only_staged, users)
     journeys.retire_stitched(session, loads.view(session, dataset_pk), users, by=load_pk)
     bulk.append(session, JourneyRow, rows, dataset_pk, load_pk)
@@ -103,7 +109,7 @@ def count_stale(session: Session, dataset_pk: int) -> int:
     return session.execute(query).scalar_one()
 
 
-def take_stale(session: Session, dataset_pk: int, view: View, most: int) -> Circles:
+def take_stale(session: Session, dataset_pk: int, view: View, most: int) -> IdentityComponents:
     """Some of them, and all who are linked to those."""
     own = StaleUserRow.dataset_pk == dataset_pk
     query = select(StaleUserRow.user_id).where(own).order_by(StaleUserRow.user_id).limit(most)
@@ -112,9 +118,9 @@ def take_stale(session: Session, dataset_pk: int, view: View, most: int) -> Circ
         session.connection().execute(
             delete(StaleUserRow).where(own, StaleUserRow.user_id <= users[-1])
         )
-    circles = links.circles(session, view, users)
-    for some in in_chunks(sorted(circles.numbers.keys() - set(users))):
+    components = links.components(session, view, users)
+    for some in in_chunks(sorted(components.numbers.keys() - set(users))):
         session.connection().execute(
             delete(StaleUserRow).where(own, one_of(session, StaleUserRow.user_id, some))
         )
-    return circles
+    return components

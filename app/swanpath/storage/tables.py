@@ -92,9 +92,9 @@ class DatasetRow(Base):
     settings_revision: Mapped[int] = mapped_column(default=0, server_default="0")
     # How many of the journeys' changes were a new way of cutting them, and no new data.
     recuts: Mapped[int] = mapped_column(default=0, server_default="0")
-    # The revision that its segments hold. Null while it has none, and so notes no changes.
+    # The revision that its partitions hold. Null while it has none, and so notes no changes.
     segments_revision: Mapped[int | None]
-    # Roughly how many rows have been written since the segments last caught up.
+    # Roughly how many rows have been written since the partitions last caught up.
     unread_rows: Mapped[int] = mapped_column(default=0, server_default="0")
     # The ids that posted journeys are given depend on this.
     journeys_posted: Mapped[int] = mapped_column(default=0, server_default="0")
@@ -558,7 +558,7 @@ class SnapshotChunkRow(Base):
     data: Mapped[bytes]
 
 
-class SegmentRow(Base):
+class PartitionRow(Base):
     """Some thousands of a dataset's journeys as columns, which reports are summed from."""
 
     __tablename__ = "segments"
@@ -571,8 +571,8 @@ class SegmentRow(Base):
     live: Mapped[bytes]
 
 
-class SegmentPartRow(Base):
-    """A segment's columns, which never change, or what one model has worked out for them."""
+class PartitionPartRow(Base):
+    """A partition's columns, which never change, or what one model has worked out for them."""
 
     __tablename__ = "segment_parts"
 
@@ -583,7 +583,7 @@ class SegmentPartRow(Base):
 
 
 class ChangeRow(Base):
-    """Journeys that were changed or deleted since the dataset's segments last caught up."""
+    """Journeys that were changed or deleted since the dataset's partitions last caught up."""
 
     __tablename__ = "journey_changes"
     __table_args__ = (_NEVER_REUSE_KEYS,)

@@ -1,4 +1,4 @@
-"""How a job answers a question from a dataset's segments, and stores the answer for any server."""
+"""How a job answers a question from a dataset's partitions, and stores the answer."""
 
 import hashlib
 import json
@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from swanpath.columnar.partition import Partition, Span
 from swanpath.columnar.scope import ReportData
-from swanpath.columnar.segment import Segment, Span
-from swanpath.columnar.series import as_segment, dispersion, spend_beside
+from swanpath.columnar.series import as_partition, dispersion, spend_beside
 from swanpath.columnar.slicing import local_days
 from swanpath.columnar.spend import matched
 from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError, stored_form
@@ -29,10 +29,10 @@ from swanpath.schemas.datasets import Spend
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import Method
 from swanpath.storage import mixes, reports
-from swanpath.storage import segments as stored_segments
+from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
 from swanpath.storage.tables import JobRow, JourneyRow, ModelRow, ReportRow
-from swanpath.tasks import segments
+from swanpath.tasks import partitions
 
 if TYPE_CHECKING:
     from swanpath.attribution.scoring import Scorer
@@ -50,7 +50,7 @@ def question(kind: str) -> Callable[[Callable[["Work"], BaseModel]], Task]:
     """Registers a function as the task that works out one kind of answer."""
 
     def register(work_out: Callable[[Work], BaseModel]) -> Task:
-        declare = task(kind, Priority.REPORT, line=segments.SEGMENTS, on_failure=record_failure)
+        declare = task(kind, Priority.REPORT, line=partitions.PARTITIONS, on_failure=record_failure)
         return declare(lambda job: Work(job).answer(kind, work_out))
 
     return register
@@ -64,19 +64,19 @@ class Work:
         self.job, self.arguments = job, job.claim.arguments
         self.scorer = load_scorer(job) if job.claim.model_pk and scores else None
         self._unkept: list[tuple[int, str, bytes]] = []
-        self._turn = segments.Turn(job)
+        self._turn = partitions.Turn(job)
 
     def answer(self, kind: str, work_out: Callable[["Work"], BaseModel]) -> None:
         job, claim = self.job, self.job.claim
         answer: BaseModel | SwanpathError
         try:
-            self.state = segments.catch_up(job, self._turn.let_others_pass)
+            self.state = partitions.catch_up(job, self._turn.let_others_pass)
             if "incremental" in self.arguments.get("query", {}).get("method", ["incremental"]):
                 self.share()
             answer = work_out(self)
         except (InvalidInput, Conflict) as refusal:
             answer = refusal
-        except segments.TurnOver:
+        except partitions.TurnOver:
             self._keep_scores()
             arguments = self.arguments | {"turn": self._turn.number + 1}
             with job.finish() as session:
@@ -87,7 +87,7 @@ class Work:
             row = session.get_one(ReportRow, self.arguments["report_pk"])
             store(session, row, answer, self.state.report_revision, self.state.complete_to)
         self._keep_scores()
-        segments.compact(job, self.state.stored)
+        partitions.compact(job, self.state.stored)
         with job.finish() as session:
             drop_old_scores(session, claim.dataset_pk)
 
@@ -97,11 +97,11 @@ class Work:
         marginal: bool = False,
         with_series: bool = True,
     ) -> ReportData:
-        """Its segments come with the scores that those methods use."""
+        """Its partitions come with the scores that those methods use."""
         state, zone = self.state, ZoneInfo(self.state.timezone)
         names = self.scorer.names(list(methods), marginal) if self.scorer else []
         data = ReportData(
-            segments=lambda: map(self.viewed, self._segments(names)),
+            partitions=lambda: map(self.viewed, self._partitions(names)),
             spend=self._table,
             span=Span.joined([one.span for one in state.stored]),
             id_of=self._id_of,
@@ -111,10 +111,10 @@ class Work:
         if state.series is None or not with_series:
             return data
         if self._is_series:
-            whole = as_segment(state.series, zone)
+            whole = as_partition(state.series, zone)
             data = replace(
                 data,
-                segments=lambda: [self.viewed(whole)],
+                partitions=lambda: [self.viewed(whole)],
                 span=whole.span,
                 is_series=True,
                 dispersion=max(dispersion(state.series), 1),
@@ -125,12 +125,16 @@ class Work:
         if self._is_series:
             first, last = state.series.first_day.toordinal(), state.series.last_day.toordinal()
         more = spend_beside(state.series, self._table, range(first, last + 1))
-        return replace(data, spend=[*self._table, *matched(more, data.segments())])
+        return replace(data, spend=[*self._table, *matched(more, data.partitions())])
 
-    def viewed(self, segment: Segment) -> Segment:
+    def viewed(self, partition: Partition) -> Partition:
         """With what this question's credit needs of it."""
-        segment = segment.with_lookbacks(self.state.lookbacks)
-        return replace(segment, ads=self.scorer.ads) if self.scorer and self.scorer.ads else segment
+        partition = partition.with_lookbacks(self.state.lookbacks)
+        return (
+            replace(partition, ads=self.scorer.ads)
+            if self.scorer and self.scorer.ads
+            else partition
+        )
 
     @cached_property
     def is_visit_log(self) -> bool:
@@ -166,7 +170,7 @@ class Work:
 
     @cached_property
     def _table(self) -> Sequence[Spend]:
-        return matched(self.state.spend, self._segments([]))
+        return matched(self.state.spend, self._partitions([]))
 
     @cached_property
     def _is_series(self) -> bool:
@@ -202,18 +206,18 @@ class Work:
             assert self.job.claim.model_pk is not None
             with self.job.write_in_turn() as session:
                 for pk, name, data in self._unkept:
-                    stored_segments.keep_scores(session, pk, self.job.claim.model_pk, name, data)
+                    stored_partitions.keep_scores(session, pk, self.job.claim.model_pk, name, data)
             self._unkept.clear()
 
-    def _segments(self, names: list[str]) -> Iterator[Segment]:
+    def _partitions(self, names: list[str]) -> Iterator[Partition]:
         """Keeps the scores that each gains while it is in use."""
         stored = self.state.stored
         self._keep_scores()
         for one in stored:
-            segment = segments.read(self.job, one, names)
-            before = dict(segment.scores)
-            yield segment
-            gained = segment.scores_since(before)
+            partition = partitions.read(self.job, one, names)
+            before = dict(partition.scores)
+            yield partition
+            gained = partition.scores_since(before)
             self._unkept += [(one.pk, name, data) for name, data in gained.items()]
             if sum(len(data) for _, _, data in self._unkept) > _BYTES_PER_WRITE:
                 self._keep_scores()
@@ -266,9 +270,9 @@ def record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
 
 def drop_old_scores(session: Session, dataset_pk: int) -> None:
     """A schedule makes a new model every day, and its scores are far larger than its weights."""
-    holders = set(stored_segments.owners(session, dataset_pk).values())
+    holders = set(stored_partitions.owners(session, dataset_pk).values())
     if len(holders) > _MODELS_WITH_SCORES:
         asked = reports.last_asked(session, dataset_pk)
-        stored_segments.drop_scores(
+        stored_partitions.drop_scores(
             session, min(holders - {max(holders)}, key=lambda pk: (asked.get(pk, 0), pk))
         )

@@ -7,7 +7,7 @@ from swanpath.jobs import queue
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob, execute
 from swanpath.runtime.settings import Settings
-from swanpath.storage import loads, segments
+from swanpath.storage import loads, partitions
 from swanpath.storage.database import Database
 from swanpath.storage.tables import DatasetRow, JobRow, LoadRow, StaleUserRow
 
@@ -36,10 +36,10 @@ def purge(job: RunningJob) -> None:
         session.execute(own.values(published=False, displaced_by=None))
     _remove_unseen(job)
     with job.database.read() as session:
-        stored = segments.keys_of(session, job.claim.dataset_pk)
+        stored = partitions.keys_of(session, job.claim.dataset_pk)
     for segment_pk in stored:
         with job.write_in_turn() as session:
-            segments.remove(session, [segment_pk])
+            partitions.remove(session, [segment_pk])
     with job.finish() as session:
         session.execute(delete(DatasetRow).where(DatasetRow.pk == job.claim.dataset_pk))
 

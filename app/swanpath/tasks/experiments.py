@@ -10,7 +10,7 @@ from swanpath.experiments.design import Outlook
 from swanpath.experiments.files import Uploaded
 from swanpath.experiments.lift import Assignment
 from swanpath.experiments.measuring import Recorded
-from swanpath.experiments.outcomes import Log, Outline, Scope
+from swanpath.experiments.outcomes import OutcomeLog, Outline, Treatment
 from swanpath.schemas.experiments import Definition
 from swanpath.storage import experiments, records
 from swanpath.storage.tables import ExperimentRow
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @question("survey")
 def survey(work: Work) -> Outline:
-    return Log.of(work.data(), work.arguments["zone"]).outline()
+    return OutcomeLog.of(work.data(), work.arguments["zone"]).outline()
 
 
 @question("analyse")
@@ -33,8 +33,10 @@ def analyse(work: Work) -> Analysis:
 @question("design")
 def design(work: Work) -> Outlook:
     asked, zone = work.arguments, work.arguments["zone"]
-    scope = Scope(tuple(asked["channels"]), tuple(asked["campaigns"]))
-    return analysis.outlook(Log.of(work.data(), zone), scope, asked["days"], calibrated(work, zone))
+    scope = Treatment(tuple(asked["channels"]), tuple(asked["campaigns"]))
+    return analysis.outlook(
+        OutcomeLog.of(work.data(), zone), scope, asked["days"], calibrated(work, zone)
+    )
 
 
 def calibrated(work: Work, zone: str) -> "Scorer | None":
@@ -65,7 +67,7 @@ def _analysis(work: Work, zone: str) -> Analysis:
             )
             for row in experiments.every(session, work.job.claim.dataset_pk)
         ]
-    log = Log.of(work.data(), zone)
+    log = OutcomeLog.of(work.data(), zone)
     try:
         return analysis.analyse(log, tests, work.scorer)
     except Conflict:

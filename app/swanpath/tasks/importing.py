@@ -39,11 +39,11 @@ from swanpath.storage import (
     journeys,
     links,
     loads,
-    segments,
+    partitions,
     stitching,
 )
 from swanpath.storage.events import Overlap
-from swanpath.storage.loads import Change, View
+from swanpath.storage.loads import LoadChange, View
 from swanpath.storage.tables import EventRow, ImportRow, JobRow, JourneyRow, LinkRow, LoadRow
 from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
 from swanpath.tasks.restitching import Restitching
@@ -76,7 +76,7 @@ class Import:
             self._load_pk = loads.staged(session, self._row.dataset_pk, "imported", job.claim.pk)
             self._cut = stitching.cut_of(self._row.dataset)
         self._replaces = self._row.mode == "replace"
-        self._change = Change(show=[self._load_pk], hide_all=self._replaces)
+        self._change = LoadChange(show=[self._load_pk], hide_all=self._replaces)
         self._restitching = Restitching(job, self._change)
         self._outcome, self._diagnostics = Outcome(), Diagnostics()
         self._overlaps: list[Overlap] = []
@@ -147,7 +147,7 @@ class Import:
                 features.reset(session, row.dataset_pk, reading.kinds)
             else:
                 features.register(session, row.dataset_pk, uses, replaced_ids=())
-            segments.note_written(session, row.dataset_pk, self._diagnostics.rows)
+            partitions.note_written(session, row.dataset_pk, self._diagnostics.rows)
             row.load_pk, row.progress = self._load_pk, 1
             self._end(session, row, "ready")
 
@@ -233,7 +233,7 @@ class Import:
             if untouched.conversions > totals.conversions / 2:
                 self._diagnostics.warn(imports.FEW_TOUCHED)
         else:
-            view = loads.view(session, self._row.dataset_pk, Change(hide_all=self._replaces))
+            view = loads.view(session, self._row.dataset_pk, LoadChange(hide_all=self._replaces))
             _judge_journeys(session, view, self._load_pk, shape, self._diagnostics)
 
     def _count(self, people: Any, conversions: Any) -> None:

@@ -32,7 +32,7 @@ def reconcile(work: Work) -> Reconciliation:
     data, query = scoped(
         _of_orders(work.data()), ReportQuery.model_validate(work.arguments["query"])
     )
-    counted, zone = count_orders(data.segments(), query), ZoneInfo(query.timezone or "UTC")
+    counted, zone = count_orders(data.partitions(), query), ZoneInfo(query.timezone or "UTC")
     start = _midnight(query.start or date.min, zone)
     end = _midnight(min(query.end or date.max, date(9000, 1, 1)) + timedelta(days=1), zone)
     with work.job.database.read() as session:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from swanpath.columnar.segment import Segment, Span
+from swanpath.columnar.partition import Partition, Span
 from swanpath.columnar.spend import matched
 from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
@@ -41,32 +41,32 @@ def recount(work: Work) -> Sums:
         return sum_up(data, query, scorer, with_open=False)
     with scratch_folder() as folder:
         files, spans = list[Path](), []
-        for segment in _cut_anew(work, settings):
+        for partition in _cut_anew(work, settings):
             files.append(folder / str(len(files)))
-            files[-1].write_bytes(segment.to_bytes())
-            spans.append(segment.span)
+            files[-1].write_bytes(partition.to_bytes())
+            spans.append(partition.span)
 
-        def segments() -> Iterator[Segment]:
+        def partitions() -> Iterator[Partition]:
             for file in work.job.checkpointed(files):
-                yield work.viewed(Segment.from_bytes(file.read_bytes(), {}))
+                yield work.viewed(Partition.from_bytes(file.read_bytes(), {}))
 
-        spend = matched(work.state.spend, segments())
-        data = replace(data, segments=segments, span=Span.joined(spans), spend=spend)
+        spend = matched(work.state.spend, partitions())
+        data = replace(data, partitions=partitions, span=Span.joined(spans), spend=spend)
         return sum_up(data, query, scorer, with_open=False)
 
 
-def _cut_anew(work: Work, cut: Document) -> Iterator[Segment]:
+def _cut_anew(work: Work, cut: Document) -> Iterator[Partition]:
     """Journeys that were sent as such stay as they are."""
-    for segment in work.data([]).segments():
-        if len(given := np.flatnonzero(segment.stitched == 0)):
-            yield segment.select(given)
+    for partition in work.data([]).partitions():
+        if len(given := np.flatnonzero(partition.stitched == 0)):
+            yield partition.select(given)
     dataset_pk, key, done = work.job.claim.dataset_pk, _FIRST_KEY, set[str]()
     with work.job.database.read() as session:
         view = stitching.view_of_events(session, dataset_pk)
         for users in work.job.checkpointed(events.every_user(session, view)):
-            circles = links.circles(session, view, set(users) - done)
-            done.update(circles.numbers)
-            rows = stitching.stitched_journeys(session, dataset_pk, view, circles, cut).journeys
+            components = links.components(session, view, set(users) - done)
+            done.update(components.numbers)
+            rows = stitching.stitched_journeys(session, dataset_pk, view, components, cut).journeys
             if len(rows):
-                yield Segment.of_rows(rows.with_columns(pk=pl.int_range(key, key + len(rows))))
+                yield Partition.of_rows(rows.with_columns(pk=pl.int_range(key, key + len(rows))))
                 key += len(rows)

@@ -16,10 +16,10 @@ from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
 from swanpath.schemas.reports import ReportQuery
 from swanpath.storage import journeys, models, reports
-from swanpath.storage import segments as stored_segments
+from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
 from swanpath.storage.tables import DatasetRow, JobRow, ModelRow, ReportRow
-from swanpath.tasks import segments
+from swanpath.tasks import partitions
 from swanpath.tasks.answering import (
     Work,
     drop_old_scores,
@@ -78,26 +78,28 @@ def compare(job: RunningJob) -> None:
 
 @task("score", Priority.TRAINING)
 def score(job: RunningJob) -> None:
-    """One segment's incremental credit, before any report asks for it; then it queues the next.
+    """One partition's incremental credit, before any report asks for it; then it queues the next.
 
-    It starts from the last segment, since a report that is under way starts from the first.
+    It starts from the last partition, since a report that is under way starts from the first.
     """
     claim, scorer = job.claim, load_scorer(job)
     assert claim.model_pk is not None
     with job.database.read() as session:
-        every = stored_segments.keys_of(session, claim.dataset_pk)
+        every = stored_partitions.keys_of(session, claim.dataset_pk)
         left = [pk for pk in every if pk < claim.arguments.get("below", math.inf)]
-        last = next(stored_segments.contents(session, left[-1:]), None)
+        last = next(stored_partitions.contents(session, left[-1:]), None)
         names = scorer.names(["incremental"])
-        segment = stored_segments.read(session, last.summary(), names) if last else None
-    before = dict(segment.scores) if segment else {}
-    if segment is not None and len(segment.converters):
-        scorer.require_readable(segment)
-        list(scorer.credit(segment, "incremental"))
+        partition = stored_partitions.read(session, last.summary(), names) if last else None
+    before = dict(partition.scores) if partition else {}
+    if partition is not None and len(partition.converters):
+        scorer.require_readable(partition)
+        list(scorer.credit(partition, "incremental"))
     with job.finish() as session:
-        if segment is not None and left[-1] in stored_segments.keys_of(session, claim.dataset_pk):
-            for name, data in segment.scores_since(before).items():
-                stored_segments.keep_scores(session, left[-1], claim.model_pk, name, data)
+        if partition is not None and left[-1] in stored_partitions.keys_of(
+            session, claim.dataset_pk
+        ):
+            for name, data in partition.scores_since(before).items():
+                stored_partitions.keep_scores(session, left[-1], claim.model_pk, name, data)
         is_active = session.get_one(DatasetRow, claim.dataset_pk).active_model_id == scorer.model_id
         if len(left) > 1 and is_active:
             score.enqueue(session, claim.dataset_pk, claim.model_pk, below=left[-1])
@@ -106,7 +108,7 @@ def score(job: RunningJob) -> None:
 
 def score_ahead(session: Session, model: ModelRow) -> None:
     """For a model that has become active. In a small dataset, its first report is quick anyway."""
-    is_large = len(stored_segments.keys_of(session, model.dataset_pk)) > 1
+    is_large = len(stored_partitions.keys_of(session, model.dataset_pk)) > 1
     config = TrainingConfig(**model.config)
     is_visit_log = model.mix_info is not None and model.mix_info["is_visit_log"]
     by_networks = config.controls == "other-journeys" and not is_visit_log
@@ -116,8 +118,8 @@ def score_ahead(session: Session, model: ModelRow) -> None:
 
 def forget_user(session: Session, dataset_pk: int, names: set[str]) -> None:
     """`names` are the user's id and those of their journeys. A job may have read them already."""
-    stored_segments.remove_holding(session, dataset_pk, names)
+    stored_partitions.remove_holding(session, dataset_pk, names)
     reports.forget_answers(session, dataset_pk)
     comparing = session.scalars(select(JobRow).filter_by(dataset_pk=dataset_pk, kind=compare.kind))
-    for job in [*comparing, *queue.in_line(session, dataset_pk, segments.SEGMENTS)]:
+    for job in [*comparing, *queue.in_line(session, dataset_pk, partitions.PARTITIONS)]:
         queue.take_back(session, job)

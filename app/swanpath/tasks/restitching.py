@@ -15,8 +15,8 @@ from swanpath.ingest.identity import NO_ACCOUNT
 from swanpath.ingest.stitching import BusyUser
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.storage import bulk, busy_users, datasets, events, links, loads, segments, stitching
-from swanpath.storage.loads import Change
+from swanpath.storage import bulk, busy_users, datasets, events, links, loads, partitions, stitching
+from swanpath.storage.loads import LoadChange
 from swanpath.storage.tables import DatasetRow, JobRow, JourneyRow
 from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
 
@@ -46,17 +46,17 @@ def stitch_busy_users(job: RunningJob) -> None:
         ids = {user, user.removesuffix(NO_ACCOUNT)}
         with job.database.read() as session:
             view = stitching.view_of_events(session, dataset_pk)
-            circles = links.circles(session, view, ids)
-            stitched = stitching.stitched_journeys(session, dataset_pk, view, circles)
+            components = links.components(session, view, ids)
+            stitched = stitching.stitched_journeys(session, dataset_pk, view, components)
         with job.write() as session:
             latest = busy_users.waiting(session, dataset_pk).get(user)
             view = stitching.view_of_events(session, dataset_pk)
-            if latest is None or links.circles(session, view, ids).ids != circles.ids:
+            if latest is None or links.components(session, view, ids).ids != components.ids:
                 continue
-            stitching.replace_journeys(session, dataset_pk, circles, stitched)
-            _tell_bulk_jobs(session, dataset_pk, circles.ids)
+            stitching.replace_journeys(session, dataset_pk, components, stitched)
+            _tell_bulk_jobs(session, dataset_pk, components.ids)
             if latest != revision:
-                stitching.restitch(session, dataset_pk, circles.ids, busy_too=False)
+                stitching.restitch(session, dataset_pk, components.ids, busy_too=False)
 
 
 def _tell_bulk_jobs(session: Session, dataset_pk: int, users: Collection[str]) -> None:
@@ -67,7 +67,7 @@ def _tell_bulk_jobs(session: Session, dataset_pk: int, users: Collection[str]) -
 class Restitching:
     """The journeys that a dataset will have after a change, in a load that is not shown yet."""
 
-    def __init__(self, job: RunningJob, change: Change, of_everyone: bool = False) -> None:
+    def __init__(self, job: RunningJob, change: LoadChange, of_everyone: bool = False) -> None:
         self.job, self.change, self._dataset_pk = job, change, job.claim.dataset_pk
         with job.write() as session:
             self.load_pk = loads.staged(session, self._dataset_pk, "stitched", job.claim.pk)
@@ -113,7 +113,7 @@ class Restitching:
                     loads.set_published(session, self.change.hide, False)
                     loads.set_published(session, [*self.change.show, self.load_pk], True)
                     session.get_one(DatasetRow, dataset_pk).revision += 1
-                    segments.note_changes(session, dataset_pk, None)
+                    partitions.note_changes(session, dataset_pk, None)
                     tidy.enqueue(session, dataset_pk)
                     is_recut = self.job.claim.arguments.get("recut", False)
                     for other in datasets.stitched_from(session, dataset_pk):
@@ -140,11 +140,11 @@ class Restitching:
         # Taken off the list before their events are read, so that a later change lists them again.
         with self.job.write() as session:
             view = stitching.view_of_events(session, dataset_pk, self.change)
-            circles = stitching.take_stale(session, dataset_pk, view, self._users_at_once)
-        user_ids = circles.user_ids
+            components = stitching.take_stale(session, dataset_pk, view, self._users_at_once)
+        user_ids = components.user_ids
         with self.job.database.read() as session:
             view = stitching.view_of_events(session, dataset_pk, self.change)
-            stitched = stitching.stitched_journeys(session, dataset_pk, view, circles)
+            stitched = stitching.stitched_journeys(session, dataset_pk, view, components)
             if self._was_busy is not None:
                 self._was_busy.update(busy_users.among(session, dataset_pk, user_ids))
         with self.job.write() as session:
@@ -154,21 +154,21 @@ class Restitching:
         self.note_busy(stitched.busy)
         room = _TOUCHES_AT_ONCE / max(int(stitched.journeys["eligible_touches"].sum()), 1)
         self._users_at_once = min(USERS_AT_ONCE, int(self._users_at_once * min(room, 8)) + 1)
-        return len(circles.ids)
+        return len(components.ids)
 
     def _stage_the_last(self, session: Session) -> None:
         dataset_pk = self._dataset_pk
         view = stitching.view_of_events(session, dataset_pk, self.change)
-        circles = stitching.take_stale(session, dataset_pk, view, _LAST_USERS)
+        components = stitching.take_stale(session, dataset_pk, view, _LAST_USERS)
         # Someone may have been erased since they were found to be busy.
-        gone = set(self._busy) & set(circles.user_ids)
+        gone = set(self._busy) & set(components.user_ids)
         gone -= events.users_among(session, view, sorted(gone))
         found = [one for one in self._busy.values() if one.user_id not in gone]
         busy_users.replace(session, dataset_pk, self._was_busy, found)
-        quick = stitching.without_busy(session, dataset_pk, circles)
+        quick = stitching.without_busy(session, dataset_pk, components)
         stitched = stitching.stitched_journeys(session, dataset_pk, view, quick)
         stitching.stage_journeys(
-            session, dataset_pk, self.load_pk, circles.user_ids, stitched.journeys
+            session, dataset_pk, self.load_pk, components.user_ids, stitched.journeys
         )
         busy_users.replace(session, dataset_pk, quick.user_ids, stitched.busy)
 
@@ -186,7 +186,7 @@ def restitch(job: RunningJob) -> None:
             view(session, job.claim.dataset_pk) for view in (loads.view, stitching.view_of_events)
         )
     # Users may have left that other dataset, so nothing of the old journeys stays.
-    change = Change(hide=own.shown if source.dataset_pk != own.dataset_pk else ())
+    change = LoadChange(hide=own.shown if source.dataset_pk != own.dataset_pk else ())
     restitching = Restitching(job, change, of_everyone=True)
     restitching.list_users_in(source.shown)
     restitching.stage_listed()

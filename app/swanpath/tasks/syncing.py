@@ -25,7 +25,7 @@ from swanpath.storage import datasets, events, journeys, loads, models, warehous
 from swanpath.storage.announcements import announce
 from swanpath.storage.database import Database, Now, now
 from swanpath.storage.tables import ImportRow, JobRow, SyncRow
-from swanpath.tasks import importing, segments
+from swanpath.tasks import importing, partitions
 from swanpath.tasks.answering import Work, load_scorer
 from swanpath.tasks.cleaning import BULK, tidy
 from swanpath.tasks.experiments import calibrated
@@ -104,11 +104,11 @@ def sync(job: RunningJob) -> None:
             tidy.enqueue(session, job.claim.dataset_pk)
 
 
-@task("calibrate", Priority.REPORT, line=segments.SEGMENTS, on_failure=_record_failure)
+@task("calibrate", Priority.REPORT, line=partitions.PARTITIONS, on_failure=_record_failure)
 def calibrate(job: RunningJob) -> None:
-    """The quick part of writing credit back, which needs the segments. Reports wait only for it."""
+    """The quick part of writing credit back, which needs the partitions. Reports wait for it."""
     claim, work = job.claim, Work(job, gives_way=False)
-    work.state = segments.catch_up(job, job.checkpoint)
+    work.state = partitions.catch_up(job, job.checkpoint)
     work.share()
     scorer = calibrated(work, work.state.timezone)
     parts = {"calibration": scorer.calibration, "sharing": scorer.sharing} if scorer else {}

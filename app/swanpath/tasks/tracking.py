@@ -10,7 +10,7 @@ from swanpath.storage import datasets
 from swanpath.storage.announcements import announce
 from swanpath.storage.database import Database, Now, now
 from swanpath.storage.tables import DatasetRow
-from swanpath.tasks import segments
+from swanpath.tasks import partitions
 from swanpath.tasks.answering import Work, question
 from swanpath.tracking.alarms import health_of
 from swanpath.tracking.daily import DayCounter
@@ -27,8 +27,8 @@ _IS_DUE = and_(
 def _examine(work: Work) -> Health:
     data = work.data([], with_series=False)
     counter = DayCounter(data.span, work.arguments["zone"])
-    for segment in data.segments():
-        counter.add(segment)
+    for partition in data.partitions():
+        counter.add(partition)
     health = health_of(counter.finish(data.spend), data.outages)
     with work.job.write() as session:
         _tell_webhooks(session, session.get_one(DatasetRow, work.job.claim.dataset_pk), health)
@@ -38,11 +38,11 @@ def _examine(work: Work) -> Health:
 track = question("track")(_examine)
 
 
-@task("watch", Priority.REPORT, line=segments.SEGMENTS)
+@task("watch", Priority.REPORT, line=partitions.PARTITIONS)
 def watch(job: RunningJob) -> None:
     """The same when no one has asked, so that a webhook hears of an outage before any report."""
     work = Work(job, gives_way=False)
-    work.state = segments.catch_up(job, job.checkpoint)
+    work.state = partitions.catch_up(job, job.checkpoint)
     _examine(work)
     with job.finish():
         pass

@@ -28,7 +28,7 @@ from swanpath.schemas.mix import MixInfo
 from swanpath.schemas.models import Check
 from swanpath.storage import journeys, mixes, models, notes
 from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow
-from swanpath.tasks import segments
+from swanpath.tasks import partitions
 from swanpath.tasks.answering import Work
 from swanpath.tasks.promotion import decide, end_as_ready, note_revision
 
@@ -212,13 +212,13 @@ def _go_on_if_last(session: Session, model_pk: int) -> None:
         (settle if row.config.get("settling") else finish).enqueue(session, row.dataset_pk, row.pk)
 
 
-# It reads the segments, so it takes its turn among the reports.
-@_step("gather", priority=Priority.REPORT, line=segments.SEGMENTS, preload=None)
+# It reads the partitions, so it takes its turn among the reports.
+@_step("gather", priority=Priority.REPORT, line=partitions.PARTITIONS, preload=None)
 def gather(job: RunningJob) -> None:
     work = Work(job, gives_way=False, scores=False)
     with job.database.read() as session:
         row, config = _model_of(job, session)
-    work.state = segments.catch_up(job, job.checkpoint)
+    work.state = partitions.catch_up(job, job.checkpoint)
     log, as_of = work.media_log(), None if job.claim.arguments.get("latest") else config.as_of
     info = MixInfo(
         is_visit_log=log.is_visit_log, roles=log.roles, spend_revision=row.dataset.spend_revision

@@ -6,7 +6,7 @@ from swanpath.domain.errors import Conflict
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.storage import datasets, features, loads, models
-from swanpath.storage.loads import Change
+from swanpath.storage.loads import LoadChange
 from swanpath.storage.tables import ImportRow
 from swanpath.tasks.cleaning import BULK
 from swanpath.tasks.importing import record_failure
@@ -32,10 +32,10 @@ def undo(job: RunningJob) -> None:
         session.delete(row)
 
 
-def change_to_undo(session: Session, row: ImportRow) -> Change:
+def change_to_undo(session: Session, row: ImportRow) -> LoadChange:
     """Refuses if the data that would come back does not go with what has arrived since."""
     assert row.load_pk is not None
-    change = Change(show=loads.displaced_by(session, row.load_pk), hide=[row.load_pk])
+    change = LoadChange(show=loads.displaced_by(session, row.load_pk), hide=[row.load_pk])
     view = loads.view(session, row.dataset_pk)
     if row.reclaimed_rows and row.load_pk in view.shown:
         raise Conflict(

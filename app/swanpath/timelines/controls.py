@@ -12,9 +12,15 @@ from scipy import sparse
 
 from swanpath.columnar.arrays import Bools, Floats, Ints
 from swanpath.domain.journey import DAY
-from swanpath.timelines.curves import CEILINGS, KERNELS, SHAPES, kernels, saturation
+from swanpath.timelines.curves import (
+    ADSTOCKS,
+    HALF_SATURATIONS,
+    SHAPES,
+    adstock_weights,
+    saturation,
+)
 from swanpath.timelines.history import whole_orders
-from swanpath.timelines.log_traits import Log
+from swanpath.timelines.log_traits import ExposureLog
 
 FUTURE_SECONDS = 5 * DAY
 
@@ -49,11 +55,11 @@ class Piece:
             (np.ones(len(cells), np.float32), cells, np.arange(len(cells) + 1)),
             (size[0] * size[1], len(cells)),
         )
-        shaped = np.empty((KERNELS, len(CEILINGS), summer.shape[0]), np.float32)
-        for left, own in zip(kernels(self.ages[self.counts]), shaped, strict=True):
+        shaped = np.empty((ADSTOCKS, len(HALF_SATURATIONS), summer.shape[0]), np.float32)
+        for left, own in zip(adstock_weights(self.ages[self.counts]), shaped, strict=True):
             doses = summer @ left
-            for ceiling, lifts in zip(CEILINGS, own, strict=True):
-                np.multiply(doses, saturation(doses, ceiling), out=lifts)
+            for half, lifts in zip(HALF_SATURATIONS, own, strict=True):
+                np.multiply(doses, saturation(doses, half), out=lifts)
         return shaped.reshape(SHAPES, *size)
 
 
@@ -61,7 +67,7 @@ class Piece:
 class Controls:
     """For each of the log's orders, its own moment among others that could as well have been it."""
 
-    log: Log
+    log: ExposureLog
     lookback: float
     gaps: Floats  # for each channel: the age below which its touches are left out
     own: Ints  # which moment is the order's
@@ -101,7 +107,7 @@ class Controls:
         return chances, effects[self.days] * self.usable
 
 
-def other_days(log: Log, lookback: float, gaps: Floats) -> Controls:
+def other_days(log: ExposureLog, lookback: float, gaps: Floats) -> Controls:
     """The same time of day on the buyer's other days, so that the hour's own pull cancels too."""
     lines = log.timelines
     first_day = math.floor(log.start / DAY)
@@ -127,7 +133,7 @@ def other_days(log: Log, lookback: float, gaps: Floats) -> Controls:
     return Controls(log, lookback, gaps, own[kept], usable[kept], days, pairs, ages_of)
 
 
-def turned_pasts(log: Log, lookback: float, gaps: Floats) -> Controls:
+def circular_shifts(log: ExposureLog, lookback: float, gaps: Floats) -> Controls:
     """For a log that ends a person at their order. The moment stays, and the touches before it
     are turned round in time like a wheel, each channel on its own calendar."""
     hours, calendars = log.calendars()

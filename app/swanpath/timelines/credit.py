@@ -13,14 +13,20 @@ from swanpath.columnar.arrays import Floats, Ints
 from swanpath.columnar.table import MISSING, Column, JourneyTable
 from swanpath.credit.estimator import Credited
 from swanpath.domain.journey import CLOSING_SECONDS
-from swanpath.timelines.curves import CEILINGS, PARTS, Curves, kernels, saturation
+from swanpath.timelines.curves import (
+    HALF_SATURATIONS,
+    PARTS,
+    TimelineCurves,
+    adstock_weights,
+    saturation,
+)
 from swanpath.timelines.history import Timelines, whole_orders
 
 _PAIRS_AT_ONCE = 20_000
 
 
 def timeline_shares(
-    curves: Curves,
+    curves: TimelineCurves,
     table: JourneyTable,
     people: Ints,
     ordered_at: Floats,
@@ -57,7 +63,7 @@ def timeline_shares(
         weights = curves.weights[:, numbers[seen]] * (is_known & ~is_closing[seen])
         known = np.where(is_known, places[seen], 0)
         lifts = _lifts(curves, owners, known, ages, weights)
-        shares, doubts = _shares(curves, owners, known, lifts)
+        shares, bounds = _shares(curves, owners, known, lifts)
         if marginal:
             draws = (
                 shares[1:] * _lifts(curves, owners, known, ages, weights, True) / lifts.clip(1e-30)
@@ -66,12 +72,12 @@ def timeline_shares(
         # These may have earned nothing, or all that the others have not.
         is_open = ~is_known | (is_closing[seen] & (ages < CLOSING_SECONDS))
         rest = (1 - np.bincount(owners, shares[0])) / np.bincount(owners, is_open).clip(1)
-        doubts[1] += is_open * rest[owners]
-        yield Credited(rows[own], index[seen], shares, doubts)
+        bounds[1] += is_open * rest[owners]
+        yield Credited(rows[own], index[seen], shares, bounds)
 
 
 def _lifts(
-    curves: Curves,
+    curves: TimelineCurves,
     owners: Ints,
     places: Ints,
     ages: Floats,
@@ -79,31 +85,33 @@ def _lifts(
     marginal: bool = False,
 ) -> Floats:
     """[draws, pairs]."""
-    left, pairs = kernels(ages), np.arange(len(ages))
+    left, pairs = adstock_weights(ages), np.arange(len(ages))
     groups = np.unique(owners * len(curves.findings.channels) + places, return_inverse=True)[1]
     lifts = np.zeros(weights.shape)
     for part in range(PARTS):
-        kernel, ceiling = np.divmod(curves.shapes[..., part], len(CEILINGS))
-        doses = left[kernel[:, places], pairs] * weights
-        whole, ceilings = _sums(doses, groups), CEILINGS[ceiling][:, places]
-        own = doses * saturation(whole, ceilings)
+        adstock, half = np.divmod(curves.shapes[..., part], len(HALF_SATURATIONS))
+        doses = left[adstock[:, places], pairs] * weights
+        whole, halves = _sums(doses, groups), HALF_SATURATIONS[half][:, places]
+        own = doses * saturation(whole, halves)
         if marginal:
             # The lift of the whole dose, less that of the other touches' alone.
-            own /= 1 + (whole - doses) / ceilings
+            own /= 1 + (whole - doses) / halves
         lifts += curves.sizes[:, places, part] * own
     return lifts
 
 
-def _shares(curves: Curves, owners: Ints, places: Ints, lifts: Floats) -> tuple[Floats, Floats]:
+def _shares(
+    curves: TimelineCurves, owners: Ints, places: Ints, lifts: Floats
+) -> tuple[Floats, Floats]:
     """A channel that marks intent has earned between nothing and what it seems to have, and gets
     the middle, as far as the others leave room."""
-    marks = np.array([test.marks_intent for test in curves.findings.channels])[places]
-    honest, doubted = (_sums(lifts * among, owners) for among in (~marks, marks))
-    most = marks * lifts / (1 + honest + doubted)
-    room = 1 / (1 + honest) / _sums(most, owners).clip(1e-12)
-    draws = np.where(marks, most * np.minimum(room, 0.5), lifts / (1 + honest))
+    confounded = np.array([test.is_confounded for test in curves.findings.channels])[places]
+    unconfounded, doubted = (_sums(lifts * among, owners) for among in (~confounded, confounded))
+    most = confounded * lifts / (1 + unconfounded + doubted)
+    room = 1 / (1 + unconfounded) / _sums(most, owners).clip(1e-12)
+    draws = np.where(confounded, most * np.minimum(room, 0.5), lifts / (1 + unconfounded))
     mean = draws.mean(0)
-    return np.vstack([mean, draws]), marks * np.array([mean, most.mean(0) - mean])
+    return np.vstack([mean, draws]), confounded * np.array([mean, most.mean(0) - mean])
 
 
 def _sums(values: Floats, groups: Ints) -> Floats:

@@ -25,10 +25,10 @@ PARTS = 2
 HALF_LIVES = np.array([1 / 8, 1 / 4, 1 / 2, *2 ** (np.arange(9) / 2)])
 # A kernel that peaks after one of these half-lives is the difference from the one half as long.
 _DELAYED = ((3, 2), (5, 3), (7, 5), (9, 7))
-KERNELS = len(HALF_LIVES) + len(_DELAYED)
+ADSTOCKS = len(HALF_LIVES) + len(_DELAYED)
 # How many fresh touches give half of the most that repeats can.
-CEILINGS = np.array([np.inf, 2, 0.5])
-SHAPES = KERNELS * len(CEILINGS)
+HALF_SATURATIONS = np.array([np.inf, 2, 0.5])
+SHAPES = ADSTOCKS * len(HALF_SATURATIONS)
 
 Placebo = Literal["passed", "failed", "bursts", "too-strong", "follows-orders", "no-future"]
 _FAILURES = ("failed", "bursts", "too-strong")
@@ -47,12 +47,12 @@ class ChannelTest(BaseModel):
     closes: float = 0
 
     @property
-    def marks_intent(self) -> bool:
+    def is_confounded(self) -> bool:
         return self.placebo in _FAILURES
 
     @property
     def is_doubtful(self) -> bool:
-        return self.marks_intent or self.closes > 0
+        return self.is_confounded or self.closes > 0
 
 
 class Findings(BaseModel):
@@ -113,7 +113,7 @@ class Findings(BaseModel):
 
 
 @dataclass(frozen=True)
-class Curves:
+class TimelineCurves:
     """Draws from the posterior. Each member has made some."""
 
     findings: Findings
@@ -136,16 +136,16 @@ class Curves:
 
     def lift(self, place: int, days: Floats, touches: Floats) -> Floats:
         """[draws, days]: of so many touches of one channel, which came at once so long ago."""
-        kernel, ceiling = np.divmod(self.shapes[:, place], len(CEILINGS))
-        doses = kernels(days * DAY)[kernel] * touches
-        lifts = doses * saturation(doses, CEILINGS[ceiling, None])
+        adstock, half = np.divmod(self.shapes[:, place], len(HALF_SATURATIONS))
+        doses = adstock_weights(days * DAY)[adstock] * touches
+        lifts = doses * saturation(doses, HALF_SATURATIONS[half, None])
         return np.asarray((self.sizes[:, place, :, None] * lifts).sum(1))
 
 
-def kernels(ages: Floats) -> Floats:
+def adstock_weights(ages: Floats) -> Floats:
     """[KERNELS, *ages.shape]: what is left of a touch after so many seconds. Each peaks at 1."""
     rates = (-1 / (DAY * HALF_LIVES)).astype(np.float32)
-    left = np.empty((KERNELS, *ages.shape), np.float32)
+    left = np.empty((ADSTOCKS, *ages.shape), np.float32)
     # The floor keeps the arithmetic off the slow path of tiny numbers.
     exponents = np.multiply.outer(rates, ages.astype(np.float32)).clip(-40)
     np.exp2(exponents, out=left[: len(rates)])
@@ -154,7 +154,7 @@ def kernels(ages: Floats) -> Floats:
     return left
 
 
-def saturation(doses: Floats, ceilings: Floats | float) -> Floats:
+def saturation(doses: Floats, halves: Floats | float) -> Floats:
     """The lift for each unit of a dose, where one fresh touch gives 1."""
-    slope = np.asarray(1 / ceilings, np.float32)
+    slope = np.asarray(1 / halves, np.float32)
     return np.asarray((1 + slope) / (1 + doses * slope))

@@ -24,7 +24,7 @@ _BURSTS = 1.5
 
 
 @dataclass(frozen=True)
-class Log:
+class ExposureLog:
     timelines: Timelines
     places: Ints  # each touch's channel, among `channels`
     channels: int
@@ -32,10 +32,10 @@ class Log:
     end: float
     all_buyers: Ints | None = None
 
-    def where(self, kept: Bools) -> "Log":
+    def where(self, kept: Bools) -> "ExposureLog":
         return replace(self, timelines=self.timelines.where(kept), places=self.places[kept])
 
-    def with_orders(self, kept: Ints) -> "Log":
+    def with_orders(self, kept: Ints) -> "ExposureLog":
         """What is known of the people stays that of the whole log."""
         return replace(self, timelines=self.timelines.with_orders(kept), all_buyers=self._buyers)
 
@@ -44,7 +44,7 @@ class Log:
         return self.timelines.buyers if self.all_buyers is None else self.all_buyers
 
     @cached_property
-    def of_others(self) -> "Log":
+    def of_others(self) -> "ExposureLog":
         """Of the people who never ordered, so that no order can have shaped it."""
         return self.where(~np.isin(self.timelines.people, self._buyers))
 
@@ -58,11 +58,11 @@ class Log:
             shares[is_spike] = (seen / len(lines.buyers)).clip(max=1)[is_spike]
         return shares
 
-    def without_closing_visits(self, closes: Floats) -> "Log":
+    def without_closing_visits(self, closes: Floats) -> "ExposureLog":
         is_late = self.timelines.seconds_to_next_order < CLOSING_SECONDS
         return self.where(~(is_late & (closes[self.places] > 0)))
 
-    def without_follow_ups(self) -> tuple["Log", Bools]:
+    def without_follow_ups(self) -> tuple["ExposureLog", Bools]:
         """Thins the touches that orders set off, such as receipts, down to the usual rate; and
         says which channels have them. No ad and no intent makes more after an order than before."""
         far = self._around_orders(-_FAR[1], -_FAR[0]) + self._around_orders(*_FAR)

@@ -12,21 +12,21 @@ from functools import cached_property
 import numpy as np
 
 from swanpath.columnar.arrays import Bools, Floats, Ints
-from swanpath.timelines.curves import CEILINGS, HALF_LIVES, KERNELS, PARTS, SHAPES
+from swanpath.timelines.curves import ADSTOCKS, HALF_LIVES, HALF_SATURATIONS, PARTS, SHAPES
 
 # The prior. A part does nothing with this chance. Otherwise its mean lift over people's time is as
 # likely slight as strong: Lomax distributions with medians of 0.01 and 0.12. No ad does harm.
-NOTHING = (0.1, 0.7)
+SPIKE = (0.1, 0.7)
 # Impressions are many, so a slow effect of theirs looks like a trait of the person, and the data
 # says little of it. Beside their channel's clicks they must therefore show that they work.
-NOTHING_OF_VIEWS = (0.9, 0.98)
+SPIKE_OF_VIEWS = (0.9, 0.98)
 _LIFT_SCALES = (0.025, 0.3)
 # Half-lives are log-normal about three days, and a tenth of effects take days to peak.
 _spacing = np.gradient(np.log(HALF_LIVES))
-_fading = _spacing * np.exp(-0.5 * (np.log(HALF_LIVES / 3) / 1.1) ** 2)
-_delayed = np.full(KERNELS - len(HALF_LIVES), 0.1 / (KERNELS - len(HALF_LIVES)))
+_decaying = _spacing * np.exp(-0.5 * (np.log(HALF_LIVES / 3) / 1.1) ** 2)
+_delayed = np.full(ADSTOCKS - len(HALF_LIVES), 0.1 / (ADSTOCKS - len(HALF_LIVES)))
 _SHAPE_PRIOR = np.log(
-    np.outer([*0.9 * _fading / _fading.sum(), *_delayed], [0.4, 0.4, 0.2])
+    np.outer([*0.9 * _decaying / _decaying.sum(), *_delayed], [0.4, 0.4, 0.2])
 ).ravel()
 
 # A part's state is its size in standard errors. Below zero it does nothing.
@@ -62,7 +62,7 @@ class Likelihood:
     daily_orders: Floats
     mean_lifts: Floats  # [channels, SHAPES]
     standard_errors: Floats  # [channels, SHAPES]: of a size, roughly
-    nothing: Floats  # [channels, PARTS]: the prior's chance that a part does nothing
+    spike: Floats  # [channels, PARTS]: the prior's chance that a part does nothing
 
     def at(self, rows: Floats) -> Point:
         both = len(rows) - len(self.daily_orders) - 1
@@ -76,7 +76,7 @@ class Likelihood:
         return np.asarray(self.mean_lifts * self.standard_errors)
 
 
-class Chain:
+class MetropolisChain:
     def __init__(
         self,
         likelihood: Likelihood,
@@ -125,10 +125,9 @@ class Chain:
         self._try(place, self.shapes[place, ::-1].copy(), self.states[place, ::-1].copy())
 
     def _neighbour(self, shape: int) -> int:
-        ceilings = len(CEILINGS)
+        halves = len(HALF_SATURATIONS)
         return int(
-            (shape // ceilings + self._rng.integers(-2, 3)) * ceilings
-            + self._rng.integers(ceilings)
+            (shape // halves + self._rng.integers(-2, 3)) * halves + self._rng.integers(halves)
         )
 
     def _try(self, place: int, shapes: Ints, states: Floats) -> None:
@@ -152,13 +151,13 @@ class Chain:
         return rows
 
     def _prior(self, place: int, shapes: Ints, states: Floats) -> float:
-        total, chances = 0.0, self._likelihood.nothing[place].tolist()
-        for shape, state, nothing in zip(shapes.tolist(), states.tolist(), chances, strict=True):
+        total, chances = 0.0, self._likelihood.spike[place].tolist()
+        for shape, state, spike in zip(shapes.tolist(), states.tolist(), chances, strict=True):
             if state > 0:
                 units = [self._likelihood.units.item(place, shape) / one for one in _LIFT_SCALES]
-                density = (1 - nothing) * sum(unit / (1 + state * unit) ** 3 for unit in units)
+                density = (1 - spike) * sum(unit / (1 + state * unit) ** 3 for unit in units)
             else:
-                density = nothing * math.exp(state / _IDLE_SPREAD) / _IDLE_SPREAD
+                density = spike * math.exp(state / _IDLE_SPREAD) / _IDLE_SPREAD
             total += _SHAPE_PRIOR.item(shape) + math.log(max(density, 1e-300))
         return total
 

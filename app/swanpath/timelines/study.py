@@ -14,11 +14,18 @@ from swanpath.columnar.hashing import fixed_uniform
 from swanpath.columnar.table import MISSING
 from swanpath.domain.journey import CLOSING_SECONDS, DAY
 from swanpath.domain.training import TrainingConfig
-from swanpath.timelines.controls import FUTURE_SECONDS, Controls, other_days, turned_pasts
-from swanpath.timelines.curves import CEILINGS, PREFIX, SHAPES, ChannelTest, Findings, kernels
+from swanpath.timelines.controls import FUTURE_SECONDS, Controls, circular_shifts, other_days
+from swanpath.timelines.curves import (
+    HALF_SATURATIONS,
+    PREFIX,
+    SHAPES,
+    ChannelTest,
+    Findings,
+    adstock_weights,
+)
 from swanpath.timelines.history import Timelines
-from swanpath.timelines.log_traits import Log
-from swanpath.timelines.posterior import NOTHING, NOTHING_OF_VIEWS, Chain, Likelihood
+from swanpath.timelines.log_traits import ExposureLog
+from swanpath.timelines.posterior import SPIKE, SPIKE_OF_VIEWS, Likelihood, MetropolisChain
 
 _MOST_CHANNELS = 24
 _MOST_CAMPAIGNS = 500
@@ -77,14 +84,14 @@ class Study:
         self, config: TrainingConfig, number: int, before_step: Callable[[], None] = lambda: None
     ) -> dict[str, Any]:
         """One member's curves."""
-        rng, marks = np.random.default_rng([config.seed, number]), _marks(self.findings)
-        chain = Chain(self.likelihood, ~marks, rng, (self.shapes, self.states))
+        rng, confounded = np.random.default_rng([config.seed, number]), _confounded(self.findings)
+        chain = MetropolisChain(self.likelihood, ~confounded, rng, (self.shapes, self.states))
         draws = []
         for turn in range(math.ceil(_LEAST_DRAWS / config.members)):
             chain.run(_SWEEPS_BETWEEN_DRAWS if turn else _SWEEPS_TO_PART, before_step)
             seeming = rng.integers(len(self.seeming_sizes))
-            shapes = np.where(marks[:, None], self.seeming_shapes[seeming], chain.shapes)
-            sizes = np.where(marks[:, None], self.seeming_sizes[seeming], chain.sizes)
+            shapes = np.where(confounded[:, None], self.seeming_shapes[seeming], chain.shapes)
+            sizes = np.where(confounded[:, None], self.seeming_sizes[seeming], chain.sizes)
             error = _ERROR_LOOKING_BACK if self.findings.looks_back else _ERROR_OF_FORM
             sizes *= rng.lognormal(-(error**2) / 2, error, (len(sizes), 1))
             draws.append((shapes, sizes, self._campaign_weights(rng)))
@@ -106,7 +113,7 @@ class Study:
 @dataclass(frozen=True)
 class _Fit:
     likelihood: Likelihood
-    chain: Chain
+    chain: MetropolisChain
     shapes: Ints  # [draws, channels, PARTS]
     sizes: Floats
 
@@ -125,38 +132,38 @@ def study(
 ) -> Study:
     findings, controls, bursts = _controls(timelines, lookback, least_orders)
     everyone = np.ones(len(findings.channels), np.bool_)
-    nothing = np.array(
-        [NOTHING_OF_VIEWS if test.kind == "impression" else NOTHING for test in findings.channels]
+    spike = np.array(
+        [SPIKE_OF_VIEWS if test.kind == "impression" else SPIKE for test in findings.channels]
     )
-    fit = partial(_fit, controls, nothing, between_steps)
+    fit = partial(_fit, controls, spike, between_steps)
     # Twice, since the effects of days can only be told from those of the ads once both are known.
     whole = fit(everyone, None)
-    whole = honest = fit(everyone, whole)
+    whole = unconfounded = fit(everyone, whole)
     rates = _rates(controls, whole.mean_sizes, between_steps)
     chances = controls.chances(rates)[0]
     if not findings.looks_back:
         _test_placebos(findings, controls, chances, bursts)
     mean_rate = (rates * controls.usable).sum() / controls.usable.sum()
-    first_day = kernels(np.linspace(0, DAY, 25)).mean(1).repeat(len(CEILINGS))
+    first_day = adstock_weights(np.linspace(0, DAY, 25)).mean(1).repeat(len(HALF_SATURATIONS))
     for test, lift in zip(findings.channels, whole.mean_sizes @ first_day, strict=True):
-        if lift > _MOST_LIFT * mean_rate and not test.marks_intent:
+        if lift > _MOST_LIFT * mean_rate and not test.is_confounded:
             test.placebo = "too-strong"
     campaigns = _campaigns(findings, controls, chances, rates, whole.mean_sizes)
     # Intent multiplies all else. Fitted beside a channel that stands for it, the others would
     # seem to have no part in its orders.
-    if (marks := _marks(findings)).any():
-        honest = fit(~marks, whole)
-    start = (honest.chain.shapes, honest.chain.states)
-    return Study(findings, honest.likelihood, *start, whole.shapes, whole.sizes, campaigns)
+    if (confounded := _confounded(findings)).any():
+        unconfounded = fit(~confounded, whole)
+    start = (unconfounded.chain.shapes, unconfounded.chain.states)
+    return Study(findings, unconfounded.likelihood, *start, whole.shapes, whole.sizes, campaigns)
 
 
-def _marks(findings: Findings) -> Bools:
-    return np.array([test.marks_intent for test in findings.channels])
+def _confounded(findings: Findings) -> Bools:
+    return np.array([test.is_confounded for test in findings.channels])
 
 
 def _fit(
     controls: Controls,
-    nothing: Floats,
+    spike: Floats,
     between_steps: Callable[[], None],
     among: Bools,
     before: _Fit | None,
@@ -166,8 +173,8 @@ def _fit(
     if before is not None:
         rates = _rates(controls, before.mean_sizes * among[:, None], between_steps)
         start = (before.chain.shapes, before.chain.states)
-    likelihood = _likelihood(controls, rates, nothing, between_steps)
-    chain, draws = Chain(likelihood, among, np.random.default_rng(0), start), []
+    likelihood = _likelihood(controls, rates, spike, between_steps)
+    chain, draws = MetropolisChain(likelihood, among, np.random.default_rng(0), start), []
     chain.run(_SWEEPS_TO_START, between_steps)
     for _ in range(_DRAWS_OF_A_FIT):
         chain.run(3, between_steps)
@@ -201,7 +208,7 @@ def _controls(
     findings = Findings(lookback=lookback, channels=tests, orders=0, **blank)
 
     places = findings.places_of(timelines.channels, timelines.kinds)
-    log = Log(timelines, places, len(tests), start, end)
+    log = ExposureLog(timelines, places, len(tests), start, end)
     closes = log.closing_shares()
     log, follow_ups = log.without_closing_visits(closes).without_follow_ups()
     bursts, findings.looks_back = log.comes_in_bursts(), log.buyers_leave()
@@ -219,7 +226,7 @@ def _controls(
     last_gaps = gaps[is_last & (gaps <= lookback)]
     findings.usual_gap = float(np.median(last_gaps)) if len(last_gaps) else 0
 
-    chosen, design = _chosen_orders(log), turned_pasts if findings.looks_back else other_days
+    chosen, design = _chosen_orders(log), circular_shifts if findings.looks_back else other_days
     controls = design(log.with_orders(chosen), lookback, np.where(closes > 0, CLOSING_SECONDS, 0))
     findings.orders = len(controls.own)
     if findings.orders < max(least_orders, _LEAST_SHARE * len(chosen)) or not len(
@@ -249,7 +256,7 @@ def _untested(timelines: Timelines) -> list[ChannelTest]:
     return tests
 
 
-def _chosen_orders(log: Log) -> Ints:
+def _chosen_orders(log: ExposureLog) -> Ints:
     """One that follows another within a day is likely the same purchase, and tells nothing new."""
     lines = log.timelines
     is_new = (np.diff(lines.buyers, prepend=-1) != 0) | (
@@ -267,7 +274,7 @@ def _chosen_orders(log: Log) -> Ints:
 
 
 def _likelihood(
-    controls: Controls, rates: Floats, nothing: Floats, between_steps: Callable[[], None]
+    controls: Controls, rates: Floats, spike: Floats, between_steps: Callable[[], None]
 ) -> Likelihood:
     """With the effects that days have if ads give those `rates`."""
     orders, channels, days = len(controls.own), controls.log.channels, int(controls.days.max()) + 1
@@ -309,7 +316,7 @@ def _likelihood(
         daily_orders=daily,
         mean_lifts=rows[..., orders : 2 * orders].mean(-1, dtype=np.float64).clip(1e-9),
         standard_errors=1 / np.sqrt(spreads / 2 + 1),
-        nothing=nothing,
+        spike=spike,
     )
 
 
@@ -353,12 +360,12 @@ def _campaigns(
     )
     findings.campaigns = [(place, name) for _, place, name in ranked[:_MOST_CAMPAIGNS]]
     size, numbers = len(findings.campaigns) + 1, findings.campaigns_of(log.places, column)
-    by_kernel = sizes.reshape(len(sizes), -1, len(CEILINGS)).sum(-1)
+    by_adstock = sizes.reshape(len(sizes), -1, len(HALF_SATURATIONS)).sum(-1)
     excess, information, doses = np.zeros((3, size))
     for piece in controls.pieces() if findings.campaigns else ():
-        left = kernels(piece.ages.clip(0)) * piece.counts
+        left = adstock_weights(piece.ages.clip(0)) * piece.counts
         shares = (
-            np.einsum("kpm,pk->pm", left, by_kernel[log.places[piece.touches]])
+            np.einsum("kpm,pk->pm", left, by_adstock[log.places[piece.touches]])
             / rates[piece.orders]
         )
         groups, index = np.unique(piece.orders * size + numbers[piece.touches], return_inverse=True)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from swanpath.columnar.arrays import Bools, Floats
-from swanpath.columnar.segment import Segment, Span
+from swanpath.columnar.partition import Partition, Span
 from swanpath.columnar.slicing import local_days, touch_column
 from swanpath.domain.journey import DAY
 from swanpath.schemas.datasets import Spend
@@ -38,7 +38,7 @@ class Daily:
 
 
 class DayCounter:
-    """Takes one segment after another. What has no time is passed over."""
+    """Takes one partition after another. What has no time is passed over."""
 
     def __init__(self, span: Span, zone: str) -> None:
         self._zone, self._since = ZoneInfo(zone), span.last - _MOST_DAYS * DAY
@@ -48,23 +48,23 @@ class DayCounter:
         # Journeys that were sent as such may go on after their order, and after the log's end.
         self._until = span.last
 
-    def add(self, segment: Segment) -> None:
-        table = segment.table
+    def add(self, partition: Partition) -> None:
+        table = partition.table
         if (times := table.touch_columns.get("time")) is not None:
             is_dated = (self._since <= times.values) & (times.values <= self._until)
             if is_dated.any():
-                self._add_touches(segment, times.values, is_dated)
-        won = np.flatnonzero(table.converted & (segment.moments >= self._since))
+                self._add_touches(partition, times.values, is_dated)
+        won = np.flatnonzero(table.converted & (partition.moments >= self._since))
         rows = {
-            "day": local_days(segment.moments[won], self._zone),
+            "day": local_days(partition.moments[won], self._zone),
             "count": table.counts[won],
-            "matched": table.counts[won] * segment.is_matched[won],
+            "matched": table.counts[won] * partition.is_matched[won],
         }
         self._orders.append(pl.DataFrame(rows).group_by("day").sum())
 
-    def _add_touches(self, segment: Segment, times: Floats, is_dated: Bools) -> None:
+    def _add_touches(self, partition: Partition, times: Floats, is_dated: Bools) -> None:
         """Every report does this for every touch, so days are looked up and not searched for."""
-        table, channels = segment.table, touch_column(segment, "channel")
+        table, channels = partition.table, touch_column(partition, "channel")
         dated = slice(None) if is_dated.all() else is_dated
         quarters = (times[dated] / _QUARTER_HOUR).astype(np.int64)
         starts = np.arange(quarters.min(), quarters.max() + 1)
@@ -81,7 +81,7 @@ class DayCounter:
         names = pl.Series(labels, dtype=pl.String).gather(cells % len(labels))
         rows = {"channel": names, "day": days[0] + cells // len(labels), "count": sums}
         self._touches.append(pl.DataFrame(rows))
-        priced = np.bincount(codes, counts * (segment.costs[dated] > 0), len(labels))
+        priced = np.bincount(codes, counts * (partition.costs[dated] > 0), len(labels))
         self._priced.update(dict(zip(labels, priced.tolist(), strict=True)))
 
     def finish(self, spend: Sequence[Spend]) -> Daily | None:

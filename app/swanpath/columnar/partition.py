@@ -91,7 +91,7 @@ def _extremes(times: Floats) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Segment:
+class Partition:
     """NaN marks what is unknown."""
 
     table: JourneyTable  # with the touches after a conversion too, since they cost money
@@ -100,7 +100,7 @@ class Segment:
     expired: Ints  # how many of the first of those are too old for a rule
     values: Floats
     moments: Floats  # of the conversion, or else of the last touch
-    stitched: Ints  # 1 if from events. All such journeys of a user are in one segment.
+    stitched: Ints  # 1 if from events. All such journeys of a user are in one partition.
     costs: Floats  # for each touch
     # [N, 2]: the hashes of a user, and of another id of theirs.
     aliases: Hashes = field(default_factory=lambda: np.empty((0, 2), np.uint64))
@@ -164,7 +164,7 @@ class Segment:
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Segment"]) -> "Segment":
+    def joined(cls, parts: Sequence["Partition"]) -> "Partition":
         names = {name for part in parts for name in part.scores}
         arrays: dict[str, Any] = {
             n: np.concatenate([getattr(p, n) for p in parts]) for n in _ARRAYS
@@ -176,8 +176,8 @@ class Segment:
         )
         return whole.select(np.argsort(whole.keys))
 
-    def select(self, rows: Ints) -> "Segment":
-        return Segment(
+    def select(self, rows: Ints) -> "Partition":
+        return Partition(
             self.table.take(rows).without_empty_columns(),
             **{name: getattr(self, name)[rows] for name in _BY_JOURNEY},
             costs=self.costs[self.table.touches_of(rows, self.table.lengths[rows])],
@@ -195,7 +195,7 @@ class Segment:
         own: dict[str, Any] = {name: arrays[name] for name in _ARRAYS if name in arrays}
         return cls(table, **own, scores=scores)
 
-    def with_lookbacks(self, lookbacks: Sequence[Lookback]) -> "Segment":
+    def with_lookbacks(self, lookbacks: Sequence[Lookback]) -> "Partition":
         if not lookbacks:
             return self
         reach = np.full(len(self.costs), np.inf)
@@ -206,7 +206,7 @@ class Segment:
             reach[fits] = one.days * DAY
         return replace(self, reach=reach)
 
-    def worth(self, amount: str) -> "Segment":
+    def worth(self, amount: str) -> "Partition":
         """With that amount for its values. An order that lacks another than `value` counts as 0."""
         if amount == "value":
             return self

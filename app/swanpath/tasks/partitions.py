@@ -1,7 +1,7 @@
-"""Keeps a dataset's segments in step with its journeys, at a cost that follows what has changed.
+"""Keeps a dataset's partitions in step with its journeys, at a cost that follows what has changed.
 
-A segment's columns never change. A journey that changes or goes loses its bit in `live`, and what
-it has become joins a new segment. Any step may be done twice, so a job may stop anywhere.
+A partition's columns never change. A journey that changes or goes loses its bit in `live`, and what
+it has become joins a new partition. Any step may be done twice, so a job may stop anywhere.
 """
 
 import time
@@ -14,7 +14,7 @@ from sqlalchemy import exists, or_, select, update
 from sqlalchemy.orm import Session
 
 from swanpath.columnar.arrays import Bools, Ints
-from swanpath.columnar.segment import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.journey import DAY
 from swanpath.ingest.packing import TouchFields
@@ -24,21 +24,21 @@ from swanpath.jobs.running import RunningJob
 from swanpath.schemas.datasets import ChannelRole, Lookback, OrderRule, Spend
 from swanpath.schemas.series import Series
 from swanpath.schemas.tracking import Note
-from swanpath.storage import busy_users, datasets, journeys, notes, segments
+from swanpath.storage import busy_users, datasets, journeys, notes, partitions
 from swanpath.storage.database import Database, Now, now
-from swanpath.storage.segments import Stored
+from swanpath.storage.partitions import Stored
 from swanpath.storage.tables import BusyUserRow, ChangeRow, DatasetRow, JobRow
 from swanpath.tasks.restitching import stitch_busy_users
 
-# The line of the jobs that read or write segments.
-SEGMENTS = "segments"
+# The line of the jobs that read or write partitions.
+PARTITIONS = "segments"
 
 MOST_JOURNEYS = 20_000
 MOST_TOUCHES = 100_000
-# Past so many writes, or rows, the segments catch up unasked, and a report has little to do.
+# Past so many writes, or rows, the partitions catch up unasked, and a report has little to do.
 MOST_BEHIND = 500
 MOST_UNREAD = 50_000
-_MOST_SMALL_SEGMENTS = 8
+_MOST_SMALL_PARTITIONS = 8
 # A job that has slow work left lets waiting reports pass after so long. Each of its turns is a
 # little longer than the last, so that it ends however much arrives.
 TURN_SECONDS = 2.0
@@ -94,11 +94,11 @@ def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
         # What has been put off since is not in the journeys.
         if not busy_users.waiting(reading, dataset_pk):
             revision = dataset.report_revision
-        changes = segments.changes(reading, dataset_pk)
+        changes = partitions.changes(reading, dataset_pk)
         stored, missing = _without_changed(job, reading, changes)
-        for segment in _cut(journeys.by_key(reading, missing)):
+        for partition in _cut(journeys.by_key(reading, missing)):
             with job.write_in_turn() as session:
-                stored.append(segments.add(session, dataset_pk, segment))
+                stored.append(partitions.add(session, dataset_pk, partition))
             between_steps()
         spend = datasets.spend_in_force(reading, dataset)
         lookbacks, order_rules = datasets.lookbacks(dataset), datasets.order_rules(dataset)
@@ -108,49 +108,49 @@ def catch_up(job: RunningJob, between_steps: Callable[[], None]) -> CaughtUp:
         )
     if changes.last_pk or dataset.unread_rows or dataset.segments_revision != dataset.revision:
         with job.write() as session:
-            segments.clear_changes(session, dataset_pk, changes.last_pk)
+            partitions.clear_changes(session, dataset_pk, changes.last_pk)
             session.get_one(DatasetRow, dataset_pk).segments_revision = dataset.revision
-            segments.note_written(session, dataset_pk, -dataset.unread_rows)
+            partitions.note_written(session, dataset_pk, -dataset.unread_rows)
     settings = (datasets.channel_roles(dataset), dataset.timezone)
     return CaughtUp(
         stored, spend, lookbacks, order_rules, outages, series, *settings, revision, complete_to
     )
 
 
-def read(job: RunningJob, stored: Stored, names: Collection[str] | None) -> Segment:
+def read(job: RunningJob, stored: Stored, names: Collection[str] | None) -> Partition:
     job.checkpoint()
     with job.database.read() as session:
-        segment = segments.read(session, stored, names)
-    if segment is None:
+        partition = partitions.read(session, stored, names)
+    if partition is None:
         # Only an erasure or the dataset's end removes it, and both take the job away.
         raise queue.LeaseLost
-    return segment
+    return partition
 
 
 def compact(job: RunningJob, stored: list[Stored]) -> None:
-    """Joins small segments, and writes anew those that are mostly dead."""
+    """Joins small partitions, and writes anew those that are mostly dead."""
     groups: list[list[Stored]] = [[]]
     for one in sorted((one for one in stored if _fullness(one) < 0.5), key=_fullness):
         if sum(map(_fullness, [*groups[-1], one])) > 1:
             groups.append([])
         groups[-1].append(one)
     for group in groups:
-        if len(group) >= _MOST_SMALL_SEGMENTS or any(one.live.mean() <= 0.5 for one in group):
-            whole = Segment.joined([read(job, one, names=None) for one in group])
+        if len(group) >= _MOST_SMALL_PARTITIONS or any(one.live.mean() <= 0.5 for one in group):
+            whole = Partition.joined([read(job, one, names=None) for one in group])
             with job.write_in_turn() as session:
-                owners = segments.owners(session, job.claim.dataset_pk)
-                segments.remove(session, [one.pk for one in group])
-                pk = segments.add(session, job.claim.dataset_pk, whole).pk
+                owners = partitions.owners(session, job.claim.dataset_pk)
+                partitions.remove(session, [one.pk for one in group])
+                pk = partitions.add(session, job.claim.dataset_pk, whole).pk
                 for name in whole.scores.keys() & owners.keys():
                     data = whole.scores[name].to_bytes()
-                    segments.keep_scores(session, pk, owners[name], name, data)
+                    partitions.keep_scores(session, pk, owners[name], name, data)
 
 
 def _start_afresh(session: Session, job: JobRow, error: SwanpathError) -> None:
     """Or the sweep would queue the same job for ever."""
-    segments.remove(session, segments.keys_of(session, job.dataset_pk))
-    segments.clear_changes(
-        session, job.dataset_pk, segments.changes(session, job.dataset_pk).last_pk
+    partitions.remove(session, partitions.keys_of(session, job.dataset_pk))
+    partitions.clear_changes(
+        session, job.dataset_pk, partitions.changes(session, job.dataset_pk).last_pk
     )
     dataset = session.get_one(DatasetRow, job.dataset_pk)
     dataset.segments_revision, dataset.unread_rows = None, 0
@@ -158,7 +158,7 @@ def _start_afresh(session: Session, job: JobRow, error: SwanpathError) -> None:
     session.execute(update(BusyUserRow).where(*waiting).values(due_at=Now() + DAY))
 
 
-@task("tabulate", Priority.REPORT, line=SEGMENTS, on_failure=_start_afresh)
+@task("tabulate", Priority.REPORT, line=PARTITIONS, on_failure=_start_afresh)
 def tabulate(job: RunningJob) -> None:
     turn = Turn(job)
     try:
@@ -184,27 +184,27 @@ def catch_up_when_far_behind(database: Database) -> None:
     query = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), is_due)
     with database.read() as session:
         due = [
-            pk for pk in session.scalars(query).all() if not queue.in_line(session, pk, SEGMENTS)
+            pk for pk in session.scalars(query).all() if not queue.in_line(session, pk, PARTITIONS)
         ]
     for dataset_pk in due:
         with database.write() as session:
             dataset = datasets.lock(session, dataset_pk)
-            if dataset and dataset.name and not queue.in_line(session, dataset_pk, SEGMENTS):
+            if dataset and dataset.name and not queue.in_line(session, dataset_pk, PARTITIONS):
                 tabulate.enqueue(session, dataset_pk)
 
 
 def _without_changed(
-    job: RunningJob, reading: Session, changes: segments.Changes
+    job: RunningJob, reading: Session, changes: partitions.Changes
 ) -> tuple[list[Stored], Ints]:
-    """The segments without the journeys that are out of date, and the keys that they lack."""
+    """The partitions without the journeys that are out of date, and the keys that they lack."""
     dataset_pk = job.claim.dataset_pk
-    dataset_keys = segments.keys_of(reading, dataset_pk)
+    dataset_keys = partitions.keys_of(reading, dataset_pk)
     wanted: Ints = np.empty(0, np.int64)
     if changes.is_wholesale:
         wanted = _sorted(journeys.visible_keys(reading, dataset_pk, 0))
     is_lacking, newest = np.ones(len(wanted), np.bool_), 0
     after, worn = [], []
-    for one in job.checkpointed(segments.contents(reading, dataset_keys)):
+    for one in job.checkpointed(partitions.contents(reading, dataset_keys)):
         live, newest = one.live & ~_are_among(one.keys, changes.keys), max(newest, one.keys.max())
         if changes.is_wholesale:
             live &= _are_among(one.keys, wanted)
@@ -215,7 +215,7 @@ def _without_changed(
     if worn:
         with job.write() as session:
             for stored in worn:
-                segments.set_live(session, stored)
+                partitions.set_live(session, stored)
     if changes.is_wholesale:
         missing = wanted[is_lacking]
     else:
@@ -234,7 +234,7 @@ def _are_among(keys: Ints, ordered: Ints) -> Bools:
     return np.asarray(ordered.searchsorted(keys) != ordered.searchsorted(keys, side="right"))
 
 
-def _cut(frames: Iterable[tuple[pl.DataFrame, Fields]]) -> Iterator[Segment]:
+def _cut(frames: Iterable[tuple[pl.DataFrame, Fields]]) -> Iterator[Partition]:
     """All of one user's stitched journeys, which are stored one after another, stay together."""
     waiting, fields = None, Fields()
     user = pl.when(pl.col("lookback").is_not_null()).then("user_id")
@@ -244,20 +244,20 @@ def _cut(frames: Iterable[tuple[pl.DataFrame, Fields]]) -> Iterator[Segment]:
     for rows, more in frames:
         waiting, fields = rows if waiting is None else pl.concat([waiting, rows]), fields | more
         while (cut := waiting.select(starts_next.arg_true().first()).item()) is not None:
-            yield _segment_of(waiting[:cut], fields)
+            yield _partition_of(waiting[:cut], fields)
             waiting = waiting[cut:]
     if waiting is not None:
-        yield _segment_of(waiting, fields)
+        yield _partition_of(waiting, fields)
 
 
-def _segment_of(rows: pl.DataFrame, fields: Fields) -> Segment:
+def _partition_of(rows: pl.DataFrame, fields: Fields) -> Partition:
     """Each load may have its own form of touches."""
     form = pl.when(pl.col("load_pk").is_in([pk for pk, own in fields.items() if own])).then(
         "load_pk"
     )
     forms = rows.with_columns(form=form).partition_by("form")
-    parts = [Segment.of_rows(some, fields[some["load_pk"][0]]) for some in forms]
-    return parts[0] if len(parts) == 1 else Segment.joined(parts)
+    parts = [Partition.of_rows(some, fields[some["load_pk"][0]]) for some in forms]
+    return parts[0] if len(parts) == 1 else Partition.joined(parts)
 
 
 def _fullness(stored: Stored) -> float:

@@ -1,4 +1,4 @@
-"""A dataset's segments, and the notes of which journeys have changed since they were made."""
+"""A dataset's partitions, and the notes of which journeys have changed since they were made."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,17 +11,17 @@ from sqlalchemy.orm import Session
 
 from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
 from swanpath.columnar.hashing import hash_text
-from swanpath.columnar.segment import Scores, Segment, Span
+from swanpath.columnar.partition import Partition, Scores, Span
 from swanpath.storage.database import upsert
-from swanpath.storage.tables import ChangeRow, DatasetRow, SegmentPartRow, SegmentRow
+from swanpath.storage.tables import ChangeRow, DatasetRow, PartitionPartRow, PartitionRow
 
 _COLUMNS = "columns"
-_SEGMENTS_PER_FETCH = 20
+_PARTITIONS_PER_FETCH = 20
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A segment, as little of it as a job can hold of thousands."""
+    """A partition, as little of it as a job can hold of thousands."""
 
     pk: int
     live: Bools
@@ -32,7 +32,7 @@ class Stored:
 
 @dataclass(frozen=True)
 class Contents:
-    """What is known of a stored segment's journeys without reading their touches."""
+    """What is known of a stored partition's journeys without reading their touches."""
 
     pk: int
     live: Bools
@@ -57,10 +57,10 @@ class Changes:
 def note_changes(session: Session, dataset_pk: int, journey_keys: Sequence[int] | None) -> None:
     """Of journeys that were changed in place or deleted; None for a change of what is in view.
 
-    New journeys need no note: their keys are higher than any in a segment.
+    New journeys need no note: their keys are higher than any in a partition.
     """
-    has_segments = session.get_one(DatasetRow, dataset_pk).segments_revision is not None
-    if has_segments and (journey_keys is None or journey_keys):
+    has_partitions = session.get_one(DatasetRow, dataset_pk).segments_revision is not None
+    if has_partitions and (journey_keys is None or journey_keys):
         session.execute(insert(ChangeRow).values(dataset_pk=dataset_pk, journey_keys=journey_keys))
 
 
@@ -84,59 +84,61 @@ def clear_changes(session: Session, dataset_pk: int, last_pk: int) -> None:
 
 
 def keys_of(session: Session, dataset_pk: int) -> Sequence[int]:
-    query = select(SegmentRow.pk).filter_by(dataset_pk=dataset_pk)
-    return session.scalars(query.order_by(SegmentRow.pk)).all()
+    query = select(PartitionRow.pk).filter_by(dataset_pk=dataset_pk)
+    return session.scalars(query.order_by(PartitionRow.pk)).all()
 
 
 def contents(session: Session, keys: Sequence[int]) -> Iterator[Contents]:
-    """Of those segments, a few at a time."""
-    query = select(SegmentRow.pk, SegmentRow.live, SegmentRow.contents).order_by(SegmentRow.pk)
-    for start in range(0, len(keys), _SEGMENTS_PER_FETCH):
-        some = SegmentRow.pk.in_(keys[start : start + _SEGMENTS_PER_FETCH])
+    """Of those partitions, a few at a time."""
+    query = select(PartitionRow.pk, PartitionRow.live, PartitionRow.contents).order_by(
+        PartitionRow.pk
+    )
+    for start in range(0, len(keys), _PARTITIONS_PER_FETCH):
+        some = PartitionRow.pk.in_(keys[start : start + _PARTITIONS_PER_FETCH])
         for pk, bits, data in session.execute(query.where(some)).all():
             arrays = load(data)
             live = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(arrays["keys"]))
             yield Contents(pk, live.astype(np.bool_), **arrays)
 
 
-def add(session: Session, dataset_pk: int, segment: Segment) -> Stored:
+def add(session: Session, dataset_pk: int, partition: Partition) -> Stored:
     """Without its scores."""
-    table, live = segment.table, np.ones(len(segment.keys), np.bool_)
+    table, live = partition.table, np.ones(len(partition.keys), np.bool_)
     arrays: dict[str, Any] = {
-        "keys": segment.keys,
-        "moments": segment.moments,
+        "keys": partition.keys,
+        "moments": partition.moments,
         "users": table.user_hashes,
         "lengths": table.lengths.astype(np.int16),
     }
-    row = SegmentRow(dataset_pk=dataset_pk, contents=save(arrays), live=_bits(live))
+    row = PartitionRow(dataset_pk=dataset_pk, contents=save(arrays), live=_bits(live))
     session.add(row)
     session.flush()
-    session.add(SegmentPartRow(segment_pk=row.pk, name=_COLUMNS, data=segment.to_bytes()))
+    session.add(PartitionPartRow(segment_pk=row.pk, name=_COLUMNS, data=partition.to_bytes()))
     return Contents(row.pk, live, **arrays).summary()
 
 
-def read(session: Session, stored: Stored, names: Collection[str] | None) -> Segment | None:
+def read(session: Session, stored: Stored, names: Collection[str] | None) -> Partition | None:
     """Its live journeys, with the scores of those names, or with all. None if it has gone."""
-    query = select(SegmentPartRow.name, SegmentPartRow.data).filter_by(segment_pk=stored.pk)
+    query = select(PartitionPartRow.name, PartitionPartRow.data).filter_by(segment_pk=stored.pk)
     if names is not None:
-        query = query.where(SegmentPartRow.name.in_([_COLUMNS, *names]))
+        query = query.where(PartitionPartRow.name.in_([_COLUMNS, *names]))
     parts = dict(session.execute(query).all())
     if (columns := parts.pop(_COLUMNS, None)) is None:
         return None
-    segment = Segment.from_bytes(columns, {n: Scores.from_bytes(d) for n, d in parts.items()})
-    return segment if stored.live.all() else segment.select(np.flatnonzero(stored.live))
+    partition = Partition.from_bytes(columns, {n: Scores.from_bytes(d) for n, d in parts.items()})
+    return partition if stored.live.all() else partition.select(np.flatnonzero(stored.live))
 
 
 def owners(session: Session, dataset_pk: int) -> dict[str, int]:
     """The model that each name of scores belongs to."""
-    query = select(SegmentPartRow.name, SegmentPartRow.model_pk).join(SegmentRow).distinct()
-    rows = session.execute(query.where(SegmentRow.dataset_pk == dataset_pk))
+    query = select(PartitionPartRow.name, PartitionPartRow.model_pk).join(PartitionRow).distinct()
+    rows = session.execute(query.where(PartitionRow.dataset_pk == dataset_pk))
     return {name: model_pk for name, model_pk in rows if model_pk is not None}
 
 
 def keep_scores(session: Session, segment_pk: int, model_pk: int, name: str, data: bytes) -> None:
     values = {"segment_pk": segment_pk, "name": name, "model_pk": model_pk, "data": data}
-    statement = upsert(session, SegmentPartRow.__table__).values(values)
+    statement = upsert(session, PartitionPartRow.__table__).values(values)
     session.execute(
         statement.on_conflict_do_update(
             index_elements=["segment_pk", "name"], set_={"data": statement.excluded.data}
@@ -145,23 +147,23 @@ def keep_scores(session: Session, segment_pk: int, model_pk: int, name: str, dat
 
 
 def drop_scores(session: Session, model_pk: int) -> None:
-    session.connection().execute(delete(SegmentPartRow).filter_by(model_pk=model_pk))
+    session.connection().execute(delete(PartitionPartRow).filter_by(model_pk=model_pk))
 
 
 def set_live(session: Session, stored: Stored) -> None:
     if stored.live.any():
-        statement = update(SegmentRow).filter_by(pk=stored.pk).values(live=_bits(stored.live))
+        statement = update(PartitionRow).filter_by(pk=stored.pk).values(live=_bits(stored.live))
         session.connection().execute(statement)
     else:
         remove(session, [stored.pk])
 
 
-def remove(session: Session, segment_keys: Collection[int]) -> None:
-    session.connection().execute(delete(SegmentRow).where(SegmentRow.pk.in_(segment_keys)))
+def remove(session: Session, partition_keys: Collection[int]) -> None:
+    session.connection().execute(delete(PartitionRow).where(PartitionRow.pk.in_(partition_keys)))
 
 
 def remove_holding(session: Session, dataset_pk: int, names: Collection[str]) -> None:
-    """The segments that hold journeys of those users or with those ids, live or not."""
+    """The partitions that hold journeys of those users or with those ids, live or not."""
     hashes = np.array([hash_text(name) for name in names], np.uint64)
     stored = contents(session, keys_of(session, dataset_pk))
     remove(session, [one.pk for one in stored if np.isin(one.users, hashes).any()])
