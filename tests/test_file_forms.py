@@ -13,7 +13,9 @@ import pytest
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.ingest.files import delimited
+from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.reading import Destination
+from swanpath.schemas.imports import Mapping
 from tests.support.files import LOG, bad_rows, journeys_in, paths, paths_in, read, warned
 
 ROWS = [line.split(",") for line in LOG.splitlines()]
@@ -123,6 +125,49 @@ def test_the_clean_file():
 @pytest.mark.parametrize("form", FORMS)
 def test_another_form_gives_the_same_journeys(form):
     assert journeys_in(FORMS[form]) == journeys_in(LOG)
+
+
+WORDS = [
+    ("windows-1250", ["Vyhledávání", "Přímá návštěva"]),
+    ("windows-1250", ["Wyszukiwarka płatna", "Święta"]),
+    ("windows-1250", ["Keresés", "Őszi akció"]),
+    ("windows-1251", ["Поиск"]),
+    ("windows-1251", ["Яндекс Директ", "Рассылка"]),
+    ("windows-1252", ["Außenwerbung"]),
+    ("windows-1252", ["Campaña de otoño"]),
+    ("windows-1252", ["Søgning", "Køb"]),
+    ("windows-1252", ["Città"]),
+    ("windows-1252", ["£5 off"]),
+    ("windows-1252", ["£5 off", "Café"]),
+    ("windows-1253", ["Αναζήτηση"]),
+    ("windows-1254", ["Doğrudan", "Satış"]),  # noqa: RUF001
+    ("cp932", ["検索広告", "メールマガジン"]),
+    ("utf-8", ["Vidéo", "Поиск"]),
+    ("utf-16", ["Außenwerbung", "Поиск"]),
+    ("utf-16-be", ["Außenwerbung"]),
+    ("utf-32", ["Поиск"]),
+]
+
+
+@pytest.mark.parametrize("plain_rows", [0, 30_000])
+@pytest.mark.parametrize(("encoding", "channels"), WORDS)
+def test_the_encoding_is_told_from_a_few_words_however_late(
+    tmp_path, encoding, channels, plain_rows
+):
+    names = ["Search"] * plain_rows + channels
+    rows = (f"u{n},2025-03-13T08:00:00Z,{name}\n" for n, name in enumerate(names))
+    (file := tmp_path / "file").write_bytes(f"user,time,channel\n{''.join(rows)}".encode(encoding))
+    table = open_table(file, tmp_path, Mapping(), len)
+    assert [name for chunk in table.chunks() for name in chunk.cells["2"]] == names
+    assert table.encoding == encoding
+    assert bool(table.warnings) == (not encoding.startswith("utf"))
+
+
+def test_an_encoding_that_is_given_holds_and_a_guessed_one_is_named():
+    text = "\n".join(["path,conversions", "Поиск,1"])
+    assert paths_in(text.encode("koi8-r"), encoding="koi8-r") == [("Поиск", True)]
+    assert warned(read(text.encode("cp1251")), "read as Windows-1251")
+    assert not warned(read(text.encode("cp1251"), encoding="cp1251"), "`encoding`")
 
 
 def test_totals_and_units_are_left_out_with_a_warning_but_a_bad_row_is_not():

@@ -5,10 +5,14 @@ their own row, and that row is named.
 """
 
 import codecs
-import json
+import re
 import shutil
+from collections.abc import Iterator
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
+
+import chardet
 
 # Three times as quick as the standard library.
 from isal import igzip, isal_zlib
@@ -22,6 +26,19 @@ _DAMAGE: tuple[Any, ...] = (igzip.BadGzipFile, EOFError, isal_zlib.error)
 
 AS_NUL = "swanpath-nul"
 HOLDS_NUL = "it holds a NUL, or bytes that are no text in the file's encoding; set `encoding`"
+NOT_TEXT = (
+    "The file is not text, or not in an encoding that could be told. Send CSV, TSV, JSON, "
+    "JSON Lines, Parquet or xlsx; or set `encoding`."
+)
+
+# What chardet may choose, and the name that each is given. These are Unicode and the code pages
+# in which Excel saves. Each further candidate makes it misread more files that have few accents.
+_ENCODINGS = {
+    **dict.fromkeys(["ascii", "utf-8", "utf-8-sig"], "utf-8"),
+    **{f"utf-{n}{order}": f"utf-{n}{order}" for n in (16, 32) for order in ("", "-le", "-be")},
+    **{f"cp{page}": f"windows-{page}" for page in range(1250, 1257)},
+    **{name: name for name in ("cp874", "cp932", "cp949", "gb18030")},
+}
 
 
 def head_of(file: Path, size: int) -> bytes:
@@ -61,9 +78,9 @@ codecs.register_error(AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
 
 def as_utf_8(file: Path, scratch: Path, encoding: str | None) -> tuple[Path, str]:
-    """Also gives the encoding that the file had. Its lines will end in LF or CRLF."""
+    """Returns the file as UTF-8 with lines that end in LF or CRLF, and the encoding it had."""
     head = head_of(file, 2**16)
-    encoding = encoding or _encoding_of(file, head)
+    encoding = encoding or _encoding_of(file)
     if encoding == "utf-8" and (b"\n" in head or b"\r" not in head):
         return file, encoding
     recoded = scratch / "recoded"
@@ -86,16 +103,24 @@ def too_long(line: int) -> InvalidInput:
     )
 
 
-def _encoding_of(file: Path, head: bytes) -> str:
-    # It tells the forms of Unicode apart, by their marks or their zero bytes.
-    if (form := json.detect_encoding(head)) != "utf-8":
-        return form.removesuffix("-sig")
+def _encoding_of(file: Path) -> str:
+    found = chardet.detect(_sample(file), include_encodings=_ENCODINGS, compat_names=False)
+    if found["encoding"] is None:
+        raise InvalidInput(NOT_TEXT)
+    return _ENCODINGS[found["encoding"]]
+
+
+def _sample(file: Path) -> bytes:
+    """Returns the first distinct words that are not ASCII, wherever in the file they begin.
+
+    chardet is made for prose. Given whole rows, it goes by their ids and times.
+    """
+    if b"\0" in head_of(file, 64):
+        # Characters of several bytes each cannot be split into words as bytes.
+        return head_of(file, 4096)
     with file.open("rb") as opened:
-        while block := opened.read(BLOCK_BYTES) + opened.readline(limits.LINE_BYTES):
-            if not block.isascii():
-                # Accents in Windows-1252 form valid UTF-8 only by rare accident.
-                text = block.decode(errors="replace")
-                damaged = text.count("\ufffd") - block.count("\ufffd".encode())
-                valid = len(text) - len(text.encode("ascii", "ignore")) - damaged
-                return "windows-1252" if damaged > valid else "utf-8"
-    return "utf-8"
+        blocks: Iterator[bytes] = iter(lambda: opened.read(2**19), b"")
+        text = b"".join(islice(dropwhile(bytes.isascii, blocks), 2))
+    words = [word for word in dict.fromkeys(re.split(rb"[\0-?]+", text)) if not word.isascii()]
+    # A sign that stands alone, such as £, is in no language.
+    return b"\n".join([word for word in words if len(word) > 1][:500] or words)

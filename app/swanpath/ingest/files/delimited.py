@@ -13,7 +13,7 @@ import polars as pl
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.ingest.files import table
-from swanpath.ingest.files.decoding import AS_NUL, BLOCK_BYTES, HOLDS_NUL, too_long
+from swanpath.ingest.files.decoding import AS_NUL, BLOCK_BYTES, HOLDS_NUL, NOT_TEXT, too_long
 from swanpath.ingest.files.table import Chunk, Familiarity, Row, Table
 from swanpath.schemas.imports import Rejection
 
@@ -43,10 +43,7 @@ def open_delimited(
         raise InvalidInput("The file is empty.")
     (*_, above), header, separator, start = max(candidates, key=lambda one: one[0])
     if any("\0" in name for name in header):
-        raise InvalidInput(
-            "The file is not text, or not in an encoding that could be told. Send CSV, TSV, JSON, "
-            "JSON Lines, Parquet or xlsx; or set `encoding`."
-        )
+        raise InvalidInput(NOT_TEXT)
     while not header[-1]:
         header.pop()
     table.require_few_columns(len(header))

@@ -51,7 +51,7 @@ def _table(
         table = open_records(file, encoding)
     else:
         table = open_delimited(file, encoding, mapping.separator, familiarity, pad_rows)
-    if encoding == "windows-1252" and mapping.encoding is None:
-        guess = "The file was read as Windows-1252. If accents look wrong, set `encoding`."
+    if mapping.encoding is None and not encoding.startswith("utf-"):
+        guess = f"The file was read as {encoding.title()}. If accents look wrong, set `encoding`."
         return replace(table, warnings=[guess])
     return table
