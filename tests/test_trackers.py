@@ -18,6 +18,7 @@ from swanpath.ingest.files import delimited
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.packing import unpack_event
 from swanpath.ingest.reading import Destination, Reading
+from swanpath.ingest.sites import sites_of
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.imports import Mapping
 from tests.support.files import as_bytes, bad_rows, journeys_in, paths, read, warned
@@ -278,6 +279,17 @@ def test_a_landing_pages_address_and_referrer(path, referrer, channel):
     assert log_of(text).channels == [channel]
 
 
+def test_a_site_is_a_registrable_domain():
+    known = {
+        "shop.teapots.co.uk": "teapots.co.uk",
+        "shop.teapots.ltd.uk": "teapots.ltd.uk",
+        "tienda.teteras.gob.mx": "teteras.gob.mx",
+        "help.teapots.example": "teapots.example",
+    }
+    whole = ["teapots.myshopify.com", "teapots.pages.dev", "teapots.substack.com", "localhost"]
+    assert sites_of(pl.Series([*known, *whole])).to_list() == [*known.values(), *whole]
+
+
 def test_other_sites_of_ones_own():
     text = lines(segment(0, None, "/", "https://www.kettles.example/"))
     assert log_of(text, own_sites=["https://kettles.example"]).channels == ["Direct"]
@@ -510,6 +522,10 @@ def test_a_dataset_with_no_currency_takes_the_files():
 
     assert currency("u,click,A,,JPY", "u,order,,5,chf", "u,order,,6,") == "CHF"
     assert currency("u,order,,5 €,") == "EUR"
+    assert currency("u,order,,100 THB,") == "THB"
+    for column, code in {"Revenue (GEL)": "GEL", "Revenue (ALL)": None}.items():
+        mapping = {"columns": {"value": column}}
+        assert log_of(table(f"user,type,{column}", "u,order,5"), **mapping).currency == code
     assert currency("u,order,,$5,") is None
     assert currency("u,order,,$5,", "u,order,,$5,CAD") == "CAD"
     with pytest.raises(InvalidInput, match="no rate from SEK to CHF"):

@@ -11,6 +11,7 @@ from swanpath.domain.money import Exchange
 from swanpath.ingest.cells import Cells, blanked, given, mapped
 from swanpath.ingest.columns import Layout
 from swanpath.ingest.files.table import Table
+from swanpath.ingest.parsing import CURRENCY_CODES
 from swanpath.schemas.imports import Role
 
 # A sign that several currencies share is the dataset's if it can be, and otherwise the first.
@@ -31,14 +32,11 @@ _SIGNS = {
     for pair in "US$USD NZ$NZD HK$HKD MX$MXN R$BRL S$SGD £GBP ₹INR ₩KRW ₽RUB ₺TRY ₪ILS ฿THB ₫VND "
     "₱PHP ₴UAH ZŁPLN KČCZK FTHUF FR.CHF".split()
 }
-# Not any three capitals, which may be (NET) or (VAT).
-_CODES = {code for codes in _SIGNS.values() for code in codes} | set(
-    "AED BDT BGN BHD BOB CRC DZD EGP GHS GTQ HNL IDR JOD KES KWD KZT MAD MOP MYR NGN NIO OMR PEN "
-    "PYG QAR RON RSD SAR TND TZS UGX UYU VES XAF XOF ZAR".split()
-)
+# In a column's name, these are words: `Revenue (ALL)` is not in Albanian lek.
+_CODES = [code for code in CURRENCY_CODES if code not in ("ALL", "TOP")]
 _IN_A_NAME = re.compile(
     r"(?i:[(\[_ ](?:in )?([$€£¥]|usd|euro?|gbp|chf|cad|aud|jpy)[)\]]?$)"
-    rf"|[(\[](?:in )?({'|'.join(sorted(_CODES))})[)\]]$"
+    rf"|[(\[](?:in )?({'|'.join(_CODES)})[)\]]$"
 )
 
 

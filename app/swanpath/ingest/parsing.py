@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
+from iso4217 import Currency
 from pydantic_core import from_json
 
 from swanpath.domain import limits
@@ -15,10 +16,11 @@ from swanpath.schemas.values import known_time_zone, storable
 # Could be a little over one, or over a thousand.
 AMBIGUOUS_NUMBER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 
-_CURRENCY = (
-    r"(?:US|CA?|AU?|NZ|HK|MX|R|S)?\$|[€£¥₹₩₽₺₪฿₫₱₴]|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?|USD|EUR|GBP|CHF|CAD"
-    r"|AUD|NZD|JPY|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RON|TRY|ZAR|SGD|HKD|KRW|AED|ILS"
-)
+# Older exports still hold the lev and the kuna, which have left ISO 4217's list.
+CURRENCY_CODES = sorted({currency.code for currency in Currency} | {"BGN", "HRK"})
+
+_SIGN = r"(?:US|CA?|AU?|NZ|HK|MX|R|S)?\$|[€£¥₹₩₽₺₪฿₫₱₴]|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?"
+_CURRENCY = rf"{_SIGN}|(?=[A-Z]{{3}})(?:{'|'.join(CURRENCY_CODES)})"
 _AMOUNT = re.compile(
     rf"(?P<open>\()?(?P<sign>[+-])?\s*(?P<before>{_CURRENCY})?\s*(?P<inner_sign>-)?"
     r"(?P<digits>[\d.,](?:[\d.,'\s]{0,40}[\d.,])?)(?P<exponent>[eE][+-]?\d{1,3})?"

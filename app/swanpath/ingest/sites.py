@@ -1,10 +1,12 @@
 """What an address says: its site, its tags, and whether it is a payment provider's."""
 
-import re
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 from urllib.parse import unquote_plus
 
 import polars as pl
+from publicsuffixlist import PSLFILE, PublicSuffixList
 
 from swanpath.domain import limits
 from swanpath.ingest.cells import mapped
@@ -22,27 +24,29 @@ PAYMENT_PROVIDERS = (
 ).split()
 
 _HOST = r"^(?:(?:[a-z][a-z0-9+.-]*:)?//)?(?:[^/@?#]*@)?(?:www\.)?([^/:?#\s]+)"
-# Under these endings, the name before them is the site.
-_SITE = re.compile(
-    r"[^.]+\.((com?|org|net|ac|gov|edu|ne|or)\.[a-z]{2}|myshopify\.com|github\.io|blogspot\.com"
-    r"|wordpress\.com|substack\.com|wixsite\.com|netlify\.app|vercel\.app|herokuapp\.com|[^.]+)$"
-)
+# Each of their subdomains is someone else's site, but the Public Suffix List lacks them.
+_BLOG_HOSTS = ("substack.com", "wordpress.com")
 
 
 def hosts_of(addresses: pl.Series) -> pl.Series:
-    """Without `www.`. Null for a path alone."""
+    """Returns each address's host without `www.`, or null for a path alone."""
     hosts = addresses.str.to_lowercase().str.extract(_HOST).str.head(limits.TEXT_LENGTH)
     is_none = hosts.is_in([*NO_ORIGIN, "$direct", "undefined"]) | hosts.str.contains("[\0=]")
     return hosts.set(is_none.fill_null(False), None)
 
 
 def sites_of(hosts: pl.Series) -> pl.Series:
-    """shop.example.co.uk and example.co.uk are one site."""
-    return mapped(hosts, lambda host: site[0] if (site := _SITE.search(host)) else host)
+    """Returns each host's registrable domain: example.co.uk for shop.example.co.uk."""
+    return mapped(hosts, lambda host: _public_suffixes().privatesuffix(host) or host)
+
+
+@cache
+def _public_suffixes() -> PublicSuffixList:
+    return PublicSuffixList([*Path(PSLFILE).read_text("utf-8").splitlines(), *_BLOG_HOSTS])
 
 
 def among(hosts: pl.Series, sites: Sequence[str]) -> pl.Series:
-    """`sites` may be written as addresses, and with `*` for any text."""
+    """Returns which hosts belong to `sites`, which may be addresses and hold `*` for any text."""
     names = hosts_of(pl.Series(sites, dtype=pl.String)).drop_nulls()
     patterns = [form for name in names for form in (name, f"*.{name}")]
     found = mapped(hosts, lambda host: bool(patterns) and fits(host, *patterns), pl.Boolean)
