@@ -1,4 +1,4 @@
-"""Real PgBouncer, real Redis with TLS, and a container's limit on the CPU."""
+"""Real PgBouncer, real Redis with TLS, and a limit on the CPU."""
 
 import os
 from contextlib import closing
@@ -10,7 +10,6 @@ from fastapi.testclient import TestClient
 from swanpath.domain.errors import BadSetup
 from swanpath.jobs import queue
 from swanpath.jobs.broker import Broker
-from swanpath.runtime.cores import usable_cores
 from swanpath.runtime.settings import Settings, load_settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
@@ -112,27 +111,13 @@ def test_unusable_tls_settings_are_refused(tmp_path):
             load_settings(**settings)
 
 
-def version_1(quota):
-    return {"cpu/cpu.cfs_quota_us": f"{quota}\n", "cpu/cpu.cfs_period_us": "100000\n"}
-
-
-@pytest.mark.parametrize(
-    ("groups", "files", "cores"),
-    [
-        ("0::/", {"cpu.max": "150000 100000\n"}, 2),
-        ("0::/", {"cpu.max": "5000 100000\n"}, 1),
-        ("0::/", {"cpu.max": "max 100000\n"}, 16),
-        ("0::/", {"cpu.max": "6400000 100000\n"}, 16),
-        ("0::/pod/own", {"pod/cpu.max": "300000 100000", "pod/own/cpu.max": "max 100000"}, 3),
-        ("3:cpuset:/x\n2:cpu,cpuacct:/docker/abc\n0::/", version_1(400_000), 4),
-        ("2:cpu,cpuacct:/", version_1(-1), 16),
-        (None, {}, 16),
-    ],
-)
-def test_cores_are_those_of_the_container(tmp_path, monkeypatch, groups, files, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == cores
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_the_default_of_workers_is_the_cores_that_the_process_may_use(monkeypatch):
+    monkeypatch.delenv("SWANPATH_WORKERS")
+    allowed = os.sched_getaffinity(0)
+    assert 1 <= Settings().workers <= min(len(allowed), 8)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert Settings().workers == 1
+    finally:
+        os.sched_setaffinity(0, allowed)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import standardwebhooks
 from sqlalchemy import update
 
 from swanpath.domain.errors import BadSetup
@@ -58,9 +59,11 @@ class Receiver(ThreadingHTTPServer):
         self.server_close()
 
     def told(self):
-        """What came since the last call, checked as the manual says."""
+        """What came since the last call, checked as the manual says and as the standard does."""
         requests, self.requests = self.requests, []
         events = [OF_THE_MANUAL["verified"](SECRET, *request) for request in requests]
+        standard = standardwebhooks.Webhook(SECRET)
+        assert events == [standard.verify(body, dict(headers)) for headers, body in requests]
         return [(event["type"], event["data"]) for event in events]
 
 
@@ -100,12 +103,6 @@ def announce(client, times=1, kind="sync.ready"):
     with client.app.state.service.database.write() as session:
         for rows in range(times):
             announcements.announce(session, datasets.find(session, "default"), kind, rows=rows)
-
-
-def test_the_signature_is_that_of_the_standard():
-    key = Webhook(url="http://127.0.0.1", secret=SECRET).key
-    signed = ("msg_p5jXN8AQM9LWM0D4loKWxJek", "1614265330", '{"test": 2432232314}')
-    assert webhooks.signature(key, *signed) == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
 
 
 def test_imports_and_syncs_are_announced(client, service, receiver, tmp_path):

@@ -1,12 +1,12 @@
 """Posts announcements to the webhooks of the settings, signed as Standard Webhooks describes."""
 
-import base64
-import hmac
 import logging
 import threading
 import time
 from collections.abc import Mapping
+from datetime import UTC, datetime
 
+import standardwebhooks
 from sqlalchemy.exc import SQLAlchemyError
 
 from swanpath import __version__
@@ -69,7 +69,7 @@ class Courier:
             self._stopping.wait(_POLL_SECONDS)
 
     def _deliver_one(self, name: str) -> bool:
-        """Whether one was due, and was taken."""
+        """Returns whether an announcement was due and was delivered."""
         announcements.address(self._database, self._targets)
         if (row := announcements.take(self._database, name, _LEASE_SECONDS)) is None:
             return False
@@ -85,22 +85,17 @@ class Courier:
         return fault is None
 
 
-def signature(key: bytes, message_id: str, timestamp: str, body: str) -> str:
-    digest = hmac.digest(key, f"{message_id}.{timestamp}.{body}".encode(), "sha256")
-    return f"v1,{base64.b64encode(digest).decode()}"
-
-
 def _post(target: Webhook, row: AnnouncementRow) -> str | None:
-    """Why it was not taken, if it was not. No redirect is followed, and no answer's body read."""
+    """Returns why the delivery failed, or None. Follows no redirect, and reads no answer's body."""
     import httpx  # Slow to load, and most servers have no webhook.
 
-    timestamp = str(int(time.time()))
+    now = datetime.now(UTC)
     headers = {
         "content-type": "application/json",
         "user-agent": f"swanpath/{__version__}",
         "webhook-id": row.id,
-        "webhook-timestamp": timestamp,
-        "webhook-signature": signature(target.key, row.id, timestamp, row.body),
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": standardwebhooks.Webhook(target.secret).sign(row.id, now, row.body),
     }
     try:
         with httpx.stream(

@@ -1,6 +1,5 @@
 """Settings, read from SWANPATH_* environment variables."""
 
-import base64
 import json
 import re
 from pathlib import Path
@@ -19,7 +18,6 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from swanpath.domain.announcements import Happening
 from swanpath.domain.errors import BadSetup
-from swanpath.runtime.cores import usable_cores
 
 DeviceChoice = Literal["auto", "cpu"]
 
@@ -28,8 +26,10 @@ SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM
 
 
 def _default_workers() -> int:
+    from loky import cpu_count  # Slow to load. It heeds a container's CPU limit.
+
     # Each worker holds its own copy of PyTorch and of the training data.
-    return min(usable_cores(), 8)
+    return min(int(cpu_count()), 8)
 
 
 class Connection(BaseModel, extra="forbid"):
@@ -65,10 +65,6 @@ class Webhook(BaseModel, extra="forbid"):
         if not re.fullmatch(r"whsec_[A-Za-z0-9+/]{32,}={0,2}", secret) or len(secret[6:]) % 4:
             raise ValueError("give whsec_ and then the output of `openssl rand -base64 32`")
         return secret
-
-    @property
-    def key(self) -> bytes:
-        return base64.b64decode(self.secret.removeprefix("whsec_"))
 
 
 class Settings(BaseSettings):
