@@ -7,8 +7,6 @@ their own row, and that row is named.
 import codecs
 import re
 import shutil
-from collections.abc import Iterator
-from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -119,8 +117,9 @@ def _sample(file: Path) -> bytes:
         # Characters of several bytes each cannot be split into words as bytes.
         return head_of(file, 4096)
     with file.open("rb") as opened:
-        blocks: Iterator[bytes] = iter(lambda: opened.read(2**19), b"")
-        text = b"".join(islice(dropwhile(bytes.isascii, blocks), 2))
+        while (text := opened.read(2**19)) and text.isascii():
+            pass
+        text += opened.read(2**19)
     words = [word for word in dict.fromkeys(re.split(rb"[\0-?]+", text)) if not word.isascii()]
     # A sign that stands alone, such as £, is in no language.
     return b"\n".join([word for word in words if len(word) > 1][:500] or words)
