@@ -1,15 +1,19 @@
 """The compiled passes, losses and Adam against PyTorch's."""
 
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import get_args
 
+import grimp
 import numpy as np
 import pytest
 import torch
 
+import swanpath
 from swanpath.domain.training import Loss, TrainingConfig
 from swanpath.model.ensemble import prepare_device
 from swanpath.nn.batch import Inputs, InputSizes
@@ -135,7 +139,7 @@ def test_code_is_compiled_where_no_cache_can_be_written(tmp_path):
     # Not even root can make a folder where there is a file.
     (blocked := tmp_path / "__pycache__").touch()
     (script := tmp_path / "double.py").write_text(
-        "from swanpath.runtime.compiling import compiled\n"
+        "from swanpath.nn.compiled.compiling import compiled\n"
         "@compiled\n"
         "def double(x): return 2 * x\n"
         "print(double(21), len(double.signatures))\n"
@@ -143,6 +147,35 @@ def test_code_is_compiled_where_no_cache_can_be_written(tmp_path):
     folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     output = subprocess.check_output([sys.executable, script], env=os.environ | folders, text=True)
     assert output.split() == ["42", "1"]
+
+
+def test_kept_code_is_compiled_again_when_a_file_that_it_uses_changes(tmp_path):
+    source = Path(swanpath.__file__).parent
+    shutil.copytree(source / "nn", tmp_path / "swanpath/nn", ignore=lambda *_: ["__pycache__"])
+    (tmp_path / "swanpath/__init__.py").touch()
+    (script := tmp_path / "width.py").write_text(
+        "from swanpath.nn.compiled.compiling import compiled\n"
+        "from swanpath.nn.compiled.lanes import LANES\n"
+        "@compiled\n"
+        "def width(): return LANES\n"
+        "print(width(), len(width.stats.cache_hits))\n"
+    )
+
+    def width_and_hits():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        return subprocess.check_output([sys.executable, script], env=environment, text=True).split()
+
+    assert [width_and_hits(), width_and_hits()] == [["16", "0"], ["16", "1"]]
+    with (tmp_path / "swanpath/nn/compiled/lanes.py").open("a") as lanes:
+        lanes.write("LANES = 8\n")
+    assert width_and_hits() == ["8", "0"]
+
+
+def test_compiled_code_uses_only_the_files_that_key_it():
+    graph = grimp.build_graph("swanpath", cache_dir=None)
+    modules = graph.find_modules_that_directly_import("swanpath.nn.compiled.compiling")
+    used = {name for module in modules for name in graph.find_upstream_modules(module)}
+    assert {name.split(".")[1] for name in used} == {"nn"}
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="here the GPU would work")

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from swanpath.nn.compiled.compiling import compiled
 from swanpath.nn.compiled.lanes import LANES, add_to, everywhere, exp, larger, load, store, tanh
 from swanpath.nn.interactions import HIDDEN, LEAST_EFFECT, WAY_WEIGHTS, JourneyLayer
 from swanpath.nn.swan import NEURONS, TunedSwan
-from swanpath.runtime.compiling import compiled
 
 # Its last axis is the lanes.
 Runs = NDArray[np.float32]

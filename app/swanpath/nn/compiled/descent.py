@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
+from swanpath.nn.compiled.compiling import compiled
 from swanpath.nn.compiled.lanes import LANES, load, root, store
 from swanpath.nn.compiled.packed import Places, Singles
 from swanpath.nn.losses import LARGEST_LOG_ODDS, LEAST_MATURITY
-from swanpath.runtime.compiling import compiled
 
 # Adding it and taking it away rounds to zero what is far smaller. A CPU is slow with such numbers.
 _TINY = 1e-12

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from swanpath.nn.compiled.compiling import compiled
 from swanpath.nn.compiled.lanes import LANES, add_to, load, total
 from swanpath.nn.compiled.packed import Lookup, Packed, Places, Rows, Singles
 from swanpath.nn.compiled.passes import Blocks, Pass
 from swanpath.nn.interactions import HIDDEN, LEAST_SQUARE, WAY_WEIGHTS, JourneyLayer
-from swanpath.runtime.compiling import compiled
 
 _EMBEDDINGS = [
     f"{name}_embedding.{part}" for name in ("touch", "context") for part in ("table", "linear")

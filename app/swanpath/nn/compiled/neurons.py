@@ -6,6 +6,7 @@ from each neuron. All arrays hold whole tiles.
 
 import numpy as np
 
+from swanpath.nn.compiled.compiling import compiled
 from swanpath.nn.compiled.lanes import (
     DEPTH,
     LANES,
@@ -23,7 +24,6 @@ from swanpath.nn.compiled.lanes import (
     tanh,
 )
 from swanpath.nn.compiled.packed import Singles
-from swanpath.runtime.compiling import compiled
 
 # Of one neuron.
 HIDDEN = 2 * DEPTH

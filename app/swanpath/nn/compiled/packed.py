@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from swanpath.nn.batch import Batch, Inputs
+from swanpath.nn.compiled.compiling import compiled
 from swanpath.nn.compiled.lanes import LANES, add_to, everywhere, load
-from swanpath.runtime.compiling import compiled
 
 Singles = NDArray[np.float32]
 Places = NDArray[np.int64]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from swanpath.nn.compiled import neurons
+from swanpath.nn.compiled.compiling import compiled
 from swanpath.nn.compiled.lanes import (
     DEPTH,
     LANES,
@@ -25,7 +26,6 @@ from swanpath.nn.compiled.packed import Lookup, Packed, Places, Singles
 from swanpath.nn.compiled.passes import Blocks, Pass
 from swanpath.nn.layers import sinusoid_table
 from swanpath.nn.swan import NEURONS, TunedSwan
-from swanpath.runtime.compiling import compiled
 
 _GAIN = TunedSwan.GAIN
 _UNITS = {"first_layer": NEURONS * neurons.HIDDEN, "second_layer": neurons.HIDDEN}
