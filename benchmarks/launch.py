@@ -17,7 +17,7 @@ from swanpath.columnar.table import tabulate
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
 from swanpath.jobs import queue
-from swanpath.jobs.running import execute
+from swanpath.jobs.execution import execute
 from swanpath.runtime.settings import Settings
 from swanpath.schemas.imports import ImportOptions, Mapping
 from swanpath.services import imports, models

@@ -8,7 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from swanpath.domain.errors import BadSetup
-from swanpath.jobs import queue
+from swanpath.jobs import leases, queue
 from swanpath.jobs.broker import Broker
 from swanpath.runtime.settings import Settings, load_settings
 from swanpath.server.app import create_app
@@ -41,7 +41,7 @@ def test_postgres_behind_pgbouncer(postgres_url):
         # job's heartbeat.
         start_import(client, LOG)
         claim = queue.claim(service.database, queue.waiting(service.database, 1)[0], 60)
-        assert all(queue.renew(service.database, claim, 60) for _ in range(50))
+        assert all(leases.renew(service.database, claim, 60) for _ in range(50))
         with psycopg.connect(pooler.url, autocommit=True, prepare_threshold=None) as other:
             left = "SELECT name FROM pg_prepared_statements UNION SELECT name FROM pg_settings "
             for _ in range(8):

@@ -7,9 +7,9 @@ from sqlalchemy import select
 
 from swanpath import tasks
 from swanpath.domain.errors import InvalidInput
-from swanpath.jobs import queue
+from swanpath.jobs import leases, queue
+from swanpath.jobs.execution import execute
 from swanpath.jobs.registry import TASKS, Priority
-from swanpath.jobs.running import execute
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
 from tests.support.api import (
     count_rows,
@@ -62,11 +62,11 @@ def test_a_worker_that_lost_its_lease_can_write_nothing(service, model_id):
     queue.take_back_expired(database)
     current = queue.claim(database, job, 60)
     queue.take_back_expired(database)
-    assert not queue.renew(database, stale, 60)
-    with pytest.raises(queue.LeaseLost), queue.fenced(database, stale):
+    assert not leases.renew(database, stale, 60)
+    with pytest.raises(leases.LeaseLost), leases.fenced(database, stale):
         pass
     queue.fail(database, stale, InvalidInput("too late"))
-    assert queue.renew(database, current, 60)
+    assert leases.renew(database, current, 60)
 
 
 def test_a_job_that_keeps_expiring_fails_its_model(client, service, model_id):

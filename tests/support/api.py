@@ -11,8 +11,8 @@ from sqlalchemy import func, select
 
 from swanpath.jobs import queue
 from swanpath.jobs.dispatcher import JobThread
+from swanpath.jobs.execution import execute
 from swanpath.jobs.registry import TASKS, Priority
-from swanpath.jobs.running import execute
 from swanpath.server.serving import listen, url_of
 from swanpath.storage.tables import JobRow
 from tests.support.data import QUICK

@@ -9,7 +9,8 @@ from sqlalchemy import Engine, event
 
 import swanpath.tasks  # noqa: F401
 from swanpath.jobs import queue
-from swanpath.jobs.running import RunningJob, run
+from swanpath.jobs.execution import run
+from swanpath.jobs.running import RunningJob
 from swanpath.storage.database import Database
 
 

@@ -12,8 +12,8 @@ from sqlalchemy.orm import Session
 
 from swanpath.jobs import queue
 from swanpath.jobs.broker import Broker
+from swanpath.jobs.execution import execute
 from swanpath.jobs.registry import JOB_WAITS, SWEEPS, Priority
-from swanpath.jobs.running import execute
 from swanpath.jobs.workers import Children, Standby
 from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database

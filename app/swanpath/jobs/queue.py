@@ -3,18 +3,15 @@
 import logging
 import os
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import ColumnElement, and_, case, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, case, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from swanpath.domain.errors import JobCrashed, SwanpathError
+from swanpath.jobs.leases import WAITING, Claim, locked
 from swanpath.jobs.registry import JOB_WAITS, TASKS, Priority
 from swanpath.runtime import logs
-from swanpath.storage import datasets
 from swanpath.storage.database import Database, Now
 from swanpath.storage.tables import JobRow
 
@@ -22,28 +19,7 @@ log = logging.getLogger(__name__)
 
 MOST_FAILURES = 3
 
-_WAITING = JobRow.worker.is_(None)
 _earlier = aliased(JobRow)
-
-
-class LeaseLost(Exception):
-    """The job was cancelled or handed to another worker, so its results must be dropped."""
-
-
-@dataclass(frozen=True)
-class Claim:
-    pk: int
-    attempt: int
-    worker: str
-    kind: str
-    dataset_pk: int
-    model_pk: int | None
-    import_pk: int | None
-    arguments: dict[str, Any]
-
-    @property
-    def is_held(self) -> ColumnElement[bool]:
-        return and_(JobRow.pk == self.pk, JobRow.attempt == self.attempt, ~_WAITING)
 
 
 @dataclass(frozen=True)
@@ -66,7 +42,7 @@ def in_line(session: Session, dataset_pk: int, line: str) -> list[JobRow]:
 def waiting(
     database: Database, most: int, lowest: Priority = Priority.TRAINING, for_seconds: float = 0
 ) -> list[int]:
-    """Those that may start, the most urgent first."""
+    """Returns the jobs that may start, the most urgent first."""
     query = select(JobRow.pk).where(_may_start(), _priority() >= int(lowest))
     if for_seconds:
         query = query.where(JobRow.created_at <= Now() - for_seconds)
@@ -75,20 +51,20 @@ def waiting(
 
 
 def others_wait(database: Database, priority: Priority) -> bool:
-    """Whether any job of that priority waits, even in line behind another."""
+    """Returns whether any job of that priority waits, even in line behind another."""
     with database.read() as session:
-        query = select(JobRow.pk).where(_WAITING, _priority() == int(priority))
+        query = select(JobRow.pk).where(WAITING, _priority() == int(priority))
         return session.scalar(query.limit(1)) is not None
 
 
 def backlog(database: Database) -> list[Backlog]:
-    query = select(JobRow.kind, _WAITING, func.count(), Now() - func.min(JobRow.created_at))
+    query = select(JobRow.kind, WAITING, func.count(), Now() - func.min(JobRow.created_at))
     with database.read() as session:
-        return [Backlog(*row) for row in session.execute(query.group_by(JobRow.kind, _WAITING))]
+        return [Backlog(*row) for row in session.execute(query.group_by(JobRow.kind, WAITING))]
 
 
 def due_for_publishing(database: Database, again_after: float) -> dict[int, Priority]:
-    """A broker may lose a message, so a job that still waits is announced again."""
+    """Returns the jobs to announce: new ones, and those whose message a broker may have lost."""
     due = or_(JobRow.published_at.is_(None), JobRow.published_at < Now() - again_after)
     query = select(JobRow.pk, JobRow.kind).where(_may_start(), due).order_by(JobRow.pk)
     with database.read() as session:
@@ -101,8 +77,8 @@ def mark_published(database: Database, job_pk: int) -> None:
 
 
 def claim(database: Database, job_pk: int, lease_seconds: float) -> Claim | None:
-    """Take the job, unless it is gone or another worker has it."""
-    with _locked(database, job_pk, _may_start()) as (session, job):
+    """Takes the job, unless it is gone or another worker has it."""
+    with locked(database, job_pk, _may_start()) as (session, job):
         if job is None:
             return None
         if on_start := TASKS[job.kind].on_start:
@@ -119,28 +95,13 @@ def hold(job: JobRow, lease_seconds: float) -> Claim:
 
 
 def release(database: Database, held: Claim) -> None:
-    """Let any worker have the job."""
+    """Lets any worker have the job."""
     _take_back_all(database, held.is_held, reason=None)
 
 
-def renew(database: Database, held: Claim, lease_seconds: float) -> bool:
-    statement = update(JobRow).where(held.is_held).values(lease_ends_at=Now() + lease_seconds)
-    with database.write() as session:
-        return session.execute(statement.returning(JobRow.pk)).first() is not None
-
-
-@contextmanager
-def fenced(database: Database, held: Claim) -> Iterator[Session]:
-    """A transaction that opens only while the claim is still the current one."""
-    with _locked(database, held.pk, held.is_held) as (session, job):
-        if job is None:
-            raise LeaseLost
-        yield session
-
-
 def fail(database: Database, held: Claim, why: SwanpathError | str) -> None:
-    """A refusal ends the job. After a crash, given as text, it is tried again."""
-    with _locked(database, held.pk, held.is_held) as (session, job):
+    """Ends a job that was refused. One that crashed, whose reason is text, is queued again."""
+    with locked(database, held.pk, held.is_held) as (session, job):
         if job is None:
             return
         if isinstance(why, str):
@@ -155,12 +116,12 @@ def take_back_expired(database: Database) -> None:
 
 
 def take_back_from(database: Database, worker: str, reason: str | None) -> None:
-    """For a worker known to have ended. With no reason it was stopped, which is no failure."""
+    """Queues the jobs of a worker that has ended. With a reason, it counts as their failure."""
     _take_back_all(database, JobRow.worker == worker, reason)
 
 
 def take_back(session: Session, job: JobRow, reason: str | None = None) -> None:
-    """Whoever holds it can write no more. With a reason, it counts as a failure."""
+    """Revokes the job's lease. With a reason, it counts as a failure."""
     job.failures += reason is not None
     if job.failures < MOST_FAILURES:
         job.worker = job.lease_ends_at = job.published_at = None
@@ -174,7 +135,7 @@ def _take_back_all(database: Database, condition: ColumnElement[bool], reason: s
     with database.read() as session:
         keys = list(session.scalars(select(JobRow.pk).where(condition)))
     for job_pk in keys:
-        with _locked(database, job_pk, condition) as (session, job):
+        with locked(database, job_pk, condition) as (session, job):
             if job is not None:
                 if reason is not None:
                     log.warning("Job taken back: %s", reason, extra=logs.fields(job=job_pk))
@@ -203,17 +164,4 @@ def _may_start() -> ColumnElement[bool]:
         _earlier.pk < JobRow.pk,
         case(lines, value=_earlier.kind) == case(lines, value=JobRow.kind),
     )
-    return _WAITING & ~is_behind_another
-
-
-@contextmanager
-def _locked(
-    database: Database, job_pk: int, condition: ColumnElement[bool]
-) -> Iterator[tuple[Session, JobRow | None]]:
-    """The job under its dataset's lock, if it meets the condition once that lock is held."""
-    with database.write() as session:
-        dataset_pk = session.scalar(select(JobRow.dataset_pk).where(JobRow.pk == job_pk))
-        if dataset_pk is not None:
-            datasets.lock(session, dataset_pk)
-        query = select(JobRow).where(JobRow.pk == job_pk, condition)
-        yield session, session.scalar(query.with_for_update())
+    return WAITING & ~is_behind_another

@@ -3,18 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
+from swanpath.jobs.running import RunningJob
 from swanpath.storage.database import Database
 from swanpath.storage.tables import JobRow
 
-if TYPE_CHECKING:
-    from swanpath.jobs.running import RunningJob
-
-Run = Callable[["RunningJob"], None]
+Run = Callable[[RunningJob], None]
 Sweep = Callable[[Database], None]
 
 # In a session's `info`: its transaction has left a job waiting.

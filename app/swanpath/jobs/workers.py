@@ -20,8 +20,9 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from swanpath.jobs import queue
+from swanpath.jobs.execution import run
 from swanpath.jobs.registry import TASKS, Priority, Task
-from swanpath.jobs.running import RunningJob, run
+from swanpath.jobs.running import RunningJob
 from swanpath.runtime import logs
 from swanpath.runtime.process import dedicate_to_jobs, remove_abandoned
 from swanpath.runtime.settings import SINGLE_THREADED, Settings

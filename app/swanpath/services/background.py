@@ -7,8 +7,9 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
 from swanpath.domain.errors import TooBusy
-from swanpath.jobs import queue
-from swanpath.jobs.running import RunningJob, run
+from swanpath.jobs import leases
+from swanpath.jobs.execution import run
+from swanpath.jobs.running import RunningJob
 from swanpath.services.service import Service
 from swanpath.storage import events, loads, receipts
 from swanpath.storage.database import Database
@@ -53,7 +54,7 @@ def is_quick(session: Session, dataset_pk: int, changed_loads: Collection[int]) 
     )
 
 
-def run_held(service: Service, claim: queue.Claim | None) -> None:
+def run_held(service: Service, claim: leases.Claim | None) -> None:
     """A job that the request claimed as it queued it."""
     if claim is not None:
         run(RunningJob(service.database, service.settings, claim))

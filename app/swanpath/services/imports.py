@@ -17,7 +17,7 @@ from swanpath.ingest import reading as previews
 from swanpath.ingest.columns import familiarity
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.reading import Destination
-from swanpath.jobs import queue
+from swanpath.jobs import leases, queue
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.imports import ImportInfo, ImportOptions, Mapping, Preview
@@ -87,7 +87,7 @@ def start(
             if note := receipts.find(session, attempt):
                 return ImportInfo.model_validate(note)
         raise
-    except queue.LeaseLost:
+    except leases.LeaseLost:
         raise Conflict(
             "The import or its dataset was deleted while the file was stored.",
             code="deleted-meanwhile",

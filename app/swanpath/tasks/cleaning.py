@@ -4,8 +4,9 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from swanpath.jobs import queue
+from swanpath.jobs.execution import execute
 from swanpath.jobs.registry import Priority, task
-from swanpath.jobs.running import RunningJob, execute
+from swanpath.jobs.running import RunningJob
 from swanpath.runtime.settings import Settings
 from swanpath.storage import loads, partitions
 from swanpath.storage.database import Database

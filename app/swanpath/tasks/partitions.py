@@ -18,7 +18,7 @@ from swanpath.columnar.partition import Partition
 from swanpath.domain.errors import SwanpathError
 from swanpath.domain.journey import DAY
 from swanpath.ingest.packing import TouchFields
-from swanpath.jobs import queue
+from swanpath.jobs import leases, queue
 from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
 from swanpath.schemas.datasets import ChannelRole, Lookback, OrderRule, Spend
@@ -123,7 +123,7 @@ def read(job: RunningJob, stored: Stored, names: Collection[str] | None) -> Part
         partition = partitions.read(session, stored, names)
     if partition is None:
         # Only an erasure or the dataset's end removes it, and both take the job away.
-        raise queue.LeaseLost
+        raise leases.LeaseLost
     return partition
 
 
