@@ -9,7 +9,8 @@ import pytest
 
 import swanpath
 from swanpath.domain.errors import REMEDIES, InvalidInput, from_stored_form, stored_form, worded
-from tests.support.api import ok, sqlite_only
+from tests.support.api import ok, refusal, send, sqlite_only
+from tests.support.data import path
 from tests.support.files import attempt
 from tests.support.pages import Page
 
@@ -83,3 +84,29 @@ def test_a_failed_job_has_them_too(client):
     failed = attempt(client, "user_id,time,channel\nu,2025-01-01,A\nu,never,A\n")
     assert (failed["failure"]["code"], failed["failure"]["parameters"]) == ("bad-rows", {"rows": 1})
     assert failed["error"].endswith("store the rest with on_error=skip.")
+
+
+@sqlite_only
+def test_every_route_refuses_an_unknown_parameter_and_accepts_the_dataset(client):
+    for route, operations in client.app.openapi()["paths"].items():
+        url = re.sub(r"{\w+}", "x", route)
+        for method in operations:
+            answer = client.request(method, url, params={"dataset": "shop", "zz": 1})
+            if route in ("/health", "/ready", "/metrics"):
+                assert answer.status_code == 200
+                continue
+            assert refusal(answer, 422).startswith("zz: there is no such parameter"), route
+            answer = client.request(method, url, params={"dataset": "shop"})
+            assert "dataset: there is no such" not in answer.text, route
+
+
+@sqlite_only
+def test_a_misspelt_parameter_is_named_with_the_right_one_and_changes_nothing(client):
+    send(client, [path("A")])
+    problem = client.get("/journeys?user=a").json()
+    message = "there is no such parameter; did you mean 'user_id'?"
+    assert (problem["status"], problem["code"]) == (422, "invalid-input")
+    assert problem["errors"] == [{"field": "user", "message": message}]
+    assert "takes cursor, limit" in refusal(client.get("/datasets?x=1"), 422)
+    assert "takes none" in refusal(client.delete("/datasets/default?dry_run=true"), 422)
+    assert len(ok(client.get("/journeys"))["items"]) == 1

@@ -130,18 +130,14 @@ def test_the_credit_export_joins_to_the_order_book_and_says_where_it_is_from(cli
         assert told.unique().rows() == [source]
 
 
-def test_journeys_are_filtered_and_unknown_parameters_named(client):
+def test_journeys_are_filtered_by_user_and_order(client):
     post(client, *BOOK)
     send(client, [path("C", user_id="a", order_id="9", converted=True)])
     theirs = client.get("/journeys?user_id=a")
     assert [one["order_id"] for one in ok(theirs)["items"]] == ["1", "2", "9"]
-    assert "warning" not in theirs.headers
     second = ok(client.get("/journeys?user_id=a&limit=2"))["next_cursor"]
     assert len(ok(client.get(f"/journeys?user_id=a&cursor={second}"))["items"]) == 1
     assert [one["user_id"] for one in ok(client.get("/journeys?order_id=3"))["items"]] == ["b"]
-    misspelt = client.get("/journeys", params={"user": "a", 'é"\r\n': 1, "limit": 1})
-    assert misspelt.headers["warning"] == '299 - "Unknown parameters: user, %C3%A9%22%0D%0A"'
-    assert "warning" not in client.get("/reports/attribution?method=linear&to=2030-01-01").headers
 
 
 def test_an_order_that_is_sent_again_with_another_value_is_called_updated(client):

@@ -94,7 +94,7 @@ def test_bad_report_requests_are_refused(client):
         ({"timezone": "Mars"}, "IANA"),
         ({"first_weight": 0.7}, "more than 1"),
         ({"half_life_days": "nan"}, "half_life_days"),
-        ({"form": "2025-01-01"}, "no such field"),
+        ({"form": "2025-01-01"}, "form: there is no such parameter"),
     ]:
         assert cause in refusal(ask(client, **{"method": "linear"} | params))
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -29,6 +29,7 @@ from swanpath.api import (
 from swanpath.api.health import Metrics
 from swanpath.api.permissions import DOCS_ASSETS, OPEN_PATHS
 from swanpath.http import problems
+from swanpath.http.query import refuse_unknown_parameters
 from swanpath.schemas.operation import Problem
 from swanpath.server.middleware import PAGES, Gate, Observer
 from swanpath.services.service import Service
@@ -92,7 +93,9 @@ def create_app(service: Service, starts_jobs: bool = True) -> FastAPI:
     problems.install(app)
     # Routes are tried in order, and trying them was a tenth of an answer's time.
     for router in sorted(_ROUTERS, key=lambda router: router is not models.attribution_router):
-        app.include_router(router)
+        # Probes and scrapers add parameters of their own.
+        checks = [] if router is health.router else [Depends(refuse_unknown_parameters)]
+        app.include_router(router, dependencies=checks)
     app.mount(PAGES, _pages(service))
     generated = app.openapi
     app.openapi = cache(lambda: _completed(generated()))  # type: ignore[method-assign]

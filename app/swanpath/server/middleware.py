@@ -4,14 +4,9 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Iterator
 from http import HTTPMethod
-from urllib.parse import quote
 
-from fastapi.dependencies.models import Dependant
-from fastapi.routing import APIRoute
-from pydantic import BaseModel
-from starlette.datastructures import Headers, QueryParams
+from starlette.datastructures import Headers
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.responses import Response
 from starlette.routing import Route
@@ -37,7 +32,6 @@ _HEADER = b"x-request-id"
 # The forms that proxies make. Any other text could be something that must not be logged.
 _PROXY_ID = re.compile(rb"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _METHODS = frozenset(method.value for method in HTTPMethod)
-_MOST_NAMED, _LONGEST_NAME = 10, 50
 _POLLED = ("/health", "/ready", "/metrics")
 
 
@@ -91,7 +85,6 @@ class Gate:
 class Observer:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
-        self._parameters: dict[str, set[str]] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -105,28 +98,12 @@ class Observer:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message.get("headers", ()), (_HEADER, request_id)]
-                if scope["query_string"]:
-                    message["headers"] += self._unknown_parameters(scope)
             await send(message)
 
         try:
             await self._app(scope, receive, send_with_id)
         finally:
             self._record(scope, status, time.perf_counter() - started)
-
-    def _unknown_parameters(self, scope: Scope) -> list[tuple[bytes, bytes]]:
-        """A released route must go on answering, but a misspelt filter must not pass unseen."""
-        route = scope.get("route")
-        if not isinstance(route, APIRoute) or scope.get("root_path", "").endswith(PAGES):
-            return []
-        if route.name not in self._parameters:
-            # The client sends its dataset with every request.
-            self._parameters[route.name] = {"dataset", *_query_names(route.dependant)}
-        unknown = QueryParams(scope["query_string"]).keys() - self._parameters[route.name]
-        names = ", ".join(
-            quote(name[:_LONGEST_NAME], safe="") for name in sorted(unknown)[:_MOST_NAMED]
-        )
-        return [(b"warning", f'299 - "Unknown parameters: {names}"'.encode())] if unknown else []
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         method = scope["method"] if scope["method"] in _METHODS else "other"
@@ -135,17 +112,6 @@ class Observer:
         if status != 200 or route not in _POLLED:
             said = logs.fields(method=method, route=route, status=status, seconds=round(seconds, 4))
             log.info("Request", extra=said)
-
-
-def _query_names(dependant: Dependant) -> Iterator[str]:
-    for one in dependant.query_params:
-        model = one.field_info.annotation
-        if isinstance(model, type) and issubclass(model, BaseModel):
-            yield from (field.alias or name for name, field in model.model_fields.items())
-        else:
-            yield one.alias
-    for inner in dependant.dependencies:
-        yield from _query_names(inner)
 
 
 def _request_id(scope: Scope) -> bytes:
