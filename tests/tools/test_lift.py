@@ -62,9 +62,6 @@ def test_the_client(own):
     small, large = (
         own.design_experiment("mail", holdout_share=share, days=80) for share in (0.1, 0.5)
     )
-    assert (
-        small["smallest_relative_lift"] is None
-        or small["smallest_relative_lift"] > large["smallest_relative_lift"]
-    )
+    assert small["smallest_relative_lift"] > large["smallest_relative_lift"] > 0
     own.delete_experiment(done["id"])
     assert own.experiments().is_empty()
