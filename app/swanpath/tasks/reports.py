@@ -36,9 +36,8 @@ _SCORING = "swanpath.attribution.scoring"
 @question("report")
 def report(work: Work) -> Sums:
     query = ReportQuery.model_validate(work.arguments["query"])
-    # A job from before there were experiments names no zone.
-    zone = work.arguments.get("zone") if query.calibrated else None
-    return sum_up(work.data(query.method), query, calibrated(work, zone) if zone else work.scorer)
+    scorer = calibrated(work, work.arguments["zone"]) if query.calibrated else work.scorer
+    return sum_up(work.data(query.method), query, scorer)
 
 
 @question("share")
