@@ -1,6 +1,5 @@
 """A real server on a fresh database, for the benchmarks that go over HTTP."""
 
-import json
 import os
 import subprocess
 import sys
@@ -16,9 +15,7 @@ import psutil
 import psycopg
 from sqlalchemy import make_url
 
-from swanpath.client import steps
-from swanpath.client.connection import Connection
-from swanpath.client.errors import require_ready
+from swanpath.client.api import Api
 
 
 class Served:
@@ -95,29 +92,14 @@ def _database(postgres: str | None) -> Iterator[str]:
             connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-class Remote(Connection):
-    """The client's steps in the API's own documents, with no frames and no warnings."""
+class Remote(Api):
+    """The API's own documents, with no frames and no warnings."""
 
     def __init__(self, url: str, dataset: str = "default") -> None:
         super().__init__(url, dataset=dataset)
 
     def send(self, journeys: Iterable[dict[str, Any]]) -> None:
-        steps.store(self, "journeys", journeys, None)
+        self.store("journeys", journeys)
 
     def import_file(self, path: Path, **mapping: Any) -> Any:
-        with path.open("rb") as file:
-            query = {"mapping": json.dumps(mapping)}
-            return self._ready(
-                "/imports", self.call("POST", "/imports", params=query, content=file)
-            )
-
-    def train(self, progress: steps.Progress = None, **config: Any) -> Any:
-        return self._ready("/models", self.call("POST", "/models", json=config), progress)
-
-    def report(self, **query: Any) -> Any:
-        return self.computed("/reports/attribution", query)
-
-    def _ready(self, route: str, started: Any, progress: steps.Progress = None) -> Any:
-        ended = steps.finished(self, route + "/{}", started["id"], progress)
-        require_ready(ended)
-        return ended
+        return self.import_data(path, mapping=mapping)

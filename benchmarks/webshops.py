@@ -22,7 +22,6 @@ import polars as pl
 from scipy.optimize import linprog, minimize
 
 from benchmarks.serving import Remote, served
-from swanpath.client import steps
 from swanpath.client.errors import Conflict, InvalidRequest, JobFailed
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.simulate.kinds import WebShopTrait
@@ -167,7 +166,7 @@ def judge(remote: Remote, case: Case, movable: list[str], name_the_rest: bool) -
     best = best_gain(case.gain, {name: spend[name] for name in spend if name in movable})
     fixed = [name for name in spend if name not in movable and name_the_rest]
     try:
-        made = steps.plan(remote, {"goal": "conversions", "fixed": fixed})
+        made = remote.plan(goal="conversions", fixed=fixed)
     except (Conflict, InvalidRequest, JobFailed) as refusal:
         print(f"{case.name}: no plan. {refusal}")
         return Judged(best)
@@ -324,7 +323,7 @@ def _count(flags: list[bool]) -> str:
 
 
 def outcomes_of(options: argparse.Namespace) -> Iterator[Outcome]:
-    training = steps.chosen(kind=options.kind, members=options.members)
+    training = {"kind": options.kind, "members": options.members}
     settings = {"options": training, "python": options.pymc_python}
     if options.series:
         for name, truth in json.loads((options.series / "truth.json").read_text()).items():

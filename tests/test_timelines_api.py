@@ -9,11 +9,11 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import select
 
+from swanpath.cli.invocation import Invocation
 from swanpath.cli.model_views import effects as print_effects
 from swanpath.cli.report import print_report
 from swanpath.client import frames
 from swanpath.runtime.settings import Settings
-from swanpath.schemas.reports import Report
 from swanpath.server.app import create_app
 from swanpath.services import answers, exports
 from swanpath.services.service import Service
@@ -131,7 +131,7 @@ def is_shown(site, report, capsys):
     assert {row["key"]: row["evidence"] for row in rows if row["kind"] == "row"} == evidence
     frame = frames.report(report).filter(method="incremental", kind="row")
     assert dict(frame.select("key", "evidence_note").rows()) == notes
-    print_report(Report.model_validate(report), "table", strict=False)
+    print_report(Invocation(), report)
     assert f"doubtful, 'brand': {notes['brand']}" in capsys.readouterr().out
     page = visit(site, "channels")
     table = page.tables["Credit and return by channel"]

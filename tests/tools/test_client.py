@@ -1,13 +1,17 @@
 """The Python client, on a real server."""
 
 from datetime import UTC, date, datetime
+from inspect import signature
+from typing import is_typeddict
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from pydantic import TypeAdapter
 
+import swanpath.client
 from swanpath.client import (
     Client,
     Conflict,
@@ -17,8 +21,8 @@ from swanpath.client import (
     SwanpathWarning,
     Unauthorized,
     Unavailable,
+    api,
     connection,
-    steps,
 )
 from swanpath.domain import limits
 from swanpath.services import answers
@@ -68,7 +72,7 @@ def test_an_id_may_hold_any_text(own):
 
 
 def test_batches_are_counted_as_one_input(own, monkeypatch):
-    monkeypatch.setattr(steps, "_BATCH", 2)
+    monkeypatch.setattr(api, "_BATCH", 2)
     journeys = [path("a", id=str(number)) for number in range(5)]
     with pytest.raises(InvalidRequest, match="Rows 0 and 5 have the same id"):
         own.send_journeys([*journeys, journeys[0]])
@@ -76,7 +80,7 @@ def test_batches_are_counted_as_one_input(own, monkeypatch):
         own.send_journeys([*journeys, path("a", count=-1)])
     assert own.send_journeys(journeys) == {"ids": list("01234"), "created": 1, "updated": 4}
 
-    monkeypatch.setattr(steps, "_TOUCHES_IN_A_BATCH", 3)
+    monkeypatch.setattr(api, "_TOUCHES_IN_A_BATCH", 3)
     with pytest.raises(InvalidRequest, match="The first 1 were stored"):
         own.send_journeys([path(*"abc"), path("")])
 
@@ -151,6 +155,34 @@ def test_frames_keep_their_types_when_empty(served, model, own):
         assert client.attribute([]).schema == client.attribute([path("strong")]).schema
 
 
+def test_the_public_types_have_the_keys_of_the_answers(served, model, own):
+    with served.client() as client:
+        answers = {"Dataset": client.dataset(), "Model": model, "Uncertainty": client.uncertainty()}
+    answers["Stored"] = own.send_journeys([path("a")])
+    types = {name: getattr(swanpath.client, name) for name in swanpath.client.__all__}
+    assert sum(map(is_typeddict, types.values())) == 11
+    for name, answer in answers.items():
+        assert types[name].__annotations__.keys() == answer.keys()
+        for key, kind in types[name].__annotations__.items():
+            TypeAdapter(kind).validate_python(answer[key], strict=True)
+    assert signature(Client.report).return_annotation is pl.DataFrame
+
+
+def test_every_list_is_a_frame_even_with_no_rows(own):
+    own.change_dataset(timezone="UTC")
+    lists = "bots links spend imports syncs saved_reports alarms notes platform_exports plans"
+    for name in (*lists.split(), "experiments"):
+        frame = getattr(own, name)()
+        assert (frame.height, frame.width > 1, pl.Null in frame.dtypes) == (0, True, False)
+
+
+def test_a_mapping_may_be_too_long_for_a_url(own, tmp_path):
+    (file := tmp_path / "log.csv").write_text(LOG)
+    sites = [f"{'shop' * 20}{number}.example" for number in range(900)]
+    done = own.import_data(file, mapping={"own_sites": sites})
+    assert (done["filename"], done["journeys"]) == ("log.csv", 2)
+
+
 def test_a_model_goes_through_its_life(served, own):
     own.send_journeys(market(600))
     with served.pause:
@@ -178,7 +210,7 @@ def test_attribution_is_the_api_s_however_it_is_batched(served, model, monkeypat
     ids = [f"j{number}" for number in range(5)]
     with served.client() as client:
         results = client.request("POST", "/attribute", json={"journey_ids": ids})["results"]
-        monkeypatch.setattr(steps, "_BATCH", 2)
+        monkeypatch.setattr(api, "_BATCH", 2)
         frame = client.attribute(journey_ids=ids)
         sent = client.attribute(client.journeys().filter(pl.col("journey_id").is_in(ids)))
     assert_frame_equal(frame, sent, abs_tol=1e-6)

@@ -10,15 +10,18 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import polars as pl
 import pytest
 
 from swanpath.cli.terminal import progress_bar
-from swanpath.client import steps
+from swanpath.client.api import Api
+from swanpath.exports import columns
+from swanpath.exports.columns import RowColumn
 from tests.support.data import market, path
 from tests.support.files import LOG
 from tests.support.processes import free_port
-from tests.tools.conftest import ODD, SHOWN
+from tests.tools.conftest import KEY, ODD, SHOWN
 
 QUICKLY = ["--kind=logistic", "--members=2", "--epochs=2", "--loss=log"]
 
@@ -57,6 +60,24 @@ def test_a_report_s_table_holds_the_figures_of_its_json(remote, model):
     cells = [f"{figure:,.2f}" for figure in figures]
     assert line.split() == [row["key"], *cells[:3], row["evidence"], *cells[3:]]
     assert report["timezone"] == "Asia/Tokyo"
+
+
+def test_a_described_column_reaches_the_terminal_the_csv_and_the_page(
+    remote, served, model, monkeypatch
+):
+    added = RowColumn("cost_per_conversion", "unit cost", lambda *_: True, on_page=True)
+    monkeypatch.setattr(columns, "COLUMNS", (*columns.COLUMNS, added))
+    cost = remote("report", "--json").json["rows"][0]["cost_per_conversion"]
+    header, first = remote("report").out.splitlines()[1:3]
+    assert (header.endswith("unit cost"), first.split()[-1]) == (True, f"{cost:,.2f}")
+    with httpx.Client(base_url=served.url, trust_env=False, timeout=60) as browser:
+        browser.post("/ui/sign-in", data={"key": KEY})
+        page = browser.get("/ui/channels").text
+    assert '<th scope="col">Unit cost</th>' in page
+
+    added = RowColumn("role", in_csv=lambda *_: True)
+    monkeypatch.setattr(columns, "COLUMNS", (*columns.COLUMNS, added))
+    assert list(csv_rows(remote("report", "--format=csv").out)[0])[-1] == "role"
 
 
 def test_odd_names_stay_text(remote, model):
@@ -133,10 +154,11 @@ def test_each_failure_has_its_exit_code_and_names_its_cause(remote, swanpath, se
         (["train", "--dataset=bare"], 1, "send more with `swanpath import`"),
         (["report", "--method=best"], 1, "--method"),
         (["datasets", "set", "--lookback-days=nan"], 1, "--lookback-days"),
+        (["export", "credit", "c.csv", "--half-life-days=nan"], 1, "--half-life-days"),
         (["datasets", "show", "a/b"], 1, "no slash"),
         (["attribute", "--path=a >"], 1, "empty step"),
         (["export", "journeys", "nowhere/j.csv"], 1, "Cannot write"),
-        (["import", "log", "--key=wrong"], 1, "SWANPATH_API_KEYS"),
+        (["import", "log", "--key=wrong"], 6, "SWANPATH_API_KEYS"),
         (["attribute"], 2, "--path"),
         (["report", "log"], 2, "--url is for a stored dataset"),
         (["report", "--members=2"], 2, "--members is for files"),
@@ -234,7 +256,7 @@ def test_with_no_server_a_command_does_the_work_itself(swanpath, monkeypatch, tm
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(steps, "finished", interrupt)
+    monkeypatch.setattr(Api, "finished_model", interrupt)
     stopped = swanpath("train")
     assert (stopped.code, "Cancelled m-" in stopped.err) == (130, True)
 

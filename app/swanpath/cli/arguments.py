@@ -1,53 +1,64 @@
-"""Checks what was typed against the same rules as the API's."""
+"""Checks what was typed against the API's own schemas, so that an error names the flag.
+
+The schemas are imported where they are used, since `--help` must load no pydantic.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json
-
 from swanpath.domain.errors import InvalidInput
-from swanpath.schemas.imports import Locale, Mapping, parse_mapping
-from swanpath.schemas.values import DatasetName, code_of, explain
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from swanpath.schemas.imports import Mapping
     from swanpath.schemas.series import SeriesMapping
 
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M", bound="BaseModel")
+Logs = list[tuple[Path, "Mapping"]]
+Tables = list[tuple[Path, "SeriesMapping"]]
 
 # Fields whose flags have other names.
 _FLAGS = {"start": "from", "end": "to", "channels": "channel", "campaigns": "campaign"}
-_FLAGS |= {"lift": "conversions"}
+_FLAGS |= {"lift": "conversions", "model_id": "model"}
 
 
-class _Named(BaseModel):
-    dataset: DatasetName
+def flag(field: str) -> str:
+    return "--" + _FLAGS.get(field, field).replace("_", "-")
 
 
-def checked(model: type[M], **given: Any) -> M:
-    """Options that were not given are None, and keep their defaults."""
+def checked(schema: type[M], given: dict[str, Any]) -> M:
+    from pydantic import ValidationError
+
+    from swanpath.schemas.values import code_of, explain
+
     try:
-        return model.model_validate({k: v for k, v in given.items() if v is not None})
+        return schema.model_validate(given, by_name=True)
     except ValidationError as error:
         fault = error.errors()[0]
         field, message = explain(fault["loc"], fault)
         name, dot, rest = field.removeprefix("lift.").partition(".")
-        name = _FLAGS.get(name, name)
         raise InvalidInput(
-            message, field and f"--{name.replace('_', '-')}{dot}{rest}", code=code_of(fault)
+            message, field and flag(name) + dot + rest, code=code_of(fault)
         ) from None
 
 
-def dataset_name(given: str) -> str:
-    return checked(_Named, dataset=given).dataset
+def check_dataset_name(name: str | None) -> None:
+    from swanpath.schemas.imports import ImportQuery
+
+    checked(ImportQuery, {"dataset": name})
 
 
-def parsed_json(given: str, option: str) -> Any:
-    try:
-        return from_json(json_or_file(given))
-    except ValueError as error:
-        raise InvalidInput(f"it is not valid JSON: {error}", field=option) from None
+def parse_json(given: dict[str, Any], *fields: str) -> None:
+    """Replaces the text of each of those options by the JSON that it holds or names a file of."""
+    from pydantic_core import from_json
+
+    for field in (field for field in fields if given.get(field) is not None):
+        try:
+            given[field] = from_json(json_or_file(given[field]))
+        except ValueError as error:
+            raise InvalidInput(f"it is not valid JSON: {error}", flag(field)) from None
 
 
 def json_or_file(given: str) -> str:
@@ -61,21 +72,25 @@ def json_or_file(given: str) -> str:
         ) from None
 
 
-def with_mappings(
-    files: Sequence[Path], mappings: Sequence[str] | None, **locale: str | None
-) -> list[tuple[Path, Mapping]]:
-    texts, said = _for_each(files, mappings), checked(Locale, **locale)
+def with_mappings(files: list[Path], mappings: list[str] | None, locale: dict[str, Any]) -> Logs:
+    from swanpath.schemas.imports import Locale, parse_mapping
+
+    texts, said = _for_each(files, mappings), checked(Locale, locale)
     return [(file, parse_mapping(text, said)) for file, text in texts]
 
 
 def logs_and_series(
-    files: Sequence[Path], series: Path | None, mappings: Sequence[str] | None, **locale: str | None
-) -> tuple[list[tuple[Path, Mapping]], list[tuple[Path, "SeriesMapping"]]]:
-    """As `with_mappings`, but `series` is set apart, and so is a file whose mapping only a series
-    can have. With no files, the mapping is that of `series`."""
-    from swanpath.schemas.series import parse_series_mapping  # It loads NumPy.
+    files: list[Path], series: Path | None, mappings: list[str] | None, locale: dict[str, Any]
+) -> tuple[Logs, Tables]:
+    """As `with_mappings`, but returns the series apart.
 
-    said, logs, tables = checked(Locale, **locale), [], []
+    A file is one if it is `series`, or if only a series can have its mapping. With no files, the
+    mapping is that of `series`.
+    """
+    from swanpath.schemas.imports import Locale, parse_mapping
+    from swanpath.schemas.series import parse_series_mapping
+
+    said, logs, tables = checked(Locale, locale), [], []
     for file, text in _for_each(files, mappings) if files else ():
         try:
             logs.append((file, parse_mapping(text, said)))

@@ -8,23 +8,15 @@ import zlib
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from swanpath.cli import options
-from swanpath.cli.connecting import connected, require_dataset
-from swanpath.cli.model_views import CHANCE, SHARE, SPREADS
-from swanpath.cli.terminal import (
-    CommandFailed,
-    ExitCode,
-    figure,
-    print_data,
-    print_table,
-    progress_bar,
-    say,
-    show,
-    span,
-    warn,
-)
+from swanpath.cli.declaring import FORMAT, IMPLIED_DATASET, STRICT, Options, command
+from swanpath.cli.invocation import Invocation
+from swanpath.cli.model_views import CHANCE, SPREADS
+from swanpath.cli.tables import INTERVAL, SHARE, Column, Table, figure
+from swanpath.cli.terminal import CommandFailed, print_data, progress_bar, say
+from swanpath.client import cautions
 from swanpath.domain.errors import InvalidInput
 
 _GZIP = b"\x1f\x8b"
@@ -32,56 +24,54 @@ _REMEDY = (
     "Give journeys as JSON or JSON Lines. For a table or a log of events, "
     "use `swanpath import` and then `swanpath export credit`."
 )
+_OF_FILE = "Journeys as JSON or JSON Lines, gzipped or not; - is standard input."
+_TOUCHES = Table(
+    Column("channel", "touch"),
+    Column("incremental_credit", "incremental", SHARE),
+    Column("incremental_interval", INTERVAL, SHARE),
+    Column("attention_credit", "attention", SHARE),
+    Column("evidence"),
+)
 
 
+class Scoring(Options):
+    model_id: options.Model
+    as_of: options.AsOf
+
+
+@command(IMPLIED_DATASET, FORMAT, STRICT)
 def attribute(
+    cli: Invocation,
+    request: Scoring,
     file: Annotated[
-        Path | None,
-        typer.Argument(
-            exists=True,
-            dir_okay=False,
-            allow_dash=True,
-            help="Journeys as JSON or JSON Lines, gzipped or not; - is standard input.",
-        ),
+        Path | None, Argument(exists=True, dir_okay=False, allow_dash=True, help=_OF_FILE)
     ] = None,
     paths: Annotated[
         list[str] | None,
-        typer.Option("--path", help="Channels, as 'display > search'. Repeat it for more."),
+        Option("--path", help="Channels, as 'display > search'. Repeat it for more."),
     ] = None,
     ids: Annotated[
-        list[str] | None, typer.Option("--id", help="A stored journey. Repeat it for more.")
+        list[str] | None, Option("--id", help="A stored journey. Repeat it for more.")
     ] = None,
-    model: options.Model = None,
-    dataset: options.ImpliedDataset = None,
-    as_of: options.AsOf = None,
-    kind: options.Format = "table",
-    strict: options.Strict = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
 ) -> None:
     """Each journey's chance of converting, and its touches' credit. Nothing is stored."""
-
-    from swanpath.client import frames, steps
+    from swanpath.client import frames
     from swanpath.exports.journeys import write_frames
 
     if sum(given is not None for given in (file, paths, ids)) != 1:
-        raise CommandFailed(
-            "Give the journeys in one way: as a FILE, with --path or with --id.", ExitCode.USAGE
-        )
-    kind = options.format_of(kind, as_json)
+        raise CommandFailed("Give the journeys in one way: as a FILE, with --path or with --id.")
+    field = "journey_ids" if ids else "journeys"
     asked: list[Any] = (
         journeys_of_file(file) if file else ids or [*map(journey_of_path, paths or ())]
     )
-    request = steps.chosen(model_id=model, as_of=options.time_of(as_of))
-    with connected(url, key, dataset) as api, progress_bar("Giving credit") as advance:
-        require_dataset(api)
-        answer = steps.attribute(api, "journey_ids" if ids else "journeys", asked, request, advance)
-    if kind == "csv":
+    with progress_bar("Giving credit") as advance:
+        cli.api.require_dataset()
+        answer = cli.api.attribute_all(field, asked, request, advance)
+    if cli.format == "csv":
         print_data(b"".join(write_frames([frames.attribution(answer)], "csv")).decode())
     else:
-        show(answer, kind == "json", _print_attribution)
-    warn(steps.attribution_warnings(answer), apart=kind != "table", strict=strict)
+        cli.show(answer, _print_attribution, warnings=())
+    cli.warn(cautions.of_attribution(answer))
 
 
 def journey_of_path(path: str) -> dict[str, Any]:
@@ -92,7 +82,7 @@ def journey_of_path(path: str) -> dict[str, Any]:
 
 
 def journeys_of_file(file: Path) -> list[Any]:
-    """One journey, a list, `{"journeys": [...]}`, or any of these on each line."""
+    """Reads one journey, a list, `{"journeys": [...]}`, or any of these on each line."""
     journeys = []
     for document in _documents(_text(file), file):
         held = document.get("journeys", document) if isinstance(document, dict) else document
@@ -144,31 +134,21 @@ def _print_attribution(answer: Any) -> None:
 
 
 def _print_journey(name: str, result: Any) -> None:
-    doubt = result["uncertainty"]
+    spreads = result["uncertainty"]
     intervals = "; ".join(
-        f"{label} {span(doubt[part]['interval'], CHANCE)}"
+        f"{label} {figure(spreads[part]['interval'], CHANCE)}"
         for part, label in SPREADS.items()
-        if doubt[part]
+        if spreads[part]
     )
     say(f"Journey {name}: probability {result['probability']:{CHANCE}} (90%: {intervals})")
-    rows = [
-        [
-            *(touch["channel"], figure(touch["incremental_credit"], SHARE)),
-            span(touch["incremental_interval"], SHARE),
-            figure(touch["attention_credit"], SHARE),
-            touch.get("evidence") or "",
-        ]
-        for touch in result["touchpoints"]
-    ]
-    if carried := result.get("carried_share") or 0:
-        rows.append(["(earlier journeys)", figure(carried, SHARE), "", "", ""])
+    rows, carried = list(result["touchpoints"]), result.get("carried_share") or 0
+    if carried:
+        rows.append({"channel": "(earlier journeys)", "incremental_credit": carried})
     if result["baseline_share"] is not None:
         label = "(no click)" if result.get("controls") == "spend" else "(no ad)"
-        rows.append([label, figure(result["baseline_share"] - carried, SHARE), "", "", ""])
-    print_table(
-        ["touch", "incremental", "90% interval", "attention", "evidence"], rows, left=(0, 4)
-    )
+        rows.append({"channel": label, "incremental_credit": result["baseline_share"] - carried})
+    _TOUCHES(rows)
     if pending := result.get("pending_probability"):
         say(f"The chance that it still converts is {pending:{CHANCE}}.")
-    if doubt["needs_review"]:
+    if spreads["needs_review"]:
         say("Needs review: the members disagree about which side of the threshold it is on.")

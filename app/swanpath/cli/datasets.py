@@ -1,286 +1,151 @@
-"""`swanpath datasets` and `spend`."""
+"""`swanpath datasets`."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any
 
-import typer
+from typer import Option
 
-from swanpath.cli import options, terminal
-from swanpath.cli.connecting import connected, why_refused
-from swanpath.cli.terminal import (
-    CommandFailed,
-    ExitCode,
-    confirm,
-    count,
-    done,
-    figure,
-    moment,
-    print_fields,
-    print_table,
-    progress_bar,
-    say,
-    show,
-    warn,
-)
-from swanpath.domain.errors import SwanpathError
+from swanpath.cli import arguments, options
+from swanpath.cli.declaring import YES, Group, shared
+from swanpath.cli.invocation import Invocation
+from swanpath.cli.tables import COUNT, Column, Table, count, moment, print_fields
+from swanpath.cli.terminal import CommandFailed, progress_bar, say
 
-if TYPE_CHECKING:
-    from swanpath.client.connection import Connection
+app = Group("List, change and delete datasets.")
 
-app = typer.Typer(no_args_is_help=True, help="List, change and delete datasets.")
-
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-
-spend_app = typer.Typer(no_args_is_help=True, help="The table of spend, for return on ad spend.")
+_NAME = shared("dataset", options.Name, "default")
+# What is typed for a setting's null.
+_NULLS = {"goal": "sales", "channel_rules": "default", "update_every_hours": 0}
+_NULLS |= {"keep_models": 0, "keep_days": 0}
 
 
-@app.command("list")
-def list_(as_json: options.Json = False, url: options.Url = None, key: options.Key = None) -> None:
-    """Every dataset, with its totals and its active model."""
-    with connected(url, key) as api:
-        show(list(api.items("/datasets")), as_json, _print_datasets)
-
-
-@app.command("show")
-def show_(
-    name: Name = "default",
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
-    """A dataset's totals and settings."""
-    with connected(url, key) as api:
-        show(api.call("GET", "/datasets/{}", name), as_json, _print_dataset)
-
-
-@app.command("set")
-def set_(
-    name: Name = "default",
-    lookback_days: Annotated[float | None, typer.Option(help="For stitching events.")] = None,
-    timezone: Annotated[str | None, typer.Option(help="Such as Europe/Berlin.")] = None,
+class Changes(options.Currencies):
+    lookback_days: Annotated[float, Option(help="For stitching events.")]
+    timezone: Annotated[str, Option(help="Such as Europe/Berlin.")]
     channel_rules: Annotated[
-        str | None, typer.Option(help="JSON, or a file of it; `default` brings back the defaults.")
-    ] = None,
+        str, Option(help="JSON, or a file of it; `default` brings back the defaults.")
+    ]
     lookbacks: Annotated[
-        str | None, typer.Option(help='JSON, or a file of it: [{"kind": "impression", "days": 1}].')
-    ] = None,
+        str, Option(help='JSON, or a file of it: [{"kind": "impression", "days": 1}].')
+    ]
     order_rules: Annotated[
-        str | None, typer.Option(help="JSON, or a file of it: promo codes and answers by channel.")
-    ] = None,
+        str, Option(help="JSON, or a file of it: promo codes and answers by channel.")
+    ]
     channel_roles: Annotated[
-        str | None,
-        typer.Option(
+        str,
+        Option(
             help='JSON, or a file of it: {"tv": "budget"}. The roles are exposure, budget, demand '
             "and way-in; {} clears them."
         ),
-    ] = None,
-    currency: options.Currency = None,
-    rates: options.Rates = None,
+    ]
     goal: Annotated[
-        str | None,
-        typer.Option(help="The conversions to count, such as sign_up; `sales` is usual."),
-    ] = None,
-    events_of: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For a new one: whose events it shares.")
-    ] = None,
+        str, Option(help="The conversions to count, such as sign_up; `sales` is usual.")
+    ]
+    events_of: Annotated[str, Option(metavar="NAME", help="For a new one: whose events it shares.")]
     update_every_hours: Annotated[
-        float | None, typer.Option(min=0, help="How often a server updates the model; 0 is never.")
-    ] = None,
+        float, Option(min=0, help="How often a server updates the model; 0 is never.")
+    ]
     keep_models: Annotated[
-        int | None, typer.Option(min=0, help="Prune to so many after each training; 0 keeps all.")
-    ] = None,
-    pin: Annotated[
-        bool | None, typer.Option(help="Whether the active model stays when a new one is ready.")
-    ] = None,
+        int, Option(min=0, help="Prune to so many after each training; 0 keeps all.")
+    ]
+    pinned: Annotated[
+        bool,
+        Option("--pin/--no-pin", help="Whether the active model stays when a new one is ready."),
+    ]
     leave_out_bots: Annotated[
-        bool | None,
-        typer.Option(
-            "--leave-out-bots/--count-bots", help="Users with more touches than a person has."
-        ),
-    ] = None,
-    keep_days: Annotated[
-        float | None, typer.Option(min=0, help="Delete older journeys for good; 0 keeps all.")
-    ] = None,
+        bool,
+        Option("--leave-out-bots/--count-bots", help="Users with more touches than a person has."),
+    ]
+    keep_days: Annotated[float, Option(min=0, help="Delete older journeys for good; 0 keeps all.")]
     undo_days: Annotated[
-        float | None,
-        typer.Option(min=-1, help="How long what an import replaced is kept; -1 is for ever."),
-    ] = None,
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+        float, Option(min=-1, help="How long what an import replaced is kept; -1 is for ever.")
+    ]
+
+
+@app.add("list")
+def list_datasets(cli: Invocation) -> None:
+    """Every dataset, with its totals and its active model."""
+    table = Table(
+        Column("name", "dataset"),
+        *(Column(name, form=COUNT) for name in ("journeys", "conversions")),
+        Column(_active, "active model"),
+        empty="There are no datasets. `swanpath import FILE` makes one.",
+    )
+    cli.show(cli.api.datasets(), table)
+
+
+@app.add("show", _NAME)
+def show(cli: Invocation) -> None:
+    """A dataset's totals and settings."""
+    cli.show(cli.api.dataset(), _print_dataset)
+
+
+@app.add("set", _NAME, YES, jobs="import")
+def change(cli: Invocation, changes: Changes) -> None:
     """Change a dataset's settings, creating it if need be."""
-    from swanpath.cli import arguments
-    from swanpath.client import steps
     from swanpath.schemas.datasets import DatasetChanges
 
-    changes = steps.chosen(lookback_days=lookback_days, timezone=timezone, pinned=pin)
-    changes |= steps.chosen(currency=currency, events_of=events_of, leave_out_bots=leave_out_bots)
-    tables = {"rates": rates, "lookbacks": lookbacks, "order_rules": order_rules}
-    for field, text in (tables | {"channel_roles": channel_roles}).items():
-        if text is not None:
-            changes[field] = arguments.parsed_json(text, f"--{field.replace('_', '-')}")
-    if goal is not None:
-        changes["goal"] = None if goal == "sales" else goal
-    if channel_rules == "default":
-        changes["channel_rules"] = None
-    elif channel_rules is not None:
-        changes["channel_rules"] = arguments.parsed_json(channel_rules, "--channel-rules")
-    if update_every_hours is not None:
-        changes["update_every_hours"] = update_every_hours or None
-    if keep_models is not None:
-        changes["keep_models"] = keep_models or None
-    if keep_days is not None:
-        changes["keep_days"] = keep_days or None
-    if undo_days is not None:
-        changes["undo_days"] = None if undo_days < 0 else undo_days
     if not changes:
-        raise CommandFailed("Give a setting to change, such as --timezone.", ExitCode.USAGE)
-    arguments.checked(DatasetChanges, **changes)
-    if keep_days:
-        confirm(f"delete all that {name!r} holds from more than {keep_days:g} days ago", yes)
-    with connected(url, key, arguments.dataset_name(name), jobs="import") as api:
-        with progress_bar(f"Changing {name}"):
-            dataset = steps.change_dataset(api, changes)
-        show(dataset, as_json, _print_dataset)
+        raise CommandFailed("Give a setting to change, such as --timezone.")
+    changes |= {name: None for name, null in _NULLS.items() if changes.get(name) == null}
+    if changes.get("undo_days", 0) < 0:
+        changes["undo_days"] = None
+    tables = ("rates", "lookbacks", "order_rules", "channel_roles", "channel_rules")
+    arguments.parse_json(changes, *tables)
+    arguments.checked(DatasetChanges, changes)
+    if days := changes.get("keep_days"):
+        cli.confirm(f"delete all that {cli.dataset!r} holds from more than {days:g} days ago")
+    arguments.check_dataset_name(cli.dataset)
+    with progress_bar(f"Changing {cli.dataset}"):
+        dataset = cli.api.change_dataset(**changes)
+    cli.show(dataset, _print_dataset)
 
 
-@app.command()
-def bots(
-    name: Name = "default",
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@app.add("bots", _NAME)
+def bots(cli: Invocation) -> None:
     """The users with more touches than a person has."""
-    from swanpath.cli import arguments
-
-    with connected(url, key) as api:
-        show(
-            list(api.items(f"/datasets/{arguments.dataset_name(name)}/bots")), as_json, _print_bots
-        )
+    columns = Column("user_id", "user"), Column("events", form=COUNT)
+    cli.show(cli.api.bots(), Table(*columns, empty="No user has more touches than a person could."))
 
 
-@app.command()
-def delete(
-    name: Name,
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@app.add("delete", shared("dataset", options.Name), YES, jobs="import")
+def delete(cli: Invocation) -> None:
     """Delete a dataset with all its data and models."""
-    with connected(url, key, jobs="import") as api:
-        journeys = terminal.count(api.call("GET", "/datasets/{}", name)["journeys"])
-        place = "the local database" if url is None else api.address
-        confirm(f"delete {name!r} from {place}, with its {journeys} journeys and its models", yes)
-        api.call("DELETE", "/datasets/{}", name)
-    done({"deleted": name}, as_json, f"Deleted the dataset {name}.")
+    name, journeys = cli.api.dataset_name, count(cli.api.dataset()["journeys"])
+    place = "the local database" if cli.url is None else cli.api.address
+    cli.confirm(f"delete {name!r} from {place}, with its {journeys} journeys and its models")
+    cli.api.delete_dataset(name)
+    cli.deleted(name, "dataset")
 
 
-@spend_app.command("show")
-def show_spend(
-    dataset: options.Dataset = "default",
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
-    """The stored rows."""
-    with connected(url, key, dataset) as api:
-        show(api.call("GET", "/spend"), as_json, _print_spend)
-
-
-@spend_app.command("set")
-def set_spend(
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            exists=True, dir_okay=False, metavar="FILE...", help="Of date, channel and cost."
-        ),
-    ],
-    mode: Annotated[
-        Literal["replace", "correct", "add"],
-        typer.Option(help="correct replaces rows of the same day, channel, campaign and region."),
-    ] = "replace",
-    dataset: options.Dataset = "default",
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
-    """Replace the table with the rows of files, which add up."""
-    from swanpath.client import NotFound
-
-    with connected(url, key, dataset) as api:
-        with suppress(NotFound):
-            if mode == "replace" and (present := api.call("GET", "/spend")["rows"]):
-                confirm(f"replace the {len(present):,} rows of spend of {dataset!r}", yes)
-        stored = put_spend(api, files, date_order, decimal, mode)
-    done(stored, as_json, f"Rows of spend stored: {len(stored['rows']):,}.")
-    warn(stored["warnings"], apart=as_json)
-
-
-@spend_app.command()
-def clear(
-    dataset: options.Dataset = "default",
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
-    """Delete the table. The costs of touches stay."""
-    with connected(url, key, dataset) as api:
-        present = api.call("GET", "/spend")["rows"]
-        confirm(f"delete the {len(present):,} rows of spend of {dataset!r}", yes)
-        done(api.call("PUT", "/spend", json={"rows": []}), as_json, "The spend table is empty.")
-
-
-def put_spend(
-    api: "Connection", files: Sequence[Path], date_order: str | None, decimal: str | None, mode: str
-) -> Any:
-    """If one of several files is refused, the table is put back as it was."""
-    from swanpath.client import ClientError, NotFound, steps
-
-    before: list[Any] = []
-    warnings = []
-    with suppress(NotFound):
-        before = api.call("GET", "/spend")["rows"] if files[1:] else []
-    for number, path in enumerate(files):
-        try:
-            with path.open("rb") as file:
-                own = "add" if number and mode == "replace" else mode
-                stored = steps.put_spend(api, file, date_order, decimal, own)
-        except ClientError as error:
-            if number:
-                api.call("PUT", "/spend", json={"rows": before})
-            if not files[1:]:
-                raise
-            raise SwanpathError(f"{path.name}: {why_refused(error)}") from None
-        warnings += [f"{path.name}: {text}" if files[1:] else text for text in stored["warnings"]]
-    return stored | {"warnings": warnings}
-
-
-def _print_datasets(items: list[Any]) -> None:
-    if not items:
-        return say("There are no datasets. `swanpath import FILE` makes one.")
-    rows = (
-        [one["name"], count(one["journeys"]), count(one["conversions"]), _active(one)]
-        for one in items
+def _print_dataset(one: Any) -> None:
+    hours, fate = one["update_every_hours"], "left out" if one["leave_out_bots"] else "counted"
+    schedule = hours and f"every {hours:g} hours, next at {moment(one['next_update_at'])}"
+    roles = (f"{channel}: {role}" for channel, role in one["channel_roles"].items())
+    print_fields(
+        {
+            "Dataset": one["name"],
+            "Journeys": count(one["journeys"]),
+            "Conversions": count(one["conversions"]),
+            "Lookback": _days(one["lookback_days"]),
+            "Shorter lookbacks": "; ".join(map(_lookback, one["lookbacks"])) or None,
+            "Order rules": len(one["order_rules"]) or None,
+            "Channel roles": "; ".join(roles) or None,
+            "Time zone": one["timezone"],
+            "Currency": one["currency"],
+            "Goal": one["goal"],
+            "Events of": one["events_of"],
+            "Channel rules": f"{len(one['channel_rules'])}; --json lists them",
+            "Active model": _active(one),
+            "Updates": schedule or "not scheduled",
+            "Models kept": one["keep_models"] or "all",
+            "Journeys kept": _days(one["keep_days"]),
+            "Replaced rows kept": _days(one["undo_days"]),
+            "Bots": f"{one['bots']:,}, {fate}" if one["bots"] else None,
+            "Created": moment(one["created_at"]),
+        }
     )
-    return print_table(["dataset", "journeys", "conversions", "active model"], rows, left=(0, 3))
-
-
-def _print_bots(items: list[Any]) -> None:
-    if not items:
-        return say("No user has more touches than a person could.")
-    return print_table(
-        ["user", "events"], ([one["user_id"], count(one["events"])] for one in items)
-    )
+    if one["changing"]:
+        say("An import, an undoing or a restitching is under way, so the totals may change.")
 
 
 def _lookback(one: Any) -> str:
@@ -289,47 +154,6 @@ def _lookback(one: Any) -> str:
 
 def _days(days: float | None) -> str | None:
     return None if days is None else f"{days:g} days"
-
-
-def _print_dataset(one: Any) -> None:
-    hours, fate = one["update_every_hours"], "left out" if one.get("leave_out_bots") else "counted"
-    schedule = hours and f"every {hours:g} hours, next at {moment(one['next_update_at'])}"
-    roles = (f"{channel}: {role}" for channel, role in one.get("channel_roles", {}).items())
-    print_fields(
-        {
-            "Dataset": one["name"],
-            "Journeys": count(one["journeys"]),
-            "Conversions": count(one["conversions"]),
-            "Lookback": f"{one['lookback_days']:g} days",
-            "Shorter lookbacks": "; ".join(map(_lookback, one.get("lookbacks", []))) or None,
-            "Order rules": len(one.get("order_rules", [])) or None,
-            "Channel roles": "; ".join(roles) or None,
-            "Time zone": one["timezone"],
-            "Currency": one.get("currency"),
-            "Goal": one.get("goal"),
-            "Events of": one.get("events_of"),
-            "Channel rules": f"{len(one['channel_rules'])}; --json lists them",
-            "Active model": _active(one),
-            "Updates": schedule or "not scheduled",
-            "Models kept": one.get("keep_models") or "all",
-            "Journeys kept": _days(one.get("keep_days")),
-            "Replaced rows kept": _days(one.get("undo_days")),
-            "Bots": f"{one['bots']:,}, {fate}" if one.get("bots") else None,
-            "Created": moment(one["created_at"]),
-        }
-    )
-    if one["changing"]:
-        say("An import, an undoing or a restitching is under way, so the totals may change.")
-
-
-def _print_spend(table: Any) -> None:
-    if not table["rows"]:
-        return say("The spend table is empty. `swanpath spend set FILE` fills it.")
-    names = ["date", "channel", "campaign"]
-    if any(row.get("region") for row in table["rows"]):
-        names.append("region")
-    rows = ([*(row[name] or "" for name in names), figure(row["cost"])] for row in table["rows"])
-    return print_table([*names, "cost"], rows, left=range(len(names)))
 
 
 def _active(dataset: Any) -> str:

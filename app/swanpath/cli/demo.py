@@ -1,7 +1,6 @@
 """`swanpath demo` and `swanpath simulate`."""
 
 import gzip
-import io
 import json
 import signal
 import socket
@@ -16,16 +15,15 @@ from typing import TypeVar
 import polars as pl
 
 from swanpath import formats
-from swanpath.cli.connecting import connected, one_exit_code, temporary_database
-from swanpath.cli.plans import usual_plan
-from swanpath.cli.terminal import figure, print_table, progress_bar, say, span, warn
-from swanpath.client import steps
-from swanpath.client.connection import Connection
-from swanpath.client.errors import require_ready
+from swanpath.cli.invocation import Invocation, temporary_database
+from swanpath.cli.plans import default_plan
+from swanpath.cli.tables import INTERVAL, Column, Table
+from swanpath.cli.terminal import progress_bar, say
 from swanpath.domain.errors import BadSetup, InvalidInput
 from swanpath.jobs.registry import Priority
+from swanpath.runtime.process import scratch_folder
 from swanpath.runtime.settings import Settings
-from swanpath.schemas.reports import Report, Row
+from swanpath.schemas.reports import Report
 from swanpath.server.serving import in_background, listen
 from swanpath.simulate.kinds import MarketKind, ShopTrait, WebShopTrait
 from swanpath.simulate.market import Market
@@ -46,23 +44,20 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     shop = WebShop(_DEMO_TRAITS, seed=0, size=people / _PEOPLE_OF_A_YEAR)
     with ExitStack() as stack:
-        stack.enter_context(one_exit_code())
         settings = stack.enter_context(temporary_database())
         # With no key, unlike other commands' servers, so that a browser can open it.
         url = stack.enter_context(
             in_background(_listen(port, settings), settings, Priority.TRAINING)
         )
-        api = stack.enter_context(connected(url, None))
-        _store(api, shop.exports())
+        cli = stack.enter_context(Invocation(url))
+        _store(cli, shop.exports())
         with progress_bar(f"Fitting the mix model and training {members} members") as advance:
-            model = api.call("POST", "/models", json={"members": members})
-            require_ready(steps.finished(api, "/models/{}", model["id"], advance))
+            cli.api.train(members=members, progress=advance)
         with progress_bar("Giving credit"):
-            answer = api.computed("/reports/attribution", {"method": "incremental,last-touch"})
-        report = Report.model_validate(answer)
+            report = Report.model_validate(cli.api.report(["incremental", "last-touch"]))
         _print_table(report, shop.truth())
-        warn(report.warnings, apart=False)
-        say(usual_plan(api)[0])
+        cli.warn(report.warnings)
+        say(default_plan(cli)[0])
         if keep_serving:
             say(f"Open {url} in a browser. The API is described at /docs.")
             say("Ctrl-C stops the demo and deletes its data.")
@@ -72,7 +67,7 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
 
 
 def _listen(port: int | None, settings: Settings) -> socket.socket:
-    """With no port it takes the usual one, or else any that is free."""
+    """Listens on that port. With none, it takes the usual one, or else any that is free."""
     try:
         return listen("127.0.0.1", _USUAL_PORT if port is None else port, settings)
     except BadSetup:
@@ -81,29 +76,29 @@ def _listen(port: int | None, settings: Settings) -> socket.socket:
         return listen("127.0.0.1", 0, settings)
 
 
-def _store(api: Connection, tables: Mapping[str, pl.DataFrame]) -> None:
-    files = {name: io.BytesIO(_as_csv(rows).encode()) for name, rows in tables.items()}
-    for name in ("sessions", "orders"):
-        with progress_bar(f"Importing a simulated web shop's {name}") as advance:
-            query = {"filename": f"simulated-{name}.csv"}
-            started = api.call("POST", "/imports", params=query, content=files[name])
-            require_ready(steps.finished(api, "/imports/{}", started["id"], advance))
-    steps.put_spend(api, files["spend"], None, None, "replace")
-    steps.put_series(api, files["promotions"], {})
+def _store(cli: Invocation, tables: Mapping[str, pl.DataFrame]) -> None:
+    with scratch_folder() as folder:
+        _write_tables(folder, {f"simulated-{name}": rows for name, rows in tables.items()})
+        for name in ("sessions", "orders"):
+            with progress_bar(f"Importing a simulated web shop's {name}") as advance:
+                cli.api.import_data(folder / f"simulated-{name}.csv", progress=advance)
+        cli.api.set_spend(folder / "simulated-spend.csv")
+        cli.api.set_series(folder / "simulated-promotions.csv")
 
 
 def _print_table(report: Report, truth: WebShopTruth) -> None:
-    def cells(ours: Row, last: Row) -> list[str]:
-        return [
-            *(ours.key or "", figure(truth.caused.get(ours.key or ""), _WHOLE)),
-            figure(ours.conversions, _WHOLE) if ours.measured else "not measured",
-            *(span(ours.conversions_interval, _WHOLE), formats.verdict(ours)),
-            figure(last.conversions if last.measured else None, _WHOLE),
-        ]
-
+    last_touch = {row.key: row.conversions for row in report.other_methods[0].rows if row.measured}
     say(f"The orders that each channel caused, of {truth.orders:,} in a year")
-    header = ["Channel", "Truth", "Incremental", "90% interval", "Evidence", "Last touch"]
-    print_table(header, map(cells, report.rows, report.other_methods[0].rows), left=(0, 4))
+    Table(
+        Column(lambda row: row.key, "Channel"),
+        Column(lambda row: truth.caused.get(row.key), "Truth", _WHOLE),
+        Column(
+            lambda row: row.conversions if row.measured else "not measured", "Incremental", _WHOLE
+        ),
+        Column(lambda row: row.conversions_interval, INTERVAL, _WHOLE),
+        Column(formats.verdict, "Evidence"),
+        Column(lambda row: last_touch.get(row.key), "Last touch", _WHOLE),
+    )(report.rows)
     say("The simulator knows the truth of the paid channels. Swanpath saw only the shop's files.")
 
 
@@ -137,11 +132,8 @@ def _traits(given: str, kind: type[_Trait], option: str) -> set[_Trait]:
 
 def _write_tables(folder: Path, tables: Mapping[str, pl.DataFrame]) -> None:
     for name, rows in tables.items():
-        _write(folder / f"{name}.csv", [_as_csv(rows)], in_new_folder=True)
-
-
-def _as_csv(rows: pl.DataFrame) -> str:
-    return rows.write_csv(datetime_format="%F %T")
+        text = rows.write_csv(datetime_format="%F %T")
+        _write(folder / f"{name}.csv", [text], in_new_folder=True)
 
 
 def _write(output: Path, lines: Iterable[str], in_new_folder: bool = False) -> None:

@@ -1,126 +1,111 @@
-"""`swanpath export`."""
+"""`swanpath export` and `swanpath platforms`: files for other programs and for ad platforms."""
 
-import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal
 
-import typer
+from typer import Argument, Option
 
 from swanpath.cli import options
-from swanpath.cli.connecting import connected
-from swanpath.cli.terminal import CommandFailed, ExitCode, confirm, done, progress_bar, warn
-from swanpath.domain.errors import InvalidInput
+from swanpath.cli.declaring import DATASET, IMPLIED_DATASET, STRICT, YES, Group
+from swanpath.cli.invocation import Invocation, write_file
+from swanpath.cli.tables import COUNT, Column, Table
+from swanpath.cli.terminal import progress_bar
 
-if TYPE_CHECKING:
-    from swanpath.client.connection import Connection
+export_app = Group("Write journeys, their credit or an audience to a file.")
+platforms_app = Group("Write credit by click for ad platforms to import.")
 
-app = typer.Typer(
-    no_args_is_help=True, help="Write journeys, their credit or an audience to a file."
-)
-
-Output = Annotated[
-    Path, typer.Argument(dir_okay=False, metavar="FILE", help="Ends in .csv, .jsonl or .parquet.")
-]
+Folder = Annotated[Path, Option(exists=True, file_okay=False, writable=True, help="For the files.")]
+_COUNTS = ("added", "restated", "retracted", "unchanged")
 
 
-@app.command()
-def journeys(
-    file: Output,
-    dataset: options.Dataset = "default",
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+class CreditByTouch(options.Rules, options.Credit):
+    method: Annotated[str, Option(help="Any but markov.")] = "incremental"
+    calibrated: options.Calibrated
+
+
+class CreditByClick(options.Credit):
+    days: Annotated[float, Option(help="How far back; 90 by default.")]
+
+
+@export_app.add("journeys", DATASET, YES)
+def journeys(cli: Invocation, file: options.Output) -> None:
     """Every journey, in a form that `swanpath import` reads back."""
-    query = {"format": format_of(file, yes)}
-    with connected(url, key, dataset) as api:
-        download(api, "/exports/journeys", query, file)
-    done({"file": str(file), "warnings": []}, as_json, f"Wrote {file}.")
+    cli.export(file, cli.file_format(file), cli.api.journeys())
 
 
-@app.command()
-def credit(
-    file: Output,
-    method: Annotated[str, typer.Option(help="Any but markov.")] = "incremental",
-    model: options.Model = None,
-    dataset: options.ImpliedDataset = None,
-    half_life_days: options.HalfLife = None,
-    first_weight: options.EndWeight = None,
-    last_weight: options.EndWeight = None,
-    direct: options.Direct = None,
-    merge_repeats: options.MergeRepeats = False,
-    amount: options.Amount = None,
-    uncalibrated: options.Uncalibrated = False,
-    strict: options.Strict = False,
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@export_app.add("credit", IMPLIED_DATASET, STRICT, YES, jobs="report")
+def credit(cli: Invocation, file: options.Output, asked: CreditByTouch) -> None:
     """The credit of each touch of each conversion. `report` gives the sums, with intervals."""
-    from swanpath.client import steps
-
-    asked = {
-        "format": format_of(file, yes),
-        "half_life_days": half_life_days,
-        "first_weight": first_weight,
-        "last_weight": last_weight,
-        "direct": direct,
-        "merge_repeats": merge_repeats or None,
-        "amount": amount,
-        "calibrated": False if uncalibrated else None,
-    }
-    with connected(url, key, dataset, jobs="report") as api:
-        query, warnings = steps.credit_query(api, method, model)
-        download(api, "/exports/credit", query | asked, file)
-    done({"file": str(file), "warnings": warnings}, as_json, f"Wrote {file}.")
-    warn(warnings, apart=as_json, strict=strict)
+    cli.export(file, cli.file_format(file), cli.api.credit(**asked))
 
 
-@app.command()
+@export_app.add("audience", IMPLIED_DATASET, STRICT, YES, jobs="report")
 def audience(
-    file: Output,
-    channel: Annotated[str | None, typer.Option(help="Of the one more touch.")] = None,
-    touch_kind: Annotated[str | None, typer.Option(help="Its kind, such as click.")] = None,
-    model: options.Model = None,
-    dataset: options.ImpliedDataset = None,
-    strict: options.Strict = False,
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
+    cli: Invocation,
+    file: options.Output,
+    channel: Annotated[str | None, Option(help="Of the one more touch.")] = None,
+    touch_kind: Annotated[str | None, Option(help="Its kind, such as click.")] = None,
+    model_id: options.Model = None,
 ) -> None:
     """The people with open journeys: their chance of converting, and what one more touch adds."""
-    from swanpath.client import steps
-
-    asked = {"format": format_of(file, yes), "channel": channel, "kind": touch_kind}
-    with connected(url, key, dataset, jobs="report") as api:
-        used = steps.model(api, model)
-        download(api, "/exports/audience", asked | {"model_id": used["id"]}, file)
-    done({"file": str(file), "warnings": used["warnings"]}, as_json, f"Wrote {file}.")
-    warn(used["warnings"], apart=as_json, strict=strict)
+    format, model = cli.file_format(file), cli.api.model(model_id)
+    download = cli.api.audience(channel, kind=touch_kind, model_id=model["id"])
+    cli.export(file, format, replace(download, warnings=model["warnings"]))
 
 
-def format_of(
-    file: Path, may_overwrite: bool, kinds: tuple[str, ...] = ("csv", "jsonl", "parquet")
-) -> str:
-    kind = file.suffix.lower().removeprefix(".")
-    if kind not in kinds:
-        endings = " or .".join(filter(None, [", .".join(kinds[:-1]), kinds[-1]]))
-        raise CommandFailed(f"End the name {file} in .{endings}.", ExitCode.USAGE)
-    if file.exists():
-        confirm(f"overwrite {file}", may_overwrite)
-    return kind
+@platforms_app.add("export", IMPLIED_DATASET, STRICT, jobs="report")
+def export_to_platform(
+    cli: Invocation,
+    platform: Annotated[Literal["google-ads", "microsoft-ads"], Argument()],
+    conversion_name: Annotated[
+        str, Option(help="Of the conversion action, as the platform has it.")
+    ],
+    asked: CreditByClick,
+    folder: Folder = Path(),
+) -> None:
+    """What the platform has not been given yet, and corrections of the rest."""
+    with progress_bar("Giving credit"):
+        made = cli.api.export_to_platform(platform, conversion_name, **asked)
+    _write_files(cli, made, folder)
+    cli.warn(made["warnings"])
 
 
-def download(api: "Connection", route: str, query: dict[str, Any], file: Path, *ids: str) -> None:
-    """Under another name until it is whole: half a file would pass for all the data."""
-    try:
-        with tempfile.TemporaryDirectory(prefix=".swanpath-", dir=file.parent) as folder:
-            partial = Path(folder, file.name)
-            with partial.open("wb") as target, progress_bar(f"Writing {file}"):
-                api.download(route, query, target, *ids)
-            partial.replace(file)
-    except OSError as error:
-        raise InvalidInput(f"Cannot write {file}: {error.strerror}") from None
+@platforms_app.add("files")
+def files(cli: Invocation, id: options.Id, folder: Folder = Path()) -> None:
+    """Write an earlier export's files again."""
+    _write_files(cli, cli.api.platform_export(id), folder)
+
+
+@platforms_app.add("list", DATASET)
+def list_exports(cli: Invocation) -> None:
+    """The exports, the newest first."""
+    table = Table(
+        Column("id", "export"),
+        Column("platform"),
+        Column("conversion_name", "conversion"),
+        Column("created_at", "made"),
+        *(Column(name, form=COUNT) for name in _COUNTS),
+        empty="There are no exports. `swanpath platforms export` makes one.",
+    )
+    cli.show(cli.api.platform_exports(), table)
+
+
+@platforms_app.add("delete", YES)
+def delete(cli: Invocation, id: options.Id) -> None:
+    """Forget the latest export, which never reached the platform."""
+    cli.confirm(f"forget {id}, so that the next export has its lines again")
+    cli.api.delete_platform_export(id)
+    cli.deleted(id, "export")
+
+
+def _write_files(cli: Invocation, made: Any, folder: Path) -> None:
+    written = []
+    lines: Any = {"conversions": made["added"], "adjustments": made["restated"] + made["retracted"]}
+    for which in filter(lines.get, lines):
+        file = folder / f"{made['platform']}-{which}-{made['id']}.csv"
+        write_file(file, None, cli.api.platform_file(made["id"], which))
+        written.append(str(file))
+    counts = " ".join(f"{name.title()}: {made[name]:,}." for name in _COUNTS)
+    what_next = f"Upload {' and '.join(written)}." if written else "There is nothing to upload."
+    cli.show(made | {"files": written}, f"{counts} {what_next}", warnings=())

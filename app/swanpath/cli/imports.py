@@ -2,128 +2,94 @@
 
 import json
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import typer
+from typer import Option
 
-from swanpath.cli import options
-from swanpath.cli.connecting import connected, one_exit_code, why_it_failed
-from swanpath.cli.terminal import (
-    confirm,
-    count,
-    done,
-    moment,
-    note,
-    print_fields,
-    print_table,
-    printable,
-    progress_bar,
-    say,
-    show,
-    warn,
-)
+from swanpath.cli import arguments, options
+from swanpath.cli.declaring import DATASET, JSON_LINES, YES, Group, command
+from swanpath.cli.invocation import Invocation, why_it_failed
+from swanpath.cli.tables import COUNT, Column, Table, count, moment, print_fields
+from swanpath.cli.terminal import note, printable, progress_bar, say
 from swanpath.domain.errors import InvalidInput, SwanpathError
 from swanpath.domain.training import UNFINISHED
 
 if TYPE_CHECKING:
-    from swanpath.client.connection import Connection
     from swanpath.schemas.imports import Mapping
 
-app = typer.Typer(no_args_is_help=True, help="List and undo imports.")
-
-MappedFiles = Sequence[tuple[Path, "Mapping"]]
+app = Group("List and undo imports.")
 
 _MOST_BAD_ROWS = 20
 _MOST_STEPS = 12
 
 
+@command(DATASET, JSON_LINES, jobs="import")
 def import_(
+    cli: Invocation,
     files: options.Files,
-    dataset: options.Dataset = "default",
+    locale: options.LocaleAndZone,
     mode: Annotated[
-        Literal["append", "replace"], typer.Option(help="replace swaps the whole dataset at once.")
+        Literal["append", "replace"], Option(help="replace swaps the whole dataset at once.")
     ] = "append",
     preview: Annotated[
-        bool, typer.Option("--preview", help="Show what is understood; store nothing.")
+        bool, Option("--preview", help="Show what is understood; store nothing.")
     ] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print each result as a line of JSON.")
-    ] = False,
-    url: options.Url = None,
-    key: options.Key = None,
     mapping: options.Mappings = None,
     on_error: options.OnError = "fail",
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
-    timezone: options.TimeZone = None,
 ) -> None:
     """Store events, journeys or path tables from files."""
-    from swanpath.cli import arguments
-
-    mapped = arguments.with_mappings(
-        files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
-    )
-    name = arguments.dataset_name(dataset)
-    if mode == "replace" and len(files) > 1 and not preview:
+    logs = arguments.with_mappings(files, mapping, locale)
+    arguments.check_dataset_name(cli.dataset)
+    if preview:
+        cli.jobs = None
+        _preview_files(cli, logs, mode=mode, on_error=on_error)
+    elif mode == "replace" and len(files) > 1:
         raise InvalidInput("one file replaces a dataset; import the others after it", "--mode")
-    query = {"mode": mode, "on_error": on_error}
-    with one_exit_code(), connected(url, key, name, jobs=None if preview else "import") as api:
-        if preview:
-            _preview_files(api, mapped, query, as_json)
-        else:
-            import_files(api, mapped, query, as_json, take_back=url is None)
+    else:
+        import_files(cli, logs, mode=mode, on_error=on_error)
 
 
 def import_files(
-    api: "Connection",
-    files: MappedFiles,
-    query: dict[str, Any],
-    as_json: bool = False,
-    take_back: bool = False,
+    cli: Invocation,
+    logs: arguments.Logs,
     on_series: Callable[[Path, "Mapping"], object] | None = None,
+    **query: Any,
 ) -> None:
-    """One import for each file. Stops at the first that fails.
-
-    `take_back` is for Ctrl-C, when no server is left to finish the import. `on_series` is given
-    each file that turns out to be a series.
-    """
-    from swanpath.client import steps
-
-    for path, mapping in files:
+    """Imports each file, and stops at the first that fails. `on_series` gets any series."""
+    for path, mapping in logs:
         name = printable(path.name)
         with progress_bar(f"Importing {name}") as advance:
-            id = _upload(api, "/imports", path, mapping, query)["id"]
+            id = _upload(cli, path, mapping, **query)["id"]
             try:
-                info = steps.finished(api, "/imports/{}", id, advance)
+                info = cli.api.finished_import(id, advance)
             except KeyboardInterrupt:
-                if take_back and api.call("GET", "/imports/{}", id)["status"] in UNFINISHED:
-                    api.call("DELETE", "/imports/{}", id)
+                # No server will be left to finish it.
+                if cli.url is None and cli.api.stored_import(id)["status"] in UNFINISHED:
+                    cli.api.start_undoing(id)
                 raise
-        is_series = (info.get("failure") or {}).get("code") == "wide-table"
+        is_series = (info["failure"] or {}).get("code") == "wide-table"
         if is_series and on_series:
             on_series(path, mapping)
             continue
         _describe(note, info)
-        if as_json:
+        if cli.as_json and not cli.temporary:
             _print_line(info)
-        if is_series and api.dataset:
-            command = ["swanpath", "series", "set", str(path), "--dataset", api.dataset]
-            command += [] if take_back else ["--url", api.address]
+        if is_series and cli.dataset:
+            words = ["swanpath", "series", "set", str(path), "--dataset", cli.dataset]
+            words += [] if cli.url is None else ["--url", cli.api.address]
             cause = info["failure"]["cause"]
-            raise SwanpathError(f"{name}: {cause} Store it with `{shlex.join(command)}`.")
+            raise SwanpathError(f"{name}: {cause} Store it with `{shlex.join(words)}`.")
         if info["status"] != "ready":
             raise SwanpathError(f"{name}: {why_it_failed(info)}")
         note(f"Stored as import {id}: {_totals(info)}.")
 
 
-def _preview_files(
-    api: "Connection", files: MappedFiles, query: dict[str, Any], as_json: bool
-) -> None:
-    for path, mapping in files:
-        preview = _upload(api, "/imports/preview", path, mapping, query)
-        if as_json:
+def _preview_files(cli: Invocation, logs: arguments.Logs, **query: Any) -> None:
+    for path, mapping in logs:
+        preview = _upload(cli, path, mapping, preview=True, **query)
+        if cli.as_json:
             _print_line(preview)
         else:
             _describe(say, preview)
@@ -137,73 +103,42 @@ def _preview_files(
         note(f"Nothing was stored. The first rows: {_totals(preview)}.")
 
 
-def _upload(
-    api: "Connection", route: str, path: Path, mapping: "Mapping", query: dict[str, Any]
-) -> Any:
-    # In a form, since a mapping can be too long for a URL.
-    form = {"mapping": mapping.model_dump_json(exclude_defaults=True)}
-    query = query | {"filename": printable(path.name)[:255]}
-    with path.open("rb") as file:
-        return api.call("POST", route, params=query, data=form, files={"file": ("file", file)})
+def _upload(cli: Invocation, path: Path, mapping: "Mapping", **query: Any) -> Any:
+    given = mapping.model_dump(exclude_defaults=True)
+    return cli.api.upload(path, given, filename=printable(path.name)[:255], **query)
 
 
-@app.command("list")
-def list_(
-    dataset: options.Dataset = "default",
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@app.add("list", DATASET)
+def list_imports(cli: Invocation) -> None:
     """A dataset's imports, the newest first."""
-    with connected(url, key, dataset) as api:
-        show(list(api.items("/imports")), as_json, _print_imports)
-
-
-@app.command("show")
-def show_(
-    id: options.Id, as_json: options.Json = False, url: options.Url = None, key: options.Key = None
-) -> None:
-    """An import, with its warnings and its bad rows."""
-    with connected(url, key) as api:
-        info = api.call("GET", "/imports/{}", id)
-    show(info, as_json, _print_import)
-    warn(info["warnings"], apart=as_json)
-
-
-@app.command()
-def undo(
-    id: options.Id,
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
-    """Stop an import, or take back what it stored."""
-    from swanpath.client import steps
-
-    with connected(url, key, jobs="import") as api:
-        info = api.call("GET", "/imports/{}", id)
-        confirm(f"take {info['filename'] or id} back out of the dataset {info['dataset']!r}", yes)
-        with progress_bar(f"Undoing {id}"):
-            steps.undo_import(api, id)
-    done({"deleted": id}, as_json, f"Undid the import {id}.")
-
-
-def _print_imports(items: list[Any]) -> None:
-    if not items:
-        return say("There are no imports.")
-    amounts = {"rows": "rows", "rejected_rows": "bad rows"}
-    amounts |= {"journeys": "journeys", "conversions": "conversions"}
-    rows = (
-        [
-            *(one["id"], one["filename"] or "", _state(one), moment(one["created_at"]) or ""),
-            *(count(one[name]) for name in amounts),
-            str(len(one["warnings"])),
-        ]
-        for one in items
+    table = Table(
+        Column("id", "import"),
+        Column("filename", "file"),
+        Column(_state, "status"),
+        Column("created_at", "started"),
+        Column("rows", form=COUNT),
+        Column("rejected_rows", "bad rows", COUNT),
+        *(Column(name, form=COUNT) for name in ("journeys", "conversions")),
+        Column(lambda one: len(one["warnings"]), "warnings", "d"),
+        empty="There are no imports.",
     )
-    header = ["import", "file", "status", "started", *amounts.values(), "warnings"]
-    return print_table(header, rows, left=range(4))
+    cli.show(cli.api.imports(), table)
+
+
+@app.add("show")
+def show(cli: Invocation, id: options.Id) -> None:
+    """An import, with its warnings and its bad rows."""
+    cli.show(cli.api.stored_import(id), _print_import)
+
+
+@app.add("undo", YES, jobs="import")
+def undo(cli: Invocation, id: options.Id) -> None:
+    """Stop an import, or take back what it stored."""
+    info = cli.api.stored_import(id)
+    cli.confirm(f"take {info['filename'] or id} back out of the dataset {info['dataset']!r}")
+    with progress_bar(f"Undoing {id}"):
+        cli.api.undo_import(id)
+    cli.show({"deleted": id}, f"Undid the import {id}.")
 
 
 def _print_import(one: Any) -> None:
@@ -243,7 +178,7 @@ def _describe(write: Callable[[str], None], outcome: Any) -> None:
         write(f"Read as {read['shape']} ({read['format']}): {', '.join(roles)}")
         if read["features"]:
             write("Inputs: " + ", ".join(f"{n} ({kind})" for n, kind in read["features"].items()))
-        if read.get("amounts"):
+        if read["amounts"]:
             write("Other amounts: " + ", ".join(read["amounts"]))
         if read["unused_columns"]:
             write("Unused columns: " + ", ".join(read["unused_columns"]))

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from swanpath import __version__
 from swanpath.cli import (
+    arguments,
     attribute,
     datasets,
     exports,
@@ -19,15 +21,14 @@ from swanpath.cli import (
     options,
     orders,
     plans,
-    platforms,
     report,
     saved,
-    series,
+    spend,
     syncs,
     tracking,
     users,
 )
-from swanpath.cli.imports import import_
+from swanpath.cli.declaring import with_options
 from swanpath.cli.terminal import CommandFailed, ExitCode, note
 from swanpath.domain import limits
 from swanpath.domain.errors import SwanpathError
@@ -44,8 +45,6 @@ app = typer.Typer(
     context_settings={"max_content_width": 100},
 )
 
-_PORT_HELP = "0 picks a free one."
-
 
 def _print_version(asked: bool) -> None:
     if asked:
@@ -56,7 +55,7 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def swanpath(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+        bool, Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Multi-touch attribution that says how sure it is."""
@@ -64,11 +63,11 @@ def swanpath(
 
 @app.command()
 def serve(
-    host: Annotated[str, typer.Option(help="Beyond loopback, it needs a key.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help=_PORT_HELP)] = 8000,
+    host: Annotated[str, Option(help="Beyond loopback, it needs a key.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     processes: Annotated[
         int,
-        typer.Option(min=1, max=256, envvar="SWANPATH_PROCESSES", help="That answer requests."),
+        Option(min=1, max=256, envvar="SWANPATH_PROCESSES", help="That answer requests."),
     ] = 1,
 ) -> None:
     """Bring the database up to date and serve the pages and the API."""
@@ -96,7 +95,7 @@ def serve(
 @app.command()
 def worker(
     concurrency: Annotated[
-        int | None, typer.Option(min=1, help="Processes; SWANPATH_WORKERS by default.")
+        int | None, Option(min=1, help="Processes; SWANPATH_WORKERS by default.")
     ] = None,
 ) -> None:
     """Train, import and work out reports for a server that uses SWANPATH_BROKER_URL."""
@@ -122,7 +121,7 @@ def worker(
     )
 
 
-app.command("import")(import_)
+app.command("import")(imports.import_)
 app.command()(models.train)
 app.command()(report.report)
 app.command()(saved.change)
@@ -131,8 +130,8 @@ app.command()(tracking.tracking)
 app.command("log")(tracking.log)
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(imports.app, name="imports")
-app.add_typer(datasets.spend_app, name="spend")
-app.add_typer(series.app, name="series")
+app.add_typer(spend.spend_app, name="spend")
+app.add_typer(spend.series_app, name="series")
 app.add_typer(models.app, name="models")
 app.add_typer(saved.app, name="saved")
 app.add_typer(orders.app, name="orders")
@@ -140,36 +139,32 @@ app.add_typer(tracking.notes_app, name="notes")
 app.add_typer(lift.app, name="lift")
 app.add_typer(plans.app, name="plan")
 app.add_typer(syncs.app, name="sync")
-app.add_typer(exports.app, name="export")
-app.add_typer(platforms.app, name="platforms")
+app.add_typer(exports.export_app, name="export")
+app.add_typer(exports.platforms_app, name="platforms")
 app.add_typer(users.app, name="users")
 app.add_typer(keys.app, name="keys")
 
 
 @app.command()
+@with_options
 def experiments(
     files: options.Files,
-    output: Annotated[Path, typer.Option(help="A new or empty folder.")] = Path("experiments"),
+    locale: options.LocaleAndZone,
+    output: Annotated[Path, Option(help="A new or empty folder.")] = Path("experiments"),
     members: Annotated[
-        int, typer.Option(min=4, max=limits.MEMBERS, help="Of the largest ensemble.")
+        int, Option(min=4, max=limits.MEMBERS, help="Of the largest ensemble.")
     ] = 200,
     epochs: Annotated[
-        int, typer.Option(min=1, max=limits.EPOCHS, help="Of its members.")
+        int, Option(min=1, max=limits.EPOCHS, help="Of its members.")
     ] = TrainingConfig.epochs,
-    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1)] = TrainingConfig.seed,
+    seed: options.Seed = TrainingConfig.seed,
     mapping: options.Mappings = None,
     on_error: options.OnError = "fail",
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
-    timezone: options.TimeZone = None,
 ) -> None:
     """Repeat the thesis's experiments on these files, and write a table and its figures."""
-    from swanpath.cli import arguments
     from swanpath.cli.thesis import write_experiments
 
-    mapped = arguments.with_mappings(
-        files, mapping, date_order=date_order, decimal=decimal, timezone=timezone
-    )
+    mapped = arguments.with_mappings(files, mapping, locale)
     config = TrainingConfig(preset="paper", members=members, epochs=epochs, seed=seed)
     write_experiments(mapped, on_error, config, output)
 
@@ -177,16 +172,14 @@ def experiments(
 @app.command()
 def demo(
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="8000 by default, or else a free one.")
+        int | None, Option(min=0, max=65535, help="8000 by default, or else a free one.")
     ] = None,
     people: Annotated[
         int,
-        typer.Option(
-            "--people", "--journeys", min=2_000, max=1_000_000, help="About so many visit."
-        ),
+        Option("--people", "--journeys", min=2_000, max=1_000_000, help="About so many visit."),
     ] = 100_000,
-    members: Annotated[int, typer.Option(min=2, max=200)] = 20,
-    serve: Annotated[bool, typer.Option(help="Keep serving after the table is printed.")] = True,
+    members: Annotated[int, Option(min=2, max=200)] = 20,
+    serve: Annotated[bool, Option(help="Keep serving after the table is printed.")] = True,
 ) -> None:
     """Train on a simulated web shop and show each channel's credit beside the truth."""
     from swanpath.cli.demo import run_demo
@@ -196,49 +189,45 @@ def demo(
 
 @app.command()
 def simulate(
-    output: Annotated[Path, typer.Argument(help="A new file; gzipped if it ends in .gz.")],
-    kind: Annotated[MarketKind | None, typer.Option(help="Of market; additive by default.")] = None,
+    output: Annotated[Path, Argument(help="A new file; gzipped if it ends in .gz.")],
+    kind: Annotated[MarketKind | None, Option(help="Of market; additive by default.")] = None,
     shop: Annotated[
         str | None,
-        typer.Option(
-            metavar="TRAITS", help="A shop's events instead: plain, or traits with commas."
-        ),
+        Option(metavar="TRAITS", help="A shop's events instead: plain, or traits with commas."),
     ] = None,
-    people: Annotated[
-        int, typer.Option("--people", "--journeys", min=100, max=5_000_000)
-    ] = 100_000,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    people: Annotated[int, Option("--people", "--journeys", min=100, max=5_000_000)] = 100_000,
+    seed: Annotated[int, Option(min=0)] = 0,
     exports: Annotated[
-        bool, typer.Option("--exports", help="With --shop: a folder of sessions, orders and spend.")
+        bool, Option("--exports", help="With --shop: a folder of sessions, orders and spend.")
     ] = False,
     webshop: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="TRAITS", help="A folder of a web shop's visits, orders, spend and promotions."
         ),
     ] = None,
-    days: Annotated[int | None, typer.Option(min=14, max=1460, help="Of a web shop; 364.")] = None,
+    days: Annotated[int | None, Option(min=14, max=1460, help="Of a web shop; 364.")] = None,
     size: Annotated[
-        float | None, typer.Option(min=0.01, max=10, help="Scales a web shop's traffic and spend.")
+        float | None, Option(min=0.01, max=10, help="Scales a web shop's traffic and spend.")
     ] = None,
 ) -> None:
     """Write a simulated market, shop or web shop, and print the truth as JSON."""
     from swanpath.cli.demo import write_market, write_shop, write_webshop
 
     if exports and shop is None:
-        raise CommandFailed("--exports needs --shop.", ExitCode.USAGE)
+        raise CommandFailed("--exports needs --shop.")
     if webshop is not None:
         if kind or shop is not None:
-            raise CommandFailed("Give --webshop without --kind or --shop.", ExitCode.USAGE)
+            raise CommandFailed("Give --webshop without --kind or --shop.")
         write_webshop(output, webshop, seed, days or 364, size or 1)
     elif days or size:
-        raise CommandFailed("--days and --size need --webshop.", ExitCode.USAGE)
+        raise CommandFailed("--days and --size need --webshop.")
     elif shop is None:
         write_market(output, kind or MarketKind.ADDITIVE, people, seed)
     elif kind is None:
         write_shop(output, shop, people, seed, exports)
     else:
-        raise CommandFailed("Give --kind or --shop, not both.", ExitCode.USAGE)
+        raise CommandFailed("Give --kind or --shop, not both.")
 
 
 def main() -> None:

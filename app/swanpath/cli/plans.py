@@ -1,280 +1,149 @@
-"""`swanpath plan`: where the money should go."""
+"""`swanpath plan`: budget plans and response curves."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
-import typer
+from typer import Argument, Option
 
-from swanpath.cli import options
-from swanpath.cli.connecting import connected, require_dataset, why_it_failed, why_refused
-from swanpath.cli.exports import download, format_of
-from swanpath.cli.terminal import (
-    CommandFailed,
-    ExitCode,
-    confirm,
-    done,
-    figure,
-    moment,
-    print_table,
-    progress_bar,
-    say,
-    show,
-    span,
-    warn,
-)
+from swanpath.cli import arguments, options
+from swanpath.cli.declaring import DATASET, IMPLIED_DATASET, STRICT, YES, Group
+from swanpath.cli.invocation import Invocation, why_it_failed, why_refused
+from swanpath.cli.tables import AMOUNT, INTERVAL, WHOLE, Column, Table, figure
+from swanpath.cli.terminal import CommandFailed, ExitCode, progress_bar, say
+from swanpath.client import InvalidRequest
 
-if TYPE_CHECKING:
-    from swanpath.client.connection import Connection
-
-app = typer.Typer(
-    no_args_is_help=True, help="Plan a budget, with the chance that it beats today's."
-)
-
-_QUESTION, _LIMITS = "The question, if not the best split of today's budget", "Bounds"
-
-By = Annotated[Literal["channel", "campaign"], typer.Option()]
-Price = Annotated[
-    float | None,
-    typer.Option(help="1% more touches make each so many % dearer. Estimated, or else 0."),
-]
+app = Group("Plan a budget, with the chance that it beats today's.")
 
 
-def _pairs(flag: str, help: str, panel: str) -> Any:
-    return typer.Option(
-        flag, metavar="NAME=AMOUNT", help=f"{help} Repeat it.", rich_help_panel=panel
-    )
+def _pairs(help: str) -> Any:
+    return Option(metavar="NAME=AMOUNT", help=f"{help} Repeat it.")
 
 
-@app.command()
-def make(
-    budget: Annotated[
-        float | None, typer.Option(help="To split.", rich_help_panel=_QUESTION)
-    ] = None,
-    target_roas: Annotated[
-        float | None, typer.Option(help="Spend the most at this return.", rich_help_panel=_QUESTION)
-    ] = None,
-    margin: Annotated[
-        float | None,
-        typer.Option(
-            help="Such as 0.4: spend while the next unit pays.", rich_help_panel=_QUESTION
-        ),
-    ] = None,
-    spend: Annotated[list[str] | None, _pairs("--spend", "Score this split.", _QUESTION)] = None,
-    max_change: Annotated[
-        float | None, typer.Option(help="For each row; 0.3 by default.", rich_help_panel=_LIMITS)
-    ] = None,
-    least: Annotated[list[str] | None, _pairs("--min", "A row's least.", _LIMITS)] = None,
-    most: Annotated[list[str] | None, _pairs("--max", "A row's most.", _LIMITS)] = None,
-    fixed: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Repeat it.", rich_help_panel=_LIMITS)
-    ] = None,
-    goal: Annotated[Literal["conversions", "value"] | None, typer.Option()] = None,
-    by: By = "channel",
-    start: options.From = None,
-    end: options.To = None,
-    price_elasticity: Price = None,
-    name: str | None = None,
-    model: options.Model = None,
-    dataset: options.ImpliedDataset = None,
-    summed: Annotated[
-        str | None, typer.Option("--amount", help="In place of value, as margin.")
-    ] = None,
-    repeat_days: options.RepeatDays = None,
-    uncalibrated: options.Uncalibrated = False,
-    strict: options.Strict = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+class Curves(options.Dates):
+    by: Literal["channel", "campaign"] = "channel"
+    price_elasticity: Annotated[
+        float, Option(help="1% more touches make each so many % dearer. Estimated, or else 0.")
+    ]
+    model_id: options.Model
+    amount: Annotated[str, Option(help="In place of value, as margin.")]
+    repeat_days: options.RepeatDays
+    calibrated: options.Calibrated
+
+
+class Planned(Curves):
+    budget: Annotated[float, Option(help="To split.")]
+    target_roas: Annotated[float, Option(help="Spend the most at this return.")]
+    margin: Annotated[float, Option(help="Such as 0.4: spend while the next unit pays.")]
+    spend: Annotated[list[str], _pairs("Score this split.")]
+    max_change: Annotated[float, Option(help="For each row; 0.3 by default.")]
+    min: Annotated[list[str], _pairs("A row's least.")]
+    max: Annotated[list[str], _pairs("A row's most.")]
+    fixed: Annotated[list[str], Option(metavar="NAME", help="Repeat it.")]
+    goal: Literal["conversions", "value"]
+    name: str
+
+
+@app.add("make", IMPLIED_DATASET, STRICT, jobs="report")
+def make(cli: Invocation, asked: Planned) -> None:
     """Make a plan and store it."""
-    from swanpath.cli import arguments
-    from swanpath.client import steps
     from swanpath.schemas.plans import PlanRequest
 
-    bounds: dict[str, dict[str, float]] = {}
-    for side, typed in (("min", least), ("max", most)):
-        for row, amount in _amounts(typed, f"--{side}").items():
-            bounds.setdefault(row, {})[side] = amount
-    asked = steps.chosen(
-        **{"from": start, "to": end},
-        budget=budget,
-        target_roas=target_roas,
-        margin=margin,
-        spend=_amounts(spend, "--spend") or None,
-        max_change=max_change,
-        bounds=bounds,
-        fixed=fixed,
-        goal=goal,
-        by=by,
-        price_elasticity=price_elasticity,
-        name=name,
-        model_id=model,
-        amount=summed,
-        repeat_days=repeat_days,
-        calibrated=not uncalibrated,
-    )
-    arguments.checked(PlanRequest, **asked)
-    with connected(url, key, dataset, jobs="report") as api:
-        require_dataset(api)
-        with progress_bar("Planning"):
-            made = steps.plan(api, asked)
-    _print(made, as_json, strict)
+    for side in ("min", "max"):
+        for row, amount in _amounts(asked.pop(side, []), f"--{side}").items():
+            asked.setdefault("bounds", {}).setdefault(row, {})[side] = amount
+    if "spend" in asked:
+        asked["spend"] = _amounts(asked["spend"], "--spend")
+    arguments.checked(PlanRequest, asked)
+    cli.api.require_dataset()
+    with progress_bar("Planning"):
+        made = cli.api.plan(**asked)
+    cli.show(made, _print_plan)
 
 
-@app.command()
-def curves(
-    by: By = "channel",
-    start: options.From = None,
-    end: options.To = None,
-    price_elasticity: Price = None,
-    model: options.Model = None,
-    dataset: options.ImpliedDataset = None,
-    summed: Annotated[
-        str | None, typer.Option("--amount", help="In place of value, as margin.")
-    ] = None,
-    repeat_days: options.RepeatDays = None,
-    uncalibrated: options.Uncalibrated = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@app.add("curves", IMPLIED_DATASET, jobs="report")
+def curves(cli: Invocation, asked: Curves) -> None:
     """What each row would earn at another spend. With --json, the whole curves."""
-    query = {"by": by, "from": start, "to": end, "price_elasticity": price_elasticity}
-    query |= {"model_id": model, "calibrated": not uncalibrated}
-    query |= {"amount": summed, "repeat_days": repeat_days}
-    with connected(url, key, dataset, jobs="report") as api:
-        require_dataset(api)
-        answer = api.computed("/reports/response", query)
-    show(answer, as_json, _print_curves)
-    warn(answer["warnings"], apart=as_json)
+    cli.api.require_dataset()
+    cli.show(cli.api.response_curves(**asked), _print_curves)
 
 
-@app.command("list")
-def list_(
-    dataset: options.Dataset = "default",
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@app.add("list", DATASET, jobs="report")
+def list_plans(cli: Invocation) -> None:
     """The stored plans, the newest first."""
-
-    def cells(plan: Any) -> list[str]:
-        said = plan["headline"] or why_it_failed(plan) or plan["status"]
-        return [plan["id"], plan["name"] or "", moment(plan["created_at"]) or "", said]
-
-    with connected(url, key, dataset, jobs="report") as api:
-        plans = list(api.items("/plans"))
-    header = ["id", "name", "made", "plan"]
-    show(plans, as_json, lambda _: print_table(header, map(cells, plans), left=range(4)))
+    table = Table(
+        *map(Column, ("id", "name")),
+        Column("created_at", "made"),
+        Column(lambda plan: plan["headline"] or why_it_failed(plan) or plan["status"], "plan"),
+    )
+    cli.show(cli.api.plans(), table)
 
 
-@app.command("show")
-def show_(
-    id: options.Id,
-    strict: options.Strict = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@app.add("show", STRICT, jobs="report")
+def show(cli: Invocation, id: options.Id) -> None:
     """A stored plan."""
-    from swanpath.client import steps
+    cli.show(plan := cli.api.stored_plan(id), _print_plan)
+    if why := why_it_failed(plan):
+        raise CommandFailed(why, ExitCode.JOB_FAILED)
 
-    with connected(url, key, jobs="report") as api:
-        _print(steps.stored_plan(api, id), as_json, strict)
 
-
-@app.command()
+@app.add("export", YES, jobs="report")
 def export(
+    cli: Invocation,
     id: options.Id,
-    file: Annotated[
-        Path, typer.Argument(dir_okay=False, metavar="FILE", help="Ends in .csv or .html.")
-    ],
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
+    file: Annotated[Path, Argument(dir_okay=False, metavar="FILE", help="Ends in .csv or .html.")],
 ) -> None:
-    """Write a plan as a table, or as a report to hand on, with its findings and caveats."""
-    query = {"format": format_of(file, yes, ("csv", "html"))}
-    with connected(url, key, jobs="report") as api:
-        download(api, "/plans/{}", query, file, id)
-    done({"file": str(file), "warnings": []}, as_json, f"Wrote {file}.")
+    """Write a plan as a table, or as a report to share, with its findings and caveats."""
+    cli.export(file, cli.file_format(file, ("csv", "html")), cli.api.plan_file(id))
 
 
-@app.command()
-def delete(
-    id: options.Id,
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@app.add("delete", YES)
+def delete(cli: Invocation, id: options.Id) -> None:
     """Delete a stored plan."""
-    confirm(f"delete the plan {id}", yes)
-    with connected(url, key) as api:
-        api.call("DELETE", "/plans/{}", id)
-    done({"deleted": id}, as_json, f"Deleted {id}.")
+    cli.confirm(f"delete the plan {id}")
+    cli.api.delete_plan(id)
+    cli.deleted(id)
 
 
-def usual_plan(api: "Connection", **asked: Any) -> tuple[str, str | None]:
-    """The headline for today's budget, or why there is none; and the plan's id."""
-    from swanpath.client import InvalidRequest, steps
-
+def default_plan(cli: Invocation, **asked: Any) -> tuple[str, str | None]:
+    """Plans today's budget. Returns the headline and the id, or why there is no plan and None."""
     try:
-        made = steps.plan(api, steps.chosen(**asked))
+        made = cli.api.plan(**asked)
     except InvalidRequest as error:
         return f"No plan: {why_refused(error)}", None
     return f"Plan: {made['headline']}", made["id"]
 
 
-def _amounts(typed: list[str] | None, flag: str) -> dict[str, float]:
+def _amounts(typed: list[str], flag: str) -> dict[str, float]:
     amounts = {}
-    for pair in typed or ():
+    for pair in typed:
         name, _, amount = pair.rpartition("=")
         try:
             amounts[name] = float(amount if name else "")
         except ValueError:
             message = f"Write {flag} as NAME=AMOUNT, such as search=20000.50, and not {pair!r}."
-            raise CommandFailed(message, ExitCode.USAGE) from None
+            raise CommandFailed(message) from None
     return amounts
-
-
-def _print(plan: Any, as_json: bool, strict: bool) -> None:
-    show(plan, as_json, _print_plan)
-    if plan["error"]:
-        raise CommandFailed(str(why_it_failed(plan)), ExitCode.JOB_FAILED)
-    warn(plan["warnings"], apart=as_json, strict=strict)
 
 
 def _print_plan(plan: Any) -> None:
     if not (goal := plan["goal"]):
         return
-
-    def cells(row: Any) -> list[str]:
-        change = row["spend"] / row["spend_now"] - 1 if row["spend_now"] else None
-        return [
-            *(row["key"] or "(none)", figure(row["spend_now"]), figure(row["spend"])),
-            *(
-                figure(change, "+z.0%"),
-                figure(row[f"{goal}_now"], ",.0f"),
-                figure(row[goal], ",.0f"),
-            ),
-            *(figure(row["marginal_roas"]), row["bound"] or "", row["evidence"] or ""),
-        ]
-
-    header = [
-        plan["by"],
-        "spend now",
-        "planned",
-        "change",
-        f"{goal} now",
-        "planned",
-        "marginal ROAS",
+    rows = [
+        row | {"change": row["spend"] / row["spend_now"] - 1 if row["spend_now"] else None}
+        for row in plan["rows"]
     ]
-    total = ["Total", figure(plan["budget_now"]), figure(plan["budget"])]
-    print_table([*header, "bound", "evidence"], [*map(cells, plan["rows"]), total], left=(0, 7, 8))
+    Table(
+        Column(lambda row: row["key"] or "(none)", plan["by"]),
+        Column("spend_now", form=AMOUNT),
+        Column("spend", "planned", AMOUNT),
+        Column("change", form="+z.0%"),
+        Column(f"{goal}_now", form=WHOLE),
+        Column(goal, "planned", WHOLE),
+        Column("marginal_roas", "marginal ROAS", AMOUNT),
+        *map(Column, ("bound", "evidence")),
+    )([*rows, {"key": "Total", "spend_now": plan["budget_now"], "spend": plan["budget"]}])
     say(plan["headline"])
-    say(f"It is stored as {plan['id']}. `swanpath plan export {plan['id']} plan.html` hands it on.")
+    say(f"It is stored as {plan['id']}. `swanpath plan export {plan['id']} plan.html` exports it.")
 
 
 def _print_curves(answer: Any) -> None:
@@ -282,17 +151,20 @@ def _print_curves(answer: Any) -> None:
     is_counted = any(curve["points"][-1]["conversions"] for curve in answer["curves"])
     unit = "conversions" if is_counted else "value"
 
-    def cells(curve: Any) -> list[str]:
-        points = curve["points"]
-        some = (points[len(points) * quarters // 4] for quarters in (1, 2, 3))
-        return [
-            *(curve["key"], figure(curve["spend_now"])),
-            *(figure(one[unit], ",.0f") + "*" * one["extrapolated"] for one in some),
-            *(figure(curve["roas"]), figure(curve["marginal_roas"])),
-            *(span(curve["marginal_roas_interval"]), curve["evidence"] or ""),
-        ]
+    def at(quarters: int, title: str) -> Column:
+        def cell(curve: Any) -> str:
+            point = curve["points"][len(curve["points"]) * quarters // 4]
+            return figure(point[unit], WHOLE) + "*" * bool(point["extrapolated"])
 
-    header = [answer["by"], "spend", f"{unit} at half", "today", "at 1.5 times", "ROAS"]
-    header += ["marginal ROAS", "90% interval", "evidence"]
-    print_table(header, map(cells, answer["curves"]), left=(0, 8))
+        return Column(cell, title, WHOLE)
+
+    Table(
+        Column("key", answer["by"]),
+        Column("spend_now", "spend", AMOUNT),
+        *(at(1, f"{unit} at half"), at(2, "today"), at(3, "at 1.5 times")),
+        Column("roas", "ROAS", AMOUNT),
+        Column("marginal_roas", "marginal ROAS", AMOUNT),
+        Column("marginal_roas_interval", INTERVAL, AMOUNT),
+        Column("evidence"),
+    )(answer["curves"])
     say("* Beyond the pace of any week in the data.")

@@ -1,136 +1,74 @@
-"""`swanpath saved`, and `swanpath change`: one report beside another."""
+"""`swanpath saved` and `swanpath change`: one report compared with another."""
 
-import io
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from swanpath.cli import options
-from swanpath.cli.connecting import connected
+from swanpath.cli.declaring import DATASET, FORMAT, IMPLIED_DATASET, STRICT, YES, Group, command
+from swanpath.cli.invocation import Invocation
 from swanpath.cli.report import print_report
-from swanpath.cli.terminal import (
-    confirm,
-    done,
-    figure,
-    moment,
-    print_data,
-    print_table,
-    progress_bar,
-    say,
-    show,
-    span,
-    warn,
-)
+from swanpath.cli.tables import AMOUNT, INTERVAL, Column, Table
+from swanpath.cli.terminal import print_data, progress_bar, say
 
-app = typer.Typer(no_args_is_help=True, help="Reports that `swanpath report --save NAME` has kept.")
+app = Group("Reports that `swanpath report --save NAME` has kept.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
 _SPLIT = ("before", "after", "change", "data", "model", "settings", "experiments")
 
 
-@app.command("list")
-def list_(
-    dataset: options.Dataset = "default",
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+class Compared(options.Filters, options.Credit):
+    by: options.By = "channel"
+    previous_from: Annotated[str, Option(help="By default, the period just before.")]
+    previous_to: str
+
+
+@app.add("list", DATASET)
+def list_saved(cli: Invocation) -> None:
     """The newest first."""
-    with connected(url, key, dataset) as api:
-        show(list(api.items("/reports/saved")), as_json, _print_list)
-
-
-@app.command("show")
-def show_(
-    name: Name,
-    kind: options.Format = "table",
-    dataset: options.Dataset = "default",
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
-    """As it was saved."""
-    from swanpath.schemas.reports import Report
-
-    kind, file = options.format_of(kind, as_json), io.BytesIO()
-    with connected(url, key, dataset) as api:
-        if kind == "csv":
-            api.download("/reports/saved/{}", {"format": "csv"}, file, name)
-            return print_data(file.getvalue().decode("utf-8-sig"))
-        saved = api.call("GET", "/reports/saved/{}", name)
-    return show(
-        saved,
-        kind == "json",
-        lambda _: print_report(Report.model_validate(saved["report"]), kind, False),
+    table = Table(
+        *map(Column, ("name", "from", "to")),
+        Column("model_id", "model"),
+        Column("created_at", "saved"),
+        empty="There are none. `swanpath report --dataset NAME --save NAME` saves one.",
     )
+    cli.show(cli.api.saved_reports(), lambda items: table(one["query"] | one for one in items))
 
 
-@app.command()
+@app.add("show", FORMAT, DATASET)
+def show(cli: Invocation, name: options.Name) -> None:
+    """As it was saved."""
+    if cli.format == "csv":
+        print_data(cli.api.saved_report_file(name).read("csv").decode("utf-8-sig"))
+    else:
+        cli.show(cli.api.saved_report(name), lambda saved: print_report(cli, saved["report"]))
+
+
+@app.add("compare", DATASET, jobs="report")
 def compare(
-    name: Name,
-    other: Annotated[
-        str | None, typer.Argument(metavar="OTHER", help="Today's by default.")
-    ] = None,
-    dataset: options.Dataset = "default",
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
+    cli: Invocation,
+    name: options.Name,
+    other: Annotated[str | None, Argument(metavar="OTHER", help="Today's by default.")] = None,
 ) -> None:
     """Each row's change, split into data, model, settings and experiments."""
-    with connected(url, key, dataset, jobs="report") as api, progress_bar("Comparing"):
-        answer = api.computed("/reports/saved/{}/comparison", {"with": other}, name)
-    show(answer, as_json, _print_explanation)
+    with progress_bar("Comparing"):
+        answer = cli.api.compare_saved(name, other)
+    cli.show(answer, _print_explanation)
 
 
-@app.command()
-def delete(
-    name: Name,
-    dataset: options.Dataset = "default",
-    yes: options.Yes = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@app.add("delete", DATASET, YES)
+def delete(cli: Invocation, name: options.Name) -> None:
     """Delete one for good."""
-    confirm(f"delete the saved report {name!r}, which cannot be made again", yes)
-    with connected(url, key, dataset) as api:
-        api.call("DELETE", "/reports/saved/{}", name)
-    done({"deleted": name}, as_json, f"Deleted the saved report {name}.")
+    cli.confirm(f"delete the saved report {name!r}, which cannot be made again")
+    cli.api.delete_saved(name)
+    cli.deleted(name, "saved report")
 
 
-def change(
-    start: Annotated[str, typer.Option("--from", help="The first day, as YYYY-MM-DD.")],
-    end: Annotated[str, typer.Option("--to", help="The last day.")],
-    previous_from: Annotated[
-        str | None, typer.Option(help="By default, the period just before.")
-    ] = None,
-    previous_to: str | None = None,
-    method: options.Method = "incremental",
-    by: options.By = "channel",
-    amount: options.Amount = None,
-    channel: options.Only = None,
-    segment: options.Segment = None,
-    customers: options.Customers = None,
-    model: options.Model = None,
-    dataset: options.ImpliedDataset = None,
-    strict: options.Strict = False,
-    as_json: options.Json = False,
-    url: options.Url = None,
-    key: options.Key = None,
-) -> None:
+@command(IMPLIED_DATASET, STRICT, jobs="report")
+def change(cli: Invocation, start: options.From, end: options.To, asked: Compared) -> None:
     """This period beside the last, and which changes are more than noise."""
-    query: dict[str, Any] = {
-        "from": start,
-        "to": end,
-        "previous_from": previous_from,
-        "previous_to": previous_to,
-    }
-    query |= {"method": method, "by": by, "amount": amount, "model_id": model}
-    query |= {"channel": channel, "segment": segment, "customers": customers}
-    with connected(url, key, dataset, jobs="report") as api, progress_bar("Comparing"):
-        answer = api.computed("/reports/change", query)
-    show(answer, as_json, _print_change)
-    warn(answer["warnings"], apart=as_json, strict=strict)
+    with progress_bar("Comparing"):
+        answer = cli.api.change(start, end, **asked)
+    cli.show(answer, _print_change)
 
 
 def _label(row: Any) -> str:
@@ -139,35 +77,21 @@ def _label(row: Any) -> str:
     return " ".join(filter(None, [row["key"] or "(none)", row.get("period")]))
 
 
-def _print_list(items: list[Any]) -> None:
-    if not items:
-        return say("There are none. `swanpath report --dataset NAME --save NAME` saves one.")
-    rows = (
-        [
-            one["name"],
-            *(one["query"].get(end, "") for end in ("from", "to")),
-            one["model_id"] or "",
-            moment(one["created_at"]) or "",
-        ]
-        for one in items
-    )
-    return print_table(["name", "from", "to", "model", "saved"], rows, left=range(5))
-
-
 def _print_explanation(answer: Any) -> None:
-    def cells(row: Any, split: Any) -> list[str]:
+    def cells(row: Any, split: Any) -> Any:
         unknown = [end for end in ("before", "after") if not row[f"measured_{end}"]]
         if len(unknown) == 2:
-            return [_label(row), *[""] * len(_SPLIT), "not measured"]
-        figures = ("" if name in unknown else figure(split[name], "z,.2f") for name in _SPLIT)
-        remark = "outside its interval" * split["outside_interval"]
-        return [_label(row), *figures, f"not measured {unknown[0]}" if unknown else remark]
+            return row | {"remark": "not measured"}
+        if unknown:
+            return row | split | {unknown[0]: None, "remark": f"not measured {unknown[0]}"}
+        return row | split | {"remark": "outside its interval" * split["outside_interval"]}
 
+    figures = (Column(name, form="z,.2f") for name in _SPLIT)
+    table = Table(Column(_label, ""), *figures, Column("remark", ""))
     after = answer["after"] or "today"
-    for what in dict.fromkeys((answer.get("unit", "conversions"), "value")):
+    for what in dict.fromkeys((answer["unit"], "value")):
         say(f"{what.title()} under {answer['method']}, from {answer['before']} to {after}")
-        rows = (cells(row, row[what]) for row in answer["rows"])
-        print_table(["", *_SPLIT, ""], rows, left=(0, len(_SPLIT) + 1))
+        table(cells(row, row[what]) for row in answer["rows"])
     for cause, told in answer["changed"].items():
         say(f"{cause.title()}: {told}")
     if not answer["changed"]:
@@ -175,22 +99,16 @@ def _print_explanation(answer: Any) -> None:
 
 
 def _print_change(answer: Any) -> None:
-    unit = answer.get("unit", "conversions")
-
-    def cells(row: Any) -> list[str]:
-        moved = row[unit]
+    def cells(row: Any, moved: Any) -> Any:
         if not row["measured"]:
-            return [_label(row), "", "", "", "", "not measured"]
-        figures = (figure(moved[name], "z,.2f") for name in _SPLIT[:3])
-        return [
-            _label(row),
-            *figures,
-            span(moved["change_interval"]),
-            "more than noise" * moved["is_clear"],
-        ]
+            return row | {"remark": "not measured"}
+        return row | moved | {"remark": "more than noise" * moved["is_clear"]}
 
     periods = (" to ".join(answer[name]) for name in ("after", "before"))
-    say(f"{unit.title()} under {answer['method']}: {', beside '.join(periods)}")
-    print_table(
-        [answer["by"], *_SPLIT[:3], "90% interval", ""], map(cells, answer["rows"]), left=(0, 5)
-    )
+    say(f"{answer['unit'].title()} under {answer['method']}: {', beside '.join(periods)}")
+    Table(
+        Column(_label, answer["by"]),
+        *(Column(name, form="z,.2f") for name in _SPLIT[:3]),
+        Column("change_interval", INTERVAL, AMOUNT),
+        Column("remark", ""),
+    )(cells(row, row[answer["unit"]]) for row in answer["rows"])

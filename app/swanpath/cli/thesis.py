@@ -3,27 +3,25 @@
 import itertools
 import json
 import tempfile
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from swanpath.cli.connecting import connected, one_exit_code, temporary_database
+from swanpath.cli.arguments import Logs
 from swanpath.cli.imports import import_files
+from swanpath.cli.invocation import Invocation
 from swanpath.cli.terminal import note, progress_bar
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import Journey, Touch
 from swanpath.domain.training import TrainingConfig
 from swanpath.runtime.settings import load_settings
-from swanpath.schemas.imports import Mapping, OnError
+from swanpath.schemas.imports import OnError
 from swanpath.thesis.experiments import run_experiments
 from swanpath.thesis.figures import as_markdown, draw_all
 from swanpath.training.snapshot import Snapshot
 
 
-def write_experiments(
-    files: Sequence[tuple[Path, Mapping]], on_error: OnError, config: TrainingConfig, folder: Path
-) -> None:
+def write_experiments(files: Logs, on_error: OnError, config: TrainingConfig, folder: Path) -> None:
     _require_empty(folder)
     snapshot = _snapshot(files, on_error, config)
     trained = itertools.count(1)
@@ -42,7 +40,7 @@ def write_experiments(
 
 
 def _require_empty(folder: Path) -> None:
-    """Before the training, which may take hours."""
+    """Checks the folder before the training, which may take hours."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
@@ -51,17 +49,10 @@ def _require_empty(folder: Path) -> None:
         raise InvalidInput(f"cannot write to {folder}: {error.strerror}", "--output") from None
 
 
-def _snapshot(
-    files: Sequence[tuple[Path, Mapping]], on_error: OnError, config: TrainingConfig
-) -> Snapshot:
-    with (
-        one_exit_code(),
-        temporary_database() as settings,
-        connected(None, None, jobs="import", settings=settings) as api,
-        tempfile.TemporaryFile() as lines,
-    ):
-        import_files(api, files, {"on_error": on_error})
-        api.download("/exports/journeys", {"format": "jsonl"}, lines)
+def _snapshot(files: Logs, on_error: OnError, config: TrainingConfig) -> Snapshot:
+    with Invocation(jobs="import", temporary=True) as cli, tempfile.TemporaryFile() as lines:
+        import_files(cli, files, on_error=on_error)
+        cli.api.journeys().write(lines, "jsonl")
         lines.seek(0)
         return Snapshot.freeze(map(_journey, map(json.loads, lines)), config)
 

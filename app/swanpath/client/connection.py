@@ -1,16 +1,20 @@
-"""The one HTTP layer, under both the client and the commands: keys, errors, paging and polling."""
+"""HTTP for the client and the commands: keys, errors, paging, polling and downloads."""
 
+import io
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 from urllib.parse import quote
 
 import httpx
 
+from swanpath.client.documents import Document
 from swanpath.client.errors import InvalidRequest, Unavailable, error_of
 from swanpath.domain import limits
+from swanpath.domain.journey import DEFAULT_DATASET
 
 Params = Mapping[str, Any] | None
 
@@ -32,7 +36,8 @@ class Connection:
         self, url: str, key: str | None = None, dataset: str | None = None, timeout: float = 600
     ) -> None:
         address = _address(url)
-        self.dataset, is_remote = dataset, address.host not in _THIS_MACHINE
+        self.named_dataset, is_remote = dataset, address.host not in _THIS_MACHINE
+        self.dataset_name = DEFAULT_DATASET if dataset is None else dataset
         # Messages end up in logs, where a password for a proxy must not.
         self.address = str(address.copy_with(username=None, password=None))
         self._http = httpx.Client(
@@ -47,34 +52,36 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def call(self, method: str, route: str, *ids: str, params: Params = None, **body: Any) -> Any:
-        """The JSON of the answer, or None if it has no content."""
+    def call(
+        self, method: str, route: str, *ids: str, params: Params = None, **body: Any
+    ) -> Document:
+        """Returns the JSON of the answer, which is empty if there is no content."""
         with self._answer(method, route, ids, params, **body) as response:
             return self._json(response)
 
-    def items(self, route: str, params: Params = None) -> Iterator[dict[str, Any]]:
-        query = {**(params or {}), "limit": limits.PAGE_SIZE}
+    def items(self, route: str, *ids: str, **query: Any) -> Iterator[Document]:
+        """Yields the items of every page of a list."""
+        query["limit"] = limits.PAGE_SIZE
         while True:
-            page = self.call("GET", route, params=query)
+            page = self.call("GET", route, *ids, params=query)
             yield from page["items"]
             if page["next_cursor"] is None:
                 return
             query["cursor"] = page["next_cursor"]
 
-    def computed(self, route: str, params: Params, *ids: str) -> Any:
-        """Asks for as long as the answer is 202. The server waits a while each time."""
+    def computed(self, route: str, params: Params, *ids: str) -> Document:
+        """Asks again for as long as the answer is 202. The server waits a while each time."""
         while True:
             with self._answer("GET", route, ids, params) as response:
                 answer = self._json(response)
                 if response.status_code != 202:
                     return answer
-            if "revision" in answer:
-                params = {**(params or {}), "revision": answer["revision"]}
+            params = {**(params or {}), "revision": answer["revision"]}
             time.sleep(_POLL_SECONDS)
 
     def poll(
-        self, route: str, id: str, until: Callable[[Any], bool], timeout: float | None = None
-    ) -> Any:
+        self, route: str, id: str, until: Callable[[Document], bool], timeout: float | None = None
+    ) -> Document:
         started = answered = time.monotonic()
         while True:
             try:
@@ -95,7 +102,7 @@ class Connection:
     def download(self, route: str, params: Params, file: BinaryIO, *ids: str) -> None:
         with self._answer("GET", route, ids, params) as response:
             if "attachment" not in response.headers.get("content-disposition", ""):
-                raise self._stranger(response)
+                raise self._not_swanpath(response)
             file.writelines(response.iter_bytes())
 
     @contextmanager
@@ -105,15 +112,15 @@ class Connection:
         # The server would take the rest for a route. Only these ids may hold any text.
         if "/" in "".join(map(str, ids)) and not route.startswith(_WITH_ANY_ID):
             raise InvalidRequest("A dataset's name, or a model's or import's id, has no slash.")
-        given = {"dataset": self.dataset, **(params or {})}
+        given = {"dataset": self.named_dataset, **(params or {})}
         query = {name: value for name, value in given.items() if value is not None}
         try:
-            path = route.format(*map(_segment, ids)) if ids else route
+            path = route.format(*map(_quoted, ids)) if ids else route
             url = httpx.URL(path).copy_merge_params(query)
             with self._http.stream(method, url, **body) as response:
                 if not response.is_success:
                     if "problem+json" not in response.headers.get("content-type", ""):
-                        raise self._stranger(response)
+                        raise self._not_swanpath(response)
                     raise error_of(response.status_code, self._json(response))
                 yield response
         except (httpx.InvalidURL, UnicodeEncodeError) as error:
@@ -123,20 +130,40 @@ class Connection:
                 f"No answer from {self.address}: {error}. Check the URL, and that the server runs."
             ) from None
 
-    def _json(self, response: httpx.Response) -> Any:
+    def _json(self, response: httpx.Response) -> Document:
         if response.status_code == 204:
-            return None
+            return {}
         response.read()
         try:
-            return response.json()
+            return cast(Document, response.json())
         except ValueError:
-            raise self._stranger(response) from None
+            raise self._not_swanpath(response) from None
 
-    def _stranger(self, response: httpx.Response) -> Unavailable:
+    def _not_swanpath(self, response: httpx.Response) -> Unavailable:
         moved = f" It points to {response.headers['location']}." if response.is_redirect else ""
         return Unavailable(
             f"{self.address} answered {response.status_code}, and not as Swanpath does.{moved}"
         )
+
+
+@dataclass(frozen=True)
+class Download:
+    """A file that is requested only when it is written or read."""
+
+    connection: Connection
+    route: str
+    ids: tuple[str, ...] = ()
+    query: Params = None
+    # The file has no place for them.
+    warnings: Sequence[str] = ()
+
+    def write(self, file: BinaryIO, format: str | None = None) -> None:
+        query = {**(self.query or {}), "format": format}
+        self.connection.download(self.route, query, file, *self.ids)
+
+    def read(self, format: str | None = None) -> bytes:
+        self.write(file := io.BytesIO(), format)
+        return file.getvalue()
 
 
 def _address(url: str) -> httpx.URL:
@@ -157,7 +184,7 @@ def _authorization(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-def _segment(id: str) -> str:
+def _quoted(id: str) -> str:
     if id == "":
         raise InvalidRequest("An id or a name cannot be empty.")
     # Left as they are, the ids `.` and `..` would be resolved like folders.

@@ -75,6 +75,8 @@ def error_of(status: int, problem: dict[str, Any]) -> ClientError:
     return _BY_STATUS.get(status, ClientError)(str(problem.get("detail")), problem)
 
 
-def require_ready(job: dict[str, Any]) -> None:
+def require_ready(job: dict[str, Any]) -> dict[str, Any]:
+    """Returns the finished job, or raises JobFailed."""
     if job["status"] != "ready":
         raise JobFailed(job["error"] or f"{job['id']} was {job['status']}.", job)
+    return job

@@ -1,312 +1,202 @@
-"""From answers to frames. Columns and types are fixed, also when there are no rows."""
+"""Turns answers into frames. Columns and types are fixed, also when there are no rows."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date, datetime
 from typing import Any
 
 import polars as pl
 
-Document = Mapping[str, Any]
+from swanpath.client.connection import Download
+from swanpath.client.documents import Document, cell_types
 
-_TIME = pl.Datetime("us", "UTC")
-
-
-def _columns(kind: Any, names: str) -> dict[str, Any]:
-    return dict.fromkeys(names.split(), kind)
-
-
-_DATASETS = (
-    _columns(pl.String, "name")
-    | _columns(pl.Float64, "journeys conversions lookback_days")
-    | _columns(pl.String, "timezone active_model_id")
-    | _columns(pl.Boolean, "pinned changing")
-    | _columns(pl.Float64, "update_every_hours")
-    | _columns(_TIME, "created_at")
-    | _columns(pl.Int64, "keep_models")
-)
-_ALARMS = (
-    _columns(pl.String, "series channel what")
-    | _columns(pl.Date, "first_day last_day")
-    | _columns(pl.Boolean, "ongoing")
-    | _columns(pl.Float64, "seen expected")
-    | _columns(pl.String, "note_id message")
-)
-_DAILY = {"day": pl.Date} | _columns(pl.String, "series channel") | {"amount": pl.Float64}
-_NOTES = (
-    _columns(pl.String, "id")
-    | _columns(pl.Date, "first_day last_day")
-    | {"channel": pl.String, "outage": pl.Boolean, "text": pl.String, "created_at": _TIME}
-)
-_CHANGE_LOG = (
-    _columns(_TIME, "first_at last_at")
-    | _columns(pl.String, "action subject key_name key_id through")
-    | _columns(pl.Int64, "times")
-)
-_IMPORTS = (
-    _columns(pl.String, "id filename status mode")
-    | _columns(pl.Int64, "rows rejected_rows events")
-    | _columns(pl.Float64, "journeys conversions")
-    | _columns(pl.Boolean, "replaced")
-    | _columns(_TIME, "created_at finished_at")
-    | _columns(pl.String, "error warnings")
-)
-_EVENTS = (
-    _columns(pl.String, "id user_id type")
-    | _columns(_TIME, "time")
-    | _columns(pl.String, "channel source medium campaign")
-    | _columns(pl.Float64, "cost value")
-    | _columns(pl.String, "order_id goal kind promo_code survey_answer region")
-)
 _GROUPS_OF_EVENTS = ("features", "context", "amounts", "click_ids")
-_SPEND = {"date": pl.Date, "channel": pl.String, "campaign": pl.String, "cost": pl.Float64}
-_SPEND |= _columns(pl.String, "platform region")
-_LINKS = _columns(pl.String, "kind id other_kind other_id") | {"time": _TIME, "undone": pl.Boolean}
-_MODELS = (
-    {"id": pl.String, "version": pl.Int64, "status": pl.String, "active": pl.Boolean}
-    | _columns(pl.String, "kind preset loss")
-    | _columns(pl.Int64, "members")
-    | _columns(pl.Float64, "progress auc_roc pr_auc rce predicted_over_actual")
-    | _columns(_TIME, "as_of created_at finished_at")
-    | _columns(pl.String, "error failed_checks warnings controls mix_channels")
+_DTYPES: dict[type, Any] = {str: pl.String, float: pl.Float64, int: pl.Int64, bool: pl.Boolean}
+
+
+class Frame:
+    """Makes a frame of documents, or of those that an answer lists in its field `rows_in`.
+
+    `columns` gives the names in order. Each takes its type from the first of the `schemas` that
+    has such a field, unless it is written as `name:type`.
+    """
+
+    def __init__(self, schemas: str, columns: str, rows_in: str | None = None) -> None:
+        self._schemas, self._columns, self._rows_in = schemas.split(), columns.split(), rows_in
+
+    def __call__(self, answer: Any) -> pl.DataFrame:
+        rows = (answer | row for row in answer[self._rows_in]) if self._rows_in else answer
+        return _frame(rows, self.types())
+
+    def types(self) -> dict[str, type]:
+        known = {n: t for schema in reversed(self._schemas) for n, t in cell_types(schema).items()}
+        stated = {kind.__name__: kind for kind in (*_DTYPES, date)}
+        pairs = (column.partition(":")[::2] for column in self._columns)
+        return {name: stated[kind] if kind else known[name] for name, kind in pairs}
+
+
+DATASETS = Frame(
+    "datasets:Dataset",
+    "name journeys conversions lookback_days timezone active_model_id pinned changing "
+    "update_every_hours created_at keep_models",
 )
-_COMPARISON = (
-    _columns(pl.String, "model_id")
-    | _columns(pl.Float64, "log_loss rce pr_auc predicted_over_actual")
-    | _columns(pl.Float64, "loss_over_best standard_error")
-    | _columns(pl.Boolean, "measurably_worse")
-    | _columns(pl.Float64, "journeys conversions")
-    | _columns(pl.String, "warnings")
+BOTS = Frame("datasets:Bot", "user_id events")
+SPEND = Frame("datasets:Spend", "date channel campaign cost platform region", "rows")
+IMPORTS = Frame(
+    "imports:ImportInfo",
+    "id filename status mode rows rejected_rows events journeys conversions replaced created_at "
+    "finished_at error warnings",
 )
-_ATTRIBUTION = (
-    {"journey": pl.Int64, "journey_id": pl.String, "position": pl.Int64, "channel": pl.String}
-    | _columns(pl.Float64, "incremental_credit incremental_low incremental_high attention_credit")
-    | _columns(pl.Float64, "baseline_share probability ensemble_low ensemble_high")
-    | _columns(pl.Float64, "mc_dropout_low mc_dropout_high pending_probability")
-    | _columns(pl.Boolean, "needs_review")
-    | _columns(pl.String, "model_id warnings controls evidence")
-    | _columns(pl.Float64, "carried_share")
+SYNCS = Frame(
+    "syncs:Sync",
+    "id connection query files table status read_to error every_hours rows finished_at next_run_at",
 )
-_REPORT = (
-    _columns(pl.String, "method kind key")
-    | _columns(pl.Float64, "conversions conversions_low conversions_high")
-    | _columns(pl.Float64, "value value_low value_high")
-    | _columns(pl.Float64, "spend cost_per_conversion roas roas_low roas_high still_expected")
-    | _columns(pl.Boolean, "too_little_data")
-    | _columns(pl.Float64, "total_conversions total_value")
-    | _columns(pl.String, "model_id warnings finding")
-    | _columns(_TIME, "complete_to")
-    | _columns(pl.String, "controls evidence evidence_note")
-    | _columns(pl.Float64, "uncalibrated_conversions")
-    | _columns(pl.String, "period estimator role unit")
-    | _columns(pl.Boolean, "paid shared")
+COMPARISON = Frame(
+    "models:Standing models:Comparison",
+    "model_id log_loss rce pr_auc predicted_over_actual loss_over_best standard_error "
+    "measurably_worse journeys conversions warnings:str",
+    "models",
 )
-_MIX_CHANNELS = (
-    _columns(pl.String, "channel unit")
-    | _columns(pl.Float64, "spend effect effect_low effect_high prior_low prior_high")
-    | _columns(pl.Float64, "mean_lag_days mean_lag_low mean_lag_high usual_spend")
-    | _columns(pl.Boolean, "rests_on_prior")
-    | _columns(pl.String, "evidence evidence_note")
+ORDERS = Frame(
+    "orders:OrderLine",
+    "order_id user_id journey_id converted_at order_value conversions value reason note",
+    "items",
 )
-_MIX_WEEKS = {"week": pl.Date} | _columns(pl.String, "kind channel") | {"amount": pl.Float64}
-_MIX_CURVES = _columns(pl.String, "channel curve") | _columns(pl.Float64, "x mean low high")
-_MIX_DENSITIES = {"channel": pl.String} | _columns(pl.Float64, "effect prior posterior")
-_HOLDOUT = {"week": pl.Date, "of": pl.String} | _columns(pl.Float64, "actual predicted low high")
-_EXPERIMENTS = (
-    _columns(pl.String, "id name form status channels campaigns")
-    | _columns(pl.Date, "start end")
-    | _columns(
-        pl.Float64, "conversions conversions_low conversions_high value value_low value_high"
-    )
-    | _columns(pl.Float64, "relative_lift relative_lift_low relative_lift_high spend")
-    | _columns(pl.Float64, "cost_per_conversion cost_per_conversion_low cost_per_conversion_high")
-    | _columns(pl.Float64, "model_conversions model_conversions_low model_conversions_high")
-    | _columns(pl.Boolean, "used")
-    | _columns(pl.String, "warnings note error")
+STEPS = Frame("orders:StepLine", "step label conversions value order_ids", "steps")
+SAVED = Frame("saved:SavedSummary", "name model_id created_at")
+ALARMS = Frame(
+    "tracking:Alarm",
+    "series channel what first_day last_day ongoing seen expected note_id message",
+    "alarms",
 )
-_CURVES = (
-    _columns(pl.String, "key")
-    | _columns(pl.Float64, "spend conversions conversions_low conversions_high")
-    | _columns(pl.Float64, "value value_low value_high marginal_roas marginal_conversions")
-    | _columns(pl.Boolean, "extrapolated")
-    | _columns(pl.Float64, "spend_now price_elasticity")
-    | _columns(pl.String, "price_source evidence")
+NOTES = Frame("tracking:Note", "id first_day last_day channel outage text created_at")
+CHANGE_LOG = Frame(
+    "tracking:LoggedChange", "first_at last_at action subject key_name key_id through times"
 )
-_PLANS = (
-    _columns(pl.String, "id name status goal")
-    | _columns(pl.Float64, "budget_now budget gain gain_low gain_high chance_of_gain")
-    | _columns(pl.String, "headline model_id warnings error")
-    | _columns(_TIME, "created_at")
+PLATFORM_EXPORTS = Frame(
+    "platforms:PlatformExport",
+    "id platform conversion_name method added restated retracted unchanged created_at",
 )
-_SYNCS = (
-    _columns(pl.String, "id connection query files table status read_to error")
-    | {"every_hours": pl.Float64, "rows": pl.Int64}
-    | _columns(_TIME, "finished_at next_run_at")
-)
-_GROUPS = _columns(pl.String, "user_id group")
-_EFFECTS = (
-    _columns(pl.String, "channel curve")
-    | _columns(pl.Float64, "x lift low high half_life_days half_life_low half_life_high")
-    | _columns(pl.String, "evidence evidence_note model_id kind")
-)
-_SELF_REPORTS = _columns(pl.String, "source channel") | _columns(
-    pl.Float64, "conversions value share share_who_told"
-)
-_ORDERS = (
-    _columns(pl.String, "order_id user_id journey_id")
-    | _columns(_TIME, "converted_at")
-    | _columns(pl.Float64, "order_value conversions value")
-    | _columns(pl.String, "reason note")
-)
-_STEPS = (
-    _columns(pl.String, "step label")
-    | _columns(pl.Float64, "conversions value")
-    | _columns(pl.String, "order_ids")
-)
-_SAVED = _columns(pl.String, "name model_id") | _columns(_TIME, "created_at")
-_EXPLAINED = (
-    _columns(pl.String, "line key period figure")
-    | _columns(pl.Float64, "before after change data model settings experiments")
-    | _columns(pl.Boolean, "outside_interval measured_before measured_after")
-)
-_CHANGES = (
-    _columns(pl.String, "line key figure")
-    | _columns(pl.Float64, "before after change change_low change_high spend_before spend_after")
-    | _columns(pl.Boolean, "is_clear measured")
-)
-_PLATFORM_EXPORTS = (
-    _columns(pl.String, "id platform conversion_name method")
-    | _columns(pl.Int64, "added restated retracted unchanged")
-    | _columns(_TIME, "created_at")
+GROUPS = Frame("experiments:Membership", "user_id group")
+PLANS = Frame(
+    "plans:Plan",
+    "id name status goal budget_now budget gain gain_low gain_high chance_of_gain headline "
+    "model_id warnings error created_at",
 )
 
 
-def datasets(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _DATASETS)
-
-
-def imports(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _IMPORTS)
-
-
-def bots(items: Iterable[Any]) -> pl.DataFrame:
-    return pl.DataFrame(list(items), {"user_id": pl.String, "events": pl.Int64})
+def exported(download: Download) -> pl.DataFrame:
+    return pl.read_parquet(download.read("parquet"))
 
 
 def links(items: Iterable[Document]) -> pl.DataFrame:
     def row(link: Document) -> Document:
         cells = (cell for pair in link["ids"].items() for cell in pair)
-        return dict(zip(_LINKS, cells, strict=False)) | dict(link)
+        return dict(zip(("kind", "id", "other_kind", "other_id"), cells, strict=False)) | link
 
-    return _frame(map(row, items), _LINKS)
-
-
-def spend(rows: Iterable[Document]) -> pl.DataFrame:
-    return _frame(rows, _SPEND)
+    columns = "kind:str id:str other_kind:str other_id:str time undone"
+    return Frame("events:LinkOut", columns)(map(row, items))
 
 
-def series(rows: Sequence[Document]) -> pl.DataFrame:
-    """Its columns are those of the stored table."""
-    kinds = {"date": pl.Date, "region": pl.String}
-    names = rows[0] if rows else ["date"]
-    return _frame(rows, {name: kinds.get(name, pl.Float64) for name in names})
+def series(answer: Document) -> pl.DataFrame:
+    """Returns a frame with the columns of the stored table."""
+    rows, types = answer["rows"], {"date": date, "region": str}
+    return _frame(rows, {name: types.get(name, float) for name in (rows[0] if rows else ["date"])})
 
 
-def events(items: Sequence[Document]) -> pl.DataFrame:
-    inputs = [
-        {f"{group}.{n}": v for group in _GROUPS_OF_EVENTS for n, v in event.get(group, {}).items()}
-        for event in items
-    ]
-    kinds = {
-        name: pl.String if isinstance(value, str) else pl.Float64
-        for own in inputs
-        for name, value in own.items()
-    }
-    rows = ({**event, **own} for event, own in zip(items, inputs, strict=True))
-    return _frame(rows, _EVENTS | dict(sorted(kinds.items())))
+def events(items: Iterable[Document]) -> pl.DataFrame:
+    """Returns a row for each event, with a column such as `features.NAME` for each input."""
+    rows, inputs = [], dict[str, type]()
+    for event in items:
+        own = {f"{group}.{n}": v for group in _GROUPS_OF_EVENTS for n, v in event[group].items()}
+        inputs |= {name: str if isinstance(value, str) else float for name, value in own.items()}
+        rows.append(event | own)
+    fixed = Frame(
+        "events:EventOut",
+        "id user_id type time channel source medium campaign cost value order_id goal kind "
+        "promo_code survey_answer region",
+    )
+    return _frame(rows, fixed.types() | dict(sorted(inputs.items())))
 
 
 def models(items: Iterable[Document]) -> pl.DataFrame:
     def row(model: Document) -> Document:
         failed = [check["name"] for check in model["checks"] if check["status"] == "fail"]
-        own = {"failed_checks": failed, "mix_channels": (model.get("mix") or {}).get("channels")}
+        own = {"failed_checks": failed, "mix_channels": (model["mix"] or {}).get("channels")}
         return {**(model["metrics"] or {}), **model["config"], **model, **own}
 
-    return _frame(map(row, items), _MODELS)
-
-
-def comparison(answer: Document) -> pl.DataFrame:
-    return _frame(({**answer, **standing} for standing in answer["models"]), _COMPARISON)
+    return Frame(
+        "models:ModelInfo models:Config models:Scores",
+        "id version status active kind preset loss members progress auc_roc pr_auc rce "
+        "predicted_over_actual as_of created_at finished_at error failed_checks:str warnings "
+        "controls mix_channels:str",
+    )(map(row, items))
 
 
 def attribution(answer: Document) -> pl.DataFrame:
-    """A row for each touch, and one for a journey that has none."""
-
-    def rows() -> Iterator[Document]:
-        for number, result in enumerate(answer["results"]):
-            doubt = result.get("uncertainty") or {}
-            shared = result | {
-                "journey": number,
-                "ensemble_interval": (doubt.get("ensemble") or {}).get("interval"),
-                "mc_dropout_interval": (doubt.get("mc_dropout") or {}).get("interval"),
-                "needs_review": doubt.get("needs_review"),
-                "model_id": answer["model_id"],
-                "warnings": answer["warnings"] + result["warnings"],
-            }
-            for position, touch in enumerate(result["touchpoints"], 1):
-                yield _with_ends(shared | touch | {"position": position})
-            if not result["touchpoints"]:
-                yield _with_ends(shared)
-
-    return _frame(rows(), _ATTRIBUTION)
+    """Returns a row for each touch, and one for a journey that has none."""
+    rows = []
+    for number, result in enumerate(answer["results"]):
+        spreads = result.get("uncertainty") or {}
+        shared = result | {
+            "journey": number,
+            "ensemble_interval": (spreads.get("ensemble") or {}).get("interval"),
+            "mc_dropout_interval": (spreads.get("mc_dropout") or {}).get("interval"),
+            "needs_review": spreads.get("needs_review"),
+            "model_id": answer["model_id"],
+            "warnings": answer["warnings"] + result["warnings"],
+        }
+        touches = enumerate(result["touchpoints"], 1)
+        rows += [shared | touch | {"position": place} for place, touch in touches] or [shared]
+    return Frame(
+        "attribution:TouchCredit attribution:Result",
+        "journey:int journey_id position:int channel incremental_credit incremental_low "
+        "incremental_high attention_credit baseline_share probability ensemble_low:float "
+        "ensemble_high:float mc_dropout_low:float mc_dropout_high:float pending_probability "
+        "needs_review:bool model_id:str warnings controls evidence carried_share",
+    )(rows)
 
 
 def report(answer: Document) -> pl.DataFrame:
-    """The total is in columns. As a row, it would double every sum that is taken of the frame."""
-
-    def rows() -> Iterator[Document]:
-        for section in (answer, *answer["other_methods"]):
-            shared = {
-                name: section.get(name) for name in ("method", "model_id", "warnings", "controls")
-            }
-            shared["unit"] = answer.get("unit")
-            shared |= {f"total_{name}": amount for name, amount in section["total"].items()}
-            shared["complete_to"] = answer.get("complete_to")
-            if section is answer and (finding := answer.get("finding")):
-                shared["finding"] = f"{finding['headline']} {finding['evidence']}".strip()
-            for row in section["rows"]:
-                unknown = {"kind": "not-measured", "conversions": None, "value": None}
-                yield _with_ends(
-                    shared | row | ({"kind": "row"} if row.get("measured", True) else unknown)
-                )
-            for kind in filter(section.get, ("baseline", "unattributed", "filtered_out")):
-                yield _with_ends(shared | section[kind] | {"kind": kind})
-
-    frame = _frame(rows(), _REPORT)
+    """Returns each method's rows and sums. The total is in columns, lest it double every sum."""
+    rows = []
+    for section in (answer, *answer["other_methods"]):
+        shared = {
+            name: section.get(name) for name in ("method", "model_id", "warnings", "controls")
+        }
+        shared |= {name: answer.get(name) for name in ("unit", "complete_to")}
+        shared |= {f"total_{name}": amount for name, amount in section["total"].items()}
+        if section is answer:
+            shared["finding"] = "{headline} {evidence}".format(**answer["finding"]).strip()
+        unknown = {"kind": "not-measured", "conversions": None, "value": None}
+        for row in section["rows"]:
+            rows.append(shared | row | ({"kind": "row"} if row.get("measured", True) else unknown))
+        for kind in filter(section.get, ("baseline", "unattributed", "filtered_out")):
+            rows.append(shared | section[kind] | {"kind": kind})
+    # A new field of the rows follows the released columns.
+    newer = " ".join(name for name in cell_types("reports:Row") if name != "measured")
+    frame = Frame(
+        "reports:Row reports:Report",
+        "method kind:str key conversions conversions_low conversions_high value value_low "
+        "value_high spend cost_per_conversion roas roas_low roas_high still_expected "
+        "too_little_data total_conversions:float total_value:float model_id warnings finding:str "
+        "complete_to controls evidence evidence_note uncalibrated_conversions period estimator "
+        f"role unit paid shared {newer}",
+    )(rows)
     if answer.get("unit") != "value":
         return frame
     # With revenue alone, conversions are unknown and not zero.
     return frame.with_columns(pl.col("^.*conversions.*$") * None)
 
 
+def saved(answer: Document) -> pl.DataFrame:
+    return report(answer["report"])
+
+
 def self_reports(answer: Document) -> pl.DataFrame:
-    rows = (
-        one | row | {"share_who_told": one["share"]}
-        for one in answer["self_reports"]
-        for row in one["rows"]
-    )
-    return _frame(rows, _SELF_REPORTS)
-
-
-def orders(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _ORDERS)
-
-
-def reconciliation(answer: Document) -> pl.DataFrame:
-    return _frame(answer["steps"], _STEPS)
-
-
-def alarms(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _ALARMS)
+    told = (one | {"share_who_told": one["share"]} for one in answer["self_reports"])
+    columns = "source:str channel conversions value share share_who_told:float"
+    return Frame("reports:SelfReported", columns)(one | row for one in told for row in one["rows"])
 
 
 def daily(answer: Document) -> pl.DataFrame:
@@ -314,54 +204,47 @@ def daily(answer: Document) -> pl.DataFrame:
     for name in ("touches", "spend"):
         every += [(name, one["channel"], one[name]) for one in answer["channels"] if one[name]]
     rows = (
-        {"day": day, "series": series, "channel": channel, "amount": amount}
+        point | {"series": series, "channel": channel}
         for series, channel, amounts in every
-        for day, amount in zip(answer["days"], amounts, strict=True)
+        for point in _points(day=answer["days"], amount=amounts)
     )
-    return _frame(rows, _DAILY)
-
-
-def notes(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _NOTES)
-
-
-def change_log(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _CHANGE_LOG)
-
-
-def saved_reports(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _SAVED)
+    return _frame(rows, {"day": date, "series": str, "channel": str, "amount": float})
 
 
 def explanation(answer: Document) -> pl.DataFrame:
-    return _frame(_by_figure(answer), _EXPLAINED)
+    return Frame(
+        "saved:ExplainedRow saved:Split",
+        "line key period figure:str before after change data model settings experiments "
+        "outside_interval measured_before measured_after",
+    )(_by_figure(answer))
 
 
 def changes(answer: Document) -> pl.DataFrame:
-    return _frame(map(_with_ends, _by_figure(answer)), _CHANGES)
+    return Frame(
+        "saved:ChangedRow saved:Moved",
+        "line key figure:str before after change change_low change_high spend_before spend_after "
+        "is_clear measured",
+    )(_by_figure(answer))
 
 
-def _by_figure(answer: Document) -> Iterator[dict[str, Any]]:
-    """A row for the conversions of each line, and one for its value."""
+def _by_figure(answer: Document) -> Iterator[Document]:
+    """Yields a row for the conversions of each line, and then one for its value."""
     for figure in ("conversions", "value"):
         yield from (row | row[figure] | {"figure": figure} for row in answer["rows"])
 
 
-def platform_exports(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _PLATFORM_EXPORTS)
-
-
 def effects(answer: Document) -> pl.DataFrame:
-    """A row for each point of each curve."""
-
-    def rows() -> Iterator[Document]:
-        for channel in answer["channels"]:
-            for curve in ("fading", "saturation"):
-                shared = _with_ends(channel | {"curve": curve, "model_id": answer["model_id"]})
-                for point in zip(*channel[curve].values(), strict=True):
-                    yield shared | dict(zip(channel[curve], point, strict=True))
-
-    return _frame(rows(), _EFFECTS)
+    """Returns a row for each point of each curve."""
+    return Frame(
+        "models:LiftCurve models:ChannelEffect",
+        "channel curve:str x lift low high half_life_days half_life_low half_life_high evidence "
+        "evidence_note model_id:str kind",
+    )(
+        channel | point | {"curve": curve, "model_id": answer["model_id"]}
+        for channel in answer["channels"]
+        for curve in ("fading", "saturation")
+        for point in _points(**channel[curve])
+    )
 
 
 @dataclass(frozen=True)
@@ -378,73 +261,84 @@ class Mix:
     holdout: pl.DataFrame
 
 
-def mix(fit: Document) -> Mix:
-    def points(columns: Document, **constants: object) -> list[Document]:
-        rows = zip(*columns.values(), strict=True)
-        return [dict(zip(columns, row, strict=True)) | constants for row in rows]
-
-    weeks = points({"week": fit["weeks"], "amount": fit["baseline"]}, kind="baseline")
+def mix(answer: tuple[Document, list[Document]]) -> Mix:
+    fit, held = answer[0], answer[0]["holdout"]
+    weeks = _points(week=fit["weeks"], amount=fit["baseline"], kind="baseline")
     curves, densities = list[Document](), list[Document]()
     for one in fit["channels"]:
         name = one["channel"]
-        weeks += points({"week": fit["weeks"], "amount": one["by_week"]}, kind="row", channel=name)
-        densities += points(one["densities"], channel=name)
+        weeks += _points(week=fit["weeks"], amount=one["by_week"], kind="row", channel=name)
+        densities += _points(**one["densities"], channel=name)
         for curve in ("adstock", "response"):
-            curves += points(one[curve], channel=name, curve=curve)
-    held = fit["holdout"]
-    figures = {name: held[name] for name in ("actual", "predicted", "low", "high")}
-    channels = (_with_ends(one | {"unit": fit["unit"]}) for one in fit["channels"])
+            curves += _points(**one[curve], channel=name, curve=curve)
+    channels = Frame(
+        "mix:MixChannel mix:MixFit",
+        "channel unit spend effect effect_low effect_high prior_low prior_high mean_lag_days "
+        "mean_lag_low mean_lag_high usual_spend rests_on_prior evidence evidence_note",
+        "channels",
+    )
+    holdout = Frame("mix:Holdout", "week:date of actual predicted low high")
     return Mix(
-        channels=_frame(channels, _MIX_CHANNELS),
-        weeks=_frame(weeks, _MIX_WEEKS),
-        curves=_frame(curves, _MIX_CURVES),
-        densities=_frame(densities, _MIX_DENSITIES),
-        holdout=_frame(points({"week": held["weeks"], **figures}, of=held["of"]), _HOLDOUT),
+        channels=channels(fit),
+        weeks=_frame(weeks, {"week": date, "kind": str, "channel": str, "amount": float}),
+        curves=Frame("mix:Banded", "channel:str curve:str x mean low high")(curves),
+        densities=Frame("mix:Densities", "channel:str effect prior posterior")(densities),
+        holdout=holdout(_points(**held, week=held["weeks"])),
     )
 
 
 def experiments(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame((_with_ends({**one, **(one["result"] or {})}) for one in items), _EXPERIMENTS)
+    return Frame(
+        "experiments:Result experiments:Experiment",
+        "id name form status channels campaigns start end conversions conversions_low "
+        "conversions_high value value_low value_high relative_lift relative_lift_low "
+        "relative_lift_high spend cost_per_conversion cost_per_conversion_low "
+        "cost_per_conversion_high model_conversions model_conversions_low model_conversions_high "
+        "used warnings note error",
+    )(one | (one["result"] or {}) for one in items)
 
 
 def curves(answer: Document) -> pl.DataFrame:
-    """A row for each point of each curve."""
-    rows = (_with_ends(curve | point) for curve in answer["curves"] for point in curve["points"])
-    return _frame(rows, _CURVES)
+    """Returns a row for each point of each response curve."""
+    return Frame(
+        "plans:Point plans:Curve",
+        "key spend conversions conversions_low conversions_high value value_low value_high "
+        "marginal_roas marginal_conversions extrapolated spend_now price_elasticity price_source "
+        "evidence",
+    )(curve | point for curve in answer["curves"] for point in curve["points"])
 
 
-def plans(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame((_with_ends(dict(one)) for one in items), _PLANS)
+def _points(**fields: Any) -> list[Document]:
+    """Returns a row for each index of the fields that are lists. The others are repeated."""
+    lists = {name: values for name, values in fields.items() if isinstance(values, list)}
+    return [
+        fields | dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)
+    ]
 
 
-def syncs(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _SYNCS)
+def _frame(rows: Iterable[Document], types: Mapping[str, type]) -> pl.DataFrame:
+    flat = [_with_ends(row) for row in rows]
+    return pl.DataFrame(
+        [_column(name, [row.get(name) for row in flat], kind) for name, kind in types.items()]
+    )
 
 
-def groups(items: Iterable[Document]) -> pl.DataFrame:
-    return _frame(items, _GROUPS)
-
-
-def _with_ends(row: dict[str, Any]) -> dict[str, Any]:
-    for name in [name for name in row if name.endswith("_interval") and row[name]]:
+def _with_ends(row: Document) -> Document:
+    """Adds `x_low` and `x_high` for each `x_interval`."""
+    for name in [
+        name for name in row if name.endswith("_interval") and isinstance(row[name], list)
+    ]:
         stem = name.removesuffix("interval")
         row[f"{stem}low"], row[f"{stem}high"] = row[name]
     return row
 
 
-def _frame(rows: Iterable[Document], schema: Mapping[str, Any]) -> pl.DataFrame:
-    listed = list(rows)
-    return pl.DataFrame(
-        [_column(name, [row.get(name) for row in listed], kind) for name, kind in schema.items()]
-    )
-
-
-def _column(name: str, values: list[Any], kind: Any) -> pl.Series:
-    if kind is _TIME:
+def _column(name: str, values: list[Any], kind: type) -> pl.Series:
+    if kind is datetime:
         return pl.Series(name, values, pl.String).str.to_datetime("%+", time_unit="us")
-    if kind is pl.Date:
+    if kind is date:
         return pl.Series(name, values, pl.String).str.to_date("%F")
-    if kind is pl.String:
+    if kind is str:
         # Lines of text, since a frame with a column of lists cannot be written as CSV.
         values = ["\n".join(one) or None if isinstance(one, list) else one for one in values]
-    return pl.Series(name, values, kind)
+    return pl.Series(name, values, _DTYPES[kind])

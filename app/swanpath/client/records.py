@@ -1,4 +1,4 @@
-"""From frames and dicts to the API's journeys and events, and to files.
+"""Turns frames and dicts into the API's journeys and events, and into files.
 
 The server checks their fields. pandas is never imported.
 """
@@ -50,7 +50,7 @@ def records_of(rows: Rows) -> Iterator[Mapping[str, Any]]:
 
 
 def jsonable(value: Any, local_times: bool = False) -> Any:
-    """NaN is a missing value. Only an import has a time zone for `local_times`."""
+    """Returns the value as JSON, with NaN as null. `local_times` allows times with no zone."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, Mapping):
@@ -79,9 +79,9 @@ def jsonable(value: Any, local_times: bool = False) -> Any:
 
 @contextmanager
 def as_file(source: Source) -> Iterator[tuple[BinaryIO, str | None]]:
-    """The open file and its name. The server reads a frame by the same rules as a file."""
+    """Opens a path, or writes rows to a temporary file. Yields the file and any name it has."""
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
+        path = Path(source) if Path(source).exists() else Path(source).expanduser()
         with path.open("rb") as file:
             yield file, "".join(filter(str.isprintable, path.name))
         return
@@ -124,7 +124,7 @@ def links_of(rows: Rows) -> list[dict[str, str]]:
 
 
 def journeys_of(rows: Rows) -> list[dict[str, Any]]:
-    """A row is a whole journey if it has `touchpoints`, and else a touch."""
+    """Returns journeys. A row is a whole journey if it has `touchpoints`, and else a touch."""
     tidy = events_of(rows)
     if any("touchpoints" in row for row in tidy):
         return [_whole(row) for row in tidy]
@@ -140,7 +140,7 @@ def journeys_of(rows: Rows) -> list[dict[str, Any]]:
 
 
 def require_distinct_ids(journeys: list[dict[str, Any]]) -> None:
-    """The server sees one batch at a time, and would let the later journey replace the earlier."""
+    """Refuses a repeated id. Across batches, the server would let the later replace the earlier."""
     first_at: dict[str, int] = {}
     for number, journey in enumerate(journeys):
         id = journey.get("id")
@@ -149,7 +149,7 @@ def require_distinct_ids(journeys: list[dict[str, Any]]) -> None:
 
 
 def as_text(value: Any) -> Any:
-    """Frames often hold ids as numbers, and pandas makes those floats if one is missing."""
+    """Returns a whole number as text: frames hold ids as ints, or as floats if one is missing."""
     if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
         return str(int(value))
     return value

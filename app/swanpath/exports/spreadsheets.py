@@ -5,7 +5,8 @@ import io
 from collections.abc import Sequence
 from datetime import date
 
-from swanpath.schemas.reports import Amounts, MethodReport, Report, Row, Unit
+from swanpath.exports.columns import csv_columns
+from swanpath.schemas.reports import Amounts, MethodReport, Report, Unit
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _FIGURES: dict[Unit, tuple[str, ...]] = {
@@ -15,59 +16,47 @@ _FIGURES: dict[Unit, tuple[str, ...]] = {
     ),
     "value": ("value", "value_low", "value_high", "roas", "roas_low", "roas_high"),
 }
+# Released columns keep their places. These come before the source's, and all others after.
+_BEFORE_THE_SOURCE = (
+    *("spend", "too_little_data", "still_expected", "evidence", "evidence_note"),
+    *("uncalibrated_conversions", "period"),
+)
 
 
 def to_csv(report: Report) -> str:
-    """`kind` tells rows from the sums and the warnings, whatever a channel is called."""
+    """Returns the report as CSV. The column `kind` tells rows from sums and from warnings."""
     sections: list[MethodReport] = [report, *report.other_methods]
     prefixes = [f"{section.method}_" for section in sections] if report.other_methods else [""]
-    names = [prefix + figure for prefix in prefixes for figure in _FIGURES[report.unit]]
-    header = ["kind", "key", *names, "spend", "too_little_data"]
-    # Of the first method that has it.
-    pending = next((section for section in sections if section.still_expected), None)
-    header += ["still_expected"] if pending else []
-    judged = next((section for section in sections if section.controls), None)
-    header += ["evidence", "evidence_note"] if judged else []
-    is_calibrated = judged is not None and bool(judged.experiments)
-    header += ["uncalibrated_conversions"] * is_calibrated
-    header += ["period"] * bool(report.over)
-    file, source = io.StringIO(), source_of(report)
-    writer = csv.writer(file)
-    # These come last, so that the released columns keep their places.
-    writer.writerow([*header, *source, *(("estimator", "paid", "shared") if judged else ())])
+    figures = [prefix + figure for prefix in prefixes for figure in _FIGURES[report.unit]]
+    once, source, file = csv_columns(report), source_of(report), io.StringIO()
+    header = ["kind", "key", *figures, *filter(once.get, _BEFORE_THE_SOURCE), *source]
+    writer = csv.DictWriter(file, [*header, *(name for name in once if name not in header)])
+    writer.writeheader()
 
-    def write(*cells: object, of: Row | None = None) -> None:
-        last = (of.estimator, _flag(of.paid), _flag(of.shared)) if of else (None,) * 3
-        blanks = [None] * (len(header) - len(cells))
-        writer.writerow([*cells, *blanks, *source.values(), *(last if judged else ())])
+    def write(kind: str, key: str | None, amounts: Sequence[Amounts] = (), **more: object) -> None:
+        cells = (cell for one in amounts for cell in _cells(one, report.unit))
+        row = {"kind": kind, "key": key, **more}
+        safe = {name: _cell(value) for name, value in row.items()}
+        writer.writerow(safe | source | dict(zip(figures, cells, strict=False)))
 
     for place, rows in enumerate(zip(*(section.rows for section in sections), strict=True)):
-        figures = [figure for row in rows for figure in _cells(row, report.unit)]
-        thin = _flag(rows[0].too_little_data)
-        expected = [pending.rows[place].still_expected] if pending else []
-        own = judged.rows[place] if judged else None
-        more = [*expected, *([own.evidence, as_text(own.evidence_note)] if own else [])]
-        more += [own.uncalibrated_conversions] if own and is_calibrated else []
-        more += [rows[0].period] * bool(report.over)
-        kind = "row" if any(row.measured for row in rows) else "not-measured"
-        write(kind, as_text(rows[0].key), *figures, rows[0].spend, thin, *more, of=own)
-    for kind in (
-        "baseline",
-        "unattributed",
-        *["filtered_out"] * bool(report.filtered_out),
-        "total",
-    ):
-        figures = [
-            one for section in sections for one in _cells(getattr(section, kind), report.unit)
-        ]
+        more = {name: getattr(section.rows[place], name) for name, section in once.items()}
         write(
-            kind, None, *figures, None, None, *([_still_expected(pending, kind)] if pending else [])
+            "row" if any(row.measured for row in rows) else "not-measured",
+            rows[0].key,
+            rows,
+            **more,
         )
+    pending = once.get("still_expected")
+    for kind in ("baseline", "unattributed", "filtered_out", "total"):
+        if getattr(report, kind):
+            more = {"still_expected": _still_expected(pending, kind)} if pending else {}
+            write(kind, None, [getattr(section, kind) for section in sections], **more)
     for told in report.self_reports:
         for one in told.rows:
-            write(told.source, as_text(one.channel), *_cells(one, report.unit))
+            write(told.source, one.channel, [one])
     for warning in dict.fromkeys(text for section in sections for text in section.warnings):
-        write("warning", as_text(warning))
+        write("warning", warning)
     return file.getvalue()
 
 
@@ -78,7 +67,7 @@ def source_columns(
     lookback_days: float | None,
     amount_name: str = "value",
 ) -> dict[str, str | None]:
-    """They end every row of a CSV, so that a part which is pasted elsewhere still says them."""
+    """Returns the cells that every row of a CSV repeats, so that a pasted part still has them."""
     first, last = (None if day is None else day.isoformat() for day in dates)
     lookback = None if lookback_days is None else f"{lookback_days:g}"
     names = ("dataset", "first_day", "last_day", "model_id", "lookback_days")
@@ -110,12 +99,14 @@ def _cells(amounts: Amounts, unit: Unit) -> list[float | None]:
     return [figures.get(name) for name in _FIGURES[unit]]
 
 
-def _flag(is_so: bool | None) -> str | None:
-    return None if is_so is None else "true" if is_so else "false"
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return as_text(value) if isinstance(value, str) else value
 
 
 def as_text(text: str | None) -> str | None:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Returns the text, behind an apostrophe if a spreadsheet would run it as a formula."""
     if text and (text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)):
         return f"'{text}"
     return text

@@ -19,6 +19,7 @@ from pydantic import ValidationError
 from swanpath import formats
 from swanpath.domain.errors import InvalidInput, NotFound, worded
 from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.exports.columns import table_columns
 from swanpath.http.requests import CurrentService
 from swanpath.mix.checks import is_of_mix
 from swanpath.schemas.datasets import ChannelRole, DatasetTotals
@@ -98,6 +99,7 @@ _templates.filters |= {
     "ratio": formats.ratio,
     "signed": formats.signed,
     "quoted": quoted,
+    "table_columns": table_columns,
     "verdict": formats.verdict,
     "why_it_failed": why_it_failed,
 }
