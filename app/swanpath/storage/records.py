@@ -7,32 +7,13 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import NotFound
 from swanpath.storage import datasets
-from swanpath.storage.tables import (
-    ExperimentRow,
-    ImportRow,
-    ModelRow,
-    NoteRow,
-    PlanRow,
-    PlatformExportRow,
-    SavedReportRow,
-    SyncRow,
-)
+from swanpath.storage.tables import Listed
 
-R = TypeVar(
-    "R",
-    ExperimentRow,
-    ImportRow,
-    ModelRow,
-    NoteRow,
-    PlanRow,
-    PlatformExportRow,
-    SavedReportRow,
-    SyncRow,
-)
+R = TypeVar("R", bound=Listed)
 
 
 def get(session: Session, table: type[R], id: str, *, lock: bool = False, **parameters: str) -> R:
-    """The `parameters` are those of its error."""
+    """Returns the row with that id, or raises `NotFound` with the `parameters`."""
     query = select(table).filter_by(id=id)
     row = session.scalar(query)
     if row is not None and lock:
@@ -51,7 +32,7 @@ def count(session: Session, table: type[R], dataset_pk: int) -> int:
 def page(
     session: Session, table: type[R], dataset_pk: int, before: int | None, size: int
 ) -> list[R]:
-    """The newest first."""
+    """Returns a page of the dataset's rows, the newest first."""
     query = select(table).filter_by(dataset_pk=dataset_pk)
     if before is not None:
         query = query.where(table.pk < before)

@@ -1,7 +1,7 @@
 """The schema. Every change here needs a migration. Times are epoch seconds."""
 
 import datetime
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from sqlalchemy import (
     JSON,
@@ -16,7 +16,7 @@ from sqlalchemy import (
     false,
     text,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.orm import DeclarativeBase, Mapped, declared_attr, mapped_column, relationship
 
 from swanpath.domain.journey import DEFAULT_LOOKBACK_DAYS, FeatureKind
 from swanpath.domain.training import Status
@@ -28,6 +28,9 @@ Document = dict[str, Any]
 _Integer = BigInteger().with_variant(Integer, "sqlite")
 # A key that a running job still holds must never come to mean another row.
 _NEVER_REUSE_KEYS = {"sqlite_autoincrement": True}
+
+_Count = Annotated[int, mapped_column(default=0, server_default="0")]
+_Created = Annotated[float, mapped_column(default=Now())]
 
 
 class Base(DeclarativeBase):
@@ -46,7 +49,7 @@ class Base(DeclarativeBase):
         Status: Text,
         FeatureKind: Text,
         Document: JSON(none_as_null=True),
-        list[Any]: JSON,
+        list[Any]: JSON(none_as_null=True),
     }
 
 
@@ -60,50 +63,75 @@ def _index_where_given(given: str, *columns: str) -> Index:
     return Index(None, *columns, sqlite_where=where, postgresql_where=where)
 
 
-class DatasetRow(Base):
-    __tablename__ = "datasets"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
+class Numbered(Base):
+    """A row whose key is its number."""
+
+    __abstract__ = True
+    __table_args__: tuple[Any, ...] = (_NEVER_REUSE_KEYS,)
 
     pk: Mapped[int] = mapped_column(primary_key=True)
+
+
+class Owned(Numbered):
+    """A row that is deleted with its dataset."""
+
+    __abstract__ = True
+
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
+
+
+class Listed(Owned):
+    """A row that users get and list, which is loaded with its dataset."""
+
+    __abstract__ = True
+
+    @declared_attr
+    def dataset(cls) -> Mapped["DatasetRow"]:
+        return relationship(lazy="joined", innerjoin=True)
+
+
+class DatasetRow(Numbered):
+    __tablename__ = "datasets"
+
     # Null once deleted, while a job clears the rows away.
     name: Mapped[str | None] = mapped_column(unique=True)
     lookback_days: Mapped[float] = mapped_column(default=DEFAULT_LOOKBACK_DAYS)
     timezone: Mapped[str] = mapped_column(default="UTC")
     # Null for the default ones.
-    channel_rules: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    channel_rules: Mapped[list[Any] | None]
     # Shorter ones for some channels or kinds of touch.
-    lookbacks: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    lookbacks: Mapped[list[Any] | None]
     # From promo codes and survey answers to channels.
-    order_rules: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    order_rules: Mapped[list[Any] | None]
     # By channel: the roles that overrule those which the mix model infers.
     channel_roles: Mapped[Document | None]
     # Null until it is set, or an amount names one.
     currency: Mapped[str | None]
-    rates: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    rates: Mapped[list[Any] | None]
     # The conversions that it counts; null for sales.
     goal: Mapped[str | None]
     # The dataset whose events it is stitched from, if it has none of its own.
     events_pk: Mapped[int | None]
     # Each grows by one with every change: of the journeys, the spend or series, the experiments.
     revision: Mapped[int] = mapped_column(default=0)
-    spend_revision: Mapped[int] = mapped_column(default=0, server_default="0")
-    experiments_revision: Mapped[int] = mapped_column(default=0, server_default="0")
+    spend_revision: Mapped[_Count]
+    experiments_revision: Mapped[_Count]
     # Likewise, of the settings that only reports read.
-    settings_revision: Mapped[int] = mapped_column(default=0, server_default="0")
+    settings_revision: Mapped[_Count]
     # How many of the journeys' changes were a new way of cutting them, and no new data.
-    recuts: Mapped[int] = mapped_column(default=0, server_default="0")
+    recuts: Mapped[_Count]
     # The revision that its partitions hold. Null while it has none, and so notes no changes.
     segments_revision: Mapped[int | None]
     # Roughly how many rows have been written since the partitions last caught up.
-    unread_rows: Mapped[int] = mapped_column(default=0, server_default="0")
+    unread_rows: Mapped[_Count]
     # The ids that posted journeys are given depend on this.
-    journeys_posted: Mapped[int] = mapped_column(default=0, server_default="0")
+    journeys_posted: Mapped[_Count]
     last_model_version: Mapped[int] = mapped_column(default=0)
     # No foreign key: a cycle between tables would force SQLite to rebuild them.
     active_model_id: Mapped[str | None]
     pinned: Mapped[bool] = mapped_column(default=False)
     # Those that were active before, the latest last.
-    earlier_model_ids: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    earlier_model_ids: Mapped[list[Any] | None]
     update_every_hours: Mapped[float | None]
     next_update_at: Mapped[float | None]
     # That of the last training which ran to its end, so that a schedule can tell nothing is new.
@@ -118,8 +146,8 @@ class DatasetRow(Base):
     # When its tracking was last checked unasked, and the alarms that webhooks have heard of.
     watched_at: Mapped[float | None]
     watched_revision: Mapped[int | None]
-    told_alarms: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
-    created_at: Mapped[float] = mapped_column(default=Now())
+    told_alarms: Mapped[list[Any] | None] = mapped_column(deferred=True)
+    created_at: Mapped[_Created]
 
     @property
     def report_revision(self) -> int:
@@ -134,15 +162,12 @@ class DatasetRow(Base):
         return {name: getattr(self, name) for name in names}
 
 
-class LoadRow(Base):
+class LoadRow(Owned):
     """Where journeys and events came from. They are visible only while it is published, so a bulk
     load can be written in many short transactions and appear, or be undone, by one update."""
 
     __tablename__ = "sources"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     kind: Mapped[str]
     published: Mapped[bool]
     # The columns of its journeys' touches, if those are packed as CSV.
@@ -153,7 +178,7 @@ class LoadRow(Base):
     displaced_by: Mapped[int | None]
 
 
-class JourneyRow(Base):
+class JourneyRow(Numbered):
     __tablename__ = "journeys"
     __table_args__ = (
         UniqueConstraint("dataset_pk", "id", "source_pk"),
@@ -164,7 +189,6 @@ class JourneyRow(Base):
         _NEVER_REUSE_KEYS,
     )
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     # No foreign keys, here or on events: checking them doubles the time of a load into Postgres.
     dataset_pk: Mapped[int]
     load_pk: Mapped[int] = mapped_column("source_pk", index=True)
@@ -184,7 +208,7 @@ class JourneyRow(Base):
     order_details: Mapped[str | None]
 
 
-class EventRow(Base):
+class EventRow(Numbered):
     """Of the visible rows with one id, the newest holds. Undoing its import uncovers the next."""
 
     __tablename__ = "events"
@@ -197,7 +221,6 @@ class EventRow(Base):
         _NEVER_REUSE_KEYS,
     )
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     dataset_pk: Mapped[int]
     load_pk: Mapped[int] = mapped_column("source_pk")
     id: Mapped[str]
@@ -208,7 +231,7 @@ class EventRow(Base):
     body: Mapped[str]
 
 
-class LinkRow(Base):
+class LinkRow(Numbered):
     """Two ids that may be one person's, so that their events are stitched together. Whether they
     are is told by those events, or by what was `said` of the pair."""
 
@@ -220,7 +243,6 @@ class LinkRow(Base):
         _NEVER_REUSE_KEYS,
     )
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     dataset_pk: Mapped[int]
     load_pk: Mapped[int] = mapped_column("source_pk")
     user_id: Mapped[str]
@@ -252,13 +274,10 @@ class BusyUserRow(Base):
     revision: Mapped[int | None]
 
 
-class ImportRow(Base):
+class ImportRow(Listed):
     __tablename__ = "imports"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     filename: Mapped[str | None]
     size: Mapped[int]
     mode: Mapped[str]
@@ -273,21 +292,16 @@ class ImportRow(Base):
     # The features' kinds before it replaced the dataset; null if it replaced nothing.
     displaced_kinds: Mapped[Document | None]
     # How many of the rows that it replaced have been deleted, and when the last of them were.
-    reclaimed_rows: Mapped[int] = mapped_column(default=0, server_default="0")
+    reclaimed_rows: Mapped[_Count]
     reclaimed_at: Mapped[float | None]
-    created_at: Mapped[float] = mapped_column(default=Now())
+    created_at: Mapped[_Created]
     finished_at: Mapped[float | None]
 
-    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
 
-
-class SyncRow(Base):
+class SyncRow(Listed):
     __tablename__ = "syncs"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     request: Mapped[Document]
     # How far it has read. It moves in the transaction that publishes what was read.
     position: Mapped[Document] = mapped_column(default=dict)
@@ -298,8 +312,6 @@ class SyncRow(Base):
     rows: Mapped[int | None]
     failure: Mapped[Document | None]
     finished_at: Mapped[float | None]
-
-    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
 
 
 class UploadChunkRow(Base):
@@ -323,12 +335,9 @@ class FeatureRow(Base):
     kind: Mapped[FeatureKind]
 
 
-class SpendRow(Base):
+class SpendRow(Owned):
     __tablename__ = "spend"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     date: Mapped[datetime.date]
     channel: Mapped[str]
     campaign: Mapped[str | None]
@@ -354,23 +363,18 @@ class SeriesRow(Base):
     summary: Mapped[Document]
 
 
-class ExperimentRow(Base):
+class ExperimentRow(Listed):
     """Its result is not here: that follows the dataset, and is kept like a report."""
 
     __tablename__ = "experiments"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     definition: Mapped[Document]
     # Both are null until its file is sent.
     form: Mapped[str | None]
     uploaded: Mapped[Document | None] = mapped_column(deferred=True)
     warnings: Mapped[list[Any]] = mapped_column(default=list)
-    created_at: Mapped[float] = mapped_column(default=Now())
-
-    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+    created_at: Mapped[_Created]
 
 
 class AssignmentChunkRow(Base):
@@ -383,15 +387,12 @@ class AssignmentChunkRow(Base):
     data: Mapped[bytes]
 
 
-class PlanRow(Base):
+class PlanRow(Listed):
     """Once it is ready it never changes, whatever becomes of the data or the model."""
 
     __tablename__ = "plans"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     # No foreign key: the plan outlives it.
     model_id: Mapped[str]
     request: Mapped[Document]
@@ -403,18 +404,15 @@ class PlanRow(Base):
     # The report and the curves that it was made from.
     grounds: Mapped[Document | None] = mapped_column(deferred=True)
     complete_to: Mapped[float | None]
-    created_at: Mapped[float] = mapped_column(default=Now())
-
-    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+    created_at: Mapped[_Created]
 
 
-class SavedReportRow(Base):
+class SavedReportRow(Listed):
     """It never changes, and holds nothing of any one person."""
 
     __tablename__ = "saved_reports"
     __table_args__ = (UniqueConstraint("dataset_pk", "name"), _NEVER_REUSE_KEYS)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"))
     name: Mapped[str]
     model_id: Mapped[str | None]
@@ -424,34 +422,26 @@ class SavedReportRow(Base):
     csv: Mapped[str] = mapped_column(deferred=True)
     created_at: Mapped[float]
 
-    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
 
-
-class NoteRow(Base):
+class NoteRow(Listed):
     __tablename__ = "notes"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     first_day: Mapped[datetime.date]
     last_day: Mapped[datetime.date]
     text: Mapped[str]
     # Null for everything.
     channel: Mapped[str | None]
     outage: Mapped[bool]
-    created_at: Mapped[float] = mapped_column(default=Now())
-
-    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+    created_at: Mapped[_Created]
 
 
-class LoggedRow(Base):
+class LoggedRow(Numbered):
     """A change that a request made. It holds nothing of any one person."""
 
     __tablename__ = "change_log"
     __table_args__ = (Index(None, "dataset", "action", "first_at"), _NEVER_REUSE_KEYS)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     # By name, so that the entry of its deletion can outlive it.
     dataset: Mapped[str]
     action: Mapped[str]
@@ -460,25 +450,20 @@ class LoggedRow(Base):
     key_id: Mapped[str | None]
     through: Mapped[str]
     times: Mapped[int] = mapped_column(default=1)
-    first_at: Mapped[float] = mapped_column(default=Now())
-    last_at: Mapped[float] = mapped_column(default=Now())
+    first_at: Mapped[_Created]
+    last_at: Mapped[_Created]
 
 
-class PlatformExportRow(Base):
+class PlatformExportRow(Listed):
     """One batch of credit for an ad platform."""
 
     __tablename__ = "platform_exports"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     platform: Mapped[str]
     conversion_name: Mapped[str]
     summary: Mapped[Document]
-    created_at: Mapped[float] = mapped_column(default=Now())
-
-    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
+    created_at: Mapped[_Created]
 
 
 class PlatformLineRow(Base):
@@ -496,13 +481,12 @@ class PlatformLineRow(Base):
     value: Mapped[float]
 
 
-class ModelRow(Base):
+class ModelRow(Listed):
     """One version of a dataset's model. Once it is ready, its answers never change."""
 
     __tablename__ = "models"
     __table_args__ = (UniqueConstraint("dataset_pk", "version"), _NEVER_REUSE_KEYS)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
     dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"))
     version: Mapped[int]
@@ -527,10 +511,8 @@ class ModelRow(Base):
     mix: Mapped[str | None] = mapped_column(deferred=True)
     mix_sha256: Mapped[str | None]
     mix_info: Mapped[Document | None]
-    created_at: Mapped[float] = mapped_column(default=Now())
+    created_at: Mapped[_Created]
     finished_at: Mapped[float | None]
-
-    dataset: Mapped[DatasetRow] = relationship(lazy="joined", innerjoin=True)
 
     @property
     def has_networks(self) -> bool:
@@ -558,14 +540,11 @@ class SnapshotChunkRow(Base):
     data: Mapped[bytes]
 
 
-class PartitionRow(Base):
+class PartitionRow(Owned):
     """Some thousands of a dataset's journeys as columns, which reports are summed from."""
 
     __tablename__ = "segments"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     # Each journey's key, date and user, and a bit that is cleared once it changes or goes.
     contents: Mapped[bytes]
     live: Mapped[bytes]
@@ -582,25 +561,21 @@ class PartitionPartRow(Base):
     data: Mapped[bytes]
 
 
-class ChangeRow(Base):
+class ChangeRow(Owned):
     """Journeys that were changed or deleted since the dataset's partitions last caught up."""
 
     __tablename__ = "journey_changes"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     # Null if any journey may have come into view or left it.
-    journey_keys: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    journey_keys: Mapped[list[Any] | None]
 
 
-class ReportRow(Base):
+class ReportRow(Numbered):
     """A question that a job answers, and its latest answer."""
 
     __tablename__ = "reports"
     __table_args__ = (UniqueConstraint("dataset_pk", "digest"), _NEVER_REUSE_KEYS)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"))
     model_pk: Mapped[int | None] = mapped_column(_owned_by("models"), index=True)
     digest: Mapped[str]
@@ -616,15 +591,12 @@ class ReportRow(Base):
     result: Mapped[str | None] = mapped_column(deferred=True)
 
 
-class JobRow(Base):
+class JobRow(Owned):
     """Work still to do. A job is deleted when it ends, however it ends."""
 
     __tablename__ = "jobs"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     kind: Mapped[str]
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), index=True)
     model_pk: Mapped[int | None] = mapped_column(_owned_by("models"), index=True)
     import_pk: Mapped[int | None]
     arguments: Mapped[Document]
@@ -634,16 +606,14 @@ class JobRow(Base):
     worker: Mapped[str | None]
     lease_ends_at: Mapped[float | None]
     published_at: Mapped[float | None]
-    created_at: Mapped[float] = mapped_column(default=Now())
+    created_at: Mapped[_Created]
 
 
-class AnnouncementRow(Base):
+class AnnouncementRow(Numbered):
     """Something that a webhook has yet to be told."""
 
     __tablename__ = "announcements"
-    __table_args__ = (_NEVER_REUSE_KEYS,)
 
-    pk: Mapped[int] = mapped_column(primary_key=True)
     # The same for each target and each attempt.
     id: Mapped[str]
     kind: Mapped[str]
@@ -664,7 +634,7 @@ class KeyRow(Base):
     scopes: Mapped[list[Any]]
     digest: Mapped[str]
     proof_digest: Mapped[str]
-    created_at: Mapped[float] = mapped_column(default=Now())
+    created_at: Mapped[_Created]
     revoked_at: Mapped[float | None]
 
 
