@@ -41,7 +41,7 @@ _IN_A_NAME = re.compile(
 
 
 def without_currency(name: str) -> str:
-    """A column's name, such as `Amount spent (SEK)`."""
+    """Returns a column's name without its currency: `Spend` for `Spend (SEK)`."""
     return _IN_A_NAME.sub("", name).strip()
 
 
@@ -52,7 +52,7 @@ class Converted(NamedTuple):
 
 
 class Converter:
-    """A dataset with no currency yet takes the first that the file names."""
+    """Converts amounts. A dataset with no currency yet takes the first that the file names."""
 
     def __init__(self, exchange: Exchange, table: Table, layout: Layout) -> None:
         self._exchange, self._table, self._layout = exchange, table, layout
@@ -72,8 +72,11 @@ class Converter:
         in_usd: pl.Series | None = None,
         counts: pl.Series | None = None,
     ) -> Converted:
-        """Only the rows that `counts` need a rate. A tracker's own figure in dollars is taken
-        unless the amount is in the dataset's currency, or only its currency has a rate."""
+        """Returns the orders' values in the dataset's currency. Rows that `counts` need a rate.
+
+        A tracker's own figure in dollars is taken unless the amount is in the dataset's currency,
+        or only its currency has a rate.
+        """
         named = self._named(cells, "value")
         if in_usd is None:
             in_usd = cells.amount("value_usd")
@@ -94,7 +97,7 @@ class Converter:
     def other_amounts(
         self, cells: Cells, times: pl.Series, counts: pl.Series
     ) -> dict[str, pl.Series]:
-        """In the currency of the row's value, unless their column names its own."""
+        """Converts the other amounts, from their column's currency or else the value's."""
         found = {}
         for name, place in self._layout.amounts.items():
             amounts, named = (
@@ -113,7 +116,7 @@ class Converter:
         return self._converted(cells, amounts, self._named(cells, "cost"), times).amounts
 
     def codes_of_costs(self, cells: Cells, amounts: pl.Series) -> pl.Series:
-        """For costs that are spread over several days, each with its own rate."""
+        """Returns each cost's currency, for costs that are converted day by day."""
         named, codes = self._in_use(cells, amounts, self._named(cells, "cost"))
         return mapped(named, codes.get)
 
@@ -121,7 +124,7 @@ class Converter:
         return self._exchange.rate(code, time)
 
     def _named(self, cells: Cells, role: Role) -> pl.Series:
-        """What the cell says, or else its column's name, or else the row's currency."""
+        """Returns each amount's currency: its cell's, or else its column's, or else its row's."""
         shown = cells.signs_of(role)
         place = cells.layout.columns.get(role)
         if place is not None and (note := _IN_A_NAME.search(self._layout.header[place])):
@@ -153,7 +156,7 @@ class Converter:
     def _in_use(
         self, cells: Cells, amounts: pl.Series, named: pl.Series
     ) -> tuple[pl.Series, dict[str, str | None]]:
-        """The names of the amounts that need a rate, and each name's code."""
+        """Returns the currency names of the amounts that need a rate, and each name's code."""
         named = blanked(named, ~(cells.is_good & (amounts != 0).fill_null(False)))
         names = sorted(named.drop_nulls().unique(maintain_order=True), key=_SIGNS.__contains__)
         return named, {name: self._resolved(name) for name in names}
@@ -171,7 +174,7 @@ class Converter:
         return self._exchange.currency if self._exchange.currency in codes else codes[0]
 
     def _only_currency(self) -> str | None:
-        """That of every amount in the file, if they all name the same."""
+        """Returns the currency that every amount in the file names, if there is one."""
         amounts, places = self._layout.places("value"), self._layout.places("currency")
         found: set[str | None] = set()
         for chunk in self._table.chunks() if amounts and places else []:
@@ -184,7 +187,7 @@ class Converter:
 
 
 def code_of(text: str) -> str:
-    """A shared sign stays a sign."""
+    """Returns the code for a currency's name or sign, or the sign if several share it."""
     name = unicodedata.normalize("NFKC", text).upper()
     codes = _SIGNS.get(name, [name.rstrip(".")])
     return codes[0] if len(codes) == 1 else name

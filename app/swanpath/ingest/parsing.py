@@ -75,7 +75,7 @@ _TOO_MANY = f"it has more than {limits.TOUCHES_PER_JOURNEY:,} touches"
 
 
 def parse_number(text: str, decimal_mark: Callable[[], DecimalMark]) -> float:
-    """`decimal_mark` is asked only about a number that can be read in both ways."""
+    """Returns the number. Calls `decimal_mark` only if it can be read in both ways."""
     possible = number_readings(text)
     if not possible:
         raise ValueError("it is not a number")
@@ -84,7 +84,7 @@ def parse_number(text: str, decimal_mark: Callable[[], DecimalMark]) -> float:
 
 
 def number_readings(text: str) -> dict[DecimalMark, float]:
-    """The value under each decimal mark that makes sense of it."""
+    """Returns the text's value under each decimal mark that makes sense of it."""
     parts = _amount_parts(text)
     if parts is None:
         return {}
@@ -111,7 +111,7 @@ def _amount_parts(text: str) -> re.Match[str] | None:
 
 
 def parse_moment(text: str, date_order: Callable[[], DateOrder], zone: tzinfo) -> datetime:
-    """`date_order` is asked only about a date such as 02/03/2025."""
+    """Returns the time. Calls `date_order` only for a date such as 02/03/2025."""
     text = text.replace("\u202f", " ")
     date = _date_in(text)
     clock = date and _CLOCK.fullmatch(date.string, date.end())
@@ -131,7 +131,7 @@ def parse_moment(text: str, date_order: Callable[[], DateOrder], zone: tzinfo) -
 
 
 def order_shown_by(first: int, second: int) -> DateOrder | None:
-    """From the first two numbers of a date such as 13/03/2025."""
+    """Returns the order that the first two numbers of a date prove, as in 13/03/2025."""
     if second <= 12 < first <= 31:
         return "day-first"
     return "month-first" if first <= 12 < second <= 31 else None
@@ -191,7 +191,7 @@ def _zone(text: str) -> tzinfo | None:
 
 
 def tidy_name(text: str) -> str:
-    """Names that look the same become the same: in their spaces, and in how accents are stored."""
+    """Normalises spaces and accents, so that names which look the same are the same."""
     if text.isascii():
         return text.strip()
     return unicodedata.normalize("NFC", _ODD_SPACES.sub(" ", _INVISIBLE.sub("", text))).strip()

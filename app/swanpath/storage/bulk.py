@@ -37,7 +37,7 @@ def append(
 def append_new(
     session: Session, table: type[LinkRow | StaleUserRow], texts: pl.DataFrame, **keys: int
 ) -> None:
-    """Those of the rows that the table lacks. All have the same `keys`."""
+    """Inserts the rows that the table lacks. `keys` are columns that they all share."""
     if texts.is_empty():
         return
     connection, same = session.connection(), ", ".join(f"{key:d}" for key in keys.values())
@@ -55,17 +55,17 @@ def append_new(
 def frames(
     session: Session, query: Select[*tuple[Any, ...]], schema: pl.Schema
 ) -> Iterator[pl.DataFrame]:
-    """The query's rows, some thousands at a time."""
+    """Yields the query's rows, some thousands at a time."""
     streamed = query.execution_options(yield_per=_ROWS_PER_FETCH)
     for rows in session.connection().execute(streamed).partitions():
-        yield _frame(rows, schema)
+        yield as_frame(rows, schema)
 
 
 def frame(session: Session, query: Select[*tuple[Any, ...]], schema: pl.Schema) -> pl.DataFrame:
-    return _frame(session.connection().execute(query).all(), schema)
+    return as_frame(session.connection().execute(query).all(), schema)
 
 
-def _frame(rows: Sequence[Sequence[Any]], schema: pl.Schema) -> pl.DataFrame:
+def as_frame(rows: Sequence[Sequence[Any]], schema: pl.Schema) -> pl.DataFrame:
     if not rows:
         return schema.to_frame()
     columns = zip(schema.items(), zip(*rows, strict=True), strict=True)
@@ -73,7 +73,7 @@ def _frame(rows: Sequence[Sequence[Any]], schema: pl.Schema) -> pl.DataFrame:
 
 
 def update_statistics(session: Session, table: Bulky | type[LinkRow]) -> None:
-    """Postgres would plan for a dataset that it has not counted as if it held one row."""
+    """Has Postgres analyse the table, or it would plan as if a new dataset held one row."""
     if session.connection().dialect.name == "postgresql":
         columns = f"pk, dataset_pk, source_pk, user_id, {'other_id' if table is LinkRow else 'id'}"
         session.connection().exec_driver_sql(
@@ -84,7 +84,7 @@ def update_statistics(session: Session, table: Bulky | type[LinkRow]) -> None:
 def _insert(
     connection: Connection, target: str, rows: pl.DataFrame, one_row: str, end: str = ""
 ) -> None:
-    """Many rows to a statement, since each statement opens every index anew."""
+    """Inserts many rows with each statement, since each statement opens every index anew."""
     values: list[object] = [None] * (len(rows) * rows.width)
     for place, column in enumerate(rows):
         # The driver binds a bool by a slow path.

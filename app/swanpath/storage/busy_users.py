@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
 from swanpath.ingest.stitching import BusyUser
-from swanpath.storage.database import Now, in_chunks, one_of
+from swanpath.storage.database import Now, run_for
 from swanpath.storage.tables import BusyUserRow, DatasetRow
 
 # The wait before a job stitches them again. A user who never stops then takes a small share of one
@@ -16,51 +16,47 @@ _SECONDS_PER_EVENT = 1e-4
 
 
 def among(session: Session, dataset_pk: int, user_ids: Sequence[str]) -> dict[str, int]:
-    """With their numbers of events."""
+    """Returns those of the users who are busy, with their numbers of events."""
     query = select(BusyUserRow.user_id, BusyUserRow.events).filter_by(dataset_pk=dataset_pk)
-    chunks = (query.where(one_of(session, BusyUserRow.user_id, s)) for s in in_chunks(user_ids))
-    return {user: events for chunk in chunks for user, events in session.execute(chunk)}
+    return dict(run_for(session, query, BusyUserRow.user_id, user_ids))
 
 
 def replace(
     session: Session, dataset_pk: int, old: Collection[str] | None, new: Collection[BusyUser]
 ) -> None:
-    """None stands for everyone."""
+    """Replaces the rows of the `old` users, or of everyone if that is None, with the `new`."""
     own = delete(BusyUserRow).filter_by(dataset_pk=dataset_pk)
     if old is None:
         session.connection().execute(own)
-    for some in in_chunks([*(old or ()), *(one.user_id for one in new)]):
-        session.connection().execute(own.where(one_of(session, BusyUserRow.user_id, some)))
+    run_for(session, own, BusyUserRow.user_id, [*(old or ()), *(one.user_id for one in new)])
     if new:
         rows = [one._asdict() | {"dataset_pk": dataset_pk} for one in new]
         session.connection().execute(insert(BusyUserRow), rows)
 
 
 def put_off(session: Session, dataset_pk: int, user_ids: Sequence[str]) -> None:
-    """Until a job stitches them."""
+    """Marks the users as due to be stitched by a job."""
     due_at = func.coalesce(BusyUserRow.due_at, Now() + BusyUserRow.events * _SECONDS_PER_EVENT)
     revision = session.get_one(DatasetRow, dataset_pk).revision
     own = update(BusyUserRow).filter_by(dataset_pk=dataset_pk)
-    for some in in_chunks(user_ids):
-        theirs = own.where(one_of(session, BusyUserRow.user_id, some))
-        session.connection().execute(theirs.values(due_at=due_at, revision=revision))
+    run_for(session, own.values(due_at=due_at, revision=revision), BusyUserRow.user_id, user_ids)
 
 
 def waiting(session: Session, dataset_pk: int) -> dict[str, int | None]:
-    """Those who were put off, each with the revision of their latest change."""
+    """Returns the users who were put off, each with the revision of their latest change."""
     query = select(BusyUserRow.user_id, BusyUserRow.revision).filter_by(dataset_pk=dataset_pk)
     return dict(session.execute(query.where(BusyUserRow.due_at.is_not(None))).all())
 
 
 def bots(session: Session, dataset_pk: int, after: int, size: int) -> Sequence[BusyUserRow]:
-    """The busiest first, without the first `after`."""
+    """Returns a page of bots, the busiest first, that skips the first `after`."""
     query = select(BusyUserRow).filter_by(dataset_pk=dataset_pk, is_bot=True)
     query = query.order_by(BusyUserRow.events.desc(), BusyUserRow.user_id)
     return session.scalars(query.offset(after).limit(size)).all()
 
 
 def count_bots(session: Session, dataset_pk: int) -> tuple[int, int]:
-    """And their events."""
+    """Returns the number of bots, and of their events."""
     query = select(func.count(), func.coalesce(func.sum(BusyUserRow.events), 0))
     own = (BusyUserRow.dataset_pk == dataset_pk, BusyUserRow.is_bot)
     users, events = session.execute(query.where(*own)).one()
@@ -68,7 +64,7 @@ def count_bots(session: Session, dataset_pk: int) -> tuple[int, int]:
 
 
 def warnings(session: Session, dataset: DatasetRow) -> list[str]:
-    """For every report."""
+    """Returns the warning about bots that every report carries, if there are any."""
     users, events = count_bots(session, dataset.pk)
     if not users:
         return []

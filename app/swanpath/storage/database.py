@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,9 +12,11 @@ from sqlalchemy import (
     URL,
     ColumnElement,
     Connection,
+    Delete,
     Double,
     Engine,
     Select,
+    Update,
     any_,
     cast,
     create_engine,
@@ -29,6 +31,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import QueryableAttribute, Session
 from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.dml import ReturningDelete
 from sqlalchemy.sql.functions import FunctionElement
 
 from swanpath.domain.errors import BadSetup
@@ -62,20 +65,20 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """A transaction that sees one moment of the database and blocks no one."""
+        """Yields a transaction that sees one moment of the database and blocks no one."""
         with Session(self._reader) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """Keep it short: on SQLite it holds the only write lock."""
+        """Yields a transaction that writes. Keep it short: on SQLite it holds the only lock."""
         with self._turn, Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
         for hook in self.after_commit:
             hook(session)
 
     def glance(self, sql: str, text: str) -> str | None:
-        """The first value of a query with one `?`, in a fifth of the time that a session takes."""
+        """Returns the first value of a query with one `?`, five times as fast as a session."""
         error_of_driver = self.engine.dialect.loaded_dbapi.Error
         try:
             with closing(self.engine.raw_connection()) as connection:
@@ -112,7 +115,7 @@ def now(session: Session) -> float:
 
 
 def upsert(session: Session, table: Any) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that can say what to do on a conflict."""
+    """Returns an INSERT that can say what to do on a conflict."""
     is_sqlite = session.get_bind().dialect.name == "sqlite"
     return sqlite.insert(table) if is_sqlite else postgresql.insert(table)
 
@@ -120,8 +123,11 @@ def upsert(session: Session, table: Any) -> postgresql.Insert | sqlite.Insert:
 def one_of(
     session: Session, column: QueryableAttribute[Any], values: Sequence[Any]
 ) -> ColumnElement[bool]:
-    """For a chunk of values. One text of JSON is far quicker than thousands of parameters, and
-    since the planners cannot count it, they keep to the column's index."""
+    """Returns the condition that the column has one of a chunk of values.
+
+    One text of JSON is far quicker than thousands of parameters, and since the planners cannot
+    count it, they keep to the column's index.
+    """
     listed = literal(to_json(values).decode())
     if session.get_bind().dialect.name == "sqlite":
         return column.in_(select(func.json_each(listed).table_valued("value").c.value))
@@ -132,16 +138,41 @@ def one_of(
 def one_from(
     session: Session, column: QueryableAttribute[Any], query: Select[Any]
 ) -> ColumnElement[bool]:
-    """The same for a chunk that a query gives. As a join, Postgres might read the whole table."""
+    """Returns `one_of` for a query's values. As a join, Postgres might read the whole table."""
     if session.get_bind().dialect.name == "sqlite":
         return column.in_(query)
     return column == any_(func.array(query.scalar_subquery()))
 
 
 def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Pieces small enough for an IN list on either database."""
+    """Yields pieces that are small enough for one statement on either database."""
     for start in range(0, len(values), _PARAMETERS_PER_QUERY):
         yield values[start : start + _PARAMETERS_PER_QUERY]
+
+
+def run_for(
+    session: Session,
+    statement: Select[*tuple[Any, ...]] | Update | Delete,
+    column: QueryableAttribute[Any],
+    values: Iterable[Any],
+) -> list[Any]:
+    """Runs the statement where the column has one of any number of values. Returns its rows."""
+    rows: list[Any] = []
+    for some in in_chunks(list(values)):
+        result = session.connection().execute(statement.where(one_of(session, column, some)))
+        if result.returns_rows:
+            rows += result.all()
+    return rows
+
+
+def values_for(
+    session: Session,
+    statement: Select[Any] | ReturningDelete[Any],
+    column: QueryableAttribute[Any],
+    values: Iterable[Any],
+) -> set[Any]:
+    """Returns the distinct values that `run_for` gives for a statement of one column."""
+    return {row[0] for row in run_for(session, statement, column, values)}
 
 
 def _url(settings: Settings) -> URL:
@@ -166,8 +197,11 @@ def _url(settings: Settings) -> URL:
 
 
 def _postgres_engine(url: URL) -> Engine:
-    """Both ends probe a silent connection. The system would take two hours to notice a machine
-    that has vanished, while a request waits for it or a dataset stays locked by it."""
+    """Returns an engine whose connections are probed from both ends.
+
+    The system would take two hours to notice a machine that has vanished, while a request waits for
+    it or a dataset stays locked by it.
+    """
     probes = {"keepalives_idle": 15, "keepalives_interval": 5, "keepalives_count": 3}
     options = {"connect_timeout": 5, "client_encoding": "utf8", "tcp_user_timeout": 60_000}
     engine = create_engine(
@@ -214,7 +248,7 @@ def _sqlite_engine(url: URL) -> Engine:
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
-    """When two connections convert a new file together, one is refused without any waiting."""
+    """Turns WAL on. Retries, since SQLite refuses at once if two connections try together."""
     deadline = time.monotonic() + _SQLITE_WAIT_SECONDS
     while True:
         try:

@@ -8,7 +8,7 @@ from sqlalchemy import delete, exists, func, select
 from sqlalchemy.orm import Session, aliased, undefer
 
 from swanpath.storage import events, links, loads
-from swanpath.storage.database import in_chunks, one_of
+from swanpath.storage.database import in_chunks, one_of, run_for
 from swanpath.storage.tables import (
     EventRow,
     ImportRow,
@@ -46,7 +46,7 @@ class Search:
 def search_journeys(
     session: Session, dataset_pk: int, ids: Collection[str], after: int = 0
 ) -> Search:
-    """It reads through the dataset: an index of users would slow down every import."""
+    """Finds the users' journeys by a scan, since an index would slow down every import."""
     own = (JourneyRow.dataset_pk == dataset_pk, JourneyRow.pk > after)
     theirs = one_of(session, JourneyRow.user_id, list(ids))
     found = session.scalars(select(JourneyRow.pk).where(*own, theirs))
@@ -57,7 +57,7 @@ def search_journeys(
 def remove_journeys(
     session: Session, dataset_pk: int, ids: Collection[str], earlier: Search | None
 ) -> set[str]:
-    """Returns their ids. Only what has arrived since the search is read under the lock."""
+    """Deletes the users' journeys and returns their ids. Scans only what `earlier` did not."""
     if earlier is None or earlier.ids != frozenset(ids):
         earlier = Search(frozenset(ids), [], 0)
     keys = earlier.found + search_journeys(session, dataset_pk, ids, earlier.last_pk).found
@@ -72,7 +72,7 @@ def remove_journeys(
 
 
 def remove_events(session: Session, dataset_pk: int, subject: Subject) -> tuple[int, set[str]]:
-    """How many there were, and the users whose journeys this changes."""
+    """Deletes the subject's events. Returns their count, and the users this affects."""
     own, theirs, others = EventRow.dataset_pk == dataset_pk, subject.ids, subject.events
     kept_under = sorted(
         {*theirs, *others.values(), *links.seen_beside(session, dataset_pk, theirs)}
@@ -80,29 +80,25 @@ def remove_events(session: Session, dataset_pk: int, subject: Subject) -> tuple[
     query = select(EventRow.pk, EventRow.id, EventRow.user_id, EventRow.body).where(own)
     found = {
         row.pk: row.id
-        for some in in_chunks(kept_under)
-        for row in session.execute(query.where(one_of(session, EventRow.user_id, some)))
+        for row in run_for(session, query, EventRow.user_id, kept_under)
         if theirs & {row.user_id, *json.loads(row.body).get("ids", {}).values()} or row.id in others
     }
     event_ids = list(set(found.values()))
     affected = events.users_affected_by(session, dataset_pk, event_ids)
     components = links.components(session, loads.view(session, dataset_pk), affected | theirs)
-    for keys in in_chunks(list(found)):
-        session.connection().execute(delete(EventRow).where(one_of(session, EventRow.pk, keys)))
+    run_for(session, delete(EventRow), EventRow.pk, found)
     links.remove(session, dataset_pk, sorted(theirs))
     return len(event_ids), affected.union(components.numbers)
 
 
 def remove_platform_lines(session: Session, dataset_pk: int, names: Collection[str]) -> None:
     own = select(PlatformExportRow.pk).filter_by(dataset_pk=dataset_pk)
-    theirs = one_of(session, PlatformLineRow.user_id, list(names))
-    session.connection().execute(
-        delete(PlatformLineRow).where(theirs, PlatformLineRow.export_pk.in_(own))
-    )
+    statement = delete(PlatformLineRow).where(PlatformLineRow.export_pk.in_(own))
+    run_for(session, statement, PlatformLineRow.user_id, names)
 
 
 def drop_orphaned_examples(session: Session, dataset_pk: int, erased_ids: Collection[str]) -> None:
-    """A case whose journey was deleted or stitched anew may be this user's too, so it goes."""
+    """Drops the models' boundary cases whose journey is gone, since they may be this user's."""
     query = select(ModelRow).filter_by(dataset_pk=dataset_pk, status="ready")
     for model in session.scalars(query.options(undefer(ModelRow.uncertainty))).all():
         overview = model.uncertainty or {}
@@ -115,7 +111,7 @@ def drop_orphaned_examples(session: Session, dataset_pk: int, erased_ids: Collec
 
 
 def blank_quotes(row: ImportRow, names: Collection[str]) -> None:
-    """In the import's error, warnings and bad rows."""
+    """Replaces the names in the import's error, warnings and bad rows with [erased]."""
     before = text = json.dumps([row.error, row.result])
     for quote in {repr(part) for name in names for part in (name, name[:_QUOTED])}:
         # With the space before it, a quote cannot match the JSON around the messages' own text.
@@ -127,7 +123,7 @@ def blank_quotes(row: ImportRow, names: Collection[str]) -> None:
 def _remove_nameless_versions(
     session: Session, dataset_pk: int, user_ids: Collection[str], ids: Collection[str]
 ) -> None:
-    """Those that the user's journeys cover. They name no user, and would come back into view."""
+    """Deletes anonymous versions of the users' journeys, which would come back into view."""
     view, newer = loads.view(session, dataset_pk), aliased(JourneyRow)
     is_covered = exists().where(
         view.shows(newer),

@@ -11,7 +11,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 from swanpath.domain.event import Event, EventType
 from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
 from swanpath.storage import bulk, loads
-from swanpath.storage.database import in_chunks, one_from, one_of
+from swanpath.storage.database import in_chunks, one_from, one_of, run_for, values_for
 from swanpath.storage.loads import View
 from swanpath.storage.tables import EventRow
 
@@ -41,10 +41,9 @@ def add(session: Session, dataset_pk: int, rows: pl.DataFrame) -> None:
 
 
 def remove(session: Session, view: View, ids: Sequence[str]) -> set[str]:
-    """Returns the ids that there were."""
+    """Deletes the events with those ids, and returns the ids that were found."""
     statement = delete(EventRow).where(view.shows(EventRow)).returning(EventRow.id)
-    chunks = (statement.where(one_of(session, EventRow.id, some)) for some in in_chunks(ids))
-    return {found for chunk in chunks for found in session.connection().scalars(chunk)}
+    return values_for(session, statement, EventRow.id, ids)
 
 
 def by_id(session: Session, view: View, event_id: str) -> Event | None:
@@ -63,7 +62,7 @@ def page(
 
 
 def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Packed, in frames of whole users, so that few users' are in memory."""
+    """Yields the users' packed events, in frames that never split a user."""
     waiting: list[pl.DataFrame] = []
     for some in in_chunks(users):
         query = select(*_COLUMNS).where(_visible(view), one_of(session, EventRow.user_id, some))
@@ -81,26 +80,25 @@ def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[pl.D
 def of_type(
     session: Session, view: View, kind: EventType, start: float = 0, end: float = 1e18
 ) -> Iterator[pl.DataFrame]:
-    """Packed, from `start` up to `end`. It reads through the dataset."""
+    """Yields the packed events of one type from `start` up to `end`. Scans the dataset."""
     inside = (EventRow.type == kind, EventRow.time >= start, EventRow.time < end)
     return bulk.frames(session, select(*_COLUMNS).where(_visible(view), *inside), EVENT_COLUMNS)
 
 
 def every_user(session: Session, view: View) -> Iterator[Sequence[str]]:
-    """Each once, some thousands at a time."""
+    """Yields the distinct user ids, some thousands at a time."""
     query = select(EventRow.user_id).where(view.shows(EventRow)).distinct()
     return session.scalars(query.execution_options(yield_per=_ROWS_PER_FETCH)).partitions()
 
 
 def users_among(session: Session, view: View, users: Sequence[str]) -> set[str]:
-    """Those who have an event."""
+    """Returns those of the users who have an event."""
     query = select(EventRow.user_id).where(view.shows(EventRow)).distinct()
-    chunks = (query.where(one_of(session, EventRow.user_id, some)) for some in in_chunks(users))
-    return {user for chunk in chunks for user in session.connection().scalars(chunk).all()}
+    return values_for(session, query, EventRow.user_id, users)
 
 
 def sharing_an_order(session: Session, view: View, rows: pl.DataFrame) -> pl.DataFrame:
-    """The packed conversions and refunds of every order that those events have."""
+    """Returns the packed conversions and refunds of every order that the rows name."""
     orders = rows["order_id"].drop_nulls().unique().to_list()
     return _with(session, _visible(view), EventRow.order_id, orders, EVENT_COLUMNS)
 
@@ -113,12 +111,11 @@ def _with(
     schema: pl.Schema,
 ) -> pl.DataFrame:
     query = select(*(getattr(EventRow, name) for name in schema)).where(among)
-    chunks = (query.where(one_of(session, column, some)) for some in in_chunks(values))
-    return pl.concat([schema.to_frame(), *(bulk.frame(session, one, schema) for one in chunks)])
+    return bulk.as_frame(run_for(session, query, column, values), schema)
 
 
 def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> set[str]:
-    """Whoever has an event with one of the ids, or shares an order with one, in any load."""
+    """Returns the users, in any load, who have one of the events or share its order."""
     return {
         user
         for some in in_chunks(ids)
@@ -129,7 +126,7 @@ def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> 
 def users_affected_by_load(
     session: Session, dataset_pk: int, load_pk: int, after: int
 ) -> tuple[set[str], int]:
-    """The same for the ids of some of a load's events, and the key to go on after."""
+    """Returns `users_affected_by` for a page of a load's events, and the page's last key."""
     own = aliased(EventRow)
     rest = select(own.pk).where(own.load_pk == load_pk, own.pk > after)
     keys = rest.order_by(own.pk).limit(_ROWS_PER_FETCH).subquery()
@@ -140,10 +137,9 @@ def users_affected_by_load(
 
 
 def users_with_orders(session: Session, dataset_pk: int, orders: Sequence[str]) -> set[str]:
-    """In any load."""
+    """Returns the users who have an event of one of the orders, in any load."""
     query = select(EventRow.user_id).where(EventRow.dataset_pk == dataset_pk)
-    chunks = (query.where(one_of(session, EventRow.order_id, some)) for some in in_chunks(orders))
-    return {user for chunk in chunks for user in session.connection().scalars(chunk)}
+    return values_for(session, query, EventRow.order_id, orders)
 
 
 def _affected(session: Session, dataset_pk: int, has_id: ColumnElement[bool]) -> set[str]:
@@ -154,7 +150,7 @@ def _affected(session: Session, dataset_pk: int, has_id: ColumnElement[bool]) ->
 
 
 def without_stored(session: Session, view: View, rows: pl.DataFrame) -> pl.DataFrame:
-    """Packed events, less those that are in view just as they are."""
+    """Returns the packed events that are not already visible just as they are."""
     same = _with(session, _visible(view), EventRow.id, rows["id"].to_list(), EVENT_COLUMNS)
     latest = rows.unique("id", keep="last", maintain_order=True)
     return latest.join(
@@ -163,14 +159,14 @@ def without_stored(session: Session, view: View, rows: pl.DataFrame) -> pl.DataF
 
 
 def stream(session: Session, view: View) -> Iterator[Event]:
-    """Those that an import has replaced are among them."""
+    """Yields every event, including those that an import has replaced."""
     query = select(*_COLUMNS).where(EventRow.load_pk.in_(view.shown))
     with session.execute(query.execution_options(yield_per=_ROWS_PER_FETCH)) as rows:
         yield from map(unpack_event, rows)
 
 
 def newest_touches(session: Session, view: View, most: int) -> list[Event]:
-    """Of the newest loads. Those that an import has replaced are among them."""
+    """Returns the last touches of the newest loads, including replaced ones."""
     found: list[Event] = []
     for load_pk in sorted(view.shown, reverse=True):
         query = select(*_COLUMNS).where(EventRow.load_pk == load_pk, EventRow.type == "touch")
@@ -187,8 +183,10 @@ def count_up_to(session: Session, load_keys: Sequence[int], most: int) -> int:
 def overlap(
     session: Session, view: View, load_pk: int, rows: pl.DataFrame, has_given_ids: bool
 ) -> Overlap:
-    """`view` shows the load. Ids that were made from the events name their users, so they repeat
-    none of the load's, whose users are different ones."""
+    """Returns what the rows have in common with stored events. `view` shows the load.
+
+    Generated ids include their user, so they repeat none of the load's, whose users are others.
+    """
     shown, whole, rows = view.shows(EventRow), rows, rows.select(list(_HEADS))
     same_id, users = _HEADS.to_frame(), set[str]()
     others = [pk for pk in view.shown if pk != load_pk]
@@ -218,7 +216,7 @@ def overlap(
 
 
 def _repeats(earlier: pl.DataFrame, rows: pl.DataFrame, by: list[str]) -> int:
-    """How many of the rows are like one that came before them."""
+    """Counts the rows that equal an earlier one in the columns `by`."""
     before = earlier.select(by).unique()
     return len(rows) + len(before) - pl.concat([before, rows.select(by)]).n_unique()
 

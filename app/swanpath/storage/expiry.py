@@ -10,7 +10,7 @@ from swanpath.ingest.identity import NO_ACCOUNT
 from swanpath.ingest.packing import EVENT_COLUMNS, event_columns
 from swanpath.storage import bulk, journeys, links, loads, partitions
 from swanpath.storage.bulk import Bulky
-from swanpath.storage.database import in_chunks, one_of
+from swanpath.storage.database import one_of, run_for
 from swanpath.storage.links import IdentityComponents
 from swanpath.storage.loads import View
 from swanpath.storage.tables import (
@@ -30,7 +30,7 @@ _VERSIONS = pl.Schema({"id": pl.String, "pk": pl.Int64, "load_pk": pl.Int64})
 def users_with_old_events(
     session: Session, load_pk: int, cutoff: float, after: int
 ) -> tuple[set[str], int]:
-    """Some of a load's, and the key to go on after."""
+    """Returns the users of a page of the load's old events, and the page's last key."""
     query = select(EventRow.pk, EventRow.user_id).filter_by(load_pk=load_pk)
     query = query.where(EventRow.pk > after, EventRow.time < cutoff).order_by(EventRow.pk)
     rows = session.execute(query.limit(_ROWS_AT_ONCE)).all()
@@ -40,16 +40,17 @@ def users_with_old_events(
 def remove_old_events(
     session: Session, dataset_pks: Sequence[int], users: Collection[str], cutoff: float
 ) -> set[str]:
-    """Of the users and all who are linked to them, in every load. The first dataset has the events,
-    and the others share them. Returns the ids whose journeys this changes.
+    """Deletes the old events of the users and all who are linked to them, in every load.
 
-    A journey goes whole or not at all, or an order would lose the touches that led to it.
+    Returns the ids whose journeys this changes. The first dataset has the events, and the others
+    share them. A journey goes whole or not at all, or an order would lose the touches that led to
+    it.
     """
     components = links.components(session, loads.view(session, dataset_pks[0]), users)
     query = select(*(getattr(EventRow, name) for name in _EVENTS))
     query = query.filter_by(dataset_pk=dataset_pks[0])
-    chunks = (query.where(one_of(session, EventRow.user_id, s)) for s in in_chunks(components.ids))
-    rows = event_columns(pl.concat(bulk.frame(session, chunk, _EVENTS) for chunk in chunks))
+    found = run_for(session, query, EventRow.user_id, components.ids)
+    rows = event_columns(bulk.as_frame(found, _EVENTS))
     component_of = _component_numbers(components)
     starts = _starts_of_kept_journeys(session, dataset_pks, components, cutoff)
     rows = rows.with_columns(component=pl.col("user_id").replace_strict(component_of, default=None))
@@ -68,22 +69,21 @@ def remove_old_events(
     is_link = ~pl.col("has_left") & pl.col("ids").str.contains(",", literal=True).fill_null(False)
     is_last = pl.struct("load_pk", "user_id", "ids").is_last_distinct()
     old = rows.sort("time", "pk").with_columns(stays=is_link & is_last).filter("is_old")
-    _remove(session, EventRow, old.remove("stays")["pk"].to_list())
+    run_for(session, delete(EventRow), EventRow.pk, old.remove("stays")["pk"].to_list())
     for (ids,), same in old.filter("stays", pl.col("type") != "identify").group_by("ids"):
         statement = update(EventRow).where(one_of(session, EventRow.pk, same["pk"].to_list()))
         session.connection().execute(
             statement.values(type="identify", order_id=None, body=f'{{"ids":{ids}}}')
         )
     left = set(rows.filter("has_left")["component"])
-    for some in in_chunks([one for one, component in component_of.items() if component in left]):
-        own = (LinkRow.dataset_pk == dataset_pks[0], one_of(session, LinkRow.user_id, some))
-        session.connection().execute(delete(LinkRow).where(*own))
+    gone = [one for one, component in component_of.items() if component in left]
+    run_for(session, delete(LinkRow).filter_by(dataset_pk=dataset_pks[0]), LinkRow.user_id, gone)
     changed = set(old.remove("stays", pl.col("type") == "identify")["component"])
     return {one for one, component in component_of.items() if component in changed}
 
 
 def old_journeys(session: Session, dataset_pk: int, cutoff: float, after: int) -> Sequence[int]:
-    """The keys of some that were sent as journeys, in any load. Those with no time stay."""
+    """Returns a page of keys of old unstitched journeys, in any load. Untimed ones stay."""
     times = (JourneyRow.converted_at, JourneyRow.last_touch_at)
     query = select(JourneyRow.pk).filter_by(dataset_pk=dataset_pk, lookback=None)
     query = query.where(
@@ -97,15 +97,15 @@ def old_journeys(session: Session, dataset_pk: int, cutoff: float, after: int) -
 def remove_old_journeys(
     session: Session, dataset_pk: int, keys: Sequence[int], cutoff: float
 ) -> None:
-    """Unless they have changed since they were found."""
+    """Deletes those of the journeys that are still older than the cutoff."""
     if still := set(keys).intersection(old_journeys(session, dataset_pk, cutoff, keys[0] - 1)):
-        _remove(session, JourneyRow, sorted(still))
+        run_for(session, delete(JourneyRow), JourneyRow.pk, sorted(still))
         # A version that one of them covered may come into view.
         partitions.note_changes(session, dataset_pk, None)
 
 
 def remove_old_platform_lines(session: Session, dataset_pk: int, cutoff: float) -> None:
-    """Also those of the datasets that share its events."""
+    """Deletes the old export lines of the dataset and of those that share its events."""
     sharing = select(DatasetRow.pk).where(
         or_(DatasetRow.pk == dataset_pk, DatasetRow.events_pk == dataset_pk)
     )
@@ -117,8 +117,7 @@ def remove_old_platform_lines(session: Session, dataset_pk: int, cutoff: float) 
 def remove_some_covered(
     session: Session, view: View, table: Bulky, load_pk: int, after: int
 ) -> tuple[int, int | None]:
-    """The rows of other loads that some of this load's have replaced. Returns how many, and the
-    key to go on after."""
+    """Deletes the rows that a page of this load replaced. Returns their count and its last key."""
     versions = select(table.id, table.pk, table.load_pk)
     query = versions.where(table.load_pk == load_pk, table.pk > after).order_by(table.pk)
     own = bulk.frame(session, query.limit(_ROWS_AT_ONCE), _VERSIONS)
@@ -128,7 +127,7 @@ def remove_some_covered(
     covered = bulk.frame(session, alike, _VERSIONS).join(own, on="id", suffix="_own")
     covered = covered.filter(pl.col("load_pk") != load_pk, pl.col("pk") < pl.col("pk_own"))
     keys = covered["pk"].unique().to_list()
-    _remove(session, table, keys)
+    run_for(session, delete(table), table.pk, keys)
     return len(keys), own["pk"][-1]
 
 
@@ -144,7 +143,7 @@ def _component_numbers(components: IdentityComponents) -> dict[str, int]:
 def _starts_of_kept_journeys(
     session: Session, dataset_pks: Sequence[int], components: IdentityComponents, cutoff: float
 ) -> dict[int, float]:
-    """By component, where that is before the cutoff."""
+    """Returns, by component, the start of its first kept journey or else the cutoff."""
     component_of, starts = _component_numbers(components), dict[int, float]()
     for dataset_pk in dataset_pks:
         for journey in journeys.stitched_for(session, dataset_pk, components.user_ids):
@@ -156,8 +155,3 @@ def _starts_of_kept_journeys(
                 ]
                 starts[component] = min(starts.get(component, cutoff), times[0])
     return starts
-
-
-def _remove(session: Session, table: Bulky, keys: Sequence[int]) -> None:
-    for some in in_chunks(keys):
-        session.connection().execute(delete(table).where(one_of(session, table.pk, some)))

@@ -25,7 +25,7 @@ from swanpath.domain.errors import Conflict
 from swanpath.domain.journey import Journey, continues
 from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
 from swanpath.storage import bulk, loads, partitions
-from swanpath.storage.database import in_chunks, one_of
+from swanpath.storage.database import in_chunks, one_of, run_for
 from swanpath.storage.loads import View
 from swanpath.storage.tables import JourneyRow, LoadRow
 
@@ -50,13 +50,13 @@ class Totals:
 
 
 def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
-    """Store packed journeys, and return how many replaced one with the same id."""
+    """Stores packed journeys, and returns how many replaced one with the same id."""
     load_pk, view = loads.live(session, dataset_pk, "posted"), loads.view(session, dataset_pk)
     stored = _changeable(session, view, rows["id"].to_list())
     # A posted journey is changed where it stands, and so keeps its place in the list.
     in_place = {row.id: row.pk for row in stored if row.load_pk == load_pk}
-    for keys in in_chunks([row.pk for row in stored if row.load_pk != load_pk]):
-        session.execute(delete(JourneyRow).where(one_of(session, JourneyRow.pk, keys)))
+    elsewhere = [row.pk for row in stored if row.load_pk != load_pk]
+    run_for(session, delete(JourneyRow), JourneyRow.pk, elsewhere)
     if in_place:
         is_stored = pl.col("id").is_in(in_place.keys())
         changed = [row | {"key": in_place[row["id"]]} for row in rows.filter(is_stored).to_dicts()]
@@ -72,16 +72,12 @@ def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
 
 def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Journey]:
     query = select(*_COLUMNS).where(visible(loads.view(session, dataset_pk)))
-    rows = [
-        row
-        for some in in_chunks(ids)
-        for row in session.execute(query.where(one_of(session, JourneyRow.id, some)))
-    ]
+    rows = run_for(session, query, JourneyRow.id, ids)
     return {row.id: journey for row, journey in zip(rows, _unpacked(session, rows), strict=True)}
 
 
 def of_load(session: Session, view: View, load_pk: int, ids: Sequence[str]) -> list[Journey]:
-    """Whether or not the load is published."""
+    """Returns the load's journeys with those ids, whether or not it is published."""
     query = select(*_COLUMNS).where(
         JourneyRow.dataset_pk == view.dataset_pk, one_of(session, JourneyRow.id, ids)
     )
@@ -99,7 +95,7 @@ def only_through_events(journey_id: str) -> Conflict:
 def page(
     session: Session, dataset_pk: int, after: int, size: int, **equal: str
 ) -> list[tuple[int, Journey]]:
-    """Journeys in the order in which they were stored, each with its key."""
+    """Returns journeys in the order in which they were stored, each with its key."""
     shown = visible(loads.view(session, dataset_pk))
     if not equal:
         return _page(session, shown, after, size)
@@ -119,7 +115,7 @@ def _may_hold_given_journeys(dataset_pk: int) -> ColumnElement[bool]:
 
 
 def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> Iterator[Journey]:
-    """`covered_too` adds those that an import has replaced, which undoing it brings back."""
+    """Yields every journey. `covered_too` adds those that an import has replaced."""
     among, after = (_current if covered_too else visible)(loads.view(session, dataset_pk)), 0
     while rows := _page(session, among, after, _ROWS_PER_FETCH):
         after = rows[-1][0]
@@ -127,7 +123,7 @@ def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> I
 
 
 def in_batches(session: Session, dataset_pk: int, size: int) -> Iterator[list[Journey]]:
-    """At least one, though it may be empty. A person's stitched journeys stay together."""
+    """Yields one or more batches, in which a person's stitched journeys stay together."""
     some: list[Journey] = []
     for journey in stream(session, dataset_pk):
         if len(some) >= size and not continues(some[-1], journey):
@@ -140,17 +136,16 @@ def in_batches(session: Session, dataset_pk: int, size: int) -> Iterator[list[Jo
 def visible_keys(
     session: Session, dataset_pk: int, after: int, among: Sequence[int] = ()
 ) -> Iterator[int]:
-    """All that are higher than `after`, and those `among` the others."""
+    """Yields the visible keys that are higher than `after` or are `among` those given."""
     query = select(JourneyRow.pk).where(visible(loads.view(session, dataset_pk)))
-    for some in in_chunks(among):
-        yield from session.connection().scalars(query.where(one_of(session, JourneyRow.pk, some)))
+    yield from (pk for (pk,) in run_for(session, query, JourneyRow.pk, among))
     newer = query.where(JourneyRow.pk > after).execution_options(yield_per=_KEYS_PER_FETCH)
     for some_keys in session.connection().scalars(newer).partitions():
         yield from some_keys
 
 
 def user_ids(session: Session, dataset_pk: int) -> Iterator[Sequence[str | None]]:
-    """Each once, some thousands at a time."""
+    """Yields the distinct user ids, some thousands at a time."""
     shown = (visible(loads.view(session, dataset_pk)), JourneyRow.user_id.is_not(None))
     query = select(JourneyRow.user_id).where(*shown).distinct()
     yield from session.scalars(query.execution_options(yield_per=_KEYS_PER_FETCH)).partitions()
@@ -163,7 +158,7 @@ def with_keys(session: Session, keys: Sequence[int]) -> Iterator[tuple[int, Jour
 
 
 def by_key(session: Session, keys: Ints) -> Iterator[tuple[pl.DataFrame, dict[int, Any]]]:
-    """Packed, some thousands at a time, with the touch fields of their loads."""
+    """Yields frames of packed journeys, each with the touch fields of its loads."""
     for start in range(0, len(keys), _ROWS_PER_FETCH):
         wanted = one_of(session, JourneyRow.pk, keys[start : start + _ROWS_PER_FETCH].tolist())
         rows = bulk.frame(session, select(*_COLUMNS).where(wanted).order_by(JourneyRow.pk), _SCHEMA)
@@ -171,7 +166,7 @@ def by_key(session: Session, keys: Ints) -> Iterator[tuple[pl.DataFrame, dict[in
 
 
 def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = None) -> Totals:
-    """Of all journeys, or of those whose number of eligible touches is within `touches`."""
+    """Returns the totals of all journeys, or of those with so many eligible `touches`."""
     conditions = [visible(loads.view(session, dataset_pk))]
     if touches is not None:
         conditions.append(JourneyRow.eligible_touches.between(*touches))
@@ -179,7 +174,7 @@ def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = 
 
 
 def has_more_rows(session: Session, dataset_pk: int, than: int) -> bool:
-    """Those out of sight count too."""
+    """Returns whether the dataset has more rows than that, hidden ones included."""
     query = select(JourneyRow.pk).filter_by(dataset_pk=dataset_pk)
     return session.scalar(query.offset(than).limit(1)) is not None
 
@@ -187,7 +182,7 @@ def has_more_rows(session: Session, dataset_pk: int, than: int) -> bool:
 def count_up_to(
     session: Session, dataset_pk: int, converted: bool, touches: tuple[int, int], rows: int
 ) -> float:
-    """The journeys of one outcome in their first so many rows, which is quick on any dataset."""
+    """Counts the journeys of one outcome, and stops after so many `rows`."""
     query = select(JourneyRow.count).where(
         visible(loads.view(session, dataset_pk)),
         JourneyRow.converted == converted,
@@ -197,21 +192,17 @@ def count_up_to(
 
 
 def share_from_events(session: Session, dataset_pk: int) -> float:
-    """Of the conversions."""
+    """Returns the share of the conversions that were stitched from events."""
     shown = visible(loads.view(session, dataset_pk))
     stitched = _totals(session, shown, _IS_STITCHED).conversions
     return stitched and stitched / _totals(session, shown).conversions
 
 
 def stitched_for(session: Session, dataset_pk: int, users: Sequence[str]) -> list[Journey]:
-    """Each user's are in order."""
-    query = (
-        select(*_COLUMNS)
-        .where(visible(loads.view(session, dataset_pk)))
-        .order_by(JourneyRow.pk + 0)
-    )
-    chunks = (query.where(_stitched_for(session, some)) for some in in_chunks(users))
-    return _unpacked(session, [row for chunk in chunks for row in session.execute(chunk)])
+    """Returns the users' stitched journeys, each user's in order."""
+    query = select(*_COLUMNS).where(visible(loads.view(session, dataset_pk)), _IS_STITCHED)
+    rows = run_for(session, query.order_by(JourneyRow.pk + 0), JourneyRow.user_id, users)
+    return _unpacked(session, rows)
 
 
 def latest_time(session: Session, dataset_pk: int) -> float | None:
@@ -221,7 +212,7 @@ def latest_time(session: Session, dataset_pk: int) -> float | None:
 
 
 def time_span(session: Session, dataset_pk: int) -> tuple[float | None, float | None]:
-    """The dates of the earliest journey and of the latest, as times."""
+    """Returns the times of the earliest journey and of the latest."""
     moment = func.coalesce(JourneyRow.converted_at, JourneyRow.last_touch_at)
     query = select(func.min(moment), func.max(moment))
     first, last = session.execute(query.where(visible(loads.view(session, dataset_pk)))).one()
@@ -229,7 +220,7 @@ def time_span(session: Session, dataset_pk: int) -> tuple[float | None, float | 
 
 
 def amount_names(session: Session, dataset_pk: int) -> Iterator[str]:
-    """Of the orders' other amounts, each once."""
+    """Yields the distinct names of the orders' other amounts."""
     has_some = JourneyRow.order_details.startswith('{"amounts"')
     query = select(JourneyRow.order_details).where(
         visible(loads.view(session, dataset_pk)), has_some
@@ -244,7 +235,7 @@ def amount_names(session: Session, dataset_pk: int) -> Iterator[str]:
 def won_since(
     session: Session, dataset_pk: int, moment: float, size: int
 ) -> Iterator[list[Journey]]:
-    """In batches, with the other stitched journeys of their people."""
+    """Yields batches of conversions since then, with their people's other journeys."""
     won = and_(visible(loads.view(session, dataset_pk)), JourneyRow.converted_at >= moment)
     after, seen = 0, set[str | None]()
     while rows := _page(session, won, after, size):
@@ -254,19 +245,19 @@ def won_since(
 
 
 def buyers_among(session: Session, dataset_pk: int, users: Collection[str]) -> set[str]:
-    """It reads through the dataset."""
+    """Returns those of the users who have converted. Scans the whole dataset."""
     query = select(JourneyRow.user_id).filter_by(dataset_pk=dataset_pk, converted=True)
     return set(users).intersection(session.scalars(query))
 
 
 def with_their_people(session: Session, dataset_pk: int, some: Sequence[Journey]) -> list[Journey]:
-    """Those journeys, with the others of each person whose journeys are stitched."""
+    """Returns the journeys, with all other stitched journeys of the same people."""
     users = sorted({one.user_id for one in some if one.user_id and one.lookback})
     return [*(one for one in some if not one.lookback), *stitched_for(session, dataset_pk, users)]
 
 
 def has_delays(session: Session, dataset_pk: int, as_of: float) -> bool:
-    """Whether a conversion by then has a time, as have its touches."""
+    """Returns whether any conversion up to `as_of` has a time, as have its touches."""
     is_timed = and_(JourneyRow.converted_at <= as_of, JourneyRow.last_touch_at.is_not(None))
     query = select(JourneyRow.pk).where(visible(loads.view(session, dataset_pk)), is_timed)
     return session.scalar(query.limit(1)) is not None
@@ -286,35 +277,27 @@ def remove(session: Session, dataset_pk: int, journey_id: str) -> bool:
 
 def remove_stitched(session: Session, view: View, users: Sequence[str]) -> None:
     for some in in_chunks(users):
-        statement = delete(JourneyRow).where(view.shows(JourneyRow), _stitched_for(session, some))
+        theirs = one_of(session, JourneyRow.user_id, some)
+        statement = delete(JourneyRow).where(view.shows(JourneyRow), _IS_STITCHED, theirs)
         keys = session.connection().scalars(statement.returning(JourneyRow.pk)).all()
         partitions.note_changes(session, view.dataset_pk, keys)
 
 
 def retire_stitched(session: Session, view: View, users: Sequence[str], by: int) -> None:
-    """Have the users' journeys give way when that load is published."""
-    for some in in_chunks(users):
-        statement = update(JourneyRow).where(_current(view), _stitched_for(session, some))
-        session.connection().execute(statement.values(retired_by=by))
+    """Marks the users' journeys to be hidden when the load `by` is published."""
+    statement = update(JourneyRow).where(_current(view), _IS_STITCHED).values(retired_by=by)
+    run_for(session, statement, JourneyRow.user_id, users)
 
 
 def _changeable(session: Session, view: View, ids: Sequence[str]) -> list[Any]:
-    """Every current row with one of the ids. Refuses if one is stitched."""
-    query = select(JourneyRow.pk, JourneyRow.id, JourneyRow.load_pk, JourneyRow.lookback)
-    query = query.where(_current(view))
-    rows = [
-        row
-        for some in in_chunks(ids)
-        for row in session.execute(query.where(one_of(session, JourneyRow.id, some)))
-    ]
+    """Returns the current rows with those ids. Refuses if one is stitched."""
+    load_pk = JourneyRow.load_pk.label("load_pk")
+    query = select(JourneyRow.pk, JourneyRow.id, load_pk, JourneyRow.lookback)
+    rows = run_for(session, query.where(_current(view)), JourneyRow.id, ids)
     for row in rows:
         if row.lookback is not None:
             raise only_through_events(row.id)
     return rows
-
-
-def _stitched_for(session: Session, users: Sequence[str]) -> ColumnElement[bool]:
-    return and_(_IS_STITCHED, one_of(session, JourneyRow.user_id, users))
 
 
 def _page(
@@ -345,7 +328,7 @@ def _current(view: View, table: Any = JourneyRow) -> ColumnElement[bool]:
 
 
 def visible(view: View) -> ColumnElement[bool]:
-    """Of the current journeys with one id, the newest."""
+    """Returns the condition that a journey is the newest current one with its id."""
     if not view.overlaps:
         return _current(view)
     newer = aliased(JourneyRow)
@@ -357,7 +340,7 @@ def visible(view: View) -> ColumnElement[bool]:
 
 
 def count_replaced(session: Session, view: View, load_pk: int) -> tuple[int, str | None]:
-    """How many there are, and the id of one that is stitched."""
+    """Returns how many journeys the load replaces, and the id of a stitched one."""
     if not view.shown:
         return 0, None
     stitched_id = func.min(case((JourneyRow.lookback.is_not(None), JourneyRow.id)))
@@ -367,7 +350,7 @@ def count_replaced(session: Session, view: View, load_pk: int) -> tuple[int, str
 
 
 def replaced_pairs(session: Session, view: View, load_pk: int) -> list[tuple[Journey, Journey]]:
-    """Each with the one that will cover it."""
+    """Returns some journeys that the load replaces, each with its replacement."""
     ids = session.scalars(
         select(JourneyRow.id).where(_is_replaced(view, load_pk)).limit(_PAIRS)
     ).all()
@@ -376,7 +359,7 @@ def replaced_pairs(session: Session, view: View, load_pk: int) -> list[tuple[Jou
 
 
 def replaces_half_a_path(session: Session, view: View, load_pk: int) -> bool:
-    """Whether the load has a shown path's converters but not its others, or the reverse."""
+    """Returns whether the load replaces only a path's converters, or only its others."""
     other_half = case(
         (JourneyRow.converted, func.replace(JourneyRow.id, ":won", ":lost")),
         else_=func.replace(JourneyRow.id, ":lost", ":won"),

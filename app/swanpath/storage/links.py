@@ -1,7 +1,7 @@
 """Queries on the links between ids: finding all the ids whose events must be read together."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from swanpath.domain import limits
 from swanpath.ingest.identity import NO_ACCOUNT, Id, Link, groups_of
 from swanpath.storage import bulk, loads
-from swanpath.storage.database import in_chunks, one_of
+from swanpath.storage.database import in_chunks, one_of, run_for, values_for
 from swanpath.storage.loads import View
 from swanpath.storage.tables import LinkRow
 
@@ -43,12 +43,12 @@ class IdentityComponents:
 
     @property
     def user_ids(self) -> list[str]:
-        """All that their journeys may have."""
+        """Returns every `user_id` that their journeys may have."""
         ids = self.ids
         return [*ids, *(one + NO_ACCOUNT for one in ids)] if self.has_links else ids
 
     def without(self, user_ids: Collection[str]) -> "IdentityComponents":
-        """Less the components that those people are in."""
+        """Returns a copy without the components that those people are in."""
         ids = {*user_ids, *(one.removesuffix(NO_ACCOUNT) for one in user_ids)}
         gone = {self.numbers[one] for one in ids if one in self.numbers}
         return replace(
@@ -64,7 +64,7 @@ def add(session: Session, dataset_pk: int, load_pk: int, pairs: pl.DataFrame) ->
 
 
 def add_at_once(session: Session, dataset_pk: int, pairs: pl.DataFrame) -> set[str]:
-    """To the load that requests write to. Returns the ids whose people this may change."""
+    """Adds the pairs with effect at once. Returns the ids whose people this may change."""
     if not len(pairs):
         return set()
     load_pk, others = loads.live(session, dataset_pk, "posted"), set(pairs["other_id"])
@@ -77,7 +77,7 @@ def add_at_once(session: Session, dataset_pk: int, pairs: pl.DataFrame) -> set[s
 
 
 def say(session: Session, dataset_pk: int, links: Sequence[Link]) -> set[str]:
-    """The last word on a pair holds. Returns the ids whose people this may change."""
+    """Stores explicit links, the last for each pair. Returns the ids that this may affect."""
     by_pair = {frozenset(value for _, value in link.ids): link for link in links}
     rows = []
     for link in by_pair.values():
@@ -102,7 +102,7 @@ def components(session: Session, view: View, users: Collection[str]) -> Identity
     hubs: set[str] = set()
     found: dict[int, Any] = {}
     while frontier:
-        rows = list(_rows(session, shown, LinkRow.user_id, frontier))
+        rows = _rows(session, shown, LinkRow.user_id, frontier)
         unjudged = frontier.union(row.other_id for row in rows) - judged
         hubs |= _hubs(session, view, unjudged)
         judged |= unjudged
@@ -121,20 +121,17 @@ def components(session: Session, view: View, users: Collection[str]) -> Identity
 def linked_among(session: Session, view: View, users: Sequence[str]) -> set[str]:
     if not _any_in(session, view.shown):
         return set()
-    return {
-        user
+    first, second = (
+        values_for(session, select(column).where(view.shows(LinkRow)), column, users)
         for column in (LinkRow.user_id, LinkRow.other_id)
-        for some in in_chunks(users)
-        for user in session.connection().scalars(
-            select(column).where(view.shows(LinkRow), one_of(session, column, some))
-        )
-    }
+    )
+    return first | second
 
 
 def ids_in_load(
     session: Session, dataset_pk: int, load_pk: int, after: int
 ) -> tuple[set[str], int]:
-    """Some that it links, with all who are seen beside them; and the key to go on after."""
+    """Returns the ids in a page of the load's links with their neighbours, and its last key."""
     query = (
         select(LinkRow.pk, LinkRow.other_id).filter_by(load_pk=load_pk).where(LinkRow.pk > after)
     )
@@ -144,7 +141,7 @@ def ids_in_load(
 
 
 def seen_beside(session: Session, dataset_pk: int, ids: Collection[str]) -> set[str]:
-    """The users whose events, in any load, may carry one of the ids."""
+    """Returns the users whose events, in any load, may carry one of the ids."""
     own = LinkRow.dataset_pk == dataset_pk
     return {row.user_id for row in _rows(session, own, LinkRow.other_id, ids)}
 
@@ -157,9 +154,7 @@ def page_of_said(session: Session, view: View, after: int, size: int) -> list[tu
 
 def remove(session: Session, dataset_pk: int, ids: Sequence[str]) -> None:
     for column in (LinkRow.user_id, LinkRow.other_id):
-        for some in in_chunks(ids):
-            own = (LinkRow.dataset_pk == dataset_pk, one_of(session, column, some))
-            session.connection().execute(delete(LinkRow).where(*own))
+        run_for(session, delete(LinkRow).filter_by(dataset_pk=dataset_pk), column, ids)
 
 
 def _any_in(session: Session, load_keys: Sequence[int]) -> bool:
@@ -172,16 +167,12 @@ def _rows(
     among: ColumnElement[bool],
     column: InstrumentedAttribute[str],
     ids: Iterable[str],
-) -> Iterator[Any]:
+) -> list[Any]:
     query = select(LinkRow.pk, LinkRow.user_id, LinkRow.other_id, LinkRow.said).where(among)
-    for some in in_chunks(sorted(ids)):
-        yield from session.connection().execute(query.where(one_of(session, column, some))).all()
+    return run_for(session, query, column, sorted(ids))
 
 
 def _hubs(session: Session, view: View, ids: Iterable[str]) -> set[str]:
     query = select(LinkRow.other_id).where(view.shows(LinkRow)).group_by(LinkRow.other_id)
     query = query.having(func.count(distinct(LinkRow.user_id)) > limits.LINKS_PER_ID)
-    chunks = (
-        query.where(one_of(session, LinkRow.other_id, some)) for some in in_chunks(sorted(ids))
-    )
-    return {one for chunk in chunks for one in session.scalars(chunk)}
+    return values_for(session, query, LinkRow.other_id, sorted(ids))

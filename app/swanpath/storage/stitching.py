@@ -14,14 +14,14 @@ from swanpath.ingest.identity import Person
 from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
 from swanpath.ingest.stitching import Cut, Stitched, stitch
 from swanpath.storage import bulk, busy_users, events, journeys, links, loads, partitions
-from swanpath.storage.database import in_chunks, one_of
+from swanpath.storage.database import run_for
 from swanpath.storage.links import IdentityComponents
 from swanpath.storage.loads import LoadChange, View
 from swanpath.storage.tables import DatasetRow, Document, JourneyRow, StaleUserRow
 
 
 def view_of_events(session: Session, dataset_pk: int, after: LoadChange | None = None) -> View:
-    """A dataset may be stitched from another's."""
+    """Returns the view of the events that the dataset is stitched from, its own or another's."""
     other_pk = session.get_one(DatasetRow, dataset_pk).events_pk
     return loads.view(session, other_pk) if other_pk else loads.view(session, dataset_pk, after)
 
@@ -45,7 +45,7 @@ def stitched_journeys(
     components: IdentityComponents,
     instead: Document | None = None,
 ) -> Stitched:
-    """What those users' events in the view make for the dataset, by its own cut or by that."""
+    """Stitches the users' events in the view, by the dataset's cut or by the one given."""
     cut = cut_of(session.get_one(DatasetRow, dataset_pk), instead)
     parts = [
         stitch(rows, cut, events.sharing_an_order(session, view, rows), hubs=components.hubs)
@@ -60,7 +60,7 @@ def stitched_journeys(
 
 
 def restitch(session: Session, dataset_pk: int, users: Collection[str], busy_too: bool) -> None:
-    """Stitch the users again, and all who are linked to them, with effect at once."""
+    """Stitches the users again, and all who are linked to them, with effect at once."""
     view = view_of_events(session, dataset_pk)
     components = links.components(session, view, users)
     if not busy_too:
@@ -72,7 +72,7 @@ def restitch(session: Session, dataset_pk: int, users: Collection[str], busy_too
 def without_busy(
     session: Session, dataset_pk: int, components: IdentityComponents
 ) -> IdentityComponents:
-    """Those who have too many events to stitch under the dataset's lock are left to a job."""
+    """Leaves users with too many events to a job, and returns the other components."""
     found = busy_users.among(session, dataset_pk, components.user_ids)
     slow = [user for user, count in found.items() if count > limits.EVENTS_STITCHED_AT_ONCE]
     busy_users.put_off(session, dataset_pk, slow)
@@ -92,7 +92,7 @@ def replace_journeys(
 def stage_journeys(
     session: Session, dataset_pk: int, load_pk: int, users: Sequence[str], rows: pl.DataFrame
 ) -> None:
-    """Have the rows take the place of the users' journeys when the load is published."""
+    """Stores the rows, to replace the users' journeys when the load is published."""
     only_staged = loads.view(session, dataset_pk, loads.LoadChange(show=[load_pk], hide_all=True))
     journeys.remove_stitched(session, only_staged, users)
     journeys.retire_stitched(session, loads.view(session, dataset_pk), users, by=load_pk)
@@ -110,7 +110,7 @@ def count_stale(session: Session, dataset_pk: int) -> int:
 
 
 def take_stale(session: Session, dataset_pk: int, view: View, most: int) -> IdentityComponents:
-    """Some of them, and all who are linked to those."""
+    """Takes some stale users off the list, and returns them with all who are linked to them."""
     own = StaleUserRow.dataset_pk == dataset_pk
     query = select(StaleUserRow.user_id).where(own).order_by(StaleUserRow.user_id).limit(most)
     users = list(session.scalars(query))
@@ -119,8 +119,6 @@ def take_stale(session: Session, dataset_pk: int, view: View, most: int) -> Iden
             delete(StaleUserRow).where(own, StaleUserRow.user_id <= users[-1])
         )
     components = links.components(session, view, users)
-    for some in in_chunks(sorted(components.numbers.keys() - set(users))):
-        session.connection().execute(
-            delete(StaleUserRow).where(own, one_of(session, StaleUserRow.user_id, some))
-        )
+    linked = sorted(components.numbers.keys() - set(users))
+    run_for(session, delete(StaleUserRow).where(own), StaleUserRow.user_id, linked)
     return components

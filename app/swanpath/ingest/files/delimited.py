@@ -89,7 +89,7 @@ def _chunks(
 
 
 def _plain_rows(block: bytes, width: int, separator: str) -> pl.DataFrame | None:
-    """The quick way, for a block with no quotes in which every line is one whole row."""
+    """Parses a block at once, or returns None if it has quotes or a line that is no row."""
     half = limits.LINE_BYTES // 2
     long_line = any(
         block.find(b"\n", at, at + half) < 0 for at in range(0, len(block) - half, half)

@@ -25,8 +25,10 @@ _UNREADABLE = {
 def open_table(
     file: Path, scratch: Path, mapping: Mapping, familiarity: Familiarity, pad_rows: bool = False
 ) -> Table:
-    """`scratch` is a folder that lasts as long as the table is read. With `pad_rows`, a row that
-    lacks its last cells is not taken for broken."""
+    """Opens a file of any format. `scratch` must last as long as the table is read.
+
+    With `pad_rows`, a row that lacks its last cells is not taken for broken.
+    """
     return with_nested_columns(
         _table(unpacked(file, scratch), scratch, mapping, familiarity, pad_rows)
     )
