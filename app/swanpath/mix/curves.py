@@ -22,9 +22,10 @@ _FIRST_DAYS = 14
 _TRACE = 1e-6
 
 
-def lagged_spend(spend: Floats, step: int) -> Floats:
-    """[channels, LAGS, regions, periods] from [channels, regions, days]: the spend around each
-    lag, averaged over periods of `step` days."""
+def lagged_spend(spend: Floats, step: int, elasticity: float) -> Floats:
+    """[channels, LAGS, regions, periods] from [channels, regions, days]: the impressions bought
+    around each lag, averaged over periods of `step` days."""
+    spend = spend**elasticity
     before = spend[..., :_FIRST_DAYS].mean(-1, keepdims=True).repeat(CARRYOVER_DAYS, -1)
     padded = np.concatenate([before, spend], -1)
     lagged = (

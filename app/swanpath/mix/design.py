@@ -48,7 +48,9 @@ def design_of(history: History) -> Design:
     national = spend.sum(1)
     # Weighted by spend, so that the pauses between flights do not count.
     usual = (national**2).sum(1) / national.sum(1)
-    lagged = lagged_spend(spend / usual[:, None, None] / sizes[:, None], step)
+    lagged = lagged_spend(
+        spend / usual[:, None, None] / sizes[:, None], step, PRIORS.delivery_elasticity
+    )
 
     observed: list[Observed] = []
     shifts: list[tuple[int, float]] = []
@@ -80,7 +82,10 @@ def design_of(history: History) -> Design:
         returned = PRIORS.iroas * national.sum(0).mean() / history.worth / history.daily_outcome
         total = np.sqrt(total * min(returned, PRIORS.largest_share))
     weights = national.sum(1) * appeal
-    posterior = Posterior(lagged, sizes, observed, total * weights / weights.sum())
+    # Returns are alike with the clicks' orders in them, or a channel with no clicks would lag.
+    whole = (total + clicked.sum() / prompted_of) * weights / weights.sum()
+    shares = np.maximum(whole - clicked / prompted_of, whole / 2)
+    posterior = Posterior(lagged, sizes, observed, shares)
     shifts = [(day + (visits.start if visits else 0), times) for day, times in shifts]
     return Design(posterior, step, usual, prompted_of, clicked, scale, shifts)
 

@@ -47,7 +47,7 @@ def _fit(
 
     sample = sampler.sample(posterior, sampler.mode(posterior, start), prompted, rng, between_steps)
     kept = sample.draws[rng.permutation(len(sample.draws))[:DRAWS]]
-    error = PRIORS.error_of_form
+    error = np.hypot(PRIORS.error_of_form, PRIORS.error_of_pooling * bool(history.regions))
     daily = prompted(kept) * rng.lognormal(0, error, (DRAWS, len(history.channels)))
     # All draws tell the mean better than those that are kept.
     daily *= prompted(sample.draws).mean(0) / daily.mean(0)
@@ -55,6 +55,8 @@ def _fit(
     # Clicks also began some of the untracked and the repeat orders, which the log does not show.
     daily += design.clicked * (visits.unseen if visits else 0)
     effects = _effects(history, design, posterior.parameters(kept).curves, daily)
+    if not np.isfinite([*effects.curves, effects.ceilings]).all():
+        raise FloatingPointError("The mix model's draws are not finite.")
 
     def in_all(of_prompts: Floats) -> Floats:
         shares = rng.beta(*incremental, of_prompts.shape) * sum(incremental) / incremental.a
@@ -101,6 +103,7 @@ def _effects(history: History, design: Design, curves: Curves, daily: Floats) ->
         curves=np.array(astuple(curves)),
         ceilings=np.ones(daily.T.shape),
         delays=history.visits.delays if history.visits else np.ones(1),
+        delivery_elasticity=PRIORS.delivery_elasticity,
     )
     means = [
         (history.sizes @ unscaled.levels(place, spend, history.first_day)).mean(1)
@@ -145,7 +148,8 @@ def _channel(
     curves, usual = Curves(*effects.curves[:, place]), design.usual_spend[place]
     spend, weights = history.spend[place].sum(0), curves.daily_weights()
     steady = np.linspace(0, max(2 * usual, np.quantile(spend, 0.99)), 41)
-    odds = (steady / usual / curves.half_saturation[:, None]) ** curves.slope[:, None]
+    impressions = (steady / usual) ** effects.delivery_elasticity
+    odds = (impressions / curves.half_saturation[:, None]) ** curves.slope[:, None]
     # The clicks' orders are taken to follow the same curve.
     whole = totals.mean() / max(totals.mean() - design.clicked[place] * history.days, 1e-9)
     lags = weights @ np.arange(weights.shape[1])

@@ -11,7 +11,7 @@ from swanpath.mix.priors import PRIORS
 from swanpath.schemas.mix import MixFit
 
 # Raise it whenever a stored mix model comes to mean something else, and keep reading the older.
-FORMAT = 1
+FORMAT = 2
 DRAWS = 200
 
 
@@ -27,13 +27,17 @@ class Effects(BaseModel):
     ceilings: PackedFloats  # [channels, draws]: the daily effect of unlimited spend
     # [days later]: the share of orders that come so long after the visit that an ad prompted.
     delays: PackedFloats
+    # Impressions rise with spend to this power. Format 1 had none.
+    delivery_elasticity: float = 1
 
     def levels(self, place: int, spend: Floats, first_day: int) -> Floats:
         """[draws, regions, periods] from one channel's [regions, days]: its saturated adstock.
         The first period is the one that holds the first day."""
         lead = (first_day - self.first_day) % self.step
         doses = np.pad(spend, [(0, 0), (lead, 0)], "edge") / self.sizes[:, None]
-        lagged = lagged_spend(doses[None] / self.usual_spend[place], self.step)
+        lagged = lagged_spend(
+            doses[None] / self.usual_spend[place], self.step, self.delivery_elasticity
+        )
         curves = Curves(*self.curves[:, place : place + 1])
         levels = Response(curves, lagged.reshape(*lagged.shape[:2], -1)).levels
         return levels.reshape(-1, *lagged.shape[2:])
@@ -68,7 +72,7 @@ class Effects(BaseModel):
         errors = np.exp(PRIORS.error_of_slope * errors)
         slopes, sums = (Curves(*self.curves[:, place]).slope * errors / errors.mean())[:, None], []
         for multiple in (1, *multiples):
-            more = levels * (multiple**slopes).astype(np.float32)
+            more = levels * (multiple ** (self.delivery_elasticity * slopes)).astype(np.float32)
             sums.append(more / (1 - levels + more).clip(1e-12) @ weights[weights > 0])
         return np.asarray(np.transpose(sums[1:]) / sums[0].clip(1e-30)[:, None], np.float64)
 

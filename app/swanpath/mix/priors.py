@@ -23,10 +23,10 @@ class Priors(NamedTuple):
     # share of 40% (standard deviation 20%) and a return with a median of 1.2 and a mean of 1.8.
     total_share: float = 0.3
     iroas: float = 1.5
-    total_spread: float = 0.45
+    total_spread: float = 0.38
     # How far one channel's return may be from the others'. Meridian's spread is 0.9. Ours has
     # heavier tails, and is wider below than above, since more channels do nothing than wonders.
-    channel_spread: float = 0.8
+    channel_spread: float = 0.7
     channel_skew: float = 0.3
     degrees_of_freedom: float = 4
     # A channel whose clicks bring twice the orders for the money is expected to prompt 2 ** 0.6
@@ -38,9 +38,12 @@ class Priors(NamedTuple):
     # Nine channels in ten have a mean lag of 2 to 35 days, and six in ten peak after the first day.
     mean_lag: LogNormal = LogNormal(8, 0.9)
     shape: LogNormal = LogNormal(1.15, 0.7)
-    # 1% more spend then brings 0.4% to 1.1% more, and six curves in ten are a little S-shaped.
-    half_saturation: LogNormal = LogNormal(2.2, 0.6)
-    slope: LogNormal = LogNormal(1.05, 0.25)
+    # A day's impressions rise with its spend to this power, since auctions get dearer (rising CPM).
+    delivery_elasticity: float = 0.85
+    # 1% more spend then brings 0.5% to 1% more. A wider slope lets the timing of flights pass for
+    # an S-shape, and plans then promise more than they earn.
+    half_saturation: LogNormal = LogNormal(2.8, 0.6)
+    slope: LogNormal = LogNormal(1.15, 0.15)
 
     # Generic search, mail and referrals have their own ups and downs, and are not fitted. Ads are
     # taken to prompt this share as much of them as of direct visits.
@@ -57,7 +60,9 @@ class Priors(NamedTuple):
 
     # No real channel has quite these curves, and more data does not mend that.
     error_of_form: float = 0.1
-    # Likewise for what a change of spend would do, on which a plan rests.
+    # Regions' departures assume that a channel works alike in all of them, which none quite does.
+    error_of_pooling: float = 0.17
+    # The error of form in what a change of spend would do, on which a plan rests.
     error_of_slope: float = 0.15
 
 
@@ -71,8 +76,9 @@ INCREMENTALITY: dict[ClickKind, Beta] = {
     # or 18 to 42% where rivals bid on its name (Simonov, Nosko and Rao).
     "brand": Beta(0.7, 5),
     # From nearly nothing at eBay, through 63% of customers (Golden and Horton), to 89% of clicks
-    # (Chan, Yuan, Koehler and Kumar).
-    "search": Beta(1.8, 1.6),
+    # (Chan, Yuan, Koehler and Kumar). It reaches 100%, since the log misses the orders that the
+    # visitors whom it brought place under another cookie.
+    "search": Beta(1.6, 0.9),
     # It raised the purchases of all who saw it by 10.5% (Johnson, Lewis and Nubbemeyer), and only
     # some of those click.
     "retargeting": Beta(1.1, 4),
