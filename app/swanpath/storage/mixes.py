@@ -52,7 +52,7 @@ def has_conversions(session: Session, dataset_pk: int) -> bool:
 
 
 def is_visit_log(session: Session, dataset_pk: int) -> bool:
-    """It reads a sample, and so is quick on any dataset."""
+    """Returns whether the dataset's touches are visits, judging by a sample of its journeys."""
     stitchings = select(LoadRow.pk).filter_by(dataset_pk=dataset_pk, kind="stitched")
     if session.scalar(stitchings.limit(1)) is None:
         return False
@@ -64,6 +64,8 @@ def is_visit_log(session: Session, dataset_pk: int) -> bool:
     sample: dict[int, Journey] = {}
     for start in sorted(starts):
         sample |= dict(journeys.page(session, dataset_pk, max([start, *sample]), _RUN_LENGTH))
+        if last in sample:
+            break
     return roles.is_visit_log(list(sample.values()))
 
 
