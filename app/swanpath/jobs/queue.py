@@ -4,8 +4,9 @@ import logging
 import os
 import socket
 from dataclasses import dataclass
+from functools import lru_cache
 
-from sqlalchemy import ColumnElement, case, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, Select, case, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from swanpath.domain.errors import JobCrashed, SwanpathError
@@ -43,11 +44,21 @@ def waiting(
     database: Database, most: int, lowest: Priority = Priority.TRAINING, for_seconds: float = 0
 ) -> list[int]:
     """Returns the jobs that may start, the most urgent first."""
+    query = _waiting_query(frozenset(TASKS), most, lowest, for_seconds)
+    with database.read() as session:
+        return list(session.scalars(query))
+
+
+# Idle workers poll ten times a second, and building the query takes longer than running it.
+@lru_cache
+def _waiting_query(
+    kinds: frozenset[str], most: int, lowest: Priority, for_seconds: float
+) -> Select[int]:
+    """`kinds` keys the cache, since the query lists every registered task."""
     query = select(JobRow.pk).where(_may_start(), _priority() >= int(lowest))
     if for_seconds:
         query = query.where(JobRow.created_at <= Now() - for_seconds)
-    with database.read() as session:
-        return list(session.scalars(query.order_by(_priority().desc(), JobRow.pk).limit(most)))
+    return query.order_by(_priority().desc(), JobRow.pk).limit(most)
 
 
 def others_wait(database: Database, priority: Priority) -> bool:

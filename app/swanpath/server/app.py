@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
 
-from fastapi import Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from swanpath import __version__
@@ -85,17 +86,11 @@ def create_app(service: Service, starts_jobs: bool = True) -> FastAPI:
         static_url=DOCS_ASSETS,
         # Swagger UI would otherwise send the document's address to a public validator.
         swagger_ui_parameters={"validatorUrl": None},
-        generate_unique_id_function=lambda route: route.name,
-        responses={"default": {"model": Problem, "description": "What went wrong"}},
     )
     app.state.service = service
     app.add_middleware(Gate, keyring=service.keyring)
     problems.install(app)
-    # Routes are tried in order, and trying them was a tenth of an answer's time.
-    for router in sorted(_ROUTERS, key=lambda router: router is not models.attribution_router):
-        # Probes and scrapers add parameters of their own.
-        checks = [] if router is health.router else [Depends(refuse_unknown_parameters)]
-        app.include_router(router, dependencies=checks)
+    app.routes.extend(_routes())
     app.mount(PAGES, _pages(service))
     generated = app.openapi
     app.openapi = cache(lambda: _completed(generated()))  # type: ignore[method-assign]
@@ -103,6 +98,21 @@ def create_app(service: Service, starts_jobs: bool = True) -> FastAPI:
     # Around the framework's own middleware too, which is what answers a bug with a 500.
     app.middleware_stack = Observer(app.build_middleware_stack(), app.state.metrics)
     return app
+
+
+@cache
+def _routes() -> list[BaseRoute]:
+    """Returns the API's routes, which are slow to build and the same for every application."""
+    api = APIRouter(
+        generate_unique_id_function=lambda route: route.name,
+        responses={"default": {"model": Problem, "description": "What went wrong"}},
+    )
+    # Routes are tried in order, and trying them was a tenth of an answer's time.
+    for router in sorted(_ROUTERS, key=lambda router: router is not models.attribution_router):
+        # Probes and scrapers add parameters of their own.
+        checks = [] if router is health.router else [Depends(refuse_unknown_parameters)]
+        api.include_router(router, dependencies=checks)
+    return api.routes
 
 
 def _pages(service: Service) -> ASGIApp:
