@@ -54,7 +54,7 @@ def postgres():
 
 @pytest.fixture
 def postgres_url(postgres):
-    """A user with an empty schema. A database would be 300 files to copy, and to delete."""
+    """A user with an empty schema."""
     name = f"test_{uuid.uuid4().hex}"
     with psycopg.connect(postgres + "postgres", autocommit=True) as connection:
         connection.execute(f"CREATE USER {name} SUPERUSER; CREATE SCHEMA AUTHORIZATION {name}")
@@ -67,11 +67,21 @@ def redis_server(tmp_path):
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def database_url(request, tmp_path):
-    if request.param == "postgres":
-        return request.getfixturevalue("postgres_url")
-    return f"sqlite:///{tmp_path}/swanpath.db"
+@pytest.fixture(scope="session")
+def migrated_postgres(postgres):
+    with psycopg.connect(postgres + "postgres", autocommit=True) as connection:
+        connection.execute("CREATE DATABASE migrated")
+    Service(Settings(database_url=postgres + "migrated")).database.close()
+    return postgres
+
+
+@pytest.fixture
+def migrated_postgres_url(migrated_postgres):
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(migrated_postgres + "postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE migrated")
+        yield migrated_postgres + name
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture(scope="session")
@@ -81,11 +91,20 @@ def migrated_file(tmp_path_factory):
     return home / "swanpath.db"
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """Empty, but for a `service` it is a copy of a migrated one, which is three times as quick."""
+    is_copied = "service" in request.fixturenames
+    if request.param == "postgres":
+        return request.getfixturevalue("migrated_postgres_url" if is_copied else "postgres_url")
+    if is_copied:
+        shutil.copy(request.getfixturevalue("migrated_file"), tmp_path / "swanpath.db")
+    return f"sqlite:///{tmp_path}/swanpath.db"
+
+
 @pytest.fixture
-def service(database_url, migrated_file):
+def service(database_url):
     """Its dispatcher is not started: jobs wait until the test runs them."""
-    if database_url.startswith("sqlite:"):
-        shutil.copy(migrated_file, database_url.removeprefix("sqlite:///"))
     service = Service(Settings(database_url=database_url))
     yield service
     service.database.close()
