@@ -1,13 +1,15 @@
 """What the pages say when data is missing, work is under way, or something failed."""
 
+from unittest.mock import Mock
+
 import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import update
 
 from swanpath.runtime.settings import Settings
-from swanpath.schemas.reports import Running
 from swanpath.server.app import create_app
 from swanpath.services import datasets, imports, reports
+from swanpath.services.answers import StillRunning
 from swanpath.services.service import Service
 from swanpath.storage.tables import MemberRow, ModelRow
 from tests.support.api import answering_reports, ok, run_jobs, send, start_training, train
@@ -313,7 +315,7 @@ def test_an_old_or_damaged_model_leaves_every_page_standing(client, service):
 
 def test_a_slow_report_is_waited_for(client, monkeypatch):
     send(client, shop(20))
-    monkeypatch.setattr(reports, "attribution_report", lambda *_: Running(revision=7))
+    monkeypatch.setattr(reports, "attribution_report", Mock(side_effect=StillRunning(7)))
     page = visit(client, "channels", by="campaign")
     assert page.heading == "Working out the credit"
     assert page.values("data-poll") == ["./channels?dataset=default&by=campaign&revision=7"]

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query
 
 from swanpath.api import examples
-from swanpath.api.parameters import Cursor, DatasetPath, PageSize
+from swanpath.api.parameters import DatasetPath, Paging
 from swanpath.domain import limits
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.datasets import Bot, Dataset, DatasetChanges, Pruned
@@ -17,10 +17,8 @@ router = APIRouter(prefix="/datasets", tags=["datasets"], route_class=ThreadedBo
 
 
 @router.get("")
-def list_datasets(
-    service: CurrentService, cursor: Cursor = None, limit: PageSize = 100
-) -> Page[Dataset]:
-    return datasets.page(service, cursor, limit)
+def list_datasets(service: CurrentService, paging: Paging) -> Page[Dataset]:
+    return datasets.page(service, *paging)
 
 
 @router.get("/{name}")
@@ -29,11 +27,9 @@ def get_dataset(service: CurrentService, name: DatasetPath) -> Dataset:
 
 
 @router.get("/{name}/bots")
-def list_bots(
-    service: CurrentService, name: DatasetPath, cursor: Cursor = None, limit: PageSize = 100
-) -> Page[Bot]:
+def list_bots(service: CurrentService, name: DatasetPath, paging: Paging) -> Page[Bot]:
     """The users with more touches than a person has, the busiest first."""
-    return datasets.bots(service, name, cursor, limit)
+    return datasets.bots(service, name, *paging)
 
 
 @router.patch("/{name}")

@@ -7,9 +7,8 @@ from fastapi import APIRouter, Body, Depends, Path, Query, Request
 from fastapi.responses import StreamingResponse
 
 from swanpath.api import examples, uploads
-from swanpath.api.parameters import BodyAttempt, Cursor, DatasetQuery, PageSize
+from swanpath.api.parameters import BodyAttempt, DatasetQuery, Paging
 from swanpath.domain import limits
-from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.exports.journeys import MEDIA_TYPES
 from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
@@ -44,7 +43,7 @@ def record_experiment(
     service: CurrentService,
     attempt: BodyAttempt,
     definition: Annotated[Definition, Body(openapi_examples=examples.EXPERIMENT)],
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
 ) -> Experiment:
     """Record a test, with its result or its counts, or to be followed by a file. It corrects
     incremental credit from then on, with no training."""
@@ -54,8 +53,8 @@ def record_experiment(
 @router.post("/design")
 def design_experiment(
     service: CurrentService,
+    dataset: DatasetQuery,
     asked: Annotated[DesignRequest | None, Body(openapi_examples=examples.DESIGN)] = None,
-    dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> Design:
     """Which channel is most worth testing, what a test could detect, and what it would cost."""
     return experiments.design(service, dataset, asked or DesignRequest())
@@ -63,13 +62,10 @@ def design_experiment(
 
 @router.get("")
 def list_experiments(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
+    service: CurrentService, dataset: DatasetQuery, paging: Paging
 ) -> Page[Experiment]:
     """The newest first."""
-    return experiments.page(service, dataset, cursor, limit)
+    return experiments.page(service, dataset, *paging)
 
 
 @router.get("/{id}")

@@ -8,15 +8,7 @@ from typing import Annotated, BinaryIO
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from swanpath.api import uploads
-from swanpath.api.parameters import (
-    Cursor,
-    DatasetQuery,
-    IdempotencyKey,
-    ImportPath,
-    PageSize,
-    attempt_of,
-)
-from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.api.parameters import DatasetQuery, IdempotencyKey, ImportPath, Paging, attempt_of
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.imports import ImportInfo, ImportOptions, ImportQuery, Preview, parse_mapping
 from swanpath.schemas.values import Page
@@ -89,13 +81,10 @@ def preview_import(service: CurrentService, upload: CurrentUpload) -> Preview:
 
 @router.get("")
 def list_imports(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
+    service: CurrentService, dataset: DatasetQuery, paging: Paging
 ) -> Page[ImportInfo]:
     """The newest first."""
-    return imports.page(service, dataset, cursor, limit)
+    return imports.page(service, dataset, *paging)
 
 
 @router.get("/{id}")

@@ -5,16 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query
 
 from swanpath.api import examples
-from swanpath.api.parameters import (
-    BodyAttempt,
-    Cursor,
-    DatasetQuery,
-    EventPath,
-    JourneyPath,
-    PageSize,
-)
+from swanpath.api.parameters import BodyAttempt, DatasetQuery, EventPath, JourneyPath, Paging
 from swanpath.domain.event import Event
-from swanpath.domain.journey import DEFAULT_DATASET, Journey
+from swanpath.domain.journey import Journey
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.events import EventBatch, EventOut, StoredEvents
 from swanpath.schemas.journeys import Conversion, JourneyIn, JourneyOut, OneOrBatch, Stored
@@ -31,7 +24,7 @@ def store_journeys(
     service: CurrentService,
     body: Annotated[OneOrBatch, Body(openapi_examples=examples.JOURNEYS)],
     attempt: BodyAttempt,
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
 ) -> Stored:
     """Store one journey or a batch, all or nothing. The same `id` replaces."""
     if isinstance(body, JourneyIn):
@@ -43,21 +36,19 @@ def store_journeys(
 @router.get("")
 def list_journeys(
     service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
+    dataset: DatasetQuery,
+    paging: Paging,
     user_id: Annotated[Text | None, Query(description="Only this person's.")] = None,
     order_id: Annotated[Text | None, Query(description="Only that of this order.")] = None,
 ) -> Page[JourneyOut]:
     """In the order in which they were stored."""
-    page = journeys.page(service, dataset, cursor, limit, user_id=user_id, order_id=order_id)
-    return Page([JourneyOut.model_validate(journey) for journey in page.items], page.next_cursor)
+    return journeys.page(service, dataset, *paging, user_id=user_id, order_id=order_id).map(
+        JourneyOut.model_validate
+    )
 
 
 @router.get("/{id:text}", response_model=JourneyOut)
-def get_journey(
-    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = DEFAULT_DATASET
-) -> Journey:
+def get_journey(service: CurrentService, id: JourneyPath, dataset: DatasetQuery) -> Journey:
     return journeys.get(service, dataset, id)
 
 
@@ -66,16 +57,14 @@ def record_conversion(
     service: CurrentService,
     id: JourneyPath,
     conversion: Annotated[Conversion, Body(openapi_examples=examples.CONVERSION)],
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
 ) -> Journey:
     """Record that a stored journey has converted, or correct its conversion."""
     return journeys.convert(service, dataset, id, conversion)
 
 
 @router.delete("/{id:text}", status_code=204)
-def delete_journey(
-    service: CurrentService, id: JourneyPath, dataset: DatasetQuery = DEFAULT_DATASET
-) -> None:
+def delete_journey(service: CurrentService, id: JourneyPath, dataset: DatasetQuery) -> None:
     journeys.delete(service, dataset, id)
 
 
@@ -84,7 +73,7 @@ def store_events(
     service: CurrentService,
     body: Annotated[EventBatch, Body(openapi_examples=examples.EVENTS)],
     attempt: BodyAttempt,
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
 ) -> StoredEvents:
     """Store them and stitch their users' journeys, all or nothing. The same `id` replaces."""
     sent, currencies = [one.to_event() for one in body.events], [e.currency for e in body.events]
@@ -95,25 +84,19 @@ def store_events(
 def list_events(
     service: CurrentService,
     user_id: Annotated[Text, Query()],
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
+    dataset: DatasetQuery,
+    paging: Paging,
 ) -> Page[EventOut]:
     """One user's, in the order in which they were stored."""
-    page = events.page(service, dataset, user_id, cursor, limit)
-    return Page([EventOut.model_validate(event) for event in page.items], page.next_cursor)
+    return events.page(service, dataset, user_id, *paging).map(EventOut.model_validate)
 
 
 @events_router.get("/{id:text}", response_model=EventOut)
-def get_event(
-    service: CurrentService, id: EventPath, dataset: DatasetQuery = DEFAULT_DATASET
-) -> Event:
+def get_event(service: CurrentService, id: EventPath, dataset: DatasetQuery) -> Event:
     return events.get(service, dataset, id)
 
 
 @events_router.delete("/{id:text}", status_code=204)
-def delete_event(
-    service: CurrentService, id: EventPath, dataset: DatasetQuery = DEFAULT_DATASET
-) -> None:
+def delete_event(service: CurrentService, id: EventPath, dataset: DatasetQuery) -> None:
     """Take it back. Its user's journeys are stitched again."""
     events.delete(service, dataset, id)

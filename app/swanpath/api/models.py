@@ -6,15 +6,7 @@ from fastapi import APIRouter, Body, Query, Response
 from pydantic_core import to_json
 
 from swanpath.api import examples
-from swanpath.api.parameters import (
-    BodyAttempt,
-    Cursor,
-    DatasetQuery,
-    ImpliedDataset,
-    ModelPath,
-    PageSize,
-)
-from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.api.parameters import BodyAttempt, DatasetQuery, ImpliedDataset, ModelPath, Paging
 from swanpath.domain.training import config_for
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.attribution import Attribution, AttributionRequest, Overview
@@ -32,8 +24,8 @@ attribution_router = APIRouter(tags=["attribution"], route_class=ThreadedBodyRou
 def train_model(
     service: CurrentService,
     attempt: BodyAttempt,
+    dataset: DatasetQuery,
     request: Annotated[TrainingRequest | None, Body(openapi_examples=examples.TRAINING)] = None,
-    dataset: DatasetQuery = DEFAULT_DATASET,
 ) -> ModelInfo:
     """Start training. Ask `GET /models/{id}` until the status is `ready`."""
     asked = request or TrainingRequest()
@@ -46,14 +38,9 @@ def train_model(
 
 
 @router.get("")
-def list_models(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
-) -> Page[ModelInfo]:
+def list_models(service: CurrentService, dataset: DatasetQuery, paging: Paging) -> Page[ModelInfo]:
     """The newest first."""
-    return models.page(service, dataset, cursor, limit)
+    return models.page(service, dataset, *paging)
 
 
 @router.get("/{id}")

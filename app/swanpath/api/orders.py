@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Path, Query
 
-from swanpath.api.reports import BEING_COMPUTED, ask_again
+from swanpath.api.reports import BEING_COMPUTED
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.orders import (
     Order,
@@ -13,29 +13,25 @@ from swanpath.schemas.orders import (
     Reconciliation,
     ReconciliationRequest,
 )
-from swanpath.schemas.reports import CreditQuery, Running
+from swanpath.schemas.reports import CreditQuery
 from swanpath.schemas.values import Text
 from swanpath.services import orders
 
 router = APIRouter(tags=["orders"])
 
 
-@router.get("/reports/orders", response_model=Orders, responses=BEING_COMPUTED)
-def list_orders(
-    service: CurrentService, request: Annotated[OrdersRequest, Query()]
-) -> Orders | Response:
+@router.get("/reports/orders", responses=BEING_COMPUTED)
+def list_orders(service: CurrentService, request: Annotated[OrdersRequest, Query()]) -> Orders:
     """The orders behind a row of a report, its baseline or its unattributed conversions."""
-    answer = orders.behind(service, request)
-    return ask_again(answer) if isinstance(answer, Running) else answer
+    return orders.behind(service, request)
 
 
-@router.get("/reports/reconciliation", response_model=Reconciliation, responses=BEING_COMPUTED)
+@router.get("/reports/reconciliation", responses=BEING_COMPUTED)
 def reconcile(
     service: CurrentService, request: Annotated[ReconciliationRequest, Query()]
-) -> Reconciliation | Response:
+) -> Reconciliation:
     """From the orders that were sent to the report's total, with each deduction."""
-    answer = orders.reconcile(service, request)
-    return ask_again(answer) if isinstance(answer, Running) else answer
+    return orders.reconcile(service, request)
 
 
 @router.get("/orders/{id:text}")

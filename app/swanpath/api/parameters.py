@@ -15,7 +15,7 @@ from swanpath.http.requests import bearer
 from swanpath.schemas.values import DatasetName, Text
 from swanpath.storage.receipts import Attempt
 
-DatasetQuery = Annotated[DatasetName, Query(description="One for each brand or conversion goal.")]
+_Dataset = Annotated[DatasetName, Query(description="One for each brand or conversion goal.")]
 ImpliedDataset = Annotated[
     DatasetName | None, Query(description="The model's, if one is named; else `default`.")
 ]
@@ -24,8 +24,8 @@ JourneyPath = Annotated[Text, Path(openapi_examples={"stored": {"value": "j-1"}}
 EventPath = Annotated[Text, Path(openapi_examples={"stored": {"value": "e-1"}})]
 ImportPath = Annotated[Text, Path(description="The id that POST /imports gave.")]
 ModelPath = Annotated[Text, Path(description="The id that POST /models gave.")]
-Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The last page's next_cursor.")]
-PageSize = Annotated[int, Query(ge=1, le=limits.PAGE_SIZE)]
+_Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The last page's next_cursor.")]
+_PageSize = Annotated[int, Query(ge=1, le=limits.PAGE_SIZE)]
 
 _Header = Annotated[
     str | None,
@@ -44,6 +44,18 @@ class _AnyText(PathConvertor):
 
 
 register_url_convertor("text", _AnyText())
+
+
+async def _dataset(dataset: _Dataset = DEFAULT_DATASET) -> str:
+    return dataset
+
+
+async def _paging(cursor: _Cursor = None, limit: _PageSize = 100) -> tuple[int | None, int]:
+    return cursor, limit
+
+
+DatasetQuery = Annotated[str, Depends(_dataset)]
+Paging = Annotated[tuple[int | None, int], Depends(_paging)]
 
 
 async def _key(request: Request, given: _Header = None) -> str | None:

@@ -5,8 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Path
 
 from swanpath.api import examples
-from swanpath.api.parameters import Cursor, DatasetQuery, PageSize
-from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.api.parameters import DatasetQuery, Paging
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.datasets import Erased
 from swanpath.schemas.events import LinkBatch, LinkOut, PersonOut, StoredLinks
@@ -22,43 +21,30 @@ Links = Annotated[LinkBatch, Body(openapi_examples=examples.LINKS)]
 
 
 @links_router.post("", status_code=201)
-def send_links(
-    service: CurrentService, body: Links, dataset: DatasetQuery = DEFAULT_DATASET
-) -> StoredLinks:
+def send_links(service: CurrentService, body: Links, dataset: DatasetQuery) -> StoredLinks:
     """Say that ids are one person's. Ids that one event carries are linked already."""
     return people.say(service, dataset, body.links, undone=False)
 
 
 @links_router.post("/undo")
-def undo_links(
-    service: CurrentService, body: Links, dataset: DatasetQuery = DEFAULT_DATASET
-) -> StoredLinks:
+def undo_links(service: CurrentService, body: Links, dataset: DatasetQuery) -> StoredLinks:
     """Undo the direct link between ids, until it is sent again. Links through other ids stay."""
     return people.say(service, dataset, body.links, undone=True)
 
 
 @links_router.get("")
-def list_links(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
-) -> Page[LinkOut]:
+def list_links(service: CurrentService, dataset: DatasetQuery, paging: Paging) -> Page[LinkOut]:
     """Those that were sent or undone. `GET /users/{id}` has those from events too."""
-    return people.page(service, dataset, cursor, limit)
+    return people.page(service, dataset, *paging)
 
 
 @users_router.get("/{id:text}")
-def find_user(
-    service: CurrentService, id: AnyId, dataset: DatasetQuery = DEFAULT_DATASET
-) -> Page[PersonOut]:
+def find_user(service: CurrentService, id: AnyId, dataset: DatasetQuery) -> Page[PersonOut]:
     """The person who has this id, with their links; several, if accounts share it."""
     return people.find(service, dataset, id)
 
 
 @users_router.delete("/{id:text}")
-def erase_user(
-    service: CurrentService, id: AnyId, dataset: DatasetQuery = DEFAULT_DATASET
-) -> Erased:
+def erase_user(service: CurrentService, id: AnyId, dataset: DatasetQuery) -> Erased:
     """Remove a person's events and journeys for good, under all their ids. Trainings restart."""
     return erasure.erase(service, dataset, id)

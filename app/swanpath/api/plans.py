@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body, Path, Response
 
 from swanpath.api import examples
-from swanpath.api.parameters import BodyAttempt, Cursor, DatasetQuery, ImpliedDataset, PageSize
-from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.api.parameters import BodyAttempt, DatasetQuery, ImpliedDataset, Paging
 from swanpath.http import downloads
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.plans import Plan, PlanRequest
@@ -31,14 +30,9 @@ def make_plan(
 
 
 @router.get("")
-def list_plans(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
-) -> Page[Plan]:
+def list_plans(service: CurrentService, dataset: DatasetQuery, paging: Paging) -> Page[Plan]:
     """The newest first."""
-    return plans.page(service, dataset, cursor, limit)
+    return plans.page(service, dataset, *paging)
 
 
 @router.get(

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import StreamingResponse
 
 from swanpath.api import examples
 from swanpath.api.parameters import DatasetQuery
@@ -61,8 +61,6 @@ def attribution_report(
     report = reports.attribution_report(
         service, request.dataset, request.model_id, request, request.revision
     )
-    if isinstance(report, Running):
-        return ask_again(report)
     if request.format == "csv":
         return downloads.spreadsheet("attribution", to_csv(report))
     if request.format == "html":
@@ -75,25 +73,21 @@ def attribution_report(
     return report
 
 
-@router.get("/change", response_model=Change, responses=BEING_COMPUTED)
-def compare_periods(
-    service: CurrentService, request: Annotated[ChangeRequest, Query()]
-) -> Change | Response:
+@router.get("/change", responses=BEING_COMPUTED)
+def compare_periods(service: CurrentService, request: Annotated[ChangeRequest, Query()]) -> Change:
     """This period beside the last, and which changes are more than noise."""
-    answer = reports.change(service, request)
-    return ask_again(answer) if isinstance(answer, Running) else answer
+    return reports.change(service, request)
 
 
-@router.get("/response", response_model=Curves, responses=BEING_COMPUTED)
+@router.get("/response", responses=BEING_COMPUTED)
 def response_curves(
     service: CurrentService, request: Annotated[ResponseRequest, Query()]
-) -> Curves | Response:
+) -> Curves:
     """Each channel's or campaign's conversions and value against its spend."""
-    answer = plans.response(service, request)
-    return ask_again(answer) if isinstance(answer, Running) else answer
+    return plans.response(service, request)
 
 
-@router.get("/comparison", response_model=Comparison, responses=BEING_COMPUTED)
+@router.get("/comparison", responses=BEING_COMPUTED)
 def compare_models(
     service: CurrentService,
     models: Annotated[Text, Query(description="Ids of one dataset's models, with commas.")],
@@ -101,22 +95,17 @@ def compare_models(
         float | None, Query(gt=0, le=36_500, description="How recent. By default, the lookback.")
     ] = None,
     revision: Annotated[Revision, Query()] = None,
-) -> Comparison | Response:
+) -> Comparison:
     """How well each model predicts the same recent held-out journeys."""
     ids = list(dict.fromkeys(name.strip() for name in models.split(",")))
-    answer = reports.compare(service, ids, days, revision)
-    return ask_again(answer) if isinstance(answer, Running) else answer
-
-
-def ask_again(running: Running) -> Response:
-    return JSONResponse(running.model_dump(), 202, headers={"Retry-After": "1"})
+    return reports.compare(service, ids, days, revision)
 
 
 @spend_router.put("")
 def replace_spend(
     service: CurrentService,
     body: Annotated[JsonOrCsv, Body(openapi_examples=examples.SPEND)],
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,
     mode: Annotated[
@@ -134,13 +123,13 @@ def replace_spend(
 
 
 @spend_router.get("")
-def get_spend(service: CurrentService, dataset: DatasetQuery = DEFAULT_DATASET) -> StoredSpend:
+def get_spend(service: CurrentService, dataset: DatasetQuery) -> StoredSpend:
     return StoredSpend(datasets.get_spend(service, dataset), warnings=[])
 
 
 @exports_router.get("/journeys")
 def export_journeys(
-    service: CurrentService, dataset: DatasetQuery = DEFAULT_DATASET, format: Format = "csv"
+    service: CurrentService, dataset: DatasetQuery, format: Format = "csv"
 ) -> StreamingResponse:
     """Every journey, in a form that `POST /imports` reads back."""
     return Download("journeys", format, exports.of_journeys(service, dataset, format))

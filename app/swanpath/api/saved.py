@@ -5,13 +5,12 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body, Path, Query, Response
 
 from swanpath.api import examples
-from swanpath.api.parameters import BodyAttempt, Cursor, DatasetQuery, ImpliedDataset, PageSize
-from swanpath.api.reports import BEING_COMPUTED, ask_again
-from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.api.parameters import BodyAttempt, DatasetQuery, ImpliedDataset, Paging
+from swanpath.api.reports import BEING_COMPUTED
 from swanpath.http import downloads
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.platforms import PlatformExport, PlatformFile, PlatformRequest
-from swanpath.schemas.reports import Revision, Running
+from swanpath.schemas.reports import Revision
 from swanpath.schemas.saved import Explanation, SavedReport, SavedSummary, SaveRequest
 from swanpath.schemas.values import DatasetName, Page, Text
 from swanpath.services import platforms, saved_reports
@@ -37,20 +36,17 @@ def save_report(
 
 @router.get("")
 def list_saved_reports(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
+    service: CurrentService, dataset: DatasetQuery, paging: Paging
 ) -> Page[SavedSummary]:
     """The newest first."""
-    return saved_reports.page(service, dataset, cursor, limit)
+    return saved_reports.page(service, dataset, *paging)
 
 
 @router.get("/{name}", response_model=SavedReport, responses={200: {"content": {"text/csv": {}}}})
 def get_saved_report(
     service: CurrentService,
     name: NamePath,
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
     format: Literal["json", "csv"] = "json",
 ) -> Response:
     text = saved_reports.text_of(service, dataset, name, format)
@@ -59,25 +55,22 @@ def get_saved_report(
     return Response(text, media_type="application/json")
 
 
-@router.get("/{name}/comparison", response_model=Explanation, responses=BEING_COMPUTED)
+@router.get("/{name}/comparison", responses=BEING_COMPUTED)
 def compare_saved_report(
     service: CurrentService,
     name: NamePath,
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
     other: Annotated[
         DatasetName | None, Query(alias="with", description="Another saved one; or else today's.")
     ] = None,
     revision: Annotated[Revision, Query()] = None,
-) -> Explanation | Response:
+) -> Explanation:
     """Each row's change, split into data, model, settings and experiments."""
-    answer = saved_reports.explain(service, dataset, name, other, revision)
-    return ask_again(answer) if isinstance(answer, Running) else answer
+    return saved_reports.explain(service, dataset, name, other, revision)
 
 
 @router.delete("/{name}", status_code=204)
-def delete_saved_report(
-    service: CurrentService, name: NamePath, dataset: DatasetQuery = DEFAULT_DATASET
-) -> None:
+def delete_saved_report(service: CurrentService, name: NamePath, dataset: DatasetQuery) -> None:
     saved_reports.delete(service, dataset, name)
 
 
@@ -96,13 +89,10 @@ def export_to_platform(
 
 @platforms_router.get("")
 def list_platform_exports(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
+    service: CurrentService, dataset: DatasetQuery, paging: Paging
 ) -> Page[PlatformExport]:
     """The newest first."""
-    return platforms.page(service, dataset, cursor, limit)
+    return platforms.page(service, dataset, *paging)
 
 
 @platforms_router.get(

@@ -8,7 +8,6 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from swanpath.api import examples, uploads
 from swanpath.api.parameters import DatasetQuery
-from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.imports import DateOrder, DecimalMark
 from swanpath.schemas.series import SeriesSummary, SeriesTable, parse_series_mapping
@@ -39,7 +38,7 @@ async def _received(request: Request) -> AsyncIterator[uploads.Received]:
 def replace_series(
     service: CurrentService,
     received: Annotated[uploads.Received, Depends(_received)],
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
     mapping: Annotated[
         str | None, Query(description="JSON that overrides what is recognised.")
     ] = None,
@@ -60,7 +59,7 @@ def replace_series(
 @router.get("", response_model=SeriesTable)
 def get_series(
     service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
     rows: Annotated[bool, Query(description="False leaves `rows` empty.")] = True,
 ) -> Response:
     """The stored table, with what each column of its file was taken for."""
@@ -73,5 +72,5 @@ def get_series(
 
 
 @router.delete("", status_code=204)
-def clear_series(service: CurrentService, dataset: DatasetQuery = DEFAULT_DATASET) -> None:
+def clear_series(service: CurrentService, dataset: DatasetQuery) -> None:
     series.clear(service, dataset)

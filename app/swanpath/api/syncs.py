@@ -5,8 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Path, Query
 
 from swanpath.api import examples
-from swanpath.api.parameters import Cursor, DatasetQuery, PageSize
-from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.api.parameters import DatasetQuery, Paging
 from swanpath.http.requests import CurrentService, ThreadedBodyRoute
 from swanpath.schemas.syncs import ConnectionOut, Sync, SyncRequest
 from swanpath.schemas.values import Page, Text
@@ -27,20 +26,15 @@ def list_connections(service: CurrentService) -> Page[ConnectionOut]:
 def add_sync(
     service: CurrentService,
     asked: Annotated[SyncRequest, Body(openapi_examples=examples.SYNC)],
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
 ) -> Sync:
     """Read events from a connection, or write credit to one. The first run starts at once."""
     return syncs.add(service, dataset, asked)
 
 
 @router.get("/syncs")
-def list_syncs(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
-) -> Page[Sync]:
-    return syncs.page(service, dataset, cursor, limit)
+def list_syncs(service: CurrentService, dataset: DatasetQuery, paging: Paging) -> Page[Sync]:
+    return syncs.page(service, dataset, *paging)
 
 
 @router.get("/syncs/{id}")

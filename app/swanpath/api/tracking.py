@@ -2,14 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Path, Query, Response
+from fastapi import APIRouter, Body, Path, Query
 
 from swanpath.api import examples
-from swanpath.api.parameters import BodyAttempt, Cursor, DatasetQuery, PageSize
-from swanpath.api.reports import BEING_COMPUTED, ask_again
-from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.api.parameters import BodyAttempt, DatasetQuery, Paging
+from swanpath.api.reports import BEING_COMPUTED
 from swanpath.http.requests import CurrentService
-from swanpath.schemas.reports import Revision, Running
+from swanpath.schemas.reports import Revision
 from swanpath.schemas.tracking import LoggedChange, Note, NoteRequest, Tracking
 from swanpath.schemas.values import Page, Text
 from swanpath.services import notes, tracking
@@ -17,15 +16,12 @@ from swanpath.services import notes, tracking
 router = APIRouter(tags=["tracking"])
 
 
-@router.get("/tracking", response_model=Tracking, responses=BEING_COMPUTED)
+@router.get("/tracking", responses=BEING_COMPUTED)
 def get_tracking(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    revision: Annotated[Revision, Query()] = None,
-) -> Tracking | Response:
+    service: CurrentService, dataset: DatasetQuery, revision: Annotated[Revision, Query()] = None
+) -> Tracking:
     """Touches, orders and spend by day, and where they stopped, fell or jumped."""
-    answer = tracking.get(service, dataset, revision)
-    return ask_again(answer) if isinstance(answer, Running) else answer
+    return tracking.get(service, dataset, revision)
 
 
 @router.post("/notes", status_code=201)
@@ -33,21 +29,16 @@ def add_note(
     service: CurrentService,
     attempt: BodyAttempt,
     request: Annotated[NoteRequest, Body(openapi_examples=examples.NOTE)],
-    dataset: DatasetQuery = DEFAULT_DATASET,
+    dataset: DatasetQuery,
 ) -> Note:
     """The charts show it. Plans and new trainings leave out the days of an outage."""
     return notes.add(service, dataset, request, attempt)
 
 
 @router.get("/notes")
-def list_notes(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
-) -> Page[Note]:
+def list_notes(service: CurrentService, dataset: DatasetQuery, paging: Paging) -> Page[Note]:
     """By date."""
-    return notes.page(service, dataset, cursor, limit)
+    return notes.page(service, dataset, *paging)
 
 
 @router.delete("/notes/{id}", status_code=204)
@@ -59,10 +50,7 @@ def delete_note(
 
 @router.get("/changes")
 def list_changes(
-    service: CurrentService,
-    dataset: DatasetQuery = DEFAULT_DATASET,
-    cursor: Cursor = None,
-    limit: PageSize = 100,
+    service: CurrentService, dataset: DatasetQuery, paging: Paging
 ) -> Page[LoggedChange]:
     """Which key changed what, and when. The newest first."""
-    return notes.changes(service, dataset, cursor, limit)
+    return notes.changes(service, dataset, *paging)

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from sqlalchemy.exc import InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
@@ -15,7 +16,9 @@ from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput, JobCrashed, NotFound, SwanpathError, TooBusy
 from swanpath.http.requests import body_limit
 from swanpath.schemas.operation import FieldError, Problem
+from swanpath.schemas.reports import Running
 from swanpath.schemas.values import FORM_TAG, code_of, explain
+from swanpath.services.answers import StillRunning
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +51,18 @@ def problem(
 
 
 def install(app: FastAPI) -> None:
+    app.exception_handler(StillRunning)(_ask_again)
     app.exception_handler(SwanpathError)(_on_user_error)
     app.exception_handler(RequestValidationError)(_on_invalid_request)
     app.exception_handler(HTTPException)(_on_http_error)
     for outage in OUTAGES:
         app.exception_handler(outage)(_on_database_outage)
     app.exception_handler(Exception)(_on_bug)
+
+
+def _ask_again(request: Request, running: StillRunning) -> Response:
+    body = Running(revision=running.revision).model_dump()
+    return JSONResponse(body, 202, headers={"Retry-After": "1"})
 
 
 def _on_user_error(request: Request, error: SwanpathError) -> Response:

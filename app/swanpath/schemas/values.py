@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import cache
@@ -41,6 +41,7 @@ Count = Annotated[
 FORM_TAG = "form:"
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 def storable(text: str) -> str:
@@ -191,6 +192,9 @@ def explain(steps: Iterable[int | str], fault: Mapping[str, Any]) -> tuple[str, 
 class Page(Generic[T]):
     items: list[T]
     next_cursor: str | None
+
+    def map(self, convert: Callable[[T], U]) -> "Page[U]":
+        return Page([convert(item) for item in self.items], self.next_cursor)
 
 
 def page_of(keyed: list[tuple[int, T]], size: int) -> Page[T]:

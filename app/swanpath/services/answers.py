@@ -13,7 +13,6 @@ from sqlalchemy.orm import Session
 from swanpath.domain import limits
 from swanpath.domain.errors import NotFound, TooBusy, from_stored_form
 from swanpath.jobs.registry import Task
-from swanpath.schemas.reports import Running
 from swanpath.services.service import Service
 from swanpath.storage import datasets, reports
 from swanpath.storage.database import now
@@ -36,6 +35,13 @@ T = TypeVar("T")
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
+class StillRunning(Exception):
+    """The answer is not ready. Asking again with `revision` keeps later writes from delaying it."""
+
+    def __init__(self, revision: int) -> None:
+        self.revision = revision
+
+
 @dataclass(frozen=True)
 class Question:
     task: Task
@@ -50,7 +56,7 @@ class Question:
 
 @contextmanager
 def waiting_at_most(seconds: float) -> Iterator[None]:
-    """For a request that can show something else until its answers are ready."""
+    """Shortens the wait of a request that can show something else until its answers are ready."""
     token = _deadline.set(time.monotonic() + seconds)
     try:
         yield
@@ -58,15 +64,17 @@ def waiting_at_most(seconds: float) -> Iterator[None]:
         _deadline.reset(token)
 
 
-def waited_for(ask: Callable[[int | None], T | Running]) -> T:
-    """`ask` takes a revision. It is asked again for as long as it is running."""
-    ends, answer = time.monotonic() + _BLOCKED_SECONDS, ask(None)
-    while isinstance(answer, Running):
+def waited_for(ask: Callable[[int | None], T]) -> T:
+    """Calls `ask`, which takes a revision, until it no longer raises StillRunning."""
+    ends, revision = time.monotonic() + _BLOCKED_SECONDS, None
+    while True:
+        try:
+            return ask(revision)
+        except StillRunning as running:
+            revision = running.revision
         if time.monotonic() > ends:
             raise TooBusy("The dataset is still being read. Try again shortly.")
         time.sleep(_POLL_SECONDS[1])
-        answer = ask(answer.revision)
-    return answer
 
 
 def result(service: Service, question: Question) -> str:
@@ -74,10 +82,8 @@ def result(service: Service, question: Question) -> str:
     return stored
 
 
-def answer(
-    service: Service, question: Question, revision: int | None
-) -> tuple[str, float] | Running:
-    """The stored result, and the time up to which it is complete."""
+def answer(service: Service, question: Question, revision: int | None) -> tuple[str, float]:
+    """Returns the stored result and the time up to which it is complete, or raises StillRunning."""
     current, digest = question.dataset.report_revision, question.digest
     needed = current if revision is None else min(revision, current)
     started, patience = time.monotonic(), WAIT_SECONDS
@@ -97,7 +103,7 @@ def answer(
         if not is_pending:
             _ask(service, question, needed)
         if (waited := time.monotonic() - started) >= patience or time.monotonic() > _deadline.get():
-            return Running(revision=needed)
+            raise StillRunning(needed)
         time.sleep(min(max(waited / 20, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
 
 

@@ -3,6 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import BinaryIO, Literal
 
@@ -32,10 +33,10 @@ from swanpath.schemas.experiments import (
     Membership,
 )
 from swanpath.schemas.operation import Failure
-from swanpath.schemas.reports import Format, ReportQuery, Running
-from swanpath.schemas.values import Page, page_of
+from swanpath.schemas.reports import Format, ReportQuery
+from swanpath.schemas.values import Page
 from swanpath.services import answers, reports
-from swanpath.services.answers import Question
+from swanpath.services.answers import Question, StillRunning
 from swanpath.services.service import Service
 from swanpath.storage import change_log, datasets, experiments, journeys, models, receipts, records
 from swanpath.storage.receipts import Attempt
@@ -120,11 +121,9 @@ def get(service: Service, experiment_id: str) -> Experiment:
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[Experiment]:
     with service.database.read() as session:
-        dataset = datasets.get(session, dataset_name)
-        rows = records.page(session, ExperimentRow, dataset.pk, cursor, size + 1)
-        model = _active_model(session, dataset)
-    described = _described(service, rows, model) if rows else []
-    return page_of([(row.pk, one) for row, one in zip(rows, described, strict=True)], size)
+        rows = records.page(session, ExperimentRow, dataset_name, cursor, size)
+        model = _active_model(session, datasets.get(session, dataset_name))
+    return Page(_described(service, rows.items, model) if rows.items else [], rows.next_cursor)
 
 
 def delete(service: Service, experiment_id: str) -> str:
@@ -140,18 +139,18 @@ def delete(service: Service, experiment_id: str) -> str:
 def outline_if_ready(service: Service, dataset_name: str) -> Outline | None:
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
-    answer = answers.answer(service, _survey(dataset), None)
-    return None if isinstance(answer, Running) else Outline.model_validate_json(answer[0])
+    with suppress(StillRunning):
+        return Outline.model_validate_json(answers.answer(service, _survey(dataset), None)[0])
+    return None
 
 
-def pending_calibration(service: Service, model_id: str, revision: int | None) -> Running | None:
-    """If `calibration` would have to wait."""
+def require_calibration(service: Service, model_id: str, revision: int | None) -> None:
+    """Raises StillRunning if `calibration` would have to wait."""
     with service.database.read() as session:
         model = models.get(session, model_id)
-        if not records.count(session, ExperimentRow, model.dataset_pk):
-            return None
-    answer = answers.answer(service, _analysis(model.dataset, model), revision)
-    return answer if isinstance(answer, Running) else None
+        has_experiments = records.count(session, ExperimentRow, model.dataset_pk)
+    if has_experiments:
+        answers.answer(service, _analysis(model.dataset, model), revision)
 
 
 def calibration(service: Service, dataset: DatasetRow, model: ModelRow) -> Calibration | None:
@@ -286,13 +285,12 @@ def _described(
     found: dict[str, Analysed] = {}
     try:
         answer = answers.answer(service, _analysis(rows[0].dataset, model), None)
-        if not isinstance(answer, Running):
-            found = Analysis.model_validate_json(answer[0]).experiments
+        found = Analysis.model_validate_json(answer[0]).experiments
     except JobCrashed as error:
         failed = Analysed(error=str(error), failure=Failure(**error.failure))
         found = {row.id: failed for row in rows}
-    except (TooBusy, NotFound):
-        # The queue is full, or the model has just gone. Asking again will do.
+    except (StillRunning, TooBusy, NotFound):
+        # It is not ready, the queue is full, or the model has just gone. Asking again will do.
         pass
     return [_describe(row, found.get(row.id, Analysed())) for row in rows]
 

@@ -21,7 +21,7 @@ from swanpath.jobs import leases, queue
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.imports import ImportInfo, ImportOptions, Mapping, Preview
-from swanpath.schemas.values import Page, page_of
+from swanpath.schemas.values import Page
 from swanpath.services import background
 from swanpath.services.datasets import active_models
 from swanpath.services.service import Service
@@ -117,9 +117,8 @@ def get(service: Service, import_id: str) -> ImportInfo:
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[ImportInfo]:
     with service.database.read() as session:
-        dataset = datasets.get(session, dataset_name)
-        rows = records.page(session, ImportRow, dataset.pk, cursor, size + 1)
-        return page_of([(row.pk, _describe(session, row)) for row in rows], size)
+        rows = records.page(session, ImportRow, dataset_name, cursor, size)
+        return rows.map(lambda row: _describe(session, row))
 
 
 def in_hindsight(info: ImportInfo) -> ImportInfo:

@@ -23,7 +23,7 @@ from swanpath.schemas.datasets import Pruned
 from swanpath.schemas.mix import MixInfo
 from swanpath.schemas.models import Config, Lineage, Metrics, ModelInfo
 from swanpath.schemas.operation import Failure
-from swanpath.schemas.values import Page, page_of
+from swanpath.schemas.values import Page
 from swanpath.services import background
 from swanpath.services.service import Service
 from swanpath.storage import change_log, datasets, journeys, mixes, models, receipts, records
@@ -111,9 +111,8 @@ def get(service: Service, model_id: str) -> ModelInfo:
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[ModelInfo]:
     with service.database.read() as session:
-        dataset = datasets.get(session, dataset_name)
-        rows = records.page(session, ModelRow, dataset.pk, cursor, size + 1)
-        return page_of([(row.pk, describe(session, row)) for row in rows], size)
+        rows = records.page(session, ModelRow, dataset_name, cursor, size)
+        return rows.map(lambda row: describe(session, row))
 
 
 def cancel(service: Service, model_id: str) -> ModelInfo:

@@ -25,7 +25,7 @@ from swanpath.schemas.orders import (
     Reconciliation,
     ReconciliationRequest,
 )
-from swanpath.schemas.reports import LEARNED, CreditQuery, Report, ReportQuery, Running
+from swanpath.schemas.reports import LEARNED, CreditQuery, Report, ReportQuery
 from swanpath.services import answers, exports, reports
 from swanpath.services.service import Service
 from swanpath.storage import datasets, deductions, events, journeys, stitching
@@ -33,7 +33,7 @@ from swanpath.storage.tables import DatasetRow
 from swanpath.tasks import orders as tasks
 
 
-def behind(service: Service, asked: OrdersRequest) -> Orders | Running:
+def behind(service: Service, asked: OrdersRequest) -> Orders:
     """Under the first method."""
     method = asked.method[0]
     require_credit_by_touch(method)
@@ -47,16 +47,11 @@ def behind(service: Service, asked: OrdersRequest) -> Orders | Running:
     key = [asked.key, asked.period and asked.period.isoformat()]
     arguments = question.arguments | {"query": own, "part": asked.part, "key": key}
     answer = answers.answer(service, replace(question, arguments=arguments), asked.revision)
-    if isinstance(answer, Running):
-        return answer
     listed, end = Listed.model_validate_json(answer[0]), asked.cursor + asked.limit
     warnings = []
     is_bounded = method == "incremental" and listed.has_failed
     if not listed.orders or is_bounded or (method == "incremental" and asked.part != "row"):
-        try:
-            report, _ = reports.Asker(service, dataset, asked.revision).report(asked, row)
-        except reports.StillRunning as pause:
-            return pause.running
+        report, _ = reports.Asker(service, dataset, asked.revision).report(asked, row)
         warnings = list(_unlike(report, asked, listed, is_bounded))
     lines = listed.lines[asked.cursor : end]
     with service.database.read() as session:
@@ -159,7 +154,7 @@ def get(service: Service, order_id: str, asked: CreditQuery) -> Order:
     return Order.model_validate(common | _about(journey, reason) | details | credit)
 
 
-def reconcile(service: Service, asked: ReconciliationRequest) -> Reconciliation | Running:
+def reconcile(service: Service, asked: ReconciliationRequest) -> Reconciliation:
     with service.database.read() as session:
         dataset = datasets.get(session, asked.dataset or DEFAULT_DATASET)
         warnings = reports.lasting_warnings(session, dataset)
@@ -170,8 +165,6 @@ def reconcile(service: Service, asked: ReconciliationRequest) -> Reconciliation 
     answer = answers.answer(
         service, reports.question_of(tasks.reconcile, dataset, None, query), asked.revision
     )
-    if isinstance(answer, Running):
-        return answer
     return Reconciliation.model_validate_json(answer[0]).model_copy(update={"warnings": warnings})
 
 

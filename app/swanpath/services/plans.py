@@ -16,8 +16,7 @@ from swanpath.exports.handout import Grounds
 from swanpath.planning import budgets
 from swanpath.planning.response import Margins, Prospects, prospects, query_of
 from swanpath.schemas.plans import Curves, Outcome, Period, Plan, PlanRequest, ResponseRequest
-from swanpath.schemas.reports import Running
-from swanpath.schemas.values import Page, page_of
+from swanpath.schemas.values import Page
 from swanpath.services import answers, reports
 from swanpath.services.service import Service
 from swanpath.storage import change_log, datasets, receipts, records
@@ -38,11 +37,11 @@ class _Made:
         row.complete_to = self.grounds.report.complete_to
 
 
-def response(service: Service, asked: ResponseRequest) -> Curves | Running:
+def response(service: Service, asked: ResponseRequest) -> Curves:
     with service.database.read() as session:
         dataset, model = _subject(session, asked.dataset, asked.model_id)
     found = _prospects(service, dataset, model, asked, asked.price_elasticity, asked.revision)
-    return found if isinstance(found, Running) else found.response()
+    return found.response()
 
 
 def make(
@@ -84,15 +83,13 @@ def get(service: Service, plan_id: str) -> Plan:
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[Plan]:
     with service.database.read() as session:
-        rows = records.page(
-            session, PlanRow, datasets.get(session, dataset_name).pk, cursor, size + 1
-        )
+        rows = records.page(session, PlanRow, dataset_name, cursor, size)
     described, is_waiting = [], False
-    for row in rows:
+    for row in rows.items:
         # One wait is enough, since a dataset's sums are worked out one at a time.
-        described.append((row.pk, _describe(row if is_waiting else _finished(service, row))))
-        is_waiting = is_waiting or described[-1][1].status == "running"
-    return page_of(described, size)
+        described.append(_describe(row if is_waiting else _finished(service, row)))
+        is_waiting = is_waiting or described[-1].status == "running"
+    return Page(described, rows.next_cursor)
 
 
 def with_grounds(service: Service, plan_id: str) -> tuple[Plan, Grounds]:
@@ -129,13 +126,11 @@ def _prospects(
     period: Period,
     price: float | Mapping[str, float] | None,
     revision: int | None,
-) -> Prospects | Running:
+) -> Prospects:
     query = query_of(period)
     answer = answers.answer(
         service, reports.question_of(tasks.respond, dataset, model, query), revision
     )
-    if isinstance(answer, Running):
-        return answer
     margins, complete_to = Margins.model_validate_json(answer[0]), answer[1]
     found = prospects(margins, query, dataset.timezone, reports.model_of(model), complete_to, price)
     reports.described(found.report, dataset)
@@ -147,8 +142,9 @@ def _prospects(
 def _made(
     service: Service, dataset: DatasetRow, model: ModelRow, asked: PlanRequest, revision: int
 ) -> _Made | None:
-    found = _prospects(service, dataset, model, asked, asked.price_elasticity, revision)
-    if isinstance(found, Running):
+    try:
+        found = _prospects(service, dataset, model, asked, asked.price_elasticity, revision)
+    except answers.StillRunning:
         return None
     outcome = budgets.plan(found.choices, asked)
     outcome.warnings += found.warnings

@@ -18,7 +18,7 @@ from swanpath.schemas.platforms import (
     PlatformRequest,
     PlatformSummary,
 )
-from swanpath.schemas.values import Page, page_of
+from swanpath.schemas.values import Page
 from swanpath.services import exports, models
 from swanpath.services.service import Service
 from swanpath.storage import change_log, datasets, journeys, receipts, records
@@ -131,10 +131,8 @@ def page(
     service: Service, dataset_name: str, cursor: int | None, size: int
 ) -> Page[PlatformExport]:
     with service.database.read() as session:
-        rows = records.page(
-            session, PlatformExportRow, datasets.get(session, dataset_name).pk, cursor, size + 1
-        )
-        return page_of([(row.pk, _describe(row)) for row in rows], size)
+        rows = records.page(session, PlatformExportRow, dataset_name, cursor, size)
+        return rows.map(_describe)
 
 
 def delete(service: Service, export_id: str) -> None:

@@ -16,7 +16,7 @@ from swanpath.reports.building import ReportModel, build_report, inflation, what
 from swanpath.reports.changes import drift_warning, period_before, period_changes
 from swanpath.reports.totals import Sums
 from swanpath.schemas.models import Comparison
-from swanpath.schemas.reports import LEARNED, Method, Report, ReportQuery, Running
+from swanpath.schemas.reports import LEARNED, Method, Report, ReportQuery
 from swanpath.schemas.saved import Change, ChangeRequest, SavedReport
 from swanpath.services import answers, models
 from swanpath.services.answers import Question
@@ -49,18 +49,9 @@ class Asker:
         if settings is not None:
             asked = replace(asked, task=recount, arguments=asked.arguments | {"settings": settings})
         answer = answers.answer(self.service, asked, self.revision)
-        if isinstance(answer, Running):
-            raise StillRunning(answer)
         sums, zone = Sums.model_validate_json(answer[0]), query.timezone or dataset.timezone
         report = build_report(sums, query, zone, model_of(row) if row else None, answer[1])
         return described(report, dataset), sums
-
-
-class StillRunning(Exception):
-    """Ends a use case that needs several answers, at the first that is not ready."""
-
-    def __init__(self, running: Running) -> None:
-        self.running = running
 
 
 def described(report: Report, dataset: DatasetRow) -> Report:
@@ -75,16 +66,13 @@ def attribution_report(
     model_id: str | None,
     query: ReportQuery,
     revision: int | None = None,
-) -> Report | Running:
+) -> Report:
     with service.database.read() as session:
         dataset, row = subject(session, dataset_name, model_id, query.method)
         warnings = lasting_warnings(session, dataset)
     asker = Asker(service, dataset, revision)
-    try:
-        report, _ = asker.report(query, row)
-        report.warnings += [*warnings, *_drift_warnings(asker, query, row, report)]
-    except StillRunning as pause:
-        return pause.running
+    report, _ = asker.report(query, row)
+    report.warnings += [*warnings, *_drift_warnings(asker, query, row, report)]
     return report
 
 
@@ -125,7 +113,7 @@ def _covers(query: ReportQuery, other: ReportQuery) -> bool:
     return first <= other_first and other_last <= last
 
 
-def change(service: Service, asked: ChangeRequest) -> Change | Running:
+def change(service: Service, asked: ChangeRequest) -> Change:
     """One period beside an earlier one, under the first method."""
     if not (asked.start and asked.end) or bool(asked.previous_from) != bool(asked.previous_to):
         raise InvalidInput("give the first and the last day of each period that you name", "from")
@@ -141,12 +129,9 @@ def change(service: Service, asked: ChangeRequest) -> Change | Running:
         dataset, row = subject(session, asked.dataset, asked.model_id, asked.method)
         warnings = lasting_warnings(session, dataset)
     asker, method = Asker(service, dataset, asked.revision), asked.method[0]
-    try:
-        after, later = asker.report(asked, row)
-        dates = dict(zip(("start", "end"), earlier, strict=True))
-        before, sums = asker.report(asked.model_copy(update=dates), row)
-    except StillRunning as pause:
-        return pause.running
+    after, later = asker.report(asked, row)
+    dates = dict(zip(("start", "end"), earlier, strict=True))
+    before, sums = asker.report(asked.model_copy(update=dates), row)
     factor = (
         inflation(
             model_of(row).config, after.controls != "other-journeys" and method == "incremental"
@@ -190,7 +175,7 @@ def model_of(row: ModelRow) -> ReportModel:
 
 def compare(
     service: Service, model_ids: Sequence[str], days: float | None, revision: int | None = None
-) -> Comparison | Running:
+) -> Comparison:
     """On the same recent held-out journeys, as promotion does."""
     with service.database.read() as session:
         rows = [models.ready_model(session, None, model_id) for model_id in model_ids]
@@ -199,7 +184,7 @@ def compare(
         raise InvalidInput(f"{stranger.id} and {rows[0].id} are of different datasets", "models")
     arguments = {"model_ids": list(model_ids), "seconds": (days or dataset.lookback_days) * DAY}
     answer = answers.answer(service, Question(tasks.compare, dataset, None, arguments), revision)
-    return answer if isinstance(answer, Running) else Comparison.model_validate_json(answer[0])
+    return Comparison.model_validate_json(answer[0])
 
 
 def subject(

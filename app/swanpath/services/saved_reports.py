@@ -13,7 +13,7 @@ from swanpath.domain.errors import Conflict, InvalidInput, NotFound
 from swanpath.exports.spreadsheets import to_csv
 from swanpath.reports import changes
 from swanpath.reports.changes import Figures, figures_of, less
-from swanpath.schemas.reports import LEARNED, ReportQuery, Running
+from swanpath.schemas.reports import LEARNED, ReportQuery
 from swanpath.schemas.saved import (
     Basis,
     Cause,
@@ -23,9 +23,9 @@ from swanpath.schemas.saved import (
     SavedSummary,
     SaveRequest,
 )
-from swanpath.schemas.values import Page, page_of
+from swanpath.schemas.values import Page
 from swanpath.services import answers, reports
-from swanpath.services.reports import Asker, StillRunning
+from swanpath.services.reports import Asker
 from swanpath.services.service import Service
 from swanpath.storage import change_log, datasets, experiments, imports, models, records
 from swanpath.storage.database import now
@@ -47,14 +47,9 @@ def save(service: Service, dataset_name: str | None, asked: SaveRequest) -> str:
             _basis(session, dataset, row, query),
             reports.lasting_warnings(session, dataset),
         )
-
-    def made(revision: int | None) -> SavedReport | Running:
-        try:
-            return _as_saved(Asker(service, dataset, revision), asked.name, basis, row)
-        except StillRunning as pause:
-            return pause.running
-
-    saved = answers.waited_for(made)
+    saved = answers.waited_for(
+        lambda revision: _as_saved(Asker(service, dataset, revision), asked.name, basis, row)
+    )
     saved.report.warnings += [_QUOTED.sub("[a cell]", text) for text in warnings]
     with service.database.write() as session:
         locked = datasets.get(session, str(dataset.name), lock=True)
@@ -90,11 +85,8 @@ def get(service: Service, dataset_name: str, name: str) -> SavedReport:
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[SavedSummary]:
     """The newest first."""
     with service.database.read() as session:
-        dataset = datasets.get(session, dataset_name)
-        rows = records.page(session, SavedReportRow, dataset.pk, cursor, size + 1)
-        return page_of(
-            [(row.pk, SavedSummary.model_validate(row, from_attributes=True)) for row in rows], size
-        )
+        rows = records.page(session, SavedReportRow, dataset_name, cursor, size)
+        return rows.map(lambda row: SavedSummary.model_validate(row, from_attributes=True))
 
 
 def delete(service: Service, dataset_name: str, name: str) -> None:
@@ -106,7 +98,7 @@ def delete(service: Service, dataset_name: str, name: str) -> None:
 
 def explain(
     service: Service, dataset_name: str, name: str, other: str | None, revision: int | None = None
-) -> Explanation | Running:
+) -> Explanation:
     """From that report to the `other`, or to today's."""
     before = get(service, dataset_name, name)
     after = None if other is None else get(service, dataset_name, other)
@@ -123,15 +115,12 @@ def explain(
             today = _basis(session, dataset, row, query)
             used |= {row.id: row} if row else {}
     asker = Asker(service, dataset, revision)
-    try:
-        after = after or _as_saved(asker, "today", today, row)
-        if (before.report.by, before.report.over) != (after.report.by, after.report.over):
-            raise InvalidInput("the two reports have different kinds of rows", "with")
-        changed = changes.what_changed(before.basis, after.basis)
-        causes: list[Cause] = list(changed) or ["data"]
-        parts = _parts(asker, before, after, causes[:-1], used)
-    except StillRunning as pause:
-        return pause.running
+    after = after or _as_saved(asker, "today", today, row)
+    if (before.report.by, before.report.over) != (after.report.by, after.report.over):
+        raise InvalidInput("the two reports have different kinds of rows", "with")
+    changed = changes.what_changed(before.basis, after.basis)
+    causes: list[Cause] = list(changed) or ["data"]
+    parts = _parts(asker, before, after, causes[:-1], used)
     return Explanation(
         before=name,
         after=other,

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, worded
 from swanpath.schemas.syncs import ConnectionOut, Sync, SyncRequest
-from swanpath.schemas.values import Page, page_of
+from swanpath.schemas.values import Page
 from swanpath.services.service import Service
 from swanpath.storage import change_log, datasets, records, warehouse
 from swanpath.storage.tables import ImportRow, JobRow, SyncRow
@@ -61,10 +61,8 @@ def get(service: Service, sync_id: str) -> Sync:
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[Sync]:
     with service.database.read() as session:
-        rows = records.page(
-            session, SyncRow, datasets.get(session, dataset_name).pk, cursor, size + 1
-        )
-        return page_of([(row.pk, _describe(session, row)) for row in rows], size)
+        rows = records.page(session, SyncRow, dataset_name, cursor, size)
+        return rows.map(lambda row: _describe(session, row))
 
 
 def delete(service: Service, sync_id: str) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from swanpath.formats import named
-from swanpath.schemas.reports import Running
 from swanpath.schemas.tracking import Health, Note, Tracking
 from swanpath.services import answers
 from swanpath.services.answers import Question
@@ -14,22 +13,21 @@ from swanpath.tasks.tracking import track
 from swanpath.tracking.alarms import LEAST_DAYS
 
 
-def get(service: Service, dataset_name: str, revision: int | None = None) -> Tracking | Running:
+def get(service: Service, dataset_name: str, revision: int | None = None) -> Tracking:
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
         every = notes.in_force(session, dataset)
         active = models.get(session, dataset.active_model_id) if dataset.active_model_id else None
     question = Question(track, dataset, None, {"zone": dataset.timezone})
-    if isinstance(answer := answers.answer(service, question, revision), Running):
-        return answer
-    health = Health.model_validate_json(answer[0])
+    stored, complete_to = answers.answer(service, question, revision)
+    health = Health.model_validate_json(stored)
     return Tracking(
         **dict(health),
         dataset=dataset_name,
         timezone=dataset.timezone,
         notes=every,
         warnings=list(_warnings(health, [one for one in every if one.outage], active)),
-        complete_to=answer[1],
+        complete_to=complete_to,
     )
 
 

@@ -6,6 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import NotFound
+from swanpath.schemas.values import Page, page_of
 from swanpath.storage import datasets
 from swanpath.storage.tables import Listed
 
@@ -29,11 +30,10 @@ def count(session: Session, table: type[R], dataset_pk: int) -> int:
     return session.execute(select(func.count()).where(table.dataset_pk == dataset_pk)).scalar_one()
 
 
-def page(
-    session: Session, table: type[R], dataset_pk: int, before: int | None, size: int
-) -> list[R]:
-    """Returns a page of the dataset's rows, the newest first."""
-    query = select(table).filter_by(dataset_pk=dataset_pk)
+def page(session: Session, table: type[R], dataset: str, before: int | None, size: int) -> Page[R]:
+    """Returns a page of the named dataset's rows, the newest first."""
+    query = select(table).filter_by(dataset_pk=datasets.get(session, dataset).pk)
     if before is not None:
         query = query.where(table.pk < before)
-    return list(session.scalars(query.order_by(table.pk.desc()).limit(size)))
+    rows = session.scalars(query.order_by(table.pk.desc()).limit(size + 1))
+    return page_of([(row.pk, row) for row in rows], size)

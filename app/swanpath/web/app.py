@@ -40,7 +40,7 @@ from swanpath.web.pages import (
     trend,
     upload,
 )
-from swanpath.web.rendering import error_page, first_fault
+from swanpath.web.rendering import NoData, error_page, first_fault
 
 PAGES = (
     *(start, upload, people, spend, series, tracking, syncs, exports, settings),
@@ -57,7 +57,7 @@ def create_pages(service: Service) -> ASGIApp:
     app.get("/static/plotly.js")(_plotly)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     expected = (SwanpathError, RequestValidationError, ValidationError, HTTPException)
-    for error in (*expected, ClientDisconnect, Exception):
+    for error in (*expected, NoData, ClientDisconnect, Exception):
         app.exception_handler(error)(_on_error)
     return Guard(app, service.keyring)
 
@@ -72,6 +72,8 @@ def _plotly() -> FileResponse:
 
 def _on_error(request: Request, error: Exception) -> Response:
     match error:
+        case NoData():
+            return error.page
         case RequestValidationError() | ValidationError():
             status, message = 422, first_fault(error)
         case SwanpathError():

@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal, get_args
 
 from fastapi import Response
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, field_validator
 
-from swanpath.domain.errors import SwanpathError
 from swanpath.domain.journey import TouchKind
 from swanpath.schemas.models import ModelInfo
-from swanpath.schemas.reports import LEARNED, METHOD_NAMES, Method, Report, Revision, Running
+from swanpath.schemas.reports import LEARNED, METHOD_NAMES, Method, Report, Revision
 from swanpath.schemas.values import Text
 from swanpath.services import imports, profiles
-from swanpath.web.forms import why_refused
+from swanpath.web.forms import attempted
 from swanpath.web.rendering import View
 
 RULES = [method for method in METHOD_NAMES if method not in LEARNED]
@@ -84,7 +82,7 @@ class Subject:
         self, view: View, filters: Filters, page: str, lacks: tuple[str, ...] = ()
     ) -> None:
         """The page `lacks` some methods."""
-        self.view, self.filters, self.page = view, filters, page
+        self.view, self.dataset, self.filters, self.page = view, view.name, filters, page
         self.model: ModelInfo | None = view.model(filters.model)
         # Every link names the model, so that it shows the same numbers after a new training.
         self.model_id = filters.model = self.model.id if self.model else None
@@ -113,13 +111,12 @@ class Subject:
         """In place of a page about orders or touches, for a dataset with only a series."""
         return self.view.render("no_touches.html", page=self.page, to=self.to, model=self.model)
 
-    def respond(
-        self, work_out: Callable[[], Contents | Running | Response], **context: Any
-    ) -> Response:
-        """A refusal must not hide the form that could mend it."""
-        assert self.view.dataset is not None
-        page = partial(
-            self.view.render,
+    def respond(self, work_out: Callable[[], Contents | Response], **context: Any) -> Response:
+        """Renders the page with what `work_out` returns, unless that is a response itself."""
+        answer, running, error = attempted(work_out)
+        if isinstance(answer, Response):
+            return answer
+        return self.view.render(
             f"{self.page}.html",
             filters=self.filters,
             here=self.here,
@@ -128,17 +125,12 @@ class Subject:
             method=self.method,
             methods=self.methods,
             versions=self.view.versions(),
-            amounts=imports.amount_names(self.view.service, self.view.dataset),
+            amounts=imports.amount_names(self.view.service, self.dataset),
             KINDS=get_args(TouchKind),
-            **context,
+            running=running,
+            error=error,
+            **context | (answer or {}),
         )
-        try:
-            answer = work_out()
-        except (ValidationError, SwanpathError) as error:
-            return page(error=why_refused(error), running=None)
-        if isinstance(answer, Running):
-            return page(error=None, running=answer)
-        return answer if isinstance(answer, Response) else page(error=None, running=None, **answer)
 
 
 def has_values(report: Report) -> bool:

@@ -1,7 +1,7 @@
-"""The fields of a form that were filled in, as the API would be sent them."""
+"""Reads a form's filled fields as the API would be sent them, and words refusals."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 from pydantic import ValidationError
@@ -10,17 +10,40 @@ from starlette.datastructures import FormData
 
 from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError
 from swanpath.schemas.values import whole_if_so
+from swanpath.services.answers import StillRunning
 from swanpath.web.rendering import first_fault
 
 # What is shown beside the form, which keeps what was typed.
 REFUSALS = (ValidationError, InvalidInput, Conflict)
 
-
-async def _fields(request: Request) -> FormData:
-    return await request.form(max_files=0)
+T = TypeVar("T")
 
 
-Fields = Annotated[FormData, Depends(_fields)]
+def parsed_form(max_files: int = 0, max_fields: int = 1000) -> Any:
+    """Returns a dependency that parses the request's form, and closes its files afterwards."""
+
+    async def parse(request: Request) -> AsyncIterator[FormData]:
+        async with request.form(max_files=max_files, max_fields=max_fields) as form:
+            yield form
+
+    return Depends(parse)
+
+
+Fields = Annotated[FormData, parsed_form()]
+FieldsAndFile = Annotated[FormData, parsed_form(max_files=1)]
+
+
+def attempted(ask: Callable[[], T]) -> tuple[T | None, StillRunning | None, str | None]:
+    """Returns one of: the answer, that it is not ready, or why it was refused.
+
+    A page shows a refusal in place, so as not to hide the form that could fix it.
+    """
+    try:
+        return ask(), None, None
+    except StillRunning as running:
+        return None, running, None
+    except (ValidationError, SwanpathError) as error:
+        return None, None, why_refused(error)
 
 
 def why_refused(error: ValidationError | SwanpathError) -> str:
@@ -33,7 +56,7 @@ def filled(form: Mapping[str, Any], *names: str, prefix: str = "") -> dict[str, 
 
 
 def numbers(form: Mapping[str, Any], *names: str, prefix: str = "") -> dict[str, float]:
-    """A browser sends a field of numbers with a point, whatever was typed."""
+    """Returns the filled fields as numbers. A browser sends a point, whatever was typed."""
     found = {}
     for name, text in filled(form, *names, prefix=prefix).items():
         try:

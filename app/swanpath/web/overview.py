@@ -1,10 +1,12 @@
 """What a report says of the data itself, for the pages that put data in order."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from swanpath.domain.errors import SwanpathError
-from swanpath.schemas.reports import Report, ReportQuery, Running
+from swanpath.schemas.reports import Report, ReportQuery
 from swanpath.services import reports
+from swanpath.services.answers import StillRunning
+from swanpath.web.forms import attempted
 from swanpath.web.rendering import View
 
 
@@ -12,9 +14,9 @@ from swanpath.web.rendering import View
 class Overview:
     """One of the three is set."""
 
-    report: Report | None = None
-    running: Running | None = None
-    error: str | None = None
+    report: Report | None
+    running: StillRunning | None
+    error: str | None
 
     def warnings(self, of_spend: bool) -> list[str]:
         every = self.report.warnings if self.report else []
@@ -22,10 +24,7 @@ class Overview:
 
 
 def overview(view: View, revision: int | None) -> Overview:
-    """By a rule, which needs no model. A refusal must not hide the forms that could mend it."""
+    """Asks for a last-touch report, which needs no model."""
     query = ReportQuery(method=["last-touch"], top_paths=0)
-    try:
-        answer = reports.attribution_report(view.service, view.dataset, None, query, revision)
-    except SwanpathError as error:
-        return Overview(error=error.worded("pages"))
-    return Overview(running=answer) if isinstance(answer, Running) else Overview(report=answer)
+    ask = partial(reports.attribution_report, view.service, view.dataset, None, query, revision)
+    return Overview(*attempted(ask))

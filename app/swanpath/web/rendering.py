@@ -52,6 +52,8 @@ REPORT_PAGES = {
 }
 
 _VERSIONS = 30
+# The pages that belong to the tab of another.
+_TABS = {"order": "orders", "person": "journey"}
 
 
 def breakable(name: str) -> Markup:
@@ -141,6 +143,13 @@ def error_page(request: Request, status: int, message: str, keeps_dataset: bool 
     return render(request, "error.html", status, message=message, dataset=dataset)
 
 
+class NoData(Exception):
+    """Ends a page that needs a dataset, on a server that has none. It holds the page to show."""
+
+    def __init__(self, page: Response) -> None:
+        self.page = page
+
+
 class View:
     def __init__(
         self, request: Request, service: CurrentService, dataset: DatasetName | None = None
@@ -153,6 +162,16 @@ class View:
         usual = DEFAULT_DATASET if DEFAULT_DATASET in self._active else next(iter(self.names), None)
         # None while the server has no data.
         self.dataset = dataset or usual
+        # The dataset that a form writes to.
+        self.destination = self.dataset or DEFAULT_DATASET
+
+    @property
+    def name(self) -> str:
+        """Returns the dataset's name, or raises NoData."""
+        if self.dataset is None:
+            page = page_path(self.request).partition("/")[0]
+            raise NoData(self.render("no_data.html", page=_TABS.get(page, page)))
+        return self.dataset
 
     def versions(self) -> list[ModelInfo]:
         """The newest first. The active one is among them, however old it is."""

@@ -8,7 +8,6 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from swanpath.domain.errors import InvalidInput
-from swanpath.schemas.reports import Running
 from swanpath.schemas.saved import ChangeRequest
 from swanpath.services import reports
 from swanpath.web.filters import Contents, Filters, Subject
@@ -30,19 +29,16 @@ class Asked(Filters):
 
 @router.get("/change")
 def change_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="change")
     subject = Subject(view, asked, "change")
     return subject.respond(partial(_answer, subject, asked))
 
 
-def _answer(subject: Subject, asked: Asked) -> Contents | Running:
-    if not (asked.start and asked.end) and (running := _fill_in_dates(subject)):
-        return running
+def _answer(subject: Subject, asked: Asked) -> Contents:
+    if not (asked.start and asked.end):
+        _fill_in_dates(subject)
     earlier = {name: getattr(asked, name) or None for name in ("previous_from", "previous_to")}
     request = ChangeRequest.model_validate(subject.request(top_paths=0, **earlier))
-    if isinstance(change := reports.change(subject.view.service, request), Running):
-        return change
+    change = reports.change(subject.view.service, request)
     *rows, total = change.rows
     moved = attrgetter(change.unit)
     rows.sort(key=lambda one: (not moved(one).is_clear, -abs(moved(one).change)))
@@ -64,11 +60,11 @@ def _answer(subject: Subject, asked: Asked) -> Contents | Running:
     }
 
 
-def _fill_in_dates(subject: Subject) -> Running | None:
-    """The last four weeks, or fewer if the data is short. Its last day may not be over."""
+def _fill_in_dates(subject: Subject) -> None:
+    """Chooses the four weeks before the data's last, unfinished day; fewer if it is short."""
     filters, found = subject.filters, overview(subject.view, subject.filters.revision)
     if found.running:
-        return found.running
+        raise found.running
     first, last = (found.report.first_day, found.report.last_day) if found.report else (None, None)
     if first is None or last is None:
         raise InvalidInput(found.error or "Periods need data with times, and this has none.")
@@ -78,4 +74,3 @@ def _fill_in_dates(subject: Subject) -> Running | None:
     days -= days % 7 if days > 7 else 0
     filters.start = filters.start or (last - timedelta(days)).isoformat()
     filters.end = (last - timedelta(1)).isoformat()
-    return None

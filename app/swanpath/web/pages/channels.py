@@ -12,14 +12,7 @@ from swanpath.exports.spreadsheets import to_csv
 from swanpath.formats import by_note
 from swanpath.http import downloads
 from swanpath.reports.building import THIN_BELOW
-from swanpath.schemas.reports import (
-    LEARNED,
-    METHOD_NAMES,
-    MethodReport,
-    Report,
-    ReportQuery,
-    Running,
-)
+from swanpath.schemas.reports import LEARNED, METHOD_NAMES, MethodReport, Report, ReportQuery
 from swanpath.services import answers, reports
 from swanpath.web import lines
 from swanpath.web.filters import Contents, Filters, Subject, has_values
@@ -38,17 +31,14 @@ class Asked(Filters):
 
 @router.get("/channels")
 def channels_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="channels")
     subject = Subject(view, asked, "channels")
     return subject.respond(partial(_answer, subject, asked), rules=subject.rules)
 
 
-def _answer(subject: Subject, asked: Asked) -> Contents | Running | Response:
+def _answer(subject: Subject, asked: Asked) -> Contents | Response:
     left_out: list[str] = []
     if asked.format == "html":
-        answer = _report(subject, left_out, asked.revision)
-        return answer if isinstance(answer, Running) else _contents(asked, answer, left_out)
+        return _contents(asked, _report(subject, left_out, asked.revision), left_out)
     report = answers.waited_for(partial(_report, subject, left_out))
     if asked.format == "csv":
         return downloads.spreadsheet(f"credit-by-{asked.by}", to_csv(report))
@@ -56,11 +46,11 @@ def _answer(subject: Subject, asked: Asked) -> Contents | Running | Response:
     return downloads.document("report", to_html(report, str(report.dataset), dates, scope=scope))
 
 
-def _report(subject: Subject, left_out: list[str], revision: int | None) -> Report | Running:
+def _report(subject: Subject, left_out: list[str], revision: int | None) -> Report:
     """By every method that is possible. `left_out` gets a note on any other."""
     view, filters = subject.view, subject.filters
 
-    def by(rules: list[str]) -> Report | Running:
+    def by(rules: list[str]) -> Report:
         asked = filters.query() | {"method": [*subject.learned, *rules], "top_paths": 0}
         asked |= {"compare": filters.compare} if filters.compare in rules else {}
         query = ReportQuery.model_validate(asked)

@@ -1,24 +1,22 @@
 """Experiments: what each one found beside the model, and forms to record and to design one."""
 
-from collections.abc import AsyncIterator
 from typing import Annotated, Any, get_args
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import FormData, UploadFile
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput, SwanpathError
-from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.experiments import Definition, DesignRequest, FileOptions
 from swanpath.schemas.values import Text
 from swanpath.services import experiments
 from swanpath.services.experiments import FileKind
-from swanpath.web.forms import filled, numbers
+from swanpath.web.forms import FieldsAndFile, filled, numbers, why_refused
 from swanpath.web.plots.experiments import against_the_model
-from swanpath.web.rendering import CurrentView, View, first_fault, redirect
+from swanpath.web.rendering import CurrentView, View, redirect
 
 FORMS = {
     "stated": "A result from a platform or an agency",
@@ -47,13 +45,8 @@ def experiments_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Res
     return _page(view, asked, FormData(), refusal=None)
 
 
-async def _form(request: Request) -> AsyncIterator[FormData]:
-    async with request.form(max_files=1) as form:
-        yield form
-
-
 @router.post("/experiments/record")
-def record(view: CurrentView, form: Annotated[FormData, Depends(_form)]) -> Response:
+def record(view: CurrentView, form: FieldsAndFile) -> Response:
     try:
         definition, file = _definition(form), None
         if kind := _FILES.get(str(form.get("kind"))):
@@ -61,11 +54,9 @@ def record(view: CurrentView, form: Annotated[FormData, Depends(_form)]) -> Resp
                 raise InvalidInput("Choose a file that has rows.")
             options = FileOptions.model_validate(filled(form, *FileOptions.model_fields))
             file = (kind, sent.file, options)
-        id = experiments.store(view.service, view.dataset or DEFAULT_DATASET, definition, file=file)
-    except ValidationError as error:
-        return _page(view, Asked(), form, first_fault(error))
-    except InvalidInput as error:
-        return _page(view, Asked(), form, error.worded("pages"))
+        id = experiments.store(view.service, view.destination, definition, file=file)
+    except (ValidationError, InvalidInput) as error:
+        return _page(view, Asked(), form, why_refused(error))
     return redirect(view.request, "experiments", f"#{id}", dataset=view.dataset)
 
 
@@ -104,17 +95,15 @@ def _definition(form: FormData) -> Definition:
 
 
 def _page(view: View, asked: Asked, chosen: FormData, refusal: str | None) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="experiments")
     service, design, no_design = view.service, None, None
-    tests = experiments.page(service, view.dataset, None, limits.EXPERIMENTS).items
+    tests = experiments.page(service, view.name, None, limits.EXPERIMENTS).items
     if asked.days is not None:
         channels = [asked.channel] if asked.channel.strip() else []
         request = DesignRequest(
             channels=channels, holdout_share=asked.percent / 100, days=asked.days
         )
         try:
-            design = experiments.design(service, view.dataset, request)
+            design = experiments.design(service, view.name, request)
         except SwanpathError as error:
             no_design = error.worded("pages")
     arms = [
@@ -127,7 +116,7 @@ def _page(view: View, asked: Asked, chosen: FormData, refusal: str | None) -> Re
         "experiments.html",
         tests=tests,
         plot=against_the_model(arms[:_MOST_PLOTTED]) if arms else None,
-        outline=experiments.outline_if_ready(service, view.dataset),
+        outline=experiments.outline_if_ready(service, view.name),
         asked=asked,
         design=design,
         no_design=no_design,

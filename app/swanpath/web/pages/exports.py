@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import FormData
 
 from swanpath.domain.errors import UnreadableModel
-from swanpath.domain.journey import DEFAULT_DATASET, TouchKind
+from swanpath.domain.journey import TouchKind
 from swanpath.http import downloads
 from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService
@@ -76,15 +76,13 @@ def credit(view: CurrentView, request: Request) -> Response:
 
 @router.get("/exports/journeys")
 def journeys(view: CurrentView, format: Format = "csv") -> Response:
-    pieces = exports.of_journeys(view.service, view.dataset or DEFAULT_DATASET, format)
+    pieces = exports.of_journeys(view.service, view.destination, format)
     return Download("journeys", format, pieces)
 
 
 def _page(
     view: View, typed: FormData, refusals: dict[str, str], cursor: int | None = None
 ) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="exports")
     service, model = view.service, view.model(None)
     learned = profiles.learned_methods(service, model.id) if model else []
     try:
@@ -98,13 +96,13 @@ def _page(
         channels = [name for name in channels if roles.get(name) == "exposure"]
     return view.render(
         "exports.html",
-        made=platforms.page(service, view.dataset, cursor, _LISTED),
+        made=platforms.page(service, view.name, cursor, _LISTED),
         model=model,
         is_visit_log=roles is not None,
         versions=view.versions(),
         methods={one: METHOD_NAMES[one] for one in (*learned, *RULES) if one != "markov"},
         channels=channels if "incremental" in learned else [],
-        amounts=imports.amount_names(service, view.dataset),
+        amounts=imports.amount_names(service, view.name),
         typed=typed,
         refusals=refusals,
         PLATFORMS=PLATFORMS,

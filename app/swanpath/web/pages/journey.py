@@ -86,15 +86,13 @@ class Asked(Edits):
 
 @router.get("/journey")
 def journey_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="journey")
     service, model = view.service, view.model(asked.model)
     asked.model = model.id if model else None
-    examples = journeys.example_journeys(service, view.dataset, _EXAMPLES)
-    stored = next(iter(examples), None) if asked.id is None else _find(view, view.dataset, asked.id)
+    examples = journeys.example_journeys(service, view.name, _EXAMPLES)
+    stored = next(iter(examples), None) if asked.id is None else _find(view, view.name, asked.id)
     for one in spellings(asked.id) if asked.id and not stored else ():
-        if people.user_ids(service, view.dataset, one):
-            return redirect(view.request, "person", dataset=view.dataset, id=one, model=asked.model)
+        if people.user_ids(service, view.name, one):
+            return redirect(view.request, "person", dataset=view.name, id=one, model=asked.model)
     # On a log of visits, a change to a journey would compare visitors with other visitors.
     roles = view.visit_roles(model)
     asked = asked if roles is None else Asked(id=asked.id, model=asked.model)
@@ -112,7 +110,7 @@ def journey_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Respons
         journey=stored,
         steps=steps,
         roles=roles,
-        zone=datasets.time_zone(service, view.dataset),
+        zone=datasets.time_zone(service, view.name),
         model=model,
         versions=view.versions(),
         **context,

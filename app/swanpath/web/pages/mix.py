@@ -19,8 +19,6 @@ _CHARTED = 6
 
 @router.get("/mix")
 def mix_page(view: CurrentView, model: Text | None = None, channel: Text | None = None) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="mix")
     shown = view.model(model)
     is_fitted = shown and shown.status == "ready" and shown.mix and shown.mix.channels
     fit = profiles.mix(view.service, shown.id) if shown and is_fitted else None
@@ -30,7 +28,7 @@ def mix_page(view: CurrentView, model: Text | None = None, channel: Text | None 
         versions=view.versions(),
         channel=channel,
         fit=fit,
-        overruled=datasets.settings(view.service, view.dataset).channel_roles,
+        overruled=datasets.settings(view.service, view.name).channel_roles,
         ROLES=CHANNEL_ROLES,
         **_pictures(fit, channel) if fit else {},
     )

@@ -1,17 +1,19 @@
 """Model: whether to trust a version, and which version answers."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from swanpath.domain.errors import Conflict, SwanpathError, UnreadableModel
+from swanpath.domain.errors import Conflict, UnreadableModel
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.models import ChannelEffect, ModelInfo
-from swanpath.schemas.reports import Revision, Running
+from swanpath.schemas.reports import Revision
 from swanpath.schemas.values import Text
 from swanpath.services import attribution, datasets, models, profiles, reports
 from swanpath.services.service import Service
+from swanpath.web.forms import attempted
 from swanpath.web.plots import model as plots
 from swanpath.web.rendering import CurrentView, View, redirect
 
@@ -27,8 +29,6 @@ def model_page(
     compare: Text | None = None,
     revision: Annotated[Revision, Query()] = None,
 ) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="model")
     versions = view.versions()
     shown = view.model(model) or next(iter(versions), None)
     return view.render(
@@ -36,8 +36,8 @@ def model_page(
         model=shown,
         versions=versions,
         asked={"channel": channel, "kind": kind, "compare": compare},
-        zone=datasets.time_zone(view.service, view.dataset),
-        is_pinned=datasets.settings(view.service, view.dataset).pinned,
+        zone=datasets.time_zone(view.service, view.name),
+        is_pinned=datasets.settings(view.service, view.name).pinned,
         is_visit_log=view.visit_roles(shown) is not None,
         **_compared(view, shown, compare, revision),
         **_evidence(view.service, shown, channel, kind)
@@ -68,14 +68,11 @@ def _compared(
     view: View, shown: ModelInfo | None, other_id: str | None, revision: int | None
 ) -> dict[str, Any]:
     other = view.model(other_id) if other_id and shown and other_id != shown.id else None
-    found: dict[str, Any] = {"other": other, "comparison": None, "running": None, "error": None}
+    comparison = running = error = None
     if shown and other:
-        try:
-            answer = reports.compare(view.service, [shown.id, other.id], None, revision)
-            found["running" if isinstance(answer, Running) else "comparison"] = answer
-        except SwanpathError as error:
-            found["error"] = error.worded("pages")
-    return found
+        ask = partial(reports.compare, view.service, [shown.id, other.id], None, revision)
+        comparison, running, error = attempted(ask)
+    return {"other": other, "comparison": comparison, "running": running, "error": error}
 
 
 def _evidence(

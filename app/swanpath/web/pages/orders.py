@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from swanpath.schemas.orders import OrdersRequest, Part, ReconciliationRequest
-from swanpath.schemas.reports import CreditQuery, Running
+from swanpath.schemas.reports import CreditQuery
 from swanpath.schemas.values import Text
 from swanpath.services import datasets, experiments, orders
 from swanpath.web.filters import Contents, Filters, Subject
@@ -31,46 +31,37 @@ class OneOrder(Filters):
 
 @router.get("/orders")
 def orders_page(view: CurrentView, asked: Annotated[Figure, Query()]) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="orders")
     subject = Subject(view, asked, "orders", lacks=("markov",))
     if view.is_series:
         return subject.without_touches()
-    zone = datasets.time_zone(view.service, view.dataset)
+    zone = datasets.time_zone(view.service, view.name)
     answer = partial(_behind, subject, asked) if asked.part else partial(_reconciled, subject)
     return subject.respond(answer, zone=zone, LISTED=_LISTED)
 
 
 @router.get("/order")
 def order_page(view: CurrentView, asked: Annotated[OneOrder, Query()]) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="orders")
     subject = Subject(view, asked, "order", lacks=("markov",))
 
-    def answer() -> Contents | Running:
+    def answer() -> Contents:
         if subject.model_id and subject.method == "incremental" and asked.calibrated:
-            running = experiments.pending_calibration(
-                view.service, subject.model_id, asked.revision
-            )
-            if running:
-                return running
+            experiments.require_calibration(view.service, subject.model_id, asked.revision)
         given = {k: v for k, v in subject.request().items() if k in CreditQuery.model_fields}
         return {"order": orders.get(view.service, asked.id, CreditQuery.model_validate(given))}
 
-    zone = datasets.time_zone(view.service, view.dataset)
+    zone = datasets.time_zone(view.service, view.name)
     return subject.respond(answer, zone=zone, roles=view.visit_roles(subject.model))
 
 
-def _behind(subject: Subject, asked: Figure) -> Contents | Running:
+def _behind(subject: Subject, asked: Figure) -> Contents:
     own = asked.model_dump(include={"part", "key", "cursor"})
     request = OrdersRequest.model_validate(subject.request(limit=_LISTED, **own))
-    found = orders.behind(subject.view.service, request)
-    return found if isinstance(found, Running) else {"found": found}
+    return {"found": orders.behind(subject.view.service, request)}
 
 
-def _reconciled(subject: Subject) -> Contents | Running:
+def _reconciled(subject: Subject) -> Contents:
     given = {
         k: v for k, v in subject.request().items() if k in ("dataset", "from", "to", "revision")
     }
     books = orders.reconcile(subject.view.service, ReconciliationRequest.model_validate(given))
-    return books if isinstance(books, Running) else {"books": books}
+    return {"books": books}

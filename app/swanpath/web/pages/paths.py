@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from swanpath.schemas.reports import ReportQuery, Running
+from swanpath.schemas.reports import ReportQuery
 from swanpath.services import reports
 from swanpath.web.filters import OF_TOUCHES, Contents, Filters, Subject, has_values
 from swanpath.web.plots import paths as plots
@@ -21,8 +21,6 @@ _COLOURS = 8
 
 @router.get("/paths")
 def paths_page(view: CurrentView, filters: Annotated[Filters, Query()]) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="paths")
     # A path is a whole journey, so no filter of touches applies.
     whole = filters.model_copy(update={name: [] for name in OF_TOUCHES})
     subject = Subject(view, whole, "paths")
@@ -31,13 +29,11 @@ def paths_page(view: CurrentView, filters: Annotated[Filters, Query()]) -> Respo
     return subject.respond(partial(_answer, subject))
 
 
-def _answer(subject: Subject) -> Contents | Running:
+def _answer(subject: Subject) -> Contents:
     view, filters = subject.view, subject.filters
     own = {"method": "linear", "by": "channel", "top_paths": _PATHS}
     query = ReportQuery.model_validate(filters.query() | own)
     report = reports.attribution_report(view.service, view.dataset, None, query, filters.revision)
-    if isinstance(report, Running):
-        return report
     names = Counter(name for one in report.top_paths for name in one.path).most_common(_COLOURS)
     return {
         "report": report,

@@ -7,7 +7,6 @@ from pydantic import BaseModel, Field
 from starlette.datastructures import FormData
 
 from swanpath.domain.errors import InvalidInput, NotFound
-from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.schemas.events import LinkIn
 from swanpath.schemas.reports import Revision
 from swanpath.schemas.values import Text
@@ -53,7 +52,7 @@ def undo(view: CurrentView, form: Fields) -> Response:
 def erase(view: CurrentView, form: Fields) -> Response:
     try:
         subject = _Subject.model_validate(filled(form, "id"))
-        erased = erasure.erase(view.service, view.dataset or DEFAULT_DATASET, subject.id)
+        erased = erasure.erase(view.service, view.destination, subject.id)
     except REFUSALS as error:
         return _page(view, Asked(), FormData(), why_refused(error))
     counts = {"erased_events": erased.events, "erased_journeys": erased.journeys}
@@ -67,27 +66,25 @@ def _say(view: View, form: FormData, undone: bool) -> Response:
         if not len(set(kinds)) == len(kinds) == len(ids) == 2:
             raise InvalidInput("Give two ids of different kinds, such as an account and a device.")
         sent = LinkIn.model_validate({"ids": dict(zip(kinds, ids, strict=True))})
-        people.say(view.service, view.dataset or DEFAULT_DATASET, [sent], undone)
+        people.say(view.service, view.destination, [sent], undone)
     except REFUSALS as error:
         return _page(view, Asked(), form, why_refused(error))
     return redirect(view.request, "people", "#person", dataset=view.dataset, id=ids[0])
 
 
 def _page(view: View, asked: Asked, typed: FormData, refusal: str | None) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="people")
     try:
         any_id = asked.id.strip()
-        found = people.find(view.service, view.dataset, any_id).items if any_id else []
+        found = people.find(view.service, view.name, any_id).items if any_id else []
     except NotFound:
         found = []
     return view.render(
         "people.html",
-        about=datasets.settings(view.service, view.dataset),
+        about=datasets.settings(view.service, view.name),
         overview=overview(view, asked.revision),
         asked=asked,
         found=found,
-        links=people.page(view.service, view.dataset, asked.cursor, _LISTED),
+        links=people.page(view.service, view.name, asked.cursor, _LISTED),
         typed=typed,
         refusal=refusal,
     )

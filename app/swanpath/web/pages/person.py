@@ -22,9 +22,7 @@ class Asked(BaseModel):
 
 @router.get("/person")
 def person_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
-    if (name := view.dataset) is None:
-        return view.render("no_data.html", page="journey")
-    service = view.service
+    service, name = view.service, view.name
     found = next(
         filter(None, (people.user_ids(service, name, one) for one in spellings(asked.id))), []
     )

@@ -3,21 +3,20 @@
 import json
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Request, Response
-from pydantic import ValidationError
+from fastapi import APIRouter, Request, Response
 from starlette.datastructures import FormData
 
 from swanpath.domain import limits
-from swanpath.domain.errors import Conflict, InvalidInput, NotFound
+from swanpath.domain.errors import InvalidInput, NotFound
 from swanpath.exports.handout import BOUNDS
 from swanpath.http import downloads
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.plans import Plan, PlanRequest
 from swanpath.schemas.values import Text
 from swanpath.services import imports, plans
-from swanpath.web.forms import filled, numbers
+from swanpath.web.forms import REFUSALS, filled, numbers, parsed_form, why_refused
 from swanpath.web.plots import plans as plots
-from swanpath.web.rendering import CurrentView, View, first_fault, redirect
+from swanpath.web.rendering import CurrentView, View, redirect
 
 QUESTIONS = {
     "budget": "The best split of a budget",
@@ -25,6 +24,8 @@ QUESTIONS = {
     "margin": "Where the next unit stops paying",
     "spend": "Score the split that I type",
 }
+
+Form = Annotated[FormData, parsed_form(max_fields=5 * limits.PLANNED_ROWS)]
 
 router = APIRouter()
 
@@ -41,21 +42,13 @@ def plan_page(
     return _page(view, id, None, None)
 
 
-async def _form(request: Request) -> FormData:
-    return await request.form(max_files=0, max_fields=5 * limits.PLANNED_ROWS)
-
-
 @router.post("/plan/make")
-def make(
-    view: CurrentView, form: Annotated[FormData, Depends(_form)], id: Text | None = None
-) -> Response:
+def make(view: CurrentView, form: Form, id: Text | None = None) -> Response:
     """`id` is the plan whose rows the form shows."""
     try:
         made = plans.make(view.service, view.dataset, _request(form))
-    except ValidationError as error:
-        return _page(view, id, form, first_fault(error))
-    except (InvalidInput, Conflict) as error:
-        return _page(view, id, form, error.worded("pages"))
+    except REFUSALS as error:
+        return _page(view, id, form, why_refused(error))
     return redirect(view.request, "plan", "#main", dataset=view.dataset, id=made.id)
 
 
@@ -108,12 +101,10 @@ def _as_typed(plan: Plan | None) -> dict[str, object]:
 
 
 def _page(view: View, plan_id: str | None, form: FormData | None, refusal: str | None) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="plan")
-    stored = plans.page(view.service, view.dataset, None, _LISTED).items
+    stored = plans.page(view.service, view.name, None, _LISTED).items
     plan, curves = plans.get(view.service, plan_id) if plan_id else next(iter(stored), None), []
-    if plan and plan.dataset != view.dataset:
-        raise NotFound(f"The dataset {view.dataset!r} has no plan {plan.id!r}.", code="no-plan")
+    if plan and plan.dataset != view.name:
+        raise NotFound(f"The dataset {view.name!r} has no plan {plan.id!r}.", code="no-plan")
     if plan and plan.goal:
         rows = {row.key: row for row in plan.rows}
         _, grounds = plans.with_grounds(view.service, plan.id)
@@ -123,7 +114,7 @@ def _page(view: View, plan_id: str | None, form: FormData | None, refusal: str |
         "plan.html",
         plan=plan,
         stored=stored,
-        amounts=imports.amount_names(view.service, view.dataset),
+        amounts=imports.amount_names(view.service, view.name),
         spend_plot=plots.spend(paid) if paid else None,
         curves=curves,
         has_model=view.model(None) is not None,

@@ -1,19 +1,18 @@
 """Saved: reports that never change, and why today's differs from one."""
 
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from swanpath.domain.errors import SwanpathError
-from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.http import downloads
-from swanpath.schemas.reports import LEARNED, Running
+from swanpath.schemas.reports import LEARNED
 from swanpath.schemas.saved import SaveRequest
 from swanpath.schemas.values import DatasetName
 from swanpath.services import saved_reports
 from swanpath.web.filters import Filters, Subject, has_values
-from swanpath.web.forms import REFUSALS, Fields, why_refused
+from swanpath.web.forms import REFUSALS, Fields, attempted, why_refused
 from swanpath.web.rendering import CurrentView, View, redirect
 
 CAUSES = {"data": "Data", "model": "Model", "settings": "Settings", "experiments": "Experiments"}
@@ -64,25 +63,20 @@ def save(view: CurrentView, asked: Annotated[Asked, Query()], form: Fields) -> R
 
 @router.post("/saved/delete")
 def delete(view: CurrentView, name: DatasetName) -> Response:
-    saved_reports.delete(view.service, view.dataset or DEFAULT_DATASET, name)
+    saved_reports.delete(view.service, view.destination, name)
     return redirect(view.request, "saved", dataset=view.dataset)
 
 
 def _page(view: View, asked: Asked, typed: str, refusal: str | None) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="saved")
     subject = Subject(view, asked, "saved")
-    saved = saved_reports.get(view.service, view.dataset, asked.name) if asked.name else None
+    saved = saved_reports.get(view.service, view.name, asked.name) if asked.name else None
     comparison = running = error = None
     # What was saved is shown even while, or if, it cannot be compared.
     if saved:
-        try:
-            answer = saved_reports.explain(
-                view.service, view.dataset, saved.name, asked.other or None, asked.revision
-            )
-            running, comparison = (answer, None) if isinstance(answer, Running) else (None, answer)
-        except (ValidationError, SwanpathError) as refused:
-            error = why_refused(refused)
+        names = (view.name, saved.name, asked.other or None)
+        comparison, running, error = attempted(
+            partial(saved_reports.explain, view.service, *names, asked.revision)
+        )
     return view.render(
         "saved.html",
         filters=asked,
@@ -90,7 +84,7 @@ def _page(view: View, asked: Asked, typed: str, refusal: str | None) -> Response
         to=subject.to,
         model=subject.model,
         method=subject.method,
-        stored=saved_reports.page(view.service, view.dataset, asked.cursor, _LISTED),
+        stored=saved_reports.page(view.service, view.name, asked.cursor, _LISTED),
         saved=saved,
         has_values=saved is not None and has_values(saved.report),
         comparison=comparison,

@@ -1,17 +1,16 @@
 """Series: what each column of the stored table was taken for, and the file that replaces it."""
 
-from collections.abc import AsyncIterator, Sequence
-from typing import Annotated, BinaryIO
+from collections.abc import Sequence
+from typing import BinaryIO
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Response
 from starlette.datastructures import FormData, UploadFile
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.schemas.series import SeriesMapping, SeriesSummary
 from swanpath.services import datasets, series
-from swanpath.web.forms import REFUSALS, filled, parsed_json, why_refused
+from swanpath.web.forms import REFUSALS, FieldsAndFile, filled, parsed_json, why_refused
 from swanpath.web.rendering import CurrentView, View, redirect
 
 router = APIRouter()
@@ -22,14 +21,9 @@ def series_page(view: CurrentView) -> Response:
     return _page(view, FormData())
 
 
-async def _form(request: Request) -> AsyncIterator[FormData]:
-    async with request.form(max_files=1) as form:
-        yield form
-
-
 @router.post("/series")
-def store(view: CurrentView, form: Annotated[FormData, Depends(_form)]) -> Response:
-    name, file = view.dataset or DEFAULT_DATASET, form.get("file")
+def store(view: CurrentView, form: FieldsAndFile) -> Response:
+    name, file = view.destination, form.get("file")
     try:
         if not (isinstance(file, UploadFile) and file.filename):
             raise InvalidInput("Choose a file first.")
@@ -47,14 +41,14 @@ def store(view: CurrentView, form: Annotated[FormData, Depends(_form)]) -> Respo
 
 @router.post("/series/clear")
 def clear(view: CurrentView) -> Response:
-    series.clear(view.service, view.dataset or DEFAULT_DATASET)
+    series.clear(view.service, view.destination)
     return redirect(view.request, "series", dataset=view.dataset)
 
 
-def content_of(file: BinaryIO) -> bytes:
+def content_of(file: BinaryIO, what: str = "a series") -> bytes:
     file.seek(0)
     if len(content := file.read(limits.BODY_BYTES + 1)) > limits.BODY_BYTES:
-        raise InvalidInput(f"A file of a series can have {limits.BODY_BYTES // 2**20} MiB.")
+        raise InvalidInput(f"A file of {what} can have {limits.BODY_BYTES // 2**20} MiB.")
     return content
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData
 
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.domain.journey import DEFAULT_DATASET, TouchKind
+from swanpath.domain.journey import TouchKind
 from swanpath.ingest.channels import DEFAULT_RULES
 from swanpath.schemas.datasets import DatasetChanges, DatasetSettings, Rate
 from swanpath.schemas.values import DatasetName, Name, whole_if_so
@@ -35,51 +35,21 @@ def settings_page(view: CurrentView) -> Response:
     return _page(view, FormData(), refusals={})
 
 
-@router.post("/settings/general")
-def change_general(view: CurrentView, form: Fields) -> Response:
-    return _change(view, form, "general", _general)
-
-
-@router.post("/settings/money")
-def change_money(view: CurrentView, form: Fields) -> Response:
-    return _change(view, form, "money", _money)
-
-
 @router.post("/settings/rules")
 def change_rules(view: CurrentView, form: Fields) -> Response:
     if "preview" not in form:
         return _change(view, form, "rules", _rules)
     try:
         given = DatasetChanges.model_validate(_rules(form)).channel_rules
-        trial = rules.tried(view.service, view.dataset or DEFAULT_DATASET, given)
+        trial = rules.tried(view.service, view.destination, given)
     except REFUSALS as error:
         return _page(view, form, {"rules": why_refused(error)})
     return _page(view, form, {}, trial)
 
 
-@router.post("/settings/lookbacks")
-def change_lookbacks(view: CurrentView, form: Fields) -> Response:
-    return _change(view, form, "lookbacks", _lookbacks)
-
-
-@router.post("/settings/told")
-def change_order_rules(view: CurrentView, form: Fields) -> Response:
-    return _change(view, form, "told", _order_rules)
-
-
-@router.post("/settings/roles")
-def change_roles(view: CurrentView, form: Fields) -> Response:
-    return _change(view, form, "roles", _roles)
-
-
-@router.post("/settings/bots")
-def change_bots(view: CurrentView, form: Fields) -> Response:
-    return _change(view, form, "bots", lambda sent: {"leave_out_bots": "leave_out_bots" in sent})
-
-
 @router.post("/settings/keeping")
 def change_keeping(view: CurrentView, form: Fields) -> Response:
-    stored = datasets.settings(view.service, view.dataset or DEFAULT_DATASET).keep_days
+    stored = datasets.settings(view.service, view.destination).keep_days
     return _change(view, form, "keeping", lambda sent: _keeping(sent, stored))
 
 
@@ -89,7 +59,7 @@ def add_goal(view: CurrentView, form: Fields) -> Response:
         new = _NewGoal.model_validate(filled(form, "name", "goal"))
         if new.name in view.names:
             raise Conflict(f"There is a dataset {new.name!r} already. Give a new name.")
-        about = datasets.settings(view.service, view.dataset or DEFAULT_DATASET)
+        about = datasets.settings(view.service, view.destination)
         changes = {"goal": new.goal, "events_of": about.events_of or about.name}
         datasets.change(view.service, new.name, changes)
     except REFUSALS as error:
@@ -112,7 +82,7 @@ def _change(
     view: View, form: FormData, part: str, read: Callable[[FormData], dict[str, Any]]
 ) -> Response:
     """Only what differs is sent, or saving one field would restart the schedule of updates."""
-    about = datasets.settings(view.service, view.dataset or DEFAULT_DATASET)
+    about = datasets.settings(view.service, view.destination)
     present = about.model_dump(mode="json")
     present["rates"] = [one.model_dump(mode="json", exclude_none=True) for one in about.rates]
     try:
@@ -174,6 +144,20 @@ def _roles(form: FormData) -> dict[str, Any]:
     return {"channel_roles": {row["channel"]: row["role"] for row in rows}}
 
 
+def _add_form(part: str, read: Callable[[FormData], dict[str, Any]]) -> None:
+    @router.post(f"/settings/{part}")
+    def change(view: CurrentView, form: Fields) -> Response:
+        return _change(view, form, part, read)
+
+
+_add_form("general", _general)
+_add_form("money", _money)
+_add_form("lookbacks", _lookbacks)
+_add_form("told", _order_rules)
+_add_form("roles", _roles)
+_add_form("bots", lambda form: {"leave_out_bots": "leave_out_bots" in form})
+
+
 def _rows(form: FormData, *names: str) -> list[dict[str, Any]]:
     """Of a table of fields. One that was emptied is gone."""
     cells = zip(*(form.getlist(name) for name in names), strict=False)
@@ -225,10 +209,8 @@ def _as_typed(about: DatasetSettings) -> dict[str, object]:
 def _page(
     view: View, form: FormData, refusals: dict[str, str], trial: rules.Trial | None = None
 ) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="settings")
-    about = datasets.settings(view.service, view.dataset)
-    goals = datasets.goals(view.service, view.dataset)
+    about = datasets.settings(view.service, view.name)
+    goals = datasets.goals(view.service, view.name)
     return view.render(
         "settings.html",
         about=about,

@@ -2,18 +2,17 @@
 
 import datetime
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 from starlette.datastructures import FormData, UploadFile
 
 from swanpath.columnar.spend import loosely
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.money import Exchange
 from swanpath.http.requests import file_label
 from swanpath.ingest.spend import TOO_MANY_ROWS, SpendFile, read_spend
@@ -21,7 +20,7 @@ from swanpath.schemas.datasets import Spend, SpendIn, SpendMode
 from swanpath.schemas.imports import Mapping
 from swanpath.schemas.reports import Revision
 from swanpath.services import datasets
-from swanpath.web.forms import REFUSALS, Fields, filled, numbers, why_refused
+from swanpath.web.forms import REFUSALS, Fields, filled, numbers, parsed_form, why_refused
 from swanpath.web.overview import overview
 from swanpath.web.rendering import CurrentView, View, redirect
 
@@ -65,14 +64,11 @@ def spend_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
     return _page(view, FormData(), asked=asked)
 
 
-async def _form(request: Request) -> AsyncIterator[FormData]:
-    async with request.form(max_files=_MOST_FILES) as form:
-        yield form
-
-
 @router.post("/spend")
-def store(view: CurrentView, form: Annotated[FormData, Depends(_form)]) -> Response:
-    name = view.dataset or DEFAULT_DATASET
+def store(
+    view: CurrentView, form: Annotated[FormData, parsed_form(max_files=_MOST_FILES)]
+) -> Response:
+    name = view.destination
     try:
         mode = _Chosen.model_validate(filled(form, "mode")).mode
         sent = _added_up(form, datasets.exchange(view.service, name))
@@ -88,7 +84,7 @@ def store(view: CurrentView, form: Annotated[FormData, Depends(_form)]) -> Respo
 @router.post("/spend/row")
 def store_row(view: CurrentView, form: Fields, asked: Annotated[Asked, Query()]) -> Response:
     """It takes the place of those of the same day, channel, campaign and region."""
-    name = view.dataset or DEFAULT_DATASET
+    name = view.destination
     try:
         given = filled(form, "date", "channel", "campaign", "region") | numbers(form, "cost")
         row = SpendIn.model_validate(given).to_spend()
@@ -105,7 +101,7 @@ def store_row(view: CurrentView, form: Fields, asked: Annotated[Asked, Query()])
 
 @router.post("/spend/clear")
 def clear(view: CurrentView) -> Response:
-    datasets.store_spend(view.service, view.dataset or DEFAULT_DATASET, SpendFile([]), "replace")
+    datasets.store_spend(view.service, view.destination, SpendFile([]), "replace")
     return redirect(view.request, "spend", dataset=view.dataset)
 
 
@@ -144,9 +140,7 @@ def _page(
     warnings: Sequence[str] = (),
     asked: Asked | None = None,
 ) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="spend")
-    rows, by_name = datasets.get_spend(view.service, view.dataset), defaultdict(list)
+    rows, by_name = datasets.get_spend(view.service, view.name), defaultdict(list)
     for row in rows:
         by_name[row.channel].append(row)
     lines = sorted((_line(name, own) for name, own in by_name.items()), key=lambda one: -one.cost)
@@ -161,7 +155,7 @@ def _page(
         days=sorted(days.items(), reverse=True)[(asked.page - 1) * _ROWS : asked.page * _ROWS],
         has_regions=any(region for *_, region in days),
         has_older=len(days) > asked.page * _ROWS,
-        about=datasets.settings(view.service, view.dataset),
+        about=datasets.settings(view.service, view.name),
         overview=overview(view, asked.revision),
         lines=lines[:_LISTED],
         unlisted=len(lines[_LISTED:]),

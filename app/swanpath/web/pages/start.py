@@ -2,7 +2,7 @@
 
 from typing import Annotated, get_args
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, ValidationError
 
 from swanpath.domain import limits
@@ -21,7 +21,8 @@ from swanpath.http.requests import CurrentService
 from swanpath.schemas.imports import ImportInfo
 from swanpath.schemas.values import Page, Text
 from swanpath.services import datasets, imports, models, series
-from swanpath.web.rendering import CurrentView, View, first_fault, redirect
+from swanpath.web.forms import Fields, why_refused
+from swanpath.web.rendering import CurrentView, View, redirect
 
 CHOICES = {
     "kind": get_args(Kind),
@@ -69,25 +70,16 @@ def undo_import(request: Request, service: CurrentService, id: Text) -> Response
     return redirect(request, "", "#progress", dataset=dataset)
 
 
-async def _filled_fields(request: Request) -> dict[str, str]:
-    form = await request.form(max_files=0)
-    return {name: str(value) for name, value in form.items() if value}
-
-
 @router.post("/train")
-def train(
-    view: CurrentView, chosen: Annotated[dict[str, str], Depends(_filled_fields)]
-) -> Response:
-    dataset = view.dataset or DEFAULT_DATASET
+def train(view: CurrentView, fields: Fields) -> Response:
+    chosen = {name: str(value) for name, value in fields.items() if value}
     try:
         form = TrainingForm.model_validate(chosen)
         config = form.config()
         auto_loss = form.loss is None and not config.oversamples
-        models.train(view.service, dataset, config, auto_loss)
-    except ValidationError as error:
-        return _page(view, chosen, first_fault(error))
-    except InvalidInput as error:
-        return _page(view, chosen, error.worded("pages"))
+        models.train(view.service, view.destination, config, auto_loss)
+    except (ValidationError, InvalidInput) as error:
+        return _page(view, chosen, why_refused(error))
     return redirect(view.request, "", "#train", dataset=view.dataset)
 
 

@@ -42,7 +42,7 @@ def add(view: CurrentView, form: Fields) -> Response:
             form, "connection", "watermark", "on_error", "method", *FORMS
         )
         given |= numbers(form, "margin_hours", "every_hours") | parsed_json(form, "mapping")
-        to = _Destination(into=str(form.get("into", "")).strip() or view.dataset or DEFAULT_DATASET)
+        to = _Destination(into=str(form.get("into", "")).strip() or view.destination)
         added = syncs.add(view.service, to.into, SyncRequest.model_validate(given))
     except REFUSALS as error:
         return _page(view, form, why_refused(error))

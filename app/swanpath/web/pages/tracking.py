@@ -6,13 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from starlette.datastructures import FormData
 
-from swanpath.domain.errors import SwanpathError
-from swanpath.domain.journey import DEFAULT_DATASET
-from swanpath.schemas.reports import Revision, Running
+from swanpath.schemas.reports import Revision
 from swanpath.schemas.tracking import Alarm, NoteRequest, Tracking
 from swanpath.schemas.values import Text
 from swanpath.services import datasets, notes, tracking
-from swanpath.web.forms import REFUSALS, Fields, filled, why_refused
+from swanpath.web.forms import REFUSALS, Fields, attempted, filled, why_refused
 from swanpath.web.plots import tracking as plots
 from swanpath.web.plots.figure import Figure
 from swanpath.web.rendering import CurrentView, View, redirect
@@ -38,7 +36,7 @@ def add_note(view: CurrentView, form: Fields) -> Response:
     given = filled(form, "text", "first_day", "last_day", "channel")
     try:
         asked = NoteRequest.model_validate(given | {"outage": "outage" in form})
-        notes.add(view.service, view.dataset or DEFAULT_DATASET, asked)
+        notes.add(view.service, view.destination, asked)
     except REFUSALS as error:
         return _page(view, form, refusal=why_refused(error))
     return redirect(view.request, "tracking", dataset=view.dataset)
@@ -57,21 +55,15 @@ def _page(
     revision: int | None = None,
     older: int | None = None,
 ) -> Response:
-    if (name := view.dataset) is None:
-        return view.render("no_data.html", page="tracking")
-    answer, error, log = None, None, None
-    try:
-        answer = tracking.get(view.service, name, revision)
-    except SwanpathError as failure:
-        error = failure.worded("pages")
+    name, log = view.name, None
+    health, running, error = attempted(lambda: tracking.get(view.service, name, revision))
     # It names the keys, and so is for those who may change things.
     if view.request.state.may("tracking/note"):
         log = notes.changes(view.service, name, older, _LISTED_CHANGES)
-    health = answer if isinstance(answer, Tracking) else None
     return view.render(
         "tracking.html",
         health=health,
-        running=answer if isinstance(answer, Running) else None,
+        running=running,
         error=error,
         charts=list(_charts(health, view.is_series)) if health and health.days else [],
         notes=notes.listed(view.service, name),

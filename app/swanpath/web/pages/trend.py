@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from swanpath.exports.spreadsheets import to_csv
 from swanpath.http import downloads
-from swanpath.schemas.reports import Report, ReportQuery, Row, Running, TimeStep
+from swanpath.schemas.reports import Report, ReportQuery, Row, TimeStep
 from swanpath.services import answers, notes, reports
 from swanpath.web.filters import Contents, Filters, Subject, has_values
 from swanpath.web.plots.trend import Period, Series, over_time
@@ -25,21 +25,18 @@ class Asked(Filters):
 
 @router.get("/trend")
 def trend_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
-    if view.dataset is None:
-        return view.render("no_data.html", page="trend")
     subject = Subject(view, asked, "trend", lacks=("markov", "shapley"))
     return subject.respond(partial(_answer, subject, asked))
 
 
-def _answer(subject: Subject, asked: Asked) -> Contents | Running | Response:
+def _answer(subject: Subject, asked: Asked) -> Contents | Response:
     view = subject.view
     own = {"method": subject.method, "over": asked.over, "top_paths": 0}
     query = ReportQuery.model_validate(asked.query() | own)
     ask = partial(reports.attribution_report, view.service, view.dataset, subject.model_id, query)
     if view.request.query_params.get("format") == "csv":
         return downloads.spreadsheet(f"credit-by-{asked.over}", to_csv(answers.waited_for(ask)))
-    if isinstance(report := ask(asked.revision), Running):
-        return report
+    report = ask(asked.revision)
     by_name: dict[str | None, dict[str, Row]] = {}
     for row in report.rows:
         if row.period:
@@ -52,7 +49,7 @@ def _answer(subject: Subject, asked: Asked) -> Contents | Running | Response:
     periods, charted = _periods(report, asked.over), measured[:_CHARTED]
     dated = [
         note
-        for note in notes.listed(view.service, str(view.dataset))
+        for note in notes.listed(view.service, view.name)
         if periods and note.last_day >= periods[0].first and note.first_day <= periods[-1].last
     ]
 

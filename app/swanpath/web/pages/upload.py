@@ -4,12 +4,11 @@ The browser keeps the file and sends it with each check, so a check leaves nothi
 Only the corrections are sent on as a mapping. The rest is recognised afresh, as the API would.
 """
 
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, BinaryIO
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData, UploadFile
 
@@ -30,8 +29,9 @@ from swanpath.schemas.series import SeriesMapping
 from swanpath.schemas.values import DatasetName
 from swanpath.services import datasets, imports, series
 from swanpath.services.service import Service
+from swanpath.web.forms import parsed_form, why_refused
 from swanpath.web.pages.series import content_of
-from swanpath.web.rendering import first_fault, redirect, render
+from swanpath.web.rendering import redirect, render
 from swanpath.web.wording import ROLES
 
 UNDECIDED, UNUSED = "", "unused"
@@ -131,12 +131,7 @@ class _Destination(BaseModel):
     on_error: OnError = "fail"
 
 
-async def _form(request: Request) -> AsyncIterator[FormData]:
-    async with request.form(max_files=1, max_fields=3 * limits.COLUMNS + 50) as form:
-        yield form
-
-
-Form = Annotated[FormData, Depends(_form)]
+Form = Annotated[FormData, parsed_form(max_files=1, max_fields=3 * limits.COLUMNS + 50)]
 
 
 @router.post("/imports/preview")
@@ -147,10 +142,8 @@ def check_file(request: Request, service: CurrentService, form: Form) -> Respons
         dataset, file, options = _upload(form)
         preview = imports.preview(service, dataset, file, options)
         examples = imports.column_samples(file, options.mapping)
-    except ValidationError as error:
-        preview = Preview(error=first_fault(error))
-    except InvalidInput as error:
-        preview = Preview(error=error.worded("pages"))
+    except (ValidationError, InvalidInput) as error:
+        preview = Preview(error=why_refused(error))
     if preview.understood is not None:
         columns = next_columns(preview.understood, columns)
     spend = None
@@ -200,11 +193,8 @@ def import_file(request: Request, service: CurrentService, form: Form) -> Respon
 
 
 def _as_spend(service: Service, dataset: str, file: BinaryIO, options: ImportOptions) -> SpendFile:
-    file.seek(0)
-    if len(content := file.read(limits.BODY_BYTES + 1)) > limits.BODY_BYTES:
-        raise InvalidInput(f"A file of spend can have {limits.BODY_BYTES // 2**20} MiB.")
     locale = Mapping(date_order=options.mapping.date_order, decimal=options.mapping.decimal)
-    return read_spend(content, locale, datasets.exchange(service, dataset))
+    return read_spend(content_of(file, "spend"), locale, datasets.exchange(service, dataset))
 
 
 def _upload(form: FormData) -> tuple[str, BinaryIO, ImportOptions]:

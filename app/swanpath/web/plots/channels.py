@@ -9,7 +9,9 @@ from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure, Trace
 
 _BASELINE = "No ad needed"
-HATCHED = {"shape": "/", "fgcolor": base.SECOND, "bgcolor": "#fbeedb", "size": 5, "solidity": 0.3}
+_HATCHES = {"shape": "/", "fgcolor": base.SECOND, "bgcolor": "#fbeedb", "size": 5, "solidity": 0.3}
+HATCHED = {"pattern": _HATCHES, "line": {"color": base.SECOND, "width": 1}}
+BAR = {"type": "bar", "orientation": "h", "width": 0.3}
 
 
 def credit(lines: list[Line], main: Report, compared: MethodReport | None) -> Figure:
@@ -27,8 +29,7 @@ def credit(lines: list[Line], main: Report, compared: MethodReport | None) -> Fi
     traces = [_bars(main, names, ours, main.unit, offset) | {"marker": {"color": colours}}]
     if compared:
         theirs = [line.by_method[compared.method] for line in lines]
-        marker = {"pattern": HATCHED, "line": {"color": base.SECOND, "width": 1}}
-        traces.append(_bars(compared, names, theirs, main.unit, 0.02) | {"marker": marker})
+        traces.append(_bars(compared, names, theirs, main.unit, 0.02) | {"marker": HATCHED})
     return by_row(traces, labels, UNITS[main.unit].capitalize(), barmode="overlay")
 
 
@@ -38,7 +39,7 @@ def returns(lines: list[Line], main: MethodReport, compared: MethodReport | None
     traces = [first | {"marker": {"color": [_colour(line) for line in lines], "size": 11}}]
     if compared:
         second = _dots(compared, names, [line.by_method[compared.method] for line in lines], 0.14)
-        traces.append(second | {"marker": {"color": base.SECOND, "size": 10, "symbol": "diamond"}})
+        traces.append(second | {"marker": base.DIAMOND})
     traces.append(base.guide("Value equals spend", [1, 1], [-1, len(lines)]))
     return by_row(traces, [_label(line) for line in lines], "Value for each unit of spend")
 
@@ -52,8 +53,8 @@ def _bars(
         f"{amount(value)} {UNITS[unit]}" + _range(*map(amount, interval or ()))
         for value, interval in zip(values, intervals, strict=True)
     ]
-    shape = {"type": "bar", "orientation": "h", "width": 0.3, "offset": offset}
-    return shape | _series(section, names, values, intervals, texts) | {"y": [*range(len(rows))]}
+    shape = BAR | {"offset": offset, "y": [*range(len(rows))]}
+    return shape | _series(section, names, values, intervals, texts)
 
 
 def _dots(section: MethodReport, names: list[str], rows: list[Row], offset: float) -> Trace:
@@ -97,7 +98,8 @@ def _colour(line: Line) -> str:
 
 
 def by_row(traces: list[Trace], labels: list[tuple[str, str]], title: str, **layout: str) -> Figure:
-    """Rows go by number: plotly.js would take a name such as 007 or 2025-03 for a value."""
+    """Returns a figure with a row for each label. Rows go by number, since plotly.js would take
+    a name such as 007 or 2025-03 for a value."""
     rows = len(labels)
     figure = base.figure(
         traces,

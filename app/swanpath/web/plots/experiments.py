@@ -16,8 +16,7 @@ def against_the_model(arms: list[tuple[str, ArmLift]]) -> Figure:
     ]
     claimed = [(arm.model_conversions, arm.model_conversions_interval) for _, arm in arms]
     if known := [(one, ends) for one, ends in claimed if one is not None and ends]:
-        marker = {"color": base.SECOND, "size": 10, "symbol": "diamond"}
-        traces.append(_dots("Model, uncorrected", names, known, 0.14) | {"marker": marker})
+        traces.append(_dots("Model, uncorrected", names, known, 0.14) | {"marker": base.DIAMOND})
     return by_row(traces, [(name, "") for name in names], "Conversions added, with 90% intervals")
 
 

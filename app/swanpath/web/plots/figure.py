@@ -1,7 +1,9 @@
 """What all figures share. Series differ in shape or pattern, and never in colour alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+from swanpath.formats import amount
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]
@@ -9,21 +11,23 @@ Trace = dict[str, Any]
 INK, MUTED, GRID = "#17252e", "#566672", "#e6ebee"
 MAIN, MAIN_TINT, SECOND, SECOND_TINT = "#12788c", "#12788c2e", "#b8660b", "#b8660b29"
 
+DIAMOND = {"color": SECOND, "size": 10, "symbol": "diamond"}
+
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "%": "&#37;"})
 _FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
 _LINE_OF_A_TOOLTIP = 40
 
 
 def text(name: str, most: int | None = None) -> str:
-    """plotly.js reads tags and %{...} in text. A long name loses its middle, since campaigns
-    tend to differ at their ends."""
+    """Escapes the tags and %{...} that plotly.js reads. A name longer than `most` loses its
+    middle, since campaigns tend to differ at their ends."""
     if most is not None and len(name) > most:
         name = f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
     return name.translate(_ENTITIES)
 
 
 def tooltip(name: str, *lines: str) -> str:
-    """A user's name for something, in full, above lines of our own."""
+    """Returns a user's name for something, wrapped and escaped, above the lines given."""
     size = _LINE_OF_A_TOOLTIP
     pieces = [name[start : start + size] for start in range(0, len(name), size)]
     return "<br>".join(map(text, [*pieces, *lines]))
@@ -47,9 +51,36 @@ def whiskers(
 
 
 def guide(name: str, x: Sequence[float | str], y: Sequence[float]) -> Trace:
-    """A dashed line to judge the data by."""
-    line = {"color": MUTED, "dash": "dash", "width": 1.5}
-    return {"name": name, "x": x, "y": y, "mode": "lines", "line": line, "hoverinfo": "skip"}
+    """Returns a dashed line to judge the data by."""
+    return line(name, x, y, color=MUTED, dash="dash", width=1.5) | {"hoverinfo": "skip"}
+
+
+def line(name: str, x: Sequence[Any], y: Sequence[float | None], **style: object) -> Trace:
+    look = {"color": MAIN, "width": 2.5, **style}
+    return {"name": name, "x": x, "y": y, "mode": "lines", "line": look}
+
+
+def band(x: Sequence[Any], low: Sequence[float], high: Sequence[float], **more: object) -> Trace:
+    """Returns the shaded area between two curves."""
+    outline = {"x": [*x, *x[::-1]], "y": [*high, *low[::-1]], "fill": "toself", "mode": "none"}
+    return outline | {"name": "90% band", "fillcolor": MAIN_TINT, "hoverinfo": "skip", **more}
+
+
+def banded(
+    curve: Any, mean: list[float], form: Callable[[float], str], along: str = ""
+) -> list[Trace]:
+    """Returns an estimate's line and band. `curve` has the lists `x`, `low` and `high`."""
+    texts = (
+        text(f"{along}{amount(x)}: {form(y)} ({form(low)} to {form(high)})")
+        for x, y, low, high in zip(curve.x, mean, curve.low, curve.high, strict=True)
+    )
+    return [band(curve.x, curve.low, curve.high), line("Estimate", curve.x, mean) | hover(texts)]
+
+
+def shade(start: object, end: object, colour: str) -> dict[str, object]:
+    """Returns a shape that tints a plot's whole height between two times."""
+    place = {"x0": str(start), "x1": str(end), "y0": 0, "y1": 1, "yref": "paper"}
+    return place | {"type": "rect", "fillcolor": colour, "line": {"width": 0}, "layer": "below"}
 
 
 def axis(title: str = "", /, **settings: Any) -> dict[str, Any]:
@@ -81,3 +112,9 @@ def figure(traces: list[Trace], height: int = 300, **layout: Any) -> Figure:
             **layout,
         },
     }
+
+
+def small(traces: list[Trace], xaxis: dict[str, Any], yaxis: dict[str, Any]) -> Figure:
+    """Returns a figure for a grid of several, with no legend."""
+    margin = {"l": 8, "r": 12, "t": 6, "b": 8}
+    return figure(traces, 210, xaxis=xaxis, yaxis=yaxis, margin=margin, showlegend=False)

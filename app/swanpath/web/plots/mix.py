@@ -1,12 +1,11 @@
 """What the media mix model found: the outcome's parts, its holdout, and each channel's curves."""
 
-from collections.abc import Callable, Sequence
 from datetime import date
 
 import numpy as np
 
 from swanpath.formats import UNITS, amount, percent
-from swanpath.schemas.mix import Banded, Holdout, MixChannel, MixFit
+from swanpath.schemas.mix import Holdout, MixChannel, MixFit
 from swanpath.web.plots import figure as base
 from swanpath.web.plots.figure import Figure, Trace
 
@@ -22,8 +21,6 @@ _FILLS = (
     ("#7fb2e0", "\\"),
     ("#8a6d4b", "x"),
 )
-_SMALL = {"margin": {"l": 8, "r": 12, "t": 6, "b": 8}, "showlegend": False}
-_SMALL_HEIGHT = 210
 
 
 def by_size(fit: MixFit) -> list[MixChannel]:
@@ -77,13 +74,12 @@ def holdout(held: Holdout) -> Figure:
             weeks, held.actual, held.predicted, held.low, held.high, strict=True
         )
     ]
-    marker = {"color": base.SECOND, "size": 10, "symbol": "diamond"}
-    actual = {"name": "Actual", "x": weeks, "y": held.actual, "mode": "markers", "marker": marker}
+    actual = {"name": "Actual", "x": weeks, "y": held.actual, "mode": "markers"}
     return base.figure(
         [
-            _band(weeks, held.low, held.high),
-            _line("Predicted", weeks, held.predicted) | base.hover(texts),
-            actual | base.hover(texts),
+            base.band(weeks, held.low, held.high),
+            base.line("Predicted", weeks, held.predicted) | base.hover(texts),
+            actual | {"marker": base.DIAMOND} | base.hover(texts),
         ],
         xaxis=base.axis(type="date", tickformat="%-d %b", showgrid=False),
         yaxis=base.axis(f"{HELD_OUT[held.of].capitalize()} a week", rangemode="tozero"),
@@ -91,23 +87,19 @@ def holdout(held: Holdout) -> Figure:
 
 
 def adstock(channel: MixChannel) -> Figure:
-    return base.figure(
-        _banded(channel.adstock, "Day", percent),
-        _SMALL_HEIGHT,
+    return base.small(
+        base.banded(channel.adstock, channel.adstock.mean, percent, "Day "),
         xaxis=base.axis("Days since the spend"),
         yaxis=base.axis("Share of the effect", tickformat=".1~%", rangemode="tozero"),
-        **_SMALL,
     )
 
 
 def response(channel: MixChannel, what: str) -> Figure:
     usual = base.guide("Usual spend", [channel.usual_spend] * 2, [0, max(channel.response.high)])
-    return base.figure(
-        [*_banded(channel.response, "Spend", amount), usual],
-        _SMALL_HEIGHT,
+    return base.small(
+        [*base.banded(channel.response, channel.response.mean, amount, "Spend "), usual],
         xaxis=base.axis("Spend a day", tickformat="~s"),
         yaxis=base.axis(f"{what.capitalize()} a day", rangemode="tozero"),
-        **_SMALL,
     )
 
 
@@ -120,37 +112,13 @@ def prior_and_posterior(channel: MixChannel, what: str) -> Figure:
     found, quiet = channel.densities, {"hoverinfo": "skip"}
     # A tick at each power of ten, and at 2 and 5 too if there would be few.
     ticks = {"dtick": "D2" if found.effect[-1] < 50 * found.effect[0] else 1, "tickformat": "~s"}
-    prior = _line("Prior", found.effect, found.prior) | quiet
-    posterior = _line("Posterior", found.effect, found.posterior) | quiet
-    return base.figure(
-        [
-            prior | {"line": {"color": base.SECOND, "width": 2, "dash": "dash"}},
-            posterior | {"fill": "tozeroy", "fillcolor": base.MAIN_TINT},
-        ],
-        _SMALL_HEIGHT,
+    prior = base.line("Prior", found.effect, found.prior, color=base.SECOND, width=2, dash="dash")
+    posterior = base.line("Posterior", found.effect, found.posterior)
+    return base.small(
+        [prior | quiet, posterior | quiet | {"fill": "tozeroy", "fillcolor": base.MAIN_TINT}],
         xaxis=base.axis(f"{what.capitalize()} caused, log scale", type="log", **ticks),
         yaxis=base.axis(showticklabels=False, showgrid=False, rangemode="tozero"),
-        **_SMALL,
     )
-
-
-def _banded(curve: Banded, along: str, form: Callable[[float], str]) -> list[Trace]:
-    texts = (
-        base.text(f"{along} {amount(x)}: {form(mean)} ({form(low)} to {form(high)})")
-        for x, mean, low, high in zip(curve.x, curve.mean, curve.low, curve.high, strict=True)
-    )
-    line = _line("Estimate", curve.x, curve.mean) | base.hover(texts)
-    return [_band(curve.x, curve.low, curve.high), line]
-
-
-def _band(x: Sequence[float | str], low: list[float], high: list[float]) -> Trace:
-    place = {"x": [*x, *x[::-1]], "y": high + low[::-1], "fill": "toself", "mode": "none"}
-    return place | {"name": "90% band", "fillcolor": base.MAIN_TINT, "hoverinfo": "skip"}
-
-
-def _line(name: str, x: Sequence[float | str], y: list[float]) -> Trace:
-    line = {"color": base.MAIN, "width": 2.5}
-    return {"name": name, "x": x, "y": y, "mode": "lines", "line": line}
 
 
 def _days(days: list[date]) -> list[str]:

@@ -22,8 +22,6 @@ def learning(curves: dict[str, LossCurve]) -> Figure | None:
     for loss, curve in curves.items():
         name, colour, tint, dash, symbol = _LOSSES[loss]
         epochs = [*range(1, len(curve.mean) + 1)]
-        band = {"x": epochs + epochs[::-1], "y": curve.p90 + curve.p10[::-1], "fill": "toself"}
-        quiet = {"mode": "none", "hoverinfo": "skip", "showlegend": False}
         texts = (
             f"Epoch {epoch}: {mean:.4f}<br>{low:.4f} to {high:.4f}, {counted(members, 'member')}"
             for epoch, mean, low, high, members in zip(
@@ -36,8 +34,8 @@ def learning(curves: dict[str, LossCurve]) -> Figure | None:
             "marker": {"symbol": symbol},
         }
         traces += [
-            band | quiet | {"fillcolor": tint},
-            _line(name, epochs, curve.mean) | mean | base.hover(texts),
+            base.band(epochs, curve.p10, curve.p90, fillcolor=tint, showlegend=False),
+            base.line(name, epochs, curve.mean) | mean | base.hover(texts),
         ]
     if not traces:
         return None
@@ -52,7 +50,7 @@ def roc(curve: Curve) -> Figure:
     )
     return base.figure(
         [
-            _line("Model", curve.x, curve.y) | base.hover(texts),
+            base.line("Model", curve.x, curve.y) | base.hover(texts),
             base.guide("Chance", [0, 1], [0, 1]),
         ],
         xaxis=base.axis("Others taken for converters", **_WHOLE),
@@ -66,7 +64,7 @@ def precision_recall(curve: Curve) -> Figure:
         for x, y in zip(curve.x, curve.y, strict=True)
     )
     # Steps, since precision is not linear between two thresholds.
-    steps = _line("Model", [0, *curve.x], [curve.y[0], *curve.y], shape="vh")
+    steps = base.line("Model", [0, *curve.x], [curve.y[0], *curve.y], shape="vh")
     return base.figure(
         [steps | base.hover(["", *texts]), base.guide("Chance", [0, 1], [curve.y[-1]] * 2)],
         xaxis=base.axis("Recall", **_WHOLE),
@@ -82,7 +80,7 @@ def calibration(bins: list[CalibrationBin]) -> Figure:
         for b in bins
     )
     top = 1.05 * max(*predicted, *actual)
-    points = _line("Model", predicted, actual) | {"mode": "lines+markers"} | base.hover(texts)
+    points = base.line("Model", predicted, actual) | {"mode": "lines+markers"} | base.hover(texts)
     return base.figure(
         [points, base.guide("Perfect", [0, top], [0, top])],
         xaxis=base.axis("Predicted rate", **_SHARES),
@@ -100,7 +98,7 @@ def delays(curve: Delays) -> Figure:
     if sum(first <= seconds <= last for seconds in ticks.values()) < 2:
         ticks = {duration(first): first, duration(last): last}
     return base.figure(
-        [_line("All channels", curve.seconds, curve.shares) | base.hover(texts)],
+        [base.line("All channels", curve.seconds, curve.shares) | base.hover(texts)],
         xaxis=base.axis(
             "Time since the last touch", type="log", tickvals=[*ticks.values()], ticktext=[*ticks]
         ),
@@ -109,19 +107,8 @@ def delays(curve: Delays) -> Figure:
 
 
 def lift(curve: LiftCurve, along: str) -> Figure:
-    texts = (
-        base.text(f"{amount(x)}: {percent(mean, 0)} ({percent(low, 0)} to {percent(high, 0)})")
-        for x, mean, low, high in zip(curve.x, curve.lift, curve.low, curve.high, strict=True)
-    )
-    band = {"x": curve.x + curve.x[::-1], "y": curve.high + curve.low[::-1], "fill": "toself"}
-    quiet = {"name": "90% band", "mode": "none", "hoverinfo": "skip", "fillcolor": base.MAIN_TINT}
     return base.figure(
-        [band | quiet, _line("Estimate", curve.x, curve.lift) | base.hover(texts)],
+        base.banded(curve, curve.lift, lambda share: percent(share, 0)),
         xaxis=base.axis(along),
         yaxis=base.axis("An order is likelier by", **_SHARES),
     )
-
-
-def _line(name: str, x: list[float] | list[int], y: list[float], shape: str = "linear") -> Trace:
-    line = {"color": base.MAIN, "width": 2.5, "shape": shape}
-    return {"name": name, "x": x, "y": y, "mode": "lines", "line": line}

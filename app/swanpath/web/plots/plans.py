@@ -3,7 +3,7 @@
 from swanpath.formats import amount, ratio
 from swanpath.schemas.plans import Curve, Goal, PlanRow, Point
 from swanpath.web.plots import figure as base
-from swanpath.web.plots.channels import HATCHED, by_row
+from swanpath.web.plots.channels import BAR, HATCHED, by_row
 from swanpath.web.plots.figure import Figure, Trace
 
 
@@ -14,18 +14,11 @@ def spend(rows: list[PlanRow]) -> Figure:
         texts = (
             base.tooltip(n, f"{series}: {amount(a)}") for n, a in zip(names, amounts, strict=True)
         )
-        shape = {
-            "type": "bar",
-            "orientation": "h",
-            "width": 0.3,
-            "offset": offset,
-            "marker": marker,
-        }
-        return shape | {"name": series, "x": amounts, "y": [*range(len(rows))], **base.hover(texts)}
+        place = {"x": amounts, "y": [*range(len(rows))], "offset": offset}
+        return BAR | place | {"name": series, "marker": marker, **base.hover(texts)}
 
-    hatched = {"pattern": HATCHED, "line": {"color": base.SECOND, "width": 1}}
     traces = [
-        bars("Today", [row.spend_now for row in rows], -0.3, hatched),
+        bars("Today", [row.spend_now for row in rows], -0.3, HATCHED),
         bars("Plan", [row.spend for row in rows], 0.02, {"color": base.MAIN}),
     ]
     return by_row(traces, [(name, "") for name in names], "Spend", barmode="overlay")
@@ -46,31 +39,13 @@ def response(curve: Curve, row: PlanRow, goal: Goal) -> Figure:
         return {"x": [x], "y": [y], "mode": "markers", "marker": marker, **texts}
 
     lows, highs = zip(*(getattr(one, f"{goal}_interval") for one in curve.points), strict=True)
-    spends = [one.spend for one in curve.points]
-    band = {
-        "x": spends + spends[::-1],
-        "y": [*highs, *lows[::-1]],
-        "fill": "toself",
-        "mode": "none",
-    }
+    today = (row.spend_now, getattr(row, f"{goal}_now"))
     traces = [
-        band | {"fillcolor": base.MAIN_TINT, "hoverinfo": "skip"},
+        base.band([one.spend for one in curve.points], lows, highs),
         line(curve.points, dash="dash", width=1.5),
         line([one for one in curve.points if not one.extrapolated], width=4),
-        dot(
-            "Today",
-            row.spend_now,
-            getattr(row, f"{goal}_now"),
-            color=base.INK,
-            size=12,
-            symbol="circle-open",
-        ),
-        dot("Plan", row.spend, getattr(row, goal), color=base.SECOND, size=10, symbol="diamond"),
+        dot("Today", *today, color=base.INK, size=12, symbol="circle-open"),
+        dot("Plan", row.spend, getattr(row, goal), **base.DIAMOND),
     ]
-    axes = {
-        "xaxis": base.axis("Spend", tickformat="~s"),
-        "yaxis": base.axis(goal.capitalize(), tickformat="~s"),
-    }
-    return base.figure(
-        traces, 210, showlegend=False, margin={"l": 8, "r": 12, "t": 6, "b": 8}, **axes
-    )
+    axes = (base.axis(title, tickformat="~s") for title in ("Spend", goal.capitalize()))
+    return base.small(traces, *axes)

@@ -1,7 +1,7 @@
 """One daily series, with its alarms and notes."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 from swanpath.formats import amount
@@ -29,8 +29,7 @@ def series(
 ) -> Figure:
     def line(name: str, values: Sequence[float | None], **style: object) -> Trace:
         texts = (f"{day}<br>{name}: {amount(one)}" for day, one in zip(days, values, strict=True))
-        place = {"x": [str(day) for day in days], "y": list(values), **base.hover(texts)}
-        return place | {"name": name, "mode": "lines", "line": {"width": 1.8, **style}}
+        return base.line(name, [*map(str, days)], [*values], width=1.8, **style) | base.hover(texts)
 
     def marks(name: str, some: Sequence[Alarm | Note], height: float, **marker: object) -> Trace:
         texts = (
@@ -70,8 +69,5 @@ def _dates(one: Alarm | Note) -> str:
 
 
 def _band(one: Alarm | Note, colour: str) -> dict[str, Any]:
-    """A day is drawn at its midnight, so a band reaches half a day to each side."""
-    before = date.fromordinal(one.first_day.toordinal() - 1)
-    place = {"x0": f"{before} 12:00", "x1": f"{one.last_day} 12:00", "y0": 0, "y1": 1}
-    look = {"fillcolor": colour, "line": {"width": 0}, "layer": "below"}
-    return {"type": "rect", "yref": "paper", **place, **look}
+    """Shades its days. A day is drawn at its midnight, so this reaches half a day to each side."""
+    return base.shade(f"{one.first_day - timedelta(1)} 12:00", f"{one.last_day} 12:00", colour)

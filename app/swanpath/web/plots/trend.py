@@ -82,7 +82,7 @@ def over_time(
         margin={"l": 8, "r": 12, "t": 16, "b": 8},
         xaxis=base.axis(type="date", tickformat="%-d %b", nticks=5, showgrid=False),
         yaxis=base.axis(rangemode="tozero", ticksuffix="×" if figure == "roas" else ""),
-        shapes=[_shade(*span) for span in spans],
+        shapes=[base.shade(first, last + timedelta(1), base.SECOND_TINT) for first, last in spans],
         annotations=[
             {"x": first.isoformat(), "y": 1, "yref": "paper", "yanchor": "bottom"}
             | {"text": str(notes.index(note) + 1), "hovertext": base.tooltip(note.text)}
@@ -93,17 +93,10 @@ def over_time(
 
 
 def _bands(days: list[str], intervals: list[Interval | None]) -> list[Trace]:
-    """One for each run of periods that have an interval, so that none bridges a gap."""
-    quiet = {"fill": "toself", "mode": "none", "hoverinfo": "skip", "fillcolor": base.MAIN_TINT}
+    """Returns a band for each run of periods that have an interval, so that none bridges a gap."""
     bands = []
     for _, run in groupby(zip(days, intervals, strict=True), lambda one: one[1] is None):
         if known := [(day, *ends) for day, ends in run if ends]:
             x, lows, highs = zip(*known, strict=True)
-            bands.append(quiet | {"x": [*x, *x[::-1]], "y": [*highs, *lows[::-1]]})
+            bands.append(base.band(x, lows, highs))
     return bands
-
-
-def _shade(first: date, last: date) -> dict[str, object]:
-    place = {"x0": first.isoformat(), "x1": (last + timedelta(1)).isoformat(), "y0": 0, "y1": 1}
-    look = {"fillcolor": base.SECOND_TINT, "line": {"width": 0}, "layer": "below"}
-    return {"type": "rect", "yref": "paper", **place, **look}
