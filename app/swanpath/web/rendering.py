@@ -188,11 +188,9 @@ class View:
         model_id = model_id or self._active.get(self.dataset or "")
         if model_id is None:
             return None
-        model = models.get(self.service, model_id)
-        if model.dataset != self.dataset:
-            raise NotFound(
-                f"The dataset {self.dataset!r} has no model {model_id!r}.", code="no-model"
-            )
+        name, model = self.name, models.get(self.service, model_id)
+        if model.dataset != name:
+            raise NotFound(f"The dataset {name!r} has no model {model_id!r}.", code="no-model")
         return model
 
     @cached_property
