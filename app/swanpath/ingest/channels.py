@@ -85,9 +85,13 @@ def rules_from(stored: list[Any] | None) -> list[ChannelRule]:
 
 
 def channel_finder(rules: Sequence[ChannelRule]) -> ChannelOf:
-    """The first rule that fits decides. If none does, the pair is a channel of its own. Where the
-    default rules are all in force, a campaign's name may overrule them, but never a user's own."""
-    has_defaults = all(rule in rules for rule in DEFAULT_RULES)
+    """Returns the function that gives the channel of a source, a medium and a campaign.
+
+    The first rule that fits decides. If none does, the pair is a channel of its own. Where the
+    default rules are all in force, a campaign's name may overrule them, but never a user's own.
+    """
+    # The first test is for speed: most datasets have just the default rules.
+    has_defaults = list(rules) == DEFAULT_RULES or all(rule in rules for rule in DEFAULT_RULES)
 
     @lru_cache(50_000)
     def by_rule(source: str | None, medium: str | None) -> tuple[str, bool]:
