@@ -4,6 +4,7 @@ import pickle
 import shutil
 import uuid
 
+import polars as pl
 import psycopg
 import pytest
 from fastapi.testclient import TestClient
@@ -12,7 +13,7 @@ from hypothesis import settings as hypothesis_settings
 
 from swanpath.model.ensemble import prepare_device
 from swanpath.runtime.process import collect_less_often
-from swanpath.runtime.settings import Settings
+from swanpath.runtime.settings import SINGLE_THREADED, Settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
 
@@ -37,6 +38,10 @@ def isolated_settings(tmp_path_factory):
     """No test may reach the database or the broker of whoever runs it."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.upper().startswith("SWANPATH_")]:
+            patch.delenv(name)
+        # This process has its one thread by now. Those that it starts get as many as a user's.
+        assert pl.thread_pool_size() == 1
+        for name in (*SINGLE_THREADED, "POLARS_MAX_THREADS"):
             patch.delenv(name)
         patch.setenv("SWANPATH_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("SWANPATH_DEVICE", "cpu")

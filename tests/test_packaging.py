@@ -17,6 +17,7 @@ def files_in(folder):
     return {one.relative_to(folder) for one in found}
 
 
+@pytest.mark.slow
 def test_a_wheel_and_a_git_url_each_run_the_demo_from_a_folder_with_clashing_files(tmp_path):
     git, clone = program("git"), copy_of_the_project(tmp_path / "clone")
     for step in ("init", "add .", "-c user.name=a -c user.email=a@b commit --no-gpg-sign -m a"):
@@ -46,6 +47,7 @@ def test_a_wheel_and_a_git_url_each_run_the_demo_from_a_folder_with_clashing_fil
         assert files_in(own.site / "swanpath") == set()
 
 
+@pytest.mark.slow
 def test_the_steps_of_the_image_give_a_server(tmp_path):
     context, own = copy_of_the_project(tmp_path / "context"), Environment(tmp_path / "venv")
     with pytest.raises(subprocess.CalledProcessError):

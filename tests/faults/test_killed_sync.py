@@ -5,6 +5,7 @@ from contextlib import closing
 from itertools import count
 
 import polars as pl
+import pytest
 from fastapi.testclient import TestClient
 
 from swanpath.runtime.settings import Connection
@@ -12,6 +13,8 @@ from swanpath.server.app import create_app
 from tests.support.api import ok, run_jobs
 from tests.support.dying import is_killed_at_commit
 from tests.support.files import imported, stored
+
+pytestmark = pytest.mark.slow
 
 COLUMNS = ["event_id", "user_id", "device_id", "time", "type", "channel", "value"]
 FIRST = [

@@ -24,6 +24,8 @@ from tests.support.data import timed
 from tests.support.installation import KEY, PRIVATE, Installation, wait_for_import
 from tests.support.processes import has_ended, program, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def installation(tmp_path_factory):

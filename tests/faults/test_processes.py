@@ -4,11 +4,14 @@ import re
 
 import httpx
 import psutil
+import pytest
 
 from tests.support.api import ok
 from tests.support.files import LOG, start_import
 from tests.support.installation import metric, wait_for_import
 from tests.support.processes import Server, has_ended, wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def test_they_share_a_port_are_replaced_and_end_with_their_parent(tmp_path):
