@@ -31,7 +31,7 @@ from swanpath.experiments.design import power_of, smallest_lift
 from swanpath.experiments.files import Uploaded
 from swanpath.experiments.lift import Assignment, HashSplit
 from swanpath.experiments.measuring import Recorded
-from swanpath.experiments.outcomes import OutcomeLog, Scope
+from swanpath.experiments.outcomes import OutcomeLog, Treatment
 from swanpath.experiments.regions import Regions
 from swanpath.runtime.process import collect_less_often
 from swanpath.runtime.settings import SINGLE_THREADED
@@ -193,7 +193,7 @@ def detected(case: tuple[float, int]) -> tuple[float, bool]:
     power, seed = case
     rng = np.random.default_rng([len(FORMS), seed])
     share, people = float(rng.choice([0.1, 0.2, 0.5])), People(rng)
-    ahead = outlook(people.log(1), Scope(("mail",)), len(People.DURING), None)
+    ahead = outlook(people.log(1), Treatment(("mail",)), len(People.DURING), None)
     smallest = smallest_lift(ahead, share, power)
     test = recorded(["mail"], People.DURING, assign=True, holdout_share=share)
     held_out = HashSplit(test.id, share).arms_of(people.users) == 1

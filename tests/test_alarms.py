@@ -12,7 +12,7 @@ from swanpath.domain.journey import DAY, Journey, Touch
 from swanpath.domain.training import TrainingConfig
 from swanpath.timelines.controls import other_days
 from swanpath.timelines.history import Timelines
-from swanpath.timelines.log_traits import Log
+from swanpath.timelines.log_traits import ExposureLog
 from swanpath.tracking.alarms import alarms_of
 from swanpath.tracking.daily import Daily
 from swanpath.tracking.outages import Outage, table_without, timelines_without
@@ -123,7 +123,7 @@ def test_the_networks_learn_nothing_of_an_outage_and_keep_the_rate():
 
 def test_no_moment_of_an_outage_is_an_order_or_is_set_beside_one():
     def compared_days(lines):
-        log = Log(lines, lines.channels.values.astype(np.int64), 2, 0, 60 * DAY)
+        log = ExposureLog(lines, lines.channels.values.astype(np.int64), 2, 0, 60 * DAY)
         controls = other_days(log, 30 * DAY, np.zeros(2))
         shifts = 2 * (np.arange(controls.usable.shape[1]) - controls.own[:, None])
         return set((controls.log.timelines.order_times[:, None] // DAY + shifts)[controls.usable])

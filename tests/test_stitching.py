@@ -8,7 +8,7 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swanpath.columnar.partition import Segment
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.table import tabulate
 from swanpath.domain.event import VISIT_SECONDS, Event, id_within_user
 from swanpath.domain.journey import DAY, Journey, Touch
@@ -88,7 +88,7 @@ def test_journeys_and_their_segment(drawn):
     assert [packing.unpack_journey(row) for row in rows.iter_rows()] == expected
     assert rows.drop("body").equals(packing.pack_journeys(expected).drop("body"))
 
-    segment, table = Segment.of(enumerate(expected)), tabulate(expected)
+    segment, table = Partition.of(enumerate(expected)), tabulate(expected)
     assert segment.expired.tolist() == [one.expired_touches() for one in expected]
     assert segment.table.user_hashes.tolist() == table.user_hashes.tolist()
     for ours, theirs in (
