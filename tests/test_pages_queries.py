@@ -27,7 +27,7 @@ def test_counts_samples_and_names(client, service):
     log = "user_id,time,type,source,medium,value,margin\nu,2025-03-01,touch,flyer,print,,\n"
     imported(client, log + "u,2025-03-02,conversion,,,9,2\n")
     assert imports.amount_names(service, "default") == ["margin"]
-    (move,) = rules.tried(service, "default", [ChannelRule(channel="Print")]).moves
+    (move,) = rules.preview(service, "default", [ChannelRule(channel="Print")]).moves
     assert (move.before, move.after, move.touches) == ("flyer / print", "Print", 1)
     assert models.obstacle(service, "default").parameters["conversions"] == 1
     assert datasets.is_quick_to_count(service, "default")

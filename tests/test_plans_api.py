@@ -1,4 +1,4 @@
-"""Curves and plans in the API, on the page, and in the report to hand on."""
+"""Curves and plans in the API, on the page, and in the report to share."""
 
 import csv
 import io

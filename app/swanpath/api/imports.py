@@ -43,14 +43,14 @@ CurrentUpload = Annotated[Upload, Depends(_upload)]
 
 
 def _room(service: CurrentService, key: IdempotencyKey) -> None:
-    """Before gigabytes are received for nothing."""
+    """Refuses an import when the queue is full, before its file is received."""
     background.require_room_unless_repeated(service.database, key)
 
 
 def _of_upload(
     request: Request, key: IdempotencyKey, _: Annotated[None, Depends(_room)], upload: CurrentUpload
 ) -> Attempt | None:
-    """By the file and not by the body, since a form's boundary differs each time it is sent."""
+    """Identifies an upload by its file and options, since a form's boundary differs each time."""
     if key is None:
         return None
     upload.file.seek(0)

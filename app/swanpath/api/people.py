@@ -23,13 +23,13 @@ Links = Annotated[LinkBatch, Body(openapi_examples=examples.LINKS)]
 @links_router.post("", status_code=201)
 def send_links(service: CurrentService, body: Links, dataset: DatasetQuery) -> StoredLinks:
     """Say that ids are one person's. Ids that one event carries are linked already."""
-    return people.say(service, dataset, body.links, undone=False)
+    return people.store_links(service, dataset, body.links, undone=False)
 
 
 @links_router.post("/undo")
 def undo_links(service: CurrentService, body: Links, dataset: DatasetQuery) -> StoredLinks:
     """Undo the direct link between ids, until it is sent again. Links through other ids stay."""
-    return people.say(service, dataset, body.links, undone=True)
+    return people.store_links(service, dataset, body.links, undone=True)
 
 
 @links_router.get("")

@@ -41,7 +41,7 @@ def list_plans(service: CurrentService, dataset: DatasetQuery, paging: Paging) -
 def get_plan(
     service: CurrentService, id: PlanPath, format: Literal["json", "csv", "html"] = "json"
 ) -> Plan | Response:
-    """As `html`, it is one file to hand on, with the findings, the evidence and the caveats."""
+    """As `html`, it is one file to share, with the findings, the evidence and the caveats."""
     return plans.get(service, id) if format == "json" else downloads.of_plan(service, id, format)
 
 

@@ -19,7 +19,7 @@ _NO_ROWS = re.compile(rb'\s*\{\s*"rows"\s*:\s*\[\s*\]\s*\}\s*')
 
 
 def _described() -> dict[str, Any]:
-    """JSON rows are read as a file of JSON is, so the framework never sees their schema."""
+    """Returns the body's OpenAPI description, with the JSON rows that FastAPI never parses."""
     described = uploads.described("mapping")
     rows = {"type": "array", "items": {"type": "object"}}
     schema = {"type": "object", "properties": {"rows": rows}, "required": ["rows"]}

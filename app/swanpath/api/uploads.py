@@ -21,7 +21,7 @@ _BINARY = {"type": "string", "format": "binary"}
 
 
 def described(field: str | None = None) -> dict[str, Any]:
-    """For the OpenAPI document."""
+    """Returns the OpenAPI description of a file that is sent as a body or in a form."""
     parts = {"file": _BINARY} | ({field: {"type": "string"}} if field else {})
     content = {
         "multipart/form-data": {

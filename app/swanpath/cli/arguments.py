@@ -82,10 +82,10 @@ def with_mappings(files: list[Path], mappings: list[str] | None, locale: dict[st
 def logs_and_series(
     files: list[Path], series: Path | None, mappings: list[str] | None, locale: dict[str, Any]
 ) -> tuple[Logs, Tables]:
-    """As `with_mappings`, but returns the series apart.
+    """Returns the logs and the series apart, each file with its mapping.
 
-    A file is one if it is `series`, or if only a series can have its mapping. With no files, the
-    mapping is that of `series`.
+    A file is a series if it is `series`, or if only a series can have its mapping. With no files,
+    the mapping is that of `series`.
     """
     from swanpath.schemas.imports import Locale, parse_mapping
     from swanpath.schemas.series import parse_series_mapping

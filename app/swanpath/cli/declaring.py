@@ -115,7 +115,7 @@ def _value(parameter: Parameter, typed: dict[str, Any]) -> Any:
 
 
 def _refuse_nan(typed: dict[str, Any]) -> None:
-    """The client takes NaN for a missing value, so the option would be ignored."""
+    """Refuses NaN, which the client would take for an option that was not given."""
     for name, value in typed.items():
         if isinstance(value, float) and math.isnan(value):
             raise InvalidInput("give a number", f"--{name.replace('_', '-')}")

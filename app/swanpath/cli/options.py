@@ -10,7 +10,7 @@ from swanpath.domain.training import ControlsAsked
 
 
 def _time(typed: str | None) -> str | int | None:
-    """The API takes epoch seconds only as a number."""
+    """Returns epoch seconds as a number, which the API requires, and other times as typed."""
     return int(typed) if typed and typed.isdecimal() else typed
 
 

@@ -675,7 +675,7 @@ def _given(**fields: Any) -> Document:
 
 
 def _query(**fields: Any) -> Document:
-    """As `_given`, with `start` and `end` renamed: Python allows no argument called `from`."""
+    """Returns `_given`, with `start` and `end` as `from` and `to`, which Python reserves."""
     names = {"start": "from", "end": "to"}
     return {names.get(name, name): value for name, value in _given(**fields).items()}
 

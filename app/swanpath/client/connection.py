@@ -30,7 +30,7 @@ _certificates = cache(httpx.create_ssl_context)
 
 
 class Connection:
-    """A route has `{}` for each id that follows it. Parameters that are None are not sent."""
+    """Sends requests. A route has `{}` for each id, and parameters that are None are not sent."""
 
     def __init__(
         self, url: str, key: str | None = None, dataset: str | None = None, timeout: float = 600

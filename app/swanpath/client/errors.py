@@ -8,7 +8,7 @@ class SwanpathWarning(UserWarning):
 
 
 class ClientError(Exception):
-    """`problem` is the server's RFC 9457 document, and None if it sent none."""
+    """Any error of the client. `problem` is the server's RFC 9457 document, if it sent one."""
 
     def __init__(self, message: str, problem: dict[str, Any] | None = None) -> None:
         super().__init__(message)

@@ -65,7 +65,7 @@ def to_html(
     curves: Sequence[Curve] = (),
     scope: str = "",
 ) -> str:
-    """`scope` says in words what the report was narrowed to."""
+    """Returns the report and any plan as one HTML file. `scope` describes its filters."""
     rows = report.rows[:_MOST_ROWS]
     unit = report.unit
     ends = [end for row in rows for end in formats.interval_of(row, unit) or (getattr(row, unit),)]
@@ -87,7 +87,7 @@ def to_html(
 
 
 def plan_to_csv(plan: Plan, report: Report) -> str:
-    """`kind` tells rows from the total, the headline and the warnings."""
+    """Returns the plan as CSV. `kind` tells rows from the total, headline and warnings."""
     names, file = list(PlanRow.model_fields), io.StringIO()
     source = source_of(report)
     writer = csv.DictWriter(file, ["kind", *names, *source])

@@ -108,8 +108,11 @@ def answer(service: Service, question: Question, revision: int | None) -> tuple[
 
 
 def _was_overtaken(session: Session, row: ReportRow) -> bool:
-    """Whether a slow answer has just gone out of date. A caller who sends no revision asks anew
-    each time, so while writes keep coming they get one only by waiting for the next."""
+    """Returns whether a slow answer has just gone out of date.
+
+    A caller who sends no revision asks anew each time, so while writes keep coming they get an
+    answer only by waiting for the next.
+    """
     is_slow = row.revision is not None and (row.seconds or 0) > WAIT_SECONDS / 2
     return is_slow and _is_recent(session, row)
 

@@ -12,7 +12,7 @@ from swanpath.domain.journey import DEFAULT_DATASET, Journey
 from swanpath.domain.training import no_networks
 from swanpath.ingest.features import clashes, feature_uses, kind_clash
 from swanpath.mix.sharing import credit_clicks
-from swanpath.schemas.attribution import Attribution, Movement, Overview, Part
+from swanpath.schemas.attribution import Movement, Overview, Part
 from swanpath.services import journeys, models
 from swanpath.services.service import Service
 from swanpath.storage import datasets
@@ -22,20 +22,6 @@ from swanpath.storage.journeys import stitched_for
 if TYPE_CHECKING:
     from swanpath.attribution.what_if import WhatIf
     from swanpath.model.ensemble import Model
-
-
-def attribute(
-    service: Service,
-    dataset_name: str | None,
-    model_id: str | None,
-    asked: Sequence[Journey] | None,
-    asked_ids: Sequence[str],
-    parts: Collection[Part],
-    as_of: float | None = None,
-    path: str | None = None,
-) -> Attribution:
-    fields = answer(service, dataset_name, model_id, asked, asked_ids, parts, as_of, path)
-    return Attribution.model_validate(fields)
 
 
 def answer(
@@ -48,7 +34,7 @@ def answer(
     as_of: float | None = None,
     path: str | None = None,
 ) -> dict[str, Any]:
-    """The fields of an `Attribution`, for the journeys given or else for those with the ids.
+    """Returns the fields of an `Attribution`, for the journeys given or those with the ids.
 
     `path` formats a journey's index into the prefix of its fields in errors.
     """

@@ -42,7 +42,7 @@ def require_room_unless_repeated(database: Database, receipt_key: str | None) ->
 
 
 def is_quick(session: Session, dataset_pk: int, changed_loads: Collection[int]) -> bool:
-    """Whether a job on those loads, about to be queued, is small and has none before it."""
+    """Returns whether a new job on those loads would be small and first in the queue."""
     if bulk_jobs(session, dataset_pk):
         return False
     # A few events can belong to users who have a great many.
@@ -55,6 +55,6 @@ def is_quick(session: Session, dataset_pk: int, changed_loads: Collection[int]) 
 
 
 def run_held(service: Service, claim: leases.Claim | None) -> None:
-    """A job that the request claimed as it queued it."""
+    """Runs, within the request, a job that it claimed as it queued it."""
     if claim is not None:
         run(RunningJob(service.database, service.settings, claim))

@@ -59,13 +59,13 @@ def get(service: Service, name: str) -> Dataset:
 
 
 def settings(service: Service, name: str) -> DatasetSettings:
-    """Unlike `get`, it never has to count the journeys."""
+    """Returns the settings without counting the journeys, as `get` must."""
     with service.database.read() as session:
         return _settings(session, datasets.get(session, name))
 
 
 def goals(service: Service, name: str) -> list[DatasetSettings]:
-    """The dataset that has its events, and all that are stitched from those."""
+    """Returns the dataset that holds the events, and all that are stitched from them."""
     with service.database.read() as session:
         row = datasets.get(session, name)
         source = session.get_one(DatasetRow, row.events_pk or row.pk)
@@ -87,7 +87,7 @@ def page(service: Service, cursor: int | None, size: int) -> Page[Dataset]:
 
 
 def bots(service: Service, name: str, cursor: int | None, size: int) -> Page[Bot]:
-    """The busiest first."""
+    """Returns a page of bots, the busiest first."""
     with service.database.read() as session:
         rows = busy_users.bots(session, datasets.get(session, name).pk, cursor or 0, size + 1)
         return page_of(list(enumerate(map(Bot.model_validate, rows), (cursor or 0) + 1)), size)
@@ -163,7 +163,7 @@ def _require_shorter_lookbacks(dataset: DatasetRow, field: str | None) -> None:
 
 
 def _share_events(session: Session, dataset: DatasetRow, source: DatasetRow) -> None:
-    """It starts with the other's settings."""
+    """Makes a new dataset read the source's events, and copies the source's settings."""
     if source.events_pk or source.pk == dataset.pk:
         raise InvalidInput(f"{source.name!r} has no events of its own to share", "events_of")
     has_data = loads.view(session, dataset.pk).shown or bulk_jobs(session, dataset.pk)
@@ -200,7 +200,7 @@ def _require_one_currency(
 
 
 def delete(service: Service, name: str) -> None:
-    """The dataset is gone at once, and its name is free. A job removes its rows."""
+    """Hides the dataset and frees its name at once. A job removes its rows."""
     with service.database.write() as session:
         dataset = datasets.get(session, name, lock=True)
         for other in datasets.stitched_from(session, dataset.pk):
@@ -228,7 +228,7 @@ def delete(service: Service, name: str) -> None:
 
 
 def _totals(service: Service, session: Session, row: DatasetRow) -> journeys.Totals:
-    """Counting reads every journey, so it is done once for each revision."""
+    """Returns the journeys' totals, cached by revision since counting reads every journey."""
     revision, totals = service.totals.get(row.pk, (None, None))
     if totals is None or revision != row.revision:
         totals = journeys.totals(session, row.pk)
@@ -284,7 +284,7 @@ def exchange(service: Service, dataset_name: str) -> Exchange:
 def store_spend(
     service: Service, dataset_name: str, sent: SpendFile, mode: SpendMode
 ) -> StoredSpend:
-    """The whole table afterwards."""
+    """Stores the rows as `mode` says, and returns the whole table."""
     with service.database.write() as session:
         dataset = datasets.create_and_lock(session, dataset_name)
         datasets.adopt_currency(session, dataset, sent.currency)
@@ -321,8 +321,11 @@ def _subject_of(row: Spend) -> tuple[object, ...]:
 
 
 def _not_corrected(stored: Sequence[Spend], sent: Sequence[Spend]) -> list[Spend]:
-    """The stored rows that no sent row replaces. Spend by region and spend with no region replace
-    each other, as two accounts of the same money, unless one side has both."""
+    """Returns the stored rows that no sent row replaces.
+
+    Spend by region and spend with no region replace each other, as two accounts of the same money,
+    unless one side has both.
+    """
     if not stored:
         return []
     old, new = _regions_by_subject(stored), _regions_by_subject(sent)
@@ -345,7 +348,7 @@ def _regions_by_subject(rows: Sequence[Spend]) -> dict[tuple[object, ...], set[s
 
 
 def _regions_lost(before: Sequence[Spend], after: Sequence[Spend]) -> set[str]:
-    """The channels that had spend by region on a day, and no longer have."""
+    """Returns the channels that had spend by region on a day, and no longer have."""
     kept = {_subject_of(row) for row in after if row.region}
     return {row.channel for row in before if row.region and _subject_of(row) not in kept}
 
@@ -364,13 +367,13 @@ def get_spend(service: Service, dataset_name: str) -> list[Spend]:
 
 
 def total_spend(service: Service, dataset_name: str) -> float | None:
-    """None if its table is empty."""
+    """Returns the sum of the spend table, or None if it is empty."""
     with service.database.read() as session:
         return datasets.total_spend(session, datasets.get(session, dataset_name).pk)
 
 
 def active_models(service: Service) -> dict[str, str | None]:
-    """Every dataset's name, the oldest first, with the id of its active model."""
+    """Returns the id of each dataset's active model by its name, the oldest dataset first."""
     query = select(DatasetRow.name, DatasetRow.active_model_id).order_by(DatasetRow.pk)
     with service.database.read() as session:
         return {name: active for name, active in session.execute(query) if name is not None}

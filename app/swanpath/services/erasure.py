@@ -12,7 +12,7 @@ from swanpath.tasks import importing, reports, restitching, training
 
 
 def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
-    """Also from the datasets that share this one's events."""
+    """Erases a person from the dataset, and from those that share its events."""
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
         source = session.get_one(DatasetRow, dataset.events_pk or dataset.pk)
@@ -59,8 +59,7 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
 
 
 def _theirs(session: Session, dataset_pk: int, any_id: str) -> erasure.Subject:
-    """The person who has this id. One that accounts share stands for itself alone, and takes none
-    of them with it."""
+    """Returns what to erase for an id. An id that accounts share erases none of those accounts."""
     found, near, _ = people.with_id(session, dataset_pk, any_id)
     found = [one for one in found if not {any_id, any_id.lower()} & one.shared_ids]
     if not found:
@@ -74,7 +73,7 @@ def _theirs(session: Session, dataset_pk: int, any_id: str) -> erasure.Subject:
 
 
 def _remove_spent_files(service: Service, dataset_pk: int) -> None:
-    """A job would do it too, but that may be waiting behind hours of training."""
+    """Deletes the files of ended imports now, since a job for that may wait for hours."""
     more = True
     while more:
         with service.database.write() as session:

@@ -21,7 +21,10 @@ def store(
     attempt: Attempt | None = None,
     currencies: Sequence[str | None] = (),
 ) -> StoredEvents:
-    """All or nothing. Of events with the same id, the last holds. `currencies` are theirs."""
+    """Stores all the events or none. Of those with one id, the last holds.
+
+    `currencies` has the currency of each event.
+    """
     currency = _convert(service, dataset_name, sent, currencies) if any(currencies) else None
     uses = feature_uses(sent, "events[{}].")
     latest = {event.id: event for event in sent}

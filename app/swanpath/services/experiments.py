@@ -61,7 +61,7 @@ def store(
     attempt: Attempt | None = None,
     file: tuple[FileKind, BinaryIO, FileOptions] | None = None,
 ) -> str:
-    """Its id. With a file, both are stored or neither."""
+    """Stores an experiment with any file, both or neither, and returns its id."""
     with service.database.read() as session:
         if note := receipts.find(session, attempt):
             return str(note["id"])
@@ -98,7 +98,7 @@ def store(
 def put_file(
     service: Service, experiment_id: str, kind: FileKind, file: BinaryIO, options: FileOptions
 ) -> Experiment:
-    """It replaces any file that the experiment had."""
+    """Stores an experiment's file in place of any earlier one, and returns the analysis."""
     with service.database.read() as session:
         definition = Definition.model_validate(
             records.get(session, ExperimentRow, experiment_id).definition
@@ -127,7 +127,7 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
 
 
 def delete(service: Service, experiment_id: str) -> str:
-    """The name of its dataset."""
+    """Deletes the experiment, and returns its dataset's name."""
     with service.database.write() as session:
         row = records.get(session, ExperimentRow, experiment_id, lock=True)
         row.dataset.experiments_revision += 1
@@ -198,7 +198,7 @@ def groups(service: Service, experiment_id: str, user_ids: Sequence[str]) -> lis
 def assignments_file(
     service: Service, experiment_id: str, kind: Format
 ) -> Generator[bytes, None, None]:
-    """The users of the log who are in the experiment, with their groups."""
+    """Yields a file of the log's users who are in the experiment, with their groups."""
     with service.database.read() as session:
         row = records.get(session, ExperimentRow, experiment_id)
         group = _grouper(session, row)
@@ -270,7 +270,7 @@ def _survey(dataset: DatasetRow) -> Question:
 
 
 def _active_model(session: Session, dataset: DatasetRow) -> ModelRow | None:
-    """If it gives incremental credit."""
+    """Returns the active model if it gives incremental credit."""
     row = models.get(session, dataset.active_model_id) if dataset.active_model_id else None
     return row if row and TrainingConfig(**row.config).recipe.scores_empty_journeys else None
 

@@ -32,7 +32,7 @@ JOURNEYS_AT_ONCE = 5_000
 
 
 def of_journeys(service: Service, dataset_name: str, kind: Format) -> Pieces:
-    """JSON Lines holds whole journeys, and the other formats a row for each touch."""
+    """Yields a file of whole journeys as JSON Lines, or else with a row for each touch."""
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
         if kind == "jsonl":

@@ -122,7 +122,7 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
 
 
 def in_hindsight(info: ImportInfo) -> ImportInfo:
-    """Without what it said of its users' conversions, which a later file may have put right."""
+    """Drops the warnings about conversions, which a later file may have made untrue."""
     outdated = (imports.NO_CONVERSIONS, imports.FEW_TOUCHED)
     return info.model_copy(
         update={"warnings": [one for one in info.warnings if one not in outdated]}
@@ -199,7 +199,7 @@ def _describe(session: Session, row: ImportRow) -> ImportInfo:
 
 
 def column_samples(file: BinaryIO, mapping: Mapping) -> list[list[str]]:
-    """In the order of the header."""
+    """Returns a few values of each column, in the order of the header."""
     file.seek(0)
     with scratch_folder() as folder:
         with (folder / "upload").open("wb") as copy:

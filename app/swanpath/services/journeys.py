@@ -28,7 +28,7 @@ def store(
     path: str,
     attempt: Attempt | None = None,
 ) -> Stored:
-    """All or nothing. `path` formats a journey's index into the prefix of its fields."""
+    """Stores all the journeys or none. `path` formats an index into a prefix for errors."""
     require_distinct_ids(sent)
     uses = feature_uses(sent, path)
     rows = pack_journeys(sent)
@@ -58,7 +58,7 @@ def get(service: Service, dataset_name: str, journey_id: str) -> Journey:
 def page(
     service: Service, dataset_name: str, cursor: int | None, size: int, **equal: str | None
 ) -> Page[Journey]:
-    """`equal` may narrow them to a `user_id` or an `order_id`."""
+    """Returns a page of journeys. `equal` may narrow them to a `user_id` or an `order_id`."""
     given = {name: value for name, value in equal.items() if value is not None}
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
@@ -122,7 +122,7 @@ def _no_such_journey(dataset: DatasetRow, journey_id: str) -> NotFound:
 
 
 def example_journeys(service: Service, dataset_name: str, each: int) -> list[Journey]:
-    """Some that converted, then some that did not. Those with several touches are preferred."""
+    """Returns some journeys that converted and some that did not, preferring several touches."""
     with service.database.read() as session:
         dataset_pk = datasets.get(session, dataset_name).pk
         shown = journeys.visible(loads.view(session, dataset_pk))

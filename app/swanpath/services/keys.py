@@ -32,7 +32,7 @@ def opened(settings: Settings) -> Iterator[Database]:
 
 
 def create(database: Database, name: str, scopes: Collection[Scope]) -> tuple[KeyInfo, str]:
-    """With the key itself, which cannot be had again."""
+    """Stores a new key. Returns its description and its secret, which is not stored."""
     tag = secrets.token_hex(4)
     # The tag tells whoever finds a key which one to revoke.
     secret = f"swanpath_{tag}_{secrets.token_hex(32)}"
@@ -111,7 +111,7 @@ class Keyring:
         return self._by_proof.get(keys.digest(proof))
 
     def is_fixed(self, key: Key | None) -> bool:
-        """Such a key cannot be revoked while the server runs."""
+        """Returns whether the key is from the settings, and so cannot be revoked while running."""
         return key in self._fixed
 
     async def refresh(self) -> None:

@@ -41,7 +41,7 @@ def train(
     auto_loss: bool = False,
     attempt: Attempt | None = None,
 ) -> ModelInfo:
-    """A config with no `as_of` gets the latest time in the data."""
+    """Queues a training. A config with no `as_of` gets the latest time in the data."""
     with service.database.read() as session:
         if note := receipts.find(session, attempt):
             return ModelInfo.model_validate(note)
@@ -87,7 +87,7 @@ def update(
 
 
 def obstacle(service: Service, dataset_name: str) -> InvalidInput | None:
-    """Why the default training would be refused, if it would."""
+    """Returns why the default training would be refused, if it would."""
     config = TrainingConfig()
     with service.database.read() as session:
         pk, touches = datasets.get(session, dataset_name).pk, config.recipe.touch_range
@@ -148,7 +148,7 @@ def delete(service: Service, model_id: str) -> None:
 
 
 def ready_model(session: Session, dataset_name: str | None, model_id: str | None) -> ModelRow:
-    """The model asked for, or else the dataset's active one."""
+    """Returns the model asked for or the dataset's active one. It must be ready."""
     if model_id is None:
         dataset_name = dataset_name or DEFAULT_DATASET
         dataset = datasets.find(session, dataset_name)
@@ -185,7 +185,7 @@ def warnings_of(row: ModelRow) -> list[str]:
 def _start_once(
     session: Session, attempt: Attempt | None, start: Callable[[], ModelRow]
 ) -> ModelInfo:
-    """Under the dataset's lock, where a duplicate that was sent at the same time shows."""
+    """Starts a training, unless this request already has. The caller locks the dataset."""
     if note := receipts.find(session, attempt):
         return ModelInfo.model_validate(note)
     background.require_room(session)
@@ -199,7 +199,7 @@ def _start_once(
 def _settled(
     session: Session, dataset: DatasetRow | None, config: TrainingConfig, auto_loss: bool
 ) -> TrainingConfig:
-    """The job does all this again on the data that it freezes; this is to answer at once."""
+    """Checks the data and fills in the config, so as to answer at once. The job does it again."""
     if dataset and config.is_default_kind and mixes.is_series(session, dataset.pk):
         config = config_for("mix", seed=config.seed, as_of=config.as_of)
     if config.kind == "mix":
@@ -272,7 +272,7 @@ def activate(service: Service, model_id: str, pin: bool | None = None) -> ModelI
 
 
 def roll_back(service: Service, dataset_name: str) -> ModelInfo:
-    """The model is pinned, or the next update would undo this."""
+    """Reactivates the previous model, and pins it so that no update undoes that."""
     with service.database.write() as session:
         dataset = datasets.get(session, dataset_name, lock=True)
         earlier = list(dataset.earlier_model_ids or [])

@@ -40,9 +40,9 @@ class Monitor:
 
 
 class _Probe(Generic[T]):
-    """On a thread of its own, since requests that hang may hold all the others.
+    """Runs a health check on a thread of its own, since hung requests may hold all the others.
 
-    Callers share a question that is still open, so a long freeze ties up one thread and no more.
+    Callers share a check that is still running, so a long freeze ties up one thread and no more.
     """
 
     def __init__(self, name: str, ask: Callable[[], T]) -> None:
@@ -50,7 +50,7 @@ class _Probe(Generic[T]):
         self._open: Future[T | None] | None = None
 
     async def answer(self) -> T | None:
-        """None if it fails or is late."""
+        """Returns the check's result, or None if it fails or is late."""
         if self._open is None or self._open.done():
             self._open = Future()
             # From now on, a caller that gives up cannot cancel it for the others.

@@ -15,7 +15,7 @@ from swanpath.storage.tables import NoteRow
 
 
 def listed(service: Service, dataset_name: str) -> list[Note]:
-    """All of them, by date."""
+    """Returns all the notes, by date."""
     with service.database.read() as session:
         return notes.in_force(session, datasets.get(session, dataset_name))
 
@@ -53,7 +53,7 @@ def delete(service: Service, note_id: str) -> None:
 def changes(
     service: Service, dataset_name: str, cursor: int | None, size: int
 ) -> Page[LoggedChange]:
-    """The newest first. Of a dataset that is gone, it still says who deleted it."""
+    """Returns a page of the change log, the newest first, even for a deleted dataset."""
     with service.database.read() as session:
         if not (rows := change_log.page(session, dataset_name, cursor, size + 1)):
             datasets.get(session, dataset_name)

@@ -34,7 +34,7 @@ from swanpath.tasks import orders as tasks
 
 
 def behind(service: Service, asked: OrdersRequest) -> Orders:
-    """Under the first method."""
+    """Returns a page of the orders behind one figure of a report, under its first method."""
     method = asked.method[0]
     require_credit_by_touch(method)
     if asked.part != "row" and (asked.key or asked.period):
@@ -70,7 +70,7 @@ def behind(service: Service, asked: OrdersRequest) -> Orders:
 def _unlike(
     report: Report, asked: OrdersRequest, listed: Listed, is_bounded: bool
 ) -> Iterator[str]:
-    """Why the orders do not add up to a figure of the report."""
+    """Yields the reasons why the orders do not add up to the report's figure."""
     if is_bounded and asked.part != "unattributed":
         yield "The model has failed a check, so the report bounds this figure and may show another."
     if asked.part != "row":
@@ -98,7 +98,7 @@ def _unlike(
 
 
 def get(service: Service, order_id: str, asked: CreditQuery) -> Order:
-    """An order that has no id goes by its journey's."""
+    """Returns an order with its touches' credit. One with no id is found by its journey's."""
     dataset, crediting = exports.crediting_for(service, asked)
     with service.database.read() as session:
         by_order = [one for _, one in journeys.page(session, dataset.pk, 0, 1, order_id=order_id)]

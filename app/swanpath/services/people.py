@@ -14,8 +14,10 @@ from swanpath.storage import change_log, datasets, journeys, links, stitching
 from swanpath.tasks.restitching import stitch_now
 
 
-def say(service: Service, dataset_name: str, sent: Sequence[LinkIn], undone: bool) -> StoredLinks:
-    """That ids are one person's, or are not. Their journeys follow in the same transaction."""
+def store_links(
+    service: Service, dataset_name: str, sent: Sequence[LinkIn], undone: bool
+) -> StoredLinks:
+    """Stores or undoes links between ids, and restitches their journeys in one transaction."""
     pairs = [
         Link(pair, one.time, undone)
         for one in sent
@@ -37,7 +39,7 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
 
 
 def find(service: Service, dataset_name: str, any_id: str) -> Page[PersonOut]:
-    """Several, for an id that accounts share."""
+    """Returns the person with that id, or several if accounts share it."""
     with service.database.read() as session:
         found, _, said = with_id(session, datasets.get(session, dataset_name).pk, any_id)
     if not found:
@@ -58,7 +60,7 @@ def find(service: Service, dataset_name: str, any_id: str) -> Page[PersonOut]:
 
 
 def user_ids(service: Service, dataset_name: str, any_id: str) -> list[str]:
-    """Those that the journeys go by, of whoever has the id or placed an order with it."""
+    """Returns the user ids in the journeys of whoever has that id, or an order with it."""
     with service.database.read() as session:
         pk = datasets.get(session, dataset_name).pk
         if found := with_id(session, pk, any_id)[0]:
@@ -72,7 +74,7 @@ def user_ids(service: Service, dataset_name: str, any_id: str) -> list[str]:
 def with_id(
     session: Session, dataset_pk: int, any_id: str
 ) -> tuple[list[Person], list[Person], list[Link]]:
-    """The people who have it, all who were read with them, and what was said of their links."""
+    """Returns the people with that id, everyone in their identity components, and the links."""
     view = stitching.view_of_events(session, dataset_pk)
     # Emails are kept in lower case.
     spellings = {any_id, any_id.lower()} if "@" in any_id else {any_id}
@@ -83,7 +85,7 @@ def with_id(
 
 
 def _links_of(person: Person, said: Sequence[Link]) -> Iterator[Link]:
-    """Each pair once, as first seen or as last said."""
+    """Yields each linked pair once: as last sent, or else as first seen in an event."""
     seen = (
         Link(pair, event.time)
         for event in sorted(person.events, key=lambda event: -event.time)

@@ -47,7 +47,7 @@ def response(service: Service, asked: ResponseRequest) -> Curves:
 def make(
     service: Service, dataset_name: str | None, asked: PlanRequest, attempt: Attempt | None = None
 ) -> Plan:
-    """If it is refused within the few seconds that this waits, nothing is stored."""
+    """Makes and stores a plan. One that is refused within the first wait is not stored."""
     with service.database.read() as session:
         if note := receipts.find(session, attempt):
             return _describe(records.get(session, PlanRow, note["id"]))
@@ -103,7 +103,7 @@ def with_grounds(service: Service, plan_id: str) -> tuple[Plan, Grounds]:
 
 
 def delete(service: Service, plan_id: str) -> str:
-    """The name of its dataset."""
+    """Deletes the plan, and returns its dataset's name."""
     with service.database.write() as session:
         row = records.get(session, PlanRow, plan_id, lock=True)
         change_log.record(session, row.dataset, "plan.deleted", row.id)

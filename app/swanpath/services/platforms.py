@@ -114,7 +114,7 @@ def get(service: Service, export_id: str) -> PlatformExport:
 
 
 def file_of(service: Service, export_id: str, which: PlatformFile) -> tuple[str, str]:
-    """Its name without the ending, and its text."""
+    """Returns a file's name without its ending, and its text."""
     with service.database.read() as session:
         row = records.get(session, PlatformExportRow, export_id)
         query = select(*_LINE).where(PlatformLineRow.export_pk == row.pk)
@@ -136,7 +136,7 @@ def page(
 
 
 def delete(service: Service, export_id: str) -> None:
-    """For one that never reached the platform. The next one then has its lines again."""
+    """Forgets the latest export, so that the next one has its lines again."""
     with service.database.write() as session:
         row = records.get(session, PlatformExportRow, export_id, lock=True)
         alike = _alike(row.dataset_pk, row.platform, row.conversion_name).subquery()
@@ -153,7 +153,7 @@ def _alike(dataset_pk: int, platform: str, name: str) -> Select[int]:
 
 
 def _about_the_last(session: Session, earlier: Select[int], asked: PlatformRequest) -> list[str]:
-    """An option that was forgotten would restate everything."""
+    """Warns if the method or amount differs from the last export's, which restates all."""
     last_pk = session.scalar(earlier.order_by(PlatformExportRow.pk.desc()).limit(1))
     last = session.get_one(PlatformExportRow, last_pk).summary if last_pk else {}
     return [
@@ -165,7 +165,7 @@ def _about_the_last(session: Session, earlier: Select[int], asked: PlatformReque
 
 
 def _of_those_still_there(session: Session, dataset_pk: int, lines: list[Line]) -> list[Line]:
-    """Someone may have been erased while the credit was worked out."""
+    """Drops the lines of people who were erased while the credit was worked out."""
     there = journeys.buyers_among(
         session, dataset_pk, {one.user_id for one in lines if one.user_id}
     )

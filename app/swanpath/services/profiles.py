@@ -22,7 +22,7 @@ _DELAY_POINTS = 80
 
 @dataclass(frozen=True)
 class LossCurve:
-    """For each epoch, over the members that were still training."""
+    """The loss at each epoch, over the members that were still training."""
 
     members: list[int]
     mean: list[float]
@@ -47,7 +47,7 @@ def is_unsound(model: ModelInfo) -> bool:
 
 
 def learned_methods(service: Service, model_id: str) -> list[Method]:
-    """Those by which the model can make a report."""
+    """Returns the learned methods by which the model can make a report."""
     methods: list[Method] = []
     with service.database.read() as session:
         for method in LEARNED:
@@ -58,13 +58,13 @@ def learned_methods(service: Service, model_id: str) -> list[Method]:
 
 
 def known_labels(service: Service, model_id: str, field: str) -> list[str]:
-    """The channels or the campaigns that the model saw often enough to learn."""
+    """Returns the channels, campaigns or kinds that the model saw often enough to learn."""
     categories = service.load_model(model_id).manifest.encoder.touch.categories
     return next((category.labels for category in categories if category.name == field), [])
 
 
 def loss_curves(service: Service, model_id: str) -> dict[str, LossCurve]:
-    """`training_loss` and `check_loss`, if they were recorded."""
+    """Returns the curves of `training_loss` and `check_loss`, if they were recorded."""
     with service.database.read() as session:
         row = models.ready_model(session, None, model_id)
         # The network after the members is the one with dropout.
@@ -117,7 +117,7 @@ def delays(service: Service, model_id: str) -> Delays | None:
 
 
 def _loss_curve(runs: list[list[float]]) -> LossCurve:
-    """It ends when most members have stopped: the few that go on are not typical."""
+    """Summarises the runs up to the median one's last epoch. Longer runs are not typical."""
     epochs = sorted(map(len, runs))[len(runs) // 2]
     losses = [[run[epoch] for run in runs if epoch < len(run)] for epoch in range(epochs)]
     return LossCurve(

@@ -42,7 +42,7 @@ class Asker:
     def report(
         self, query: ReportQuery, row: ModelRow | None, settings: Document | None = None
     ) -> tuple[Report, Sums]:
-        """With `settings`, as if the dataset had those."""
+        """Returns a report and its sums. With `settings`, as if the dataset had those."""
         dataset = self.dataset
         row = row if set(query.method).intersection(LEARNED) else None
         asked = question_of(tasks.report, dataset, row, query)
@@ -83,7 +83,7 @@ def lasting_warnings(session: Session, dataset: DatasetRow) -> list[str]:
 def _drift_warnings(
     asker: Asker, query: ReportQuery, row: ModelRow | None, report: Report
 ) -> Iterator[str]:
-    """Of the saved reports of this method whose dates this one covers."""
+    """Yields a warning for each saved report within these dates whose credit has moved."""
     if row is None or report.method not in LEARNED:
         return
     with asker.service.database.read() as session:
@@ -114,7 +114,7 @@ def _covers(query: ReportQuery, other: ReportQuery) -> bool:
 
 
 def change(service: Service, asked: ChangeRequest) -> Change:
-    """One period beside an earlier one, under the first method."""
+    """Compares one period with an earlier one, under the first method."""
     if not (asked.start and asked.end) or bool(asked.previous_from) != bool(asked.previous_to):
         raise InvalidInput("give the first and the last day of each period that you name", "from")
     if asked.step or not date(1971, 1, 1) < asked.start <= asked.end < date(2200, 1, 1):
@@ -176,7 +176,7 @@ def model_of(row: ModelRow) -> ReportModel:
 def compare(
     service: Service, model_ids: Sequence[str], days: float | None, revision: int | None = None
 ) -> Comparison:
-    """On the same recent held-out journeys, as promotion does."""
+    """Scores the models on the same recent held-out journeys, as promotion does."""
     with service.database.read() as session:
         rows = [models.ready_model(session, None, model_id) for model_id in model_ids]
     dataset = rows[0].dataset
@@ -190,7 +190,7 @@ def compare(
 def subject(
     session: Session, dataset_name: str | None, model_id: str | None, methods: Sequence[Method]
 ) -> tuple[DatasetRow, ModelRow | None]:
-    """The dataset to credit, and the model if one is named or needed."""
+    """Returns the dataset to credit, and the model if one is named or needed."""
     if model_id is None and not set(methods).intersection(LEARNED):
         return datasets.get(session, dataset_name or DEFAULT_DATASET), None
     model = models.ready_model(session, dataset_name, model_id)

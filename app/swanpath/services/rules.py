@@ -23,7 +23,7 @@ class Move:
 
 @dataclass(frozen=True)
 class Trial:
-    """On the touches that were stored last."""
+    """What new channel rules would do to the most recently stored touches."""
 
     touches: int
     # Those that name no channel themselves. The others keep theirs.
@@ -32,8 +32,8 @@ class Trial:
     moves: list[Move]
 
 
-def tried(service: Service, dataset_name: str, rules: Sequence[ChannelRule] | None) -> Trial:
-    """None stands for the default rules."""
+def preview(service: Service, dataset_name: str, rules: Sequence[ChannelRule] | None) -> Trial:
+    """Applies the rules to recent touches, and stores nothing. None is the default rules."""
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
         view = stitching.view_of_events(session, dataset.pk)

@@ -83,7 +83,7 @@ def get(service: Service, dataset_name: str, name: str) -> SavedReport:
 
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[SavedSummary]:
-    """The newest first."""
+    """Returns a page of saved reports, the newest first."""
     with service.database.read() as session:
         rows = records.page(session, SavedReportRow, dataset_name, cursor, size)
         return rows.map(lambda row: SavedSummary.model_validate(row, from_attributes=True))
@@ -99,7 +99,7 @@ def delete(service: Service, dataset_name: str, name: str) -> None:
 def explain(
     service: Service, dataset_name: str, name: str, other: str | None, revision: int | None = None
 ) -> Explanation:
-    """From that report to the `other`, or to today's."""
+    """Splits by cause the changes from that report to the `other`, or to today's."""
     before = get(service, dataset_name, name)
     after = None if other is None else get(service, dataset_name, other)
     query = ReportQuery.model_validate(before.query)
@@ -138,7 +138,7 @@ def _parts(
     causes: list[Cause],
     used: dict[str, ModelRow],
 ) -> dict[Cause, Figures]:
-    """Old data is not kept, so the parts of the settings and the model are measured on today's."""
+    """Returns each cause's part of the change, measured on today's data since no other is kept."""
     parts: dict[Cause, Figures] = {}
     if "experiments" in causes:
         parts["experiments"] = less(_correction(after), _correction(before))

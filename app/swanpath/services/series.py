@@ -13,14 +13,14 @@ from swanpath.storage.tables import SeriesRow
 
 
 def read(service: Service, dataset_name: str, data: bytes, mapping: SeriesMapping) -> SeriesFile:
-    """Nothing is stored."""
+    """Parses a file of a series, and stores nothing."""
     return read_series(data, mapping, exchange(service, dataset_name))
 
 
 def store(
     service: Service, dataset_name: str, data: bytes, mapping: SeriesMapping
 ) -> SeriesSummary:
-    """It takes the place of the stored one."""
+    """Stores a series in place of any earlier one."""
     sent = read(service, dataset_name, data, mapping)
     new = sent.summary
     with service.database.write() as session:
@@ -53,7 +53,7 @@ def summary(service: Service, dataset_name: str) -> SeriesSummary:
 
 
 def stands_alone(service: Service, dataset_name: str) -> bool:
-    """Whether the dataset's outcome is that of its series, so that it has no orders or touches."""
+    """Returns whether the dataset has only a series, and so no orders or touches."""
     with service.database.read() as session:
         return mixes.is_series(session, datasets.get(session, dataset_name).pk)
 

@@ -25,7 +25,7 @@ def connections(service: Service) -> Page[ConnectionOut]:
 
 
 def add(service: Service, dataset_name: str, asked: SyncRequest) -> Sync:
-    """Its first run starts at once."""
+    """Stores a sync, and starts its first run."""
     warehouse.connection_for(service.settings, asked)
     with service.database.write() as session:
         if asked.table is None:
@@ -66,7 +66,7 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
 
 
 def delete(service: Service, sync_id: str) -> None:
-    """What it has read or written stays."""
+    """Stops and deletes a sync. What it has read or written stays."""
     with service.database.write() as session:
         row = records.get(session, SyncRow, sync_id, lock=True)
         _stop(session, row)

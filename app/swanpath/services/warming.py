@@ -22,7 +22,7 @@ _STOP_SECONDS = 10.0
 
 
 class Warming:
-    """It waits for the first model, even one in training: until then neither is needed."""
+    """Warms up what answers need, in the background, once there is a model or a training."""
 
     def __init__(self, database: Database) -> None:
         self._database, self._stopping = database, threading.Event()
@@ -52,7 +52,7 @@ class Warming:
 
 
 def _rehearse(interactions: bool) -> None:
-    """An untrained network takes every step that an answer can take."""
+    """Runs an untrained network through every step that an answer can take."""
     import torch
 
     from swanpath.attribution.journeys import attribute_journeys

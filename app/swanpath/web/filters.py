@@ -22,7 +22,7 @@ Contents = dict[str, Any]
 
 
 class Filters(BaseModel):
-    """What is typed stays text, so that a bad entry is explained beside the form."""
+    """A report page's query. What is typed stays text, so that the form can explain an error."""
 
     model: Text | None = None
     method: Method | None = None
@@ -51,18 +51,18 @@ class Filters(BaseModel):
         return self.model_dump(by_alias=True, exclude_defaults=True)
 
     def shared(self) -> dict[str, Any]:
-        """Those that go along to another report page."""
+        """Returns the filters that a link to another report page keeps."""
         return self.model_dump(
             by_alias=True, exclude_defaults=True, include=set(Filters.model_fields)
         )
 
     def query(self) -> dict[str, Any]:
-        """As the API takes them, but for the model and the methods."""
+        """Returns the filters as the API takes them, without the model and the methods."""
         given = {k: v for k, v in self.shared().items() if k not in ("model", "method", "compare")}
         return given | {"amount": self.amount.strip() or "value"}
 
     def in_words(self) -> list[str]:
-        """What narrows the report, or changes what it sums."""
+        """Returns phrases for what narrows the report, or changes what it sums."""
         words = [
             f"{name} {' or '.join(own)}" for name in OF_TOUCHES if (own := getattr(self, name))
         ]
@@ -81,7 +81,7 @@ class Subject:
     def __init__(
         self, view: View, filters: Filters, page: str, lacks: tuple[str, ...] = ()
     ) -> None:
-        """The page `lacks` some methods."""
+        """`lacks` lists the methods that the page does not offer."""
         self.view, self.dataset, self.filters, self.page = view, view.name, filters, page
         self.model: ModelInfo | None = view.model(filters.model)
         # Every link names the model, so that it shows the same numbers after a new training.
@@ -97,7 +97,7 @@ class Subject:
         self.method = filters.method if filters.method in self.methods else self.methods[0]
 
     def request(self, **more: object) -> dict[str, Any]:
-        """For a service that takes the dataset and the model with the query."""
+        """Returns the query with the dataset, the model and the method."""
         own = {"dataset": self.view.dataset, "model_id": self.model_id, "method": self.method}
         return self.filters.query() | own | {"revision": self.filters.revision} | more
 
@@ -108,7 +108,7 @@ class Subject:
         return self.view.link(page, **self.filters.shared() | changes)
 
     def without_touches(self) -> Response:
-        """In place of a page about orders or touches, for a dataset with only a series."""
+        """Renders what a dataset with only a series gets for a page of orders or touches."""
         return self.view.render("no_touches.html", page=self.page, to=self.to, model=self.model)
 
     def respond(self, work_out: Callable[[], Contents | Response], **context: Any) -> Response:
@@ -134,6 +134,6 @@ class Subject:
 
 
 def has_values(report: Report) -> bool:
-    """A conversion with no value counts as 1, so sums of those are no money."""
+    """Returns whether values are money, and not the 1 that a conversion with none counts as."""
     is_count = math.isclose(report.total.value, report.total.conversions)
     return not is_count or any(row.roas is not None for row in report.rows)

@@ -158,7 +158,7 @@ def _needed(page: str, method: str) -> list[keys.Scope]:
 
 
 def _may(key: Key | None, page: str, method: str = "POST") -> bool:
-    """For templates, which offer only what the guard would let through."""
+    """Returns whether the key opens the page, so that templates offer only what it allows."""
     return key is None or key.allows(_needed(page, method))
 
 

@@ -72,7 +72,7 @@ def lines_of(report: Report, compared: MethodReport | None, noun: str) -> list[L
 
 
 def charted(lines: list[Line], named: str | None) -> list[Line]:
-    """The largest by either method, and the one that the finding names."""
+    """Returns the largest lines by either method, and the one that the finding names."""
 
     def size(line: Line) -> tuple[bool, float]:
         is_named = named is not None and line.main.key == named

@@ -12,7 +12,7 @@ from swanpath.web.rendering import View
 
 @dataclass(frozen=True)
 class Overview:
-    """One of the three is set."""
+    """A report, or that it is not ready, or why it was refused."""
 
     report: Report | None
     running: StillRunning | None

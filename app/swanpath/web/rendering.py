@@ -78,7 +78,7 @@ def plotly_bundle() -> Bundle:
 
 
 def why_it_failed(work: ImportInfo | ModelInfo | Plan | Preview | Sync) -> str:
-    """What failed before errors had codes has only the API's text."""
+    """Returns the error as pages word it. One stored with no code has only the API's text."""
     return worded(work.failure.model_dump(), "pages") if work.failure else work.error or ""
 
 
@@ -112,18 +112,18 @@ _templates.globals |= {"REPORT_PAGES": REPORT_PAGES, "UNITS": formats.UNITS}
 
 
 def page_path(request: Request) -> str:
-    """The part of the path that follows the one at which the pages are mounted."""
+    """Returns the part of the path after the one at which the pages are mounted."""
     path: str = request.scope["path"]
     return path.removeprefix(request.scope["root_path"]).removeprefix("/")
 
 
 def is_opened(request: Request) -> bool:
-    """Whether someone waits to see the page. Its polls, and scripts, do not ask for HTML."""
+    """Returns whether someone waits to see the page. Polls and scripts do not ask for HTML."""
     return request.method == "GET" and "text/html" in request.headers.get("accept", "")
 
 
 def address(request: Request, page: str, /, **query: object) -> str:
-    """Relative, so that it holds behind a proxy that serves Swanpath under a path of its own."""
+    """Returns a page's address. It is relative, so that it works under a proxy's own path."""
     root = "../" * page_path(request).count("/") or "./"
     given = urlencode({k: v for k, v in query.items() if v not in (None, "")}, doseq=True)
     return f"{root}{page}?{given}" if given else f"{root}{page}"
@@ -174,7 +174,7 @@ class View:
         return self.dataset
 
     def versions(self) -> list[ModelInfo]:
-        """The newest first. The active one is among them, however old it is."""
+        """Returns the newest models, and the active one however old it is."""
         if self.dataset is None:
             return []
         newest = models.page(self.service, self.dataset, None, _VERSIONS).items
@@ -184,7 +184,7 @@ class View:
         return [*newest, models.get(self.service, active_id)]
 
     def model(self, model_id: str | None) -> ModelInfo | None:
-        """The one asked for, or else the active one."""
+        """Returns the model asked for, or else the active one."""
         model_id = model_id or self._active.get(self.dataset or "")
         if model_id is None:
             return None
@@ -199,17 +199,17 @@ class View:
         return self.dataset is not None and series.stands_alone(self.service, self.dataset)
 
     def visit_roles(self, model: ModelInfo | None) -> dict[str, ChannelRole] | None:
-        """The known roles of the channels, if the model's dataset is a log of visits."""
+        """Returns the channels' known roles, if the model's dataset is a log of visits."""
         is_ready = model is not None and model.status == "ready"
         return self.service.verdicts(model.id).roles if model and is_ready else None
 
     def totals(self, name: str) -> DatasetTotals | None:
-        """None if they would keep someone waiting. The page then polls for them."""
+        """Returns a dataset's totals, or None if counting is slow. The page then polls."""
         is_slow = is_opened(self.request) and not datasets.is_quick_to_count(self.service, name)
         return None if is_slow else datasets.get(self.service, name)
 
     def obstacle(self) -> str | None:
-        """Why the default training would be refused, if it would."""
+        """Returns why the default training would be refused, if it would."""
         error = models.obstacle(self.service, self.dataset) if self.dataset else None
         if error is None:
             return None

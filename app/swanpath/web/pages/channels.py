@@ -47,7 +47,7 @@ def _answer(subject: Subject, asked: Asked) -> Contents | Response:
 
 
 def _report(subject: Subject, left_out: list[str], revision: int | None) -> Report:
-    """By every method that is possible. `left_out` gets a note on any other."""
+    """Returns a report by every possible method, and notes any other in `left_out`."""
     view, filters = subject.view, subject.filters
 
     def by(rules: list[str]) -> Report:
@@ -93,7 +93,7 @@ def _contents(filters: Asked, report: Report, left_out: list[str]) -> Contents:
 
 
 def _warnings(sections: list[MethodReport]) -> list[str]:
-    """One that is not about the first method says which method it is about."""
+    """Returns the distinct warnings. Those of a later method start with its name."""
     shown = {text: text for text in sections[0].warnings}
     for section in sections[1:]:
         for text in section.warnings:

@@ -33,7 +33,7 @@ _FILES: dict[str, FileKind] = {kind: kind for kind in get_args(FileKind)}
 
 
 class Asked(BaseModel):
-    """With `days`, it is the form that designs a test."""
+    """The page's query. With `days`, the page designs a test."""
 
     channel: str = ""
     percent: float = Field(default=20, ge=0.1, le=99.9)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from swanpath.domain.errors import NotFound, SwanpathError
 from swanpath.domain.journey import Journey, Touch, TouchKind
-from swanpath.schemas.attribution import Part
+from swanpath.schemas.attribution import Attribution, Part
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.values import Text
 from swanpath.services import attribution, datasets, journeys, people, profiles
@@ -36,7 +36,7 @@ class Step:
 
 
 class Edits(BaseModel):
-    """As a query holds them. Places are those of the stored touches, from 0."""
+    """The touches that a query adds or removes. Places count the stored touches from 0."""
 
     remove: list[int] = []
     # One of each for every added touch. An empty campaign or kind is none.
@@ -56,7 +56,7 @@ class Edits(BaseModel):
         return {name: getattr(self, name) for name in Edits.model_fields if getattr(self, name)}
 
     def steps(self, journey: Journey) -> list[Step]:
-        """An added touch takes its neighbour's time, so that the others keep their ages."""
+        """Returns the touches. An added one takes its neighbour's time, so no age changes."""
         stored, end = journey.touches, len(journey.eligible_touches())
         placed = [
             ((place, 1), Step(touch, self._toggled(place), place, place in self.remove))
@@ -118,7 +118,7 @@ def journey_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Respons
 
 
 def _find(view: View, dataset: str, pasted: str) -> Journey | None:
-    """By its own id, or by that of an order which has no person to show."""
+    """Returns the journey with that id, or that of an order with it which has no user."""
     for one in spellings(pasted):
         with suppress(NotFound):
             return journeys.get(view.service, dataset, one)
@@ -130,11 +130,12 @@ def _find(view: View, dataset: str, pasted: str) -> Journey | None:
 def _answer(
     view: View, model: ModelInfo, stored: Journey, steps: list[Step], edits: Edits
 ) -> dict[str, Any]:
-    """The shares are of the journey with every touch, so a removed one still shows its own."""
+    """Returns the credit and plots. A removed touch keeps the share it has in the whole journey."""
     from swanpath.attribution.what_if import WhatIf
 
     service, whole = view.service, replace(stored, touches=[step.touch for step in steps])
-    answer = attribution.attribute(service, model.dataset, model.id, [whole], [], _PARTS, path="")
+    fields = attribution.answer(service, model.dataset, model.id, [whole], [], _PARTS, path="")
+    answer = Attribution.model_validate(fields)
     result, movement = answer.results[0], None
     if edits.query():
         is_stored = [step.place is not None for step in steps]

@@ -35,7 +35,7 @@ def mix_page(view: CurrentView, model: Text | None = None, channel: Text | None 
 
 
 def _pictures(fit: MixFit, chosen: str | None) -> dict[str, Any]:
-    """The curves are of the chosen channel, or else of the largest ones."""
+    """Returns the plots, with the curves of the chosen channel or else of the largest ones."""
     what, channels = UNITS[fit.unit], plots.by_size(fit)
     charted = [one for one in channels if one.channel == chosen] or channels[:_CHARTED]
     return {

@@ -17,8 +17,8 @@ router = APIRouter()
 _LISTED = 50
 
 
-class Figure(Filters):
-    """With no `part`, the page reconciles."""
+class Asked(Filters):
+    """The page's query. With no `part`, the page shows the reconciliation."""
 
     part: Part | None = None
     key: Text | None = None
@@ -30,7 +30,7 @@ class OneOrder(Filters):
 
 
 @router.get("/orders")
-def orders_page(view: CurrentView, asked: Annotated[Figure, Query()]) -> Response:
+def orders_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
     subject = Subject(view, asked, "orders", lacks=("markov",))
     if view.is_series:
         return subject.without_touches()
@@ -53,7 +53,7 @@ def order_page(view: CurrentView, asked: Annotated[OneOrder, Query()]) -> Respon
     return subject.respond(answer, zone=zone, roles=view.visit_roles(subject.model))
 
 
-def _behind(subject: Subject, asked: Figure) -> Contents:
+def _behind(subject: Subject, asked: Asked) -> Contents:
     own = asked.model_dump(include={"part", "key", "cursor"})
     request = OrdersRequest.model_validate(subject.request(limit=_LISTED, **own))
     return {"found": orders.behind(subject.view.service, request)}

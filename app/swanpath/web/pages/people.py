@@ -40,12 +40,12 @@ def people_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response
 
 @router.post("/people/link")
 def link(view: CurrentView, form: Fields) -> Response:
-    return _say(view, form, undone=False)
+    return _store_link(view, form, undone=False)
 
 
 @router.post("/people/undo")
 def undo(view: CurrentView, form: Fields) -> Response:
-    return _say(view, form, undone=True)
+    return _store_link(view, form, undone=True)
 
 
 @router.post("/people/erase")
@@ -59,14 +59,14 @@ def erase(view: CurrentView, form: Fields) -> Response:
     return redirect(view.request, "people", "#person", dataset=view.dataset, **counts)
 
 
-def _say(view: View, form: FormData, undone: bool) -> Response:
-    """It ends on the person who now has the first id, since other links may still join the two."""
+def _store_link(view: View, form: FormData, undone: bool) -> Response:
+    """Stores or undoes a link. Then shows the first id's person, whom other links may join."""
     kinds, ids = ([str(one).strip() for one in form.getlist(name)] for name in ("kind", "id"))
     try:
         if not len(set(kinds)) == len(kinds) == len(ids) == 2:
             raise InvalidInput("Give two ids of different kinds, such as an account and a device.")
         sent = LinkIn.model_validate({"ids": dict(zip(kinds, ids, strict=True))})
-        people.say(view.service, view.destination, [sent], undone)
+        people.store_links(view.service, view.destination, [sent], undone)
     except REFUSALS as error:
         return _page(view, Asked(), form, why_refused(error))
     return redirect(view.request, "people", "#person", dataset=view.dataset, id=ids[0])

@@ -37,5 +37,5 @@ def person_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response
 
 
 def spellings(pasted: str) -> list[str]:
-    """A paste often brings a space along, and yet an id may have one of its own."""
+    """Returns the id as pasted, and without outer spaces, since an id may have its own."""
     return [one for one in dict.fromkeys([pasted, pasted.strip()]) if one]

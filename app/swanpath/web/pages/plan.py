@@ -44,7 +44,7 @@ def plan_page(
 
 @router.post("/plan/make")
 def make(view: CurrentView, form: Form, id: Text | None = None) -> Response:
-    """`id` is the plan whose rows the form shows."""
+    """Makes a plan from the form. `id` is the plan whose rows the form shows."""
     try:
         made = plans.make(view.service, view.dataset, _request(form))
     except REFUSALS as error:
@@ -84,7 +84,7 @@ def _request(form: FormData) -> PlanRequest:
 
 
 def _as_typed(plan: Plan | None) -> dict[str, object]:
-    """The form that would make that plan again."""
+    """Returns the form's values that would make that plan again."""
     asked = PlanRequest.model_validate(plan.request if plan else {})
     typed = asked.model_dump(by_alias=True, exclude_none=True, exclude={"name", "spend"})
     typed |= {

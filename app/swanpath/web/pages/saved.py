@@ -30,7 +30,7 @@ _MOST_ROWS = 300
 
 
 class Asked(Filters):
-    """The filters are those of the report that would be saved next."""
+    """The page's query. Its filters are those of the report that would be saved next."""
 
     name: DatasetName | None = None
     other: str = Field(default="", alias="with")

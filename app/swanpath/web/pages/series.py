@@ -55,7 +55,7 @@ def content_of(file: BinaryIO, what: str = "a series") -> bytes:
 def _page(
     view: View, typed: FormData, refusal: str | None = None, warnings: Sequence[str] = ()
 ) -> Response:
-    """With no dataset yet it shows the form, since a series can be a dataset's first data."""
+    """Renders the page, even with no dataset, since a series can be the first data."""
     name = view.dataset
     stored = series.summary(view.service, name) if name else SeriesSummary()
     return view.render(

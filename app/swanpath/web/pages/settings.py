@@ -41,7 +41,7 @@ def change_rules(view: CurrentView, form: Fields) -> Response:
         return _change(view, form, "rules", _rules)
     try:
         given = DatasetChanges.model_validate(_rules(form)).channel_rules
-        trial = rules.tried(view.service, view.destination, given)
+        trial = rules.preview(view.service, view.destination, given)
     except REFUSALS as error:
         return _page(view, form, {"rules": why_refused(error)})
     return _page(view, form, {}, trial)
@@ -81,7 +81,7 @@ def delete(view: CurrentView, form: Fields) -> Response:
 def _change(
     view: View, form: FormData, part: str, read: Callable[[FormData], dict[str, Any]]
 ) -> Response:
-    """Only what differs is sent, or saving one field would restart the schedule of updates."""
+    """Saves the settings that differ. Saving all would restart the schedule of updates."""
     about = datasets.settings(view.service, view.destination)
     present = about.model_dump(mode="json")
     present["rates"] = [one.model_dump(mode="json", exclude_none=True) for one in about.rates]
@@ -114,7 +114,7 @@ def _money(form: FormData) -> dict[str, Any]:
 
 
 def _rules(form: FormData) -> dict[str, Any]:
-    """A new rule goes first, so that it overrules the others."""
+    """Returns the channel rules, with any new one first so that it overrules the others."""
     given = parsed_json(form, "channel_rules").get("channel_rules")
     if not (new := filled(form, "channel", "source", "medium")):
         return {"channel_rules": given}
@@ -139,7 +139,7 @@ def _order_rules(form: FormData) -> dict[str, Any]:
 
 
 def _roles(form: FormData) -> dict[str, Any]:
-    """A channel with no role is left to be inferred."""
+    """Returns the channels' roles. A channel with none is left to be inferred."""
     rows = [row for row in _rows(form, "channel", "role") if row.keys() == {"channel", "role"}]
     return {"channel_roles": {row["channel"]: row["role"] for row in rows}}
 
@@ -159,14 +159,14 @@ _add_form("bots", lambda form: {"leave_out_bots": "leave_out_bots" in form})
 
 
 def _rows(form: FormData, *names: str) -> list[dict[str, Any]]:
-    """Of a table of fields. One that was emptied is gone."""
+    """Returns the rows of a table of fields, without the empty ones."""
     cells = zip(*(form.getlist(name) for name in names), strict=False)
     rows = (filled(dict(zip(names, row, strict=True)), *names) for row in cells)
     return [row for row in rows if row]
 
 
 def _patterns(text: str) -> list[str]:
-    """With commas between them. One that holds a comma is in double quotes."""
+    """Splits patterns at commas. One that holds a comma is in double quotes."""
     cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
     return [one.strip() for one in cells if one.strip()]
 

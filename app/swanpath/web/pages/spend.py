@@ -48,7 +48,7 @@ class Line:
 
 
 class Asked(BaseModel):
-    """With `channel`, its rows are listed."""
+    """The page's query. With `channel`, the page lists that channel's rows."""
 
     channel: str = ""
     page: int = Field(default=1, ge=1)
@@ -83,7 +83,7 @@ def store(
 
 @router.post("/spend/row")
 def store_row(view: CurrentView, form: Fields, asked: Annotated[Asked, Query()]) -> Response:
-    """It takes the place of those of the same day, channel, campaign and region."""
+    """Stores a row in place of those of the same day, channel, campaign and region."""
     name = view.destination
     try:
         given = filled(form, "date", "channel", "campaign", "region") | numbers(form, "cost")
@@ -106,7 +106,7 @@ def clear(view: CurrentView) -> Response:
 
 
 def _added_up(form: FormData, exchange: Exchange) -> SpendFile:
-    """One bad file refuses them all."""
+    """Returns the rows of all the form's files. One bad file refuses them all."""
     files = [one for one in form.getlist("file") if isinstance(one, UploadFile) and one.filename]
     if not files:
         raise InvalidInput("Choose a file first.")

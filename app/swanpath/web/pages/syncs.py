@@ -62,7 +62,7 @@ def delete(request: Request, service: CurrentService, id: Text) -> Response:
 
 
 def _page(view: View, typed: FormData, refusal: str | None) -> Response:
-    """It is shown with no dataset too, since a sync may bring the first."""
+    """Renders the page, even with no dataset, since a sync may bring the first."""
     service, name = view.service, view.dataset
     listed = syncs.page(service, name, None, limits.SYNCS).items if name else []
     connections = syncs.connections(service).items

@@ -11,7 +11,7 @@ from swanpath.http import downloads
 from swanpath.schemas.reports import Report, ReportQuery, Row, TimeStep
 from swanpath.services import answers, notes, reports
 from swanpath.web.filters import Contents, Filters, Subject, has_values
-from swanpath.web.plots.trend import Period, Series, over_time
+from swanpath.web.plots.trend import Period, Trend, over_time
 from swanpath.web.rendering import CurrentView
 
 router = APIRouter()
@@ -41,7 +41,7 @@ def _answer(subject: Subject, asked: Asked) -> Contents | Response:
     for row in report.rows:
         if row.period:
             by_name.setdefault(row.key, {})[row.period] = row
-    every = [Series(key or f"(no {asked.by})", key, rows) for key, rows in by_name.items()]
+    every = [Trend(key or f"(no {asked.by})", key, rows) for key, rows in by_name.items()]
     measured = [one for one in every if any(row.measured for row in one.rows.values())]
     # A way into the site never has incremental credit, so its chart would be empty.
     ways_in = {row.key for row in report.rows if row.role == "way-in"}
@@ -53,7 +53,7 @@ def _answer(subject: Subject, asked: Asked) -> Contents | Response:
         if periods and note.last_day >= periods[0].first and note.first_day <= periods[-1].last
     ]
 
-    def plots(figure: str, some: list[Series]) -> list[tuple[Series, object]]:
+    def plots(figure: str, some: list[Trend]) -> list[tuple[Trend, object]]:
         return [(one, over_time(one, figure, periods, dated, asked.by)) for one in some]
 
     priced = [one for one in charted if any(row.roas is not None for row in one.rows.values())]
@@ -73,7 +73,7 @@ def _answer(subject: Subject, asked: Asked) -> Contents | Response:
 
 
 def _periods(report: Report, step: TimeStep) -> list[Period]:
-    """From the first that has a row to the last, with the empty ones between."""
+    """Returns the periods from the first with a row to the last, with any empty ones."""
     days = [date.fromisoformat(row.period) for row in report.rows if row.period]
     periods: list[Period] = []
     first, end = min(days, default=date.max), max(days, default=date.min)

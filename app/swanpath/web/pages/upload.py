@@ -88,7 +88,7 @@ def mapping_in(form: FormData) -> Mapping:
 
 
 def next_columns(understood: Understanding, sent: list[Column]) -> list[Column]:
-    """A row for each column of the header. Corrections stay; the others follow the new reading."""
+    """Returns the header's columns. Corrections stay, and the others follow the new reading."""
     # A browser changes the line breaks in what it sends.
     earlier = {tuple(column.name.split()): column for column in sent}
     rows = []
@@ -136,7 +136,7 @@ Form = Annotated[FormData, parsed_form(max_files=1, max_fields=3 * limits.COLUMN
 
 @router.post("/imports/preview")
 def check_file(request: Request, service: CurrentService, form: Form) -> Response:
-    """A part of the Start page. A refusal is shown in it, beside the fields that can mend it."""
+    """Renders a file's preview for the Start page, with any refusal beside its fields."""
     columns, examples = columns_in(form), []
     try:
         dataset, file, options = _upload(form)

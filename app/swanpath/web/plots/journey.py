@@ -35,7 +35,7 @@ class Scale:
 
 
 def heatmap(result: Result) -> Figure | None:
-    """The thesis's Figure 6."""
+    """Plots each neuron's attention over the touches, as in the thesis's Figure 6."""
     if (neurons := result.neurons) is None:
         return None
     channels, rows = [touch.channel for touch in result.touchpoints], [*neurons.attention]
@@ -79,7 +79,7 @@ def heatmap(result: Result) -> Figure | None:
 
 
 def histograms(result: Result, threshold: float) -> dict[str, Figure]:
-    """The thesis's Figures 8 and 9, on one scale. One member has no spread to show."""
+    """Plots the spread of members and of dropout passes on one scale (Figures 8 and 9)."""
     assert result.distributions is not None
     given = {"members": result.distributions.ensemble, "passes": result.distributions.mc_dropout}
     samples = {name: values for name, values in given.items() if values and len(values) > 1}

@@ -21,14 +21,14 @@ class Period:
 
 
 @dataclass(frozen=True)
-class Series:
+class Trend:
     name: str
     key: str | None
     # By the first day of their periods.
     rows: dict[str, Row]
 
     def at(self, period: Period, figure: str) -> tuple[float | None, Interval | None]:
-        """With no row, nothing was credited or spent. None is unknown."""
+        """Returns a period's figure and interval: 0 if it has no row, and None if unknown."""
         if (row := self.rows.get(period.first.isoformat())) is None:
             return (None if figure == "roas" else 0), None
         if not row.measured:
@@ -41,7 +41,7 @@ class Series:
 
 
 def over_time(
-    series: Series, figure: str, periods: Sequence[Period], notes: Sequence[Note], by: str
+    series: Trend, figure: str, periods: Sequence[Period], notes: Sequence[Note], by: str
 ) -> Figure:
     form = ratio if figure == "roas" else amount
     days = [one.first.isoformat() for one in periods]
