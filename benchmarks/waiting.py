@@ -31,7 +31,7 @@ def from_file_to_report(server: Served, file: Path) -> None:
         waits.append(1000 * (time.perf_counter() - asked))
 
     timed(server, "import", lambda: remote.import_file(file))
-    model = timed(server, "training", lambda: remote.train(time_a_request))
+    model = timed(server, "training", lambda: remote.train(progress=time_a_request))
     print(f"  {model['config']['members']} members on {len(model['workers'])} processes")
     median, slowest = statistics.median(waits), max(waits)
     print(f"  a request meanwhile: median {median:.1f} ms, slowest {slowest:.1f} ms")
