@@ -11,13 +11,12 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import mean
 
 import polars as pl
-import torch
 
 from benchmarks.serving import Remote, served
 from swanpath.attribution.scoring import Scorer
@@ -82,10 +81,8 @@ def scorer_of(journeys: list[Journey], config: TrainingConfig) -> Scorer:
     snapshot = snapshot.with_controls(Timelines.of(journeys), LOOKBACK, lambda: None)
     config = snapshot.config
     weights = [train_member(snapshot, config, n, device).weights for n in range(config.networks)]
-    for number in range(config.members) if snapshot.study else ():
-        curves = snapshot.study.draw(config, number)
-        weights[number] |= {name: torch.from_numpy(one) for name, one in curves.items()}
-    return Scorer("", assemble(snapshot, config, weights, device))
+    curves = snapshot.study and snapshot.study.draw(config.seed, config.members, lambda: None)
+    return Scorer("", replace(assemble(snapshot, config, weights, device), curves=curves), curves)
 
 
 def data_of(partition: Partition) -> ReportData:
@@ -94,7 +91,8 @@ def data_of(partition: Partition) -> ReportData:
 
 def report_of(partition: Partition, scorer: Scorer) -> Report:
     query = ReportQuery(method="incremental,last-touch,markov", top_paths=0, timezone="UTC")
-    sums, config = sum_up(data_of(partition), query, scorer), scorer.model.manifest.config
+    sums = sum_up(data_of(partition), query, scorer)
+    config = scorer.own.manifest.config if scorer.own else config_for("mix")
     return build_report(sums, query, "UTC", ReportModel("", config, []), complete_to=0)
 
 

@@ -102,7 +102,10 @@ def test_a_marginal_share_is_what_leaving_the_touch_out_loses(tuned_model):
         departures=False,
     )
     curves = TimelineCurves(
-        findings, np.array([[[20, 25]]]), np.array([[[1.0, 0.5]]]), np.empty((1, 0))
+        findings=findings,
+        shapes=np.array([[[20, 25]]]),
+        sizes=np.array([[[1.0, 0.5]]]),
+        campaign_weights=np.empty((1, 0)),
     )
 
     def shares(days, marginal=False):

@@ -8,7 +8,6 @@ import pytest
 
 from swanpath.columnar.table import Column, tabulate
 from swanpath.domain.journey import DAY, Journey, Touch
-from swanpath.domain.training import TrainingConfig
 from swanpath.simulate.shop import CHANNELS, Shop
 from swanpath.timelines.credit import timeline_shares
 from swanpath.timelines.curves import ChannelTest, Findings, TimelineCurves
@@ -24,7 +23,12 @@ def curves_of(*tests, shape=ONE_DAY):
     flags = dict.fromkeys(("looks_back", "arrivals", "departures"), False)
     findings = Findings(lookback=30 * DAY, channels=tests, orders=0, **flags)
     sizes = np.array([[[1.0, 0], [2.0, 0]]])
-    return TimelineCurves(findings, np.full((1, 2, 2), shape), sizes, np.empty((1, 0)))
+    return TimelineCurves(
+        findings=findings,
+        shapes=np.full((1, 2, 2), shape),
+        sizes=sizes,
+        campaign_weights=np.empty((1, 0)),
+    )
 
 
 def shares_at_day_40(curves, *touches):
@@ -114,7 +118,7 @@ def test_campaigns_of_one_channel_are_told_apart():
         campaigns=Column(useless.astype(int), ["others", "useless"]),
     )
     found = studied(merged)
-    curves = TimelineCurves.of(found.findings, [found.draw(TrainingConfig(members=1), 0)])
+    curves = found.draw(seed=0, chains=1, before_step=lambda: None)
     names = [name for _, name in found.findings.campaigns]
     weights = dict(zip(names, curves.campaign_weights.mean(0), strict=True))
     assert weights["useless"] < 0.6 < 1 < weights["others"]

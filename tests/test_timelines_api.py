@@ -20,7 +20,16 @@ from swanpath.services.service import Service
 from swanpath.simulate.shop import Shop
 from swanpath.storage.tables import ModelRow
 from swanpath.tasks import partitions
-from tests.support.api import answering_reports, ok, refusal, run_jobs, send, sqlite_only, train
+from tests.support.api import (
+    answering_reports,
+    ok,
+    refusal,
+    run_jobs,
+    send,
+    sqlite_only,
+    start_training,
+    train,
+)
 from tests.support.data import market, path, timed
 from tests.support.events import order, post, touch
 from tests.support.files import imported
@@ -219,3 +228,52 @@ def test_a_model_that_failed_has_no_row_that_passes_for_an_answer(client, servic
     assert result["touchpoints"][0]["evidence"] == "doubtful"
     exported = pl.read_parquet(client.get("/exports/credit?format=parquet").content)
     assert set(exported.filter(kind="touch")["evidence"]) == {"doubtful"}
+
+
+def trained_until_credit_is_ready(client):
+    model_id = start_training(client, **CHEAP, controls="own-timeline")
+    while not (model := ok(client.get(f"/models/{model_id}")))["credit_ready"]:
+        assert ok(client.get(URL), 409)["code"] == "no-active-model"
+        run_jobs(client.app.state.service, most=1)
+    return model
+
+
+@sqlite_only
+def test_a_report_does_not_wait_for_the_networks(client, monkeypatch):
+    monkeypatch.setattr("swanpath.timelines.study._SWEEPS_TO_START", 5)
+    monkeypatch.setattr("swanpath.timelines.study._LEAST_DRAWS", 4)
+    imported(client, Shop([], 1_200, seed=1).events().write_csv())
+    model = trained_until_credit_is_ready(client)
+    assert (model["status"], model["workers"]) == ("running", {})
+    early, curves = ok(client.get(URL)), ok(client.get("/reports/response"))
+    assert (early["model_id"], early["still_expected"]) == (model["id"], None)
+    assert ok(client.get(URL, params={"method": "attention"}), 409)["code"] == "no-active-model"
+
+    run_jobs(client.app.state.service)
+    whole = ok(client.get(URL))
+    assert whole["still_expected"]["conversions"] > 0
+    for name in ("conversions", "conversions_interval", "value", "evidence"):
+        assert by_key(early, name) == by_key(whole, name)
+    assert curves["curves"] == ok(client.get("/reports/response"))["curves"]
+    names = [one["name"] for one in ok(client.get(f"/models/{model['id']}"))["checks"]]
+    assert len(names) == len(set(names))
+
+
+@sqlite_only
+def test_an_early_report_knows_of_a_leak_and_leaves_untimed_journeys_to_the_networks(
+    client, monkeypatch
+):
+    monkeypatch.setattr("swanpath.timelines.study._SWEEPS_TO_START", 5)
+    monkeypatch.setattr("swanpath.timelines.study._LEAST_DRAWS", 4)
+    events = Shop([], 1_200, seed=1).events()
+    is_buyer = (pl.col("type") == "conversion").any().over("user_id")
+    is_next_an_order = (pl.col("type").shift(-1) == "conversion").over("user_id", order_by="time")
+    campaign = pl.when(is_buyer & is_next_an_order).then(pl.lit("thank-you"))
+    imported(client, events.with_columns(campaign=campaign).write_csv())
+    trained_until_credit_is_ready(client)
+    assert set(by_key(ok(client.get(URL)), "evidence").values()) == {"doubtful"}
+
+    send(client, [path("video", converted=True)])
+    assert ok(client.get(URL), 409)["code"] == "model-not-ready"
+    run_jobs(client.app.state.service)
+    assert_it_adds_up(ok(client.get(URL)))

@@ -1,4 +1,4 @@
-"""What a report asks of a model. Each answer is kept with its partition, and so worked out once."""
+"""Chooses a model's estimator for each method, and corrects its credit by experiments."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,22 +6,23 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from swanpath.attribution.shapley import incremental_shares, learned_shares
+from swanpath.attribution.estimator import EnsembleEstimator
 from swanpath.columnar.arrays import Floats, Ints
 from swanpath.columnar.hashing import hash_text, uniform
 from swanpath.columnar.partition import Ad, Partition
 from swanpath.columnar.table import JourneyTable
 from swanpath.credit.calibration import Calibration, cells_of
-from swanpath.credit.estimator import Credited
+from swanpath.credit.estimator import Credited, Estimator
 from swanpath.domain.errors import Conflict
 from swanpath.domain.training import no_networks
-from swanpath.mix.model import DRAWS, Mix
-from swanpath.mix.sharing import Sharing
+from swanpath.mix.media_log import MediaLog
+from swanpath.mix.model import Mix
+from swanpath.mix.sharing import MixEstimator, Sharing
 from swanpath.model.delays import still_to_come
 from swanpath.model.encoder import unreadable_input
 from swanpath.model.ensemble import Model
-from swanpath.schemas.reports import LEARNED, Estimator, LearnedMethod, Method
-from swanpath.timelines.credit import timeline_shares
+from swanpath.schemas.reports import LEARNED, LearnedMethod, Method
+from swanpath.timelines.credit import TimelineEstimator
 from swanpath.timelines.curves import TimelineCurves
 
 _NEGLIGIBLE = 1e-4
@@ -30,30 +31,52 @@ _NEGLIGIBLE = 1e-4
 @dataclass(frozen=True)
 class Scorer:
     model_id: str
-    # None if it is a mix model alone.
+    # None if it is a mix model alone, or if its networks are still training.
     own: Model | None
+    timelines: TimelineCurves | None = None
     # Whether it failed a check that leaves it no credit to speak of.
     has_failed: bool = False
     calibration: Calibration | None = None
     mix: Mix | None = None
     # Given if some channels' incremental credit is not the networks' or the timelines'.
     sharing: Sharing | None = None
+    is_early: bool = False
 
     @property
     def model(self) -> Model:
         if self.own is None:
-            raise no_networks(self.model_id)
+            raise no_networks(self.model_id, still_training=self.is_early)
         return self.own
 
     @property
     def ads(self) -> list[Ad]:
         return self.sharing.ads if self.sharing else []
 
-    def estimator_of_exposures(self, in_visit_log: bool) -> Estimator | None:
-        """Visitors must never be compared with other visitors."""
-        if self.curves("incremental") is not None:
-            return "timelines"
-        return None if in_visit_log or self.own is None else "journeys"
+    def estimator(self, method: LearnedMethod = "incremental") -> Estimator:
+        """Returns the estimator of that method, which no experiment corrects."""
+        if sharing := self.sharing_for(method):
+            return MixEstimator(sharing, self._of_exposures)
+        if (curves := self.curves(method)) is not None:
+            return TimelineEstimator(curves, self._ensemble)
+        return self._ensemble(method)
+
+    def share(self, log: MediaLog) -> Sharing:
+        """Works out how the mix model's credit is shared down to the orders of that log."""
+        if self.timelines is not None:
+            return Sharing.of(log, self.mix, self._of_exposures, "timelines")
+        # Visitors must never be compared with other visitors.
+        if log.is_visit_log or self.own is None:
+            return Sharing.of(log, self.mix, None, None)
+        return Sharing.of(log, self.mix, self._of_exposures, "journeys")
+
+    @property
+    def _of_exposures(self) -> Estimator | None:
+        if self.timelines is None and self.own is None:
+            return None
+        return replace(self, sharing=None).estimator()
+
+    def _ensemble(self, method: LearnedMethod = "incremental") -> Estimator:
+        return EnsembleEstimator(self.model_id, self.model, method)
 
     def with_sharing(self, sharing: Sharing | None) -> "Scorer":
         """The networks' failures do not touch the credit of a log of visits."""
@@ -81,26 +104,18 @@ class Scorer:
         return {field.name: field.labels for field in fields}
 
     def curves(self, method: Method) -> TimelineCurves | None:
-        return self.own.curves if self.own and method == "incremental" else None
-
-    def draws(self, method: Method) -> int:
-        return DRAWS if self.sharing_for(method) else self._own_draws(method)
-
-    def _own_draws(self, method: Method) -> int:
-        curves = self.curves(method)
-        return self.model.manifest.config.members if curves is None else len(curves)
+        return self.timelines if method == "incremental" else None
 
     def credit(self, partition: Partition, method: LearnedMethod) -> Iterator[Credited]:
-        """Of the converters. Orders and touches are given by their places in the partition."""
-        return self._calibrated(partition, method, self.own_credit(partition, method))
+        """Yields the calibrated credit for all of the partition's orders."""
+        credits = self.estimator(method).credit(partition, partition.orders)
+        return self._calibrated(partition, method, credits)
 
     def open_credit(
         self, partition: Partition, rows: Ints, method: LearnedMethod, as_of: float
     ) -> Iterator[Credited]:
-        """The mean shares, should those journeys yet convert."""
-        credits = self._open_credit(partition, rows, method, as_of)
-        if sharing := self.sharing_for(method):
-            credits = sharing.credit(partition, rows, credits if sharing.has_exposures else ())
+        """Yields the calibrated shares that those journeys would give if they converted."""
+        credits = self.estimator(method).open_credit(partition, rows, as_of)
         return self._calibrated(partition, method, credits)
 
     def _calibrated(
@@ -115,63 +130,6 @@ class Scorer:
             return credits
         moves = self.sharing.moves(calibration)
         return (_moved(one, len(partition.costs), moves) for one in credits)
-
-    def own_credit(
-        self, partition: Partition, method: LearnedMethod, marginal: bool = False
-    ) -> Iterator[Credited]:
-        """Uncalibrated. `marginal` shares are what an order would lose without each one touch."""
-        if (sharing := self.sharing_for(method)) is None:
-            return self.logged_credit(partition, method, marginal)
-        own = self.logged_credit(partition, method, marginal) if sharing.has_exposures else ()
-        return sharing.credit(partition, np.flatnonzero(partition.table.converted), own, marginal)
-
-    def logged_credit(
-        self, partition: Partition, method: LearnedMethod = "incremental", marginal: bool = False
-    ) -> Iterator[Credited]:
-        """By the timelines or the networks alone, as if every touch were an exposure."""
-        credits = self._unlimited_credit(partition, method, marginal)
-        return credits if partition.reach is None else _within_reach(partition, method, credits)
-
-    def _unlimited_credit(
-        self, partition: Partition, method: LearnedMethod, marginal: bool
-    ) -> Iterator[Credited]:
-        rows = partition.converters
-        if (curves := self.curves(method)) is not None:
-            is_timed = ~np.isnan(partition.table.last_touch_times) | (partition.stitched > 0)
-            timed = np.flatnonzero(partition.table.converted & is_timed)
-            yield from _by_timelines(curves, partition, timed, partition.moments[timed], marginal)
-            rows = rows[~is_timed[rows]]
-
-        def score(table: JourneyTable) -> Floats:
-            if marginal:
-                chances = self.model.member_probabilities(table)
-                shares = incremental_shares(self.model, table, chances, marginal)
-            else:
-                shares = learned_shares(self.model, table, method)
-            return np.vstack([shares.ensemble, shares.members])
-
-        if len(rows):
-            name = self._name("marginal" if marginal else f"{method} won")
-            shares = partition.scored(name, rows, score, by_touch=True)
-            each = np.resize(np.arange(1, len(shares)), self._own_draws(method))
-            orders = np.repeat(rows, partition.eligible[rows])
-            yield Credited(orders, partition.touches_of(rows), shares[[0, *each]])
-
-    def _open_credit(
-        self, partition: Partition, rows: Ints, method: LearnedMethod, as_of: float
-    ) -> Iterator[Credited]:
-        if (curves := self.curves(method)) is not None:
-            moments = (partition.moments[rows] + curves.findings.usual_gap).clip(as_of)
-            yield from _by_timelines(curves, partition, rows, moments)
-            return
-
-        def score(table: JourneyTable) -> Floats:
-            return learned_shares(self.model, table, method).ensemble[None]
-
-        shares = partition.scored(self._name(f"{method} open"), rows, score, by_touch=True)
-        yield Credited(
-            np.repeat(rows, partition.eligible[rows]), partition.touches_of(rows), shares
-        )
 
     def still_expected(
         self, partition: Partition, as_of: float, share: float = 1
@@ -204,32 +162,3 @@ def _moved(credit: Credited, logged: int, moves: Floats) -> Credited:
     shares[0, ads] += (shares[1:, ads] * (factors - 1)).mean(0)
     shares[1:, ads] *= factors
     return replace(credit, shares=shares)
-
-
-def _within_reach(
-    partition: Partition, method: LearnedMethod, credits: Iterator[Credited]
-) -> Iterator[Credited]:
-    """What older touches earned goes to the baseline. Attention has none, and is shared anew."""
-    for credit in credits:
-        kept = credit.only(partition.reaches(credit.orders, credit.touches))
-        if not len(kept.orders):
-            continue
-        if method == "attention":
-            _, firsts, owners = np.unique(kept.orders, return_index=True, return_inverse=True)
-            sums = np.add.reduceat(kept.shares, firsts, axis=1)
-            kept = replace(kept, shares=kept.shares / sums[:, owners].clip(1e-300))
-        yield kept
-
-
-def _by_timelines(
-    curves: TimelineCurves,
-    partition: Partition,
-    rows: Ints,
-    moments: Floats,
-    marginal: bool = False,
-) -> Iterator[Credited]:
-    """It is too cheap to be worth keeping."""
-    ordered_at = np.where(partition.table.converted, partition.moments, np.nan)
-    return timeline_shares(
-        curves, partition.table, partition.people, ordered_at, rows, moments, marginal
-    )

@@ -16,9 +16,10 @@ from swanpath.cli.spend import put_only_series, put_spend
 from swanpath.cli.tables import AMOUNT, Column, Table, figure
 from swanpath.cli.terminal import CommandFailed, note, print_data, progress_bar, say
 from swanpath.client import InvalidRequest, cautions
+from swanpath.client.errors import require_ready
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.domain.training import TrainingConfig
+from swanpath.domain.training import UNFINISHED, TrainingConfig
 
 if TYPE_CHECKING:
     from swanpath.schemas.reports import MethodReport, Report
@@ -135,7 +136,8 @@ def _report_files(
     )
     changes = _some(given | query, *DatasetChanges.model_fields)
     arguments.checked(DatasetChanges, changes)
-    trains = bool(set(arguments.checked(ReportQuery, query).method).intersection(LEARNED))
+    methods = arguments.checked(ReportQuery, query).method
+    trains = bool(set(methods).intersection(LEARNED))
 
     cli.temporary, cli.jobs = True, "training" if trains else "import"
     cli.api.change_dataset(**changes)
@@ -155,7 +157,13 @@ def _report_files(
         on_error=given["on_error"],
     )
     if trains:
-        _train(cli, _some(given, "members", "seed", "controls"))
+        asked = "attention" in methods or given.get("members") is not None or cli.strict
+        _train(
+            cli,
+            _some(given, "members", "seed", "controls"),
+            asked,
+            cli.format != "table" or bool(html),
+        )
     with progress_bar("Giving credit"):
         answer = cli.api.report(**query)
 
@@ -180,7 +188,8 @@ def _some(given: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: given[name] for name in names if name in given}
 
 
-def _train(cli: Invocation, settings: dict[str, Any]) -> None:
+def _train(cli: Invocation, settings: dict[str, Any], needs_networks: bool, is_file: bool) -> None:
+    """Trains a model, and waits for its networks only if the report has a use for them."""
     try:
         model = cli.api.train(**settings, wait=False)
     except InvalidRequest as error:
@@ -190,7 +199,15 @@ def _train(cli: Invocation, settings: dict[str, Any]) -> None:
     members = model["config"]["members"]
     doing = f"Training {members} members" if members else "Fitting the mix model"
     with progress_bar(doing) as advance:
-        cli.api.wait(model["id"], progress=advance)
+
+        def will_do(model: dict[str, Any]) -> bool:
+            advance(model["progress"])
+            # A file has the conversions still expected, which a log of visits does not show.
+            waits = needs_networks or (is_file and not (model["mix"] or {}).get("is_visit_log"))
+            return model["status"] not in UNFINISHED or (model["credit_ready"] and not waits)
+
+        if not (model := cli.api.poll("/models/{}", model["id"], will_do))["credit_ready"]:
+            require_ready(model)
 
 
 def print_report(cli: Invocation, answer: dict[str, Any]) -> None:

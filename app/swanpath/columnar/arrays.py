@@ -33,6 +33,7 @@ def _unpacked(given: str | Floats) -> Floats:
 
 # Likewise, for a large array: it keeps its shape and precision, and is quicker to read.
 PackedFloats = Annotated[Floats, PlainValidator(_unpacked), PlainSerializer(_packed)]
+PackedInts = Annotated[Ints, PlainValidator(_unpacked), PlainSerializer(_packed)]
 
 
 class Joiner:

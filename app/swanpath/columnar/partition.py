@@ -263,8 +263,13 @@ class Partition:
         return np.asarray(self.table.counts * self.table.converted * values)
 
     @cached_property
+    def orders(self) -> Ints:
+        """The rows that converted."""
+        return np.flatnonzero(self.table.converted)
+
+    @cached_property
     def converters(self) -> Ints:
-        """The rows that have credit to give."""
+        """The rows that converted, and have a touch that can earn credit."""
         return np.flatnonzero(self.table.converted & self.touched)
 
     @cached_property

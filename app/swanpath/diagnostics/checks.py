@@ -68,6 +68,17 @@ def assess(
     return Candidate(model, snapshot, held_out, metrics, overview, checks)
 
 
+def checks_of_data(snapshot: Snapshot) -> list[Check]:
+    """Returns the checks that bear on credit and need no trained network."""
+    table, labels = snapshot.sample(snapshot.training, _ROWS[snapshot.is_update])
+    return [
+        _conversions(snapshot),
+        _leak(table, labels.counts),
+        _cuts(table, labels.counts),
+        _exposure(snapshot) if snapshot.study is None else _placebo(snapshot.study.findings),
+    ]
+
+
 def run_checks(
     snapshot: Snapshot,
     model: Model,
@@ -76,13 +87,8 @@ def run_checks(
     metrics: Metrics | None,
 ) -> list[Check]:
     members = len(dead) - model.manifest.config.has_dropout
-    table, labels = snapshot.sample(snapshot.training, _ROWS[snapshot.is_update])
-    counts = labels.counts
     checks = [
-        _conversions(snapshot),
-        _leak(table, counts),
-        _cuts(table, counts),
-        _exposure(snapshot) if model.curves is None else _placebo(model.curves.findings),
+        *checks_of_data(snapshot),
         _dead_members(dead[:members], dropout_is_dead=any(dead[members:])),
     ]
     if model.manifest.config.members == 1:
@@ -97,8 +103,9 @@ def run_checks(
             "people instead, and so takes busy people's orders for the work of ads."
         )
         checks.append(Check(name="controls", status="review", message=message))
-    if model.scores_empty_journeys and model.curves is None:
-        checks.append(_baseline(model, table, counts))
+    if model.scores_empty_journeys and snapshot.study is None:
+        table, labels = snapshot.sample(snapshot.training, _ROWS[snapshot.is_update])
+        checks.append(_baseline(model, table, labels.counts))
     if held_out is None or metrics is None:
         message = (
             "The held-out users lack either conversions or other journeys, so the model could "

@@ -249,7 +249,14 @@ def no_timelines(why: str) -> InvalidInput:
     )
 
 
-def no_networks(model_id: str) -> Conflict:
+def no_networks(model_id: str, still_training: bool = False) -> Conflict:
+    if still_training:
+        return Conflict(
+            f"Journeys with no times need the networks of {model_id}, which are still training.",
+            code="model-not-ready",
+            remedy="wait-for-model",
+            model_id=model_id,
+        )
     return Conflict(
         f"{model_id} is a mix model alone, with no network to judge a journey.", code="no-networks"
     )

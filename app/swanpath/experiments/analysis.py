@@ -20,6 +20,7 @@ from swanpath.credit.calibration import (
     leeway,
 )
 from swanpath.domain.errors import InvalidInput
+from swanpath.domain.training import TrainingConfig
 from swanpath.experiments import checks
 from swanpath.experiments.calibration import Claims, Observation, Posterior, calibrate, prior_spread
 from swanpath.experiments.design import Outlook
@@ -174,7 +175,7 @@ class _Model:
         self._log, self.cells, self.scorer = log, cells, scorer
         size, parts = len(cells), [_PAIRS.to_frame()]
         amounts, self._bounds = np.zeros((5, size)), np.zeros((2, size))
-        self._draws = np.zeros((scorer.draws("incremental"), size))
+        self._draws = np.zeros((scorer.estimator().draws, size))
         for partition in log.data.partitions():
             scorer.require_readable(partition)
             for credit in scorer.credit(partition, "incremental"):
@@ -292,7 +293,10 @@ class _Model:
     def _width(self, coverage: Floats, chance: float) -> float:
         if self.scorer.sharing is not None:
             return Z_90 * float(np.sqrt(chance + (self._draws @ coverage).var()))
-        config, has_curves = self.scorer.model.manifest.config, self.scorer.model.curves is not None
+        config, has_curves = (
+            self.scorer.own.manifest.config if self.scorer.own else TrainingConfig(),
+            self.scorer.timelines is not None,
+        )
         return float(half_widths(np.array(chance), self._draws @ coverage, config, has_curves))
 
 

@@ -46,7 +46,7 @@ class Audience:
     lookbacks: Sequence[Lookback] = ()
 
     def __post_init__(self) -> None:
-        curves, known = self.scorer.model.curves, self.scorer.known_labels().get("channel", [])
+        curves, known = self.scorer.timelines, self.scorer.known_labels().get("channel", [])
         if self.channel is None:
             return
         if (sharing := self.scorer.sharing) and not sharing.source(
@@ -101,7 +101,7 @@ class Audience:
     def _added(self, people: list[list[Journey]], touch: Touch, chances: Floats) -> Floats:
         """It is worked out as the credit is, so that the two agree."""
         extended = [_with_touch(own[-1], touch) for own in people]
-        curves = self.scorer.model.curves
+        curves = self.scorer.timelines
         if curves is None or self.as_of is None:
             added = self._chances(tabulate(extended)) - chances
         else:
@@ -122,10 +122,7 @@ class Audience:
         as_of: float,
     ) -> Floats:
         """For the first `count` rows: the orders to expect with their last touch, over without."""
-        some = slice(None, None, max(len(curves) // _DRAWS, 1))
-        curves = TimelineCurves(
-            curves.findings, curves.shapes[some], curves.sizes[some], curves.campaign_weights[some]
-        )
+        curves = curves.thinned(_DRAWS)
         rows, no_orders = np.arange(count), np.full(len(table), np.nan)
         with_it, without = np.zeros((2, count))
         ends, reach = _STEPS * min(self.lookback, 30 * DAY), self._reach()

@@ -5,8 +5,8 @@ share of such orders that published tests found to be incremental. What spend pr
 click is then spread over the room that each region's orders of that day have left.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any
@@ -23,7 +23,7 @@ from swanpath.columnar.partition import Ad, Partition
 from swanpath.columnar.slicing import UNDATED, local_days, touch_column
 from swanpath.columnar.spend import loosely
 from swanpath.credit.calibration import Calibration
-from swanpath.credit.estimator import Credited, interval_of
+from swanpath.credit.estimator import Credited, Estimator, interval_of
 from swanpath.domain.journey import Journey
 from swanpath.mix.curves import Curves, period_means
 from swanpath.mix.media_log import (
@@ -38,9 +38,7 @@ from swanpath.mix.model import DRAWS, Mix
 from swanpath.mix.priors import INCREMENTALITY, ClickKind
 from swanpath.mix.sources import Source, source_of, sources_of
 from swanpath.schemas.datasets import ChannelRole
-from swanpath.schemas.reports import Estimator
-
-OwnCredit = Callable[[Partition], Iterable[Credited]]
+from swanpath.schemas.reports import EstimatorName
 
 _PAIRS_AT_ONCE = 10_000
 # An effect is spread over as many days as bring about so many orders.
@@ -79,13 +77,13 @@ class Sharing(BaseModel):
 
     @classmethod
     def of(
-        cls, log: MediaLog, mix: Mix | None, own: OwnCredit, own_estimator: Estimator | None
+        cls, log: MediaLog, mix: Mix | None, exposures: Estimator | None, name: EstimatorName | None
     ) -> "Sharing":
-        """`own` is the credit that the model gives to exposures, if it has an estimator of them."""
+        """Works out the sharing. `exposures` is the model's estimator of those, called `name`."""
         if mix is not None and mix.fit.unit != log.data.unit:
             # It was fitted to a series of another outcome.
             mix = None
-        sources, warnings = sources_of(log, mix, own_estimator)
+        sources, warnings = sources_of(log, mix, name)
         plain = cls(
             is_visit_log=log.is_visit_log,
             timezone=str(log.zone),
@@ -93,7 +91,7 @@ class Sharing(BaseModel):
             warnings=warnings,
         )
         prompting = [one for one in sources if one.is_fitted or one.estimator == "bounds"]
-        rooms = pl.concat(plain._rooms(one, own) for one in with_an_empty_one(log.data))
+        rooms = pl.concat(plain._rooms(one, exposures) for one in with_an_empty_one(log.data))
         rooms = rooms.filter(pl.col("day") != UNDATED)
         if not prompting or rooms.is_empty():
             return plain
@@ -245,9 +243,9 @@ class Sharing(BaseModel):
         is_inside = (days >= 0) & (days < self.rates.shape[2]) & bool(self.prompting)
         return Grid(0, 0, self.regions).places(regions_of(partition)), np.where(is_inside, days, -1)
 
-    def _rooms(self, partition: Partition, own: OwnCredit) -> pl.DataFrame:
+    def _rooms(self, partition: Partition, exposures: Estimator | None) -> pl.DataFrame:
         rows = np.flatnonzero(partition.table.converted)
-        credits = own(partition) if self.has_exposures and len(rows) else ()
+        credits = exposures.credit(partition, rows) if exposures and self.has_exposures else ()
         logged = [self._exposures(partition, one) for one in credits]
         room = _room(len(partition.keys), [*logged, self._clicks(partition, rows)])
         columns = {
@@ -256,6 +254,27 @@ class Sharing(BaseModel):
             "amount": (room * partition.table.counts)[rows],
         }
         return pl.DataFrame(columns).group_by("region", "day").sum()
+
+
+@dataclass(frozen=True)
+class MixEstimator:
+    """The mix model's credit, joined to that of the clicks and of the logged exposures."""
+
+    sharing: Sharing
+    exposures: Estimator | None
+    draws: int = DRAWS
+
+    def credit(
+        self, partition: Partition, rows: Ints, marginal: bool = False
+    ) -> Iterator[Credited]:
+        own = self.exposures if self.sharing.has_exposures else None
+        logged = own.credit(partition, rows, marginal) if own else ()
+        return self.sharing.credit(partition, rows, logged, marginal)
+
+    def open_credit(self, partition: Partition, rows: Ints, as_of: float) -> Iterator[Credited]:
+        own = self.exposures if self.sharing.has_exposures else None
+        logged = own.open_credit(partition, rows, as_of) if own else ()
+        return self.sharing.credit(partition, rows, logged)
 
 
 @lru_cache(1024)
@@ -276,18 +295,12 @@ def _joined(parts: Sequence[Credited]) -> Credited:
     """In the order of the orders, and each with as many draws as the mix model has."""
     orders = np.concatenate([one.orders for one in parts])
     order = np.argsort(orders, kind="stable")
-    shares = [_with_all_draws(one.shares) for one in parts]
+    shares = [one.with_draws(DRAWS).shares for one in parts]
     bounds = [np.zeros((2, len(one.orders))) if one.bounds is None else one.bounds for one in parts]
     touches = np.concatenate([one.touches for one in parts])
     return Credited(
         orders[order], touches[order], np.hstack(shares)[:, order], np.hstack(bounds)[:, order]
     )
-
-
-def _with_all_draws(shares: Floats) -> Floats:
-    """The mean, and then its draws repeated up to DRAWS. With no draws, the mean is repeated."""
-    draws = np.arange(1, len(shares)) if len(shares) > 1 else np.zeros(1, np.int64)
-    return shares[[0, *np.resize(draws, DRAWS)]]
 
 
 def _unknown_days(log: MediaLog, source: Source, grid: Grid) -> Bools:

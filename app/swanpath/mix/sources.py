@@ -10,7 +10,7 @@ from swanpath.mix.model import Mix
 from swanpath.mix.priors import INCREMENTALITY, ClickKind
 from swanpath.mix.roles import Facts, click_kind, is_offline, role_of
 from swanpath.schemas.datasets import ChannelRole
-from swanpath.schemas.reports import Estimator, Evidence
+from swanpath.schemas.reports import EstimatorName, Evidence
 
 _WAY_IN = (
     "It is a way into the site, and no cause. Its orders go to the ads that prompted them, or to "
@@ -31,7 +31,7 @@ class Source(BaseModel):
     name: str
     role: ChannelRole
     # None for a way in, and for spend that nothing measures.
-    estimator: Estimator | None
+    estimator: EstimatorName | None
     # Whether the mix model has a curve of it that gives its credit.
     is_fitted: bool = False
     # Given if its clicks earn a share of their orders.
@@ -51,7 +51,7 @@ class Source(BaseModel):
 
 
 def sources_of(
-    log: MediaLog, mix: Mix | None, own_estimator: Estimator | None
+    log: MediaLog, mix: Mix | None, own_estimator: EstimatorName | None
 ) -> tuple[list[Source], list[str]]:
     """With the warnings about them. `own_estimator` is the model's for exposures, if it has one."""
     sources = [
@@ -109,7 +109,7 @@ def _source(
     facts: Facts,
     in_visit_log: bool,
     mix: Mix | None,
-    own_estimator: Estimator | None,
+    own_estimator: EstimatorName | None,
 ) -> Source:
     if role == "way-in":
         return Source(name=name, role=role, estimator=None, note=_WAY_IN)

@@ -27,14 +27,14 @@ from swanpath.nn.losses import exponential_maturity
 from swanpath.nn.network import Network
 from swanpath.nn.swan import NEURONS, TunedSwan
 from swanpath.runtime.settings import DeviceChoice
-from swanpath.timelines.curves import Findings, TimelineCurves
+from swanpath.timelines.curves import TimelineCurves
 
 Weights = Mapping[str, Tensor]
 M = TypeVar("M", bound=torch.nn.Module)
 
 # Raise it whenever stored weights or manifests come to mean something else, and keep reading
 # the older formats.
-FORMAT = 4
+FORMAT = 5
 # Marks the weights of the delay model that the delayed feedback loss trains beside a network.
 DELAY_PREFIX = "delay."
 
@@ -54,7 +54,6 @@ class Manifest(BaseModel):
     calibration: PlattScaling
     dropout_calibration: PlattScaling | None
     delays: DelayCurve | None = None
-    timelines: Findings | None = None
 
 
 class Networks:
@@ -184,7 +183,7 @@ class Networks:
 class Model:
     manifest: Manifest
     networks: Networks
-    # If its incremental credit comes from timelines.
+    # Given if its incremental credit comes from timelines, for the answers on single journeys.
     curves: TimelineCurves | None = None
 
     @property
@@ -217,11 +216,6 @@ class Model:
         if self.networks.delay_rates is not None:
             return self.networks.exponential_maturity(table, as_of)
         return None if self.manifest.delays is None else self.manifest.delays.maturity(table, as_of)
-
-
-def curves_of(manifest: Manifest, weights: Sequence[Weights]) -> TimelineCurves | None:
-    members = weights[: manifest.config.members]
-    return None if manifest.timelines is None else TimelineCurves.of(manifest.timelines, members)
 
 
 def to_numpy(tensor: Tensor) -> Floats:

@@ -83,14 +83,15 @@ def sum_margins(
     sums = sum_up(data, query, scorer, with_open=False)
     warnings += _about_days_left_out(sums, data.left_out)
     slicer = Slicer(query, query.by, needs_days=True, left_out=data.left_out)
-    draws, days = scorer.draws("incremental"), [_DELIVERY.to_frame()]
+    estimator, days = scorer.estimator(), [_DELIVERY.to_frame()]
+    draws = estimator.draws
     by_key: defaultdict[str | None, Floats] = defaultdict(lambda: np.zeros((2, draws)))
     for partition in data.partitions():
         part = slicer(partition)
         days.append(_touches(partition, part, {entry.channel for entry in data.spend}))
         counts, totals = partition.conversions * part.in_range, np.zeros((2, draws, len(part.keys)))
         for place, marginal in enumerate((False, True)):
-            for credit in scorer.own_credit(partition, "incremental", marginal):
+            for credit in estimator.credit(partition, partition.orders, marginal):
                 pairs = (np.arange(len(credit.orders)), part.keys_of(credit.orders, credit.touches))
                 shape = (len(credit.orders), len(part.keys))
                 totals[place] += credit.shares[1:] @ sparse.csr_array(

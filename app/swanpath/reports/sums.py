@@ -336,7 +336,11 @@ class _Adder:
         # All their touches were too old to count.
         baseline, rest = columns[-1:], payoffs[:, unearned].sum(1, keepdims=True)
         add(method, baseline, rest)
-        add(f"{method} members", baseline, np.tile(rest, (self._scorer.draws(method), 1, 1)))
+        add(
+            f"{method} members",
+            baseline,
+            np.tile(rest, (self._scorer.estimator(method).draws, 1, 1)),
+        )
 
     def _add_sources(
         self, partition: Partition, part: Slice, credit: Credited, columns: Ints, sharing: Sharing
@@ -423,8 +427,8 @@ class _Adder:
         get = self._by_key.get
         sums, squares = (get(name, 2)[:, columns] for name in (method, f"{method} squares"))
         credit = Credit(sums=sums, squares=squares)
-        if self._scorer is not None and method in LEARNED:
-            members = self._scorer.draws(method)
+        if self._scorer is not None and (method == "incremental" or method == "attention"):
+            members = self._scorer.estimator(method).draws
             curves, sharing = self._scorer.curves(method), self._scorer.sharing_for(method)
             if curves is not None or sharing is not None:
                 credit.bounds = get("bounds", 2, 2)[..., columns]
@@ -450,7 +454,7 @@ class _Adder:
     def _coverage(self, keys: list[Key]) -> ModelCoverage | None:
         if self._scorer is None:
             return None
-        known, own = self._scorer.known_labels(), self._scorer.own
+        known, own, curves = self._scorer.known_labels(), self._scorer.own, self._scorer.timelines
         return ModelCoverage(
             learned_keys=sorted(
                 set(known.get(self._slicer.column, [])).intersection(key.name for key in keys)
@@ -463,5 +467,5 @@ class _Adder:
             saw_one_length=bool(
                 own and own.manifest.encoder.shortest == own.manifest.encoder.longest
             ),
-            timelines=own.manifest.timelines if own else None,
+            timelines=curves.findings if curves else None,
         )

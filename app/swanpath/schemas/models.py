@@ -145,6 +145,11 @@ class ModelInfo(BaseModel):
     version: int = Field(description="Counts the dataset's models, from 1.")
     status: Status
     progress: float = Field(description="From 0 to 1.")
+    credit_ready: bool = Field(
+        default=False,
+        description="Whether it can give an incremental report or a plan. Credit from timelines or "
+        "from a log of visits is ready before the networks are.",
+    )
     workers: dict[str, int] = Field(description="How many networks each process has trained.")
     active: bool
     promotion: str | None = Field(description="Why it did or did not become active when ready.")

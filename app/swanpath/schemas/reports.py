@@ -46,7 +46,7 @@ Format = Literal["csv", "jsonl", "parquet"]
 Interval = tuple[float, float]
 Unit = Literal["conversions", "value"]
 Evidence = Literal["observed", "doubtful", "unchecked", "experiment"]
-Estimator = Literal["timelines", "mix", "journeys", "bounds"]
+EstimatorName = Literal["timelines", "mix", "journeys", "bounds"]
 # What incremental credit compares: moments, journeys, or days and regions with other spend.
 Comparisons = Literal[Controls, "spend"]
 Calibrated = Annotated[bool, Field(description="Whether experiments correct incremental credit.")]
@@ -225,7 +225,7 @@ class Row(Estimate):
     roas_interval: Interval | None
     too_little_data: bool
     paid: bool | None = Field(default=None, description="Whether it has spend in these dates.")
-    estimator: Estimator | None = Field(
+    estimator: EstimatorName | None = Field(
         default=None,
         description="Of its incremental credit. Null for a way in, and for what is not measured.",
     )

@@ -17,11 +17,11 @@ from swanpath.storage.tables import JobRow
 from swanpath.tasks.cleaning import bulk_jobs
 from swanpath.tasks.importing import run_import
 from swanpath.tasks.restitching import restitch
-from swanpath.tasks.training import finish, prepare, train
+from swanpath.tasks.training import finish, fit_mix, fit_timelines, gather, prepare, train
 
 EVENTS_IN_A_REQUEST = 50_000
 
-_TRAINING = [prepare.kind, train.kind, finish.kind]
+_TRAINING = [step.kind for step in (prepare, gather, fit_mix, fit_timelines, train, finish)]
 
 
 def require_room(session: Session) -> None:

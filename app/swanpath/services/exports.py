@@ -110,7 +110,7 @@ def _scorer(service: Service, row: ModelRow, is_incremental: bool, is_calibrated
                 f"Since the model was trained, {name} has become a {stored[name]}.",
                 code="feature-changed",
             )
-    scorer = Scorer(row.id, model, has_failed(row))
+    scorer = Scorer(row.id, model, model.curves if model else None, has_failed(row))
     if is_shared:
         arguments = {"zone": dataset.timezone, "roles": datasets.channel_roles(dataset)}
         asked = answers.Question(share, dataset, row, arguments)

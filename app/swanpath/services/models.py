@@ -26,7 +26,16 @@ from swanpath.schemas.operation import Failure
 from swanpath.schemas.values import Page
 from swanpath.services import background
 from swanpath.services.service import Service
-from swanpath.storage import change_log, datasets, journeys, mixes, models, receipts, records
+from swanpath.storage import (
+    change_log,
+    datasets,
+    estimators,
+    journeys,
+    mixes,
+    models,
+    receipts,
+    records,
+)
 from swanpath.storage.receipts import Attempt
 from swanpath.storage.tables import DatasetRow, ModelRow
 from swanpath.tasks.training import start_training
@@ -165,6 +174,18 @@ def ready_model(session: Session, dataset_name: str | None, model_id: str | None
     return row
 
 
+def model_for_credit(session: Session, dataset_name: str | None, model_id: str | None) -> ModelRow:
+    """Returns what `ready_model` does, or else a model that has its credit and still trains."""
+    row = None
+    if model_id is not None:
+        row = models.get(session, model_id)
+    elif dataset := datasets.find(session, dataset_name or DEFAULT_DATASET):
+        row = None if dataset.active_model_id else models.newest(session, dataset.pk, ["running"])
+    if row is not None and estimators.is_credit_ready(session, row):
+        return row
+    return ready_model(session, dataset_name, model_id)
+
+
 def require_ready(row: ModelRow) -> None:
     if row.status != "ready":
         raise Conflict(f"Model {row.id} is {row.status}.", code="model-not-ready", **_remedy(row))
@@ -244,6 +265,7 @@ def describe(session: Session, row: ModelRow) -> ModelInfo:
         status=row.status,
         # The last share is for calibrating and measuring.
         progress=1.0 if row.status == "ready" else 0.95 * trained,
+        credit_ready=estimators.is_credit_ready(session, row),
         workers=workers,
         active=row.dataset.active_model_id == row.id,
         promotion=row.promotion,

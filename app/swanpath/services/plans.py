@@ -114,7 +114,7 @@ def delete(service: Service, plan_id: str) -> str:
 def _subject(
     session: Session, dataset_name: str | None, model_id: str | None
 ) -> tuple[DatasetRow, ModelRow]:
-    dataset, model = reports.subject(session, dataset_name, model_id, ["incremental"])
+    dataset, model = reports.subject(session, dataset_name, model_id, ["incremental"], early=True)
     assert model is not None
     return dataset, model
 

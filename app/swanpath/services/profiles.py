@@ -14,7 +14,7 @@ from swanpath.schemas.models import Check, Effects, ModelInfo
 from swanpath.schemas.reports import LEARNED, Method
 from swanpath.services import models, reports
 from swanpath.services.service import Service
-from swanpath.storage import mixes
+from swanpath.storage import estimators
 from swanpath.storage.tables import MemberRow
 
 _DELAY_POINTS = 80
@@ -102,7 +102,7 @@ def effects(service: Service, model_id: str) -> Effects:
 def mix(service: Service, model_id: str) -> MixFit:
     with service.database.read() as session:
         row = models.ready_model(session, None, model_id)
-        if (found := mixes.load(row)) is None:
+        if (found := estimators.load_mix(row)) is None:
             why = (row.mix_info or {}).get("note") or "No channel needed one."
             raise Conflict(f"{row.id} has no mix model. {why}", code="no-mix")
     return found.fit

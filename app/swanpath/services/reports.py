@@ -68,7 +68,7 @@ def attribution_report(
     revision: int | None = None,
 ) -> Report:
     with service.database.read() as session:
-        dataset, row = subject(session, dataset_name, model_id, query.method)
+        dataset, row = subject(session, dataset_name, model_id, query.method, early=True)
         warnings = lasting_warnings(session, dataset)
     asker = Asker(service, dataset, revision)
     report, _ = asker.report(query, row)
@@ -166,7 +166,8 @@ def question_of(
 ) -> Question:
     summed = what_to_sum(query, dataset.timezone)
     asked = summed.model_dump(mode="json", by_alias=True, exclude_none=True)
-    return Question(task, dataset, row, {"query": asked, "zone": dataset.timezone})
+    early = {"early": True} if row and row.status != "ready" else {}
+    return Question(task, dataset, row, {"query": asked, "zone": dataset.timezone, **early})
 
 
 def model_of(row: ModelRow) -> ReportModel:
@@ -188,12 +189,18 @@ def compare(
 
 
 def subject(
-    session: Session, dataset_name: str | None, model_id: str | None, methods: Sequence[Method]
+    session: Session,
+    dataset_name: str | None,
+    model_id: str | None,
+    methods: Sequence[Method],
+    early: bool = False,
 ) -> tuple[DatasetRow, ModelRow | None]:
-    """Returns the dataset to credit, and the model if one is named or needed."""
+    """Returns the dataset to credit, and the model if one is named or needed. With `early`, its
+    networks may still be training if the methods do not need them."""
     if model_id is None and not set(methods).intersection(LEARNED):
         return datasets.get(session, dataset_name or DEFAULT_DATASET), None
-    model = models.ready_model(session, dataset_name, model_id)
+    find = models.model_for_credit if early and "attention" not in methods else models.ready_model
+    model = find(session, dataset_name, model_id)
     models.require_own_dataset(model, dataset_name)
     if "incremental" in methods and not TrainingConfig(**model.config).recipe.scores_empty_journeys:
         raise InvalidInput(

@@ -1,44 +1,15 @@
-"""A model's media mix model in the database, and what decides whether a dataset needs one."""
-
-import hashlib
-import json
+"""The queries that decide whether a dataset needs a mix model."""
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.errors import UnreadableModel
 from swanpath.domain.journey import Journey
 from swanpath.mix import roles
-from swanpath.mix.model import FORMAT, Mix
 from swanpath.storage import datasets, journeys
-from swanpath.storage.tables import DatasetRow, JourneyRow, LoadRow, ModelRow, SeriesRow, SpendRow
+from swanpath.storage.tables import DatasetRow, JourneyRow, LoadRow, SeriesRow, SpendRow
 
 # A log is judged by so many runs of so many journeys, spread evenly through it.
 _RUNS, _RUN_LENGTH = 20, 75
-
-
-def store(row: ModelRow, mix: Mix) -> None:
-    row.mix = mix.model_dump_json()
-    row.mix_sha256 = hashlib.sha256(row.mix.encode()).hexdigest()
-
-
-def load(row: ModelRow) -> Mix | None:
-    if row.mix_sha256 is None:
-        return None
-    if hashlib.sha256((row.mix or "").encode()).hexdigest() != row.mix_sha256:
-        raise UnreadableModel(
-            f"Model {row.id} is damaged: the checksum of its mix model does not match.",
-            code="damaged-model",
-            model_id=row.id,
-        )
-    document = json.loads(row.mix or "")
-    if document["format"] > FORMAT:
-        raise UnreadableModel(
-            f"Model {row.id} was trained by a newer Swanpath: upgrade to use it.",
-            code="newer-model",
-            model_id=row.id,
-        )
-    return Mix.model_validate(document)
 
 
 def is_series(session: Session, dataset_pk: int) -> bool:

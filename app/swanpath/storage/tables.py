@@ -507,6 +507,9 @@ class ModelRow(Listed):
     # Text, so that a checksum can cover it.
     manifest: Mapped[str | None] = mapped_column(deferred=True)
     manifest_sha256: Mapped[str | None]
+    # The draws of the timelines estimator, if credit comes from that.
+    timelines: Mapped[str | None] = mapped_column(deferred=True)
+    timelines_sha256: Mapped[str | None]
     # The fitted mix model, if the dataset supported one.
     mix: Mapped[str | None] = mapped_column(deferred=True)
     mix_sha256: Mapped[str | None]

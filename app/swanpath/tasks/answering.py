@@ -28,7 +28,7 @@ from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import Method
-from swanpath.storage import mixes, reports
+from swanpath.storage import estimators, mixes, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
 from swanpath.storage.tables import JobRow, JourneyRow, ModelRow, ReportRow
@@ -158,14 +158,12 @@ class Work:
         if scorer is None:
             return
 
-        def work_out() -> Sharing:
-            estimator = scorer.estimator_of_exposures(self.is_visit_log)
-            return Sharing.of(self.media_log(), scorer.mix, scorer.logged_credit, estimator)
-
         sharing = None
         if scorer.mix or state.channel_roles or self.is_visit_log:
             asked = {"zone": state.timezone, "roles": state.channel_roles}
-            sharing = Sharing.model_validate_json(self.shared("share", asked, work_out))
+            sharing = Sharing.model_validate_json(
+                self.shared("share", asked, lambda: scorer.share(self.media_log()))
+            )
         self.scorer = scorer.with_sharing(sharing)
 
     @cached_property
@@ -185,6 +183,7 @@ class Work:
     ) -> str:
         """The answer to another question about the same data and model, worked out once."""
         claim, state = self.job.claim, self.state
+        arguments = {**arguments, **({"early": True} if self.arguments.get("early") else {})}
         digest = digest_of(kind, self.scorer.model_id if self.scorer else None, arguments)
         with self.job.database.read() as session:
             row, _ = reports.find(session, claim.dataset_pk, digest)
@@ -241,8 +240,15 @@ def load_scorer(job: RunningJob) -> "Scorer":
     device = prepare_device(job.settings.device)
     with job.database.read() as session:
         row = session.get_one(ModelRow, job.claim.model_pk)
-        own = artifacts.load_model(session, row, device) if row.has_networks else None
-        return Scorer(row.id, own, has_failed(row), mix=mixes.load(row))
+        # It was asked while the networks trained, and its answer is kept apart from later ones.
+        is_early = bool(job.claim.arguments.get("early"))
+        if is_early and not estimators.is_credit_ready(session, row):
+            raise Conflict(f"The training of {row.id} has stopped, or has started again.")
+        has_networks = row.has_networks and not is_early
+        own = artifacts.load_model(session, row, device) if has_networks else None
+        curves = own.curves if own else estimators.load_timelines(session, row)
+        mix = estimators.load_mix(row)
+        return Scorer(row.id, own, curves, has_failed(row), mix=mix, is_early=is_early)
 
 
 def store(

@@ -51,7 +51,7 @@ def decide(session: Session, row: ModelRow, candidate: "Candidate | None") -> tu
         return True, "the dataset had none"
     active = models.get(session, dataset.active_model_id)
     checks = [*(candidate.checks if candidate else ()), *(Check(**one) for one in row.checks)]
-    failed = [check.name for check in checks if check.status == "fail"]
+    failed = list(dict.fromkeys(check.name for check in checks if check.status == "fail"))
     if dataset.pinned:
         return False, f"{active.id} is pinned"
     are_both_mixes = not (row.has_networks or active.has_networks)

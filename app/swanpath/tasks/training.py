@@ -1,4 +1,4 @@
-"""A training run: freeze a snapshot, train the networks and the mix model, measure and promote."""
+"""A training run: freeze a snapshot, fit the estimators, measure the networks and promote."""
 
 import math
 import secrets
@@ -21,13 +21,11 @@ from swanpath.domain.journey import DAY
 from swanpath.domain.training import FIRST_MEMBERS, UNFINISHED, TrainingConfig, chosen_loss
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
-from swanpath.mix.checks import is_of_mix
 from swanpath.mix.gathering import TooLittle, history_of
 from swanpath.mix.history import History
 from swanpath.schemas.mix import MixInfo
-from swanpath.schemas.models import Check
-from swanpath.storage import journeys, mixes, models, notes
-from swanpath.storage.tables import DatasetRow, JobRow, MemberRow, ModelRow
+from swanpath.storage import estimators, journeys, mixes, models, notes
+from swanpath.storage.tables import DatasetRow, Document, JobRow, MemberRow, ModelRow
 from swanpath.tasks import partitions
 from swanpath.tasks.answering import Work
 from swanpath.tasks.promotion import decide, end_as_ready, note_revision
@@ -64,13 +62,17 @@ def start_training(
         lineage=None if parent is None else _lineage_from(parent),
         revision=dataset.revision if latest else None,
         # Its parent's weights hold what that learned from data which is gone.
-        checks=[one for one in (parent.checks if parent else ()) if one["name"] == "undone_data"],
+        checks=_lasting_checks(parent) if parent else [],
     )
     session.add(row)
     session.flush()
     first = prepare if row.has_networks else gather
     first.enqueue(session, dataset.pk, row.pk, auto_loss=auto_loss, latest=latest)
     return row
+
+
+def _lasting_checks(row: ModelRow) -> list[Document]:
+    return [one for one in row.checks if one["name"] == "undone_data"]
 
 
 def _lineage_from(parent: ModelRow) -> dict[str, object]:
@@ -94,8 +96,9 @@ def restart_trainings(session: Session, dataset_pk: int) -> list[str]:
         for table in (JobRow, MemberRow):
             session.execute(delete(table).filter_by(model_pk=model.pk))
         models.clear_snapshot(session, model.pk)
-        model.status, model.mix, model.mix_sha256, model.mix_info = "queued", None, None, None
-        model.checks = [one for one in model.checks if not is_of_mix(Check(**one))]
+        model.status, model.mix_info, model.checks = "queued", None, _lasting_checks(model)
+        estimators.store(model, "timelines", None)
+        estimators.store(model, "mix", None)
         prepare.enqueue(session, dataset_pk, model.pk, **arguments)
     return [model.id for model in running]
 
@@ -126,6 +129,7 @@ _step = partial(
 
 @_step("prepare")
 def prepare(job: RunningJob) -> None:
+    from swanpath.diagnostics.checks import checks_of_data
     from swanpath.model.ensemble import prepare_device
     from swanpath.storage import artifacts, samples
     from swanpath.training import assembly
@@ -156,16 +160,38 @@ def prepare(job: RunningJob) -> None:
     for chunk in models.snapshot_chunks(row.pk, snapshot.to_bytes()):
         with job.write() as session:
             session.add(chunk)
+    # Reports from timelines start before the networks end, and must know of a leak by then.
+    checks = checks_of_data(snapshot) if snapshot.study else []
     with job.finish() as session:
-        dataset = session.get_one(DatasetRow, row.dataset_pk)
-        if mixes.may_need_one(session, dataset):
-            gather.enqueue(session, dataset.pk, row.pk, latest=job.claim.arguments.get("latest"))
-        _queue_networks(session, row.pk, snapshot.config, first=0)
+        row = session.get_one(ModelRow, row.pk)
+        row.config = asdict(snapshot.config)
+        row.checks = [*(check.model_dump() for check in checks), *row.checks]
+        # Jobs start in the order in which they are queued, so the networks come last.
+        if snapshot.study is not None:
+            fit_timelines.enqueue(session, row.dataset_pk, row.pk)
+        if mixes.may_need_one(session, row.dataset):
+            latest = job.claim.arguments.get("latest")
+            gather.enqueue(session, row.dataset_pk, row.pk, latest=latest)
+        else:
+            _queue_networks(session, row, first=0)
 
 
-def _queue_networks(session: Session, model_pk: int, config: TrainingConfig, first: int) -> None:
-    row = session.get_one(ModelRow, model_pk)
-    row.config = asdict(config)
+@_step("fit-timelines")
+def fit_timelines(job: RunningJob) -> None:
+    from swanpath.training.snapshot import Snapshot
+
+    with job.database.read() as session:
+        row, config = _model_of(job, session)
+        study = Snapshot.from_bytes(models.read_snapshot(session, row.pk)).study
+    assert study is not None
+    curves = study.draw(config.seed, config.members, job.checkpoint)
+    with job.finish() as session:
+        estimators.store(session.get_one(ModelRow, row.pk), "timelines", curves)
+        _go_on_if_last(session, row.pk)
+
+
+def _queue_networks(session: Session, row: ModelRow, first: int) -> None:
+    config = TrainingConfig(**row.config)
     numbers = range(first, FIRST_MEMBERS if config.settling else config.networks)
     most = _MOST_GROUPS if row.lineage is None else _MOST_GROUPS_OF_AN_UPDATE
     size = max(
@@ -179,8 +205,6 @@ def _queue_networks(session: Session, model_pk: int, config: TrainingConfig, fir
 
 @_step("train")
 def train(job: RunningJob) -> None:
-    import torch
-
     from swanpath.model.ensemble import prepare_device
     from swanpath.storage import artifacts
     from swanpath.training.members import train_member
@@ -195,10 +219,6 @@ def train(job: RunningJob) -> None:
         starts = _inherited_weights(session, row, snapshot, numbers)
     for number in numbers:
         member = train_member(snapshot, config, number, device, job.checkpoint, starts.get(number))
-        if snapshot.study is not None and number < config.members:
-            curves = snapshot.study.draw(config, number, job.checkpoint)
-            drawn = {name: torch.from_numpy(values) for name, values in curves.items()}
-            member = replace(member, weights={**member.weights, **drawn})
         with job.write() as session:
             session.add(artifacts.member_row(row.pk, number, member, job.claim.worker))
     with job.finish() as session:
@@ -206,7 +226,7 @@ def train(job: RunningJob) -> None:
 
 
 def _go_on_if_last(session: Session, model_pk: int) -> None:
-    """The networks and the mix model are trained side by side, and the last job goes on."""
+    """Queues the next step once the last of the estimators' jobs has ended."""
     if session.scalar(select(JobRow.pk).filter_by(model_pk=model_pk).limit(1)) is None:
         row = session.get_one(ModelRow, model_pk)
         (settle if row.config.get("settling") else finish).enqueue(session, row.dataset_pk, row.pk)
@@ -233,12 +253,13 @@ def gather(job: RunningJob) -> None:
             if not row.has_networks:
                 raise InvalidInput(info.note, code="too-little-history") from None
     with job.finish() as session:
+        row = session.get_one(ModelRow, row.pk)
         if log.is_visit_log or history is not None or info.note:
-            session.get_one(ModelRow, row.pk).mix_info = info.model_dump()
-        if history is None:
-            _go_on_if_last(session, row.pk)
-        else:
+            row.mix_info = info.model_dump()
+        if history is not None:
             fit_mix.enqueue(session, row.dataset_pk, row.pk, history=history.model_dump_json())
+        if row.has_networks:
+            _queue_networks(session, row, first=0)
 
 
 @_step("fit-mix", preload="swanpath.mix.fitting")
@@ -252,7 +273,7 @@ def fit_mix(job: RunningJob) -> None:
     mix, checks = fit(history, config.seed, job.checkpoint)
     with job.finish() as session:
         row = session.get_one(ModelRow, row.pk)
-        mixes.store(row, mix)
+        estimators.store(row, "mix", mix)
         fitted = {"channels": history.channels, "seconds": time.thread_time() - started}
         row.mix_info = (row.mix_info or {}) | fitted
         row.checks = [*(check.model_dump() for check in checks), *row.checks]
@@ -275,7 +296,9 @@ def settle(job: RunningJob) -> None:
         first = artifacts.load_weights(session, row, FIRST_MEMBERS)
     members = members_needed(snapshot, first, prepare_device(job.settings.device))
     with job.finish() as session:
-        _queue_networks(session, row.pk, config.settled_at(members), first=FIRST_MEMBERS)
+        row = session.get_one(ModelRow, row.pk)
+        row.config = asdict(config.settled_at(members))
+        _queue_networks(session, row, first=FIRST_MEMBERS)
 
 
 @_step("finish")
@@ -293,6 +316,12 @@ def finish(job: RunningJob) -> None:
         histories = select(MemberRow.history).filter_by(model_pk=row.pk).order_by(MemberRow.number)
         dead = [history["dead"] for history in session.scalars(histories)]
     candidate = assess(snapshot, config, weights, dead, device, job.checkpoint)
+    redone = {check.name for check in candidate.checks}
+    if snapshot.study is not None and row.timelines_sha256 is None:
+        # The training was begun by a release that had no such job.
+        with job.finish() as session:
+            fit_timelines.enqueue(session, row.dataset_pk, row.pk)
+        return
     if row.mix_info and row.mix_info["is_visit_log"]:
         kept = [one for one in candidate.checks if one.name not in _CHECKS_OF_OWN_CREDIT]
         candidate = replace(candidate, checks=kept)
@@ -309,13 +338,14 @@ def finish(job: RunningJob) -> None:
             row, _ = _model_of(job, session)
             if (row.dataset.active_model_id, row.dataset.pinned) != judged_against:
                 continue
-            artifacts.set_manifest(row, candidate.model.manifest)
+            estimators.store(row, "manifest", candidate.model.manifest)
             row.metrics = None if candidate.metrics is None else candidate.metrics.model_dump()
             row.uncertainty = (
                 None if candidate.overview is None else candidate.overview.model_dump()
             )
             # The mix model has left some already, and so has an import that was undone meanwhile.
-            row.checks = [*(check.model_dump() for check in candidate.checks), *row.checks]
+            earlier = [one for one in row.checks if one["name"] not in redone]
+            row.checks = [*(check.model_dump() for check in candidate.checks), *earlier]
             end_as_ready(session, row, promoted, reason)
             return
 

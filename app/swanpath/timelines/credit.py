@@ -4,14 +4,16 @@ The lifts of channels add up, so a channel's share is what the rate would lose w
 Shapley value too. Its touches share that by what is left of each.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from swanpath.columnar.arrays import Floats, Ints
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.table import MISSING, Column, JourneyTable
-from swanpath.credit.estimator import Credited
+from swanpath.credit.estimator import Credited, Estimator
 from swanpath.domain.journey import CLOSING_SECONDS
 from swanpath.timelines.curves import (
     HALF_SATURATIONS,
@@ -23,6 +25,42 @@ from swanpath.timelines.curves import (
 from swanpath.timelines.history import Timelines, whole_orders
 
 _PAIRS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True)
+class TimelineEstimator:
+    """Its credit is too cheap to be worth keeping."""
+
+    curves: TimelineCurves
+    # Returns the estimator for journeys that have no times. It is called only if there are some.
+    for_untimed: Callable[[], Estimator]
+
+    @property
+    def draws(self) -> int:
+        return len(self.curves)
+
+    def credit(
+        self, partition: Partition, rows: Ints, marginal: bool = False
+    ) -> Iterator[Credited]:
+        is_timed = (~np.isnan(partition.table.last_touch_times) | (partition.stitched > 0))[rows]
+        timed, untimed = rows[is_timed], rows[~is_timed & partition.touched[rows]]
+        for credit in self._shares(partition, timed, partition.moments[timed], marginal):
+            if len((kept := credit.within_lookback(partition)).orders):
+                yield kept
+        if len(untimed):
+            for credit in self.for_untimed().credit(partition, untimed, marginal):
+                yield credit.with_draws(self.draws)
+
+    def open_credit(self, partition: Partition, rows: Ints, as_of: float) -> Iterator[Credited]:
+        moments = (partition.moments[rows] + self.curves.findings.usual_gap).clip(as_of)
+        return self._shares(partition, rows, moments)
+
+    def _shares(
+        self, partition: Partition, rows: Ints, moments: Floats, marginal: bool = False
+    ) -> Iterator[Credited]:
+        table, people = partition.table, partition.people
+        ordered_at = np.where(table.converted, partition.moments, np.nan)
+        return timeline_shares(self.curves, table, people, ordered_at, rows, moments, marginal)
 
 
 def timeline_shares(

@@ -4,20 +4,18 @@ The rate is the person's own, times that of the day, times 1 + the sum of the ch
 channel's lift has two parts, each of one size and one shape. docs/timelines.md has the method.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
-from swanpath.columnar.arrays import Floats, Ints
+from swanpath.columnar.arrays import Floats, Ints, PackedFloats, PackedInts
 from swanpath.columnar.table import MISSING, Column
 from swanpath.domain.journey import DAY
 
-# Marks a member's curves among its weights.
-PREFIX = "curves."
+# Raise it whenever stored curves come to mean something else, and keep reading the older.
+FORMAT = 1
 PARTS = 2
 
 # These are part of the stored format: a shape is stored as its number, which is its kernel's
@@ -56,7 +54,7 @@ class ChannelTest(BaseModel):
 
 
 class Findings(BaseModel):
-    """All of the curves but the members' draws."""
+    """What the study found in the log: its traits, and each channel's placebo test."""
 
     lookback: float
     channels: list[ChannelTest]
@@ -112,22 +110,27 @@ class Findings(BaseModel):
         return np.array([known.get(pair, len(known)) for pair in named], np.int64)[index]
 
 
-@dataclass(frozen=True)
-class TimelineCurves:
-    """Draws from the posterior. Each member has made some."""
+class TimelineCurves(BaseModel):
+    """The stored estimator: draws from the posterior of each channel's curves."""
 
+    format: int = FORMAT
     findings: Findings
-    shapes: Ints  # [draws, channels, PARTS]
-    sizes: Floats  # [draws, channels, PARTS]: the lift of one touch at its height
-    campaign_weights: Floats  # [draws, campaigns]
-
-    @classmethod
-    def of(cls, findings: Findings, members: Sequence[Mapping[str, Any]]) -> Self:
-        names = ("shapes", "sizes", "campaign_weights")
-        return cls(findings, *(np.concatenate([one[PREFIX + n] for one in members]) for n in names))
+    shapes: PackedInts  # [draws, channels, PARTS]
+    sizes: PackedFloats  # [draws, channels, PARTS]: the lift of one touch at its height
+    campaign_weights: PackedFloats  # [draws, campaigns]
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def thinned(self, draws: int) -> "TimelineCurves":
+        """Returns about so many of the draws, evenly spaced."""
+        some = slice(None, None, max(len(self) // draws, 1))
+        return TimelineCurves(
+            findings=self.findings,
+            shapes=self.shapes[some],
+            sizes=self.sizes[some],
+            campaign_weights=self.campaign_weights[some],
+        )
 
     @cached_property
     def weights(self) -> Floats:

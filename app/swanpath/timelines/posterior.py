@@ -1,6 +1,6 @@
 """Draws each channel's curves from their posterior, by a Metropolis chain.
 
-`timeline_study.py` has worked out a few numbers for each order under every channel and shape, so a
+`study.py` has worked out a few numbers for each order under every channel and shape, so a
 step of the chain costs one pass over those.
 """
 
@@ -13,21 +13,17 @@ import numpy as np
 
 from swanpath.columnar.arrays import Bools, Floats, Ints
 from swanpath.timelines.curves import ADSTOCKS, HALF_LIVES, HALF_SATURATIONS, PARTS, SHAPES
+from swanpath.timelines.priors import PRIORS
 
-# The prior. A part does nothing with this chance. Otherwise its mean lift over people's time is as
-# likely slight as strong: Lomax distributions with medians of 0.01 and 0.12. No ad does harm.
-SPIKE = (0.1, 0.7)
-# Impressions are many, so a slow effect of theirs looks like a trait of the person, and the data
-# says little of it. Beside their channel's clicks they must therefore show that they work.
-SPIKE_OF_VIEWS = (0.9, 0.98)
-_LIFT_SCALES = (0.025, 0.3)
-# Half-lives are log-normal about three days, and a tenth of effects take days to peak.
-_spacing = np.gradient(np.log(HALF_LIVES))
-_decaying = _spacing * np.exp(-0.5 * (np.log(HALF_LIVES / 3) / 1.1) ** 2)
-_delayed = np.full(ADSTOCKS - len(HALF_LIVES), 0.1 / (ADSTOCKS - len(HALF_LIVES)))
-_SHAPE_PRIOR = np.log(
-    np.outer([*0.9 * _decaying / _decaying.sum(), *_delayed], [0.4, 0.4, 0.2])
-).ravel()
+_decaying = np.gradient(np.log(HALF_LIVES)) * np.exp(
+    -0.5 * (np.log(HALF_LIVES / PRIORS.half_life_days) / PRIORS.half_life_spread) ** 2
+)
+_DELAYED = ADSTOCKS - len(HALF_LIVES)
+_ADSTOCK_PRIOR = [
+    *(1 - PRIORS.delayed_peaks) * _decaying / _decaying.sum(),
+    *[PRIORS.delayed_peaks / _DELAYED] * _DELAYED,
+]
+_SHAPE_PRIOR = np.log(np.outer(_ADSTOCK_PRIOR, PRIORS.half_saturations)).ravel()
 
 # A part's state is its size in standard errors. Below zero it does nothing.
 _IDLE_SPREAD = 1.5
@@ -154,7 +150,9 @@ class MetropolisChain:
         total, chances = 0.0, self._likelihood.spike[place].tolist()
         for shape, state, spike in zip(shapes.tolist(), states.tolist(), chances, strict=True):
             if state > 0:
-                units = [self._likelihood.units.item(place, shape) / one for one in _LIFT_SCALES]
+                units = [
+                    self._likelihood.units.item(place, shape) / one for one in PRIORS.lift_scales
+                ]
                 density = (1 - spike) * sum(unit / (1 + state * unit) ** 3 for unit in units)
             else:
                 density = spike * math.exp(state / _IDLE_SPREAD) / _IDLE_SPREAD

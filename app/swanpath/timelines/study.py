@@ -13,19 +13,22 @@ from swanpath.columnar.arrays import Bools, Floats, Ints
 from swanpath.columnar.hashing import fixed_uniform
 from swanpath.columnar.table import MISSING
 from swanpath.domain.journey import CLOSING_SECONDS, DAY
-from swanpath.domain.training import TrainingConfig
 from swanpath.timelines.controls import FUTURE_SECONDS, Controls, circular_shifts, other_days
 from swanpath.timelines.curves import (
     HALF_SATURATIONS,
-    PREFIX,
     SHAPES,
     ChannelTest,
     Findings,
+    TimelineCurves,
     adstock_weights,
 )
 from swanpath.timelines.history import Timelines
 from swanpath.timelines.log_traits import ExposureLog
-from swanpath.timelines.posterior import SPIKE, SPIKE_OF_VIEWS, Likelihood, MetropolisChain
+from swanpath.timelines.posterior import Likelihood, MetropolisChain
+from swanpath.timelines.priors import PRIORS
+
+# Marks the study among the other arrays of a snapshot.
+_PREFIX = "curves."
 
 _MOST_CHANNELS = 24
 _MOST_CAMPAIGNS = 500
@@ -47,12 +50,6 @@ _DRAWS_OF_A_FIT = 32
 # that comes in bursts, the suspicion is there beforehand.
 _CLEAR, _CLEAR_WITH_BURSTS = 2.8, 1.9
 _LEAST_EXCESS = 0.05
-# Times the mean rate. A touch that seems to do more is far likelier a sign than a cause.
-_MOST_LIFT = 10
-_CAMPAIGN_SPREAD = 0.6
-# No real effect has quite one of our shapes, and more data does not mend that. Where a buyer
-# orders only once, an ad may also just have brought the order forward.
-_ERROR_OF_FORM, _ERROR_LOOKING_BACK = 0.08, 0.18
 
 
 class Unsupported(Exception):
@@ -72,34 +69,33 @@ class Study:
     campaigns: Floats  # [3, campaigns]: each weight's mean and spread, and the campaign's dose
 
     def arrays(self) -> dict[str, Any]:
-        parts = ((self, fields(self)[2:]), (self.likelihood, fields(Likelihood)))
-        return {PREFIX + one.name: getattr(owner, one.name) for owner, own in parts for one in own}
+        parts = ((self, fields(self)[2:]), (self.likelihood, fields(Likelihood)[:-1]))
+        return {_PREFIX + one.name: getattr(owner, one.name) for owner, own in parts for one in own}
 
     @classmethod
     def from_arrays(cls, findings: Findings, arrays: Mapping[str, Any]) -> Self:
-        likelihood = Likelihood(*(arrays[PREFIX + one.name] for one in fields(Likelihood)))
-        return cls(findings, likelihood, *(arrays[PREFIX + one.name] for one in fields(cls)[2:]))
+        stored = {one.name: arrays[_PREFIX + one.name] for one in fields(Likelihood)[:-1]}
+        likelihood = Likelihood(**stored, spike=_spikes(findings))
+        return cls(findings, likelihood, *(arrays[_PREFIX + one.name] for one in fields(cls)[2:]))
 
-    def draw(
-        self, config: TrainingConfig, number: int, before_step: Callable[[], None] = lambda: None
-    ) -> dict[str, Any]:
-        """One member's curves."""
-        rng, confounded = np.random.default_rng([config.seed, number]), _confounded(self.findings)
-        chain = MetropolisChain(self.likelihood, ~confounded, rng, (self.shapes, self.states))
-        draws = []
-        for turn in range(math.ceil(_LEAST_DRAWS / config.members)):
-            chain.run(_SWEEPS_BETWEEN_DRAWS if turn else _SWEEPS_TO_PART, before_step)
-            seeming = rng.integers(len(self.seeming_sizes))
-            shapes = np.where(confounded[:, None], self.seeming_shapes[seeming], chain.shapes)
-            sizes = np.where(confounded[:, None], self.seeming_sizes[seeming], chain.sizes)
-            error = _ERROR_LOOKING_BACK if self.findings.looks_back else _ERROR_OF_FORM
-            sizes *= rng.lognormal(-(error**2) / 2, error, (len(sizes), 1))
-            draws.append((shapes, sizes, self._campaign_weights(rng)))
-        names = ("shapes", "sizes", "campaign_weights")
-        return {
-            PREFIX + n: np.array(one)
-            for n, one in zip(names, zip(*draws, strict=True), strict=True)
-        }
+    def draw(self, seed: int, chains: int, before_step: Callable[[], None]) -> TimelineCurves:
+        """Returns draws from the posterior, by so many chains that start where the study ended."""
+        draws, confounded = [], _confounded(self.findings)
+        error = PRIORS.error_looking_back if self.findings.looks_back else PRIORS.error_of_form
+        for number in range(chains):
+            rng = np.random.default_rng([seed, number])
+            chain = MetropolisChain(self.likelihood, ~confounded, rng, (self.shapes, self.states))
+            for turn in range(math.ceil(_LEAST_DRAWS / chains)):
+                chain.run(_SWEEPS_BETWEEN_DRAWS if turn else _SWEEPS_TO_PART, before_step)
+                seeming = rng.integers(len(self.seeming_sizes))
+                shapes = np.where(confounded[:, None], self.seeming_shapes[seeming], chain.shapes)
+                sizes = np.where(confounded[:, None], self.seeming_sizes[seeming], chain.sizes)
+                sizes *= rng.lognormal(-(error**2) / 2, error, (len(sizes), 1))
+                draws.append((shapes, sizes, self._campaign_weights(rng)))
+        shapes, sizes, weights = map(np.array, zip(*draws, strict=True))
+        return TimelineCurves(
+            findings=self.findings, shapes=shapes, sizes=sizes, campaign_weights=weights
+        )
 
     def _campaign_weights(self, rng: np.random.Generator) -> Floats:
         """They share out a channel's effect, and leave its size alone."""
@@ -132,10 +128,7 @@ def study(
 ) -> Study:
     findings, controls, bursts = _controls(timelines, lookback, least_orders)
     everyone = np.ones(len(findings.channels), np.bool_)
-    spike = np.array(
-        [SPIKE_OF_VIEWS if test.kind == "impression" else SPIKE for test in findings.channels]
-    )
-    fit = partial(_fit, controls, spike, between_steps)
+    fit = partial(_fit, controls, _spikes(findings), between_steps)
     # Twice, since the effects of days can only be told from those of the ads once both are known.
     whole = fit(everyone, None)
     whole = unconfounded = fit(everyone, whole)
@@ -146,7 +139,7 @@ def study(
     mean_rate = (rates * controls.usable).sum() / controls.usable.sum()
     first_day = adstock_weights(np.linspace(0, DAY, 25)).mean(1).repeat(len(HALF_SATURATIONS))
     for test, lift in zip(findings.channels, whole.mean_sizes @ first_day, strict=True):
-        if lift > _MOST_LIFT * mean_rate and not test.is_confounded:
+        if lift > PRIORS.most_lift * mean_rate and not test.is_confounded:
             test.placebo = "too-strong"
     campaigns = _campaigns(findings, controls, chances, rates, whole.mean_sizes)
     # Intent multiplies all else. Fitted beside a channel that stands for it, the others would
@@ -155,6 +148,12 @@ def study(
         unconfounded = fit(~confounded, whole)
     start = (unconfounded.chain.shapes, unconfounded.chain.states)
     return Study(findings, unconfounded.likelihood, *start, whole.shapes, whole.sizes, campaigns)
+
+
+def _spikes(findings: Findings) -> Floats:
+    """Returns the prior's chance that each part of each channel does nothing."""
+    are_views = [test.kind == "impression" for test in findings.channels]
+    return np.array([PRIORS.spike_of_views if is_so else PRIORS.spike for is_so in are_views])
 
 
 def _confounded(findings: Findings) -> Bools:
@@ -377,5 +376,5 @@ def _campaigns(
             number, ((shares - means[:, None]) ** 2 * chances[own]).sum(1), size
         )
         doses += np.bincount(number, means, size)
-    precision = information + _CAMPAIGN_SPREAD**-2
+    precision = information + PRIORS.campaign_spread**-2
     return np.array([1 + excess / precision, precision**-0.5, doses + 1e-9])[:, :-1].copy()

@@ -11,7 +11,7 @@ from swanpath.columnar.arrays import Bools, Floats
 from swanpath.columnar.table import JourneyTable
 from swanpath.domain.training import DELAY_LOSSES, STREAM_LOSSES, TrainingConfig
 from swanpath.model.encoder import Encoder
-from swanpath.model.ensemble import Manifest, Model, Networks, Weights, curves_of
+from swanpath.model.ensemble import Manifest, Model, Networks, Weights
 from swanpath.model.scaling import Labels, PlattScaling
 from swanpath.training.drift import recent_shift
 from swanpath.training.members import part_of, train_member
@@ -110,9 +110,8 @@ def assemble(
         calibration=scaling,
         dropout_calibration=of_dropout and of_dropout.with_drift(scaling.drift),
         delays=snapshot.curve,
-        timelines=None if snapshot.study is None else snapshot.study.findings,
     )
-    return Model(manifest, networks, curves_of(manifest, weights))
+    return Model(manifest, networks)
 
 
 def _can_show_drift(snapshot: Snapshot, config: TrainingConfig) -> bool:

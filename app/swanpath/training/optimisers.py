@@ -17,6 +17,7 @@ from swanpath.nn.delay import DelayRate
 from swanpath.nn.interactions import JourneyLayer
 from swanpath.nn.network import Network
 from swanpath.nn.swan import Swan
+from swanpath.training.priors import PRIORS
 from swanpath.training.sampling import Sample
 
 # See Snapshot.exposure_gap.
@@ -26,11 +27,6 @@ _MOST_REPEATED = 20_000
 _UPDATE_STEPS = (24, 400)
 _UPDATE_PASSES = 12
 _AGES_WAIT = 50
-_EMBEDDING_PRIOR_PRECISION = 10.0
-_DELAY_PRIOR_PRECISION = 10.0
-_HARM_PRIOR = 20.0
-_SIZE_PRIOR = 3.0
-_LAYER_PRIOR_PRECISION = 10.0
 
 
 @dataclass
@@ -119,7 +115,7 @@ def optimiser(
     # A slow bias would leave its work to the most frequent channel.
     groups.append(Group([parameters.pop("bias")], 1e-1))
     if isinstance(network, Swan):
-        waits, l2 = 0, _EMBEDDING_PRIOR_PRECISION * l2
+        waits, l2 = 0, PRIORS.embedding_precision * l2
         if encoder.ages_in_touches:
             # A position tells of the touches before it, and so would take over their credit.
             del parameters["gamma"]
@@ -142,13 +138,13 @@ def layer_optimiser(
     # These have `size_penalty` instead of L2.
     tables = _taken(parameters, ".table")
     groups = [Group(tables, 2e-2), Group([parameters.pop("bias")], 1e-1)]
-    groups.append(Group([*parameters.values()], 2e-2, _LAYER_PRIOR_PRECISION * unit))
+    groups.append(Group([*parameters.values()], 2e-2, PRIORS.layer_precision * unit))
     return Adam([*_of_delay(delay_rate, unit), *groups])
 
 
 def size_penalty(smaller_class: Sample) -> float:
     """The cost of a token's vector in the journey layer, for each unit of its length."""
-    return _SIZE_PRIOR / _evidence(smaller_class)
+    return PRIORS.interaction_size / _evidence(smaller_class)
 
 
 def harm_penalty(smaller_class: Sample, exposure_gap: float) -> float:
@@ -158,7 +154,7 @@ def harm_penalty(smaller_class: Sample, exposure_gap: float) -> float:
     tell that from real harm. The prior applies only to data that bears the sign of such a log.
     """
     suspicion = float(np.clip(1 - exposure_gap / CLEAR_EXPOSURE_GAP, 0, 1))
-    return suspicion * _HARM_PRIOR / math.sqrt(_evidence(smaller_class))
+    return suspicion * PRIORS.harm / math.sqrt(_evidence(smaller_class))
 
 
 def _taken(parameters: dict[str, Tensor], word: str) -> list[Tensor]:
@@ -169,7 +165,7 @@ def _of_delay(delay_rate: DelayRate | None, unit: float) -> list[Group]:
     if delay_rate is None:
         return []
     weights = [value for name, value in delay_rate.named_parameters() if name != "bias"]
-    return [Group([*weights], 3e-2, _DELAY_PRIOR_PRECISION * unit), Group([delay_rate.bias], 5e-2)]
+    return [Group([*weights], 3e-2, PRIORS.delay_precision * unit), Group([delay_rate.bias], 5e-2)]
 
 
 def _evidence(smaller_class: Sample) -> float:

@@ -14,7 +14,6 @@ from swanpath.model.encoder import (
     Encoder,
     FieldSet,
 )
-from swanpath.timelines.curves import PREFIX
 
 
 def grown(old: Encoder, fresh: Encoder) -> Encoder:
@@ -33,8 +32,8 @@ def grown(old: Encoder, fresh: Encoder) -> Encoder:
 
 def inherited(weights: Mapping[str, Tensor], old: Encoder, new: Encoder) -> dict[str, Tensor]:
     """Weights for the new encoder that give the same answers."""
-    # Curves are drawn afresh, which is cheap.
-    moved = {name: one for name, one in weights.items() if not name.startswith(PREFIX)}
+    # Model format 4 has the timelines' draws among its weights.
+    moved = {name: one for name, one in weights.items() if not name.startswith("curves.")}
     for suffix, before, after in (
         ("touch_embedding.table", old.touch, new.touch),
         ("context_embedding.table", old.context, new.context),
