@@ -34,7 +34,7 @@ class TestedCells(BaseModel):
 
     @classmethod
     def of(cls, tests: Sequence[tuple[Sequence[str], Sequence[str], int, int]]) -> Self:
-        """From each test's channels and campaigns, and its first and last day."""
+        """Makes the cells from each test's channels and campaigns, and its first and last day."""
         cuts: dict[tuple[str, str | None], set[int]] = {}
         for channels, campaigns, _, _ in tests:
             cuts |= {(one, name): {0} for one in channels for name in (None, *campaigns)}
@@ -59,7 +59,7 @@ class TestedCells(BaseModel):
         return np.flatnonzero(is_tested[self.unit_of] & (first <= days) & (days <= last))
 
     def of_pairs(self, channels: Column, campaigns: Column, days: Ints) -> Ints:
-        """For touches, with the days of their orders."""
+        """Returns the cell of each touch, given the day of its order."""
         places, names = (
             {unit: n for n, unit in enumerate(self.units)},
             [None, *(campaigns.labels or [])],
@@ -81,8 +81,8 @@ def _is_among(
 
 
 def leeway(credit: Credited, has_failed: bool) -> tuple[Floats, Floats, Floats]:
-    """For each pair: its share; what it may take from its order's baseline; and its mass, by which
-    it bears its cell's errors. A model that has failed may give any number, so it is reined in."""
+    """Returns, for each pair, its share, what it may take from its order's baseline, and its weight
+    in its cell's errors. A failed model may give any number, so its shares are clipped."""
     owners = np.unique(credit.orders, return_inverse=True)[1]
     shares, given = credit.shares[0], credit.shares[0].clip(0)
     if has_failed:
@@ -101,7 +101,7 @@ class Yield(BaseModel):
 
     @classmethod
     def of(cls, rates: Floats, errors: Floats) -> Self:
-        """From its tests, each weighed by its precision."""
+        """Pools a channel's tests, each weighted by its precision."""
         weights = errors.clip(1e-12) ** -2.0
         rate = float(np.average(rates, weights=weights))
         # Tests that disagree are less sure than they seemed.
@@ -153,12 +153,12 @@ class Calibration(BaseModel):
 
 
 def is_settled(retained: float, is_doubtful: bool) -> bool:
-    """Whether credit now rests on experiments enough to be called theirs."""
+    """Returns whether credit now rests on experiments enough to be called theirs."""
     return retained <= (0.5 if is_doubtful else 0.75)
 
 
 def cells_of(cells: TestedCells, partition: Partition, credit: Credited, zone: ZoneInfo) -> Ints:
-    """The cell of a calibration that each pair is in."""
+    """Returns the cell of a calibration that each pair is in."""
     channels, campaigns = (
         earner_column(partition, n).take(credit.touches) for n in ("channel", "campaign")
     )

@@ -12,7 +12,8 @@ _COLUMNS_AT_ONCE = 256
 
 
 class MarkovChain:
-    """A state is the last `order` players seen. Journeys are added a few thousand at a time."""
+    """The transitions of all journeys. A state is the last `order` players seen. Journeys are added
+    a few thousand at a time."""
 
     def __init__(self, order: int) -> None:
         self._order = order
@@ -23,7 +24,7 @@ class MarkovChain:
         self._endings: list[tuple[Ints, Floats]] = []
 
     def add(self, table: JourneyTable, players: Ints, payoffs: Floats) -> None:
-        """`players` has one for each touch, and `payoffs` is [P, journeys]."""
+        """Adds journeys. `players` has one for each touch, and `payoffs` is [P, journeys]."""
         states, numbers = self._states_of(table, players)
         if len(self._states) > limits.MARKOV_STATES:
             return
@@ -37,7 +38,7 @@ class MarkovChain:
         self._endings.append((numbers, endings))
 
     def removal_shares(self) -> Floats:
-        """Each player's share of each payoff: [P, players].
+        """Returns each player's share of each payoff: [P, players].
 
         Removing a player ends every walk that reaches it. With N the expected visits and x the
         expected payoff from each state, the payoff that passes through a set S of states is
@@ -74,7 +75,8 @@ class MarkovChain:
         return np.asarray(effects.clip(0) / np.where(totals > 0, totals, 1))
 
     def _states_of(self, table: JourneyTable, players: Ints) -> tuple[Ints, Ints]:
-        """The state that each touch enters, as numbered in this table; and the chain's numbers."""
+        """Returns the state that each touch enters, numbered within this table, and those states'
+        numbers in the chain."""
         places = np.arange(len(players)) - (table.ends - table.lengths)[table.owners]
         base, states = int(players.max()) + 2, np.zeros(len(players), dtype=np.int64)
         seen = [np.where(places >= back, np.roll(players, back), -1) for back in range(self._order)]

@@ -22,7 +22,7 @@ def last_touch(table: JourneyTable) -> Floats:
 
 
 def last_non_direct(table: JourneyTable, direct: Collection[str]) -> Floats:
-    """The last touch if all of them are direct."""
+    """Credits the last touch that is not direct, or the last touch if all are direct."""
     channels, names = table.touch_columns["channel"], {name.casefold() for name in direct}
     is_direct = np.array([label.casefold() in names for label in channels.labels or []])
     others = np.flatnonzero(~is_direct[channels.values])
@@ -32,12 +32,13 @@ def last_non_direct(table: JourneyTable, direct: Collection[str]) -> Floats:
 
 
 def time_decay(table: JourneyTable, half_life_days: float) -> Floats:
-    """Equal shares for a journey with no times."""
+    """Halves a touch's weight with each half-life of its age. With no times, shares are equal."""
     return _shares(table, 0.5 ** (np.nan_to_num(table.ages()) / (half_life_days * DAY)))
 
 
 def position(table: JourneyTable, first: float, last: float) -> Floats:
-    """With no touch in the middle, the ends share everything in their own proportion."""
+    """Credits the first and the last touch by their weights, and the middle with the rest. With no
+    middle, the ends share everything in their own proportion."""
     middles = table.lengths[table.owners] - 2
     weights = max(1 - first - last, 0) / middles.clip(min=1)
     weights[table.ends - table.lengths], weights[table.ends - 1] = first, last
@@ -46,15 +47,15 @@ def position(table: JourneyTable, first: float, last: float) -> Floats:
 
 
 def player_shapley(table: JourneyTable, players: Ints) -> Floats:
-    """Shapley values in the game where a coalition is worth the conversions of the journeys that
-    it covers alone. That comes to equal shares for a journey's distinct players."""
+    """Returns shapley values in the game where a coalition is worth the conversions of the journeys
+    that it covers alone. That comes to equal shares for a journey's distinct players."""
     pairs = table.owners * (int(players.max()) + 1) + players
     _, pair_of, repeats = np.unique(pairs, return_inverse=True, return_counts=True)
     return _shares(table, 1 / repeats[pair_of])
 
 
 def ends_a_run(table: JourneyTable) -> Bools:
-    """For each touch, whether the next of its journey is of another channel, or there is none."""
+    """Returns a mask of the touches that are the last of a run of one channel."""
     channels = table.touch_columns["channel"].values
     return np.append((np.diff(channels) != 0) | (np.diff(table.owners) != 0), True)
 

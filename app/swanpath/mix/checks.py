@@ -43,7 +43,8 @@ def is_of_mix(check: Check) -> bool:
 def of_channels(
     history: History, sample: Sample, prior: Floats, draws: Floats, baseline: Floats
 ) -> list[Verdict]:
-    """`prior` and `draws` are [draws, channels] of the effects, and `baseline` is by week."""
+    """Returns each channel's verdict. `prior` and `draws` are [draws, channels] of the effects, and
+    `baseline` is by week."""
     weekly = period_means(history.spend[..., : history.days // 7 * 7], 7) / history.sizes[:, None]
     weekly = weekly.reshape(len(weekly), -1)
     weights = history.sizes.repeat(history.days // 7)
@@ -186,7 +187,7 @@ def _baseline(fit: MixFit) -> Check:
 
 
 def _is_negative(baseline: Floats) -> bool:
-    """A single week may be so by chance."""
+    """Returns whether the baseline is negative in more weeks than chance explains."""
     return bool((baseline < 0).sum() > max(len(baseline) / 50, 1))
 
 

@@ -23,8 +23,8 @@ _TRACE = 1e-6
 
 
 def lagged_spend(spend: Floats, step: int, elasticity: float) -> Floats:
-    """[channels, LAGS, regions, periods] from [channels, regions, days]: the impressions bought
-    around each lag, averaged over periods of `step` days."""
+    """Returns the impressions bought around each lag, averaged over periods of `step` days, as
+    [channels, LAGS, regions, periods]. `spend` is [channels, regions, days]."""
     spend = spend**elasticity
     before = spend[..., :_FIRST_DAYS].mean(-1, keepdims=True).repeat(CARRYOVER_DAYS, -1)
     padded = np.concatenate([before, spend], -1)
@@ -35,14 +35,15 @@ def lagged_spend(spend: Floats, step: int, elasticity: float) -> Floats:
 
 
 def period_means(daily: Floats, step: int) -> Floats:
-    """Along the last axis. The last period may be short."""
+    """Returns the means of periods of `step` days along the last axis. The last period may be
+    short."""
     starts = np.arange(0, daily.shape[-1], step)
     return np.asarray(np.add.reduceat(daily, starts, -1) / np.diff([*starts, daily.shape[-1]]))
 
 
 @dataclass(frozen=True)
 class Curves:
-    """Each array is [channels, draws]."""
+    """The parameters of adstock and saturation. Each array is [channels, draws]."""
 
     # The adstock is a gamma density over the days since the spend. With a shape of 1 it is
     # geometric; above 1 it peaks late, and below 1 it has a sharp start and a long tail.
@@ -54,14 +55,15 @@ class Curves:
     slope: Floats
 
     def adstock_weights(self) -> Floats:
-        """[channels, draws, LAGS], scaled so that the weights of all days add up to 1."""
+        """Returns the weights [channels, draws, LAGS], scaled so that all days add up to 1."""
         shape, lag = self.shape[..., None], self.mean_lag[..., None]
         logs = (shape - 1) * np.log(_AGES) - shape * _AGES / lag
         weights = np.exp(logs - logs.max(-1, keepdims=True))
         return np.asarray(weights / (weights @ _AREAS)[..., None])
 
     def daily_weights(self) -> Floats:
-        """[channels, draws, days]: the share of the effect that comes so many days later."""
+        """Returns the share of the effect that comes so many days later: [channels, draws,
+        days]."""
         return np.asarray(self.adstock_weights() @ _TENTS)
 
 
@@ -69,7 +71,7 @@ class Response:
     """The saturated adstock of each channel, from 0 to 1, and its derivatives."""
 
     def __init__(self, curves: Curves, lagged: Floats) -> None:
-        """`lagged` is [channels, LAGS, cells], in multiples of the usual spend."""
+        """Works out the levels from [channels, LAGS, cells], in multiples of the usual spend."""
         self._curves, self._lagged, self._weights = curves, lagged, curves.adstock_weights()
         # In place where it can be: making arrays this large would take most of the time.
         self._adstock = self._weights.astype(np.float32) @ lagged
@@ -82,8 +84,8 @@ class Response:
         self.levels: Floats = np.reciprocal(levels, out=levels)  # [channels, draws, cells]
 
     def gradient(self, by_level: Floats) -> Floats:
-        """[4, channels, draws]: by the logarithm of each of the curves' parameters, from the
-        gradient by the levels, which it overwrites."""
+        """Returns the gradient [4, channels, draws] by the logarithm of each curve parameter. It
+        overwrites `by_level`, the gradient by the levels."""
         curves, weights = self._curves, self._weights
         by_odds = np.multiply(by_level, self.levels, out=by_level)
         by_odds -= by_odds * self.levels

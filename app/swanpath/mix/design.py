@@ -104,7 +104,7 @@ def with_spikes_allowed(posterior: Posterior, point: Floats) -> Posterior:
 
 
 def with_free_periods(one: Observed, periods: np.ndarray) -> Observed:
-    """The nation's series, with those periods counting for nothing."""
+    """Returns the nation's series with a free regressor for each of those periods."""
     marks = FREE * (np.arange(one.values.shape[1])[:, None] == periods)
     return replace(one, regressors=np.concatenate([one.regressors, marks[None]], -1))
 
@@ -112,8 +112,9 @@ def with_free_periods(one: Observed, periods: np.ndarray) -> Observed:
 def _of_visits(
     history: History, visits: Visits, shifts: list[tuple[int, float]], step: int, displaced: Floats
 ) -> tuple[float, list[Observed]]:
-    """Arrivals follow spend. Their orders, beyond what their number explains, then show whether
-    the visitors whom a channel prompts buy as often as the others."""
+    """Returns the daily arrivals, and the series that visits give. Arrivals follow spend. Their
+    orders, beyond what their number explains, then show whether the visitors whom a channel prompts
+    buy as often as the others."""
     days = np.arange(len(visits.orders))
     tracked = np.prod([np.ones(len(days)), *(np.where(days < d, 1, by) for d, by in shifts)], 0)
     arrivals, orders = visits.arrivals / tracked, visits.their_orders / tracked
@@ -132,7 +133,7 @@ def _of_visits(
 
 
 def _appeal(visits: Visits, spend: Floats) -> Floats:
-    """For each channel, how many times the others' its return is expected to be, by its clicks."""
+    """Returns each channel's prior return relative to the others', judged by its clicks' orders."""
     has_clicks = (visits.clicks.sum(1) > 0) & (spend > 0)
     if not has_clicks.any():
         return np.ones(len(spend))
@@ -154,7 +155,7 @@ def _series(
     of_orders: float = 0,
     known: Floats | float = 0,
 ) -> list[Observed]:
-    """The nation's series in periods of `days`, and its regions' departures from that."""
+    """Returns the nation's series in periods of `days`, and its regions' departures from that."""
     skipped = -start % step
     length = (daily.shape[1] - skipped) // days * days
     window, first = slice(start + skipped, start + skipped + length), (start + skipped) // step
@@ -181,7 +182,7 @@ def _series(
 
 
 def _calendar(ordinals: np.ndarray, days: int) -> list[Floats]:
-    """A trend, yearly waves, and weekdays if periods are days."""
+    """Returns a trend, yearly waves, and weekdays if periods are days."""
     columns = [0.3 * (ordinals - ordinals.mean()) / _YEAR]
     for wave in range(1, _YEARLY_WAVES + 1):
         angles = 2 * np.pi * wave * ordinals / _YEAR
@@ -194,7 +195,8 @@ def _scaled(control: Floats) -> Floats:
 
 
 def _with_runs(control: Floats) -> list[Floats]:
-    """A flag also gets the week after each run, in which people have already bought."""
+    """Returns a control's regressors. A flag also gets one for each run, and one for the week after
+    the runs, in which people have already bought."""
     runs, count = ndimage.label(control > 0)
     if not count:
         return []

@@ -41,7 +41,7 @@ def _fit(
     posterior = with_spikes_allowed(design.posterior, start)
 
     def prompted(points: Floats) -> Floats:
-        """[draws, channels]: the daily outcome, beside what clicks began."""
+        """Returns the daily outcome [draws, channels], without the orders that clicks began."""
         parameters = posterior.parameters(points)
         return np.asarray((parameters.prompted * parameters.quality).T * design.prompted_of)
 
@@ -94,7 +94,7 @@ def _fit(
 
 
 def _effects(history: History, design: Design, curves: Curves, daily: Floats) -> Effects:
-    """`daily` is each draw's mean daily effect of each channel."""
+    """Returns the curves, scaled so that each draw's mean daily effect is that in `daily`."""
     unscaled = Effects(
         first_day=history.first_day,
         step=design.step,
@@ -115,7 +115,7 @@ def _effects(history: History, design: Design, curves: Curves, daily: Floats) ->
 def _by_week(
     history: History, design: Design, effects: Effects
 ) -> tuple[list[date], Floats, Floats]:
-    """The weeks with an outcome, that outcome, and [channels, weeks] of the effects."""
+    """Returns the weeks with an outcome, that outcome, and [channels, weeks] of the effects."""
     outcome = np.full(history.days, np.nan)
     if (earlier := history.outcome) is not None:
         outcome[earlier.start :][: earlier.amounts.shape[1]] = earlier.amounts.sum(0)

@@ -45,11 +45,11 @@ _DAY, _CHANNEL = pl.col("day"), pl.col("channel")
 
 
 class TooLittle(Exception):
-    """Its text completes "No mix model can be fitted, since ...", and says what would allow one."""
+    """The data cannot support a mix model. The text follows "No mix model can be fitted, since"."""
 
 
 def history_of(log: MediaLog, as_of: float | None = None) -> History:
-    """Up to the day of that moment. Raises `TooLittle` if the data cannot support a mix model."""
+    """Returns the history up to the day of `as_of`, or raises `TooLittle`."""
     return _Gatherer(log).history(as_of)
 
 
@@ -101,15 +101,15 @@ class _Gatherer:
         )
 
     def _fitted_channels(self) -> list[str]:
-        """Beside a log of visits, those with a budget. Elsewhere all that have spend, since the
-        orders of one would otherwise pass for another's."""
+        """Returns the channels to fit: in a log of visits, those with a budget. Elsewhere all that
+        have spend, since the orders of one would otherwise pass for another's."""
         paid = [name for name, own in self.log.facts.items() if own.spend.any()]
         if self.log.is_visit_log:
             return [name for name in paid if self.log.roles[name] == "budget"]
         return [name for name in paid if self.log.roles[name] != "way-in"]
 
     def _windows(self, first: int, last: int) -> tuple[range, range]:
-        """The days whose visits are fitted, and the earlier ones whose outcome is."""
+        """Returns the days whose visits are fitted, and the earlier ones whose outcome is."""
         logged = range(0)
         if self.log.is_visit_log:
             logged = _logged_days(self._arrivals, first, last)
@@ -150,8 +150,8 @@ class _Gatherer:
 
     @cached_property
     def _arrivals(self) -> pl.DataFrame:
-        """Those by the ways that an ad prompts. Where the log names few such ways, all that did
-        not come by a budgeted ad's click."""
+        """The arrivals by the ways that an ad prompts. Where the log names few such ways, all that
+        did not come by a budgeted ad's click."""
         roles, unbudgeted = self.log.roles, self._unbudgeted
         ways = [
             name for name in roles if is_prompted_by_ads(name, roles[name], self.log.facts[name])
@@ -224,7 +224,8 @@ class _Gatherer:
         return Outcome(start=days.start - grid.first_day, step=step, amounts=own.of(rows))
 
     def _controls(self, grid: Grid) -> dict[str, Floats]:
-        """Beyond the series' days, a flag is off and any other control has its mean."""
+        """Returns the controls on the grid. Beyond the series' days, a flag is off and any other
+        control has its mean."""
         if (series := self.log.series) is None:
             return {}
         places = grid.places(pl.Series(series.regions, dtype=pl.String))
@@ -241,7 +242,7 @@ class _Gatherer:
         return controls
 
     def _gaps(self, grid: Grid, logged: range) -> set[int]:
-        """The days on which visits were not logged, whether or not anyone marked them."""
+        """Returns the days on which visits were not logged, whether or not anyone marked them."""
         if not logged:
             return set()
         counts = Grid(logged.start, len(logged)).of(self._arrivals)[0]
@@ -250,7 +251,7 @@ class _Gatherer:
 
 
 def _journeys(partition: Partition, exposed: Sequence[str], zone: ZoneInfo) -> pl.DataFrame:
-    """By the channel and day of the first visit, the region, and the day of any order."""
+    """Returns journeys counted by the first visit's channel and day, region, and day of order."""
     table = partition.table
     firsts = first_visits(partition, are_visits(partition, exposed))
     channels, days = np.full(len(table), MISSING), local_days(partition.moments, zone)
@@ -275,8 +276,8 @@ def _journeys(partition: Partition, exposed: Sequence[str], zone: ZoneInfo) -> p
 
 
 def _logged_days(rows: pl.DataFrame, first: int, last: int, in_weeks: bool = False) -> range:
-    """Those between the two, without the days at either end from before or after the logging.
-    Orders are judged `in_weeks`, since a small shop has days without any."""
+    """Returns the days from `first` to `last`, less those before and after the logging. Orders are
+    judged `in_weeks`, since a small shop has days without any."""
     if last < first:
         return range(0)
     counts = Grid(first, last - first + 1).of(rows)[0]
@@ -289,7 +290,7 @@ def _logged_days(rows: pl.DataFrame, first: int, last: int, in_weeks: bool = Fal
 
 
 def _grid(first_day: int, days: int, market: pl.DataFrame, spend: pl.DataFrame) -> Grid:
-    """With the market's regions, if it and the spend name the same ones."""
+    """Returns the grid, with the market's regions if the spend names the same ones."""
     names = {one: loosely(one) for one in market["region"].drop_nulls().unique()}
     sizes = (
         market.drop_nulls("region")

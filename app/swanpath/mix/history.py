@@ -46,7 +46,7 @@ class Outcome(BaseModel):
 
 
 class History(BaseModel):
-    """It has visits, or an outcome, or visits and the outcome of earlier days."""
+    """The data for a fit: spend, with visits, an outcome, or visits and the earlier outcome."""
 
     first_day: int  # a calendar ordinal
     regions: list[str]  # empty for the nation alone

@@ -39,14 +39,15 @@ class Grid:
     sizes: Floats | None = None
 
     def places(self, regions: pl.Series) -> Ints:
-        """-1 for what has no region, or none that is known."""
+        """Returns each region's row, or -1 if it is missing or unknown."""
         known = {loosely(name): place for place, name in enumerate(self.regions)}
         other = known.get(OTHER_REGIONS, -1)
         places = {one: known.get(loosely(one), other) for one in regions.drop_nulls().unique()}
         return regions.replace_strict(places, default=-1, return_dtype=pl.Int64).to_numpy()
 
     def of(self, rows: pl.DataFrame, day: str = "day") -> Floats:
-        """Sums their `amount`. What has no region is spread over all by their sizes."""
+        """Sums the rows' `amount` by region and day. Rows with no region are spread by the
+        sizes."""
         rows = rows.filter(pl.col(day).is_between(self.first_day, self.first_day + self.days - 1))
         sums = np.zeros((len(self.regions) + 1, self.days))
         cells = (self.places(rows["region"]), rows[day].to_numpy() - self.first_day)
@@ -101,8 +102,8 @@ class MediaLog:
         return first, last
 
     def spend_for(self, mix: Mix, channel: str, first_day: int, days: int) -> tuple[Floats, int]:
-        """A channel's spend in the model's regions on those days, and on the earlier ones that
-        still count; and the first of them all."""
+        """Returns a channel's spend in the model's regions, on those days and on the earlier ones
+        that still carry over; and the first of all those days."""
         known = int(self.spend["day"].to_numpy().min(initial=first_day))
         start = max(first_day - CARRYOVER_DAYS, known)
         grid = Grid(start, first_day + days - start, mix.fit.regions, mix.effects.sizes)
@@ -110,7 +111,7 @@ class MediaLog:
 
 
 def regions_of(partition: Partition) -> pl.Series:
-    """For each journey."""
+    """Returns each journey's region."""
     column = partition.table.context_columns.get("context.region")
     if column is None or column.labels is None:
         column = Column(np.full(len(partition.keys), MISSING), [])
@@ -118,18 +119,18 @@ def regions_of(partition: Partition) -> pl.Series:
 
 
 def are_visits(partition: Partition, exposed: Sequence[str]) -> Bools:
-    """For each touch, whether the person came to the site."""
+    """Returns a mask of the touches in which the person came to the site."""
     return ~(partition.is_among("kind", EXPOSURES) | partition.is_among("channel", exposed))
 
 
 def first_visits(partition: Partition, is_visit: Bools) -> Ints:
-    """The first of those touches in each journey that has one."""
+    """Returns the first of those touches in each journey that has one."""
     visits = np.flatnonzero(is_visit)
     return visits[np.unique(partition.table.owners[visits], return_index=True)[1]]
 
 
 def with_an_empty_one(data: ReportData) -> Iterator[Partition]:
-    """So that a dataset with no journeys still gives frames with their columns."""
+    """Yields the partitions and an empty one, so that frames have their columns with no data."""
     yield Partition.of([])
     yield from data.partitions()
 
@@ -163,7 +164,7 @@ def _touches(partition: Partition, zone: ZoneInfo) -> pl.DataFrame:
 
 
 def by_day(series: Series, amounts: Floats) -> pl.DataFrame:
-    """A period's amount is spread evenly over its days."""
+    """Returns a series' amounts by day, with each period's spread evenly over its days."""
     days = series.first_day.toordinal() + np.arange(series.periods * series.step)
     regions = pl.Series(series.regions or [None], dtype=pl.String)
     return pl.DataFrame(
@@ -176,8 +177,8 @@ def by_day(series: Series, amounts: Floats) -> pl.DataFrame:
 
 
 def _spend(table: Sequence[Spend], series: Series | None, touches: pl.DataFrame) -> pl.DataFrame:
-    """The table speaks for a channel within its dates, the series on other days, and the costs of
-    touches for the channels that neither names."""
+    """Returns the daily spend. It comes from the spend table within a channel's dates there, from
+    the series on other days, and from the costs of touches for channels that neither names."""
     cells = [(s.channel, s.campaign, s.region, s.date.toordinal(), s.cost) for s in table]
     rows = pl.DataFrame(cells, _SPEND, orient="row")
     spellings = {loosely(one): one for one in sorted({*touches["channel"], *rows["channel"]})}

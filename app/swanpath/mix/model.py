@@ -31,8 +31,8 @@ class Effects(BaseModel):
     delivery_elasticity: float = 1
 
     def levels(self, place: int, spend: Floats, first_day: int) -> Floats:
-        """[draws, regions, periods] from one channel's [regions, days]: its saturated adstock.
-        The first period is the one that holds the first day."""
+        """Returns one channel's saturated adstock [draws, regions, periods], from its spend as
+        [regions, days]. The first period is the one that holds the first day."""
         lead = (first_day - self.first_day) % self.step
         doses = np.pad(spend, [(0, 0), (lead, 0)], "edge") / self.sizes[:, None]
         lagged = lagged_spend(
@@ -43,8 +43,8 @@ class Effects(BaseModel):
         return levels.reshape(-1, *lagged.shape[2:])
 
     def daily(self, place: int, spend: Floats, first_day: int) -> tuple[Floats, Floats]:
-        """One channel's effect by the day of the order: the mean's in each region, as [regions,
-        days], and each draw's in all of them, as [draws, days]."""
+        """Returns one channel's effect by the day of the order: the mean's in each region, as
+        [regions, days], and each draw's in all of them, as [draws, days]."""
         levels, ceilings = self.levels(place, spend, first_day), self.ceilings[place]
         by_region = np.tensordot(ceilings, levels, 1) * self.sizes[:, None] / len(ceilings)
         by_draw = ceilings[:, None] * (self.sizes @ levels)
@@ -62,8 +62,8 @@ class Effects(BaseModel):
     def response(
         self, place: int, spend: Floats, first_day: int, days: Floats, multiples: Floats
     ) -> Floats:
-        """[draws, multiples]: a channel's effect at each multiple of its spend, over that at the
-        spend itself. `days` has a weight for each day."""
+        """Returns a channel's effect at each multiple of its spend, over that at the spend itself,
+        as [draws, multiples]. `days` has a weight for each day."""
         levels = self.levels(place, spend, first_day)
         periods = (np.arange(len(days)) + (first_day - self.first_day) % self.step) // self.step
         weights = np.outer(self.sizes, np.bincount(periods, days)).ravel().astype(np.float32)

@@ -47,7 +47,7 @@ class Observed:
     sizes: Floats | None = None
 
     def of(self, by_region: Floats) -> Floats:
-        """What it sees of [..., regions, periods of the grid]."""
+        """Returns this series' part of an array of [..., regions, periods of the grid]."""
         window = by_region[..., self.start : self.start + self.values.shape[1] * self.every]
         if self.every > 1:
             window = window.reshape(*window.shape[:-1], -1, self.every).mean(-1)
@@ -55,7 +55,7 @@ class Observed:
         return np.asarray(nation if self.sizes is None else window - self.sizes[:, None] * nation)
 
     def add_gradient(self, total: Floats, by_value: Floats) -> None:
-        """Adds to `total`, which is by the argument of `of`."""
+        """Adds the gradient by the argument of `of` to `total`, from that by its result."""
         if self.sizes is not None:
             by_value = by_value - (self.sizes @ by_value)[..., None, :]
         window = slice(self.start, self.start + self.values.shape[1] * self.every)
@@ -87,7 +87,8 @@ class Observed:
         return levels.ravel()
 
     def likelihood(self, media: Floats, variances: Floats) -> tuple[Floats, Floats, Floats]:
-        """The log likelihood of each chain, and its gradients by the media and the variances."""
+        """Returns the log likelihood of each chain, and its gradients by the media and the
+        variances."""
         residuals = fft.dct(self.values - media, norm="ortho").reshape(len(media), -1)
         weights = 1 / (variances @ self.spectra + self._levels)
         weighted = self._waves * weights[..., None]
@@ -101,7 +102,7 @@ class Observed:
         return level / 2, by_media, by_variance / 2
 
     def coefficients(self, media: Floats, variances: Floats) -> tuple[Floats, Floats]:
-        """The regressors' posterior means and standard deviations, for one point."""
+        """Returns the regressors' posterior means and standard deviations, for one point."""
         residuals = fft.dct(self.values - media, norm="ortho").ravel()
         weighted = self._waves.T / (variances @ self.spectra + self._levels)
         covariance = np.linalg.inv(weighted @ self._waves + np.eye(len(weighted)))
@@ -110,7 +111,8 @@ class Observed:
 
 @dataclass(frozen=True)
 class Parameters:
-    """The last axis of each array is that of the chains, or of the draws."""
+    """The model's parameters. The last axis of each array is that of the chains, or of the
+    draws."""
 
     curves: Curves
     # [channels, chains]: the share of visits that each prompts, and how well those convert. With no
@@ -122,7 +124,8 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Posterior:
-    """Its points are the logarithms of the parameters, each standardised by its prior."""
+    """The log density. Its points are the logarithms of the parameters, each standardised by its
+    prior."""
 
     lagged: Floats  # [channels, LAGS, regions, periods], in multiples of the usual spend
     sizes: Floats  # [regions]: their shares of the market
@@ -156,7 +159,7 @@ class Posterior:
         return points
 
     def media(self, point: Floats) -> list[Floats]:
-        """For each observed series, what the channels add to it."""
+        """Returns what the channels add to each observed series."""
         parameters = self.parameters(point[None])
         _, shares, _ = self._responses(parameters)
         return [
@@ -201,7 +204,7 @@ class Posterior:
         return np.where(is_sane, level, -np.inf), gradient
 
     def _responses(self, parameters: Parameters) -> tuple[Response, Floats, Floats]:
-        """Also each cell's level as a share of the nation's mean, and that mean."""
+        """Returns the response, each cell's level over the nation's mean level, and that mean."""
         response = Response(parameters.curves, self.lagged.reshape(*self.lagged.shape[:2], -1))
         shares = response.levels * self._cell_sizes
         totals = shares.sum(-1) / self.lagged.shape[3]
@@ -209,7 +212,7 @@ class Posterior:
         return response, shares, totals
 
     def _summed(self, amounts: Floats, shares: Floats) -> Floats:
-        """[chains, regions, periods], over the channels."""
+        """Returns the channels' summed effect, as [chains, regions, periods]."""
         summed = amounts.T[:, None].astype(np.float32) @ shares.swapaxes(0, 1)
         return np.asarray(summed.reshape(-1, *self.lagged.shape[2:]), np.float64)
 
@@ -219,7 +222,8 @@ class Posterior:
         return np.asarray(parameters.prompted * rate + np.reshape(one.known, (-1, 1)))
 
     def _prior(self, points: Floats) -> tuple[Floats, Floats]:
-        """Shares and qualities lie around a level that all channels share, with Student's tails."""
+        """Returns the log prior and its gradient. Shares and qualities lie around a level that all
+        channels share, with Student's tails."""
         gradient, freedom = -points, PRIORS.degrees_of_freedom
         (by_channel, shared, noises), (by_own, by_shared, _) = map(self._parts, (points, gradient))
         level = -((by_channel[:4] ** 2).sum((0, 1)) + (noises**2).sum((0, 1))) / 2
@@ -234,7 +238,7 @@ class Posterior:
         return level, gradient
 
     def _parts(self, points: Floats) -> tuple[Floats, Floats, Floats]:
-        """Views of [6, channels, chains], [2, chains] and [series, _NOISES, chains]."""
+        """Returns views of [6, channels, chains], [2, chains] and [series, _NOISES, chains]."""
         columns, own = points.T, 6 * len(self.lagged)
         return (
             columns[:own].reshape(6, -1, len(points), copy=False),

@@ -59,8 +59,9 @@ class Facts:
 
 
 def is_visit_log(journeys: Sequence[Journey]) -> bool:
-    """Judges from a sample. In a log of visits most people are seen once, many come directly or
-    by an organic search, and an order is placed in a visit. An ad server's log has none of that."""
+    """Returns whether a sample is from a log of visits. In a log of visits most people are seen
+    once, many come directly or by an organic search, and an order is placed in a visit. An ad
+    server's log has none of that."""
     stitched = [one for one in journeys if one.lookback is not None]
     visits = [[t for t in one.eligible_touches() if t.kind not in EXPOSURES] for one in stitched]
     every = [touch for own in visits for touch in own]
@@ -86,7 +87,7 @@ def is_way_in(channel: str) -> bool:
 
 
 def is_offline(channel: str) -> bool:
-    """Whether its ads have no link to click."""
+    """Returns whether its ads have no link to click."""
     return _OFFLINE.search(_plain(channel)) is not None
 
 
@@ -112,7 +113,8 @@ def role_of(channel: str, facts: Facts, in_visit_log: bool) -> ChannelRole:
 
 
 def click_kind(channel: str, facts: Facts) -> ClickKind:
-    """Which published tests speak for the clicks of a channel whose spend follows demand."""
+    """Returns which published tests speak for the clicks of a channel whose spend follows
+    demand."""
     name = _plain(channel)
     if _RETARGETING.search(name):
         return "retargeting"
@@ -126,13 +128,14 @@ def click_kind(channel: str, facts: Facts) -> ClickKind:
 
 
 def is_prompted_by_ads(channel: str, role: ChannelRole, facts: Facts) -> bool:
-    """Whether people who saw an ad elsewhere come this way: by the shop's name, or again."""
+    """Returns whether people who saw an ad elsewhere come this way: by the shop's name, or
+    again."""
     is_reminder = role == "demand" and click_kind(channel, facts) in ("brand", "retargeting")
     return role == "way-in" or is_reminder or _AFFILIATES.search(_plain(channel)) is not None
 
 
 def _plain(channel: str) -> str:
-    """Words in lower case, so that `PaidSearch` and `paid_search` are `paid search`."""
+    """Returns a name's words in lower case: `PaidSearch` and `paid_search` are `paid search`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-zA-Z])(?=\d)", " ", channel)
     words = " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
     return words.replace("you tube", "youtube").replace("tik tok", "tiktok")
@@ -143,20 +146,21 @@ def _names_demand(name: str) -> bool:
 
 
 def _is_search(name: str) -> bool:
-    """A search engine's ads are search ads, unless their name says display or video."""
+    """Returns whether the name is of search ads. A search engine's display or video ads are not."""
     return bool(_SEARCH.search(name) or (_ENGINES.search(name) and not _BUDGETED.search(name)))
 
 
 def _has_flights(spend: Floats) -> bool:
-    """Demand never stops, so spend that often does was set by someone."""
+    """Returns whether spend often pauses, which demand never does."""
     running = np.trim_zeros(spend)
     return bool((running < running.mean() / 5).mean() > 0.08)
 
 
 def _leads_clicks(facts: Facts) -> bool:
-    """Under a budget, the day's clicks scatter around its spend by chance. Where each click is
-    billed and nothing caps them, spend takes up that chance, and they scatter less. Spend that is
-    known only by the week shows neither."""
+    """Returns whether spend sets the clicks, and does not follow them. Under a budget, the day's
+    clicks scatter around its spend by chance. Where each click is billed and nothing caps them,
+    spend takes up that chance, and they scatter less. Spend that is known only by the week shows
+    neither."""
     days = (facts.clicks > 0) & (facts.spend > 0)
     if days.sum() < 28 or (np.diff(facts.spend[days]) == 0).mean() > 0.5:
         return False

@@ -70,7 +70,8 @@ def sample(
 
 
 def convergence(draws: Floats) -> tuple[float, float]:
-    """The worst split R-hat and effective sample size of [draws, chains, figures], by ranks."""
+    """Returns the worst split R-hat and effective sample size of [draws, chains, figures], by
+    ranks."""
     ranks = draws.reshape(-1, draws.shape[-1]).argsort(0).argsort(0).reshape(draws.shape)
     length = len(draws) // 2
     halves = np.concatenate([ranks[:length], ranks[-length:]], 1).astype(np.float64)
@@ -100,7 +101,7 @@ class _Chains:
         self._levels, self._gradients = density(self._points)
 
     def run(self, iterations: int, adapts: bool) -> tuple[Floats, Floats]:
-        """The points and their gradients, each as [iterations, chains, parameters]."""
+        """Returns the points and their gradients, each as [iterations, chains, parameters]."""
         points, gradients, steps = [], [], []
         for number in range(iterations):
             self._between_steps()
@@ -114,8 +115,9 @@ class _Chains:
         return np.array(points), np.array(gradients)
 
     def fit_metric(self, points: Floats, gradients: Floats) -> None:
-        """The geometric mean of the points' covariance and the inverse of the gradients', which
-        is exact for a normal posterior and needs few draws (Seyboldt's rule, as in nutpie)."""
+        """Sets the metric to the geometric mean of the points' covariance and the inverse of the
+        gradients', which is exact for a normal posterior and needs few draws (Seyboldt's rule, as
+        in nutpie)."""
         size = len(self._root)
         whitened = (
             scipy.linalg.solve(self._root, points.reshape(-1, size).T),
@@ -158,7 +160,7 @@ def _curvature(density: Density, point: Floats) -> Floats:
 
 
 def _root_of_inverse(curvature: Floats) -> Floats:
-    """No direction is taken to be much wider than the prior."""
+    """Returns a root of the covariance, in which no direction is much wider than the prior."""
     values, vectors = scipy.linalg.eigh(curvature)
     return np.asarray(vectors / np.sqrt(np.abs(values).clip(1)))
 

@@ -56,7 +56,7 @@ _OF_A_JOURNEY = (
 
 
 class Sharing(BaseModel):
-    """Of one model and one revision of its dataset. Its arrays cover the days of the orders."""
+    """How one model's credit is shared down to one revision of a dataset's orders."""
 
     is_visit_log: bool
     timezone: str
@@ -125,12 +125,13 @@ class Sharing(BaseModel):
         return any(one.is_left_to_the_model for one in self.sources)
 
     def source(self, channel: str) -> Source:
-        """A channel that has arrived since goes by its name."""
+        """Returns the channel's source. One that has arrived since is judged by its name."""
         return self._by_name.get(channel) or source_of(channel, self.is_visit_log)
 
     def moves(self, calibration: Calibration) -> Floats:
-        """[ads, draws]: the factor by which tests of other channels move each ad's credit, as far
-        as their draws go together. The calibration itself corrects the tested channels."""
+        """Returns the factor [ads, draws] by which tests of other channels move each ad's credit,
+        as far as their draws are correlated. The calibration itself corrects the tested
+        channels."""
         moves, sizes = np.ones(self.effect_sizes.shape), np.log(self.effect_sizes)
         is_tested = np.array([name in calibration.scales for name in self.prompting], np.bool_)
         is_tested &= sizes.std(1) > 1e-6
@@ -150,7 +151,7 @@ class Sharing(BaseModel):
     def credit(
         self, partition: Partition, rows: Ints, own: Iterable[Credited], marginal: bool = False
     ) -> Iterator[Credited]:
-        """For the orders of those rows. The touches past the partition's own are the `ads`."""
+        """Yields the credit for those rows' orders. Numbers past the touches' stand for `ads`."""
         logged = [self._exposures(partition, one) for one in own]
         logged.append(self._clicks(partition, rows, marginal))
         room = _room(len(partition.keys), logged)
@@ -181,8 +182,8 @@ class Sharing(BaseModel):
         return credit.only(is_own[touch_column(partition, "channel").values[credit.touches]])
 
     def _clicks(self, partition: Partition, rows: Ints, marginal: bool = False) -> Credited:
-        """Each channel of an order would tip it with its own chance, and they share the chance
-        that any did. A channel's touches share its part evenly."""
+        """Returns the clicks' credit. Each channel of an order would tip it with its own chance,
+        and they share the chance that any did. A channel's touches share its part evenly."""
         sources, owners = self._sources_in(partition), partition.table.owners
         channels = touch_column(partition, "channel").values.astype(np.int64)
         is_clicked = np.array([one.click_kind is not None for one in sources], np.bool_)[channels]
@@ -238,7 +239,8 @@ class Sharing(BaseModel):
         return Credited(rows[own], touches, np.vstack([means[pairs], draws]), bounds)
 
     def _cells(self, partition: Partition) -> tuple[Ints, Ints]:
-        """Each journey's region and day in the arrays. Either is -1 if it has none there."""
+        """Returns each journey's region and day in the arrays. Either is -1 if it has none
+        there."""
         days = local_days(partition.moments, ZoneInfo(self.timezone)) - self.first_day
         is_inside = (days >= 0) & (days < self.rates.shape[2]) & bool(self.prompting)
         return Grid(0, 0, self.regions).places(regions_of(partition)), np.where(is_inside, days, -1)
@@ -279,7 +281,7 @@ class MixEstimator:
 
 @lru_cache(1024)
 def _chances(channel: str, kind: ClickKind | None) -> Floats:
-    """Draws that cover the prior evenly, in an order of the channel's own."""
+    """Returns draws that cover the prior evenly, in an order of the channel's own."""
     if kind is None:
         return np.zeros(DRAWS)
     ranks = fixed_uniform((DRAWS,), f"incrementality {channel}").argsort()
@@ -292,7 +294,7 @@ def _room(size: int, credits: Sequence[Credited]) -> Floats:
 
 
 def _joined(parts: Sequence[Credited]) -> Credited:
-    """In the order of the orders, and each with as many draws as the mix model has."""
+    """Returns the parts as one, sorted by order and with as many draws as the mix model has."""
     orders = np.concatenate([one.orders for one in parts])
     order = np.argsort(orders, kind="stable")
     shares = [one.with_draws(DRAWS).shares for one in parts]
@@ -304,8 +306,8 @@ def _joined(parts: Sequence[Credited]) -> Credited:
 
 
 def _unknown_days(log: MediaLog, source: Source, grid: Grid) -> Bools:
-    """The days beyond all the spend that was sent, and those on which a channel has its usual
-    clicks and no spend."""
+    """Returns the days beyond all the spend that was sent, and those on which a channel has its
+    usual clicks and no spend."""
     days = grid.first_day + np.arange(grid.days)
     if not source.is_fitted:
         return np.ones(len(days), np.bool_)
@@ -323,8 +325,8 @@ def _unknown_days(log: MediaLog, source: Source, grid: Grid) -> Bools:
 def _effect(
     log: MediaLog, mix: Mix | None, source: Source, grid: Grid
 ) -> tuple[Floats, Floats, dict[Ad, Floats]]:
-    """What a channel prompted: the mean as [regions, days], the draws as [draws, days], and each
-    campaign's daily share."""
+    """Returns what a channel prompted: the mean as [regions, days], the draws as [draws, days], and
+    each campaign's daily share."""
     if mix is None or not source.is_fitted:
         nothing = np.zeros((max(len(grid.regions), 1), grid.days))
         return (
@@ -340,7 +342,8 @@ def _effect(
 
 
 def _campaigns(log: MediaLog, source: Source, grid: Grid, weights: Floats) -> dict[Ad, Floats]:
-    """By their adstock, or by that of their clicks if the spend names no campaigns."""
+    """Returns each campaign's daily share of its channel's adstock. If the spend names no
+    campaigns, their clicks stand in for it."""
     rows = log.spend.filter(channel=source.name)
     if rows["campaign"].is_null().all() and log.facts[source.name].touches:
         rows = log.touches.filter(channel=source.name)
@@ -358,7 +361,7 @@ def _campaigns(log: MediaLog, source: Source, grid: Grid, weights: Floats) -> di
 
 
 def _rates(effect: Floats, room: Floats) -> Floats:
-    """[regions, days]: the share of the room that the effect takes, which keeps its total."""
+    """Returns the share [regions, days] of the uncredited orders that makes up the effect."""
     rates = np.zeros(effect.shape)
     for own, caused, orders in zip(rates, effect, room, strict=True):
         days = min(int(_ORDERS_AT_ONCE / max(orders.mean(), 1e-9)) // 2 * 2 + 1, len(orders))

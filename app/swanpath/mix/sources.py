@@ -45,7 +45,8 @@ class Source(BaseModel):
         return self.estimator in ("timelines", "journeys")
 
     def kind_of(self, began_the_journey: bool) -> ClickKind | None:
-        """A budgeted ad that is clicked by someone who has been there before is a reminder."""
+        """Returns the kind of a click. A budgeted ad's click within a journey counts as
+        retargeting."""
         is_reminder = self.click_kind == "prospecting" and not began_the_journey
         return "retargeting" if is_reminder else self.click_kind
 
@@ -53,7 +54,8 @@ class Source(BaseModel):
 def sources_of(
     log: MediaLog, mix: Mix | None, own_estimator: EstimatorName | None
 ) -> tuple[list[Source], list[str]]:
-    """With the warnings about them. `own_estimator` is the model's for exposures, if it has one."""
+    """Returns each channel's source, and the warnings about them. `own_estimator` is the model's
+    for exposures, if it has one."""
     sources = [
         _source(name, role, log.facts[name], log.is_visit_log, mix, own_estimator)
         for name, role in log.roles.items()
@@ -85,8 +87,8 @@ def sources_of(
 
 
 def _named_otherwise(log: MediaLog, sources: list[Source]) -> list[str]:
-    """The channels with spend and no touch that may be the same ads as a channel of the log with
-    touches and no spend."""
+    """Returns the channels with spend and no touch that may be the same ads as a channel of the log
+    with touches and no spend."""
     has_unpaid = any(
         one.role == "budget" or one.click_kind in ("brand", "search", "retargeting")
         for one in sources
@@ -97,7 +99,7 @@ def _named_otherwise(log: MediaLog, sources: list[Source]) -> list[str]:
 
 
 def source_of(channel: str, in_visit_log: bool, role: ChannelRole | None = None) -> Source:
-    """By its name alone, and with no fitted curve."""
+    """Returns a channel's source by its name alone, with no fitted curve."""
     facts = Facts(touches=1, people=1)
     role = role or role_of(channel, facts, in_visit_log)
     return _source(channel, role, facts, in_visit_log, None, None if in_visit_log else "journeys")

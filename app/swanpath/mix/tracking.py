@@ -21,8 +21,8 @@ _CLEAR = 4.5
 
 
 def tracking_shifts(visits: Visits, spend: Floats) -> list[tuple[int, float]]:
-    """Each such day, and the factor by which the logged visits changed. `spend` is by channel
-    and day."""
+    """Returns each day on which tracking changed, with the factor on the logged visits. `spend` is
+    by channel and day."""
     arrivals, orders = visits.arrivals.sum(0), visits.orders
     abrupt = _shifts(arrivals, np.ones(len(arrivals)), _ABRUPT_DAYS)
     chance = np.sqrt(2 / (orders.mean() * _LASTING_DAYS))
@@ -51,8 +51,8 @@ def tracking_shifts(visits: Visits, spend: Floats) -> list[tuple[int, float]]:
 
 
 def _of_all_prices(clicks: Floats, spend: Floats, signs: Floats) -> Floats:
-    """For each day, how far the clicks for the money of every channel moved in that direction. One
-    channel's price may change, but not that of all on one day."""
+    """Returns, for each day, how far every channel's clicks for the money moved in the direction of
+    `signs`. One channel's price may change, but not that of all on one day."""
     each = np.array([_shifts(*pair, _CLICK_DAYS) for pair in zip(clicks, spend, strict=True)])
     # A channel counts where it runs on both sides of the day, with clicks enough to tell.
     runs = (spend > 0) & (ndimage.uniform_filter1d(clicks, _ABRUPT_DAYS) >= _LEAST_CLICKS)
@@ -62,7 +62,8 @@ def _of_all_prices(clicks: Floats, spend: Floats, signs: Floats) -> Floats:
 
 
 def _shifts(counts: Floats, against: Floats, days: int) -> Floats:
-    """For each day, the log of the ratio over so many days from it, less that of those before."""
+    """Returns, for each day, the log ratio in the `days` from it, less that in the `days`
+    before."""
     shifts, inner = np.zeros(len(counts)), np.arange(_CLICK_DAYS, len(counts) - _CLICK_DAYS)
     for sums, sign in ((np.append(0, counts.cumsum()), 1), (np.append(0, against.cumsum()), -1)):
         after = sums[(inner + days).clip(max=len(counts))] - sums[inner]

@@ -46,7 +46,7 @@ class Piece:
     group_places: Ints
 
     def lifts(self) -> Floats:
-        """[SHAPES, groups, moments], at a size of 1."""
+        """Returns each shape's lift at a size of 1, as [SHAPES, groups, moments]."""
         # At most moments a touch is still to come, or has expired.
         pairs, moments = np.nonzero(self.counts)
         size = (len(self.group_orders), self.counts.shape[1])
@@ -65,7 +65,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Controls:
-    """For each of the log's orders, its own moment among others that could as well have been it."""
+    """Each order's own moment, and the control moments at which it could as well have come."""
 
     log: ExposureLog
     lookback: float
@@ -93,8 +93,8 @@ class Controls:
             )
 
     def chances(self, rates: Floats) -> tuple[Floats, Floats]:
-        """How likely each moment was to be the order's, and the effect of its day. Day effects
-        take out sales and seasons, and are fitted here to the rates that ads give."""
+        """Returns the chance that each moment was the order's, and the effect of its day. Day
+        effects take out sales and seasons, and are fitted here to the rates that ads give."""
         size = int(self.days.max()) + 1
         orders = np.bincount(self.days[np.arange(len(self.own)), self.own], minlength=size)
         effects = np.ones(size)
@@ -108,7 +108,7 @@ class Controls:
 
 
 def other_days(log: ExposureLog, lookback: float, gaps: Floats) -> Controls:
-    """The same time of day on the buyer's other days, so that the hour's own pull cancels too."""
+    """Returns controls at the same time on the buyer's other days, so the hour's effect cancels."""
     lines = log.timelines
     first_day = math.floor(log.start / DAY)
     all_days = math.floor(log.end / DAY) - first_day + 1
@@ -134,8 +134,8 @@ def other_days(log: ExposureLog, lookback: float, gaps: Floats) -> Controls:
 
 
 def circular_shifts(log: ExposureLog, lookback: float, gaps: Floats) -> Controls:
-    """For a log that ends a person at their order. The moment stays, and the touches before it
-    are turned round in time like a wheel, each channel on its own calendar."""
+    """Returns controls for a log that ends a person at their order. It keeps the order's moment and
+    shifts the earlier touches circularly in time, each channel on its own calendar."""
     hours, calendars = log.calendars()
     lines, starts = log.timelines, log.presence(log.timelines.buyers)[0]
     starts = np.maximum(starts, lines.order_times - _LONGEST_STRETCH_DAYS * DAY)

@@ -29,7 +29,7 @@ _PAIRS_AT_ONCE = 20_000
 
 @dataclass(frozen=True)
 class TimelineEstimator:
-    """Its credit is too cheap to be worth keeping."""
+    """Timelines as an estimator. Its credit is too cheap to be worth caching."""
 
     curves: TimelineCurves
     # Returns the estimator for journeys that have no times. It is called only if there are some.
@@ -72,8 +72,9 @@ def timeline_shares(
     moments: Floats,
     marginal: bool = False,
 ) -> Iterator[Credited]:
-    """For orders of some `rows` of the table at those `moments`, from the touches of all rows of
-    the same person. `ordered_at` has the real orders, and NaN for the other rows.
+    """Yields the credit for for orders of some `rows` of the table at those `moments`, from the
+    touches of all rows of the same person. `ordered_at` has the real orders, and NaN for the other
+    rows.
 
     Orders are given as rows of the table. One that no touch can have caused has no pair. A
     `marginal` share is what the order would lose without that one touch.
@@ -122,7 +123,7 @@ def _lifts(
     weights: Floats,
     marginal: bool = False,
 ) -> Floats:
-    """[draws, pairs]."""
+    """Returns each touch's lift in the rate of ordering, as [draws, pairs]."""
     left, pairs = adstock_weights(ages), np.arange(len(ages))
     groups = np.unique(owners * len(curves.findings.channels) + places, return_inverse=True)[1]
     lifts = np.zeros(weights.shape)
@@ -141,8 +142,8 @@ def _lifts(
 def _shares(
     curves: TimelineCurves, owners: Ints, places: Ints, lifts: Floats
 ) -> tuple[Floats, Floats]:
-    """A channel that marks intent has earned between nothing and what it seems to have, and gets
-    the middle, as far as the others leave room."""
+    """Returns the shares and their bounds. A confounded channel has earned between nothing and its
+    apparent effect, and gets the middle, as far as the others leave room."""
     confounded = np.array([test.is_confounded for test in curves.findings.channels])[places]
     unconfounded, doubted = (_sums(lifts * among, owners) for among in (~confounded, confounded))
     most = confounded * lifts / (1 + unconfounded + doubted)
@@ -153,6 +154,6 @@ def _shares(
 
 
 def _sums(values: Floats, groups: Ints) -> Floats:
-    """For each pair, the sum over its group."""
+    """Returns, for each pair, the sum over its group."""
     summer = sparse.csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
     return np.asarray((values @ summer)[:, groups])

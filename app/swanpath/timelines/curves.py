@@ -33,7 +33,7 @@ _FAILURES = ("failed", "bursts", "too-strong")
 
 
 class ChannelTest(BaseModel):
-    """What the log showed of one channel. With no name, of all the smallest ones together."""
+    """One channel's placebo test. One with no name is for all the smallest channels together."""
 
     name: str | None
     # Given if the channel has several kinds of touch, each of which then has a test and a curve.
@@ -70,7 +70,7 @@ class Findings(BaseModel):
     usual_gap: float = 0
 
     def place_of(self, channel: str | None, kind: str | None = None) -> int:
-        """One past the last for a channel that has no curve."""
+        """Returns the channel's place, or one past the last if it has no curve."""
         names = [(test.name, test.kind) for test in self.channels]
         choices = ((channel, kind), (channel, None), (None, None))
         return next((names.index(name) for name in choices if name in names), len(names))
@@ -82,14 +82,14 @@ class Findings(BaseModel):
         return np.asarray(table[channels.values, kinds.values - MISSING if kinds else 0])
 
     def places_within(self, channel: str | None) -> list[int]:
-        """Of all its kinds."""
+        """Returns the places of all the channel's kinds of touch."""
         own = [place for place, test in enumerate(self.channels) if test.name == channel]
         return own or [self.place_of(channel)]
 
     def evidence_for(
         self, channel: str, kind: str | None = None
     ) -> Literal["observed", "doubtful", "unchecked"]:
-        """With no kind, the worst of its kinds'."""
+        """Returns the evidence for one kind of touch, or the weakest of all the channel's kinds."""
         places = [self.place_of(channel, kind)] if kind else self.places_within(channel)
         tests = [self.channels[place] for place in places if place < len(self.channels)]
         if not tests or any(test.is_doubtful for test in tests):
@@ -98,7 +98,7 @@ class Findings(BaseModel):
         return "observed" if is_clean else "unchecked"
 
     def campaigns_of(self, places: Ints, campaigns: Column) -> Ints:
-        """One past the last for a campaign that has no weight of its own."""
+        """Returns each campaign's number, or one past the last if it has no weight of its own."""
         known, labels = (
             {pair: n for n, pair in enumerate(self.campaigns)},
             [None, *(campaigns.labels or [])],
@@ -134,11 +134,11 @@ class TimelineCurves(BaseModel):
 
     @cached_property
     def weights(self) -> Floats:
-        """With a last column of 1, for the other campaigns."""
+        """The campaigns' weights, with a last column of 1 for all other campaigns."""
         return np.pad(self.campaign_weights, [(0, 0), (0, 1)], constant_values=1)
 
     def lift(self, place: int, days: Floats, touches: Floats) -> Floats:
-        """[draws, days]: of so many touches of one channel, which came at once so long ago."""
+        """Returns the lift [draws, days] of so many touches that came at once, so long ago."""
         adstock, half = np.divmod(self.shapes[:, place], len(HALF_SATURATIONS))
         doses = adstock_weights(days * DAY)[adstock] * touches
         lifts = doses * saturation(doses, HALF_SATURATIONS[half, None])
@@ -146,7 +146,8 @@ class TimelineCurves(BaseModel):
 
 
 def adstock_weights(ages: Floats) -> Floats:
-    """[KERNELS, *ages.shape]: what is left of a touch after so many seconds. Each peaks at 1."""
+    """Returns what is left of a touch after so many seconds, as [ADSTOCKS, *ages.shape]. Each peaks
+    at 1."""
     rates = (-1 / (DAY * HALF_LIVES)).astype(np.float32)
     left = np.empty((ADSTOCKS, *ages.shape), np.float32)
     # The floor keeps the arithmetic off the slow path of tiny numbers.
@@ -158,6 +159,6 @@ def adstock_weights(ages: Floats) -> Floats:
 
 
 def saturation(doses: Floats, halves: Floats | float) -> Floats:
-    """The lift for each unit of a dose, where one fresh touch gives 1."""
+    """Returns the lift for each unit of a dose, where one fresh touch gives 1."""
     slope = np.asarray(1 / halves, np.float32)
     return np.asarray((1 + slope) / (1 + doses * slope))

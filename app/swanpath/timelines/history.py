@@ -18,7 +18,7 @@ from swanpath.domain.journey import Journey
 
 @dataclass(frozen=True)
 class Timelines:
-    """Touches are in order of person and then of time. People are numbered from 0."""
+    """All touches, in order of person and then of time, and all orders. People count from 0."""
 
     people: Ints
     times: Floats
@@ -65,12 +65,12 @@ class Timelines:
         return np.asarray(self.people + 1j * self.times)
 
     def upto(self, people: Ints, times: Floats) -> Ints:
-        """The place after each of those people's last touch at or before that time."""
+        """Returns the place after each of those people's last touch at or before that time."""
         return np.searchsorted(self._sorted, people + 1j * times, side="right")
 
     def pairs(self, starts: Floats, ends: Floats) -> tuple[Ints, Ints]:
-        """Each order with its buyer's touches after `starts` and up to `ends`; the latest, if
-        they are more than a journey may have."""
+        """Pairs each order with its buyer's touches after `starts` and up to `ends`. It keeps the
+        latest if they are more than a journey may have."""
         last = self.upto(self.buyers, ends)
         first = np.maximum(self.upto(self.buyers, starts), last - limits.TOUCHES_PER_JOURNEY)
         lengths = (last - first).clip(0)
@@ -79,7 +79,7 @@ class Timelines:
 
     @cached_property
     def seconds_to_next_order(self) -> Floats:
-        """From each touch; infinite if its person orders no more."""
+        """The seconds from each touch to its person's next order, or infinity if none follows."""
         return self._nearest_order(0)
 
     @cached_property
@@ -111,7 +111,7 @@ class Gatherer:
         return len(self._times)
 
     def add(self, journey: Journey) -> Journey:
-        """Hands it on, so that one pass can serve another reader too."""
+        """Records the journey and returns it, so that one pass can serve another reader too."""
         if journey.lookback is None:
             return journey
         person = self._users.setdefault(journey.user_id or "", len(self._users))

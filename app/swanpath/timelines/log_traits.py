@@ -36,7 +36,7 @@ class ExposureLog:
         return replace(self, timelines=self.timelines.where(kept), places=self.places[kept])
 
     def with_orders(self, kept: Ints) -> "ExposureLog":
-        """What is known of the people stays that of the whole log."""
+        """Returns the log with only those orders. It still knows who all the buyers are."""
         return replace(self, timelines=self.timelines.with_orders(kept), all_buyers=self._buyers)
 
     @property
@@ -45,11 +45,11 @@ class ExposureLog:
 
     @cached_property
     def of_others(self) -> "ExposureLog":
-        """Of the people who never ordered, so that no order can have shaped it."""
+        """The log of the people who never ordered, which no order can have shaped."""
         return self.where(~np.isin(self.timelines.people, self._buyers))
 
     def closing_shares(self) -> Floats:
-        """For each channel, the share of orders that it closes, if that is no fading effect."""
+        """Returns the share of orders that each channel closes, or 0 if adstock explains those."""
         lines, shares = self.timelines, np.zeros(self.channels)
         day_before = self._around_orders(-CLOSING_SECONDS - DAY, -CLOSING_SECONDS)
         for seconds, times in _SPIKES:
@@ -63,8 +63,8 @@ class ExposureLog:
         return self.where(~(is_late & (closes[self.places] > 0)))
 
     def without_follow_ups(self) -> tuple["ExposureLog", Bools]:
-        """Thins the touches that orders set off, such as receipts, down to the usual rate; and
-        says which channels have them. No ad and no intent makes more after an order than before."""
+        """Returns the log with the touches that orders trigger, such as receipts, thinned to the
+        usual rate; and a mask of the channels that have them."""
         far = self._around_orders(-_FAR[1], -_FAR[0]) + self._around_orders(*_FAR)
         usual = far / max(self._watched(-_FAR[1], -_FAR[0]) + self._watched(*_FAR), 1)
         kept = np.ones((self.channels, len(_LAGS)))
@@ -79,7 +79,7 @@ class ExposureLog:
         return self.where(lots < kept[self.places, steps]), np.asarray((kept < 1).any(1))
 
     def buyers_leave(self) -> bool:
-        """Whether buyers get less than half as many touches in the weeks after an order."""
+        """Returns whether buyers get less than half as many touches in the weeks after an order."""
         rates = [
             self._around_orders(low * DAY, high * DAY).sum()
             / max(self._watched(low * DAY, high * DAY), 1)
@@ -113,8 +113,8 @@ class ExposureLog:
         return self.edge_gaps[1] >= _LONG_GAP
 
     def presence(self, people: Ints) -> tuple[Floats, Floats]:
-        """From when to when each is known to have been there. Only touches may tell: a window
-        that an order had a part in would favour that order's own moment."""
+        """Returns from when to when each person is known to have been in the log. Only touches
+        count, since a window that an order had set would favour that order's own moment."""
         lines, times = self.timelines, np.append(self.timelines.times, np.nan)
         first, last = (np.searchsorted(lines.people, people, side) for side in ("left", "right"))
         starts, ends = np.full(len(people), self.start), np.full(len(people), self.end)
@@ -125,8 +125,8 @@ class ExposureLog:
         return starts, ends
 
     def comes_in_bursts(self) -> Bools:
-        """For each channel: whether a person's touches crowd within days, more than its flights
-        explain. Searches do when someone is about to buy."""
+        """Returns a mask of the channels whose touches of one person crowd within days, more than
+        flights explain. Searches do when someone is about to buy."""
         others, found = self.of_others, np.zeros(self.channels, np.bool_)
         for place in range(self.channels):
             own = others.timelines.where(others.places == place)
@@ -141,7 +141,7 @@ class ExposureLog:
         return found
 
     def calendars(self) -> tuple[Floats, Floats]:
-        """Hours, and for each channel how many touches one person gets up to each: [C, hours].
+        """Returns the hours, and one person's cumulative touches by then, as [channels, hours].
 
         Each person counts between their own first and last touch, at their own rate, so that a
         growing audience does not pass for a flight.
@@ -172,7 +172,7 @@ class ExposureLog:
         return [self.timelines.where(is_buyer & (self.places == n)) for n in range(self.channels)]
 
     def _around_orders(self, low: float, high: float) -> Floats:
-        """Each channel's touches at those lags from an order."""
+        """Returns each channel's touches at those lags from an order."""
         buyers, times = self.timelines.buyers, self.timelines.order_times
         spans = (
             own.upto(buyers, times + high) - own.upto(buyers, times + low)
@@ -181,7 +181,7 @@ class ExposureLog:
         return np.array([span.sum() for span in spans], np.float64)
 
     def _watched(self, low: float, high: float) -> float:
-        """The seconds at those lags from an order that lie within the log."""
+        """Returns the seconds at those lags from an order that lie within the log."""
         times = self.timelines.order_times
         ends, starts = ((times + lag).clip(self.start, self.end) for lag in (high, low))
         return float((ends - starts).sum())

@@ -39,18 +39,18 @@ class Point:
     refit: float
 
     def gain_over(self, old: "Point") -> float:
-        """In log likelihood."""
+        """Returns the gain in log likelihood over the old point."""
         return float(np.log(self.odds / old.odds).sum()) + self.refit - old.refit
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """Its rows are linear in the sizes. First come the rates at the orders' own moments, and then
-    the mean rates over their moments.
+    """The case series' likelihood, as rows that are linear in the sizes. First come the rates at
+    the orders' own moments, and then the mean rates over their moments.
 
-    The effects of days are held fixed in those. A larger lift in a flight would leave less to
-    them, and the last rows allow for that to the second order: each day's surplus of orders that
-    the sizes would bring, and then the scale of all.
+    The effects of days are held fixed in those. A larger lift in a flight would leave less to them,
+    and the last rows allow for that to the second order: each day's surplus of orders that the
+    sizes would bring, and then the scale of all.
     """
 
     rows: Floats  # [channels, SHAPES, rows]: at a size of 1
@@ -80,7 +80,7 @@ class MetropolisChain:
         rng: np.random.Generator,
         start: tuple[Ints, Floats] | None = None,
     ) -> None:
-        """It leaves out the channels that are not `among` those to fit."""
+        """Starts a chain that fits only the channels in the mask `among`."""
         places = np.flatnonzero(among).tolist()
         self._likelihood, self._places, self._rng = likelihood, places, rng
         size = (len(likelihood.rows), PARTS)
@@ -139,7 +139,7 @@ class MetropolisChain:
             self.shapes[place], self.states[place], self._point = shapes, states, point
 
     def _add(self, rows: Floats, place: int, states: dict[int, float]) -> Floats:
-        """Changes the rows, by those states of some of a channel's shapes."""
+        """Adds the lifts of those states of a channel's shapes to the rows, in place."""
         own, errors = self._likelihood.rows[place], self._likelihood.standard_errors[place]
         for shape, state in states.items():
             if state:
@@ -161,7 +161,7 @@ class MetropolisChain:
 
 
 def _active(shapes: Ints, states: Floats) -> dict[int, float]:
-    """The summed state of each shape that does something."""
+    """Returns the summed state of each shape that does something."""
     active: dict[int, float] = {}
     for shape, state in zip(shapes.tolist(), states.tolist(), strict=True):
         if state > 0:

@@ -53,7 +53,8 @@ _LEAST_EXCESS = 0.05
 
 
 class Unsupported(Exception):
-    """Its text completes "Credit cannot come from timelines, since ..."."""
+    """The log cannot support timelines. The text follows "Credit cannot come from timelines,
+    since"."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Study:
         )
 
     def _campaign_weights(self, rng: np.random.Generator) -> Floats:
-        """They share out a channel's effect, and leave its size alone."""
+        """Draws the campaigns' weights, scaled so that they leave each channel's total alone."""
         means, spreads, doses = self.campaigns
         places = np.array([place for place, _ in self.findings.campaigns], np.int64)
         weights = rng.normal(means, spreads).clip(0.01)
@@ -115,7 +116,7 @@ class _Fit:
 
     @property
     def mean_sizes(self) -> Floats:
-        """[channels, SHAPES]."""
+        """The mean size of each shape over the draws, as [channels, SHAPES]."""
         means = np.zeros((self.sizes.shape[1], SHAPES), np.float32)
         np.add.at(
             means, (np.arange(len(means))[:, None], self.shapes), self.sizes / len(self.sizes)
@@ -194,7 +195,8 @@ def _rates(controls: Controls, sizes: Floats, between_steps: Callable[[], None])
 def _controls(
     timelines: Timelines, lookback: float, least_orders: int
 ) -> tuple[Findings, Controls, Bools]:
-    """And which channels come in bursts."""
+    """Returns the log's findings, each order's control moments, and a mask of the bursty
+    channels."""
     if len(timelines.buyers) < least_orders or not len(timelines.times):
         raise Unsupported(f"the events hold fewer than {least_orders} orders")
     # A stray early touch is no start of the log.
@@ -239,7 +241,7 @@ def _controls(
 
 
 def _untested(timelines: Timelines) -> list[ChannelTest]:
-    """One for each channel, or for each of its kinds if it has several. The largest come first."""
+    """Returns a blank test for each channel, or for each of its kinds, the largest first."""
     channels, kinds = timelines.channels, timelines.kinds
     names = [None, *(kinds.labels or [] if kinds else [])]
     codes = channels.values.astype(np.int64) * len(names) + (kinds.values - MISSING if kinds else 0)
@@ -256,7 +258,8 @@ def _untested(timelines: Timelines) -> list[ChannelTest]:
 
 
 def _chosen_orders(log: ExposureLog) -> Ints:
-    """One that follows another within a day is likely the same purchase, and tells nothing new."""
+    """Returns the orders to study. One within a day of another is likely the same purchase, and is
+    left out."""
     lines = log.timelines
     is_new = (np.diff(lines.buyers, prepend=-1) != 0) | (
         np.diff(lines.order_times, prepend=0) > DAY
@@ -275,7 +278,7 @@ def _chosen_orders(log: ExposureLog) -> Ints:
 def _likelihood(
     controls: Controls, rates: Floats, spike: Floats, between_steps: Callable[[], None]
 ) -> Likelihood:
-    """With the effects that days have if ads give those `rates`."""
+    """Returns the likelihood, with the day effects fitted to the `rates` that ads give."""
     orders, channels, days = len(controls.own), controls.log.channels, int(controls.days.max()) + 1
     chances, effects = (one.astype(np.float32) for one in controls.chances(rates))
     in_order = effects / effects.sum(1, keepdims=True)
@@ -320,8 +323,9 @@ def _likelihood(
 
 
 def _test_placebos(findings: Findings, controls: Controls, chances: Floats, bursts: Bools) -> None:
-    """No ad can cause an earlier order, so as many touches should follow the order as follow the
-    buyer's other moments. That is asked of all moments, and of those just after a touch."""
+    """Records each channel's placebo test in the findings. No ad can cause an earlier order, so as
+    many touches should follow the order as follow the buyer's other moments. That is asked of all
+    moments, and of those just after a touch."""
     channels = controls.log.channels
     excess, squares, expected = np.zeros((2, channels)), np.zeros((2, channels)), np.zeros(channels)
     for piece in controls.pieces():
@@ -349,7 +353,8 @@ def _test_placebos(findings: Findings, controls: Controls, chances: Floats, burs
 def _campaigns(
     findings: Findings, controls: Controls, chances: Floats, rates: Floats, sizes: Floats
 ) -> Floats:
-    """How each campaign's effect differs from its channel's, by one Newton step under a prior."""
+    """Returns how each campaign's effect differs from its channel's, by one Newton step under a
+    prior."""
     log, touches = controls.log, controls.pairs[1]
     column, labels = log.timelines.campaigns, log.timelines.campaigns.labels or []
     named = touches[column.values[touches] != MISSING]
