@@ -7,6 +7,7 @@ import uuid
 import polars as pl
 import psycopg
 import pytest
+from anyio.from_thread import start_blocking_portal
 from fastapi.testclient import TestClient
 from filelock import FileLock
 from hypothesis import settings as hypothesis_settings
@@ -117,8 +118,10 @@ def service(database_url):
 
 @pytest.fixture
 def client(service):
-    with answering_reports(service):
-        yield TestClient(create_app(service))
+    client = TestClient(create_app(service))
+    # One event loop, as in a server. Otherwise each request starts a loop and its threads.
+    with answering_reports(service), start_blocking_portal() as client.portal:
+        yield client
 
 
 @pytest.fixture(scope="session")

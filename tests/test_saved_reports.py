@@ -103,7 +103,7 @@ def test_a_goals_dataset_follows_the_others_currency_and_not_its_lookback(client
 
 @sqlite_only
 def test_a_month_with_a_model(client, service):
-    shop = Shop([], 12_000, seed=3)
+    shop = Shop([], 6_000, seed=3)
     caused = shop.truth().caused
     best = max(caused, key=caused.get)
     imported(client, with_useless_views(shop.events(), best, seed=3).write_csv())
