@@ -21,7 +21,7 @@ def _sites(names: str) -> list[str]:
 
 
 def _engines(names: str) -> list[str]:
-    """Their other hosts, such as docs.google.com, are no search."""
+    """Returns patterns for search engines' hosts, without others such as docs.google.com."""
     forms = ("{}", "{}.*", "www.{}.*", "m.{}.*", "*search.{}.*")
     return [form.format(name) for name in names.split() for form in forms]
 

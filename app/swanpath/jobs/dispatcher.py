@@ -81,7 +81,7 @@ class Dispatcher(_Loop):
             self._runners = [spare, self.broker]
 
     def add_standby(self) -> None:
-        """For a server that stays. Celery's workers are always there anyway."""
+        """Keeps a process ready for short jobs, unless Celery's workers run them."""
         if self.broker is None:
             self._runners.append(Standby(self._database, self._settings))
 

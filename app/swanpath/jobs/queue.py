@@ -54,7 +54,7 @@ def waiting(
 def _waiting_query(
     kinds: frozenset[str], most: int, lowest: Priority, for_seconds: float
 ) -> Select[int]:
-    """`kinds` keys the cache, since the query lists every registered task."""
+    """Returns the query of `waiting`. It lists every task, so `kinds` keys the cache."""
     query = select(JobRow.pk).where(_may_start(), _priority() >= int(lowest))
     if for_seconds:
         query = query.where(JobRow.created_at <= Now() - for_seconds)

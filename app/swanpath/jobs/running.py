@@ -65,7 +65,7 @@ class RunningJob:
 
     @contextmanager
     def write_in_turn(self) -> Iterator[Session]:
-        """As `write`, for one after another: it leaves gaps for SQLite's waiting writers."""
+        """Yields one of a run of writes, and leaves gaps for SQLite's waiting writers."""
         self.checkpoint()
         with self.write() as session:
             yield session

@@ -45,14 +45,14 @@ class Courier:
             self._threads[-1].start()
 
     def stop(self) -> None:
-        """An attempt that is cut short is made again when its lease ends."""
+        """Ends the threads. An attempt that is cut short is made again when its lease ends."""
         self._stopping.set()
         deadline = time.monotonic() + _STOP_SECONDS
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
 
     def deliver_due(self) -> None:
-        """For a command that is about to end, and leaves no server to do it."""
+        """Sends all that is due, for a command that leaves no server to do it."""
         for name in self._targets:
             while self._deliver_one(name):
                 pass

@@ -125,7 +125,7 @@ class Standby(Children):
             self._children.append(self._start())
 
     def _is_wanted(self) -> bool:
-        """With no model, nothing trains and no report needs PyTorch."""
+        """Returns whether there is a model. Without one, no job needs PyTorch."""
         with self._database.read() as session:
             return session.scalar(select(ModelRow.pk).limit(1)) is not None
 
@@ -220,7 +220,7 @@ def _take_standard_input() -> int:
 
 
 def _end_with_parent(pipe: int, worker: Worker, orphaned: threading.Event) -> None:
-    """The pipe closes however the parent ends, even if it is killed."""
+    """Ends this process when the pipe closes, as it does however the parent ends."""
     os.read(pipe, 1)
     orphaned.set()
     # A frozen database must not keep this process alive.

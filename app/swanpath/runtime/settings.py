@@ -127,6 +127,6 @@ def load_settings(**overrides: Any) -> Settings:
 
 
 def _place(setting: int | str, *within: int | str) -> str:
-    """A name in a setting's JSON is shown only if it is a plain word, and so no URL or secret."""
+    """Returns where a setting is at fault, without any name that could be a URL or a secret."""
     words = [one for one in within if re.fullmatch(r"[a-z_-]{1,20}", str(one))]
     return ": ".join([f"SWANPATH_{str(setting).upper()}", *map(str, words)])

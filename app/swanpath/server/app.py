@@ -116,7 +116,7 @@ def _routes() -> list[BaseRoute]:
 
 
 def _pages(service: Service) -> ASGIApp:
-    """They are built at the first visit, which a command's own server never gets."""
+    """Returns the pages, built at the first visit, which a command's own server never gets."""
 
     @cache
     def built() -> ASGIApp:
@@ -131,8 +131,7 @@ def _pages(service: Service) -> ASGIApp:
 
 
 def _completed(document: dict[str, Any]) -> dict[str, Any]:
-    """Add what the framework cannot see: the gate's keys, the order of /docs, and the media type
-    of problems."""
+    """Adds to the OpenAPI document its keys, the order of /docs and the problems' media type."""
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     tags, paths = [router.tags[0] for router in _ROUTERS], document["paths"].items()
     document["paths"] = dict(

@@ -120,7 +120,7 @@ def _request_id(scope: Scope) -> bytes:
 
 
 def _template(scope: Scope) -> str:
-    """Never the path, which may hold an id. `root_path` is where the pages or files are mounted."""
+    """Returns the route's template with its mount point. The path itself may hold an id."""
     route = scope.get("route")
     within = route.path_format if isinstance(route, Route) else ""
     return f"{scope.get('root_path', '')}{within}" or "none"

@@ -13,7 +13,7 @@ _RUNS, _RUN_LENGTH = 20, 75
 
 
 def is_series(session: Session, dataset_pk: int) -> bool:
-    """Whether the dataset's outcome is its series', since no journey has converted."""
+    """Returns whether the outcome is the series', as it is when no journey has converted."""
     outcomes = datasets.series_summary(session, dataset_pk).outcomes
     return bool(outcomes) and not has_conversions(session, dataset_pk)
 
@@ -41,7 +41,7 @@ def is_visit_log(session: Session, dataset_pk: int) -> bool:
 
 
 def may_need_one(session: Session, dataset: DatasetRow) -> bool:
-    """Whether training should look through the dataset for channels that only spend can measure."""
+    """Returns whether the dataset may have channels that only a mix model can measure."""
     keys = {dataset.pk, dataset.events_pk or dataset.pk}
     tables = (select(t.dataset_pk).where(t.dataset_pk.in_(keys)) for t in (SpendRow, SeriesRow))
     has_spend = any(session.scalar(one.limit(1)) for one in tables)
