@@ -51,7 +51,7 @@ def ratio(number: float | None) -> str:
 
 
 def percent(share: float, decimals: int | None = None) -> str:
-    """Unless `decimals` is given, a small chance keeps its digits and is never shown as none."""
+    """Formats a share. Without `decimals`, a small one keeps its digits and is never shown as 0."""
     if decimals is None:
         if 0 < share < 1e-5:
             return "<0.001%"
@@ -76,12 +76,12 @@ def _fixed(number: float, decimals: int) -> str:
 
 
 def interval_of(amounts: Amounts, figure: str) -> Interval | None:
-    """The total and the unattributed have none."""
+    """Returns a figure's interval. The total and the unattributed have none."""
     return getattr(amounts, f"{figure}_interval", None)
 
 
 def verdict(row: Row) -> str:
-    """Its evidence, or for a way into the site, which has none, "way in"."""
+    """Returns a row's evidence, or "way in" for a way into the site, which has none."""
     return row.evidence or ("way in" if row.evidence_note else "")
 
 
@@ -90,17 +90,17 @@ def estimator(row: Row) -> str:
 
 
 def is_unpaid(row: Row) -> bool:
-    """Only a whole channel is called so. Spend may be unknown for a campaign or a kind."""
+    """Returns whether a whole channel has no spend. A campaign's or a kind's may be unknown."""
     return row.role is not None and row.spend is None
 
 
 def has_mix(section: MethodReport) -> bool:
-    """Otherwise all rows have the same estimator, and `grounds` names it."""
+    """Returns whether any row is the mix model's or bounded. If not, all have one estimator."""
     return any(row.estimator in ("mix", "bounds") for row in section.rows)
 
 
 def grounds(section: MethodReport) -> str:
-    """Where the incremental credit comes from, in full sentences."""
+    """Returns where the incremental credit comes from, in full sentences."""
     used = {row.estimator for row in section.rows}
     if section.controls in _CONTROLS:
         told = [f"Incremental credit sets each order beside {_CONTROLS[section.controls]}."]
@@ -120,7 +120,7 @@ def grounds(section: MethodReport) -> str:
 
 
 def by_note(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    """The rows that are not observed, the doubtful ones first."""
+    """Returns the rows that are not observed, the doubtful ones first."""
     groups: dict[str, list[Row]] = {}
     for row in sorted(rows, key=lambda row: row.evidence != "doubtful"):
         if row.evidence_note and row.evidence != "observed":

@@ -26,7 +26,7 @@ class Attention:
 
 
 def attend(networks: Networks, table: JourneyTable) -> Attention | None:
-    """None for a kind that has no attention."""
+    """Returns each touch's attention credit, or None for a kind that has no attention."""
     if networks.stack is not None:
         batches = networks.batches_for_stack(table, max(networks.config.members, LANES))
         return _joined(map(networks.stack.attend, batches), table)
@@ -38,7 +38,7 @@ def attend(networks: Networks, table: JourneyTable) -> Attention | None:
 
 
 def _joined(pieces: Iterable[Sequence[Floats]], table: JourneyTable) -> Attention:
-    """A network with no neurons gives only the first two fields."""
+    """Joins the batches' results. A network with no neurons gives only the first two fields."""
     sizes = (len(table), len(table.owners), len(table.owners), len(table))
     joiners: list[Joiner] = []
     for piece in pieces:

@@ -49,7 +49,7 @@ class Crediting:
     lookbacks: Sequence[Lookback] = ()
 
     def orders(self, journeys: Sequence[Journey]) -> Iterator[CreditedOrder]:
-        """`journeys` are all those of some people."""
+        """Yields each order with its touches' shares. `journeys` are all those of some people."""
         buyers = {one.user_id for one in journeys if one.converted}
         journeys = [
             one for one in journeys if one.converted or (one.lookback and one.user_id in buyers)
@@ -124,7 +124,7 @@ def pairs(
     scorer: "Scorer | None",
     players: Ints,
 ) -> Iterator[Credited]:
-    """`players` are for each of the partition's touches."""
+    """Yields the method's credit by order and touch. `players` has one for each touch."""
     if method == "incremental" or method == "attention":
         assert scorer is not None
         yield from scorer.credit(partition, method)
@@ -135,7 +135,7 @@ def pairs(
 
 
 def rule_shares(partition: Partition, method: Method, query: RuleOptions, players: Ints) -> Floats:
-    """For each eligible touch of the partition's converters."""
+    """Returns the rule's share for each eligible touch of the partition's converters."""
     rows, whole = partition.converters, partition.converter_table
     touches, shares = partition.touches_of(rows), np.zeros(len(whole.owners))
     if method == "shapley":
@@ -159,7 +159,7 @@ def rule_shares(partition: Partition, method: Method, query: RuleOptions, player
 
 
 def why_unattributed(partition: Partition) -> Ints:
-    """For each journey, the place among REASONS of the one that holds if it has no credit."""
+    """Returns, for each journey, the place in REASONS of why it would have no credit."""
     owners, people = partition.table.owners, partition.people
     touches = people[owners] + 1j * np.nan_to_num(partition.touch_times)
     in_order = np.argsort(touches)

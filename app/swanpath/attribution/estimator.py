@@ -16,7 +16,7 @@ from swanpath.schemas.reports import LearnedMethod
 
 @dataclass(frozen=True)
 class EnsembleEstimator:
-    """Its credit is costly, so it is kept in the partition's scores, under the model's id."""
+    """Ensemble-SWAN as an estimator. Its credit is costly, so partitions cache it."""
 
     model_id: str
     model: Model

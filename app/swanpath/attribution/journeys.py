@@ -51,7 +51,8 @@ def drafts_for(
     as_of: float | None = None,
     stitched: Mapping[str | None, Sequence[Journey]] | None = None,
 ) -> list[_Draft]:
-    """`as_of` is by default the model's own. `stitched` has all journeys of their users."""
+    """Returns the fields of each journey's `Result`. `as_of` is by default the model's own, and
+    `stitched` has all journeys of their users."""
     as_of = model.manifest.config.as_of if as_of is None else as_of
     results, novelty = [], Novelty(model.manifest.encoder)
     for start in range(0, len(journeys), _JOURNEYS_AT_ONCE):
@@ -146,7 +147,7 @@ def _add_from_timelines(
     journeys: Sequence[Journey],
     stitched: Mapping[str | None, Sequence[Journey]],
 ) -> None:
-    """One that has not converted is taken to do so after the usual time."""
+    """Adds the timelines' credit. An open journey is taken to order after the usual gap."""
     findings, every, people = curves.findings, list(journeys), list(range(len(journeys)))
     for person, journey in enumerate(journeys):
         earlier = earlier_journeys(journey, stitched.get(journey.user_id, []))
@@ -180,7 +181,7 @@ def _add_from_timelines(
 
 
 def earlier_journeys(journey: Journey, of_user: Sequence[Journey]) -> Sequence[Journey]:
-    """`of_user` is in order. Their touches may still be at work."""
+    """Returns the journeys before this one in `of_user`. Their touches may carry over."""
     ids = [one.id for one in of_user]
     is_stitched = journey.lookback is not None and journey.id in ids
     return of_user[: ids.index(journey.id)] if is_stitched else []
@@ -237,7 +238,7 @@ def _add_uncertainty(
 def _by_journey(
     values: Floats, table: JourneyTable, journeys: Sequence[Journey]
 ) -> list[list[float]]:
-    """Cut packed values into journeys. Touches after the conversion come last, and get zero."""
+    """Splits packed values by journey. Touches after the conversion come last, and get zero."""
     packed = values.tolist()
     return [
         packed[end - length : end] + [0.0] * (len(journey.touches) - length)

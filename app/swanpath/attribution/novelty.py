@@ -11,7 +11,7 @@ _Field = CategoryField | NumberField
 
 
 class Novelty:
-    """Most touches are repeats of a few kinds, so each kind is looked at once."""
+    """A finder of inputs that training did not have. Touches repeat, so it caches by kind."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
@@ -22,7 +22,7 @@ class Novelty:
         self._of_kind: dict[tuple[object, ...], list[str]] = {}
 
     def warnings(self, journey: Journey) -> list[str]:
-        """The journey's features must be of the kinds that `input_kinds` gives."""
+        """Returns the journey's warnings. Its features must be of the kinds of `input_kinds`."""
         encoder, touches, found = self._encoder, journey.eligible_touches(), []
         if late := len(journey.touches) - len(touches):
             found.append(f"{late} of the touches came after the conversion, and so get no credit.")

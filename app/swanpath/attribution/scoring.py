@@ -79,7 +79,7 @@ class Scorer:
         return EnsembleEstimator(self.model_id, self.model, method)
 
     def with_sharing(self, sharing: Sharing | None) -> "Scorer":
-        """The networks' failures do not touch the credit of a log of visits."""
+        """Returns a copy with that sharing. A log of visits ignores the networks' failures."""
         has_failed = self.has_failed and not (sharing and sharing.is_visit_log)
         return replace(self, sharing=sharing, has_failed=has_failed)
 
@@ -90,7 +90,7 @@ class Scorer:
         return self.sharing if method == "incremental" else None
 
     def names(self, methods: list[Method], marginal: bool = False) -> list[str]:
-        """Of the scores that a report by those methods uses."""
+        """Returns the names of the cached scores that a report by those methods uses."""
         kinds = [f"{m} {whose}" for m in methods if m in LEARNED for whose in ("won", "open")]
         return [self._name(kind) for kind in ("probability", *kinds, *["marginal"] * marginal)]
 
@@ -99,7 +99,7 @@ class Scorer:
             raise Conflict(f"Since {self.model_id} was trained, {change}.", code="feature-changed")
 
     def known_labels(self) -> dict[str, list[str]]:
-        """For each category of a touch, those that the model saw often enough to learn."""
+        """Returns, for each category of a touch, the labels that the model learned."""
         fields = self.own.manifest.encoder.touch.categories if self.own else []
         return {field.name: field.labels for field in fields}
 
@@ -134,8 +134,8 @@ class Scorer:
     def still_expected(
         self, partition: Partition, as_of: float, share: float = 1
     ) -> tuple[Ints, Floats]:
-        """The rows of open journeys, and how many conversions each should yet make. Those of a
-        `share` of the users stand for all."""
+        """Returns the rows of open journeys, and the conversions that each should yet make. Those
+        of a `share` of the users stand for all."""
         is_judged = uniform(partition.table.user_hashes, hash_text("judged")) < share
         rows = np.flatnonzero(~partition.table.converted & ~np.isnan(partition.moments) & is_judged)
         maturity = self.model.maturity(partition.take(rows), as_of) if len(rows) else None
@@ -156,7 +156,7 @@ class Scorer:
 
 
 def _moved(credit: Credited, logged: int, moves: Floats) -> Credited:
-    """With each draw of each ad's shares so multiplied. The first `logged` touches are no ads."""
+    """Multiplies each draw of each ad's shares by its move. Ads follow the `logged` touches."""
     ads = np.flatnonzero(credit.touches >= logged)
     shares, factors = credit.shares.copy(), moves[credit.touches[ads] - logged].T
     shares[0, ads] += (shares[1:, ads] * (factors - 1)).mean(0)

@@ -25,7 +25,7 @@ _MOST_TOUCHES = 5_000
 
 
 def members_needed(snapshot: Snapshot, first: Sequence[Weights], device: torch.device) -> int:
-    """At least as many as there are, and at most the snapshot's `members`."""
+    """Returns the ensemble's size, from `len(first)` up to the snapshot's `members`."""
     config, whole = replace(snapshot.config, members=len(first)), snapshot.table
     converters, _ = sampling.by_class(whole.converted, snapshot.training)
     length = np.average(whole.lengths[converters.rows], weights=converters.counts)

@@ -29,8 +29,8 @@ _SAMPLED_SUBSETS = 128
 
 
 def shapley(model: Model, table: JourneyTable, marginal: bool = False) -> Floats:
-    """[M, T]. In each member, a journey's values sum to its probability less that of no touch.
-    A `marginal` value is instead what that probability would lose without the one touch."""
+    """Returns Shapley values as [M, T]. In each member, a journey's sum to its probability less
+    that of no touch. A `marginal` value is instead the loss from leaving out the one touch."""
     members = model.manifest.config.members
     values = np.empty((members, table.lengths.sum()))
     for length in np.unique(table.lengths[table.lengths > 0]).tolist():
@@ -53,14 +53,14 @@ def shapley(model: Model, table: JourneyTable, marginal: bool = False) -> Floats
 
 
 def chances_of_subsets(model: Model, table: JourneyTable, inside: Floats) -> Floats:
-    """Of a table's one journey: [length, S] -> [M, S]."""
+    """Returns the probabilities of subsets of one journey: [length, S] -> [M, S]."""
     networks, cost = model.networks, max(model.manifest.config.members, LANES)
     batches = networks.batches if networks.stack is None else networks.batches_for_stack
     return _worth_of_subsets(model, next(iter(batches(table, cost))), inside)[:, 0]
 
 
 def _exact(model: Model, batch: Batch, length: int) -> Floats:
-    """Over all subsets: [M, B, length]."""
+    """Returns Shapley values over all subsets, as [M, B, length]."""
     inside, coefficients = _subsets(length)
     return _worth_of_subsets(model, batch, inside) @ coefficients.T
 
@@ -71,7 +71,7 @@ def _left_out(model: Model, batch: Batch, length: int) -> Floats:
 
 
 def _sampled(model: Model, batch: Batch, length: int) -> Floats:
-    """Over a few orders of arrival, which differ from member to member."""
+    """Returns Shapley values from a few orders of arrival, which differ between members."""
     orders = _orders(model.manifest.config.members, length)
     logits = (model.networks.stack or _Plain(model)).of_arrivals(batch, orders)
     worth = model.manifest.calibration(logits)
@@ -80,7 +80,7 @@ def _sampled(model: Model, batch: Batch, length: int) -> Floats:
 
 
 def _worth_of_subsets(model: Model, batch: Batch, inside: Floats) -> Floats:
-    """Each one's probability: [length, S] -> [M, B, S]."""
+    """Returns each subset's probability: [length, S] -> [M, B, S]."""
     network = model.networks.stack or _Plain(model)
     return model.manifest.calibration(network.of_subsets(batch, inside))
 
@@ -108,7 +108,7 @@ class _Plain:
         return self._logits(batch, running).reshape(members, len(batch), count, length + 1)
 
     def _logits(self, batch: Batch, summed: Callable[[Tensor], Tensor]) -> Floats:
-        """`summed` is [M, K, rows, B, length] -> [M, K, rows, B, S]."""
+        """Returns logits. `summed` is [M, K, rows, B, length] -> [M, K, rows, B, S]."""
         pooled = self._network.pool(batch)
         terms = self._network.terms(pooled)
         sums = summed(terms.reshape(*terms.shape[:-1], len(batch), -1))
@@ -117,7 +117,7 @@ class _Plain:
 
 @lru_cache
 def _subsets(length: int) -> tuple[Floats, Floats]:
-    """Which touch is in which subset, and the subset's part in its value: [length, S] each."""
+    """Returns each touch's membership of each subset, and its Shapley weight: [length, S] each."""
     inside = (np.arange(2**length) >> np.arange(length)[:, None]) & 1
     # The chance that exactly a given set of the others arrives first, by the size of that set.
     chance = np.array([1 / (length * math.comb(length - 1, others)) for others in range(length)])
@@ -129,7 +129,7 @@ def _order_count(length: int) -> int:
 
 
 def _orders(members: int, length: int) -> np.ndarray:
-    """[M, orders, length]. Each comes with its reverse, which cancels most of the noise."""
+    """Returns orders of arrival as [M, orders, length], in antithetic pairs to cancel noise."""
     shape = (members, _order_count(length) // 2, length)
     forward = fixed_uniform(shape, f"orders {length}").argsort()
     return np.concatenate([forward, forward[..., ::-1]], axis=1)
@@ -137,7 +137,7 @@ def _orders(members: int, length: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Shares:
-    """What a journey's touches do not get is its baseline."""
+    """Each touch's share of its journey. What the touches do not get is the baseline."""
 
     ensemble: Floats  # [T]
     members: Floats  # [M, T]

@@ -27,7 +27,7 @@ _DROPOUT_BUDGET = (2_500_000, 200_000)
 
 
 def spreads(probabilities: Floats) -> list[Spread]:
-    """One for each journey, from [samples, journeys]."""
+    """Returns each journey's spread, from [samples, journeys]."""
     columns = (
         probabilities.mean(0),
         probabilities.std(0),
@@ -43,7 +43,7 @@ def spreads(probabilities: Floats) -> list[Spread]:
 
 
 def distribution_of_one(probabilities: Floats) -> Distribution:
-    """The predictions for one journey, from [samples]."""
+    """Returns the distribution of one journey's predictions, from [samples]."""
     (spread,) = spreads(probabilities[:, None])
     return Distribution(
         **spread.model_dump(), samples=len(probabilities), histogram=_histogram(probabilities)
@@ -51,7 +51,7 @@ def distribution_of_one(probabilities: Floats) -> Distribution:
 
 
 def distribution_of_many(each: list[Spread], counts: Floats, samples: int) -> Distribution:
-    """How the journeys' mean predictions are spread. The other figures are one journey's mean."""
+    """Returns the distribution of the journeys' means. The other figures are averages."""
 
     def average(name: str) -> float:
         return float(np.average([getattr(spread, name) for spread in each], weights=counts))
@@ -70,8 +70,8 @@ def distribution_of_many(each: list[Spread], counts: Floats, samples: int) -> Di
 
 
 def _entropy_parts(probabilities: Floats) -> tuple[Floats, Floats]:
-    """The entropy of the mean prediction is the samples' disagreement (their mutual information
-    with the outcome) plus their own mean entropy."""
+    """Splits the mean prediction's entropy into its epistemic part (the mutual information) and its
+    aleatoric part (the samples' mean entropy)."""
     aleatoric = _bits(probabilities).mean(0)
     return (_bits(probabilities.mean(0)) - aleatoric).clip(0), aleatoric
 
@@ -109,7 +109,7 @@ def overview_of_held_out(model: "Model", held_out: "HeldOut", quickly: bool = Fa
 
 
 def overview_of_journey(model: "Model", table: JourneyTable) -> Overview:
-    """The table holds one journey."""
+    """Returns the uncertainty of a table's one journey."""
     probabilities = model.member_probabilities(table)
     ensemble, passes = distribution_of_one(probabilities[:, 0]), model.dropout_probabilities(table)
     return Overview(

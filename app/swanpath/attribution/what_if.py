@@ -36,7 +36,7 @@ class WhatIf:
 
 
 def movement(model: Model, asked: WhatIf, earlier: Sequence[Journey]) -> Movement:
-    """`earlier` are the person's journeys before this one."""
+    """Returns how the change moves the probability. `earlier` are the person's earlier journeys."""
     before = model.member_probabilities(tabulate([asked.only(asked.is_stored)]))[:, 0]
     touches = asked.whole.eligible_touches()
     if not touches:
@@ -67,8 +67,8 @@ def _logit(chances: Floats) -> Floats:
 
 
 def _rate_ratios(curves: TimelineCurves, asked: WhatIf, earlier: Sequence[Journey]) -> Floats:
-    """The rate of ordering at the moment of the order, over that of the stored journey: the mean's,
-    and then each draw's. What needs no ad stays the same, so its share tells the rate."""
+    """Returns the changed journey's rate of ordering over the stored one's: the mean's, and then
+    each draw's. The baseline rate is the same in both, so its share tells the total."""
     whole = asked.whole
     last = tabulate([whole]).last_touch_times[0]
     moment = (whole.converted_at or last) if whole.converted else last + curves.findings.usual_gap

@@ -19,7 +19,7 @@ def hash_text(text: str) -> int:
 
 
 def uniform(hashes: Hashes, salt: int) -> Floats:
-    """A number strictly between 0 and 1 for each hash, by the SplitMix64 finaliser."""
+    """Returns a number strictly between 0 and 1 for each hash, by the SplitMix64 finaliser."""
     bits = hashes + np.uint64(salt * _GOLDEN % 2**64)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -28,6 +28,6 @@ def uniform(hashes: Hashes, salt: int) -> Floats:
 
 
 def fixed_uniform(shape: tuple[int, ...], name: str) -> Floats:
-    """The same numbers whenever the shape and the name are the same."""
+    """Returns uniform numbers that depend only on the shape and the name."""
     steps = np.arange(math.prod(shape), dtype=np.uint64) * np.uint64(_GOLDEN)
     return uniform(steps, hash_text(name)).reshape(shape)

@@ -34,7 +34,7 @@ class Ad(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """What a model has worked out for some journeys, or for each of their touches."""
+    """A model's cached scores for some journeys, or for each of their touches."""
 
     keys: Ints  # [N], ascending: the journey that each column belongs to
     values: Floats  # [any, N]
@@ -59,7 +59,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Span:
-    """How many journeys there are, and when. The times are NaN if none has one."""
+    """The number of journeys and their first and last time, which are NaN if none has one."""
 
     journeys: int = 0
     first: float = math.nan
@@ -92,7 +92,7 @@ def _extremes(times: Floats) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Partition:
-    """NaN marks what is unknown."""
+    """Some journeys as columns, with their values, costs and times. NaN marks what is unknown."""
 
     table: JourneyTable  # with the touches after a conversion too, since they cost money
     keys: Ints  # ascending: the order in which the journeys were stored
@@ -116,14 +116,14 @@ class Partition:
 
     @classmethod
     def of(cls, journeys: Iterable[tuple[int, Journey]]) -> Self:
-        """From journeys with their keys."""
+        """Builds a partition from journeys with their keys."""
         keyed = list(journeys)
         keys = pl.Series([key for key, _ in keyed], dtype=pl.Int64)
         return cls.of_rows(pack_journeys(one for _, one in keyed).with_columns(pk=keys))
 
     @classmethod
     def of_rows(cls, rows: pl.DataFrame, fields: TouchFields | None = None) -> Self:
-        """From packed journeys, each with its key as `pk`."""
+        """Builds a partition from packed journeys, each with its key as `pk`."""
         lengths, touches, context, linked = unpack_columns(rows["body"], fields)
         context |= {_OF_ORDERS + n: one for n, one in order_columns(rows["order_details"]).items()}
         missing = pl.Series(dtype=pl.Float64).clear(int(lengths.sum()))
@@ -186,7 +186,7 @@ class Partition:
         )
 
     def to_bytes(self) -> bytes:
-        """Without the scores."""
+        """Serialises the partition without its scores."""
         return self.table.to_bytes({}, {n: getattr(self, n) for n in _ARRAYS})
 
     @classmethod
@@ -207,7 +207,7 @@ class Partition:
         return replace(self, reach=reach)
 
     def worth(self, amount: str) -> "Partition":
-        """With that amount for its values. An order that lacks another than `value` counts as 0."""
+        """Returns a copy whose values are that amount. An order that lacks it counts as 0."""
         if amount == "value":
             return self
         column = self.order_columns.get(f"amounts.{amount}")
@@ -216,12 +216,12 @@ class Partition:
 
     @property
     def order_columns(self) -> dict[str, Column]:
-        """`promo_code`, `survey_answer` and `amounts.*`, as far as any journey has them."""
+        """The columns `promo_code`, `survey_answer` and `amounts.*`, if any journey has them."""
         columns = self.table.context_columns.items()
         return {n.removeprefix(_OF_ORDERS): one for n, one in columns if n.startswith(_OF_ORDERS)}
 
     def is_among(self, name: str, labels: Sequence[str]) -> Bools:
-        """For each touch, whether it has one of the labels, in any letter case."""
+        """Returns a mask of the touches that have one of the labels, in any letter case."""
         if (column := self.table.touch_columns.get(name)) is None:
             return np.zeros(len(self.costs), np.bool_)
         wanted = {label.casefold() for label in labels}
@@ -229,14 +229,14 @@ class Partition:
         return np.asarray(np.array(fits)[column.values - MISSING])
 
     def reaches(self, orders: Ints, touches: Ints) -> Bools:
-        """Whether each touch is within its own lookback of that order."""
+        """Returns whether each touch is within its own lookback of that order."""
         if self.reach is None:
             return np.ones(len(touches), np.bool_)
         return ~(self.moments[orders] - self.touch_times[touches] > self.reach[touches])
 
     @cached_property
     def counts_for_rules(self) -> Bools:
-        """For each touch, whether it is eligible and not too old."""
+        """A mask of the touches that are eligible and not too old."""
         table, touches = self.table, np.arange(len(self.costs))
         places = touches - (table.ends - table.lengths)[table.owners]
         inside = (self.expired[table.owners] <= places) & (places < self.eligible[table.owners])
@@ -244,7 +244,7 @@ class Partition:
 
     @cached_property
     def touched(self) -> Bools:
-        """For each journey, whether it has a touch that can earn credit."""
+        """A mask of the journeys that have a touch that can earn credit."""
         if self.reach is None:
             return self.eligible > 0
         return np.bincount(self.table.owners, self.counts_for_rules, len(self.keys)) > 0
@@ -278,21 +278,21 @@ class Partition:
 
     @cached_property
     def touch_times(self) -> Floats:
-        """A touch with no time of its own has its journey's."""
+        """Each touch's time, or its journey's if it has none."""
         of_journeys, own = self.moments[self.table.owners], self.table.touch_columns.get("time")
         return (
             of_journeys if own is None else np.where(np.isnan(own.values), of_journeys, own.values)
         )
 
     def times_of(self, orders: Ints, earners: Ints) -> Floats:
-        """Of some touches, or of the spend on `ads` that those orders go back to."""
+        """Returns the times of those touches, or for `ads` of the spend behind those orders."""
         lags = np.append(np.zeros(len(self.costs)), [ad.lag * DAY for ad in self.ads])[earners]
         logged = np.append(self.touch_times, np.full(len(self.ads), np.nan))[earners]
         return np.where(earners < len(self.costs), logged, self.moments[orders] - lags)
 
     @cached_property
     def people(self) -> Ints:
-        """A journey that was not stitched from events is a person of its own."""
+        """Each journey's person, by number. One not stitched from events is a person of its own."""
         users = np.unique(self.table.user_hashes, return_inverse=True)[1]
         return np.where(self.stitched, users, len(users) + np.arange(len(users)))
 
@@ -311,7 +311,7 @@ class Partition:
         return again
 
     def take(self, rows: Ints) -> JourneyTable:
-        """With their eligible touches only."""
+        """Returns those journeys as a table, with only their eligible touches."""
         return self.table.take(rows, self.eligible[rows])
 
     def touches_of(self, rows: Ints) -> Ints:
@@ -320,7 +320,7 @@ class Partition:
     def scored(
         self, name: str, rows: Ints, score: Callable[[JourneyTable], Floats], by_touch: bool
     ) -> Floats:
-        """The scores of that name for some rows, in order. No row is scored twice."""
+        """Returns the named scores of some rows, in order, and computes only those not cached."""
         known = [self.scores[name]] if name in self.scores else []
         missing = rows[~np.isin(self.keys[rows], known[0].keys)] if known else rows
         if len(missing):
@@ -329,7 +329,7 @@ class Partition:
         return self.scores[name].only(self.keys[rows]).values
 
     def scores_since(self, before: dict[str, Scores]) -> dict[str, bytes]:
-        """Those that have grown, as they are stored."""
+        """Returns the scores that have changed since `before`, serialised."""
         return {n: new.to_bytes() for n, new in self.scores.items() if new is not before.get(n)}
 
 

@@ -34,7 +34,7 @@ class ReportData:
 
 
 def scoped(data: ReportData, query: ReportQuery) -> tuple[ReportData, ReportQuery]:
-    """The query that is returned asks for plain values, so this may be done twice."""
+    """Applies `amount` and `repeat_days` to the data, and returns it with a query without them."""
     _require_dates(data, query)
     if query.amount == "value" and not query.repeat_days:
         return data, query
@@ -53,7 +53,7 @@ def scoped(data: ReportData, query: ReportQuery) -> tuple[ReportData, ReportQuer
 
 
 def require_amount(amount: str, order_columns: Iterable[Iterable[str]]) -> None:
-    """It looks no further than it takes to find it."""
+    """Raises InvalidInput unless some order has the amount. It stops at the first that does."""
     names = {"value"}
     for columns in order_columns if amount != "value" else ():
         names |= {name.removeprefix("amounts.") for name in columns if name.startswith("amounts.")}
@@ -83,7 +83,8 @@ def _require_dates(data: ReportData, query: ReportQuery) -> None:
 
 
 def _last_watched_day(data: ReportData, query: ReportQuery, days: float) -> date:
-    """The spend of later days must go with their customers, or the return would be too low."""
+    """Returns the last day whose customers have been watched for so many days. Later days' spend
+    must go with their customers, or the return would be too low."""
     moments = (data.span.first, data.span.last - days * DAY)
     first, watched = (day_of(moment, query) for moment in moments)
     if first is None or watched is None or watched <= max(first, query.start or first):
@@ -94,7 +95,7 @@ def _last_watched_day(data: ReportData, query: ReportQuery, days: float) -> date
 
 
 def _with_repeats(partition: Partition, days: float) -> Partition:
-    """Each first order is worth all that its customer ordered within so many days."""
+    """Returns a copy with each first order worth all its customer's orders of so many days."""
     people, won = partition.people, np.flatnonzero(partition.table.converted)
     if not partition.stitched[won].all():
         raise InvalidInput(

@@ -18,7 +18,7 @@ _FIRST_KEY = 2**52
 
 
 def as_partition(series: Series, zone: ZoneInfo) -> Partition:
-    """One converted journey for each region and day, whose count is that day's conversions.
+    """Returns one converted journey for each region and day, whose count is that day's conversions.
     Where only revenue is known, the count is of units of money."""
     counts = _counts(series)
     revenue = np.full(counts.shape, np.nan) if series.revenue is None else series.revenue
@@ -60,14 +60,14 @@ def as_partition(series: Series, zone: ZoneInfo) -> Partition:
 
 
 def dispersion(series: Series) -> float:
-    """The variance of the outcome for each unit of it, by how neighbouring periods differ. It is 1
-    for a count that varies only by chance."""
+    """Returns the outcome's variance over its mean, from the differences of neighbouring periods.
+    It is 1 for a Poisson count."""
     totals = _counts(series).sum(0)
     return float((np.diff(totals) ** 2).sum() / 2 / max(totals[1:].sum(), 1e-9))
 
 
 def spend_beside(series: Series, table: Sequence[Spend], days: range) -> list[Spend]:
-    """The series' spend on those days, but for a channel's days within its dates in the table."""
+    """Returns the series' spend on those days, without what the spend table covers."""
     covered: dict[str, range] = {}
     for one in table:
         day = one.date.toordinal()

@@ -21,7 +21,7 @@ _MOST_ROWS_OVER_TIME = 20_000
 
 
 class Key(NamedTuple):
-    """Of a row."""
+    """The identity of a report's row."""
 
     name: str | None
     period: str | None = None
@@ -30,10 +30,8 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Slice:
-    """Of one partition. Credit goes by the journey's date, and spend by the touch's own.
-
-    There is a row for each name in each period.
-    """
+    """The report's rows for one partition: a row for each name in each period. Credit goes by the
+    journey's date, and spend by the touch's own."""
 
     keys: list[Key]
     in_range: Bools  # for each journey
@@ -45,7 +43,7 @@ class Slice:
     periods: Ints  # for each journey
 
     def keys_of(self, orders: Ints, touches: Ints) -> Ints:
-        """A touch may be of an earlier journey than the order that it earns credit for."""
+        """Returns the row of each order's touch, which may be of an earlier journey."""
         return np.asarray(self.first_keys[touches] + self.periods[orders])
 
 
@@ -59,7 +57,7 @@ class Slicer:
 
     @classmethod
     def of(cls, query: ReportQuery, partitions: Callable[[], Iterable[Partition]]) -> Self:
-        """Looks at no more partitions than it takes to find the feature."""
+        """Returns the query's slicer, reading partitions only until it finds the `by` feature."""
         _require_context(query.segment, partitions())
         if query.by in _ALWAYS_THERE:
             return cls(query, query.by)
@@ -102,7 +100,7 @@ class Slicer:
         )
 
     def table_spend(self, entries: Iterable[Spend]) -> dict[Key, float]:
-        """The spend table's costs in the range. It knows no kinds and no segments."""
+        """Returns the spend table's cost for each row. The table has no kinds and no segments."""
         query, costs = self.query, dict[Key, float]()
         for entry in () if query.kind or query.segment else entries:
             names = {"channel": entry.channel, "campaign": entry.campaign}
@@ -131,7 +129,7 @@ class Slicer:
         return ~wanted
 
     def _days(self, partition: Partition) -> tuple[Ints, Ints]:
-        """Of each journey, and of each touch."""
+        """Returns the local day of each journey, and of each touch."""
         query, table = self.query, partition.table
         if not (self.needs_days or self.left_out or query.start or query.end or query.step):
             return np.full(len(table), UNDATED), np.full(len(table.owners), UNDATED)
@@ -152,7 +150,7 @@ def touch_column(partition: Partition, name: str) -> Column:
 
 
 def earner_column(partition: Partition, name: str) -> Column:
-    """For the touches, and then for the ads, which have only a channel and a campaign."""
+    """Returns a column of the touches and then the ads, which have only channel and campaign."""
     column = touch_column(partition, name)
     if not partition.ads:
         return column
@@ -186,7 +184,7 @@ def _require_context(conditions: list[str], partitions: Iterable[Partition]) -> 
 
 
 def _in_segment(conditions: list[str], partition: Partition) -> Bools:
-    """Several values of one name are alternatives."""
+    """Returns a mask of the journeys in the segment. Values of one name are alternatives."""
     fits: dict[str, Bools] = {}
     for name, value in map(_context_of, conditions):
         own = fits.setdefault(name, np.zeros(len(partition.keys), np.bool_))
@@ -197,7 +195,7 @@ def _in_segment(conditions: list[str], partition: Partition) -> Bools:
 
 
 def _names(column: Column) -> tuple[list[str | None], Ints]:
-    """The distinct ones, and each cell's place among them."""
+    """Returns a column's distinct values as text, and each cell's place among them."""
     if column.labels is not None:
         return [None, *column.labels], column.values.astype(np.int64) - MISSING
     distinct, index = np.unique(column.values, return_inverse=True)
@@ -214,7 +212,7 @@ def _periods(days: Ints, step: TimeStep | None) -> tuple[list[str | None], Ints]
 
 
 def _period_key(day: int, step: TimeStep | None) -> str | None:
-    """A period goes by its first day, and a week begins on Monday."""
+    """Returns the first day of the day's period. A week begins on Monday."""
     if day == UNDATED or step is None:
         return None
     first = date.fromordinal(day - (day - 1) % 7 if step == "week" else day)
@@ -222,7 +220,7 @@ def _period_key(day: int, step: TimeStep | None) -> str | None:
 
 
 def local_days(moments: Floats, zone: ZoneInfo) -> Ints:
-    """Calendar ordinals, by each day's own midnight, since offsets change."""
+    """Returns calendar ordinals, found by each day's own midnight since offsets change."""
     known = ~np.isnan(moments)
     if not known.any():
         return np.full(len(moments), UNDATED)

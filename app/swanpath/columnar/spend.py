@@ -16,8 +16,8 @@ _usual_channel = channel_finder(DEFAULT_RULES)
 
 
 def matched(entries: Sequence[Spend], partitions: Iterable[Partition]) -> Sequence[Spend]:
-    """Letter case and spacing do not matter. A row with only a platform goes to the channel of
-    its campaign's touches. It reads no more partitions than it takes to find every name."""
+    """Returns the rows under the log's names, matched whatever their case and spacing. A row with
+    only a platform goes to the channel of its campaign's touches."""
     names = {(one.channel, one.campaign, one.platform) for one in entries}
     touches: Counter[tuple[str, str | None]] = Counter()
     for partition in partitions if names else ():

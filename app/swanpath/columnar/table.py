@@ -52,9 +52,8 @@ class Column:
 
 @dataclass(frozen=True)
 class JourneyTable:
-    """Touch columns are `channel`, `campaign`, `kind`, `time` and `features.*`; the others are
-    `context.*`. A column that no journey has is absent.
-    """
+    """Journeys as columns. Touch columns are `channel`, `campaign`, `kind`, `time` and
+    `features.*`, and the others `context.*`. A column that no journey has is absent."""
 
     ids: Column
     user_hashes: Hashes  # of `user_id`, or else of `id`
@@ -77,7 +76,7 @@ class JourneyTable:
 
     @cached_property
     def encodings(self) -> dict[object, Any]:
-        """What its readers have made of a small table, by reader."""
+        """A cache of a small table's encoded forms, by the networks that read it."""
         return {}
 
     def id_of(self, row: int) -> str:
@@ -90,7 +89,7 @@ class JourneyTable:
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def ages(self) -> Floats:
-        """The seconds from each touch to its journey's last touch; NaN without times."""
+        """Returns the seconds from each touch to its journey's last touch; NaN without times."""
         if "time" not in self.touch_columns:
             return np.full(len(self.owners), np.nan)
         times = self.touch_columns["time"].values
@@ -98,7 +97,7 @@ class JourneyTable:
 
     @cached_property
     def last_touch_times(self) -> Floats:
-        """NaN without times."""
+        """Each journey's last touch's time, or NaN without times."""
         if "time" not in self.touch_columns or not self.lengths.any():
             return np.full(len(self), np.nan)
         return np.where(self.lengths > 0, self.touch_columns["time"].values[self.ends - 1], np.nan)
@@ -108,11 +107,11 @@ class JourneyTable:
         return not np.isnan(self.delays).all()
 
     def elapsed(self, as_of: float) -> Floats:
-        """The seconds from each journey's last touch; infinite without times."""
+        """Returns the seconds from each journey's last touch; infinite without times."""
         return np.asarray(np.fmin(np.maximum(as_of - self.last_touch_times, 0), np.inf))
 
     def touches_of(self, rows: Ints, lengths: Ints, skipped: Ints | int = 0) -> Ints:
-        """The places of `lengths` touches of each of the rows, after the first `skipped`."""
+        """Returns the places of `lengths` touches of each row, after the first `skipped`."""
         shifts = (self.ends - self.lengths)[rows] + skipped - (np.cumsum(lengths) - lengths)
         return np.asarray(np.repeat(shifts, lengths) + np.arange(lengths.sum()))
 
@@ -137,13 +136,13 @@ class JourneyTable:
         )
 
     def with_touches(self, index: Ints) -> "JourneyTable":
-        """Only those, which are in order."""
+        """Returns the table with only those touches. `index` must ascend."""
         columns = {name: cells.take(index) for name, cells in self.touch_columns.items()}
         lengths = np.bincount(self.owners[index], minlength=len(self))
         return replace(self, lengths=lengths, touch_columns=columns)
 
     def in_id_order(self) -> "JourneyTable":
-        """The same table whatever order the journeys were stored or read in."""
+        """Returns the table sorted by id, so that the order of storing has no effect."""
         return self.take(np.array(sorted(range(len(self)), key=self.id_of), dtype=np.int64))
 
     def without_empty_columns(self) -> "JourneyTable":
@@ -154,7 +153,7 @@ class JourneyTable:
         return replace(self, touch_columns=touch, context_columns=context)
 
     def to_bytes(self, notes: Mapping[str, Any], extras: Mapping[str, NDArray[Any]]) -> bytes:
-        """As safetensors, with its owner's own JSON and arrays."""
+        """Serialises the table as safetensors, with the caller's own JSON and arrays."""
         columns = {"id": self.ids, **self.touch_columns, **self.context_columns}
         header = {
             "labels": {name: column.labels for name, column in columns.items()},
@@ -169,7 +168,7 @@ class JourneyTable:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> tuple[Self, dict[str, Any], dict[str, NDArray[Any]]]:
-        """With the notes and the extras."""
+        """Returns the table, with the notes and the extras that were stored beside it."""
         arrays = load(data)
         # A training that began before an upgrade has no delays.
         arrays.setdefault("delays", np.full(len(arrays["counts"]), np.nan))
@@ -196,7 +195,7 @@ def concatenate(tables: Sequence[JourneyTable]) -> JourneyTable:
 
 
 def _end_to_end(parts: Sequence[Mapping[str, Column]], sizes: Sequence[int]) -> dict[str, Column]:
-    """Labels that no row uses are left behind."""
+    """Concatenates the columns of each name, and drops the labels that no row uses."""
     joined = {}
     for name in sorted({name for part in parts for name in part}):
         given = [part[name] for part in parts if name in part]
@@ -217,7 +216,7 @@ def _end_to_end(parts: Sequence[Mapping[str, Column]], sizes: Sequence[int]) -> 
 
 
 def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
-    """Read the journeys once, keeping only their eligible touches."""
+    """Returns the journeys as a table, with only their eligible touches. It reads them once."""
     ids: list[str] = []
     user_hashes, counts, lengths = array("Q"), array("d"), array("q")
     first_hashes = array("Q")
@@ -228,7 +227,7 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
     touch_rows = 0
 
     def put_waiting() -> None:
-        """Column by column, which is several times as quick as touch by touch."""
+        """Appends the waiting touches by column, which is several times as quick as by touch."""
         nonlocal touch_rows
         touch_cells.extend("channel", touch_rows, [touch.channel for touch in waiting])
         touch_cells.extend("time", touch_rows, [touch.time for touch in waiting])
@@ -278,7 +277,7 @@ class _Cells:
         self._categories: dict[str, tuple[array[int], dict[str, int]]] = {}
 
     def extend(self, name: str, row: int, values: Sequence[Any]) -> None:
-        """From that row on. None is a missing value."""
+        """Writes the values to a column from that row on. None is a missing value."""
         if values.count(None) == len(values):
             return
         if isinstance(next(value for value in values if value is not None), str):

@@ -235,7 +235,7 @@ def _placebo(findings: Findings) -> Check:
 
 
 def _baseline(model: Model, table: JourneyTable, counts: Floats) -> Check:
-    """A ratio of probabilities is never below 0, but it passes 1 if ads seem to do net harm."""
+    """Checks the baseline's share of conversions, which passes 1 if ads seem to do net harm."""
     rows = np.flatnonzero(table.converted)
     with_ads, without = (
         model.member_probabilities(table.take(rows, lengths)).mean(0)
@@ -298,7 +298,8 @@ class _Leak:
 
 
 def _giveaway(table: JourneyTable, counts: Floats) -> _Leak:
-    """The input whose values, on their own, mark the largest share of conversions as certain.
+    """Returns the input whose values, on their own, mark the largest share of conversions as
+    certain.
 
     A value is certain if journeys with it fail to convert at most a hundredth as often as the
     others do, which allows for any base rate.
@@ -321,7 +322,7 @@ def _giveaway(table: JourneyTable, counts: Floats) -> _Leak:
 
 
 def _different_cuts(table: JourneyTable, counts: Floats) -> _Leak:
-    """The measure by which the most journeys of one class lie outside the other's whole range."""
+    """Returns the measure by which most of one class lie outside the other's whole range."""
     spans = table.ages()[table.ends - table.lengths]
     measures = {"number of touches": table.lengths.astype(np.float64), "span of time": spans}
     findings = [
@@ -343,7 +344,8 @@ def _shares_outside(values: Floats, table: JourneyTable, counts: Floats) -> Iter
 
 
 def _codes(column: Column, balanced_weights: Floats) -> Ints:
-    """Numbers are binned with both classes weighed alike, or the rare class would share a bin."""
+    """Returns each value's code. Bins weigh both classes alike, so that the rare one has its
+    own."""
     if column.labels is not None:
         return np.asarray(column.values - MISSING, dtype=np.int64)
     known = ~np.isnan(column.values)

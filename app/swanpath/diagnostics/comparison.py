@@ -56,7 +56,7 @@ def compare_on(snapshot: Snapshot, models: Mapping[str, Model], seconds: float) 
 def against_active(
     new: Candidate, active: Model, active_id: str, recent: float
 ) -> tuple[bool, str]:
-    """Whether the new model may take the active one's place, and why."""
+    """Returns whether the new model may take the active one's place, and why."""
     held_out = new.held_out
     assert held_out is not None
     rows = recent_rows(held_out.table, held_out.labels, new.snapshot.config.as_of, recent)

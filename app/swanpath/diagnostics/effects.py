@@ -16,7 +16,7 @@ _DAYS_TO_SEARCH = np.append(0, np.geomspace(1 / 48, 120, 400))
 
 
 def effects_of(curves: TimelineCurves, fatal: Verdict | None) -> list[ChannelEffect]:
-    """The strongest first."""
+    """Returns each channel's carryover and saturation curves, the strongest first."""
     effects = [_effect(curves, place, fatal) for place in range(len(curves.findings.channels))]
     return sorted(effects, key=lambda effect: -effect.lift)
 
@@ -46,7 +46,7 @@ def _effect(curves: TimelineCurves, place: int, fatal: Verdict | None) -> Channe
 
 
 def _band(x: Floats, draws: Floats, is_confounded: bool) -> LiftCurve:
-    """As in its credit, a channel that marks intent has the middle of what it may have."""
+    """Returns the draws' mean and band. A confounded channel gets the middle of its bounds."""
     mean, (low, high) = draws.mean(0), np.quantile(draws, INTERVAL, axis=0)
     if is_confounded:
         mean, low = mean / 2, 0 * low
@@ -55,7 +55,7 @@ def _band(x: Floats, draws: Floats, is_confounded: bool) -> LiftCurve:
 
 
 def _half_lives(draws: Floats) -> Floats:
-    """Of the draws in which the channel has an effect."""
+    """Returns the half-life of each draw in which the channel has an effect."""
     draws = draws[draws.any(1)]
     is_high = draws >= draws.max(1, keepdims=True, initial=0) / 2
     return np.asarray((is_high * _DAYS_TO_SEARCH).max(1))

@@ -48,7 +48,7 @@ class Analysis(BaseModel):
 
 
 def analyse(log: OutcomeLog, tests: Sequence[Recorded], scorer: "Scorer | None") -> Analysis:
-    """The scorer must give incremental credit, uncalibrated."""
+    """Returns each test's result and the calibration. The scorer must be uncalibrated."""
     found = {test.id: Analysed(note=_waits_for(test, log)) for test in tests}
     tests = [test for test in tests if found[test.id].note is None]
     model = _Model(log, _cells(log, tests), scorer) if scorer and tests else None
@@ -103,8 +103,8 @@ def analyse(log: OutcomeLog, tests: Sequence[Recorded], scorer: "Scorer | None")
 
 
 def _yields(log: OutcomeLog, found: Iterable[Analysed], fitted: set[str]) -> dict[str, Yield]:
-    """Of the channels that leave no touch and that no mix model has fitted. The tests that tell
-    them are marked as used."""
+    """Returns the yields of the channels that leave no touch and that no mix model has fitted. It
+    marks their tests as used."""
     touched = fitted | set(log.delivery.filter(pl.col("touches") > 0)["channel"])
     rates: dict[str, set[tuple[float, float]]] = {}
     for analysed in found:
@@ -119,7 +119,7 @@ def _yields(log: OutcomeLog, found: Iterable[Analysed], fitted: set[str]) -> dic
 
 
 def outlook(log: OutcomeLog, scope: Treatment, days: int, scorer: "Scorer | None") -> Outlook:
-    """From the log's last whole days, scaled up if it has too few."""
+    """Returns what a test could expect, from the log's last whole days, scaled up if too few."""
     if not log.is_dated:
         raise InvalidInput("The log has no times, so it cannot say what so many days would bring.")
     if log.data.is_series:
@@ -169,7 +169,7 @@ def _cells(log: OutcomeLog, tests: Sequence[Recorded]) -> TestedCells:
 
 
 class _Model:
-    """What a model claims for the tested channels."""
+    """A model's claims for the tested channels."""
 
     def __init__(self, log: OutcomeLog, cells: TestedCells, scorer: "Scorer") -> None:
         self._log, self.cells, self.scorer = log, cells, scorer
@@ -223,8 +223,9 @@ class _Model:
         return self._pairs.filter(pl.col("cell").is_in(cells.tolist()))
 
     def observe(self, test: Recorded, measured: Measured, comparison: Comparison) -> Observation:
-        """A stated result is of the conversions in its dates. A holdout takes away only the
-        touches in its dates, and earlier ones still work on both sides."""
+        """Pairs a comparison with the model's claim for it. A stated result is of the conversions
+        in its dates. A holdout takes away only the touches in its dates, and earlier ones still
+        work on both sides."""
         window = self._log.window(test.definition)
         cells = self.cells_in(comparison.scope, window)
         pairs = self.pairs_in(cells)

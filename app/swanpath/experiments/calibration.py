@@ -42,7 +42,8 @@ class Claims:
 
 
 def prior_spread(evidence: Evidence | None, credit: float, error: float, reached: float) -> float:
-    """`error` is the model's own. No evidence is that of a model which has failed."""
+    """Returns the prior's standard deviation for a unit's credit. `error` is the model's own, and
+    `evidence` is None if the model has failed."""
     if evidence is None:
         return reached
     if evidence == "unchecked":
@@ -120,8 +121,8 @@ def calibrate(cells: TestedCells, claims: Claims, tests: Sequence[Observation]) 
 def _levels(
     claims: Claims, shapes: Floats, coverage: Floats, gaps: Floats, other: Floats
 ) -> Floats:
-    """[cells, units]: how far each unit may be off as a whole. `shapes` spread a unit over its
-    cells, and `other` is each test's variance from all else."""
+    """Returns how far each unit may be off as a whole, as [cells, units]. `shapes` spread a unit
+    over its cells, and `other` is each test's variance from all else."""
     seen = coverage @ shapes
     # Anywhere in a range of doubt is as likely as anywhere else. So a rough test moves it as
     # little as that spread allows, and a precise one decides alone, as under a far wider one.
@@ -135,20 +136,20 @@ def _levels(
 
 
 def _inverse(seen: Floats, noise: Floats) -> Floats:
-    """Of the tests' covariance, whose rows may differ by many orders of magnitude."""
+    """Inverts the tests' covariance, whose rows may differ by many orders of magnitude."""
     covariance = seen @ seen.T + noise @ noise.T
     scale = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal())).clip(1e-300)
     return np.asarray(np.linalg.pinv(covariance / scale, 1e-12, hermitian=True) / scale)
 
 
 def _size(claims: Claims, test: Observation) -> float:
-    """Of the effect that it measured: the model's or its own, whichever is larger."""
+    """Returns the size of the tested effect: the model's or the test's, whichever is larger."""
     reached = abs(test.coverage @ claims.reached)
     return min(max(abs(test.measured), abs(test.claimed)), float(reached))
 
 
 def _drifts(claims: Claims, tests: Sequence[Observation]) -> Floats:
-    """[cells, sources]. Tests of the same cells share one."""
+    """Returns the tested days' drifts as [cells, sources]. Tests of the same cells share one."""
     drifts = {}
     for test in tests:
         mass = np.zeros(len(claims.mass))
@@ -168,7 +169,7 @@ def _drifts(claims: Claims, tests: Sequence[Observation]) -> Floats:
 
 
 def _noise(claims: Claims, tests: Sequence[Observation]) -> Floats:
-    """[tests, sources]."""
+    """Returns the tests' standard errors as [tests, sources]."""
     sources = _numbered(source for test in tests for source in test.noise)
     noise = np.zeros((len(tests), len(sources) + len(tests)))
     for place, test in enumerate(tests):

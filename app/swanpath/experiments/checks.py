@@ -53,7 +53,7 @@ def matched(found: float, assigned: float) -> Check:
 
 
 def reached(treated: float, held_out: float) -> Check:
-    """From how often the ads reached each side, for one person."""
+    """Checks that the ads missed the holdout, from each side's touches for one person."""
     if not treated:
         return _check(
             "reached", "", "The log has no touch of these channels for the treated in these dates."
@@ -72,7 +72,7 @@ def reached(treated: float, held_out: float) -> Check:
 
 
 def placebo(effect: Effect) -> Check:
-    """From the placebo arms set beside the holdout."""
+    """Checks the difference between the placebo arms and the holdout."""
     return _check(
         "placebo",
         "Those who saw the placebo ad converted like the holdout, so both are the comparison.",
@@ -83,7 +83,7 @@ def placebo(effect: Effect) -> Check:
 
 
 def size(effect: Effect, claim: float | None, sides: Sequence[float]) -> Check:
-    """An interval that holds zero is a result if it rules out what was hoped for."""
+    """Checks the power. An interval that holds zero is a result if it rules out the hoped lift."""
     added, width = effect.conversions, Z_90 * effect.error
     hoped = claim if claim and claim > 0 else 0.1 * (effect.with_ads or 0)
     advice = "Run it for longer, or hold more people out."
@@ -99,7 +99,7 @@ def size(effect: Effect, claim: float | None, sides: Sequence[float]) -> Check:
 
 
 def complete(last_day: date, log_ends: date, end: date, slow_days: float) -> Check:
-    """`slow_days` is how long after their last touch a fifth of the conversions come."""
+    """Checks that all conversions are in. A fifth come over `slow_days` after their last touch."""
     review = None
     if log_ends < last_day:
         review = (

@@ -16,7 +16,7 @@ _LEAST_DOUBT = {None: 1, "doubtful": 1, "unchecked": 0.75, "observed": 0.25, "ex
 
 
 class Outlook(BaseModel):
-    """Of everyone, over as many days as the test is to have."""
+    """Everyone's expected conversions over the days of a planned test."""
 
     conversions: float
     # Of their sum, less what earlier behaviour explains.
@@ -50,7 +50,7 @@ def worth_testing(rows: Sequence[Row]) -> list[Candidate]:
 
 
 def power_of(outlook: Outlook, holdout_share: float, lift: float) -> float:
-    """The chance that the 90% interval of that lift among the treated lies above zero."""
+    """Returns the chance that the 90% interval of that lift among the treated lies above zero."""
     treated = 1 - holdout_share
     # The holdout has fewer conversions, and so less variance: in proportion for the chance in a
     # count, and by the square for the differences between people.

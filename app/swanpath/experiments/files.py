@@ -64,7 +64,7 @@ _CANNOT_VANISH = 20
 
 
 class Uploaded(BaseModel):
-    """What is kept of a file, apart from who was in which arm."""
+    """The stored part of a file, apart from who was in which arm."""
 
     arms: list[Arm] = []
     # For each arm, if the file had its own outcomes.
@@ -81,7 +81,7 @@ class Sent:
 
 
 def read_people(sent: Sent, definition: Definition) -> tuple[Uploaded, Assignment | None]:
-    """With no column of users, the rows must hold their own outcomes."""
+    """Reads a file of assignments. With no column of users, rows hold their own outcomes."""
     reader = _Reader(sent)
     has_users = reader.find("user") or not reader.find("conversions")
     reader.require("user" if has_users else "conversions", "group")
@@ -124,7 +124,7 @@ def read_regions(sent: Sent, definition: Definition) -> Uploaded:
 
 
 class _Reader:
-    """One bad row refuses the file: an arm that has lost some rows is no longer a fair one."""
+    """A file's reader. One bad row refuses the file, since an arm that loses rows is biased."""
 
     def __init__(self, sent: Sent) -> None:
         options = sent.options
@@ -196,7 +196,7 @@ class _Reader:
 
 
 class _Groups:
-    """Gives each group of a file its arm. The experiment's own arms come first."""
+    """The arm of each group of a file. The experiment's own arms come first."""
 
     def __init__(self, definition: Definition, usual: dict[str, Role]) -> None:
         self.arms, self._usual = list(definition.arms), usual
@@ -347,7 +347,7 @@ def _regions(table: pl.DataFrame, definition: Definition) -> Regions:
 
 
 def _switched_off(table: pl.DataFrame, names: pl.Series, definition: Definition) -> list[bool]:
-    """A region's group is that of the test's own days, if it has one there."""
+    """Returns whether each region was held out, going by the test's own days if it has any."""
     groups, rows = _Groups(definition, _OF_REGIONS), table.drop_nulls("group")
     in_test = pl.col("day").is_between(definition.start.toordinal(), definition.end.toordinal())
     rows = rows.filter(in_test | ~in_test.any().over("region"))

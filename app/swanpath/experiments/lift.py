@@ -26,7 +26,7 @@ _OUTCOMES = slice(_CONVERSIONS, _EARLIER)
 
 
 def hash_of_assigned(user_id: str) -> int:
-    """An email is the same in any letter case."""
+    """Returns an id's hash, which for an email is the same in any letter case."""
     return hash_text(user_id.lower() if "@" in user_id else user_id)
 
 
@@ -36,14 +36,14 @@ class Assignment:
     arms: Ints
 
     def arms_of(self, users: Hashes) -> Ints:
-        """-1 for someone who is in none."""
+        """Returns each user's arm, or -1 for someone who is in none."""
         if not len(self.users):
             return np.full(len(users), -1)
         places = np.searchsorted(self.users, users).clip(max=len(self.users) - 1)
         return np.where(self.users[places] == users, self.arms[places].astype(np.int8), -1)
 
     def by_person(self, aliases: Hashes) -> "Assignment":
-        """Also under the `user_id` of those who were assigned by another of their ids."""
+        """Returns a copy that also has the `user_id` of those assigned by another of their ids."""
         arms = self.arms_of(aliases[:, 1])
         if not (known := arms >= 0).any():
             return self
@@ -53,7 +53,7 @@ class Assignment:
 
 @dataclass(frozen=True)
 class HashSplit:
-    """Each experiment has a split of its own, which must be the same in every release."""
+    """An experiment's own split of users by hash, which must be the same in every release."""
 
     experiment_id: str
     holdout_share: float
@@ -65,7 +65,7 @@ class HashSplit:
 
 @dataclass(frozen=True)
 class Orders:
-    """What a log's conversions are like, for evidence that does not say."""
+    """The values and repeats of a log's conversions, for evidence that does not give them."""
 
     mean_value: float | None = None
     # The mean square of a value, over the square of the mean.
@@ -91,7 +91,7 @@ class Effect:
     def valued(
         cls, conversions: float, errors: Floats, with_ads: float | None, orders: Orders
     ) -> Self:
-        """Each added conversion is taken to be like any other."""
+        """Returns an effect whose added conversions are each worth the mean order."""
         if (worth := orders.mean_value) is None:
             return cls(conversions, errors, with_ads, None, 0)
         variance = errors @ errors + abs(conversions) * (orders.value_spread - 1)
@@ -111,8 +111,8 @@ def stated_effect(lift: StatedLift, with_ads: float | None, orders: Orders) -> E
 
 
 def products(rows: Floats, people: float) -> Floats:
-    """All that is needed of an arm: the sums of the products of 1, conversions, value and what
-    came earlier. People who have no row count as zeros."""
+    """Returns an arm's sufficient statistics: the sums of the products of 1, conversions, value and
+    what came earlier. People who have no row count as zeros."""
     sums = np.empty((rows.shape[1] + 1,) * 2)
     sums[_ONE] = sums[:, _ONE] = np.append(people, rows.sum(0))
     sums[1:, 1:] = rows.T @ rows
@@ -171,13 +171,13 @@ class Means:
         )
 
     def imbalance(self, contrast: Floats) -> float:
-        """The largest difference in earlier behaviour, in standard errors."""
+        """Returns the largest difference in earlier behaviour, in standard errors."""
         errors = np.sqrt(contrast**2 @ self._earlier_variances).clip(1e-9)
         return float(np.max(np.abs(contrast @ self._earlier) / errors, initial=0))
 
 
 def between(sizes: Floats, treated: Sequence[int], controls: Sequence[int]) -> Floats:
-    """Weights on the arms' means that give the effect among the treated."""
+    """Returns weights on the arms' means that give the effect among the treated."""
     contrast, treated, controls = np.zeros(len(sizes)), list(treated), list(controls)
     contrast[treated] = sizes[treated]
     contrast[controls] = -sizes[controls] * sizes[treated].sum() / sizes[controls].sum()
@@ -191,7 +191,7 @@ def places_of(arms: Sequence[Arm], role: str) -> list[int]:
 def contrasts(
     arms: Sequence[Arm], sizes: Floats, with_placebo: bool
 ) -> Iterator[tuple[Arm, Floats]]:
-    """Each comparison, with the arm that it is named for and whose channels it tests."""
+    """Yields each contrast, with the arm that it is named for and whose channels it tests."""
     treated, holdouts = places_of(arms, "treated"), places_of(arms, "holdout")
     if len({(frozenset(arms[n].channels), frozenset(arms[n].campaigns)) for n in holdouts}) > 1:
         yield from ((arms[n], between(sizes, treated, [n])) for n in holdouts)

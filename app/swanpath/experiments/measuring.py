@@ -147,7 +147,7 @@ def _of_one(
 
 
 def _compared(test: Recorded, means: Means) -> tuple[list[tuple[Arm, Floats]], list[Check]]:
-    """Each comparison of its arms, and the checks that need nothing but their sums."""
+    """Returns each contrast of the arms, and the checks that need nothing but their sums."""
     arms, sizes, found = test.arms, means.sizes, []
     holdouts, placebos = places_of(arms, "holdout"), places_of(arms, "placebo")
     if holdouts and placebos:
@@ -173,7 +173,7 @@ def _groups(test: Recorded, means: Means) -> list[Group]:
 
 
 def _of_counts(test: Recorded, log: OutcomeLog, means: Means, found: list[Check]) -> Measured:
-    """Who its people were is unknown, so the treated arms' conversions tell what it covers."""
+    """Measures a test from its counts. The treated arms' conversions tell what it covers."""
     window, (pairs, more) = log.window(test.definition), _compared(test, means)
     scopes = [test.scope_of(arm) for arm, _ in pairs]
     people, in_log = log.people(window, scopes), max(log.conversions(window), 1)

@@ -57,7 +57,8 @@ class Treatment:
 
 @dataclass(frozen=True)
 class Window:
-    """Calendar ordinals: the test runs from `first` to `end`, and conversions count to `last`."""
+    """A test's days, as ordinals: it runs from `first` to `end`, and conversions count to
+    `last`."""
 
     first: int
     end: int
@@ -73,7 +74,7 @@ class Window:
 
 
 class Outline(BaseModel):
-    """Enough of a log to refuse an experiment that cannot be of it."""
+    """A summary of a log, which is enough to refuse an experiment that cannot be of it."""
 
     campaigns: dict[str, list[str]]  # by channel
     first_day: date | None
@@ -194,7 +195,7 @@ class OutcomeLog:
         )
 
     def window(self, test: Definition) -> Window:
-        """A log with no times is taken to be that of the experiment."""
+        """Returns the test's days. A log with no times is taken to be that of the experiment."""
         days = (test.start, test.end, test.last_day)
         return Window(*(day.toordinal() if self.is_dated else UNDATED for day in days))
 
@@ -206,8 +207,9 @@ class OutcomeLog:
         return float(costs.sum()) or None
 
     def share_in_log(self, scope: Treatment, window: Window) -> float:
-        """Of a test's days. Those beyond an edge of the log count only if the channels were being
-        delivered at that edge: after one mailing, a log may end with its last order."""
+        """Returns the share of a test's days that the log holds. Those beyond an edge of the log
+        count only if the channels were being delivered at that edge: after one mailing, a log may
+        end with its last order."""
         days = self.delivery.filter(scope.holds, pl.col("touches") > 0)["day"].unique().to_numpy()
         if len(days) < 3:
             return 1
@@ -230,11 +232,11 @@ class OutcomeLog:
         return Orders(float(worth), max(float(spread), 1), dispersion)
 
     def slow_days(self) -> float:
-        """A fifth of conversions come at least so long after their last touch."""
+        """Returns the 80th percentile of the days from a last touch to its conversion."""
         return (self.orders["delay"].quantile(0.8) or 0) / DAY
 
     def people(self, window: Window, scopes: Sequence[Treatment]) -> pl.DataFrame:
-        """A row for each user: BEHAVIOUR, and their touches of each scope under its number.
+        """Returns a row for each user: BEHAVIOUR, and their touches of each scope under its number.
 
         A conversion with no date counts, since a holdout's journey has no touch to date it by.
         """

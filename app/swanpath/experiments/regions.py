@@ -28,22 +28,23 @@ class Regions(BaseModel):
         return Effect.valued(added, errors, float(self.during[~is_off].sum()), orders)
 
     def imbalance(self) -> float:
-        """The lift that it would find in the second half of the days before, in standard errors."""
+        """Returns a placebo test's lift, in the later half of the days before, in standard
+        errors."""
         first, second = np.array_split(self.before, 2, axis=1)
         added, errors = _estimate(first, second, np.array(self.is_off))
         return abs(added) / float(np.linalg.norm(errors))
 
 
 def _estimate(before: Floats, during: Floats, is_off: Bools) -> tuple[float, Floats]:
-    """The errors are widened, so that the normal's 90% interval is Student's."""
+    """Returns the lift and its errors, widened so that the normal 90% interval is Student's."""
     method = _across_regions if len(is_off) >= _ENOUGH_REGIONS else _across_days
     added, errors, freedom = method(before, during, is_off)
     return added, errors * stdtrit(freedom, 0.95) / Z_90
 
 
 def _across_regions(before: Floats, during: Floats, is_off: Bools) -> tuple[float, Floats, float]:
-    """Each region's growth has the chance of its counts, and a drift of its own whose variance is
-    found as by Paule and Mandel. The errors are scaled as by Hartung and Knapp."""
+    """Estimates the lift from the regions' growth. Each has Poisson noise, and a drift whose
+    variance is found as by Paule and Mandel. The errors are scaled as by Hartung and Knapp."""
     side, freedom = is_off.astype(np.int64), len(is_off) - 2
     # The 1 takes the bias out of a ratio of small counts.
     sizes, seen = before.sum(1) + 1, during.sum(1)
@@ -66,7 +67,7 @@ def _across_regions(before: Floats, during: Floats, is_off: Bools) -> tuple[floa
 
 
 def _across_days(before: Floats, during: Floats, is_off: Bools) -> tuple[float, Floats, float]:
-    """The two sides keep their earlier ratio, with errors that carry on from day to day."""
+    """Estimates the lift from the two sides' earlier ratio, with autocorrelated daily errors."""
     on, off = before[~is_off].sum(0), before[is_off].sum(0)
     ratio = on.sum() / max(off.sum(), 1)
     gaps, days = on - ratio * off, len(on)

@@ -66,7 +66,7 @@ class Audience:
             raise InvalidInput(f"this channel's touches differ; choose from {named(kinds)}", "kind")
 
     def rows(self, journeys: Sequence[Journey]) -> pl.DataFrame:
-        """`journeys` are all those of some people."""
+        """Returns a row for each open journey. `journeys` are all those of some people."""
         histories: dict[object, list[Journey]] = {}
         for one in journeys:
             histories.setdefault(one.user_id if one.lookback else (one.id,), []).append(one)
@@ -90,7 +90,7 @@ class Audience:
         return last is None or self.as_of is None or self.as_of - last <= self.lookback
 
     def _chances(self, table: JourneyTable) -> Floats:
-        """Of converting yet, with no further touch."""
+        """Returns each journey's chance of converting yet, with no further touch."""
         if not len(table):
             return np.empty(0)
         model = self.scorer.model
@@ -99,7 +99,7 @@ class Audience:
         return np.asarray(chances if maturity is None else still_to_come(chances, maturity))
 
     def _added(self, people: list[list[Journey]], touch: Touch, chances: Floats) -> Floats:
-        """It is worked out as the credit is, so that the two agree."""
+        """Returns the chance that one more touch adds. It is worked out as credit is."""
         extended = [_with_touch(own[-1], touch) for own in people]
         curves = self.scorer.timelines
         if curves is None or self.as_of is None:
@@ -121,7 +121,7 @@ class Audience:
         count: int,
         as_of: float,
     ) -> Floats:
-        """For the first `count` rows: the orders to expect with their last touch, over without."""
+        """Returns the first `count` rows' expected orders with their last touch over without."""
         curves = curves.thinned(_DRAWS)
         rows, no_orders = np.arange(count), np.full(len(table), np.nan)
         with_it, without = np.zeros((2, count))
@@ -143,7 +143,7 @@ class Audience:
         return np.asarray(with_it / without)
 
     def _reach(self) -> float:
-        """The seconds for which the new touch can earn credit."""
+        """Returns the seconds for which the new touch can earn credit."""
         alone = Journey([Touch(self.channel or "", self.as_of, kind=self.kind)])
         reach = Partition.of([(0, alone)]).with_lookbacks(self.lookbacks).reach
         return np.inf if reach is None else float(reach[0])

@@ -44,7 +44,7 @@ _templates.filters |= {
 
 
 class Grounds(BaseModel):
-    """What a plan was made from."""
+    """The report and the curves that a plan was made from."""
 
     report: Report
     # Of the rows with the most spend.

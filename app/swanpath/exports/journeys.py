@@ -46,7 +46,7 @@ _RFC_3339 = "%Y-%m-%dT%H:%M:%S%.fZ"
 def touch_rows(
     journeys: Sequence[Journey], kinds: Mapping[str, FeatureKind], amounts: Sequence[str] = ()
 ) -> pl.DataFrame:
-    """A row for each touch, and one for a journey that has none. An import reads it back."""
+    """Returns a row for each touch, and for each journey with none. An import reads it back."""
     features = {
         name: pl.Float64 if kind == "number" else pl.String for name, kind in sorted(kinds.items())
     }
@@ -74,8 +74,8 @@ def touch_rows(
 
 
 def credit_rows(journeys: Sequence[Journey], crediting: Crediting) -> pl.DataFrame:
-    """A row for each touch of each converter, and for what no touch gets. Together they make up
-    the report's total. A touch of the user's earlier journeys has no position, and nor has
+    """Returns a row for each touch of each converter, and for what no touch gets. Together they
+    make up the report's total. A touch of the user's earlier journeys has no position, and nor has
     the order's `shared` part of what a campaign prompted without a touch."""
     is_incremental = crediting.query.method == "incremental"
 
@@ -117,7 +117,7 @@ def with_times(rows: pl.DataFrame, names: Sequence[str] = _TIMES) -> pl.DataFram
 def write_frames(
     frames: Iterable[pl.DataFrame], kind: Format, source: Mapping[str, str | None] | None = None
 ) -> Iterator[bytes]:
-    """There must be at least one frame, though it may be empty. A CSV's rows end in `source`."""
+    """Yields the frames as a file. One is needed, even if empty. CSV rows end in `source`."""
     if kind == "parquet":
         yield from _parquet(frames)
         return
@@ -142,7 +142,7 @@ def _safe_for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _parquet(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
-    """It ends in an index of its parts, so it is put together on disk before any of it is sent."""
+    """Yields a Parquet file. It ends in an index, so it is put together on disk first."""
     with scratch_folder() as folder:
         parts, whole = [], folder / "whole"
         for number, frame in enumerate(frames):

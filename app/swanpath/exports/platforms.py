@@ -36,7 +36,7 @@ class Line:
 def lines_of(
     orders: Iterable[CreditedOrder], platform: Platform, since: float
 ) -> dict[Conversion, Line]:
-    """Each page of a visit may repeat its click's id, and their credit adds up."""
+    """Returns the credit by click and time. Pages of a visit that repeat a click's id add up."""
     found: dict[Conversion, Line] = {}
     for journey, worth, earners, _ in orders:
         if journey.converted_at is None:
@@ -59,7 +59,7 @@ def lines_of(
 def news(
     wanted: Mapping[Conversion, Line], told: Mapping[Conversion, Line]
 ) -> tuple[list[Line], Counter[str]]:
-    """The lines to send, and how many others are `unchanged`, or `closed` by a retraction."""
+    """Returns the lines to send, and counts of those `unchanged`, or `closed` by a retraction."""
     lines, counts = [], Counter[str]()
     for key in sorted(wanted.keys() | told.keys(), key=lambda key: key[::-1]):
         new, old = wanted.get(key), told.get(key)
@@ -87,7 +87,7 @@ def to_file(export: PlatformExport, lines: Sequence[Line], which: PlatformFile) 
 def _google(
     export: PlatformExport, lines: list[Line], which: PlatformFile
 ) -> Iterable[Sequence[object]]:
-    """Its templates for externally attributed conversions, and for adjustments by click id."""
+    """Yields the rows of Google's template for external attribution, or for adjustments."""
     form, name = "%Y-%m-%d %H:%M:%S", as_text(export.conversion_name)
     known_by = ["Google Click ID", "Conversion Name", "Conversion Time"]
     if which == "conversions":
@@ -114,7 +114,7 @@ def _google(
 def _microsoft(
     export: PlatformExport, lines: list[Line], which: PlatformFile
 ) -> Iterable[Sequence[object]]:
-    """The Offline Conversion record of its bulk files, version 6.0."""
+    """Yields the rows of Microsoft's bulk file of Offline Conversion records, version 6.0."""
     form, name = "%Y-%m-%dT%H:%M:%SZ", as_text(export.conversion_name)
     header = ["Type", "Name", "Microsoft Click Id", "Conversion Name", "Conversion Time"]
     if which == "conversions":

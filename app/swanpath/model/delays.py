@@ -32,7 +32,7 @@ class DelayCurve(BaseModel):
 
     @classmethod
     def fit(cls, table: JourneyTable, counts: Floats, as_of: float) -> Self | None:
-        """None if no conversion has a known delay."""
+        """Fits the curve, or returns None if no conversion has a known delay."""
         rows = np.flatnonzero(~np.isnan(table.delays) & (counts > 0))
         if not len(rows):
             return None
@@ -63,7 +63,7 @@ class DelayCurve(BaseModel):
         )
 
     def maturity(self, table: JourneyTable, as_of: float) -> Floats:
-        """For each journey, the share of conversions like its own that would be in by then."""
+        """Returns, for each journey, the share of conversions like its own that are in by then."""
         elapsed, maturity = table.elapsed(as_of).clip(1), np.ones(len(table))
         young = np.flatnonzero(elapsed < self.edges[-1])
         if len(young):
@@ -79,23 +79,24 @@ class DelayCurve(BaseModel):
 
 
 def still_to_come(probabilities: Floats, maturity: Floats) -> Floats:
-    """The chance of converting yet, for a journey that has not so far."""
+    """Returns the chance of converting yet, for a journey that has not so far."""
     return np.asarray(probabilities * (1 - maturity) / (1 - probabilities * maturity).clip(1e-12))
 
 
 def _last_channels(table: JourneyTable) -> Ints:
-    """Meaningless for a journey with no touch, which has no times either."""
+    """Returns each journey's last channel, which is meaningless if it has no touch."""
     return np.asarray(table.touch_columns["channel"].values[table.ends - 1], dtype=np.int64)
 
 
 def _overlaps(edges: Floats, starts: Floats, ends: Floats) -> Floats:
-    """[spans, pieces]: how much log time each span spends in each piece."""
+    """Returns the log time that each span spends in each piece, as [spans, pieces]."""
     low, high = np.maximum(starts[:, None], edges[:-1]), np.minimum(ends[:, None], edges[1:])
     return np.asarray(np.log(np.maximum(high / low, 1)))
 
 
 def _shrunk(events: Floats, expected: Floats) -> Floats | None:
-    """Each channel's factor on each piece, under the gamma prior that explains the data best.
+    """Returns each channel's factor on each piece, under the gamma prior that explains the data
+    best.
 
     A channel gets the shared value for delays that none of its converters has had time for.
     """

@@ -38,7 +38,7 @@ class CategoryField(BaseModel):
 
     @classmethod
     def fit(cls, name: str, column: Column, counts: Floats, least: float) -> Self:
-        """Keep the labels that occur at least `least` times; the rest share one token."""
+        """Keeps the labels that occur at least `least` times; the rest share one token."""
         assert column.labels is not None
         totals = np.bincount(column.values - MISSING, counts, len(column.labels) + 1)
         frequent = sorted(
@@ -78,7 +78,7 @@ class CategoryField(BaseModel):
         return tokens
 
     def min_max(self, column: Column | None, rows: int) -> Floats:
-        """Ordinal codes from 0 to 1. What is unknown or missing lies in the middle."""
+        """Returns ordinal codes from 0 to 1. What is unknown or missing lies in the middle."""
         codes = self.tokens(column, rows) - FIRST_LABEL_TOKEN
         return np.where(codes < 0, 0.5, codes / max(len(self.labels) - 1, 1))
 
@@ -114,8 +114,9 @@ class NumberField(BaseModel):
         return self.knots[0] + float((np.diff(self.knots) * self.means).sum())
 
     def ramps(self, column: Column | None, rows: int) -> list[Floats]:
-        """A centred ramp between each pair of knots, so that the effect can bend and an outlier
-        cannot dominate. A missing value is average, and is flagged if training could learn that."""
+        """Returns a centred ramp between each pair of knots, so that the effect can bend and an
+        outlier cannot dominate. A missing value is average, and is flagged if training could learn
+        that."""
         values = _values(column, rows)
         missing, knots = np.isnan(values), np.array(self.knots)[:, None]
         centred = _ramp(values, knots[:-1], knots[1:]) - np.array(self.means)[:, None]
@@ -169,7 +170,7 @@ class FieldSet(BaseModel):
         )
 
     def token_ranges(self) -> Iterator[tuple[int, CategoryField]]:
-        """Each category, with the column of the embedding table where its tokens begin."""
+        """Yields each category, with the column of the embedding table where its tokens begin."""
         first = 0
         for field in self.categories:
             yield first, field
@@ -200,7 +201,7 @@ class Encoder(BaseModel):
 
     @classmethod
     def fit(cls, preset: PresetName, table: JourneyTable, counts: Floats) -> Self:
-        """`counts` is zero for the rows that training must not see."""
+        """Fits every field. `counts` is zero for the rows that training must not see."""
         touch_counts = np.repeat(counts, table.lengths)
         embeds_inputs = PRESETS[preset].embeds_inputs
         ages_in_touches = embeds_inputs and not np.nan_to_num(table.ages()).any()
@@ -266,7 +267,7 @@ class Encoder(BaseModel):
         return DelayRate(touch, self.context.sizes, Initialiser(members, seed), start)
 
     def _relative(self, ages: dict[str, Column], touches: int) -> Floats:
-        """Free of the unit of time, so that one rate of decay suits hours and months alike."""
+        """Returns ages over their mean, less 1, so that one decay suits hours and months alike."""
         if not self.age.numbers or not self.age.numbers[0].means:
             return np.zeros(touches)
         (field,) = self.age.numbers
@@ -283,7 +284,7 @@ def input_kinds(encoder: Encoder) -> dict[str, FeatureKind]:
 
 
 def unreadable_input(encoder: Encoder, table: JourneyTable) -> str | None:
-    """A feature that has changed its kind since the model was trained."""
+    """Describes a feature that has changed its kind since training, if there is one."""
     columns = table.touch_columns | table.context_columns
     for name, kind in input_kinds(encoder).items():
         if name in columns and (columns[name].labels is None) != (kind == "number"):

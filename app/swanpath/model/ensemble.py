@@ -98,7 +98,7 @@ class Networks:
         return self._filled(self.encoder.new_network(kind=self.config.kind), self._of_dropout)
 
     def batches(self, table: JourneyTable, cost_per_touch: int) -> Iterator[Batch]:
-        """For PyTorch: the table in order, in pieces of bounded size. A journey is never cut."""
+        """Yields the table for PyTorch, in order and in bounded pieces. A journey is never cut."""
         encoded = self._encoded(table, cost_per_touch, _VECTORS_PER_CALL)
         return (batch.to(self.device, torch.float64) for batch in encoded)
 
@@ -118,7 +118,7 @@ class Networks:
             yield from encoded.cut([*(int(piece[0]) for piece in pieces), len(rows)])
 
     def member_logits(self, table: JourneyTable) -> Floats:
-        """[members, journeys]."""
+        """Returns the logits as [members, journeys]."""
         if self.stack is not None:
             batches = self.batches_for_stack(table, max(self.config.members, LANES))
             return joined(map(self.stack.logits, batches), len(table))
@@ -126,7 +126,7 @@ class Networks:
         return joined((to_numpy(self.members(batch)) for batch in batches), len(table))
 
     def exponential_maturity(self, table: JourneyTable, as_of: float) -> Floats:
-        """The members' mean, by their own rates of delay."""
+        """Returns each journey's maturity, averaged over the members' own delay models."""
         assert self.delay_rates is not None
         parts = (to_numpy(self.delay_rates(batch)) for batch in self.batches(table, 1))
         rates = torch.from_numpy(joined(parts, len(table)))
@@ -134,7 +134,7 @@ class Networks:
         return to_numpy(exponential_maturity(rates, days).mean(0))
 
     def dropout_logits(self, table: JourneyTable, passes: int | None = None) -> Floats:
-        """[passes, journeys]. Every journey meets the same masks, so its answer repeats."""
+        """Returns logits as [passes, journeys]. The masks are fixed, so answers repeat."""
         if self.stack is not None:
             stack, masks = self._dropout_stack
             passes = min(passes or self.config.dropout_passes, self.config.dropout_passes)
@@ -158,7 +158,7 @@ class Networks:
 
     @cached_property
     def _dropout_masks(self) -> Tensor:
-        """[K, d, 1, passes]."""
+        """The fixed dropout masks, as [K, d, 1, passes]."""
         masks = torch.tensor(self._masks(self.members.context_shape), device=self.device)
         return masks.permute(1, 2, 0)[:, :, None].contiguous()
 
@@ -196,23 +196,23 @@ class Model:
 
     @property
     def over_history(self) -> "Model":
-        """To be judged on the past: without what it allows for the rate having moved since."""
+        """The model without its correction for drift, to be judged on the past."""
         scaling = {"calibration": self.manifest.calibration.with_drift(0)}
         if lone := self.manifest.dropout_calibration:
             scaling["dropout_calibration"] = lone.with_drift(0)
         return replace(self, manifest=self.manifest.model_copy(update=scaling))
 
     def member_probabilities(self, table: JourneyTable) -> Floats:
-        """[members, journeys], on the real scale."""
+        """Returns calibrated probabilities as [members, journeys]."""
         return self.manifest.calibration(self.networks.member_logits(table))
 
     def dropout_probabilities(self, table: JourneyTable) -> Floats | None:
-        """[passes, journeys], on the real scale. None for a kind that has no hidden layer."""
+        """Returns calibrated probabilities as [passes, journeys], or None without dropout."""
         calibration = self.manifest.dropout_calibration
         return None if calibration is None else calibration(self.networks.dropout_logits(table))
 
     def maturity(self, table: JourneyTable, as_of: float) -> Floats | None:
-        """The share of each journey's conversions that are in by then. None if it cannot tell."""
+        """Returns the share of each journey's conversions that are in by then, if it can tell."""
         if self.networks.delay_rates is not None:
             return self.networks.exponential_maturity(table, as_of)
         return None if self.manifest.delays is None else self.manifest.delays.maturity(table, as_of)
@@ -223,7 +223,7 @@ def to_numpy(tensor: Tensor) -> Floats:
 
 
 def _pieces(costs: Ints, budget: int) -> list[Ints]:
-    """Consecutive places, cut wherever the running cost passes a multiple of the budget."""
+    """Returns consecutive places, cut wherever the running cost passes a multiple of the budget."""
     piece_of = (np.cumsum(costs) - costs) // budget
     return np.split(np.arange(len(costs)), np.flatnonzero(np.diff(piece_of)) + 1)
 
@@ -238,7 +238,7 @@ def prepare_device(choice: DeviceChoice) -> torch.device:
 
 
 def _gpu_works() -> bool:
-    """One that is listed may be full, taken by another process, or too old for this PyTorch."""
+    """Returns whether a GPU can be used. A listed one may be full, taken or too old."""
     if not torch.cuda.is_available():
         return False
     try:

@@ -17,8 +17,8 @@ _TINY = 1e-12
 
 @dataclass(frozen=True)
 class Labels:
-    """What was seen of some rows. With f the chance of converting, one is positive with the chance
-    f times its `maturity`; or, as an entry of the fake-negative stream, f / (1 + f)."""
+    """The observed outcomes of some rows. With f the chance of converting, one is positive with the
+    chance f times its `maturity`; or, as an entry of the fake-negative stream, f / (1 + f)."""
 
     positive: Bools
     counts: Floats
@@ -36,7 +36,7 @@ class Labels:
         return np.asarray(f * self.maturity / (1 + f * self.stream))
 
     def base_rate(self) -> float:
-        """The f that, given to every row, expects as many positives as there are."""
+        """Returns the f that, given to every row, expects as many positives as there are."""
         positives = self.counts[self.positive].sum()
         trials = (self.counts * self.maturity).sum() - positives * self.stream
         return float(np.clip(positives / trials, _TINY, 1 - 1e-6))
@@ -61,12 +61,12 @@ class PlattScaling(BaseModel):
 
     @property
     def threshold(self) -> float:
-        """Where 0.5 on the balanced scale lies on the real one."""
+        """The probability that 0.5 on the balanced scale stands for."""
         return float(self(np.zeros(1))[0])
 
     @classmethod
     def fit(cls, logits: Floats, usable: Bools, labels: Labels, serves_odds: bool = False) -> Self:
-        """Minimise the log loss of the mean probability of the usable networks, each [M, rows].
+        """Minimises the log loss of the mean probability of the usable networks, each [M, rows].
 
         It starts from the exact correction for undersampling: the log odds of the positives.
         """

@@ -54,11 +54,11 @@ class Stack:
         ]
 
     def logits(self, batch: Batch) -> Floats:
-        """[M, B]."""
+        """Returns the logits as [M, B]."""
         return self._by_member([one.journeys[:, kernels.LOGIT].copy() for one in self._read(batch)])
 
     def attend(self, batch: Batch) -> tuple[Floats, Floats, Floats, Floats]:
-        """The fields of `Attention`."""
+        """Returns the fields of `Attention`."""
         logits: list[Runs] = []
         credit = []
         for one in self._read(batch):
@@ -70,7 +70,7 @@ class Stack:
         return self._by_member(logits), self._by_member(credit), by_neuron, shares
 
     def of_subsets(self, batch: Batch, inside: Floats) -> Floats:
-        """Logits for journeys of one length: [length, S] -> [M, B, S]."""
+        """Returns logits for journeys of one length: [length, S] -> [M, B, S]."""
         chosen, parts = np.ascontiguousarray(inside.T, np.bool_), []
         for one in self._read(batch):
             parts.append(logits := np.empty((len(batch), len(chosen), LANES), np.float32))
@@ -78,7 +78,7 @@ class Stack:
         return self._by_member(parts)
 
     def of_arrivals(self, batch: Batch, orders: Ints) -> Floats:
-        """The same as touches arrive: [M, O, length] -> [M, B, O, 1 + length]."""
+        """Returns logits as touches arrive: [M, O, length] -> [M, B, O, 1 + length]."""
         (_, count, length), parts = orders.shape, []
         for one, lanes in zip(self._read(batch), self._lanes.reshape(-1, LANES), strict=True):
             own = np.ascontiguousarray(orders[lanes].transpose(1, 2, 0), np.int64)
@@ -87,7 +87,7 @@ class Stack:
         return self._by_member(parts)
 
     def with_dropout(self, batch: Batch, masks: Runs) -> Floats:
-        """Of a stack of one network: [runs of passes, K * d, lanes] -> [passes, B]."""
+        """Returns a lone network's logits: [runs of passes, K * d, lanes] -> [passes, B]."""
         (one,), layer = self._read(batch), self._blocks[0].layer
         if layer is not None:
             # With no touch, the hidden units are zero and the offset is SWAN's.
@@ -100,7 +100,7 @@ class Stack:
         return logits.reshape(len(batch), len(masks) * LANES).T.astype(np.float64)
 
     def _read(self, batch: Batch) -> Iterator[_Read]:
-        """Each block overwrites the last one's arrays: new memory costs more than its work."""
+        """Yields each block's work, in the same arrays: new memory costs more than the work."""
         given = _journeys(batch)
         touches, journeys = len(given.ages), len(given.bounds) - 1
         whole, keys, *runs = _arrays(
@@ -125,7 +125,7 @@ class Stack:
 
 
 def masks_in_lanes(masks: Floats) -> Runs:
-    """[passes, K, d] -> what `with_dropout` takes. The last run is filled up with passes again."""
+    """Lays [passes, K, d] out for `with_dropout`. Repeated passes fill the last run."""
     filled = np.resize(masks, (-(-len(masks) // LANES), LANES, masks[0].size))
     return _aligned(filled.transpose(0, 2, 1))
 
@@ -193,7 +193,7 @@ def _sinusoids(longest: int) -> Runs:
 
 
 def _arrays(*shapes: tuple[int, int]) -> list[Runs]:
-    """One allocation, and then its parts, each of n times so many runs."""
+    """Returns one allocation, and then its parts, each of n times so many runs."""
     whole, parts, used = _empty(LANES * sum(n * runs for n, runs in shapes)), [], 0
     for n, runs in shapes:
         parts.append(whole[used : (used := used + n * runs * LANES)].reshape(n, runs, LANES))

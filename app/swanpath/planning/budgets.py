@@ -55,7 +55,7 @@ class Choices:
 
 
 def plan(choices: Choices, asked: PlanRequest) -> Outcome:
-    """Half of the draws choose the split, and the other half judge it."""
+    """Returns the plan. Half of the draws choose the split, and the other half judge it."""
     responses, goal = choices.responses, _goal(choices, asked)
     _require_plannable(choices, asked)
     place, today, half = (
@@ -145,7 +145,7 @@ def _require_plannable(choices: Choices, asked: PlanRequest) -> None:
 def _bounds(
     choices: Choices, asked: PlanRequest
 ) -> tuple[Floats, Floats, list[tuple[Limit | None, Limit | None]]]:
-    """The least and the most for each row, and what each of the two is called if it binds."""
+    """Returns each row's lower and upper bound, and what each is called if it binds."""
     ends: list[tuple[float, float]] = []
     reasons: list[tuple[Limit | None, Limit | None]] = []
     for key, now, cap in zip(

@@ -33,7 +33,8 @@ _NEARLY_NONE = 1e-4
 
 
 def share_at(multiple: Floats, elasticity: Floats, price: Floats) -> Floats:
-    """Of today's credit, at that multiple of today's spend. `elasticity` is the slope there."""
+    """Returns the share of today's credit at that multiple of today's spend. `elasticity` is
+    today's slope, and `price` the rise in CPM."""
     touches = multiple ** (1 / (1 + price))
     return np.asarray(touches / (elasticity + (1 - elasticity) * touches))
 
@@ -46,8 +47,8 @@ def slope_at(multiple: Floats, elasticity: Floats, price: Floats) -> Floats:
 
 
 def elasticities(credit: Floats, marginal: Floats) -> Floats:
-    """[draws, rows], from each draw's conversions. A row with little credit says little of its
-    slope, and leans on the others. No curve bends upwards: more is never assumed to work better."""
+    """Returns the elasticities as [draws, rows]. A row with little credit is shrunk towards the
+    others. None is above 1: more is never assumed to work better."""
 
     def leaning(
         marginal: Floats, credit: Floats, usual: Floats | float, weight: Floats | float
@@ -62,7 +63,7 @@ def elasticities(credit: Floats, marginal: Floats) -> Floats:
 
 
 def price_elasticity(spend: Floats, touches: Floats) -> float | None:
-    """From one row's days, if they show it. Spend was chosen, and touches are what it bought."""
+    """Returns how fast a row's CPM rises with its touches, or None if its days do not show it."""
     known = (spend > 0) & (touches > 0)
     if known.sum() < _PRICE_DAYS or np.median(touches[known]) < _PRICE_TOUCHES:
         return None
@@ -75,8 +76,8 @@ def price_elasticity(spend: Floats, touches: Floats) -> float | None:
 
 
 def busiest_pace(spend: Floats) -> float:
-    """Of seven days, as a multiple of the mean. Less spend is no extrapolation: the log shows
-    people with fewer touches, and with none."""
+    """Returns the busiest week's spend as a multiple of the mean. Less spend is no extrapolation:
+    the log shows people with fewer touches, and with none."""
     days = min(7, len(spend))
     if not spend.sum():
         return 1
@@ -84,20 +85,20 @@ def busiest_pace(spend: Floats) -> float:
 
 
 def _gain_of_draws(draws: Floats, error: float) -> Gain:
-    """The mix model's draws are skewed. `error` is the standard error from all else."""
+    """Returns the gain from the mix model's skewed draws and the `error` of all else."""
     gain, (less, more) = draws.mean(), np.hypot(_sides(draws[None])[:, 0], ndtri(0.95) * error)
     chance = ndtr(draws / error).mean() if error else (draws > 0).mean()
     return Gain(gain=gain, gain_interval=(gain - less, gain + more), chance_of_gain=chance)
 
 
 def _sides(draws: Floats) -> Floats:
-    """How far a 90% interval reaches below the mean over the second axis, and above it."""
+    """Returns how far a 90% interval reaches below the mean over the second axis, and above it."""
     return np.asarray(np.abs(np.quantile(draws, [0.05, 0.95], axis=1) - draws.mean(1)))
 
 
 @dataclass(frozen=True)
 class Responses:
-    """Of the rows that have a curve, which are the last axis of each array."""
+    """The response curves of some rows, which are the last axis of each array."""
 
     rows: list[Row]
     spend: Floats
@@ -119,7 +120,8 @@ class Responses:
     fitted: dict[int, Floats] = field(default_factory=dict)
 
     def shares(self, multiples: Floats, as_slopes: bool = False) -> Floats:
-        """[..., draws, rows] of today's credit, or their slopes, from [..., 1, rows] or [rows]."""
+        """Returns shares of today's credit, or their slopes, as [..., draws, rows]. `multiples` is
+        [..., 1, rows] or [rows]."""
         shares = (slope_at if as_slopes else share_at)(multiples, self.elasticity, self.price)
         for row, curve in self._splines.items():
             own = np.broadcast_to(multiples, shares.shape)[..., 0, row].clip(
@@ -134,8 +136,9 @@ class Responses:
     def concave(
         self, goal: int, draws: slice, lower: Floats, upper: Floats
     ) -> tuple[Floats, Floats]:
-        """Each row's credit and elasticity, for the optimiser. A fitted curve gets the concave one
-        that meets it at today's spend and at both bounds, or a line where it is S-shaped."""
+        """Returns each row's credit and elasticity, for the optimiser. A fitted curve gets the
+        concave one that meets it at today's spend and at both bounds, or a line where it is
+        S-shaped."""
         credit, elasticity = self.draws[draws, goal].mean(0), self.elasticity[draws].mean(0)
         ends = np.array([(lower / self.spend).clip(max=0.9), (upper / self.spend).clip(1.1)])
         gains = (self.draws[draws, goal] * (self.shares(ends[:, None])[:, draws] - 1)).mean(1)
@@ -156,8 +159,8 @@ class Responses:
         return {row: spline(FITTED_MULTIPLES, shares.T) for row, shares in self.fitted.items()}
 
     def _mean(self, shares: Floats) -> Floats:
-        """The mean over the draws. For a fitted curve it is weighted by each draw's credit, since
-        its size and its shape are not independent."""
+        """Returns the mean over the draws. For a fitted curve it is weighted by each draw's credit,
+        since its size and its shape are not independent."""
         weights = np.ones(self.elasticity.shape)
         for row in self.fitted:
             weights[:, row] = np.abs(self.draws[..., row]).sum(1) + 1e-12
@@ -168,18 +171,19 @@ class Responses:
         return np.array([[row.conversions for row in self.rows], [row.value for row in self.rows]])
 
     def changes(self, spend: Floats, draws: slice) -> Floats:
-        """[draws, 2, rows]: from today. A doubt counts as lying in the middle of its range."""
+        """Returns the changes from today as [draws, 2, rows], taking the middle of any bounds."""
         less, more = self.bounds
         shares = self.shares(spend / self.spend)[draws] - 1
         return np.asarray((self.draws[draws] + (more - less) / 2) * shares[:, None])
 
     def marginal(self, spend: Floats) -> Floats:
-        """[2, rows]: for one more unit of spend."""
+        """Returns what one more unit of spend earns, as [2, rows]."""
         slopes = self._mean(self.shares(spend / self.spend, as_slopes=True))
         return np.asarray(self.credit * slopes / self.spend)
 
     def gain(self, spend: Floats, goal: int, judges: slice, margin: float | None = None) -> Gain:
-        """The `judges` give its size, and all draws its spread. With a margin, it is of profit."""
+        """Returns the gain, in profit given a margin. `judges` give its size, and all its
+        spread."""
         shares = self._mean(self.shares(spend / self.spend)) - 1
         every = self.changes(spend, slice(None))[:, goal].sum(1)
         shared = (self.bounds[:, goal].sum(0) / 3, self.tested[goal])
@@ -208,13 +212,13 @@ class Responses:
         return np.asarray(multiples > self.seen + 1e-9)
 
     def curves(self) -> list[Curve]:
-        """At today's spend, a band is the report's interval."""
+        """Returns each row's curve. At today's spend, its band is the report's interval."""
         multiples, credit = _MULTIPLES[:, None, None], self.credit
         ends = np.array([[row.conversions_interval, row.value_interval] for row in self.rows])
         sides = np.abs(ends.reshape(-1, 2, 2).T - credit)  # [ends, 2, rows]
 
         def banded(shares: Floats) -> Floats:
-            """[points, figure and ends, 2, rows], from [points, draws, rows]."""
+            """Returns [points, figure and ends, 2, rows], from [points, draws, rows]."""
             mean, spread = self._mean(shares)[:, None], shares.std(1)[:, None] * ndtri(0.95)
             low, high = (np.hypot(mean * side, spread * credit) for side in sides)
             figure = mean * credit

@@ -19,7 +19,7 @@ _PRECISION = 1e-12
 
 @dataclass(frozen=True)
 class Problem:
-    """Each array has an entry for each row."""
+    """A budget to split among concave curves. Each array has an entry for each row."""
 
     today: Floats
     credit: Floats
@@ -38,7 +38,7 @@ class Problem:
         return self.offset + float((credit + np.where(spend > today, sure, credit) * changes).sum())
 
     def at_marginal(self, wanted: float) -> Floats:
-        """Each row's spend if it grows for as long as one more unit earns so much."""
+        """Returns each row's spend at which its marginal return is `wanted`, within its bounds."""
 
         def excess(
             spend: Floats, today: Floats, credit: Floats, sure: Floats, *shape: Floats
@@ -60,11 +60,11 @@ class Problem:
         return spend
 
     def for_budget(self, budget: float) -> Floats:
-        """It must lie between the sums of the bounds."""
+        """Returns the best split of a budget, which must lie between the sums of the bounds."""
         return self._largest(lambda spend: budget - spend.sum(), self.lower)
 
     def for_return(self, target: float, other_spend: float, other_credit: float) -> Floats | None:
-        """The most spend whose average return is the target, with the rows that stay put."""
+        """Returns the largest split whose average return, with the fixed rows, is the target."""
 
         def surplus(spend: Floats) -> float:
             spent = float(spend.sum()) + other_spend
@@ -75,7 +75,7 @@ class Problem:
         return None if surplus(best) < 0 else self._largest(surplus, best, target)
 
     def best_return(self, other_spend: float, other_credit: float) -> float:
-        """By Dinkelbach's method, which needs only a few steps."""
+        """Returns the highest average return, by Dinkelbach's method."""
         best, spend = 0.0, self.upper
         for _ in range(20):
             best = max(
@@ -86,7 +86,7 @@ class Problem:
 
     @property
     def _curves(self) -> tuple[Floats, ...]:
-        """A row that does harm is taken to do so in proportion, which keeps its curve concave."""
+        """The curves' parameters. A harmful row's is a line, which keeps it concave."""
         harms = self.credit <= 0
         sure = np.where(harms, self.credit, self.sure_credit.clip(0, self.credit.clip(0)))
         return (
@@ -100,8 +100,8 @@ class Problem:
     def _largest(
         self, slack: Callable[[Floats], float], least: Floats, highest: float | None = None
     ) -> Floats:
-        """The best split at which `slack` runs out. It has not at `least`, whose marginal return
-        is `highest`."""
+        """Returns the best split at which `slack` reaches zero. It is not negative at `least`,
+        whose marginal return is `highest`."""
         if slack(self.upper) >= 0:
             return self.upper.copy()
         if slack(least) <= 0:

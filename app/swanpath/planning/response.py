@@ -45,7 +45,7 @@ _DELIVERY = pl.Schema(
 
 
 class Delivery(BaseModel):
-    """What one row's days show."""
+    """One row's pace of spend and rise in CPM, as its days show them."""
 
     channel: str  # that most of its touches are of
     price_elasticity: float | None
@@ -76,7 +76,7 @@ def query_of(period: Period) -> ReportQuery:
 def sum_margins(
     data: ReportData, query: ReportQuery, scorer: "Scorer", log: MediaLog | None = None
 ) -> Margins:
-    """A scorer with a mix model needs the `log`."""
+    """Returns the sums that curves are made from. A scorer with a mix model needs the `log`."""
     data, query = scoped(data, query)
     data, warnings = _in_the_logs_dates(data, query)
     data = replace(data, left_out=_spoilt_days(data))
@@ -124,7 +124,7 @@ def sum_margins(
 def _fitted_curves(
     log: MediaLog, scorer: "Scorer", slicer: Slicer, sums: Sums
 ) -> dict[str, Floats]:
-    """As if each channel's spend had been so many times as large, on the days that it ran."""
+    """Returns each mix channel's response to multiples of its spend, on the days it ran."""
     mix, sharing = scorer.mix, scorer.sharing
     if mix is None or sharing is None or sums.data_days is None:
         return {}
@@ -141,7 +141,7 @@ def _fitted_curves(
 
 
 def _in_the_logs_dates(data: ReportData, query: ReportQuery) -> tuple[ReportData, list[str]]:
-    """A year's spend must not be set against a quarter's conversions."""
+    """Drops the spend outside the log's dates, whose conversions are missing, and warns."""
     if not data.spend or not data.span.journeys or data.span.undated:
         return data, []
     zone = ZoneInfo(query.timezone or "UTC")
@@ -159,7 +159,7 @@ def _in_the_logs_dates(data: ReportData, query: ReportQuery) -> tuple[ReportData
 
 
 def _spoilt_days(data: ReportData) -> list[range]:
-    """Of all channels, since the others get the credit that the broken one loses."""
+    """Returns the outages' days. All channels lose them, as others get a broken one's credit."""
     return [
         range(one.first_day.toordinal(), one.last_day.toordinal() + 1 + DAYS_AFTER)
         for one in data.outages

@@ -61,8 +61,9 @@ class ReportModel:
         return [check.message for check in self.checks if check.status != "pass"]
 
     def for_credit(self, credit: Credit | None) -> "ReportModel":
-        """With only the checks that bear on it. The networks have no part in the incremental
-        credit of a log of visits, and the mix model has none in attention."""
+        """Returns the model with only the checks that bear on that credit. The networks have no
+        part in the incremental credit of a log of visits, and the mix model has none in
+        attention."""
         mixed = credit and credit.mixed
         if not mixed:
             return replace(self, checks=[one for one in self.checks if not is_of_mix(one)])
@@ -73,7 +74,7 @@ class ReportModel:
 
 
 def what_to_sum(query: ReportQuery, dataset_zone: str) -> ReportQuery:
-    """Queries that need the same sums get the same answer here."""
+    """Returns a canonical query, so that queries which need the same sums share them."""
     needed = {*query.method, query.compare} if query.method[0] == "incremental" else {*query.method}
     given = {name: value for name, value in query.as_json().items() if name != "compare"}
     zone = query.timezone or dataset_zone
@@ -127,8 +128,8 @@ def build_report(
 def half_widths(
     squares: Floats, members: Floats, config: TrainingConfig, are_draws: bool
 ) -> Floats:
-    """Who converts is chance: a Poisson sum, whose variance is `squares`. The members' own sums
-    show the model's."""
+    """Returns the half-widths of 90% intervals. `squares` is the Poisson variance of who converts,
+    and the spread of the members' sums gives the model's."""
     if len(members) == 1:
         return np.asarray(ndtri(0.95) * np.sqrt(squares))
     from_model = members.var(0, ddof=1) * inflation(config, are_draws)
@@ -136,8 +137,8 @@ def half_widths(
 
 
 def inflation(config: TrainingConfig, are_draws: bool) -> float:
-    """A member sees a share f of the users. Such estimates scatter (1 - f) / f times as much, in
-    variance, as the whole data's estimate would over new data. A posterior's draws need nothing."""
+    """Returns the factor from the members' variance to the model's. Estimates on a share f of the
+    users vary (1 - f) / f times as much as the whole data's would. Posterior draws need none."""
     share = 1 if are_draws else config.recipe.own_share
     return share / (1 - share) if share < 1 else 1
 
@@ -202,7 +203,7 @@ def _section(
 
 
 def _credit_the_untouched(sums: Sums) -> None:
-    """A channel that leaves no touch earns what its experiments found for each unit of spend. That
+    """Credits each channel that leaves no touch with its spend times its experiments' yield. That
     comes out of the conversions that no touch has earned."""
     credit = sums.credit["incremental"]
     if (correction := credit.correction) is None:
@@ -227,7 +228,7 @@ def _credit_the_untouched(sums: Sums) -> None:
 
 
 def _name_estimator(row: Row, sums: Sums, credit: Credit, query: ReportQuery, place: int) -> bool:
-    """Returns whether a touch or the mix model measures the row."""
+    """Sets the row's estimator and role. Returns whether anything measures the row."""
     has_touches = sums.has_touches[place]
     if credit.mixed is None:
         if has_touches:
@@ -264,7 +265,7 @@ def _mark_unmeasured(rows: list[Row], has_touches: list[bool]) -> None:
 
 
 def _intervals(credit: Credit, config: TrainingConfig, has_losses: bool) -> Floats:
-    """[2, 2, columns]: the lower ends, and the upper."""
+    """Returns the 90% intervals as [2, 2, columns]: the lower ends, and the upper."""
     assert credit.members is not None
     correction = credit.correction
     if credit.mixed is not None:
@@ -290,7 +291,7 @@ def _intervals(credit: Credit, config: TrainingConfig, has_losses: bool) -> Floa
 
 
 def _quantiles(credit: Credit, has_losses: bool) -> Floats:
-    """The mix model's draws are skewed, so each side has its own width."""
+    """Returns intervals with a width for each side, since the mix model's draws are skewed."""
     assert credit.members is not None
     assert credit.bounds is not None
     variances = credit.squares + (credit.correction.variances if credit.correction else 0)
@@ -325,7 +326,7 @@ def _verdicts(sums: Sums, credit: Credit, by: str, model: ReportModel) -> Iterat
 
 
 def _reach(sums: Sums, credit: Credit) -> Floats:
-    """The intervals of a model that has failed: anything, but for what experiments have found."""
+    """Returns a failed model's intervals: all that is possible, narrowed by any experiments."""
     ends, correction = np.stack([np.zeros_like(credit.sums), _most(sums)]), credit.correction
     if correction is None:
         return ends
@@ -335,7 +336,7 @@ def _reach(sums: Sums, credit: Credit) -> Floats:
 
 
 def _most(sums: Sums) -> Floats:
-    """No row can have earned more than it touched, and the baseline no more than all rows did."""
+    """Returns upper bounds: what each row touched, and for the baseline all that was credited."""
     credit = sums.credit["incremental"]
     credited, reached = credit.sums.sum(1, keepdims=True), sums.reached
     if credit.mixed is not None:
@@ -345,7 +346,7 @@ def _most(sums: Sums) -> Floats:
 
 
 def _bring_within_reach(sums: Sums) -> None:
-    """For a model that has failed, whose credit may be any number."""
+    """Clips a failed model's credit, which may be any number, to what is possible."""
     credit, most = sums.credit["incremental"], _most(sums)
 
     def within(figures: Floats) -> Floats:
@@ -359,7 +360,7 @@ def _bring_within_reach(sums: Sums) -> None:
 
 
 def _row_order(sums: Sums, credit: Credit, by_key: bool) -> list[int]:
-    """Over time, a name's periods stay together."""
+    """Returns the places of the rows to show, in order. A name's periods stay together."""
     sizes: defaultdict[str | None, float] = defaultdict(float)
     shown = [place for place, key in enumerate(sums.keys) if not key.is_filtered_out]
     amounts = credit.sums[int(sums.unit == "value")]

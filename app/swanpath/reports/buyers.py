@@ -22,7 +22,7 @@ _TOUCHES = (1, 2, 3, 4, 5, 7, 10, 20)
 
 
 class Timing:
-    """Of the conversions that have a touch."""
+    """Histograms of the days and the touches to a conversion, for those that have a touch."""
 
     def __init__(self) -> None:
         self._days, self._touches = np.zeros(len(_DAYS) + 1), np.zeros(len(_TOUCHES) + 1)
@@ -53,7 +53,7 @@ def _bands(ends: Sequence[float], counts: Floats) -> list[Band]:
 
 
 class SelfReports:
-    """Only channels come out of it, since a code or an answer may name a person."""
+    """Orders by promo code and survey answer. Both may name people, so only channels come out."""
 
     def __init__(self, rules: Sequence[OrderRule]) -> None:
         self._rules = rules
@@ -70,7 +70,7 @@ class SelfReports:
                     sums[text] += (partition.conversions[row], partition.revenue[row])
 
     def finish(self, channels: Collection[str], conversions: float) -> list[SelfReport]:
-        """An answer that is the name of one of the `channels` needs no rule."""
+        """Returns the sums by channel. An answer that names one of the `channels` needs no rule."""
         names = {loosely(one): one for one in (*channels, *(rule.channel for rule in self._rules))}
         found = []
         for source, sums in self._sums.items():

@@ -54,7 +54,7 @@ def less(these: Figures, those: Figures) -> Figures:
 
 
 def what_changed(before: Basis, after: Basis) -> dict[Cause, str]:
-    """In the order of CAUSES."""
+    """Returns what differs between two reports' bases, in words, in the order of CAUSES."""
     settings = [
         f"{name} from {_shown(old.get(name))} to {_shown(new.get(name))}"
         for old, new in ((before.settings, after.settings), (before.query, after.query))
@@ -90,7 +90,7 @@ def what_changed(before: Basis, after: Basis) -> dict[Cause, str]:
 def explained(
     before: Report, after: Report, parts: Mapping[Cause, Figures], last: Cause
 ) -> list[ExplainedRow]:
-    """`parts` are those of the causes before the `last`."""
+    """Splits each line's change by cause. The `last` gets what the `parts` of the others leave."""
     old, new, rows = _lines(before), _lines(after), []
     for key in sorted(new | old, key=lambda key: key[0] != "row"):
         ends = [
@@ -153,7 +153,7 @@ def drift_warning(name: str, saved: Report, today: Report) -> str | None:
 
 
 def _drift(row: ExplainedRow, value_name: str) -> str:
-    """Refunds can move the value alone."""
+    """Describes a row's drift. Refunds can move the value alone."""
     what, figure = repr(row.key) + f" from {row.period}" * bool(row.period), row.conversions
     if not figure.outside_interval:
         what, figure = f"the {value_name} of {what}", row.value
@@ -164,7 +164,7 @@ def _drift(row: ExplainedRow, value_name: str) -> str:
 
 
 def period_before(start: date, end: date) -> tuple[date, date]:
-    """As many whole months, if that is what these are, and otherwise as many days."""
+    """Returns the period just before: as many whole months if these are such, or else days."""
     last = start - timedelta(days=1)
     if start.day == 1 and (end + timedelta(days=1)).day == 1:
         months = 2 * (start.year * 12 + start.month) - (end.year * 12 + end.month) - 2
@@ -175,8 +175,8 @@ def period_before(start: date, end: date) -> tuple[date, date]:
 def period_changes(
     reports: tuple[Report, Report], sums: tuple[Sums, Sums], method: Method, inflation: float
 ) -> list[ChangedRow]:
-    """Who converts is chance in each period. The model's errors are the same in both, so only what
-    they do to the difference counts."""
+    """Returns each row's change with its interval. The periods' conversions are independent, but
+    the model's errors are shared, so only their effect on the difference counts."""
     lines = [_lines(one) for one in reports]
     keys = [key for key in lines[1] | lines[0] if key[0] == "row"]
     # Of many rows, some would lie outside their 90% intervals by chance (Bonferroni).
@@ -211,7 +211,7 @@ def period_changes(
 
 
 def _noise(sums: Sums, method: Method, key: LineKey) -> tuple[Floats, Floats]:
-    """The variance from who converts, and each member's own sums: [2] and [members, 2]."""
+    """Returns the Poisson variance and each member's own sums: [2] and [members, 2]."""
     credit = sums.credit[method]
     members = np.zeros((1, *credit.sums.shape)) if credit.members is None else credit.members
     if key[0] == "total":

@@ -101,7 +101,7 @@ def of_channel(test: ChannelTest) -> Verdict:
 
 
 def after_tests(own: Verdict, by: str, retained: float) -> Verdict:
-    """`retained` is the part of the row's credit that still rests on the model alone."""
+    """Returns the verdict after experiments. `retained` is the part still resting on the model."""
     is_mixed = by not in ("channel", "campaign")
     if is_mixed and own.evidence == "doubtful":
         return own
@@ -118,8 +118,8 @@ def after_tests(own: Verdict, by: str, retained: float) -> Verdict:
 def of_row(
     findings: Findings, by: str, key: str | None, touches: Floats, settled: Collection[str] = ()
 ) -> Verdict:
-    """`touches` are the row's credited ones, for each channel and then for those with no curve.
-    The `settled` channels are in doubt no more."""
+    """Returns a row's verdict. `touches` counts its credited touches for each channel, and then for
+    those with no curve. The `settled` channels are no longer in doubt."""
     tests = (ChannelTest(name=t.name) if t.name in settled else t for t in findings.channels)
     verdicts = [*map(of_channel, tests), _NO_CURVE]
     names = [*(test.name for test in findings.channels), "new channels"]
@@ -143,8 +143,8 @@ def of_row(
 
 
 def leading_source(mixed: Mixed, by: str, key: str | None, place: int) -> Source | None:
-    """The channel that speaks for a row: the largest of those in doubt, if they are a notable
-    part of it, and otherwise the largest."""
+    """Returns the channel that speaks for a row: the largest of those in doubt, if they are a
+    notable part of it, and otherwise the largest."""
     if by == "channel":
         return next((one for one in mixed.sources if one.name == key), None)
     weights = mixed.weights[:, place]
@@ -158,14 +158,14 @@ def leading_source(mixed: Mixed, by: str, key: str | None, place: int) -> Source
 
 
 def lacks_spend(credit: Credit, source: Source, place: int) -> bool:
-    """Whether days with no known spend of a fitted channel are a notable part of the row."""
+    """Returns whether a fitted channel's days of unknown spend are a notable part of the row."""
     assert credit.bounds is not None
     more, earned = credit.bounds[1, :, place], np.abs(credit.sums[:, place])
     return source.is_fitted and bool(more[0] > _NOTABLE_SHARE * earned[0])
 
 
 def of_source(source: Source, by: str, settled: Collection[str] = ()) -> Verdict:
-    """For a row whose credit is the mix model's. No test tells a channel's campaigns apart."""
+    """Returns the verdict on a row of the mix model's, which cannot tell campaigns apart."""
     assert source.evidence is not None
     if by == "channel":
         return Verdict(source.evidence, source.note or "")
@@ -176,7 +176,7 @@ def of_source(source: Source, by: str, settled: Collection[str] = ()) -> Verdict
 
 
 def _of_its_kinds(findings: Findings, verdicts: list[Verdict], places: list[int]) -> Verdict:
-    """The worst of them."""
+    """Returns the worst verdict among a channel's kinds of touch."""
     worst = max(
         places, key=lambda n: ("observed", "unchecked", "doubtful").index(verdicts[n].evidence)
     )

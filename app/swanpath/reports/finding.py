@@ -15,7 +15,7 @@ _NORMAL_90 = 1.645
 
 @dataclass(frozen=True)
 class ModelQuality:
-    """What is known of the model behind a report."""
+    """The soundness of the model behind a report."""
 
     members: int
     failed_a_check: bool
@@ -26,7 +26,7 @@ class ModelQuality:
 
 @dataclass(frozen=True)
 class _Gap:
-    """How much more a rule gives a row than the model does."""
+    """The excess of a rule's credit for a row over the model's."""
 
     row: Row
     paid: float
@@ -37,7 +37,7 @@ class _Gap:
 def find(
     main: MethodReport, rule: MethodReport, noun: str, quality: ModelQuality | None
 ) -> Finding:
-    """`rule` is the method that `main` is set beside, and `noun` is what a row stands for."""
+    """Returns the finding. `main` is compared with `rule`, and `noun` is what a row stands for."""
     if not main.total.conversions and (spend := sum(row.spend or 0 for row in main.rows)):
         return _finding(f"These dates have a spend of {amount(spend)}, and no conversions.", "")
     measured = [row.measured for row in main.rows]
@@ -93,7 +93,7 @@ def find(
 
 
 def find_best_return(main: MethodReport, noun: str, unit: Unit) -> Finding:
-    """For a mix model's report. It names a row only if its return is clearly the best."""
+    """Returns a mix model's finding, which names a row only if its iROAS is clearly best."""
     paid = [row for row in main.rows if row.spend and row.measured]
     trusted = [row for row in paid if row.evidence != "doubtful"]
     caused, total = (sum(getattr(one, unit) for one in some) for some in (paid, [main.total]))
@@ -137,8 +137,8 @@ def _finding(headline: str, evidence: str, key: str | None = None) -> Finding:
 def _overpayment(
     main: MethodReport, rule: MethodReport, noun: str, quality: ModelQuality
 ) -> Finding | None:
-    """A rule hands out the baseline too, so it overpays nearly every row, and the largest most.
-    Budgets move by shares: a row is named only if it is overpaid without that, too."""
+    """Returns a finding if the rule clearly overpays a row. A rule hands out the baseline too, and
+    so overpays nearly every row: one is named only if its share is also too large."""
     credited = sum(row.conversions for row in main.rows) - _room_above(main.baseline)
     scale = min(max(credited / max(sum(row.conversions for row in rule.rows), 1e-9), 0), 1)
     in_share, in_all = _gaps(main, rule, scale), _gaps(main, rule, 1)
@@ -167,7 +167,7 @@ def _overpayment(
 
 
 def _effect(row: Row) -> str:
-    """An interval that holds zero does not show even the sign."""
+    """Describes a row's effect. An interval that holds zero does not show even the sign."""
     low, high = row.conversions_interval or (0, 0)
     if low <= 0 <= high:
         return f"the model cannot tell its effect from zero (90% interval {_interval(row)})"
@@ -175,7 +175,7 @@ def _effect(row: Row) -> str:
 
 
 def _gaps(main: MethodReport, rule: MethodReport, scale: float) -> list[_Gap]:
-    """A rule's count is chance too, by at most its square root."""
+    """Returns each row's gap. The margin adds the rule's own error, at most its square root."""
     return [
         _Gap(
             row=row,

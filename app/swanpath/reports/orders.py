@@ -31,7 +31,7 @@ class Listed(BaseModel):
 def list_orders(
     data: ReportData, query: ReportQuery, scorer: "Scorer | None", part: Part, key: Key
 ) -> Listed:
-    """Under the query's first method."""
+    """Returns the orders behind one figure, under the query's first method."""
     data, query = scoped(data, query)
     slicer, best = Slicer.of(query, data.partitions), np.empty((0, 4))
     count, total = 0, np.zeros(2)
@@ -65,7 +65,7 @@ def _shares(
     part: Part,
     key: Key,
 ) -> Floats:
-    """Of each journey."""
+    """Returns the share of each journey that goes to the figure."""
     size, wanted = len(partition.keys), np.array([one == key for one in sliced.keys], np.bool_)
     of_row, of_touches, is_credited = np.zeros(size), np.zeros(size), partition.touched.copy()
     for credit in pairs(partition, query.method[0], query, scorer, sliced.key_of):
@@ -79,7 +79,7 @@ def _shares(
 
 
 class Counted(BaseModel):
-    """What a report counts in some dates."""
+    """The orders that a report counts in some dates."""
 
     total: Amounts
     # Those that were sent as journeys, with the values that they came with.

@@ -42,8 +42,8 @@ _ALL_JUDGED_UP_TO = 1_000_000
 def sum_up(
     data: ReportData, query: ReportQuery, scorer: "Scorer | None" = None, with_open: bool = True
 ) -> Sums:
-    """The query must name its time zone. Learned methods need the scorer. What is still expected
-    of open journeys is slow to work out, and can be left out."""
+    """Returns a report's sums. The query must name its time zone, and learned methods need the
+    scorer. `with_open` adds what open journeys should still bring, which is slow."""
     with_open = with_open and not query.repeat_days
     data, query = scoped(data, query)
     slicer = replace(Slicer.of(query, data.partitions), left_out=data.left_out)
@@ -65,7 +65,7 @@ class _ByKey:
         return np.array(codes, np.int64)
 
     def add(self, name: str, codes: Ints, amounts: Floats) -> None:
-        """No code may come twice."""
+        """Adds the amounts to those columns. No code may come twice."""
         self.get(name, *amounts.shape[:-1])[..., codes] += amounts
 
     def get(self, name: str, *shape: int) -> Floats:
@@ -226,7 +226,7 @@ class _Adder:
         totals["valued others"] += float(table.counts[stray].sum())
 
     def _add_spend(self, partition: Partition, part: Slice, codes: Ints) -> None:
-        """The spend table speaks for each channel that it names; the others go by their touches."""
+        """Adds the touches' costs, but not for the channels that the spend table names."""
         owners, channels = partition.table.owners, touch_column(partition, "channel")
         named = [label in self._in_spend_table for label in channels.labels or []]
         in_table = np.array(named, np.bool_)[channels.values]
@@ -259,7 +259,7 @@ class _Adder:
             self._chain.add(table, players, payoffs)
 
     def _add_credit(self, partition: Partition, part: Slice, codes: Ints) -> None:
-        """Converters outside the range weigh nothing."""
+        """Adds each rule's credit. Converters outside the range weigh nothing."""
         rows, table, add = partition.converters, partition.converter_table, self._by_key.add
         touches = partition.touches_of(rows)
         key_of, reaches = part.key_of[touches], partition.reaches(rows[table.owners], touches)
@@ -286,7 +286,7 @@ class _Adder:
     def _add_learned(
         self, partition: Partition, part: Slice, columns: Ints, method: LearnedMethod
     ) -> None:
-        """What an order's touches do not get goes to the baseline."""
+        """Adds a learned method's credit. What an order's touches do not get is baseline."""
         assert self._scorer is not None
         add, curves, size = self._by_key.add, self._scorer.curves(method), len(columns)
         payoffs = np.array([partition.conversions, partition.revenue]) * part.in_range
@@ -345,7 +345,7 @@ class _Adder:
     def _add_sources(
         self, partition: Partition, part: Slice, credit: Credited, columns: Ints, sharing: Sharing
     ) -> Bools:
-        """Returns, for each pair, whether its credit is the model's own."""
+        """Adds each source's weight in each row. Returns which pairs' credit is the model's own."""
         assert credit.bounds is not None
         channels, names = earner_column(partition, "channel"), [s.name for s in sharing.sources]
         places = np.array(
@@ -377,7 +377,7 @@ class _Adder:
         add("mass by cell", keys, np.array([(by_cell @ summer).toarray() for summer in summers]))
 
     def _correction(self, calibration: Calibration, sums: Floats, columns: Ints) -> Correction:
-        """What the rows gain or lose, the baseline loses or gains."""
+        """Returns the experiments' correction. What the rows gain, the baseline loses."""
         get = self._by_key.get
         before, (mass, retained) = get("before", 2)[:, columns], get("mass", 2)[:, columns]
         before[:, -1] = sums.sum(1) - before.sum(1)

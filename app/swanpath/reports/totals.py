@@ -16,7 +16,7 @@ FORMAT = 9
 
 
 class Correction(BaseModel):
-    """What experiments have done to incremental credit, in the columns of `Credit`."""
+    """The experiments' correction of incremental credit, in the columns of `Credit`."""
 
     before: StoredFloats  # [2, columns]: the model's own sums
     variances: StoredFloats  # [2, columns]: from the tests
@@ -28,7 +28,7 @@ class Correction(BaseModel):
 
 
 class Mixed(BaseModel):
-    """Where incremental credit came from, if a mix model or a log of visits has a part in it."""
+    """The sources of incremental credit, if a mix model or a log of visits has a part in it."""
 
     is_visit_log: bool
     sources: list[Source]
@@ -38,7 +38,7 @@ class Mixed(BaseModel):
 
 
 class Credit(BaseModel):
-    """Under one method. The last axis has a column for each key, and then the baseline."""
+    """One method's sums. The last axis has a column for each key, and then the baseline."""
 
     sums: StoredFloats  # [2, columns]: conversions, then value
     squares: StoredFloats  # [2, columns]: the sums of each converter's credit squared

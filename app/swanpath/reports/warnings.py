@@ -16,7 +16,7 @@ from swanpath.schemas.reports import (
 
 
 def has_values(sums: Sums) -> bool:
-    """Without any, a return would be conversions over spend, and yet be read as money."""
+    """Returns whether any conversion has a value. If none has, a ROAS would not be money."""
     return not 0 < sums.total.conversions <= sums.unvalued_conversions
 
 

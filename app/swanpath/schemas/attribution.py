@@ -76,7 +76,7 @@ class Distributions(BaseModel):
 
 
 class NeuronAttention(BaseModel):
-    """Inside the first member."""
+    """The attention of each neuron of the first member."""
 
     attention: list[list[float]] = Field(description="For each neuron, over the touches.")
     weights: list[float] = Field(description="For each neuron.")
@@ -84,7 +84,7 @@ class NeuronAttention(BaseModel):
 
 
 class Result(BaseModel):
-    """A part that was not asked for is left unset; one that the model cannot give is null."""
+    """One journey's answer. A part not asked for is unset; one the model cannot give is null."""
 
     journey_id: str | None
     probability: float
@@ -108,7 +108,7 @@ class Result(BaseModel):
 
 
 class Movement(BaseModel):
-    """Of a journey's probability, when touches are added or removed."""
+    """The change in a journey's probability when touches are added or removed."""
 
     before: float
     after: float

@@ -48,8 +48,9 @@ _CSV = f"{FORM_TAG}csv"
 
 
 class ChannelRule(Strict):
-    """It fits when the source fits one of its patterns, and the medium too. In a pattern, `*` is
-    any text, "" is a missing value, and letter case does not matter. No patterns fit anything."""
+    """A channel for touches whose source and medium each fit one of its patterns. In a pattern, `*`
+    is any text, "" is a missing value, and letter case does not matter. No patterns fit
+    anything."""
 
     channel: Text
     source: _Patterns = Field(default=[])
@@ -60,7 +61,7 @@ ChannelRules = Annotated[list[ChannelRule], Field(max_length=limits.CHANNEL_RULE
 
 
 class Lookback(Strict):
-    """So long before an order a touch of that channel and kind can earn credit for it."""
+    """The days before an order in which a touch of that channel and kind can earn credit."""
 
     channel: Text | None = None
     kind: TouchKind | None = None

@@ -100,7 +100,7 @@ class EventIn(Strict):
         return self
 
     def to_event(self) -> Event:
-        """Its amounts are still in its own currency."""
+        """Returns the event, with its amounts still in its own currency."""
         user_id, ids = (self.user_id, {}) if self.user_id and not self.ids else self._owner()
         event = Event("", user_id, self.type, float(self.time), ids=ids)
         if self.type == "touch":
@@ -119,7 +119,7 @@ class EventIn(Strict):
         return event
 
     def _owner(self) -> tuple[str, dict[str, str]]:
-        """The user that it is kept under, and all its ids."""
+        """Returns the user that it is kept under, and all its ids."""
         ids, user_id = without_nulls(self.ids), self.user_id
         if ids and user_id and user_id not in ids.values():
             ids["user_id" if "account" in ids else "account"] = user_id
@@ -132,7 +132,8 @@ class EventIn(Strict):
 
 
 def _details(event: Event) -> object:
-    """Events that differ at all must both stay, or their order of arrival would decide."""
+    """Returns what sets an event apart for its generated id. Events that differ at all must both
+    stay, or their order of arrival would decide."""
     inputs = sorted(event.features.items()), sorted(event.context.items())
     details = (event.campaign, event.cost, event.value, *inputs)
     more = (event.kind, event.click_ids, event.amounts, event.promo_code, event.survey_answer)

@@ -49,7 +49,7 @@ class StatedLift(Strict):
 
 
 class Arm(Strict):
-    """With `users` and `conversions` it is the evidence. Without, it names a group of a file."""
+    """One group of a test: its counts, or with no `users` the name of a group in a file."""
 
     name: Name | None = Field(default=None, description="Its role by default.")
     role: Role
@@ -161,7 +161,7 @@ class Definition(Strict):
 
 
 class FileOptions(BaseModel):
-    """For columns with no usual name, and dates or numbers that can be read two ways."""
+    """Settings for columns with no usual name, and ambiguous dates or numbers."""
 
     group_column: Text | None = None
     user_column: Text | None = None
@@ -222,7 +222,7 @@ class Result(Lift):
 
 
 class Analysed(BaseModel):
-    """An experiment has a result, or a note on what it waits for, or an error."""
+    """An experiment's result, or a note on what it waits for, or an error."""
 
     result: Result | None = None
     checks: list[Check] = []
@@ -265,7 +265,7 @@ class Candidate(BaseModel):
 
 
 class Design(BaseModel):
-    """For a test on everyone, if its days are like the last ones in the log."""
+    """A test on everyone, supposing that its days are like the last ones in the log."""
 
     worth_testing: list[Candidate] = Field(description="The most worth it first.")
     channels: list[str]

@@ -128,7 +128,7 @@ class Mapping(Locale):
 
 
 def from_json_text(kind: type[M], text: str | None) -> M:
-    """A mapping of that kind. Its first fault is named by its field."""
+    """Parses a mapping of that kind, and names the field of its first fault."""
     try:
         return kind.model_validate_json(text or "{}")
     except ValidationError as error:
@@ -140,7 +140,7 @@ def from_json_text(kind: type[M], text: str | None) -> M:
 
 
 def parse_mapping(text: str | None, locale: Locale) -> Mapping:
-    """The mapping written as JSON, with the locale that was given beside it."""
+    """Returns the mapping written as JSON, with the locale that was given beside it."""
     mapping = from_json_text(Mapping, text)
     given = {name: value for name in Locale.model_fields if (value := getattr(locale, name))}
     return mapping.model_copy(update=given)

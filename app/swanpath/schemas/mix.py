@@ -26,7 +26,7 @@ class Banded(BaseModel):
 
 
 class Densities(BaseModel):
-    """Of the logarithm of a channel's effect."""
+    """The densities of the logarithm of a channel's effect."""
 
     effect: list[float]
     prior: list[float]

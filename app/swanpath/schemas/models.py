@@ -91,7 +91,7 @@ class CalibrationBin(BaseModel):
 
 
 class Curve(BaseModel):
-    """Some of its points, from the strictest threshold to the loosest."""
+    """Some points of a curve, from the strictest threshold to the loosest."""
 
     x: list[float]
     y: list[float]
@@ -186,7 +186,7 @@ class Comparison(BaseModel):
 
 
 class LiftCurve(BaseModel):
-    """A lift of 0.5 makes an order 50% likelier at that moment."""
+    """A curve of lift with its band. A lift of 0.5 makes an order 50% likelier at that moment."""
 
     x: list[float]
     lift: list[float]

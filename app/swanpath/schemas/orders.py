@@ -69,7 +69,7 @@ class OrderOut(BaseModel):
 
 
 class OrderLine(OrderOut, Amounts):
-    """With what it adds to the figure."""
+    """An order, with what it adds to the figure."""
 
 
 class Orders(BaseModel):

@@ -37,7 +37,7 @@ _PRICE = "1% more touches make each so many % dearer. By default it is estimated
 
 
 class Period(BaseModel):
-    """What curves are drawn from."""
+    """The rows, dates and model that curves are drawn from."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -97,7 +97,7 @@ class Curves(BaseModel):
 
 
 class Bounds(Strict):
-    """Each that is given stands in for `max_change`."""
+    """A row's least and most spend. Each that is given stands in for `max_change`."""
 
     min: Amount | None = None
     max: Amount | None = None
@@ -175,7 +175,7 @@ class Gain(BaseModel):
 
 
 class Outcome(BaseModel):
-    """Null or empty until the plan is ready."""
+    """A plan's result, which is null or empty until the plan is ready."""
 
     headline: str | None = None
     goal: Goal | None = None

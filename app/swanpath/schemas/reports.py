@@ -150,11 +150,11 @@ class ReportQuery(RuleOptions):
 
     @property
     def step(self) -> TimeStep | None:
-        """Of time, if rows go by that."""
+        """The step of time that rows go by, if any."""
         return next((one for one in PERIODS if one == self.by), self.over)
 
     def as_json(self) -> dict[str, Any]:
-        """What differs from the defaults, and is part of the question."""
+        """Returns the query's own fields that differ from their defaults."""
         own = set(ReportQuery.model_fields)
         return self.model_dump(mode="json", by_alias=True, include=own, exclude_defaults=True)
 
@@ -284,7 +284,7 @@ class SelfReport(BaseModel):
 
 
 class MethodReport(BaseModel):
-    """The rows, the baseline, the unattributed and what is filtered out add up to the total."""
+    """One method's credit. Rows, baseline, unattributed and filtered out add up to the total."""
 
     method: str
     model_id: str | None
@@ -312,7 +312,7 @@ class Finding(BaseModel):
 
 
 class Running(BaseModel):
-    """It is being computed: ask again."""
+    """An answer that is still being computed: ask again."""
 
     status: Literal["running"] = "running"
     revision: int = Field(
@@ -321,7 +321,7 @@ class Running(BaseModel):
 
 
 class Report(MethodReport):
-    """The first method asked for, and then the others."""
+    """A report under the first method asked for, with the others beside it."""
 
     by: str
     timezone: str

@@ -58,7 +58,7 @@ class SavedReport(SavedSummary):
 
 
 class Split(BaseModel):
-    """The four causes add up to `change`."""
+    """A figure's change, and the four causes that add up to it."""
 
     before: float
     after: float
@@ -95,7 +95,7 @@ class Explanation(BaseModel):
 
 
 class ChangeRequest(DatasetReport):
-    """`from` and `to` are the later period's, and are needed."""
+    """Two periods to compare. `from` and `to` are the later period's, and are needed."""
 
     previous_from: IsoDate | None = Field(
         default=None, exclude=True, description="By default, as many days or whole months before."

@@ -25,7 +25,7 @@ Grid = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Its periods have no gaps. A table of controls alone is 0 outside its periods."""
+    """A table by period and region, with no gaps. One of controls alone is 0 at other times."""
 
     first_day: datetime.date
     # The days in a period: 1 or 7.
@@ -74,7 +74,7 @@ def _by_own_names(given: object) -> object:
 
 
 class SeriesMapping(Strict):
-    """The columns that it does not name are recognised as usual."""
+    """The columns of a series' file. Those that it does not name are recognised as usual."""
 
     columns: dict[SeriesRole, Text | None] = Field(
         default={}, description="The column for each role. Null leaves the role unfilled."
@@ -93,7 +93,7 @@ class SeriesMapping(Strict):
 
     @classmethod
     def like(cls, other: Mapping) -> Self:
-        """With what an import's mapping says of the file's format, and of the roles they share."""
+        """Returns a mapping with an import mapping's file format, and the roles that they share."""
         roles = {r: name for r, name in other.columns.items() if r in get_args(SeriesRole)}
         return cls.model_validate(other.model_dump(include=_OF_THE_FORMAT) | {"columns": roles})
 
@@ -105,7 +105,7 @@ class SeriesMapping(Strict):
 def parse_series_mapping(
     text: str | None, date_order: str | None = None, decimal: str | None = None
 ) -> SeriesMapping:
-    """The mapping written as JSON, with the settings that were given beside it."""
+    """Returns the mapping written as JSON, with the settings that were given beside it."""
     given = {"date_order": date_order, "decimal": decimal}
     mapping = from_json_text(SeriesMapping, text)
     return mapping.model_copy(update={name: one for name, one in given.items() if one})
@@ -120,7 +120,7 @@ class SeriesColumn(BaseModel):
 
 
 class SeriesSummary(BaseModel):
-    """All of it is empty or null if the dataset has no series."""
+    """A description of the series, which is empty or null if the dataset has none."""
 
     period: Period | None = None
     periods: int = 0

@@ -65,7 +65,7 @@ class ChannelDays(BaseModel):
 
 
 class Health(BaseModel):
-    """Each series has a number for each of `days`."""
+    """The daily series and their alarms. Each series has a number for each of `days`."""
 
     alarms: list[Alarm] = []
     days: list[date] = []

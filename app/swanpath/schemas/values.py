@@ -156,7 +156,7 @@ DatasetName = Annotated[Name, AfterValidator(_fits_a_path)]
 
 
 class Strict(BaseModel):
-    """A misspelt field is refused: ignoring `convertd` would store a wrong label."""
+    """A request that refuses unknown fields: ignoring `convertd` would store a wrong label."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -168,17 +168,17 @@ def without_nulls(features: Mapping[str, T | None] | None) -> dict[str, T]:
 
 
 def fault_at(field: str, message: str) -> PydanticCustomError:
-    """An error of a whole record that still points at one field, through its context."""
+    """Returns an error of a whole record that still points at one field, through its context."""
     return PydanticCustomError("journey", "{message}", {"field": field, "message": message})
 
 
 def code_of(fault: Mapping[str, Any]) -> str:
-    """A validator may name a code of ours as its fault's type."""
+    """Returns a fault's error code. A validator may name one of ours as its fault's type."""
     return str(fault["type"]) if fault["type"] in REMEDIES else InvalidInput.code
 
 
 def explain(steps: Iterable[int | str], fault: Mapping[str, Any]) -> tuple[str, str]:
-    """The field at the end of the steps, and what pydantic found wrong with it."""
+    """Returns the field at the end of the steps, and what pydantic found wrong with it."""
     if "field" in (context := fault.get("ctx", {})):
         steps = [*steps, context["field"]]
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
@@ -198,6 +198,6 @@ class Page(Generic[T]):
 
 
 def page_of(keyed: list[tuple[int, T]], size: int) -> Page[T]:
-    """`keyed` was asked for one item more than `size`, to learn whether a next page exists."""
+    """Returns a page. `keyed` has one item more than `size` if a next page exists."""
     next_cursor = str(keyed[size - 1][0]) if len(keyed) > size else None
     return Page([item for _, item in keyed[:size]], next_cursor)

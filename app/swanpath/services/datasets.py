@@ -137,7 +137,7 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
 def _what_changes(
     dataset: DatasetRow, changes: Mapping[str, object], source: DatasetRow | None
 ) -> str | None:
-    """Lists are only named: they are long, and a rule may quote a promo code."""
+    """Describes the changes. Lists are only named: they are long, and may quote a promo code."""
     told = [f"events_of {source.name}"] if source else []
     for field, new in changes.items():
         if (old := getattr(dataset, field)) != new:
@@ -354,7 +354,7 @@ def _regions_lost(before: Sequence[Spend], after: Sequence[Spend]) -> set[str]:
 
 
 def _told_twice(new: Sequence[Spend], kept: Sequence[Spend]) -> set[str]:
-    """Channels whose day's total may be meant to correct its campaigns, or the reverse."""
+    """Returns channels whose day's total may be meant to correct its campaigns, or the reverse."""
     there = {(one.date, loosely(one.channel), not one.campaign) for one in kept if one.cost}
     return {
         one.channel for one in new if (one.date, loosely(one.channel), bool(one.campaign)) in there

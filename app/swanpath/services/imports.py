@@ -211,7 +211,7 @@ def column_samples(file: BinaryIO, mapping: Mapping) -> list[list[str]]:
 
 
 def load_demo(service: Service) -> ImportInfo:
-    """Always into a new dataset, so that simulated journeys never join real ones."""
+    """Imports a simulated shop, into a new dataset so that it never joins real journeys."""
     log = Shop(DEMO_TRAITS, DEMO_PEOPLE, seed=0).events().write_csv()
     name = free_name("demo", active_models(service))
     return start(

@@ -35,7 +35,7 @@ def periods(rng: Generator, days: int, shortest: int, longest: int) -> Array:
 
 
 class Demand:
-    """Arrays are by day, from the start of the warm-up, and then by region."""
+    """A shop's demand. Arrays are by day, from the start of the warm-up, and then by region."""
 
     def __init__(self, traits: Collection[WebShopTrait], days: int, rng: Generator) -> None:
         # A log of several years starts earlier, so that it never reaches into the future.

@@ -37,7 +37,7 @@ TRAITS = {
 
 
 class ShopTrait(StrEnum):
-    """What can make a shop's log hard. They combine freely: see docs/simulator.md."""
+    """The traits that make a shop's log hard. They combine freely: see docs/simulator.md."""
 
     ACTIVE = "active"
     SALE = "sale"
@@ -60,7 +60,7 @@ DEMO_TRAITS = (ShopTrait.ACTIVE, ShopTrait.SALE, ShopTrait.INTENT)
 
 
 class WebShopTrait(StrEnum):
-    """What can make a web shop's log of visits hard. They combine freely: see docs/simulator.md."""
+    """The traits that make a web shop's log of visits hard. They combine: see docs/simulator.md."""
 
     SEASONAL = "seasonal"
     REGIONAL = "regional"

@@ -28,7 +28,7 @@ _START = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
 
 @dataclass(frozen=True)
 class Exposure:
-    """One row for each person. All but `returning` have a column for each possible touch."""
+    """The ads that people saw, a row each. All but `returning` have a column for each touch."""
 
     shown: NDArray[np.bool_]
     channels: NDArray[np.int64]
@@ -70,7 +70,7 @@ class Response:
         self.base_rate: NDArray[np.float64] = expit(self._base_logit)
 
     def probability(self, shown: NDArray[np.bool_]) -> NDArray[np.float64]:
-        """For each person, had they seen only these of their ads."""
+        """Returns each person's chance of converting, had they seen only these of their ads."""
         if self._traits.stops_at_conversion:
             return np.asarray(1 - (1 - self.base_rate) * (1 - self.triggers * shown).prod(1))
         push = self._interacting(shown) if self._traits.interacts else (self._pushes * shown).sum(1)
@@ -109,7 +109,7 @@ class Market:
         self._costs = rng.uniform(0.02, 0.25, len(CHANNELS)).round(2).tolist()
 
     def journeys(self) -> Iterator[dict[str, Any]]:
-        """As POST /journeys takes them."""
+        """Yields the journeys as POST /journeys takes them."""
         exposure = self._exposure
         logged = exposure.shown & (exposure.days <= self._conversion_days[:, None])
         for person, length in enumerate(logged.sum(1).tolist()):
@@ -132,8 +132,8 @@ class Market:
             yield journey
 
     def truth(self) -> Truth:
-        """Shapley values of the true probability. Each person's ads arrive in one random order
-        and in its reverse; over many people, that leaves little noise."""
+        """Returns the true probability's Shapley values. Each person's ads arrive in one random
+        order and in its reverse; over many people, that leaves little noise."""
         exposure, response = self._exposure, self._response
         people = np.arange(len(exposure.shown))
         order = np.random.default_rng(self._seed).random(exposure.shown.shape).argsort()
@@ -161,7 +161,7 @@ class Market:
 def _conversion_days(
     exposure: Exposure, response: Response, traits: Traits, rng: np.random.Generator
 ) -> NDArray[np.float64]:
-    """When each person is seen to convert; infinity if never."""
+    """Returns the day on which each person is seen to convert, or infinity if never."""
     people, days = len(exposure.shown), exposure.days
     if traits.stops_at_conversion:
         # The conversions that need no ad are timed from the first touch.

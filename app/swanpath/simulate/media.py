@@ -18,7 +18,7 @@ _LONGEST_LAG = 84
 
 @dataclass(frozen=True)
 class _Usual:
-    """What is usual for a kind of channel. Each shop draws its own values around these."""
+    """The usual values for a kind of channel. Each shop draws its own around these."""
 
     daily_spend: float
     # The chance that it runs in flights, and is off between them.
@@ -83,7 +83,7 @@ class Medium:
         return np.asarray(self._intercepts * -np.expm1(-self._pressure(spend)))
 
     def _pressure(self, spend: Array) -> Array:
-        """Impressions a head, where 1 is a usual day on air."""
+        """Returns impressions a head, where 1 is a usual day on air."""
         return np.asarray(spend / self._price / self._usual_spend)
 
     def _carried(self, daily: Array) -> Array:

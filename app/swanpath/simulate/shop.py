@@ -41,7 +41,7 @@ class ShopTruth:
 
 @dataclass(frozen=True)
 class Holdout:
-    """Some people see none of some channels, from the day `first` up to the day `last`."""
+    """People who see none of some channels, from the day `first` up to the day `last`."""
 
     channels: Collection[str]
     people: Array  # for each, whether they are held out
@@ -66,12 +66,12 @@ class Shop:
         self._log = self._write_log()
 
     def events(self) -> pl.DataFrame:
-        """As POST /imports takes them."""
+        """Returns the log as POST /imports takes it."""
         return self._log
 
     def exports(self) -> dict[str, pl.DataFrame]:
-        """The same as three tables, as a tracker, an order book and the ad platforms would keep it.
-        Sessions go by device, and name the customer only at a buyer's first."""
+        """Returns the log as the tables of a tracker, an order book and the ad platforms. Sessions
+        go by device, and name the customer only at a buyer's first."""
         is_order, user = pl.col("type") == "conversion", pl.col("user_id")
         log = self._log.with_columns(pl.from_epoch("time"), is_buyer=is_order.any().over(user))
         touches, orders = log.remove(is_order), log.filter(is_order)
@@ -99,12 +99,12 @@ class Shop:
         return ShopTruth(int(self._orders.sum()), caused)
 
     def lost_by(self, holdout: Holdout, days: range = range(DAYS)) -> float:
-        """How many fewer orders those days would have."""
+        """Returns how many fewer orders those days would have."""
         inside = self._chances["day"].is_between(days.start, days.stop, "left").to_numpy()
         return float((self._orders & inside).sum() - (self._run(holdout)[0] & inside).sum())
 
     def holding_out(self, holdout: Holdout) -> "Shop":
-        """The same shop with the same luck, in which that experiment is run."""
+        """Returns the same shop with the same luck, in which that experiment is run."""
         other = copy.copy(self)
         other._holdouts = (*self._holdouts, holdout)
         other._orders, other._spell_ends, _ = other._run()
@@ -113,15 +113,16 @@ class Shop:
         return other
 
     def orders_at(self, multiples: Mapping[str, float]) -> float:
-        """The orders to expect, with the same luck, at up to twice each channel's spend. Less spend
-        thins everyone's touches at random, and more adds touches as the others were drawn."""
+        """Returns the orders to expect, with the same luck, at up to twice each channel's spend.
+        Less spend thins everyone's touches at random, and more adds touches as the others were
+        drawn."""
         other = self._with_spare_touches
         other._multiples = np.array([multiples.get(name, 1) for name in CHANNELS])
         return other._run()[2]
 
     @cached_property
     def _with_spare_touches(self) -> "Shop":
-        """A touch is shown if its `lot` is below its channel's multiple."""
+        """The shop with twice the touches. One is shown if its `lot` is below its multiple."""
         other = copy.copy(self)
         other._rng = rng = copy.deepcopy(self._rng).spawn(1)[0]
         both = (self._touches, other._draw_touches())
@@ -152,7 +153,7 @@ class Shop:
             self._leaves = np.minimum(self._arrives + rng.exponential(2 * DAYS, people), DAYS)
 
     def _draw_calendar(self) -> None:
-        """The pace of orders, and of each channel's touches, by the hour."""
+        """Draws the pace of orders, and of each channel's touches, by the hour."""
         rng = self._rng
         self._demand, self._pace = np.ones(len(_HOURS)), np.ones((len(CHANNELS), len(_HOURS)))
         if self._has(ShopTrait.SALE):
@@ -183,7 +184,7 @@ class Shop:
             self._delays = rng.uniform(0, 3, size) * (rng.random(size) < 0.5)
 
     def _draw_spells(self) -> pl.DataFrame:
-        """Days in which someone is about to buy, or just online more than usual."""
+        """Draws the days in which someone is about to buy, or just online more than usual."""
         rate = 0.3 * self._has(ShopTrait.INTENT) + 0.8 * self._has(ShopTrait.SPELLS)
         person, day = self._moments(rate * self._activity, np.ones(len(_HOURS)))
         ends = np.minimum(day + self._rng.exponential(7, len(day)), self._leaves[person])
@@ -218,7 +219,7 @@ class Shop:
         return touches.filter(touches["day"].to_numpy() < self._leaves[touches["person"]])
 
     def _draw_chances(self) -> pl.DataFrame:
-        """Moments at which someone orders if the ads have lifted their rate above `needs`."""
+        """Draws the moments at which someone orders if ads have lifted their rate above `needs`."""
         usual = _HIGHEST * 0.055 * self._appetite
         person, day = self._moments(usual, self._demand)
         keen = np.where(self._spells["is_intent"], 16, 4) * usual[self._spells["person"]] / DAYS
@@ -233,7 +234,7 @@ class Shop:
         return chances.with_columns(turn=pl.int_range(pl.len()).over("person"))
 
     def _moments(self, counts: Array, pace: Array) -> tuple[Array, Array]:
-        """So many for each person on average, if they were there throughout."""
+        """Draws people's moments: so many each on average, if they were there throughout."""
         person = np.repeat(np.arange(self._people), self._rng.poisson(counts * pace.mean()))
         hours = self._rng.choice(len(pace), len(person), p=pace / pace.sum())
         day = (hours + self._rng.random(len(person))) / 24
@@ -261,7 +262,7 @@ class Shop:
         return [(chances, by_turn.get(turn, none)) for turn, chances in turns.items()]
 
     def _is_shown(self, touches: pl.DataFrame, *more: Holdout) -> Array:
-        """Holding out a channel also loses the touches that it feeds."""
+        """Returns which touches are shown. A holdout also loses those that its channels feed."""
         day, shown = touches["day"].to_numpy(), np.ones(len(touches), np.bool_)
         if self._multiples is not None:
             shown &= touches["lot"].to_numpy() < self._multiples[touches["channel"]]
@@ -274,7 +275,7 @@ class Shop:
         return shown
 
     def _run(self, *more: Holdout) -> tuple[Array, Array, float]:
-        """Which chances become orders, when each spell ends, and how many orders were to be
+        """Returns which chances become orders, when each spell ends, and how many orders were to be
         expected. An order ends an intent."""
         expected = 0.0
         ordered, has_left = np.zeros(len(self._chances), np.bool_), np.zeros(self._people, np.bool_)
@@ -316,7 +317,7 @@ class Shop:
         parts, size = [touches.select("person", "day", "channel")], len(orders)
 
         def with_orders(share: float, days: Array, channels: Array) -> None:
-            """Touches that an order brings about, and that cause nothing."""
+            """Adds touches that an order brings about, and that cause nothing."""
             own = orders.with_columns(
                 pl.col("day") + days, channel=pl.Series(channels, dtype=pl.Int32)
             )

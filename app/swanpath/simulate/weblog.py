@@ -41,7 +41,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class Habits:
-    """How visitors behave. Spend changes `readiness`, `closed_by`, `coverage` and `intercepted`."""
+    """Visitors' habits. Spend changes `readiness`, `closed_by`, `coverage` and `intercepted`."""
 
     # The chances of 0, 1, 2... days from a first visit to the decision, and between two orders.
     delays: Array

@@ -45,21 +45,21 @@ class TrainedNetwork:
 
 
 def held_out(snapshot: Snapshot) -> tuple[JourneyTable, Labels]:
-    """As in the thesis, every label counts as final."""
+    """Returns the held-out journeys and labels. As in the thesis, every label counts as final."""
     rows = np.flatnonzero(snapshot.held_out)
     table = snapshot.table.take(rows)
     return table, Labels(table.converted, snapshot.held_out[rows])
 
 
 def measured_epochs(epochs: int) -> list[int]:
-    """Evenly spaced, and the last is among them."""
+    """Returns evenly spaced epochs, with the last among them."""
     return sorted(range(epochs, 0, -int(np.ceil(epochs / _MOST_POINTS))))
 
 
 def _train_all(
     snapshot: Snapshot, networks: Sequence[tuple[TrainingConfig, int]], processes: int
 ) -> Iterator[TrainedNetwork]:
-    """In the order given. A network is a config and its number in that model."""
+    """Yields the trained networks in order. Each is a config and its number in that model."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(processes, context, _receive, (snapshot,)) as pool:
         yield from pool.map(_train, *zip(*networks, strict=True))
@@ -121,7 +121,7 @@ class Ensembles:
 
 @dataclass(frozen=True)
 class Results:
-    """Probabilities are on the balanced scale, where the threshold is 0.5."""
+    """The results. Probabilities are on the balanced scale, where the threshold is 0.5."""
 
     labels: Labels
     swan: Curve
@@ -135,7 +135,7 @@ class Results:
 def run_experiments(
     snapshot: Snapshot, processes: int, on_network: Callable[[int], None] = lambda total: None
 ) -> Results:
-    """The snapshot's config is that of the largest ensemble."""
+    """Trains and measures all networks. The snapshot's config is the largest ensemble's."""
     config, (table, labels) = snapshot.config, held_out(snapshot)
     if table.converted.all() or not table.converted.any():
         raise InvalidInput(
@@ -174,7 +174,7 @@ def run_experiments(
 def _ensembles(
     config: TrainingConfig, members: Iterator[TrainedNetwork], labels: Labels
 ) -> Ensembles:
-    """A smaller ensemble is the first members of the largest."""
+    """Returns the curves of three sizes. A smaller ensemble is the first members of the largest."""
     sizes = {config.members // 4, config.members // 2, config.members}
     total, seconds, dead = np.zeros(1), 0.0, 0
     curves, f1, last = [], [], []
@@ -202,5 +202,5 @@ def _weighted_f1(probabilities: Floats, labels: Labels) -> float:
 
 
 def _longest_converter(table: JourneyTable, probabilities: Floats) -> JourneyTable:
-    """Of equally long ones, the one that the network is surest of."""
+    """Returns the longest converter; of several, the one that the network is surest of."""
     return table.take(np.lexsort((probabilities, table.lengths, table.converted))[-1:])

@@ -45,7 +45,7 @@ def as_markdown(results: Results) -> str:
 
 
 def draw_all(results: Results) -> dict[str, Figure]:
-    """By the name of the file."""
+    """Returns the figures, by the names of their files."""
     return {
         "figure-5-swan-and-arnn": _by_epoch([results.swan, results.arnn]),
         "figure-6-attention": _attention(results.attention),
@@ -112,7 +112,7 @@ def _dropout(passes: Floats, sampling: str) -> Figure:
 
 
 def _histograms(panels: Sequence[Axes], probabilities: Floats, samples: str) -> None:
-    """`probabilities` is [samples, journeys]."""
+    """Draws three journeys' predictions, from [samples, journeys]."""
     means = probabilities.mean(0)
     cases = {
         "The likeliest to convert": means.argmax(),

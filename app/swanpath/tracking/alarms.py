@@ -44,7 +44,7 @@ def health_of(daily: Daily | None, outages: Sequence[Note]) -> Health:
 
 
 def alarms_of(daily: Daily | None, outages: Sequence[Note] = ()) -> list[Alarm]:
-    """By date."""
+    """Returns the alarms, by date."""
     if daily is None or len(daily.orders) < LEAST_DAYS:
         return []
     alarms = []
@@ -69,7 +69,7 @@ def alarms_of(daily: Daily | None, outages: Sequence[Note] = ()) -> list[Alarm]:
 def warnings_for(
     alarms: Sequence[Alarm], outages: Sequence[Note], first: date | None, last: date | None
 ) -> list[str]:
-    """For a report of those dates. A note's own text stays out, since saved reports keep these."""
+    """Returns those dates' warnings. They omit a note's text, since saved reports keep them."""
     first, last = first or date.min, last or date.max
     within = [one for one in alarms if _overlaps(one, first, last)]
     others = (
@@ -99,7 +99,7 @@ def _of_touches(daily: Daily) -> Iterator[_Found]:
 
 
 def _of_everything(daily: Daily) -> list[Run]:
-    """So that one fault is not told once for each channel."""
+    """Returns the runs in which all touches stopped, so that one fault is told once."""
     if len(daily.touches) < 2:
         return []
     largest, *others = daily.touches.values()
@@ -109,7 +109,8 @@ def _of_everything(daily: Daily) -> list[Run]:
 
 
 def _against_spend(touches: Floats, spend: Floats | None) -> list[Run]:
-    """Only a table can explain a gap: a touch's own cost vanishes with it."""
+    """Returns the runs that the spend table does not explain. A touch's own cost cannot explain a
+    gap, since it vanishes with the touch."""
     if spend is None:
         return departures(_from_the_first(touches))
     spend, paid = spend.copy(), np.flatnonzero(spend > 0)
@@ -124,7 +125,7 @@ def _against_spend(touches: Floats, spend: Floats | None) -> list[Run]:
 
 
 def _of_spend(daily: Daily) -> Iterator[_Found]:
-    """Spend is chosen, so only a change that the touches know nothing of is a fault."""
+    """Yields the changes in spend that the touches did not follow. Others were chosen."""
     for name, spend in daily.spend.items():
         touches = daily.touches[name]
         both = (spend > 0) & (touches > 0)
@@ -151,7 +152,7 @@ def _of_orders(daily: Daily) -> Iterator[_Found]:
 
 
 def _from_the_first(counts: Floats) -> Floats:
-    """Before it, there was nothing to track."""
+    """Returns the counts with NaN before the first, when there was nothing to track."""
     return np.where(np.cumsum(counts) > 0, counts, np.nan)
 
 
@@ -166,7 +167,7 @@ def _concerns(outage: Note, alarm: Alarm) -> bool:
 
 
 def _cover(outages: Sequence[Note], alarm: Alarm) -> bool:
-    """They are in order of their first days."""
+    """Returns whether the outages, sorted by first day, cover all of the alarm's days."""
     unmarked = alarm.first_day
     for one in outages:
         if one.first_day <= unmarked <= one.last_day:

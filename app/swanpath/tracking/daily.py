@@ -38,7 +38,7 @@ class Daily:
 
 
 class DayCounter:
-    """Takes one partition after another. What has no time is passed over."""
+    """Daily counts, added up one partition at a time. What has no time is passed over."""
 
     def __init__(self, span: Span, zone: str) -> None:
         self._zone, self._since = ZoneInfo(zone), span.last - _MOST_DAYS * DAY
@@ -63,7 +63,7 @@ class DayCounter:
         self._orders.append(pl.DataFrame(rows).group_by("day").sum())
 
     def _add_touches(self, partition: Partition, times: Floats, is_dated: Bools) -> None:
-        """Every report does this for every touch, so days are looked up and not searched for."""
+        """Counts touches by day. It runs in every report, so it looks days up in a table."""
         table, channels = partition.table, touch_column(partition, "channel")
         dated = slice(None) if is_dated.all() else is_dated
         quarters = (times[dated] / _QUARTER_HOUR).astype(np.int64)
@@ -115,7 +115,7 @@ class DayCounter:
 
 
 def spend_by_day(entries: Sequence[Spend], first: int, last: int) -> dict[str, Floats]:
-    """From a channel's first row to its last, a day with no row had no spend."""
+    """Returns each channel's daily spend: 0 in gaps between its rows, and NaN outside them."""
     days, by_channel = np.arange(first, last + 1), dict[str, list[tuple[int, float]]]()
     for one in entries:
         by_channel.setdefault(one.channel, []).append((one.date.toordinal(), one.cost))

@@ -56,8 +56,9 @@ class Run:
 def departures(
     counts: Floats, exposure: Floats | None = None, cause: Floats | None = None, fall: float = FALL
 ) -> list[Run]:
-    """A count is in proportion to its `exposure`, which is by default its weekday's, and may
-    follow its `cause` up or down. A day whose count is NaN is not judged."""
+    """Returns the runs in which the counts leave their usual level. A count is in proportion to its
+    `exposure`, which is by default its weekday's, and may follow its `cause` up or down. A day
+    whose count is NaN is not judged."""
     exposure = weekdays(counts) if exposure is None else exposure
     cause = np.full(len(counts), np.nan) if cause is None else cause
     scan = _Scan(counts, exposure, cause, fall)
@@ -76,7 +77,7 @@ def departures(
 
 
 def _is_a_habit(run: Run, every: Sequence[Run]) -> bool:
-    """Such as mail that is sent on some days and not on others."""
+    """Returns whether such runs are usual, as with mail that is sent only on some days."""
     alike = sum(
         other.what == run.what
         and 2 * other.length >= run.length
@@ -87,7 +88,7 @@ def _is_a_habit(run: Run, every: Sequence[Run]) -> bool:
 
 
 def weekdays(counts: Floats) -> Floats:
-    """For each day, its weekday's multiple of the week's mean."""
+    """Returns, for each day, its weekday's multiple of the week's mean."""
     factors = np.ones(7)
     means = sliding_window_view(counts, 7).mean(1)
     if (known := means[means > 0]).size >= 14:
@@ -98,7 +99,7 @@ def weekdays(counts: Floats) -> Floats:
 
 
 def multiple_in(run: Run, counts: Floats) -> float:
-    """Of another series: its level in the run's days, over that of the weeks before."""
+    """Returns another series' level in the run's days, over that of the weeks before."""
     exposure = weekdays(counts)
     before = np.arange(max(run.first - _DAYS_BEFORE, 0), run.first)
     before = before[exposure[before] > _QUIET]
@@ -160,7 +161,7 @@ class _Scan:
         return None
 
     def _bar(self, side: int) -> float:
-        """Past this a single day counts towards a run."""
+        """Returns the multiple of the usual level past which a day counts towards a run."""
         return float((self._fall, JUMP)[side] ** 0.75)
 
     def _expected(
@@ -221,8 +222,8 @@ class _Scan:
         return Run(first, last, what, ongoing, float(self._counts[whole].sum()), float(usual))
 
     def _dispersions(self) -> Floats:
-        """How many times a Poisson count's variance it has, from one day to the next. A series of
-        spikes gets more room upwards."""
+        """Returns the overdispersion from day to day, for falls and for jumps. A series of spikes
+        gets more room upwards."""
         rates, exposure = self._rates[self.normal], self._exposure[self.normal]
         means = (rates[1:] + rates[:-1]) / 2
         if not means.any():
@@ -234,7 +235,7 @@ class _Scan:
 
 
 def _levels(rates: Floats) -> Floats:
-    """[2, days]: the low and the high side of the days before each."""
+    """Returns the low and the high side of the days before each, as [2, days]."""
     windows = sliding_window_view(
         np.append(np.full(_DAYS_BEFORE, np.nan), rates[:-1]), _DAYS_BEFORE
     )
@@ -245,6 +246,6 @@ def _levels(rates: Floats) -> Floats:
 
 
 def _quantile(rows: Floats, share: float) -> Floats:
-    """Of what is known in each row. NumPy's own goes through them one by one."""
+    """Returns each row's quantile, ignoring NaN. NumPy's own goes through the rows one by one."""
     places = ((np.isfinite(rows).sum(1) - 1) * share).round().astype(np.int64)
     return np.asarray(np.sort(rows)[np.arange(len(rows)), places])

@@ -25,7 +25,7 @@ class Outage:
 
 
 def timelines_without(lines: Timelines, outages: Sequence[Outage]) -> Timelines:
-    """Its moments are neither an order's nor set beside one, which keeps the comparison fair."""
+    """Drops the outages' touches, and bars their days as both orders and controls."""
     spoilt = [(one.start, one.end + DAYS_AFTER * DAY) for one in outages]
     return replace(lines.where(~_are_broken(lines.channels, lines.times, outages)), spoilt=spoilt)
 
@@ -33,8 +33,8 @@ def timelines_without(lines: Timelines, outages: Sequence[Outage]) -> Timelines:
 def table_without(
     table: JourneyTable, outages: Sequence[Outage], config: TrainingConfig, is_from_events: bool
 ) -> JourneyTable:
-    """Journeys go by their last touch and never by their outcome, which would bend the rate. One
-    that seems to end just before an outage may have gone on, or ordered, unseen."""
+    """Drops the journeys that end in or near an outage, whatever their outcome, which would bias
+    the rate. One that ends just before may have gone on, or ordered, unseen."""
     if "time" not in table.touch_columns:
         return table
     ends, is_spoilt = table.last_touch_times, np.zeros(len(table), np.bool_)

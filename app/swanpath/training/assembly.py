@@ -74,7 +74,7 @@ class OutOfBag:
         return PlattScaling.fit(logits, usable, self.labels, self.serves_odds)
 
     def drift(self, probabilities: Floats, as_of: float) -> float:
-        """By the members' probabilities, [members, rows]."""
+        """Returns the logits' shift at `as_of`, from the members' probabilities [members, rows]."""
         usable = self.usable[: len(probabilities)]
         rows = np.flatnonzero(usable.any(0))
         predicted = np.average(probabilities[:, rows], 0, usable[:, rows])
@@ -86,7 +86,7 @@ class OutOfBag:
 def assemble(
     snapshot: Snapshot, config: TrainingConfig, weights: Sequence[Weights], device: torch.device
 ) -> Model:
-    """Calibrates on training users only."""
+    """Returns the networks as a model, calibrated on training users only."""
     networks, out_of_bag = (
         Networks(config, snapshot.encoder, weights, device),
         OutOfBag.of(snapshot, config),
@@ -115,8 +115,9 @@ def assemble(
 
 
 def _can_show_drift(snapshot: Snapshot, config: TrainingConfig) -> bool:
-    """Conversions that another loss does not wait for would pass for a fall in the rate, and so
-    would the journeys that are still going on in a log of events."""
+    """Returns whether drift can be measured. Conversions that another loss does not wait for would
+    pass for a fall in the rate, and so would the journeys that are still going on in a log of
+    events."""
     is_of_events = snapshot.study is not None or snapshot.no_study is not None
     return snapshot.is_update and config.loss == "delayed-mixture" and not is_of_events
 
@@ -133,7 +134,7 @@ def predict_held_out(snapshot: Snapshot, model: Model) -> HeldOut | None:
 
 
 def _out_of_bag(snapshot: Snapshot, config: TrainingConfig, number: int, sample: Sample) -> Bools:
-    """The rows that can show how the network does on journeys that are new to it."""
+    """Returns a mask of the rows that the network did not learn from."""
     if config.recipe.own_share == 1:
         # The thesis sets nothing aside, so there is nothing better than its own training data.
         return np.ones(len(sample.rows), dtype=np.bool_)
@@ -147,7 +148,7 @@ def _out_of_bag(snapshot: Snapshot, config: TrainingConfig, number: int, sample:
 def with_layer_decided(
     snapshot: Snapshot, device: torch.device, before_step: Callable[[], None] = lambda: None
 ) -> Snapshot:
-    """The snapshot with `interactions` decided."""
+    """Returns the snapshot with `interactions` decided."""
     config = snapshot.config
     if config.interactions is not None:
         return snapshot

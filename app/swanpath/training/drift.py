@@ -24,7 +24,8 @@ _PILED_UP = 1.3
 
 
 def recent_shift(predicted: Floats, labels: Labels, elapsed: Floats, journeys: Floats) -> float:
-    """What to add to the logits for them to hold at the end; 0 unless the rate clearly moves.
+    """Returns what to add to the logits for them to hold at the end; 0 unless the rate clearly
+    moves.
 
     `elapsed` is in seconds, from each row's last touch. `journeys` is how many it stands for.
     """
@@ -40,7 +41,7 @@ def recent_shift(predicted: Floats, labels: Labels, elapsed: Floats, journeys: F
         return 0.0
 
     def fitted(span: float, swing: float, daily: float) -> tuple[float, float]:
-        """The log likelihood, and the level at the end."""
+        """Returns the log likelihood, and the level at the end."""
         moments = np.append(0, ages)
         apart = np.sqrt(3) * np.abs(moments - ages[:, None]) / span
         shared = 1 + swing**2 * (1 + apart) * np.exp(-apart)
@@ -54,8 +55,8 @@ def recent_shift(predicted: Floats, labels: Labels, elapsed: Floats, journeys: F
 
 
 def _surprises(logits: Floats, labels: Labels, days: Ints) -> tuple[Floats, Floats, Floats]:
-    """Of the days with enough to go by: the age, the shift that expects as many conversions as
-    were seen, and its variance."""
+    """Returns, for each day with enough conversions, its age, the shift that expects as many as
+    were seen, and that shift's variance."""
 
     def summed(values: Floats) -> Floats:
         return np.asarray(np.bincount(days, labels.counts * values, _DAYS))

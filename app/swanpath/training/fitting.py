@@ -32,7 +32,7 @@ _READ_AT_ONCE = 512
 
 @dataclass(frozen=True)
 class Course:
-    """All that a descent follows."""
+    """The data, loss and settings of one descent."""
 
     journeys: Packed
     objective: Objective
@@ -53,7 +53,7 @@ class Fit(ABC):
         self._average = copy.deepcopy(learner).requires_grad_(False)
 
     def step(self, rows: Ints, mask: Singles | None = None) -> Tensor | float:
-        """On those of the journeys, with a dropout mask of [K, d, B]. Returns the mean loss."""
+        """Descends on those journeys, with a dropout mask of [K, d, B]. Returns the mean loss."""
         self._steps += 1
         with self._hurrying():
             loss = self._descend(rows, mask)
@@ -62,11 +62,11 @@ class Fit(ABC):
         return loss
 
     def averaged(self) -> Learner:
-        """It changes with the next steps."""
+        """Returns the network with the averaged weights, which later steps change in place."""
         return self._average
 
     def logits(self, rows: Ints) -> Tensor:
-        """By the averaged weights."""
+        """Returns those journeys' logits, by the averaged weights."""
         pieces = (rows[n : n + _READ_AT_ONCE] for n in range(0, len(rows), _READ_AT_ONCE))
         return torch.cat([self._logits(piece) for piece in pieces])
 
@@ -84,7 +84,7 @@ class Fit(ABC):
 
     @abstractmethod
     def _table(self) -> Tensor:
-        """The touches' embeddings, with tokens on the last axis."""
+        """Returns the touches' embeddings, with tokens on the last axis."""
 
     def _batch(self, rows: Ints) -> Batch:
         return self._course.journeys.batch(rows).to(self._course.objective.device, torch.float32)
@@ -101,7 +101,7 @@ class Fit(ABC):
 
 
 class TorchFit(Fit):
-    """For every network and device, and the reference for `CompiledFit`."""
+    """A descent in PyTorch, for any network and device. It is the reference for `CompiledFit`."""
 
     def __init__(self, learner: Learner, course: Course) -> None:
         super().__init__(learner, course)
@@ -134,7 +134,7 @@ class TorchFit(Fit):
 
 
 class CompiledFit(Fit):
-    """Only a loss that is not the default, and the model of delays that one has, use PyTorch."""
+    """A descent in compiled code. Only other losses and their delay models use PyTorch."""
 
     def __init__(self, learner: Learner, course: Course, compiled: Pass) -> None:
         super().__init__(learner, course)
@@ -169,7 +169,7 @@ class CompiledFit(Fit):
         return loss
 
     def _loss(self, rows: Ints, logits: Singles) -> tuple[float, Singles]:
-        """And its gradient by the logits. The model of delays takes its step here."""
+        """Returns the loss and its gradient by the logits, and steps the model of delays."""
         objective, learner = self._course.objective, self._learner
         if objective.loss in ("log", "delayed-mixture"):
             labels = (objective.positive, objective.maturity, objective.log_boosts)
@@ -193,12 +193,12 @@ class CompiledFit(Fit):
         return torch.from_numpy(self._weights.blocks[_HURRIED].T)
 
     def _views(self, learner: Learner, flat: Flat) -> list[tuple[Tensor, Tensor]]:
-        """Each of the network's parameters, with its place in the array."""
+        """Returns each of the network's parameters, with its place in the array."""
         views = self._pass.parameters(flat.blocks)
         return [(own, torch.from_numpy(views[n])) for n, own in learner.network.named_parameters()]
 
     def _adam_spans(self) -> tuple[Places, Floats]:
-        """The runs that each of Adam's groups moves, and its settings."""
+        """Returns the runs that each of Adam's groups moves, and its settings."""
         groups, marks = self._course.adam.groups, Flat(self._pass.shapes)
         number_of = {own: n for n, group in enumerate(groups, 1) for own in group.parameters}
         for own, view in self._views(self._learner, marks):

@@ -29,7 +29,7 @@ class Learner(torch.nn.Module):
         return None if self.delay is None else self.delay(batch)[0]
 
     def weights(self) -> dict[str, Tensor]:
-        """A copy."""
+        """Returns a copy of the weights, on the CPU."""
         return {
             name.removeprefix("network."): value.detach().to("cpu", copy=True)
             for name, value in self.named_parameters()
@@ -43,7 +43,7 @@ class Learner(torch.nn.Module):
 
 @dataclass(frozen=True)
 class Objective:
-    """Its arrays have a place for each row of the examples."""
+    """A loss with its labels. Its arrays have a place for each row of the examples."""
 
     loss: Loss
     positive: Bools
@@ -75,7 +75,7 @@ class Objective:
     def __call__(
         self, rows: Ints, logits: Tensor, log_rate: Tensor | None, log_boost: Floats | None = None
     ) -> Tensor:
-        """The loss of each of those rows."""
+        """Returns the loss of each of those rows."""
         log_boost = self.log_boosts[rows] if log_boost is None else log_boost
         positive = self._tensor(self.positive[rows], torch.bool)
         logits, log_r = logits - self._tensor(log_boost), self._tensor(self.log_r + log_boost)
@@ -96,8 +96,9 @@ class Objective:
     def for_checking(
         self, rows: Ints, logits: Tensor, log_rate: Tensor | None, log_boost: Floats
     ) -> Tensor:
-        """Two of the stream losses cannot rank networks: one has no floor, and the other's weights
-        move with the network. The stream's own likelihood can."""
+        """Returns the loss for early stopping. Two of the stream losses cannot rank networks: one
+        has no floor, and the other's weights move with the network. The stream's own likelihood
+        can."""
         if self.loss not in ("positive-unlabeled", "fake-negative-weighted"):
             return self(rows, logits, log_rate, log_boost)
         log_f = torch.nn.functional.logsigmoid(logits + self.log_r)

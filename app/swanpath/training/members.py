@@ -37,10 +37,8 @@ def train_member(
     start: Weights | None = None,
     after_epoch: AfterEpoch | None = None,
 ) -> Member:
-    """The network after the last member is the one with dropout. `before_step` may raise.
-
-    With weights to `start` from, it is an update.
-    """
+    """Trains one network. The one after the last member has dropout. With weights to `start` from,
+    it is an update. `before_step` may raise."""
 
     def run(trainer_class: type[Trainer], data: Snapshot, start: Weights | None) -> Member:
         return _run(trainer_class(data, config, number, device, before_step), start, after_epoch)
@@ -59,7 +57,7 @@ def train_member(
 
 
 def part_of(weights: Weights, part: str) -> Weights:
-    """Those of a model with interactions, as that part alone would read them."""
+    """Returns a layered model's weights under the names that one part alone has for them."""
     return {name.removeprefix(f"{part}."): value for name, value in weights.items()}
 
 
@@ -107,7 +105,7 @@ class LayerTrainer(Trainer):
         )
 
     def _check_loss(self, fit: Fit, check: sampling.Sample) -> float:
-        """On the real scale, where the hard journeys weigh most; for twice the rarer class."""
+        """Returns the loss on the real scale, divided by twice the size of the rarer class."""
         losses = self._check_losses(fit, check, log_boost=-self.objective.log_r)
         converters = check.counts[self.table.converted[check.rows]].sum()
         return float(losses @ check.counts / (2 * min(converters, check.total - converters)))

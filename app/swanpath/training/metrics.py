@@ -22,7 +22,7 @@ _TINY = 1e-300
 
 
 def measure(logits: Floats, scaling: PlattScaling, labels: Labels) -> Metrics:
-    """`logits` is [members, journeys]. Both classes must be present."""
+    """Returns the metrics of `logits` [members, journeys]. Both classes must be present."""
     real, balanced = scaling(logits), expit(logits)
     each = [score(*one, labels).model_dump() for one in zip(real, balanced, strict=True)]
     roc, precision_recall = _curves(real.mean(0), labels)
@@ -38,8 +38,8 @@ def measure(logits: Floats, scaling: PlattScaling, labels: Labels) -> Metrics:
 
 
 def score(real: Floats, balanced: Floats, labels: Labels) -> Scores:
-    """A young journey is no sure negative. Predictions are cut down to what could be seen so far,
-    and in the rankings a negative weighs only as much as it is mature."""
+    """Returns the scores. A young journey is no sure negative, so predictions are cut to what could
+    be seen so far, and in the rankings a negative weighs only as much as it is mature."""
     converted, counts, called = labels.positive, labels.counts, balanced > 0.5
     weights = _ranking_weights(labels)
     precision, recall, f1 = _mean_over_classes(converted, called, weights)
@@ -71,7 +71,7 @@ def _ranking_weights(labels: Labels) -> Floats:
 
 
 def _mean_over_classes(converted: Bools, called: Bools, weights: Floats) -> list[float]:
-    """Precision, recall and F1. Each class weighs as much as it has journeys."""
+    """Returns precision, recall and F1. Each class weighs as much as it has journeys."""
     table = np.bincount(2 * converted + called, weights, 4).reshape(2, 2)
     right, actual, named = table.diagonal(), table.sum(1), table.sum(0)
     return [
@@ -81,7 +81,7 @@ def _mean_over_classes(converted: Bools, called: Bools, weights: Floats) -> list
 
 
 def _ranked(real: Floats, labels: Labels) -> tuple[Floats, Floats]:
-    """The negatives and the positives at or above each prediction, from none to all."""
+    """Returns the negatives and the positives at or above each prediction, from none to all."""
     ranks, weights = np.unique(-real, return_inverse=True)[1] + 1, _ranking_weights(labels)
     false, true = (np.bincount(ranks, weights * (labels.positive == c)) for c in (False, True))
     return false.cumsum(), true.cumsum()
@@ -100,14 +100,14 @@ def _curves(real: Floats, labels: Labels) -> tuple[Curve, Curve]:
 
 
 def _thinned(x: Floats, y: Floats, along: Floats) -> Curve:
-    """Both ends, and points at even steps of `along`, which never falls."""
+    """Returns both ends, and points at even steps of `along`, which never falls."""
     steps = np.linspace(along[0], along[-1], _CURVE_POINTS)
     kept = np.unique([*np.searchsorted(along, steps[:-1]), len(x) - 1])
     return Curve(x=x[kept].round(5).tolist(), y=y[kept].round(5).tolist())
 
 
 def _calibration_bins(real: Floats, labels: Labels) -> list[CalibrationBin]:
-    """Bins of about equally many journeys. Equal predictions always share a bin."""
+    """Returns bins of about equally many journeys. Equal predictions always share a bin."""
     counts, levels = labels.counts, np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1]
     # Rounded, so that identical journeys are not told apart by the last bit.
     rounded = real.astype(np.float32)
@@ -157,7 +157,7 @@ def loss_gap(first: Floats, second: Floats, table: JourneyTable, labels: Labels)
 
 
 def recent_rows(table: JourneyTable, labels: Labels, as_of: float | None, seconds: float) -> Ints:
-    """Those whose last touch is that recent; all of them if those are too few to judge by."""
+    """Returns the rows whose last touch is that recent, or all if those are too few."""
     recent = table.elapsed(np.inf if as_of is None else as_of) <= seconds
     fewest = min(labels.counts[recent & side].sum() for side in (labels.positive, ~labels.positive))
     return np.flatnonzero(recent | (fewest < MIN_PER_CLASS))

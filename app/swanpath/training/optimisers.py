@@ -40,7 +40,7 @@ class Group:
 
 @dataclass
 class Adam:
-    """As `torch.optim.Adam`, which takes seconds to load."""
+    """The Adam optimiser, since `torch.optim.Adam` takes seconds to load."""
 
     groups: list[Group]
     betas: tuple[float, float] = (0.9, 0.999)
@@ -50,7 +50,7 @@ class Adam:
     _moments: dict[int, Tensor] = field(default_factory=dict, init=False)
 
     def minimise(self, loss: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
-        """One step. Returns the gradients by the `others`."""
+        """Takes one step. Returns the gradients by the `others`."""
         every = [one for group in self.groups for one in group.parameters]
         gradients = iter(torch.autograd.grad(loss, [*every, *others], materialize_grads=True))
         self._steps += 1
@@ -77,7 +77,7 @@ class Adam:
 
 
 def epoch_size(recipe: Preset, smaller_class: Sample) -> int:
-    """How many journeys of each class make an epoch."""
+    """Returns how many journeys of each class make an epoch."""
     rows, half_batch = len(smaller_class.rows), recipe.batch_size // 2
     if recipe.steps_per_epoch is None:
         # All of the smaller class, unless its counts are too large to walk through one by one.
@@ -86,7 +86,7 @@ def epoch_size(recipe: Preset, smaller_class: Sample) -> int:
 
 
 def update_steps(new_conversions: float) -> int:
-    """An update has one epoch, in which each new conversion comes up a few times."""
+    """Returns the steps of an update, enough for each new conversion to come up a few times."""
     half_batch = TUNED.batch_size // 2
     return int(np.clip(_UPDATE_PASSES * new_conversions / half_batch, *_UPDATE_STEPS))
 
@@ -143,15 +143,16 @@ def layer_optimiser(
 
 
 def size_penalty(smaller_class: Sample) -> float:
-    """The cost of a token's vector in the journey layer, for each unit of its length."""
+    """Returns the cost of a token's vector in the journey layer, for each unit of its length."""
     return PRIORS.interaction_size / _evidence(smaller_class)
 
 
 def harm_penalty(smaller_class: Sample, exposure_gap: float) -> float:
-    """The cost of negative effects: a prior that no ad drives people away, like the thesis's ReLU.
+    """Returns the cost of negative effects: a prior that no ad drives people away, like the
+    thesis's ReLU.
 
-    A log that stops at the conversion makes every further ad look harmful, and the data cannot
-    tell that from real harm. The prior applies only to data that bears the sign of such a log.
+    A log that stops at the conversion makes every further ad look harmful, and the data cannot tell
+    that from real harm. The prior applies only to data that bears the sign of such a log.
     """
     suspicion = float(np.clip(1 - exposure_gap / CLEAR_EXPOSURE_GAP, 0, 1))
     return suspicion * PRIORS.harm / math.sqrt(_evidence(smaller_class))
@@ -169,5 +170,5 @@ def _of_delay(delay_rate: DelayRate | None, unit: float) -> list[Group]:
 
 
 def _evidence(smaller_class: Sample) -> float:
-    """How many journeys the balanced data is worth."""
+    """Returns how many journeys the balanced data is worth."""
     return 2 * max(smaller_class.total, len(smaller_class.rows))

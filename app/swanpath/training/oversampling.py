@@ -26,7 +26,7 @@ class OversamplingTrainer(Trainer):
         return self._balanced[0]
 
     def batches(self) -> list[Ints]:
-        """Every journey once, and the same share of converters in each batch."""
+        """Returns one epoch: every journey once, with the converters spread evenly."""
         converted = self._balanced[1]
         steps = math.ceil(len(converted) / self.recipe.batch_size)
         positives, negatives = (
@@ -56,7 +56,7 @@ class OversamplingTrainer(Trainer):
 
 
 def oversampled(real: Batch, converted: Bools, seed: int) -> tuple[Batch, Bools]:
-    """The real journeys, then made-up ones of the smaller class, each between two real ones."""
+    """Returns the real journeys, then synthetic ones of the smaller class, and all labels."""
     # Imported here: it is slow to load, and no other kind needs it.
     from imblearn.over_sampling import ADASYN, SMOTE
 
@@ -78,14 +78,14 @@ def oversampled(real: Batch, converted: Bools, seed: int) -> tuple[Batch, Bools]
 
 
 def _padded(batch: Batch) -> Floats:
-    """[journeys, longest, inputs + 1]. The last input is 1 for a touch and 0 for padding."""
+    """Returns [journeys, longest, inputs + 1]. The last input is 1 for a touch, 0 for padding."""
     touches = torch.nn.functional.pad(batch.touches.numbers.T, (0, 1), value=1)
     padded = touches.new_zeros(len(batch), int(batch.lengths.max()), touches.shape[1])
     return padded.index_put_((batch.owners, batch.positions), touches).numpy()
 
 
 def _packed(padded: Floats) -> Batch:
-    """A made-up journey is as long as the nearer of its two, and no touch is mixed with padding."""
+    """Returns padded journeys as a batch. A synthetic one is as long as the nearer of its two."""
     present = padded[..., -1] >= 0.5
     touches = torch.from_numpy(padded[present]).float()
     numbers = (touches[:, :-1] / touches[:, -1:]).T.contiguous()

@@ -33,12 +33,12 @@ class Sample:
 
 
 def held_out_counts(table: JourneyTable) -> Floats:
-    """How much of each row is held out from every model."""
+    """Returns how much of each row is held out from every model."""
     return _share_of(table, table.counts, HELD_OUT_SHARE, salt=0)
 
 
 def require_enough_users(table: JourneyTable, training: Floats) -> None:
-    """Members split by user, so a class that a few users hold cannot be split."""
+    """Raises InvalidInput if a class has too few users for members to split by user."""
     for name, members in (("converted", table.converted), ("did not convert", ~table.converted)):
         present = members & (training > 0)
         users = len(np.unique(table.user_hashes[present & table.has_user]))
@@ -53,7 +53,7 @@ def require_enough_users(table: JourneyTable, training: Floats) -> None:
 
 
 def member_counts(table: JourneyTable, training: Floats, share: float, salt: int) -> Floats:
-    """One member's share of the training users. It has both classes, and so has the rest."""
+    """Returns one member's share of the training users. It and the rest have both classes."""
     while True:
         own = _share_of(table, training, share, salt)
         parts = (own, training - own)
@@ -63,13 +63,13 @@ def member_counts(table: JourneyTable, training: Floats, share: float, salt: int
 
 
 def by_class(converted: Bools, counts: Floats) -> tuple[Sample, Sample]:
-    """The converters and the others, among the rows that have a count."""
+    """Returns the converters and the others, among the rows that have a count."""
     positives, negatives = (np.flatnonzero((counts > 0) & (converted == c)) for c in (True, False))
     return Sample(positives, counts[positives]), Sample(negatives, counts[negatives])
 
 
 def thin(converted: Bools, counts: Floats, most: int, rng: np.random.Generator) -> Sample:
-    """At most `most` rows of each class, with counts raised so that each keeps its total."""
+    """Returns at most `most` rows of each class, weighted so that each class keeps its total."""
     rows, kept = [], []
     for part in by_class(converted, counts):
         if len(part.rows) > most:
@@ -81,7 +81,7 @@ def thin(converted: Bools, counts: Floats, most: int, rng: np.random.Generator) 
 
 
 def shuffled(sample: Sample, size: int, rng: np.random.Generator) -> Ints:
-    """`size` rows in random order, each as often as its count says."""
+    """Returns `size` rows in random order, each as often as its count says."""
     if len(sample.rows) > max(_MOST_REORDERED, 2 * size):
         # One from each of `size` equal stretches.
         marks = (np.arange(size) + rng.random(size)) * (sample.reached[-1] / size)
@@ -91,7 +91,7 @@ def shuffled(sample: Sample, size: int, rng: np.random.Generator) -> Ints:
 
 
 def draw(sample: Sample, size: int, rng: np.random.Generator) -> Sample:
-    """Systematic sampling: exactly `size` journeys, none twice while there are enough."""
+    """Draws exactly `size` journeys by systematic sampling, none twice while there are enough."""
     order = rng.permutation(len(sample.rows))
     reached = np.cumsum(sample.counts[order])
     taken = np.diff(np.floor(reached / reached[-1] * size + rng.random()), prepend=0.0)
@@ -99,7 +99,7 @@ def draw(sample: Sample, size: int, rng: np.random.Generator) -> Sample:
 
 
 def _share_of(table: JourneyTable, counts: Floats, share: float, salt: int) -> Floats:
-    """A user's rows go whole to one side. A row of many users is split as they would be."""
+    """Returns a share of the counts, split by user. A row of many users is split binomially."""
     chance = uniform(table.first_hashes, salt)
     taken = (chance > 1 - share).astype(np.float64)
     many = ~table.has_user & (counts > 1)

@@ -39,7 +39,7 @@ _LEAST_ORDERS = {"auto": 200, "own-timeline": MIN_PER_CLASS}
 
 @dataclass(frozen=True)
 class Examples:
-    """In a stream, `table.converted` marks the positive entries."""
+    """The weighted rows to train on. In a stream, `table.converted` marks the positives."""
 
     table: JourneyTable
     # How many training journeys each row holds. Users are split by these.
@@ -53,7 +53,7 @@ class Examples:
 
 
 def examples_of(table: JourneyTable, counts: Floats, stream: bool, since: float | None) -> Examples:
-    """`since` is where the model that is being updated left off."""
+    """Returns the examples. `since` is where the model that is being updated left off."""
     moments = table.last_touch_times
     if stream:
         # Every journey enters as a negative, and a converter enters again when it converts.
@@ -71,7 +71,7 @@ def examples_of(table: JourneyTable, counts: Floats, stream: bool, since: float 
 
 @dataclass(frozen=True)
 class Sampled:
-    """What was read of a dataset that is too large. The table's counts stand for all of it."""
+    """The size of the sample read from a large dataset. The table's counts stand for all of it."""
 
     journeys: int
     conversions: int
@@ -117,7 +117,7 @@ class Snapshot:
 
     @cached_property
     def share_of_conversions(self) -> float:
-        """That was read. A sample is no more evidence for standing for many."""
+        """The share of conversions that was read. A sample is no more evidence than its size."""
         if self.sampled is None:
             return 1
         converted = self.table.converted
@@ -133,7 +133,7 @@ class Snapshot:
 
     @cached_property
     def new_conversions(self) -> int:
-        """The rows that converted after `since`, or may have."""
+        """The number of rows that converted after `since`, or may have."""
         table = self.table
         moments = table.last_touch_times + np.nan_to_num(table.delays)
         return int((table.converted & ~(moments <= (self.since or 0))).sum())
@@ -148,7 +148,7 @@ class Snapshot:
 
     @cached_property
     def exposure_gap(self) -> float:
-        """How many more touches converters have than others, in standard deviations.
+        """The excess of converters' touches over others', in standard deviations.
 
         Where ads work it is clearly positive, unless the log stops at the conversion.
         """
@@ -187,7 +187,7 @@ class Snapshot:
         return self.with_interactions(False)
 
     def continuing(self, encoder: Encoder, as_of: float | None) -> Self:
-        """For an update of the model that has this encoder and this `as_of`."""
+        """Returns the snapshot for an update of the model with this encoder and this `as_of`."""
         if change := unreadable_input(encoder, self.table):
             raise InvalidInput(f"Since the model was trained, {change}.", code="feature-changed")
         since = min((one for one in (as_of, self.config.as_of) if one is not None), default=0)
@@ -199,7 +199,8 @@ class Snapshot:
     def with_controls(
         self, timelines: Timelines | None, lookback: float, between_steps: Callable[[], None]
     ) -> Self:
-        """`timelines` is None unless most of the dataset's conversions came as events."""
+        """Returns the snapshot with `controls` decided. `timelines` is None unless most of the
+        dataset's conversions came as events."""
         asked, found, why = self.config.controls_asked, None, None
         if timelines is not None and asked != "other-journeys":
             try:
@@ -216,7 +217,7 @@ class Snapshot:
         return replace(self, study=found, no_study=why, config=config)
 
     def sample(self, counts: Floats, most: int) -> tuple[JourneyTable, Labels]:
-        """To judge models on, and the same for each. It has at most `most` rows of a class."""
+        """Returns a fixed sample to judge models on, with at most `most` rows of a class."""
         some = thin(self.table.converted, counts, most, np.random.default_rng(0))
         table = self.table.take(some.rows)
         return table, Labels(table.converted, some.counts, self.maturity[some.rows])
@@ -249,7 +250,7 @@ class Snapshot:
 
 
 def _as_read(table: JourneyTable, counts: Floats) -> Floats:
-    """A sample's counts, with each journey that was drawn to stand for others counted once."""
+    """Returns a sample's counts, with each journey that stands for others counted once."""
     return np.where(table.has_user, counts.clip(max=1), counts)
 
 

@@ -42,7 +42,7 @@ AfterEpoch = Callable[[int, Learner], None]
 
 @dataclass
 class History:
-    """One loss for each epoch, on the balanced scale. See also `LayerTrainer`."""
+    """A network's loss in each epoch, on the balanced scale. See also `LayerTrainer`."""
 
     training_loss: list[float] = field(default_factory=list)
     check_loss: list[float] = field(default_factory=list)
@@ -57,7 +57,7 @@ class Member:
 
 
 def own_counts(snapshot: Snapshot, config: TrainingConfig, number: int) -> Floats:
-    """How much of each row of the examples a network may learn from."""
+    """Returns how much of each row of the examples a network may learn from."""
     share, examples = config.recipe.own_share, snapshot.examples
     if share == 1:
         return examples.counts
@@ -97,7 +97,7 @@ class Trainer:
 
     @property
     def journeys(self) -> Packed:
-        """What the rows of `batches` and of the objective refer to."""
+        """The journeys that the rows of `batches` and of the objective refer to."""
         return self.snapshot.packed
 
     def run(self, after_epoch: AfterEpoch | None = None, may_give_up: bool = False) -> Member:
@@ -147,7 +147,7 @@ class Trainer:
         return self._finished(fit.averaged(), rows, history)
 
     def batches(self) -> list[Ints]:
-        """One epoch. Each batch is half positives, then half negatives."""
+        """Returns one epoch's batches. Each is half positives, then half negatives."""
         rows = np.concatenate(
             [sampling.shuffled(part, self.per_class, self.rng) for part in self.classes]
         )
@@ -185,7 +185,7 @@ class Trainer:
         return Learner(self._new_network(seed), delay).to(self.device)
 
     def _epoch(self, fit: Fit, learner: Learner, history: History) -> Ints:
-        """Returns the last batch."""
+        """Trains for one epoch, and returns the last batch."""
         losses = []
         for rows in self.batches():
             self.before_step()
@@ -222,7 +222,7 @@ class Trainer:
     def _fill_unlearned_tokens(
         self, network: TunedSwan | Logistic | JourneyLayer, batch: Batch
     ) -> None:
-        """Left at zero, a category that training never saw would get a confident "no effect".
+        """Gives vectors to the tokens that training never saw, which would have "no effect".
 
         Each member treats it as a different known one instead, so that their spread shows how
         little is known. The lone dropout network takes the average.

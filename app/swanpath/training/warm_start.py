@@ -17,7 +17,7 @@ from swanpath.model.encoder import (
 
 
 def grown(old: Encoder, fresh: Encoder) -> Encoder:
-    """`fresh` is fitted on today's data. Numbers keep their scale, on which the weights rest."""
+    """Returns the old encoder with the labels of `fresh`. Numbers keep their trained scale."""
     return Encoder(
         preset=old.preset,
         touch=_grown(old.touch, fresh.touch),
@@ -31,7 +31,7 @@ def grown(old: Encoder, fresh: Encoder) -> Encoder:
 
 
 def inherited(weights: Mapping[str, Tensor], old: Encoder, new: Encoder) -> dict[str, Tensor]:
-    """Weights for the new encoder that give the same answers."""
+    """Returns weights for the new encoder that give the same answers."""
     # Model format 4 has the timelines' draws among its weights.
     moved = {name: one for name, one in weights.items() if not name.startswith("curves.")}
     for suffix, before, after in (
@@ -48,7 +48,7 @@ def inherited(weights: Mapping[str, Tensor], old: Encoder, new: Encoder) -> dict
 
 
 def new_touch_tokens(old: Encoder, new: Encoder) -> list[int]:
-    """The columns of the new embedding table whose labels the old one did not know."""
+    """Returns the columns of the new embedding table whose labels the old one did not know."""
     known = {field.name: field.token_of for field in old.touch.categories}
     return [
         first + token
@@ -73,7 +73,7 @@ def _grown(old: FieldSet, fresh: FieldSet) -> FieldSet:
 
 
 def _old_columns(old: FieldSet, new: FieldSet) -> list[int]:
-    """For each new token, the one that stood for it. Past the end, for a new field, are zeros."""
+    """Returns each new token's old column. A new field's is past the end, where zeros are."""
     known = {field.name: (first, field) for first, field in old.token_ranges()}
     columns = []
     for field in new.categories:
