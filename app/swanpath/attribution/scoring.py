@@ -25,7 +25,7 @@ from swanpath.schemas.reports import LEARNED, LearnedMethod, Method
 from swanpath.timelines.credit import TimelineEstimator
 from swanpath.timelines.curves import TimelineCurves
 
-_NEGLIGIBLE = 1e-4
+_NEGLIGIBLE = 1e-4  # A journey with less of its conversions still to come counts as ended.
 
 
 @dataclass(frozen=True)

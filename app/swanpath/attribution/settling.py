@@ -20,7 +20,7 @@ from swanpath.training.snapshot import Snapshot
 # Of the conversions: how many may be expected to move to another row of a report by channel, if
 # members were added without end.
 _TOLERANCE = 0.01
-_CONVERTERS = 300
+_CONVERTERS = 300  # With the next, it bounds the time that the first members' credit takes.
 _MOST_TOUCHES = 5_000
 
 

@@ -24,7 +24,7 @@ from swanpath.nn.compiled.lanes import LANES
 from swanpath.nn.network import SummingNetwork
 from swanpath.schemas.reports import LearnedMethod
 
-EXACT_UP_TO = 7
+EXACT_UP_TO = 7  # Touches. Longer journeys have more subsets than a sample takes.
 _SAMPLED_SUBSETS = 128
 
 

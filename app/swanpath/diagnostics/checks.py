@@ -23,15 +23,15 @@ from swanpath.training.snapshot import Sampled, Snapshot
 
 # Of each class, for a new model and for an update.
 _ROWS = (15_000, 2_000)
-_FEW_DELAYS = 50
-_NOTABLE_SHARE, _DECISIVE_SHARE = 0.1, 0.5
-_BASELINE_RANGE = (0.02, 0.95)
-_FEW_CONVERSIONS = 500
-_CALIBRATION_TOLERANCE = 0.1
+_FEW_DELAYS = 50  # Known delays. Fewer give the curve only a handful of pieces.
+_NOTABLE_SHARE, _DECISIVE_SHARE = 0.1, 0.5  # The shares at which a leak needs review, and fails.
+_BASELINE_RANGE = (0.02, 0.95)  # Beyond it, ads would cause nearly all or nearly nothing.
+_FEW_CONVERSIONS = 500  # A judgement: with fewer, credit is rough.
+_CALIBRATION_TOLERANCE = 0.1  # The relative error in predicted conversions that is worth a warning.
 
 _BINS = 16
-_NEARLY_ALWAYS = 0.99
-_LEAST_SUPPORT = 10
+_NEARLY_ALWAYS = 0.99  # See `_giveaway`.
+_LEAST_SUPPORT = 10  # Journeys. Fewer may be all of one class by chance.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from swanpath.schemas.models import Check
 
 # In standard errors. A fair test passes the first 999 times in 1,000.
 _UNLIKELY, _IMPOSSIBLE = 3.3, 5
-_FEW_CONVERSIONS = 10
+_FEW_CONVERSIONS = 10  # The usual rule of thumb for taking a count as normal.
 
 
 def _check(name: str, fine: str, review: str | None = None, fail: str | None = None) -> Check:

@@ -57,7 +57,7 @@ _OF_PEOPLE: dict[str, Role] = {
     "control": "holdout",
     **dict.fromkeys(("placebo", "psa"), "placebo"),
 }
-_DAYS_BEFORE = 7
+_DAYS_BEFORE = 7  # Every weekday, and two dates for each half of the balance check.
 _DATES_BEFORE = 4
 # A region that has so many conversions on one side of the start has rows on the other.
 _CANNOT_VANISH = 20

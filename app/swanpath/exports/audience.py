@@ -32,7 +32,7 @@ _COLUMNS = {
 }
 # The rate of ordering is summed between these shares of the lookback. It changes most at first.
 _STEPS = np.linspace(0, 1, 7) ** 2
-_DRAWS = 16
+_DRAWS = 16  # Only their mean is used, so a few will do.
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from swanpath.schemas.mix import Banded, Densities, Holdout, MixChannel, MixFit,
 from swanpath.schemas.models import Check
 
 _ENDS = (0.05, 0.95)
-_MOST_WEEKS_HELD_OUT = 8
-_ADSTOCK_DAYS = 57
-_PRIOR_DRAWS = 4000
+_MOST_WEEKS_HELD_OUT = 8  # Enough to test a forecast, while most weeks stay in the fit.
+_ADSTOCK_DAYS = 57  # Those that are shown: eight weeks.
+_PRIOR_DRAWS = 4000  # They need no sampler, so are cheap.
 
 
 def fit(

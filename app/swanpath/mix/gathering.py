@@ -30,10 +30,10 @@ from swanpath.mix.roles import is_prompted_by_ads
 
 # Visits answer sooner than orders, and are many more, so fewer weeks of them will do.
 WEEKS_OF_VISITS, WEEKS_OF_OUTCOME = 12, 26
-_LEAST_ORDERS = 100
-_LEAST_EARLIER_WEEKS = 8
-_MOST_CHANNELS = 60
-_LONGEST_DELAY = 60
+_LEAST_ORDERS = 100  # A count of 100 has a Poisson error of a tenth.
+_LEAST_EARLIER_WEEKS = 8  # A shorter history before the log is not used.
+_MOST_CHANNELS = 60  # It bounds the sampler's time.
+_LONGEST_DELAY = 60  # Days from an arrival to its order. Longer ones count as this.
 # A day with less than this share of the usual count was not logged.
 _UNLOGGED = 0.15
 # Of the arrivals that no budgeted ad's click brought.

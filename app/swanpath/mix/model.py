@@ -12,7 +12,7 @@ from swanpath.schemas.mix import MixFit
 
 # Raise it whenever a stored mix model comes to mean something else, and keep reading the older.
 FORMAT = 2
-DRAWS = 200
+DRAWS = 200  # As many as the effective draws that the sampler aims for.
 
 
 class Effects(BaseModel):

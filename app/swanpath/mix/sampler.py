@@ -15,14 +15,14 @@ from swanpath.columnar.arrays import Floats
 # From [chains, parameters] to the log density of each chain, and its gradient.
 Density = Callable[[Floats], tuple[Floats, Floats]]
 
-CHAINS = 4
+CHAINS = 4  # The least that Vehtari and others (2021) advise for R-hat.
 # Vehtari and others (2021) ask for 100 effective draws a chain; Meridian accepts an R-hat of 1.2.
 ENOUGH_DRAWS, LARGEST_R_HAT = 200, 1.05
 
 # The metric is estimated anew after each window but the last.
 _WARM_UP = (20, 30, 60, 30)
-_ROUND, _MOST_ROUNDS = 125, 6
-_ACCEPTANCE = 0.8
+_ROUND, _MOST_ROUNDS = 125, 6  # Draws of each chain between two checks of convergence.
+_ACCEPTANCE = 0.8  # The target of the step size, as is Stan's default.
 # In standard deviations: about a third of an orbit, which a posterior's long tails need.
 _PATH, _MOST_STEPS = 2.2, 40
 

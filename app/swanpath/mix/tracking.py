@@ -11,11 +11,13 @@ from scipy import ndimage
 from swanpath.columnar.arrays import Floats
 from swanpath.mix.history import Visits
 
+# A log ratio, and a count: smaller or further shifts are left to the baseline.
 _LEAST_SHIFT, _MOST_SHIFTS = 0.1, 4
+# The windows on each side of a day, in whole weeks so that weekdays cancel.
 _ABRUPT_DAYS, _CLICK_DAYS, _LASTING_DAYS = 7, 14, 56
 # In a log's first days, journeys that began earlier look like arrivals that order at once.
 _FIRST_DAYS = 28
-_LEAST_CLICKS = 20
+_LEAST_CLICKS = 20  # A day. Fewer are too noisy to show a price.
 # Standard errors. Every day of the log is tried, so a few would be passed by chance.
 _CLEAR = 4.5
 

@@ -15,13 +15,14 @@ from scipy.special import gammaln
 from swanpath.columnar.arrays import Floats, Ints
 from swanpath.columnar.table import JourneyTable
 
+# The quantiles at which pieces end. They are closer in the long tail.
 _LEVELS = (*np.linspace(0, 0.9, 16), 0.93, 0.96, 0.98, 0.99, 1)
-_CONVERTERS_PER_PIECE = 10
+_CONVERTERS_PER_PIECE = 10  # With fewer, pieces are merged.
 # As if so many more had been watched through each piece. It keeps a thin tail from exploding.
 _STEADYING_CONVERTERS = 2
 # How many conversions a piece's shared value is worth against a channel's own. The data chooses.
 _PRIOR_STRENGTHS = (2, 5, 15, 50, 200)
-_EVIDENCE_FOR_OWN_CURVES = 3
+_EVIDENCE_FOR_OWN_CURVES = 3  # In log likelihood: a Bayes factor of 20.
 
 
 class DelayCurve(BaseModel):

@@ -22,10 +22,10 @@ from swanpath.nn.network import Network
 from swanpath.nn.swan import PaperSwan, TunedSwan
 
 OTHER_TOKEN, MISSING_TOKEN, FIRST_LABEL_TOKEN = 0, 1, 2
-MOST_LABELS = 2_000
+MOST_LABELS = 2_000  # It bounds the embedding table.
 
-RARE_BELOW = 10
-PIECES = 6
+RARE_BELOW = 10  # A rarer label has too few examples for an embedding of its own.
+PIECES = 6  # Of a number's piecewise linear effect, between quantiles.
 
 _OLDEST_AGE = 20  # in mean ages
 

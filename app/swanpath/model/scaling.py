@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from swanpath.columnar.arrays import Bools, Floats, Ints
 
-_SLOPE_BOUNDS = (0.25, 4.0)
+_SLOPE_BOUNDS = (0.25, 4.0)  # The exact correction has a slope of 1, so far from that is noise.
 # A normal prior around a slope of 1, which decides only when conversions are few.
 _SLOPE_PRIOR_STD = 0.5
 _TINY = 1e-12

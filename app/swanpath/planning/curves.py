@@ -58,6 +58,7 @@ def elasticities(credit: Floats, marginal: Floats) -> Floats:
 
     means = marginal.mean(0), credit.mean(0)
     totals = [one[means[1] > 0].sum(keepdims=True) for one in means]
+    # With no evidence it is 0.7, which counts for as much as five conversions.
     overall = leaning(totals[0], totals[1], 0.7, 5)
     return leaning(marginal, credit, leaning(*means, overall, 5), 2 + 0.1 * np.abs(means[1]))
 

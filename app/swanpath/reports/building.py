@@ -39,7 +39,7 @@ from swanpath.schemas.reports import (
     Row,
 )
 
-THIN_BELOW = 30
+THIN_BELOW = 30  # Conversions. Below the usual rule of thumb, a normal interval is rough.
 NOT_MEASURED = (
     "Not measured: it has spend but no touch, so the log cannot show what it earned. A test that "
     "switches it off in some regions would."

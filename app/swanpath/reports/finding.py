@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from swanpath.formats import UNITS, amount, counted, named, ratio
 from swanpath.schemas.reports import METHOD_NAMES, Estimate, Finding, MethodReport, Row, Unit
 
-_NORMAL_90 = 1.645
+_NORMAL_90 = 1.645  # The normal distribution's 95th percentile.
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ DAYS = 90
 
 _LONGEST = 16
 
+# The simulated world's parameters are chosen, not estimated. Lifts are on the logit.
 _BASE_RATE = 0.01
 _RETURNING_LIFT = 1.0
 _SATURATION = 1.5

@@ -22,12 +22,12 @@ from swanpath.timelines.curves import (
 from swanpath.timelines.history import whole_orders
 from swanpath.timelines.log_traits import ExposureLog
 
-FUTURE_SECONDS = 5 * DAY
+FUTURE_SECONDS = 5 * DAY  # The placebo tests' window after an order.
 
 # People change, so an order is compared only within its own stretch of the calendar.
 _LONGEST_STRETCH_DAYS = 120
-_MOST_MOMENTS = 48
-_TURNS = 32
+_MOST_MOMENTS = 48  # Control days for each order. More would cost time and memory.
+_TURNS = 32  # Circular shifts for each order, evenly spaced.
 _PAIRS_AT_ONCE = 1_500
 
 

@@ -16,7 +16,7 @@ from swanpath.domain.journey import DAY
 
 # Raise it whenever stored curves come to mean something else, and keep reading the older.
 FORMAT = 1
-PARTS = 2
+PARTS = 2  # So that a lift can have both a quick and a slow carryover.
 
 # These are part of the stored format: a shape is stored as its number, which is its kernel's
 # number times the number of ceilings, plus its ceiling's.

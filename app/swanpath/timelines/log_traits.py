@@ -12,15 +12,17 @@ from swanpath.domain.journey import CLOSING_SECONDS, DAY
 from swanpath.timelines.history import Timelines
 
 _HOUR = 3600.0
-_LEAST_PEOPLE = 200
+_LEAST_PEOPLE = 200  # With fewer to tell by, people are taken to come and go.
 # A first or last gap that is so much longer than the others shows that people come or go.
 _LONG_GAP = 1.05
 # The seconds before an order, and how many times the rate of the day before is too many.
 _SPIKES = ((600, 10), (CLOSING_SECONDS, 4))
+# The spans after an order in which its mail is sought.
 _LAGS = DAY * np.array([0, 1 / 24, 1 / 4, 1, 2, 3, 5, 8, 15])
-_FAR = (15 * DAY, 30 * DAY)
+_FAR = (15 * DAY, 30 * DAY)  # From an order, where touches are at their usual rate.
+# The gaps between one person's touches within a burst, and beyond any.
 _NEAR_PAIRS, _FAR_PAIRS = (DAY / 4, 3 * DAY), (8 * DAY, 20 * DAY)
-_BURSTS = 1.5
+_BURSTS = 1.5  # The multiple of the expected near pairs that marks bursts.
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ _SHAPE_PRIOR = np.log(np.outer(_ADSTOCK_PRIOR, PRIORS.half_saturations)).ravel()
 
 # A part's state is its size in standard errors. Below zero it does nothing.
 _IDLE_SPREAD = 1.5
-_STEP = 2.0
+_STEP = 2.0  # The spread of a Metropolis proposal, in the same unit.
 
 
 @dataclass(frozen=True)

@@ -30,26 +30,27 @@ from swanpath.timelines.priors import PRIORS
 # Marks the study among the other arrays of a snapshot.
 _PREFIX = "curves."
 
-_MOST_CHANNELS = 24
+_MOST_CHANNELS = 24  # It bounds the sampler's time. The smallest others share one curve.
 _MOST_CAMPAIGNS = 500
 # They bound the memory and the time. Past them, a sample of the orders is used.
 _MOST_ORDERS_TIMES_CHANNELS = 350_000
 _MOST_PAIRS = 1_500_000
 
-_LEAST_DAYS = 14
+_LEAST_DAYS = 14  # An order needs other days to be compared with.
 # Of all orders. With fewer, the curves would speak for a minority.
 _LEAST_SHARE = 0.3
 # Past this gap after their last touch, people are seen for one short spell.
 _BRIEF_PEOPLE = 3
 
-_LEAST_DRAWS = 64
+_LEAST_DRAWS = 64  # Over all chains, so that a 90% interval has a few draws beyond each end.
+# Burn-in; then sweeps for the chains to part from their common start; then thinning.
 _SWEEPS_TO_START, _SWEEPS_TO_PART, _SWEEPS_BETWEEN_DRAWS = 100, 30, 12
 _DRAWS_OF_A_FIT = 32
 
-# Standard errors. Two tests at the first fail one honest channel in a hundred. For a channel
-# that comes in bursts, the suspicion is there beforehand.
+# Standard errors. Two tests at the first fail one unconfounded channel in a hundred. For a
+# channel that comes in bursts, the suspicion is there beforehand.
 _CLEAR, _CLEAR_WITH_BURSTS = 2.8, 1.9
-_LEAST_EXCESS = 0.05
+_LEAST_EXCESS = 0.05  # Of the expected touches. In a large log, a slight excess is clear too.
 
 
 class Unsupported(Exception):

@@ -16,10 +16,11 @@ from swanpath.schemas.tracking import Turn
 
 # Of the usual level.
 STOP, FALL, JUMP = 0.1, 0.5, 1.6
-LEAST_DAYS_BEFORE = 7
+LEAST_DAYS_BEFORE = 7  # Every weekday once.
 
+# The usual level is that of four weeks, or of the last days if that is nearer.
 _DAYS_BEFORE, _RECENT_DAYS, _LEAST_DAYS_BEFORE_A_JUMP = 28, 5, 14
-_LEAST_A_DAY = 5
+_LEAST_A_DAY = 5  # A smaller count is often 0 by chance.
 # In standard errors. The first is high, since every day of every series gets its chance.
 _CLEAR, _CLEAR_AT_AN_EDGE, _CLEARLY_BACK = 5.5, 3.0, 2.5
 # A holiday or a mailing is no fault. And what lasts has become the usual level.

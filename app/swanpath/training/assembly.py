@@ -24,7 +24,7 @@ from swanpath.training.trainer import own_counts
 # rows cost time and hardly move the figures.
 _CALIBRATION_ROWS = (15_000, 4_000)
 _HELD_OUT_ROWS = (100_000, 4_000)
-_CALIBRATION_PASSES = 32
+_CALIBRATION_PASSES = 32  # Of dropout. Only their mean is calibrated, so a few will do.
 
 # Between them, three networks leave 70% of the users unseen by at least one.
 _NETWORKS = 3

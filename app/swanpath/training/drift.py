@@ -13,14 +13,15 @@ from swanpath.columnar.arrays import Floats, Ints
 from swanpath.domain.journey import DAY
 from swanpath.model.scaling import Labels
 
-_DAYS = 60
+_DAYS = 60  # The window in which the level is fitted. See docs/late-conversions.md.
 _LEAST_DAYS = 14
 # For a day's surprise to be roughly normal.
 _LEAST_CONVERSIONS = 5
+# The grid of the process's length in days, its spread, and that of what lasts one day.
 _SPANS, _SWINGS, _DAILY_SWINGS = (10, 30, 90), (0.1, 0.3, 1, 3), (0, 0.05, 0.1, 0.2, 0.4, 0.8)
 # In log likelihood, over a level that stands still.
 _LEAST_EVIDENCE = 5
-_PILED_UP = 1.3
+_PILED_UP = 1.3  # The last two days' journeys, over the usual number.
 
 
 def recent_shift(predicted: Floats, labels: Labels, elapsed: Floats, journeys: Floats) -> float:

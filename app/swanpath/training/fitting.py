@@ -24,7 +24,7 @@ from swanpath.nn.swan import TunedSwan
 from swanpath.training.learner import Learner, Objective
 from swanpath.training.optimisers import Adam
 
-_HURRY = 4.0
+_HURRY = 4.0  # The factor on the steps of `Course.hurried_tokens`.
 _HURRIED = "touch_embedding.table"
 # Journeys: about what stays in a CPU's cache.
 _READ_AT_ONCE = 512

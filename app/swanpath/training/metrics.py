@@ -17,7 +17,7 @@ from swanpath.schemas.models import Band, CalibrationBin, Curve, Metrics, Scores
 _CALIBRATION_BINS = 10
 _CURVE_POINTS = 80
 
-_STANDARD_ERRORS = 1.96
+_STANDARD_ERRORS = 1.96  # The normal's two-sided 95% point.
 _TINY = 1e-300
 
 

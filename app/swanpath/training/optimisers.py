@@ -23,10 +23,10 @@ from swanpath.training.sampling import Sample
 # See Snapshot.exposure_gap.
 CLEAR_EXPOSURE_GAP = 0.1
 
-_MOST_REPEATED = 20_000
-_UPDATE_STEPS = (24, 400)
+_MOST_REPEATED = 20_000  # Journeys of a class. It bounds an epoch's time.
+_UPDATE_STEPS = (24, 400)  # The least and the most, so that an update stays cheap.
 _UPDATE_PASSES = 12
-_AGES_WAIT = 50
+_AGES_WAIT = 50  # Steps, for the bias to settle. See `optimiser`.
 
 
 @dataclass

@@ -15,7 +15,7 @@ from swanpath.training.fitting import Course
 from swanpath.training.learner import Learner, Objective
 from swanpath.training.trainer import Trainer
 
-SMALLER_SHARE = 0.48
+SMALLER_SHARE = 0.48  # The converters' share after ADASYN, as in the thesis.
 # ADASYN needs a row for each journey, so large counts are scaled down to about this many.
 _MOST_REPEATED = 50_000
 

@@ -10,7 +10,7 @@ from swanpath.columnar.hashing import uniform
 from swanpath.columnar.table import JourneyTable
 from swanpath.domain.errors import InvalidInput
 
-HELD_OUT_SHARE = 0.2
+HELD_OUT_SHARE = 0.2  # Of the users. It must never change, or models could not be compared.
 MIN_USERS_PER_CLASS = 5
 # Past so many rows, putting them all in a new order would take much of an epoch's time.
 _MOST_REORDERED = 20_000

@@ -34,6 +34,7 @@ from swanpath.training.warm_start import grown, new_touch_tokens
 _REPLAY_HALF_LIFE = 7 * DAY
 _LEAST_REPLAY = 0.1
 _TOUCHES_AT_ONCE = 100_000
+# For timelines. A user who asks for them is allowed fewer.
 _LEAST_ORDERS = {"auto": 200, "own-timeline": MIN_PER_CLASS}
 
 

@@ -32,7 +32,7 @@ from swanpath.training.optimisers import (
 )
 from swanpath.training.snapshot import Snapshot
 
-_LEAST_PROGRESS = 1e-4
+_LEAST_PROGRESS = 1e-4  # A smaller fall in the check loss does not put off early stopping.
 # A ReLU that dies mostly does so at once.
 _EPOCHS_AT_RISK = 5
 
