@@ -266,9 +266,8 @@ def test_an_early_report_knows_of_a_leak_and_leaves_untimed_journeys_to_the_netw
     monkeypatch.setattr("swanpath.timelines.study._SWEEPS_TO_START", 5)
     monkeypatch.setattr("swanpath.timelines.study._LEAST_DRAWS", 4)
     events = Shop([], 1_200, seed=1).events()
-    is_buyer = (pl.col("type") == "conversion").any().over("user_id")
-    is_next_an_order = (pl.col("type").shift(-1) == "conversion").over("user_id", order_by="time")
-    campaign = pl.when(is_buyer & is_next_an_order).then(pl.lit("thank-you"))
+    ordered_at = pl.when(type="conversion").then("time").backward_fill().over("user_id")
+    campaign = pl.when(ordered_at - pl.col("time") < 20 * 86_400).then(pl.lit("about to buy"))
     imported(client, events.with_columns(campaign=campaign).write_csv())
     trained_until_credit_is_ready(client)
     assert set(by_key(ok(client.get(URL)), "evidence").values()) == {"doubtful"}
