@@ -3,6 +3,7 @@
 format-1 has schema 0001. format-2 has schema 0003, with events, imports, every kind and an update.
 format-3 has schema 0004, with the journey layer, undated paths, `swan`, `arnn`, spend and keys.
 mix-1 has schema 0014, a series with regions, and its mix model.
+format-5 has schema 0015, timelines as an artifact of their own, and a mix model of format 2.
 
 Never write these fixtures again: a change that breaks this test needs a migration or a new format.
 """
@@ -61,7 +62,9 @@ def corrected(recorded):
     return recorded
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3", "format-4", "mix-1"])
+@pytest.mark.parametrize(
+    "name", ["format-1", "format-2", "format-3", "format-4", "mix-1", "format-5"]
+)
 def test_it_opens_with_the_same_answers(opened, name):
     client = opened(name)
     exchanges = json.loads((FIXTURES / f"{name}.json").read_text())
