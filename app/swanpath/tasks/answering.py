@@ -97,7 +97,7 @@ class Work:
         marginal: bool = False,
         with_series: bool = True,
     ) -> ReportData:
-        """Its partitions come with the scores that those methods use."""
+        """Returns the data for a report, with the stored scores that those methods use."""
         state, zone = self.state, ZoneInfo(self.state.timezone)
         names = self.scorer.names(list(methods), marginal) if self.scorer else []
         data = ReportData(
@@ -128,7 +128,7 @@ class Work:
         return replace(data, spend=[*self._table, *matched(more, data.partitions())])
 
     def viewed(self, partition: Partition) -> Partition:
-        """With what this question's credit needs of it."""
+        """Returns the partition with the dataset's lookbacks and the mix model's ads."""
         partition = partition.with_lookbacks(self.state.lookbacks)
         return (
             replace(partition, ads=self.scorer.ads)
@@ -181,7 +181,7 @@ class Work:
     def shared(
         self, kind: str, arguments: Mapping[str, Any], work_out: Callable[[], BaseModel]
     ) -> str:
-        """The answer to another question about the same data and model, worked out once."""
+        """Returns the answer to another question about the same data and model, worked out once."""
         claim, state = self.job.claim, self.state
         arguments = {**arguments, **({"early": True} if self.arguments.get("early") else {})}
         digest = digest_of(kind, self.scorer.model_id if self.scorer else None, arguments)
@@ -209,7 +209,7 @@ class Work:
             self._unkept.clear()
 
     def _partitions(self, names: list[str]) -> Iterator[Partition]:
-        """Keeps the scores that each gains while it is in use."""
+        """Yields the partitions, and stores the scores that each gains while it is in use."""
         stored = self.state.stored
         self._keep_scores()
         for one in stored:
@@ -258,7 +258,7 @@ def store(
     revision: int,
     complete_to: float,
 ) -> None:
-    """A refusal is kept like a result, since the same data would bring it again."""
+    """Stores an answer or a refusal, which the same data would bring again."""
     row.revision, row.complete_to, row.finished_at = revision, complete_to, now(session)
     row.seconds = row.finished_at - row.asked_at
     if isinstance(answer, SwanpathError):
@@ -268,14 +268,14 @@ def store(
 
 
 def record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
-    """With no revision, so that it is told once and then tried again."""
+    """Stores a failure with no revision, so that it is reported once and then tried again."""
     row = session.get_one(ReportRow, job.arguments["report_pk"])
     row.error, row.finished_at = stored_form(error), now(session)
     row.revision = row.result = None
 
 
 def drop_old_scores(session: Session, dataset_pk: int) -> None:
-    """A schedule makes a new model every day, and its scores are far larger than its weights."""
+    """Drops the scores of the least used model, since they are far larger than its weights."""
     holders = set(stored_partitions.owners(session, dataset_pk).values())
     if len(holders) > _MODELS_WITH_SCORES:
         asked = reports.last_asked(session, dataset_pk)

@@ -22,7 +22,7 @@ def bulk_jobs(session: Session, dataset_pk: int) -> list[JobRow]:
 
 @task("tidy", Priority.TRAINING)
 def tidy(job: RunningJob) -> None:
-    """What imports leave behind: their files, and rows that are replaced, undone or unshown."""
+    """Deletes imports' files, and the rows that were replaced, undone or never published."""
     _remove_unseen(job)
     with job.finish() as session:
         if not bulk_jobs(session, job.claim.dataset_pk):
@@ -31,22 +31,22 @@ def tidy(job: RunningJob) -> None:
 
 @task("purge", Priority.TRAINING)
 def purge(job: RunningJob) -> None:
-    """A deleted dataset."""
+    """Removes all rows of a deleted dataset."""
     with job.write() as session:
         own = update(LoadRow).filter_by(dataset_pk=job.claim.dataset_pk)
         session.execute(own.values(published=False, displaced_by=None))
     _remove_unseen(job)
     with job.database.read() as session:
         stored = partitions.keys_of(session, job.claim.dataset_pk)
-    for segment_pk in stored:
+    for partition_pk in stored:
         with job.write_in_turn() as session:
-            partitions.remove(session, [segment_pk])
+            partitions.remove(session, [partition_pk])
     with job.finish() as session:
         session.execute(delete(DatasetRow).where(DatasetRow.pk == job.claim.dataset_pk))
 
 
 def clean_now(database: Database, settings: Settings) -> None:
-    """For a command with no server: what it deleted must not stay until some server next runs."""
+    """Runs the waiting clean-ups, for a command that has no server to run them later."""
     with database.read() as session:
         due = session.scalars(select(JobRow.pk).where(JobRow.kind.in_([tidy.kind, purge.kind])))
         keys = due.all()

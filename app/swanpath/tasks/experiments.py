@@ -40,7 +40,7 @@ def design(work: Work) -> Outlook:
 
 
 def calibrated(work: Work, zone: str) -> "Scorer | None":
-    """The job's scorer, corrected by the dataset's experiments."""
+    """Returns the job's scorer, corrected by the dataset's experiments."""
     with work.job.database.read() as session:
         if work.scorer is None or not records.count(
             session, ExperimentRow, work.job.claim.dataset_pk

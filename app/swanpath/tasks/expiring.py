@@ -21,7 +21,7 @@ def start_due_expiries(database: Database) -> None:
 
 
 def start_expiry(session: Session, dataset: DatasetRow) -> None:
-    """Now, and again in a day, if the dataset asks for it."""
+    """Queues the expiry now and again in a day, if the dataset has a limit on what it keeps."""
     is_wanted = dataset.keep_days is not None or dataset.undo_days is not None
     dataset.next_expiry_at = now(session) + DAY if is_wanted else None
     waiting = [job for job in bulk_jobs(session, dataset.pk) if job.worker is None]
@@ -44,20 +44,20 @@ def expire(job: RunningJob) -> None:
                 expiry.remove_old_platform_lines(
                     session, dataset.pk, today - dataset.keep_days * DAY
                 )
-        except _ThoughtBetter:
+        except _RetentionRaised:
             pass
     with job.finish() as session:
         tidy.enqueue(session, dataset.pk)
 
 
-class _ThoughtBetter(Exception):
+class _RetentionRaised(Exception):
     """The dataset is to keep its rows for longer than when the job began."""
 
 
 def _still_keeping(session: Session, job: RunningJob, days: float) -> DatasetRow:
     dataset = session.get_one(DatasetRow, job.claim.dataset_pk)
     if dataset.keep_days is None or dataset.keep_days > days:
-        raise _ThoughtBetter
+        raise _RetentionRaised
     return dataset
 
 
@@ -92,8 +92,7 @@ def _remove_journeys(job: RunningJob, days: float, cutoff: float) -> None:
 
 
 def _reclaim(job: RunningJob, cutoff: float) -> None:
-    """What the imports that ended before the cutoff replaced. No one could see it, and only
-    undoing them would bring it back."""
+    """Deletes what the imports from before the cutoff replaced, which only an undo could show."""
     dataset_pk = job.claim.dataset_pk
     with job.database.read() as session:
         view = loads.view(session, dataset_pk)

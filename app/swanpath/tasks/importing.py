@@ -178,7 +178,7 @@ class Import:
 
     @contextmanager
     def _writing(self, rows: pl.DataFrame) -> Iterator[tuple[Session, pl.DataFrame]]:
-        """With the rows of those who have not been erased."""
+        """Yields a transaction, and the rows without those of erased users."""
         self._require_good_rows()
         with self._job.write_in_turn() as session:
             self._erased = erased_users(session, self._job.claim.pk)
@@ -193,8 +193,8 @@ class Import:
     def _store_events(
         self, batch: pl.DataFrame, has_given_ids: bool
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """It has all of its users' rows. Returns the rows of those of whom the dataset knows
-        nothing else, and the orders. The other users are listed, to be read back."""
+        """Stores a batch that holds all rows of its users. Returns the rows of users who are new to
+        the dataset, and the orders. The other users are listed, to be read back."""
         stale: set[str] = set()
         for some in batch.iter_slices(ROWS_PER_WRITE):
             with self._writing(some) as (session, rows):
@@ -273,7 +273,7 @@ class Import:
 
 
 def _without(rows: pl.DataFrame, erased: list[str]) -> pl.DataFrame:
-    """Nor the events that carry one of those ids beside another."""
+    """Returns the rows without the erased users' events, or any that carry one of their ids."""
     if not erased:
         return rows
     carried = pl.col("body").str.json_path_match("$.ids").fill_null("")
@@ -304,7 +304,7 @@ def _tally(overlaps: Sequence[Overlap], diagnostics: Diagnostics) -> None:
 def _judge_journeys(
     session: Session, view: View, load_pk: int, shape: str, diagnostics: Diagnostics
 ) -> None:
-    """`view` is what will remain of the dataset beside the import."""
+    """Checks and counts the journeys that the import replaces in `view`."""
     covered, stitched_id = journeys.count_replaced(session, view, load_pk)
     if not covered:
         return
@@ -326,7 +326,7 @@ def _judge_journeys(
 
 
 def _require_whole_journeys(pairs: Iterable[tuple[Journey, Journey]]) -> None:
-    """Exports that are cut by date each hold only a part of a journey."""
+    """Refuses journeys that are only a part of the stored ones, as in exports cut by date."""
     for old, new in pairs:
         before, now = (one.touches[0].time if one.touches else math.inf for one in (old, new))
         if before is not None and now is not None and before < now:
@@ -339,7 +339,8 @@ def _require_whole_journeys(pairs: Iterable[tuple[Journey, Journey]]) -> None:
 
 
 def exclude_from_imports(session: Session, dataset_pk: int, ids: Collection[str]) -> list[str]:
-    """The ids are kept with each job, and so for no longer than the file that may hold them."""
+    """Tells the waiting imports to skip those ids. The ids are kept with each job, and so for no
+    longer than the file that may hold them."""
     jobs = [job for job in bulk_jobs(session, dataset_pk) if job.import_pk and job.kind != "undo"]
     for job in jobs:
         job.arguments = job.arguments | {"erased": [*erased_users(session, job.pk), *sorted(ids)]}

@@ -147,7 +147,7 @@ def compact(job: RunningJob, stored: list[Stored]) -> None:
 
 
 def _start_afresh(session: Session, job: JobRow, error: SwanpathError) -> None:
-    """Or the sweep would queue the same job for ever."""
+    """Drops the partitions after a failure, or the sweep would queue the same job for ever."""
     partitions.remove(session, partitions.keys_of(session, job.dataset_pk))
     partitions.clear_changes(
         session, job.dataset_pk, partitions.changes(session, job.dataset_pk).last_pk
@@ -196,7 +196,8 @@ def catch_up_when_far_behind(database: Database) -> None:
 def _without_changed(
     job: RunningJob, reading: Session, changes: partitions.Changes
 ) -> tuple[list[Stored], Ints]:
-    """The partitions without the journeys that are out of date, and the keys that they lack."""
+    """Returns the partitions without the journeys that are out of date, and the keys that they
+    lack."""
     dataset_pk = job.claim.dataset_pk
     dataset_keys = partitions.keys_of(reading, dataset_pk)
     wanted: Ints = np.empty(0, np.int64)
@@ -235,7 +236,7 @@ def _are_among(keys: Ints, ordered: Ints) -> Bools:
 
 
 def _cut(frames: Iterable[tuple[pl.DataFrame, Fields]]) -> Iterator[Partition]:
-    """All of one user's stitched journeys, which are stored one after another, stay together."""
+    """Cuts the rows into partitions, and keeps each user's stitched journeys together."""
     waiting, fields = None, Fields()
     user = pl.when(pl.col("lookback").is_not_null()).then("user_id")
     touches = pl.col("eligible_touches").cum_sum().shift(fill_value=0)
@@ -251,7 +252,7 @@ def _cut(frames: Iterable[tuple[pl.DataFrame, Fields]]) -> Iterator[Partition]:
 
 
 def _partition_of(rows: pl.DataFrame, fields: Fields) -> Partition:
-    """Each load may have its own form of touches."""
+    """Returns the rows as one partition. Each load may have its own form of touches."""
     form = pl.when(pl.col("load_pk").is_in([pk for pk, own in fields.items() if own])).then(
         "load_pk"
     )

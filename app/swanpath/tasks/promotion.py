@@ -34,7 +34,7 @@ def end_as_ready(session: Session, row: ModelRow, promoted: bool, reason: str) -
 
 
 def note_revision(row: ModelRow) -> None:
-    """The schedule need not train on this data again, if it would train the same way."""
+    """Notes the revision as trained, if the schedule would have trained it the same way."""
     is_scheduled_way = TrainingConfig(**row.config).is_default_kind or _continues_active(row)
     if row.revision is not None and (is_scheduled_way or row.dataset.active_model_id == row.id):
         row.dataset.trained_revision = row.revision
@@ -45,7 +45,7 @@ def _continues_active(row: ModelRow) -> bool:
 
 
 def decide(session: Session, row: ModelRow, candidate: "Candidate | None") -> tuple[bool, str]:
-    """Whether it becomes the active model, and why. A mix model alone has no `candidate`."""
+    """Returns whether it becomes the active model, and why. A mix alone has no `candidate`."""
     dataset, config = row.dataset, TrainingConfig(**row.config)
     if dataset.active_model_id is None:
         return True, "the dataset had none"

@@ -56,7 +56,7 @@ def recount(work: Work) -> Sums:
 
 
 def _cut_anew(work: Work, cut: Document) -> Iterator[Partition]:
-    """Journeys that were sent as such stay as they are."""
+    """Yields the partitions with events stitched by `cut`. Ready-cut journeys stay as they are."""
     for partition in work.data([]).partitions():
         if len(given := np.flatnonzero(partition.stitched == 0)):
             yield partition.select(given)

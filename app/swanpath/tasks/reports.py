@@ -42,7 +42,7 @@ def report(work: Work) -> Sums:
 
 @question("share")
 def share(work: Work) -> Sharing:
-    """For exports, which are worked out in the server."""
+    """Returns the sharing, for exports, which the server works out."""
     assert work.scorer is not None
     # The dataset may have changed since the server looked, and need none now.
     return work.scorer.sharing or Sharing(is_visit_log=False, timezone="UTC", sources=[])
@@ -77,7 +77,7 @@ def compare(job: RunningJob) -> None:
 
 @task("score", Priority.TRAINING)
 def score(job: RunningJob) -> None:
-    """One partition's incremental credit, before any report asks for it; then it queues the next.
+    """Scores one partition before any report asks for it, and queues the next.
 
     It starts from the last partition, since a report that is under way starts from the first.
     """
@@ -106,7 +106,7 @@ def score(job: RunningJob) -> None:
 
 
 def score_ahead(session: Session, model: ModelRow) -> None:
-    """For a model that has become active. In a small dataset, its first report is quick anyway."""
+    """Queues the scoring of a large dataset, for a model that has become active."""
     is_large = len(stored_partitions.keys_of(session, model.dataset_pk)) > 1
     config = TrainingConfig(**model.config)
     is_visit_log = model.mix_info is not None and model.mix_info["is_visit_log"]
@@ -116,7 +116,7 @@ def score_ahead(session: Session, model: ModelRow) -> None:
 
 
 def forget_user(session: Session, dataset_pk: int, names: set[str]) -> None:
-    """`names` are the user's id and those of their journeys. A job may have read them already."""
+    """Drops the partitions, answers and running jobs that may hold those user or journey ids."""
     stored_partitions.remove_holding(session, dataset_pk, names)
     reports.forget_answers(session, dataset_pk)
     comparing = session.scalars(select(JobRow).filter_by(dataset_pk=dataset_pk, kind=compare.kind))

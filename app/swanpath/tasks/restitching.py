@@ -30,7 +30,7 @@ _LAST_USERS = 200
 def stitch_now(
     session: Session, dataset: DatasetRow, users: Collection[str], busy_too: bool = False
 ) -> None:
-    """After their events have changed in this transaction."""
+    """Stitches the users whose events have changed in this transaction."""
     for one in (dataset, *datasets.stitched_from(session, dataset.pk)):
         stitching.restitch(session, one.pk, users, busy_too)
         _tell_bulk_jobs(session, one.pk, users)
@@ -38,7 +38,8 @@ def stitch_now(
 
 
 def stitch_busy_users(job: RunningJob) -> None:
-    """Those whom requests have put off. No lock is held while their events are read."""
+    """Stitches the users whom requests have put off. No lock is held while their events are
+    read."""
     dataset_pk = job.claim.dataset_pk
     with job.database.read() as session:
         waiting = busy_users.waiting(session, dataset_pk)
@@ -77,7 +78,7 @@ class Restitching:
         self._busy: dict[str, BusyUser] = {}
 
     def add_journeys(self, session: Session, rows: pl.DataFrame) -> None:
-        """Of users who have none yet."""
+        """Stages the journeys of users who have none yet."""
         bulk.append(session, JourneyRow, rows, self._dataset_pk, self.load_pk)
 
     def note_busy(self, found: Iterable[BusyUser]) -> None:
@@ -103,7 +104,7 @@ class Restitching:
 
     @contextmanager
     def flipping(self) -> Iterator[Session]:
-        """The job's last transaction. The change is made after the block."""
+        """Yields the job's last transaction, and publishes the change after the block."""
         dataset_pk = self._dataset_pk
         while True:
             with self.job.write() as session:
@@ -179,8 +180,7 @@ def _tidy_up(session: Session, job: JobRow, error: SwanpathError) -> None:
 
 @task("restitch", Priority.IMPORT, line=BULK, on_failure=_tidy_up)
 def restitch(job: RunningJob) -> None:
-    """Everyone, after the way of cutting journeys has changed, or the other dataset whose events
-    they are cut from."""
+    """Stitches everyone again, after a change of the settings or of the dataset with the events."""
     with job.database.read() as session:
         own, source = (
             view(session, job.claim.dataset_pk) for view in (loads.view, stitching.view_of_events)

@@ -18,7 +18,7 @@ def start_due_updates(database: Database) -> None:
 
 
 def plan_next_update(session: Session, dataset: DatasetRow) -> None:
-    """From now, so that a server which was down does not catch up on every turn that it missed."""
+    """Sets the next update's time from now, so that missed turns are not made up."""
     hours = dataset.update_every_hours
     dataset.next_update_at = None if hours is None else now(session) + 3600 * hours
 
@@ -41,7 +41,7 @@ def _start_update(session: Session, dataset: DatasetRow) -> None:
 
 
 def _has_new_spend(session: Session, dataset: DatasetRow) -> bool:
-    """Since the latest model, if that has looked at spend for a mix model."""
+    """Returns whether spend has changed since the latest model looked at it."""
     latest = models.newest(session, dataset.pk, ["ready"])
     info = latest and latest.mix_info
     return bool(info and info["spend_revision"] != dataset.spend_revision)

@@ -34,7 +34,7 @@ _JOURNEYS_AT_ONCE = 5_000
 
 
 def start(session: Session, row: SyncRow) -> None:
-    """Under the dataset's lock. It does nothing if a run is under way."""
+    """Queues a run unless one is under way. The caller holds the dataset's lock."""
     asked, dataset = SyncRequest.model_validate(row.request), row.dataset
     row.next_run_at = asked.every_hours and now(session) + 3600 * asked.every_hours
     if row.job_pk and session.get(JobRow, row.job_pk):
@@ -106,7 +106,7 @@ def sync(job: RunningJob) -> None:
 
 @task("calibrate", Priority.REPORT, line=partitions.PARTITIONS, on_failure=_record_failure)
 def calibrate(job: RunningJob) -> None:
-    """The quick part of writing credit back, which needs the partitions. Reports wait for it."""
+    """Works out the calibration and the sharing that writing credit back needs."""
     claim, work = job.claim, Work(job, gives_way=False)
     work.state = partitions.catch_up(job, job.checkpoint)
     work.share()
@@ -141,7 +141,7 @@ class _NothingNew(Exception):
 
 
 class _Sync(importing.Import):
-    """It stores only what is new or has changed, so that reading a margin again costs no room."""
+    """An import from a warehouse, which stores only the events that are new or have changed."""
 
     def __init__(self, job: RunningJob) -> None:
         super().__init__(job)
@@ -198,7 +198,7 @@ def _gives(session: Session, model_id: str, asked: SyncRequest) -> bool:
 
 
 def _credit(job: RunningJob, row: SyncRow, asked: SyncRequest) -> Iterator[pl.DataFrame]:
-    """Every method has the same columns, so that one table can hold several."""
+    """Yields the credit's rows, with the same columns for every method."""
     scorer = load_scorer(job) if job.claim.model_pk else None
     if scorer and (stored := job.claim.arguments.get("sharing")):
         scorer = scorer.with_sharing(Sharing.model_validate(stored))

@@ -40,7 +40,7 @@ track = question("track")(_examine)
 
 @task("watch", Priority.REPORT, line=partitions.PARTITIONS)
 def watch(job: RunningJob) -> None:
-    """The same when no one has asked, so that a webhook hears of an outage before any report."""
+    """Looks for alarms unasked, so that a webhook hears of an outage before any report."""
     work = Work(job, gives_way=False)
     work.state = partitions.catch_up(job, job.checkpoint)
     _examine(work)
@@ -60,7 +60,7 @@ def _start_watch(session: Session, dataset: DatasetRow) -> None:
 
 
 def _tell_webhooks(session: Session, dataset: DatasetRow, health: Health) -> None:
-    """An alarm that only grows by a day is no news, and nor is one that is marked."""
+    """Announces the alarms that are new and that no note marks."""
     told = [Alarm.model_validate(one) for one in dataset.told_alarms or ()]
     for alarm in health.alarms:
         if alarm.note_id is None and not any(_is_same(alarm, one) for one in told):

@@ -51,7 +51,8 @@ def start_training(
     auto_loss: bool = False,
     latest: bool = True,
 ) -> ModelRow:
-    """With `auto_loss` and `latest`, the job settles the loss and `as_of` by its snapshot."""
+    """Stores a new model and queues its first job. With `auto_loss` and `latest`, the job settles
+    the loss and `as_of` by its snapshot."""
     dataset.last_model_version += 1
     row = ModelRow(
         id=f"m-{secrets.token_hex(6)}",
@@ -86,7 +87,8 @@ def _lineage_from(parent: ModelRow) -> dict[str, object]:
 
 
 def restart_trainings(session: Session, dataset_pk: int) -> list[str]:
-    """All that have begun, since a snapshot may hold journeys that the dataset no longer has."""
+    """Restarts the running trainings, whose snapshots may hold erased journeys. Returns their
+    ids."""
     query = select(ModelRow).filter_by(dataset_pk=dataset_pk, status="running")
     running = [row for row in session.scalars(query.order_by(ModelRow.pk)) if row.has_networks]
     for model in running:

@@ -33,7 +33,7 @@ def undo(job: RunningJob) -> None:
 
 
 def change_to_undo(session: Session, row: ImportRow) -> LoadChange:
-    """Refuses if the data that would come back does not go with what has arrived since."""
+    """Returns the change that undoes an import, or refuses if it clashes with later data."""
     assert row.load_pk is not None
     change = LoadChange(show=loads.displaced_by(session, row.load_pk), hide=[row.load_pk])
     view = loads.view(session, row.dataset_pk)
