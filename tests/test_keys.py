@@ -18,6 +18,78 @@ from swanpath.web.app import create_pages
 from tests.support.api import answering_reports, ok, refusal, sqlite_only
 from tests.support.keys import bearing, new_key
 
+# Admin is the default. These lists make a new route or page fail until its scope is decided.
+ADMIN_ROUTES = {
+    "DELETE /journeys/{id:text}",
+    "DELETE /events/{id:text}",
+    "POST /links/undo",
+    "DELETE /users/{id:text}",
+    "DELETE /imports/{id}",
+    "POST /models",
+    "DELETE /models/{id}",
+    "POST /models/{id}/cancel",
+    "POST /models/{id}/activate",
+    "POST /models/{id}/update",
+    "POST /reports/saved",
+    "DELETE /reports/saved/{name}",
+    "POST /plans",
+    "DELETE /plans/{id}",
+    "POST /notes",
+    "DELETE /notes/{id}",
+    "GET /changes",
+    "DELETE /series",
+    "POST /experiments",
+    "DELETE /experiments/{id}",
+    "PUT /experiments/{id}/assignments",
+    "PUT /experiments/{id}/regions",
+    "POST /exports/platforms",
+    "DELETE /exports/platforms/{id}",
+    "PATCH /datasets/{name}",
+    "POST /datasets/{name}/rollback",
+    "POST /datasets/{name}/prune",
+    "DELETE /datasets/{name}",
+    "GET /connections",
+    "POST /syncs",
+    "GET /syncs",
+    "GET /syncs/{id}",
+    "POST /syncs/{id}/run",
+    "DELETE /syncs/{id}",
+}
+ADMIN_PAGES = {
+    "POST /saved/add",
+    "POST /saved/delete",
+    "POST /exports/platform",
+    "POST /exports/delete",
+    "POST /experiments/record",
+    "POST /experiments/delete",
+    "POST /plan/make",
+    "POST /plan/delete",
+    "POST /people/undo",
+    "POST /people/erase",
+    "POST /series/clear",
+    "POST /tracking/note",
+    "POST /tracking/delete",
+    "GET /syncs",
+    "POST /syncs/add",
+    "POST /syncs/run",
+    "POST /syncs/delete",
+    "POST /settings/general",
+    "POST /settings/money",
+    "POST /settings/rules",
+    "POST /settings/lookbacks",
+    "POST /settings/told",
+    "POST /settings/roles",
+    "POST /settings/bots",
+    "POST /settings/keeping",
+    "POST /settings/goals",
+    "POST /settings/delete",
+    "POST /undo",
+    "POST /train",
+    "POST /update",
+    "POST /activate",
+    "POST /cancel",
+}
+
 
 @pytest.fixture(autouse=True)
 def keys_are_read_at_each_request(monkeypatch):
@@ -46,10 +118,11 @@ def test_every_route_has_a_decided_scope_and_holds_to_it(shut):
     app, secrets = shut
     client, routes = TestClient(app), routes_of(app)
     assert len(routes) > 30
+    decided = permissions.ROUTES | dict.fromkeys(ADMIN_ROUTES, ())
     for method, route in routes:
         if permissions.is_open(route) or route == app.swagger_ui_oauth2_redirect_url:
             continue
-        allowed = {"admin", *permissions.ROUTES[f"{method} {route}"]}
+        allowed = {"admin", *decided[f"{method} {route}"]}
         path = re.sub(r"\{.*?\}", "x", route.replace("{id:text}", "a%2Fb%0Ac"))
         refusal(client.request(method, path), 401)
         for scope, secret in secrets.items():
@@ -81,7 +154,7 @@ def test_every_page_has_a_decided_scope_and_holds_to_it(shut):
         for method, path in routes_of(create_pages(app.state.service)._app)
         if path[1:] not in guard.OPEN_PAGES and not path.startswith("/static/")
     }
-    assert {" ".join(page) for page in pages} == guard.SCOPES.keys()
+    assert {" ".join(page) for page in pages} == guard.SCOPES.keys() | ADMIN_PAGES
     for method, path in pages:
         # These need an id, a model or data, and the reader gets as far as being told so.
         shown = {"/syncs": 403, "/exports/journeys": 404}
