@@ -9,7 +9,7 @@ import pytest
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.experiments.files import Sent, read_people, read_regions
+from swanpath.experiments.files import read_people, read_regions
 from swanpath.schemas.experiments import Definition, FileOptions
 from swanpath.storage.tables import AssignmentChunkRow, ExperimentRow
 from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only
@@ -368,7 +368,7 @@ def test_a_holdouts_conversions_count_without_a_date(client):
 def test_units_totals_and_gaps_in_a_file_are_told(tmp_path):
     def sent(text):
         (tmp_path / "file").write_text(text)
-        return Sent(tmp_path / "file", tmp_path, FileOptions()), Definition(**FEBRUARY)
+        return tmp_path / "file", FileOptions(), Definition(**FEBRUARY)
 
     rows = "test,yes,$5\ntest,yes,\ncontrol,no,\ncontrol,no,\n"
     for units in ("", ",,$\n"):

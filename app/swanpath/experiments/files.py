@@ -2,7 +2,6 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -73,16 +72,11 @@ class Uploaded(BaseModel):
     warnings: list[str]
 
 
-@dataclass(frozen=True)
-class Sent:
-    file: Path
-    scratch: Path
-    options: FileOptions
-
-
-def read_people(sent: Sent, definition: Definition) -> tuple[Uploaded, Assignment | None]:
+def read_people(
+    file: Path, options: FileOptions, definition: Definition
+) -> tuple[Uploaded, Assignment | None]:
     """Reads a file of assignments. With no column of users, rows hold their own outcomes."""
-    reader = _Reader(sent)
+    reader = _Reader(file, options)
     has_users = reader.find("user") or not reader.find("conversions")
     reader.require("user" if has_users else "conversions", "group")
     groups = _Groups(definition, _OF_PEOPLE)
@@ -96,8 +90,8 @@ def read_people(sent: Sent, definition: Definition) -> tuple[Uploaded, Assignmen
     return Uploaded(arms=groups.arms, products=sums, warnings=reader.warnings), assignment
 
 
-def read_regions(sent: Sent, definition: Definition) -> Uploaded:
-    reader = _Reader(sent)
+def read_regions(file: Path, options: FileOptions, definition: Definition) -> Uploaded:
+    reader = _Reader(file, options)
     reader.require("date", "region", "conversions", "group")
     has_values = reader.find("value") and plain(reader.name_of("value")) != "spend"
     parts, rows = [], 0
@@ -126,18 +120,16 @@ def read_regions(sent: Sent, definition: Definition) -> Uploaded:
 class _Reader:
     """A file's reader. One bad row refuses the file, since an arm that loses rows is biased."""
 
-    def __init__(self, sent: Sent) -> None:
-        options = sent.options
+    def __init__(self, file: Path, options: FileOptions) -> None:
+        """Opens the file, and uses its folder for scratch files."""
         self._named = {name: getattr(options, f"{name}_column") for name in _COLUMNS}
         known = _KNOWN.union(plain(name) for name in self._named.values() if name)
         self._mapping = imports.Mapping(date_order=options.date_order, decimal=options.decimal)
-        self._table = open_table(
-            sent.file,
-            sent.scratch,
-            self._mapping,
-            lambda cells: len(known.intersection(plain(cell[:200]) for cell in cells[:2000])),
-            pad_rows=True,
-        )
+
+        def familiarity(cells: Sequence[str]) -> int:
+            return len(known.intersection(plain(cell[:200]) for cell in cells[:2000]))
+
+        self._table = open_table(file, file.parent, self._mapping, familiarity, pad_rows=True)
         self._header = Header(self._table.header, self._table.first_rows(), self._mapping)
         self.places: dict[str, int] = {}
         self.diagnostics = Diagnostics()
@@ -285,14 +277,9 @@ def _outcomes(reader: _Reader, groups: _Groups) -> StoredFloats:
             earlier=cells.number("cost"),
         )
         if "value" in reader.places:
-            reader.diagnostics.tally(
-                "Rows with a conversion but no value, which was taken for 0",
-                len(
-                    rows.filter(
-                        pl.col("conversions").cast(pl.Float64) > 0, pl.col("value").is_null()
-                    )
-                ),
-            )
+            unvalued = (rows["conversions"].cast(pl.Float64) > 0) & rows["value"].is_null()
+            warning = "Rows with a conversion but no value, which was taken for 0"
+            reader.diagnostics.tally(warning, int(unvalued.sum()))
         arms = groups.places_of(rows).to_numpy()
         numbers = rows.select("conversions", "value", "earlier").cast(pl.Float64).fill_null(0)
         for arm in np.unique(arms):
@@ -302,9 +289,8 @@ def _outcomes(reader: _Reader, groups: _Groups) -> StoredFloats:
 
 
 def _regions(table: pl.DataFrame, definition: Definition) -> Regions:
-    start, end, last = (
-        d.toordinal() for d in (definition.start, definition.end, definition.last_day)
-    )
+    start, end = definition.start.toordinal(), definition.end.toordinal()
+    last = definition.last_day.toordinal()
     days = table["day"].unique().sort().to_numpy()
     # A row may stand for a week.
     step = int(np.diff(days).min()) if len(days) > 1 else 1

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
 @contextmanager
@@ -15,6 +16,16 @@ def scratch_folder() -> Iterator[Path]:
     remove_abandoned()
     with tempfile.TemporaryDirectory(prefix=f"{_prefix()}{os.getpid()}-") as folder:
         yield Path(folder)
+
+
+@contextmanager
+def scratch_copy(file: BinaryIO) -> Iterator[Path]:
+    """Yields the path of a copy of the file, alone in a scratch folder."""
+    with scratch_folder() as folder:
+        file.seek(0)
+        with (folder / "upload").open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        yield folder / "upload"
 
 
 def remove_abandoned() -> None:

@@ -97,9 +97,8 @@ def answer(service: Service, question: Question, revision: int | None) -> tuple[
                 assert row.complete_to is not None
                 return row.result, row.complete_to
             if revision is None and row is not None and _was_overtaken(session, row):
-                patience = max(
-                    patience, min(WAIT_SECONDS + 2 * (row.seconds or 0), LONGEST_WAIT_SECONDS)
-                )
+                longer = min(WAIT_SECONDS + 2 * (row.seconds or 0), LONGEST_WAIT_SECONDS)
+                patience = max(patience, longer)
         if not is_pending:
             _ask(service, question, needed)
         if (waited := time.monotonic() - started) >= patience or time.monotonic() > _deadline.get():

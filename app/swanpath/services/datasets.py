@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 
 from sqlalchemy import delete as delete_rows
 from sqlalchemy import select
@@ -27,22 +28,16 @@ from swanpath.storage import (
     journeys,
     loads,
     models,
+    records,
     stitching,
 )
 from swanpath.storage.tables import (
     DatasetRow,
-    ExperimentRow,
-    ImportRow,
     JobRow,
-    ModelRow,
-    NoteRow,
-    PlanRow,
-    PlatformExportRow,
+    Listed,
     ReceiptRow,
     ReportRow,
-    SavedReportRow,
     SeriesRow,
-    SyncRow,
 )
 from swanpath.tasks.cleaning import bulk_jobs, purge
 from swanpath.tasks.expiring import start_expiry
@@ -51,6 +46,8 @@ from swanpath.tasks.schedule import plan_next_update
 
 _QUICKLY_COUNTED = 50_000
 _READ_BY_REPORTS = {"lookbacks", "order_rules", "channel_roles"}
+# The settings that a dataset takes from the one whose events it shares.
+_INHERITED = "lookback_days lookbacks timezone channel_rules channel_roles currency leave_out_bots"
 
 
 def get(service: Service, name: str) -> Dataset:
@@ -106,9 +103,8 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
         cut, events_pk = dataset.cut, dataset.events_pk
         if source is not None and source.pk != dataset.events_pk:
             _share_events(session, dataset, source)
-        change_log.record(
-            session, dataset, "settings.changed", _what_changes(dataset, changes, source)
-        )
+        told = _what_changes(dataset, changes, source)
+        change_log.record(session, dataset, "settings.changed", told)
         for field, value in changes.items():
             setattr(dataset, field, value)
         if changes.get("currency"):
@@ -170,15 +166,7 @@ def _share_events(session: Session, dataset: DatasetRow, source: DatasetRow) -> 
     if has_data or dataset.events_pk or datasets.stitched_from(session, dataset.pk):
         raise Conflict(f"{dataset.name!r} is in use. Give a new name.", code="shared-events")
     dataset.events_pk = source.pk
-    for name in (
-        "lookback_days",
-        "lookbacks",
-        "timezone",
-        "channel_rules",
-        "channel_roles",
-        "currency",
-        "leave_out_bots",
-    ):
+    for name in _INHERITED.split():
         setattr(dataset, name, getattr(source, name))
 
 
@@ -209,20 +197,7 @@ def delete(service: Service, name: str) -> None:
             )
         change_log.close(session, dataset)
         dataset.name = dataset.active_model_id = None
-        for table in (
-            JobRow,
-            ReportRow,
-            ModelRow,
-            ImportRow,
-            ExperimentRow,
-            NoteRow,
-            PlanRow,
-            SavedReportRow,
-            SeriesRow,
-            PlatformExportRow,
-            SyncRow,
-            ReceiptRow,
-        ):
+        for table in (JobRow, ReportRow, *Listed.__subclasses__(), SeriesRow, ReceiptRow):
             session.execute(delete_rows(table).filter_by(dataset_pk=dataset.pk))
         purge.enqueue(session, dataset.pk)
 
@@ -239,40 +214,25 @@ def _totals(service: Service, session: Session, row: DatasetRow) -> journeys.Tot
 
 
 def _describe(service: Service, session: Session, row: DatasetRow) -> Dataset:
-    totals = _totals(service, session, row)
-    return Dataset(
-        **dict(_settings(session, row)),
-        journeys=whole_if_so(totals.journeys),
-        conversions=whole_if_so(totals.conversions),
-        rows=totals.rows,
-    )
+    totals = {name: whole_if_so(n) for name, n in asdict(_totals(service, session, row)).items()}
+    return Dataset(**dict(_settings(session, row)), **totals)
 
 
 def _settings(session: Session, row: DatasetRow) -> DatasetSettings:
-    assert row.name is not None
-    return DatasetSettings(
-        name=row.name,
+    return records.described(
+        DatasetSettings,
+        row,
         lookback_days=whole_if_so(row.lookback_days),
-        timezone=row.timezone,
         channel_rules=rules_from(row.channel_rules),
         lookbacks=datasets.lookbacks(row),
         order_rules=datasets.order_rules(row),
         channel_roles=datasets.channel_roles(row),
-        currency=row.currency,
         rates=row.rates or [],
-        goal=row.goal,
         events_of=row.events_pk and session.get_one(DatasetRow, row.events_pk).name,
         changing=bool(bulk_jobs(session, row.pk)),
-        active_model_id=row.active_model_id,
-        pinned=row.pinned,
-        update_every_hours=row.update_every_hours,
-        next_update_at=row.next_update_at,
-        keep_models=row.keep_models,
         bots=busy_users.count_bots(session, row.pk)[0],
-        leave_out_bots=row.leave_out_bots,
         keep_days=row.keep_days and whole_if_so(row.keep_days),
         undo_days=row.undo_days and whole_if_so(row.undo_days),
-        created_at=row.created_at,
     )
 
 

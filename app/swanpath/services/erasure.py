@@ -16,11 +16,8 @@ def erase(service: Service, dataset_name: str, user_id: str) -> Erased:
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
         source = session.get_one(DatasetRow, dataset.events_pk or dataset.pk)
-        searches = {
-            source.pk: erasure.search_journeys(
-                session, source.pk, _theirs(session, source.pk, user_id).names
-            )
-        }
+        names = _theirs(session, source.pk, user_id).names
+        searches = {source.pk: erasure.search_journeys(session, source.pk, names)}
     with service.database.write() as session:
         source = datasets.get(session, str(source.name), lock=True)
         every = [source, *datasets.stitched_from(session, source.pk)]

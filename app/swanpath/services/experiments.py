@@ -1,7 +1,5 @@
 """Recording, reading, designing and deleting experiments, and handing out their groups."""
 
-import secrets
-import shutil
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,11 +16,11 @@ from swanpath.domain.errors import Conflict, InvalidInput, JobCrashed, NotFound,
 from swanpath.domain.training import Status, TrainingConfig
 from swanpath.experiments import design as designing
 from swanpath.experiments.analysis import Analysis
-from swanpath.experiments.files import Sent, Uploaded, read_people, read_regions
+from swanpath.experiments.files import Uploaded, read_people, read_regions
 from swanpath.experiments.lift import HASHED_ARMS, Assignment, HashSplit, hash_of_assigned
 from swanpath.experiments.outcomes import Outline
 from swanpath.exports.journeys import write_frames
-from swanpath.runtime.process import scratch_folder
+from swanpath.runtime.process import scratch_copy
 from swanpath.schemas.experiments import (
     Analysed,
     Definition,
@@ -72,21 +70,12 @@ def store(
         dataset = datasets.get(session, dataset_name, lock=True)
         if note := receipts.find(session, attempt):
             return str(note["id"])
-        if records.count(session, ExperimentRow, dataset.pk) >= limits.EXPERIMENTS:
-            raise Conflict(f"A dataset can have {limits.EXPERIMENTS} experiments. Delete old ones.")
-        forms = {
-            "stated": definition.lift,
-            "counts": definition.has_counts,
-            "people": definition.assign,
-        }
-        row = ExperimentRow(
-            id=f"x-{secrets.token_hex(6)}",
-            dataset=dataset,
-            definition=definition.model_dump(mode="json", exclude_defaults=True),
-            form=next((form for form, is_so in forms.items() if is_so), None),
-        )
-        session.add(row)
-        session.flush()
+        records.require_room(session, ExperimentRow, dataset.pk, limits.EXPERIMENTS, "experiments")
+        stored = definition.model_dump(mode="json", exclude_defaults=True)
+        row = records.add(session, ExperimentRow, "x", dataset=dataset, definition=stored)
+        if not definition.takes_a_file:
+            is_counted = definition.has_counts
+            row.form = "stated" if definition.lift else "counts" if is_counted else "people"
         if read:
             _keep(session, row, *read)
         dataset.experiments_revision += 1
@@ -100,10 +89,8 @@ def put_file(
 ) -> Experiment:
     """Stores an experiment's file in place of any earlier one, and returns the analysis."""
     with service.database.read() as session:
-        definition = Definition.model_validate(
-            records.get(session, ExperimentRow, experiment_id).definition
-        )
-    read = _read(definition, kind, file, options)
+        row = records.get(session, ExperimentRow, experiment_id)
+    read = _read(Definition.model_validate(row.definition), kind, file, options)
     with service.database.write() as session:
         row = records.get(session, ExperimentRow, experiment_id, lock=True)
         _keep(session, row, *read)
@@ -157,9 +144,8 @@ def calibration(service: Service, dataset: DatasetRow, model: ModelRow) -> Calib
     with service.database.read() as session:
         if not records.count(session, ExperimentRow, dataset.pk):
             return None
-    return Analysis.model_validate_json(
-        answers.result(service, _analysis(dataset, model))
-    ).calibration
+    stored = answers.result(service, _analysis(dataset, model))
+    return Analysis.model_validate_json(stored).calibration
 
 
 def design(service: Service, dataset_name: str, asked: DesignRequest) -> Design:
@@ -167,9 +153,8 @@ def design(service: Service, dataset_name: str, asked: DesignRequest) -> Design:
         dataset = datasets.get(session, dataset_name)
         model = _active_model(session, dataset)
     query = ReportQuery(method=["incremental" if model else "linear"])
-    report = partial(
-        reports.attribution_report, service, dataset_name, model.id if model else None, query
-    )
+    model_id = model.id if model else None
+    report = partial(reports.attribution_report, service, dataset_name, model_id, query)
     rows = answers.waited_for(report).rows
     candidates = designing.worth_testing(rows)
     named = [*asked.channels, *filter(None, [asked.channel])]
@@ -219,17 +204,13 @@ def _grouper(session: Session, row: ExperimentRow) -> Callable[[Sequence[str]], 
     labels = np.array([*(arm.label for arm in arms), None])
 
     def group(user_ids: Sequence[str]) -> pl.DataFrame:
-        users = np.array(
-            [*map(hash_text if definition.assign else hash_of_assigned, user_ids)], np.uint64
-        )
-        split = (
-            HashSplit(row.id, definition.holdout_share or 0)
-            if definition.assign
-            else experiments.assignment(session, row.pk, among=users)
-        )
-        return pl.DataFrame(
-            [user_ids, labels[split.arms_of(users)].tolist()], _GROUPS, orient="col"
-        )
+        hashed = hash_text if definition.assign else hash_of_assigned
+        users = np.array([*map(hashed, user_ids)], np.uint64)
+        if definition.assign:
+            places = HashSplit(row.id, definition.holdout_share or 0).arms_of(users)
+        else:
+            places = experiments.assignment(session, row.pk, among=users).arms_of(users)
+        return pl.DataFrame([user_ids, labels[places].tolist()], _GROUPS, orient="col")
 
     return group
 
@@ -240,14 +221,10 @@ def _read(
     if not definition.takes_a_file:
         has = "a stated result" if definition.lift else "counts" if definition.arms else "a hash"
         raise Conflict(f"The experiment goes by {has}, so it takes no file.", code="takes-no-file")
-    with scratch_folder() as folder:
-        sent = Sent(folder / "sent", folder, options)
-        file.seek(0)
-        with sent.file.open("wb") as copy:
-            shutil.copyfileobj(file, copy)
+    with scratch_copy(file) as copy:
         if kind == "regions":
-            return read_regions(sent, definition), None
-        return read_people(sent, definition)
+            return read_regions(copy, options, definition), None
+        return read_people(copy, options, definition)
 
 
 def _keep(
@@ -298,12 +275,5 @@ def _described(
 def _describe(row: ExperimentRow, analysed: Analysed) -> Experiment:
     status: Status = "ready" if analysed.result else "failed" if analysed.error else "running"
     doubts = [check.message for check in analysed.checks if check.status != "pass"]
-    own = {
-        "id": row.id,
-        "dataset": row.dataset.name,
-        "form": row.form,
-        "status": "queued" if analysed.note else status,
-        "warnings": [*row.warnings, *doubts],
-        "created_at": row.created_at,
-    }
-    return Experiment.model_validate(row.definition | dict(analysed) | own)
+    own = {"status": "queued" if analysed.note else status, "warnings": [*row.warnings, *doubts]}
+    return records.described(Experiment, row, **row.definition | dict(analysed) | own)

@@ -73,9 +73,8 @@ def of_audience(service: Service, asked: AudienceRequest) -> Pieces:
         lookback, shorter = dataset.lookback_days * DAY, datasets.lookbacks(dataset)
         audience = Audience(scorer, as_of, lookback, asked.channel, asked.kind, shorter)
         frames = map(audience.rows, batches(session, dataset))
-        yield from write_frames(
-            frames, asked.format, _source(session, dataset, scorer, asked.format)
-        )
+        source = _source(session, dataset, scorer, asked.format)
+        yield from write_frames(frames, asked.format, source)
 
 
 def crediting_for(service: Service, asked: CreditQuery) -> tuple[DatasetRow, Crediting]:
@@ -131,6 +130,5 @@ def _source(
         return {}
     zone, span = ZoneInfo(dataset.timezone), journeys.time_span(session, dataset.pk)
     dates = [None if time is None else datetime.fromtimestamp(time, zone).date() for time in span]
-    return source_columns(
-        dataset.name, dates, scorer.model_id if scorer else None, dataset.lookback_days, amount
-    )
+    model_id = scorer.model_id if scorer else None
+    return source_columns(dataset.name, dates, model_id, dataset.lookback_days, amount)

@@ -3,8 +3,6 @@
 import io
 import itertools
 import os
-import secrets
-import shutil
 from collections.abc import Collection
 from typing import BinaryIO
 
@@ -19,7 +17,7 @@ from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.reading import Destination
 from swanpath.jobs import leases, queue
 from swanpath.jobs.running import RunningJob
-from swanpath.runtime.process import scratch_folder
+from swanpath.runtime.process import scratch_copy
 from swanpath.schemas.imports import ImportInfo, ImportOptions, Mapping, Preview
 from swanpath.schemas.values import Page
 from swanpath.services import background
@@ -55,8 +53,10 @@ def start(
         if note := receipts.find(session, attempt):
             return ImportInfo.model_validate(note)
         background.require_room(session)
-        row = ImportRow(
-            id=f"i-{secrets.token_hex(6)}",
+        row = records.add(
+            session,
+            ImportRow,
+            "i",
             dataset=datasets.for_writing(session, dataset_name),
             filename=options.filename,
             size=size,
@@ -65,8 +65,6 @@ def start(
             mapping=options.mapping.model_dump(exclude_defaults=True),
             status="queued",
         )
-        session.add(row)
-        session.flush()
         change_log.record(session, row.dataset, "import.started", f"{row.id}: {row.mode}")
         job = run_import.enqueue(session, row.dataset_pk, import_pk=row.pk)
         # Held while the file is stored. If this process dies, the job finds the file cut short.
@@ -103,11 +101,8 @@ def preview(service: Service, dataset_name: str, file: BinaryIO, options: Import
         dataset, destination = datasets.find(session, dataset_name), Destination()
         if dataset is not None:
             destination = imports.destination(session, dataset, options.mode == "replace")
-    with scratch_folder() as folder:
-        copy = folder / "upload"
-        with copy.open("wb") as target:
-            shutil.copyfileobj(file, target)
-        return previews.preview(copy, folder, options.mapping, destination)
+    with scratch_copy(file) as copy:
+        return previews.preview(copy, copy.parent, options.mapping, destination)
 
 
 def get(service: Service, import_id: str) -> ImportInfo:
@@ -124,9 +119,8 @@ def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> 
 def in_hindsight(info: ImportInfo) -> ImportInfo:
     """Drops the warnings about conversions, which a later file may have made untrue."""
     outdated = (imports.NO_CONVERSIONS, imports.FEW_TOUCHED)
-    return info.model_copy(
-        update={"warnings": [one for one in info.warnings if one not in outdated]}
-    )
+    warnings = [one for one in info.warnings if one not in outdated]
+    return info.model_copy(update={"warnings": warnings})
 
 
 def amount_names(service: Service, dataset_name: str) -> list[str]:
@@ -177,21 +171,11 @@ def _is_being_undone(session: Session, row: ImportRow) -> bool:
 
 
 def _describe(session: Session, row: ImportRow) -> ImportInfo:
-    fields = (
-        "id",
-        "filename",
-        "mode",
-        "on_error",
-        "status",
-        "progress",
-        "error",
-        "created_at",
-        "finished_at",
-    )
     is_ready = row.status == "ready"
-    return ImportInfo(
+    return records.described(
+        ImportInfo,
+        row,
         **row.result,
-        **{name: getattr(row, name) for name in fields},
         dataset=row.dataset.name or "",
         replaced=is_ready and row.load_pk not in loads.view(session, row.dataset_pk).shown,
         being_undone=is_ready and _is_being_undone(session, row),
@@ -200,11 +184,8 @@ def _describe(session: Session, row: ImportRow) -> ImportInfo:
 
 def column_samples(file: BinaryIO, mapping: Mapping) -> list[list[str]]:
     """Returns a few values of each column, in the order of the header."""
-    file.seek(0)
-    with scratch_folder() as folder:
-        with (folder / "upload").open("wb") as copy:
-            shutil.copyfileobj(file, copy)
-        table = open_table(folder / "upload", folder, mapping, familiarity(mapping))
+    with scratch_copy(file) as copy:
+        table = open_table(copy, copy.parent, mapping, familiarity(mapping))
         rows = table.first_rows()
     columns = (rows[str(place)].str.head(_CHARACTERS) for place in range(len(table.header)))
     return [c.drop_nulls().unique(maintain_order=True).head(_VALUES).to_list() for c in columns]
@@ -214,9 +195,8 @@ def load_demo(service: Service) -> ImportInfo:
     """Imports a simulated shop, into a new dataset so that it never joins real journeys."""
     log = Shop(DEMO_TRAITS, DEMO_PEOPLE, seed=0).events().write_csv()
     name = free_name("demo", active_models(service))
-    return start(
-        service, name, io.BytesIO(log.encode()), ImportOptions(Mapping(), DEMO_FILENAMES[0])
-    )
+    options = ImportOptions(Mapping(), DEMO_FILENAMES[0])
+    return start(service, name, io.BytesIO(log.encode()), options)
 
 
 def free_name(stem: str, taken: Collection[str]) -> str:

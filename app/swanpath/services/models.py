@@ -1,8 +1,6 @@
 """Starting, following, choosing, updating and deleting models."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 from sqlalchemy import select
@@ -20,9 +18,7 @@ from swanpath.domain.training import (
     require_both_classes,
 )
 from swanpath.schemas.datasets import Pruned
-from swanpath.schemas.mix import MixInfo
-from swanpath.schemas.models import Config, Lineage, Metrics, ModelInfo
-from swanpath.schemas.operation import Failure
+from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.values import Page
 from swanpath.services import background
 from swanpath.services.service import Service
@@ -58,15 +54,8 @@ def train(
         settled = _settled(session, datasets.find(session, dataset_name), config, auto_loss)
     with service.database.write() as session:
         dataset = datasets.get(session, dataset_name, lock=True)
-        start = partial(
-            start_training,
-            session,
-            dataset,
-            settled,
-            auto_loss=auto_loss,
-            latest=config.as_of is None,
-        )
-        return _start_once(session, attempt, start)
+        latest = config.as_of is None
+        return _start_once(session, attempt, dataset, settled, auto_loss=auto_loss, latest=latest)
 
 
 def update(
@@ -89,10 +78,8 @@ def update(
         config = _settled(session, parent.dataset, replace(config, as_of=as_of), auto_loss=False)
     with service.database.write() as session:
         parent = models.get(session, model_id, lock=True)
-        start = partial(
-            start_training, session, parent.dataset, config, parent=parent, latest=as_of is None
-        )
-        return _start_once(session, attempt, start)
+        latest = as_of is None
+        return _start_once(session, attempt, parent.dataset, config, parent=parent, latest=latest)
 
 
 def obstacle(service: Service, dataset_name: str) -> InvalidInput | None:
@@ -204,13 +191,17 @@ def warnings_of(row: ModelRow) -> list[str]:
 
 
 def _start_once(
-    session: Session, attempt: Attempt | None, start: Callable[[], ModelRow]
+    session: Session,
+    attempt: Attempt | None,
+    dataset: DatasetRow,
+    config: TrainingConfig,
+    **how: Any,
 ) -> ModelInfo:
     """Starts a training, unless this request already has. The caller locks the dataset."""
     if note := receipts.find(session, attempt):
         return ModelInfo.model_validate(note)
     background.require_room(session)
-    row = start()
+    row = start_training(session, dataset, config, **how)
     change_log.record(session, row.dataset, "training.started", row.id)
     info = describe(session, row)
     receipts.add(session, attempt, row.dataset_pk, info.model_dump())
@@ -233,15 +224,13 @@ def _settled(
     conversions = usable.conversions if usable else 0
     require_both_classes(config, conversions, usable.journeys - conversions if usable else 0)
     assert dataset is not None
-    if config.controls_asked == "own-timeline" and not journeys.share_from_events(
-        session, dataset.pk
-    ):
+    needs_events = config.controls_asked == "own-timeline"
+    if needs_events and not journeys.share_from_events(session, dataset.pk):
         raise no_timelines("the dataset has no conversions that came as events")
     as_of = journeys.latest_time(session, dataset.pk) if config.as_of is None else config.as_of
     has_delays = as_of is not None and journeys.has_delays(session, dataset.pk, as_of)
-    return replace(
-        config, as_of=as_of, loss=chosen_loss("auto" if auto_loss else config.loss, has_delays)
-    )
+    loss = chosen_loss("auto" if auto_loss else config.loss, has_delays)
+    return replace(config, as_of=as_of, loss=loss)
 
 
 def _remedy(row: ModelRow | None) -> dict[str, Any]:
@@ -253,32 +242,22 @@ def _remedy(row: ModelRow | None) -> dict[str, Any]:
 
 
 def describe(session: Session, row: ModelRow) -> ModelInfo:
-    assert row.dataset.name is not None
     # A config without the option was stored before the layer existed.
     config = TrainingConfig(**{"interactions": False, **row.config})
     workers = models.networks_by_worker(session, row.pk)
     trained = sum(workers.values()) / max(config.networks, 1)
-    return ModelInfo(
-        id=row.id,
-        dataset=row.dataset.name,
-        version=row.version,
-        status=row.status,
+    return records.described(
+        ModelInfo,
+        row,
         # The last share is for calibrating and measuring.
         progress=1.0 if row.status == "ready" else 0.95 * trained,
         credit_ready=estimators.is_credit_ready(session, row),
         workers=workers,
         active=row.dataset.active_model_id == row.id,
-        promotion=row.promotion,
-        config=Config(**asdict(config)),
-        lineage=None if row.lineage is None else Lineage(**row.lineage),
-        metrics=None if row.metrics is None else Metrics.model_validate(row.metrics),
-        mix=None if row.mix_info is None else MixInfo(**row.mix_info),
+        config=asdict(config),
+        mix=row.mix_info,
         checks=models.checks_of(row),
         warnings=warnings_of(row),
-        error=row.error,
-        failure=None if row.failure is None else Failure(**row.failure),
-        created_at=row.created_at,
-        finished_at=row.finished_at,
     )
 
 

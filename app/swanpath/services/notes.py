@@ -1,11 +1,8 @@
 """Dated notes and outages, and the log of changes."""
 
-import secrets
-
 from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
-from swanpath.domain.errors import Conflict
 from swanpath.schemas.tracking import LoggedChange, Note, NoteRequest
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
@@ -32,12 +29,9 @@ def add(
         dataset = datasets.get(session, dataset_name, lock=True)
         if receipt := receipts.find(session, attempt):
             return Note.model_validate(records.get(session, NoteRow, receipt["id"]))
-        if records.count(session, NoteRow, dataset.pk) >= limits.NOTES:
-            raise Conflict(f"A dataset can have {limits.NOTES:,} notes. Delete old ones.")
+        records.require_room(session, NoteRow, dataset.pk, limits.NOTES, "notes")
         given = asked.model_dump() | {"last_day": asked.last_day or asked.first_day}
-        row = NoteRow(id=f"n-{secrets.token_hex(6)}", dataset=dataset, **given)
-        session.add(row)
-        session.flush()
+        row = records.add(session, NoteRow, "n", dataset=dataset, **given)
         _changed(session, row, "added")
         receipts.add(session, attempt, dataset.pk, {"id": row.id})
         return Note.model_validate(row)

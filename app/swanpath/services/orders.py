@@ -105,9 +105,8 @@ def get(service: Service, order_id: str, asked: CreditQuery) -> Order:
         found = by_order or list(journeys.by_id(session, dataset.pk, [order_id]).values())
         found = [one for one in found if one.converted]
         theirs = journeys.with_their_people(session, dataset.pk, found)
-        ids = pl.DataFrame(
-            {"order_id": [found[0].order_id if found else order_id]}, {"order_id": pl.String}
-        )
+        own_id = found[0].order_id if found else order_id
+        ids = pl.DataFrame({"order_id": [own_id]}, {"order_id": pl.String})
         view = stitching.view_of_events(session, dataset.pk)
         rows = events.sharing_an_order(session, view, ids)
         sent = [unpack_event(row) for row in rows.sort("time", "id").iter_rows()]
@@ -147,10 +146,8 @@ def get(service: Service, order_id: str, asked: CreditQuery) -> Order:
     ]
     has_baseline = earners and asked.method == "incremental"
     details = {name: getattr(journey, name) for name in ORDER_DETAILS}
-    credit = {
-        "touches": touches,
-        "baseline_share": 1 - sum(one.share for one in earners) if has_baseline else None,
-    }
+    baseline = 1 - sum(one.share for one in earners) if has_baseline else None
+    credit = {"touches": touches, "baseline_share": baseline}
     return Order.model_validate(common | _about(journey, reason) | details | credit)
 
 
@@ -162,9 +159,8 @@ def reconcile(service: Service, asked: ReconciliationRequest) -> Reconciliation:
         raise InvalidInput("`from` is after `to`", code="dates-reversed")
     dates = asked.model_dump(mode="json", by_alias=True, include={"start", "end"})
     query = ReportQuery.model_validate(dates | {"method": "linear"})
-    answer = answers.answer(
-        service, reports.question_of(tasks.reconcile, dataset, None, query), asked.revision
-    )
+    question = reports.question_of(tasks.reconcile, dataset, None, query)
+    answer = answers.answer(service, question, asked.revision)
     return Reconciliation.model_validate_json(answer[0]).model_copy(update={"warnings": warnings})
 
 

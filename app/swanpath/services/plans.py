@@ -4,9 +4,7 @@ A job sums the dataset, and the plan itself takes a moment. So it is finished by
 that finds those sums ready.
 """
 
-import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
@@ -15,26 +13,14 @@ from swanpath.domain.errors import Conflict, SwanpathError, TooBusy, worded
 from swanpath.exports.handout import Grounds
 from swanpath.planning import budgets
 from swanpath.planning.response import Margins, Prospects, prospects, query_of
-from swanpath.schemas.plans import Curves, Outcome, Period, Plan, PlanRequest, ResponseRequest
+from swanpath.schemas.plans import Curves, Period, Plan, PlanRequest, ResponseRequest
 from swanpath.schemas.values import Page
 from swanpath.services import answers, reports
 from swanpath.services.service import Service
 from swanpath.storage import change_log, datasets, receipts, records
 from swanpath.storage.receipts import Attempt
-from swanpath.storage.tables import DatasetRow, ModelRow, PlanRow
+from swanpath.storage.tables import DatasetRow, Document, ModelRow, PlanRow
 from swanpath.tasks import plans as tasks
-
-
-@dataclass(frozen=True)
-class _Made:
-    outcome: Outcome
-    grounds: Grounds
-
-    def keep_in(self, row: PlanRow) -> None:
-        row.outcome, row.grounds = (
-            one.model_dump(mode="json") for one in (self.outcome, self.grounds)
-        )
-        row.complete_to = self.grounds.report.complete_to
 
 
 def response(service: Service, asked: ResponseRequest) -> Curves:
@@ -57,19 +43,10 @@ def make(
         locked = datasets.get(session, str(dataset.name), lock=True)
         if note := receipts.find(session, attempt):
             return _describe(records.get(session, PlanRow, note["id"]))
-        if records.count(session, PlanRow, locked.pk) >= limits.PLANS:
-            raise Conflict(f"A dataset can have {limits.PLANS:,} plans. Delete old ones.")
-        row = PlanRow(
-            id=f"p-{secrets.token_hex(6)}",
-            dataset=locked,
-            model_id=model.id,
-            request=asked.model_dump(mode="json", by_alias=True, exclude_defaults=True),
-            revision=dataset.report_revision,
-        )
-        if made is not None:
-            made.keep_in(row)
-        session.add(row)
-        session.flush()
+        records.require_room(session, PlanRow, locked.pk, limits.PLANS, "plans")
+        request = asked.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        own = {"model_id": model.id, "request": request, "revision": dataset.report_revision}
+        row = records.add(session, PlanRow, "p", dataset=locked, **own, **made or {})
         change_log.record(session, locked, "plan.made", row.id)
         receipts.add(session, attempt, locked.pk, {"id": row.id})
         return _describe(row)
@@ -128,10 +105,9 @@ def _prospects(
     revision: int | None,
 ) -> Prospects:
     query = query_of(period)
-    answer = answers.answer(
-        service, reports.question_of(tasks.respond, dataset, model, query), revision
-    )
-    margins, complete_to = Margins.model_validate_json(answer[0]), answer[1]
+    question = reports.question_of(tasks.respond, dataset, model, query)
+    stored, complete_to = answers.answer(service, question, revision)
+    margins = Margins.model_validate_json(stored)
     found = prospects(margins, query, dataset.timezone, reports.model_of(model), complete_to, price)
     reports.described(found.report, dataset)
     with service.database.read() as session:
@@ -141,20 +117,25 @@ def _prospects(
 
 def _made(
     service: Service, dataset: DatasetRow, model: ModelRow, asked: PlanRequest, revision: int
-) -> _Made | None:
+) -> Document | None:
+    """Returns the columns of a finished plan, or None if its sums are not ready."""
     try:
         found = _prospects(service, dataset, model, asked, asked.price_elasticity, revision)
     except answers.StillRunning:
         return None
     outcome = budgets.plan(found.choices, asked)
     outcome.warnings += found.warnings
-    return _Made(outcome, Grounds.of(found.report, found.choices.responses.curves()))
+    grounds = Grounds.of(found.report, found.choices.responses.curves())
+    return {
+        "outcome": outcome.model_dump(mode="json"),
+        "grounds": grounds.model_dump(mode="json"),
+        "complete_to": found.report.complete_to,
+    }
 
 
 def _finished(service: Service, row: PlanRow) -> PlanRow:
     if row.outcome is not None or row.failure is not None:
         return row
-    made = failure = None
     try:
         with service.database.read() as session:
             dataset, model = _subject(session, None, row.model_id)
@@ -162,31 +143,20 @@ def _finished(service: Service, row: PlanRow) -> PlanRow:
     except TooBusy:
         return row
     except SwanpathError as error:
-        failure = error.failure
-    if made is None and failure is None:
+        made = {"failure": error.failure}
+    if made is None:
         return row
     with service.database.write() as session:
         row = records.get(session, PlanRow, row.id, lock=True)
         if row.outcome is None and row.failure is None:
-            row.failure = failure
-            if made is not None:
-                made.keep_in(row)
+            for column, value in made.items():
+                setattr(row, column, value)
         return row
 
 
 def _describe(row: PlanRow) -> Plan:
     asked = PlanRequest.model_validate(row.request)
-    own = {
-        "id": row.id,
-        "dataset": row.dataset.name,
-        "status": "ready" if row.outcome else "failed" if row.failure else "running",
-        "model_id": row.model_id,
-        "request": row.request,
-        "error": row.failure and worded(row.failure, "api"),
-        "failure": row.failure,
-        "complete_to": row.complete_to,
-        "created_at": row.created_at,
-    }
-    return Plan.model_validate(
-        asked.model_dump(include={"name", "by", "start", "end"}) | own | (row.outcome or {})
-    )
+    own = asked.model_dump(include={"name", "by", "start", "end"}) | (row.outcome or {})
+    status = "ready" if row.outcome else "failed" if row.failure else "running"
+    error = row.failure and worded(row.failure, "api")
+    return records.described(Plan, row, **own, status=status, error=error)

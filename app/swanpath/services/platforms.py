@@ -1,11 +1,10 @@
 """Exports of credit to ad platforms. Each is kept, so that the next one sends only what is new."""
 
 import math
-import secrets
 from collections import Counter
 from dataclasses import asdict, fields
 
-from sqlalchemy import Select, func, insert, select
+from sqlalchemy import ColumnElement, Select, func, insert, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict
@@ -44,21 +43,17 @@ def make(
         # A line's time can be a second after its order's.
         for some in journeys.won_since(session, dataset.pk, since - 1, exports.JOURNEYS_AT_ONCE):
             wanted |= platforms.lines_of(crediting.orders(some), asked.platform, since)
-        warnings = (
-            models.warnings_of(models.ready_model(session, None, model_id)) if model_id else []
-        )
+        model = models.ready_model(session, None, model_id) if model_id else None
+        warnings = models.warnings_of(model) if model else []
     with service.database.write() as session:
         locked = datasets.get(session, str(dataset.name), lock=True)
         if note := receipts.find(session, attempt):
             return _describe(records.get(session, PlatformExportRow, note["id"]))
         earlier = _alike(locked.pk, asked.platform, asked.conversion_name)
-        query = select(*_LINE).where(
-            PlatformLineRow.export_pk.in_(earlier), PlatformLineRow.time >= since
+        recent = _lines(
+            session, PlatformLineRow.export_pk.in_(earlier), PlatformLineRow.time >= since
         )
-        told = {
-            (row[0], row[1]): Line(*row)
-            for row in session.execute(query.order_by(PlatformLineRow.export_pk))
-        }
+        told = {(one.click_id, one.time): one for one in recent}
         lines, counts = platforms.news(wanted, told)
         if locked.revision != dataset.revision:
             lines = _of_those_still_there(session, locked.pk, lines)
@@ -90,16 +85,9 @@ def make(
             unchanged=counts["unchanged"],
             warnings=warnings,
         )
-        row = PlatformExportRow(
-            id=f"x-{secrets.token_hex(6)}",
-            dataset=locked,
-            platform=asked.platform,
-            conversion_name=asked.conversion_name,
-            summary=summary.model_dump(),
-            created_at=now(session),
-        )
-        session.add(row)
-        session.flush()
+        own = asked.model_dump(include={"platform", "conversion_name"})
+        own |= {"summary": summary.model_dump(), "created_at": now(session)}
+        row = records.add(session, PlatformExportRow, "x", dataset=locked, **own)
         if lines:
             rows = [asdict(one) | {"export_pk": row.pk} for one in lines]
             session.execute(insert(PlatformLineRow).execution_options(render_nulls=True), rows)
@@ -117,13 +105,7 @@ def file_of(service: Service, export_id: str, which: PlatformFile) -> tuple[str,
     """Returns a file's name without its ending, and its text."""
     with service.database.read() as session:
         row = records.get(session, PlatformExportRow, export_id)
-        query = select(*_LINE).where(PlatformLineRow.export_pk == row.pk)
-        lines = [
-            Line(*one)
-            for one in session.execute(
-                query.order_by(PlatformLineRow.time, PlatformLineRow.click_id)
-            )
-        ]
+        lines = _lines(session, PlatformLineRow.export_pk == row.pk)
         return f"{row.platform}-{which}-{row.id}", platforms.to_file(_describe(row), lines, which)
 
 
@@ -146,6 +128,14 @@ def delete(service: Service, export_id: str) -> None:
         session.delete(row)
 
 
+def _lines(session: Session, *conditions: ColumnElement[bool]) -> list[Line]:
+    """Returns the stored lines that meet the conditions, the oldest export's first."""
+    order = (PlatformLineRow.export_pk, PlatformLineRow.time, PlatformLineRow.click_id)
+    return [
+        Line(*one) for one in session.execute(select(*_LINE).where(*conditions).order_by(*order))
+    ]
+
+
 def _alike(dataset_pk: int, platform: str, name: str) -> Select[int]:
     return select(PlatformExportRow.pk).filter_by(
         dataset_pk=dataset_pk, platform=platform, conversion_name=name
@@ -166,16 +156,10 @@ def _about_the_last(session: Session, earlier: Select[int], asked: PlatformReque
 
 def _of_those_still_there(session: Session, dataset_pk: int, lines: list[Line]) -> list[Line]:
     """Drops the lines of people who were erased while the credit was worked out."""
-    there = journeys.buyers_among(
-        session, dataset_pk, {one.user_id for one in lines if one.user_id}
-    )
-    return [
-        one
-        for one in lines
-        if one.action == "retract" or one.user_id is None or one.user_id in there
-    ]
+    users = {one.user_id for one in lines if one.user_id}
+    there = {None, *journeys.buyers_among(session, dataset_pk, users)}
+    return [one for one in lines if one.action == "retract" or one.user_id in there]
 
 
 def _describe(row: PlatformExportRow) -> PlatformExport:
-    own = {name: getattr(row, name) for name in ("id", "platform", "conversion_name", "created_at")}
-    return PlatformExport.model_validate(row.summary | own | {"dataset": row.dataset.name})
+    return records.described(PlatformExport, row, **row.summary)

@@ -120,9 +120,5 @@ def _loss_curve(runs: list[list[float]]) -> LossCurve:
     """Summarises the runs up to the median one's last epoch. Longer runs are not typical."""
     epochs = sorted(map(len, runs))[len(runs) // 2]
     losses = [[run[epoch] for run in runs if epoch < len(run)] for epoch in range(epochs)]
-    return LossCurve(
-        members=[len(each) for each in losses],
-        mean=[float(np.mean(each)) for each in losses],
-        p10=[float(np.percentile(each, 10)) for each in losses],
-        p90=[float(np.percentile(each, 90)) for each in losses],
-    )
+    p10, p90 = np.transpose([np.percentile(each, [10, 90]) for each in losses]).tolist()
+    return LossCurve([*map(len, losses)], [float(np.mean(each)) for each in losses], p10, p90)

@@ -107,10 +107,8 @@ def _drift_warnings(
 
 
 def _covers(query: ReportQuery, other: ReportQuery) -> bool:
-    starts, ends = (query.start, other.start), (query.end, other.end)
-    first, other_first = (one or date.min for one in starts)
-    last, other_last = (one or date.max for one in ends)
-    return first <= other_first and other_last <= last
+    starts_earlier = (query.start or date.min) <= (other.start or date.min)
+    return starts_earlier and (other.end or date.max) <= (query.end or date.max)
 
 
 def change(service: Service, asked: ChangeRequest) -> Change:
@@ -132,23 +130,14 @@ def change(service: Service, asked: ChangeRequest) -> Change:
     after, later = asker.report(asked, row)
     dates = dict(zip(("start", "end"), earlier, strict=True))
     before, sums = asker.report(asked.model_copy(update=dates), row)
-    factor = (
-        inflation(
-            model_of(row).config, after.controls != "other-journeys" and method == "incremental"
-        )
-        if row
-        else 1
-    )
-    if (days := (earlier[1] - earlier[0]).days + 1) != (
-        other := (asked.end - asked.start).days + 1
-    ):
+    are_draws = after.controls != "other-journeys" and method == "incremental"
+    factor = inflation(model_of(row).config, are_draws) if row else 1
+    days, other = (earlier[1] - earlier[0]).days + 1, (asked.end - asked.start).days + 1
+    if days != other:
         warnings.append(f"The earlier period has {days} days, and the later one {other}.")
     if later.data_days and not later.data_days[0] <= earlier[0] <= asked.end <= later.data_days[1]:
-        warnings.append(
-            "The data runs from {} to {}, and so covers only a part of these periods.".format(
-                *later.data_days
-            )
-        )
+        span = " to ".join(map(str, later.data_days))
+        warnings.append(f"The data runs from {span}, and so covers only a part of these periods.")
     return Change(
         method=method,
         model_id=after.model_id,

@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import date
 from typing import Literal
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
@@ -43,10 +43,8 @@ def save(service: Service, dataset_name: str | None, asked: SaveRequest) -> str:
     with service.database.read() as session:
         dataset, row = reports.subject(session, dataset_name, asked.model_id, query.method)
         _require_room(session, dataset, asked.name)
-        basis, warnings = (
-            _basis(session, dataset, row, query),
-            reports.lasting_warnings(session, dataset),
-        )
+        basis = _basis(session, dataset, row, query)
+        warnings = reports.lasting_warnings(session, dataset)
     saved = answers.waited_for(
         lambda revision: _as_saved(Asker(service, dataset, revision), asked.name, basis, row)
     )
@@ -60,15 +58,8 @@ def save(service: Service, dataset_name: str | None, asked: SaveRequest) -> str:
         saved.created_at = now(session)
         text = saved.model_dump_json()
         own = saved.model_dump(include={"name", "model_id", "query"})
-        session.add(
-            SavedReportRow(
-                **own,
-                dataset=locked,
-                created_at=saved.created_at,
-                json=text,
-                csv=to_csv(saved.report),
-            )
-        )
+        own |= {"created_at": saved.created_at, "json": text, "csv": to_csv(saved.report)}
+        session.add(SavedReportRow(**own, dataset=locked))
     return text
 
 
@@ -105,11 +96,8 @@ def explain(
     query = ReportQuery.model_validate(before.query)
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
-        used = {
-            one.model_id: models.get(session, one.model_id)
-            for one in (before, after)
-            if one and one.model_id
-        }
+        model_ids = [one.model_id for one in (before, after) if one and one.model_id]
+        used = {model_id: models.get(session, model_id) for model_id in model_ids}
         if after is None:
             _, row = reports.subject(session, dataset_name, None, query.method)
             today = _basis(session, dataset, row, query)
@@ -145,9 +133,8 @@ def _parts(
 
     def figures(of_settings: Basis, model_id: str | None) -> Figures:
         given = {"timezone": of_settings.settings["timezone"]} | of_settings.query
-        query = ReportQuery.model_validate(
-            given | ({"calibrated": False} if "experiments" in causes else {})
-        )
+        given |= {"calibrated": False} if "experiments" in causes else {}
+        query = ReportQuery.model_validate(given)
         is_todays = of_settings.settings == _settings(asker.dataset)
         row = used[model_id] if model_id else None
         return figures_of(asker.report(query, row, None if is_todays else of_settings.settings)[0])
@@ -156,9 +143,8 @@ def _parts(
         resettled = figures(after.basis, before.model_id or after.model_id)
         parts["settings"] = less(resettled, figures(before.basis, before.model_id))
     if "model" in causes:
-        parts["model"] = less(
-            figures(after.basis, after.model_id), figures(after.basis, before.model_id)
-        )
+        retrained = figures(after.basis, after.model_id)
+        parts["model"] = less(retrained, figures(after.basis, before.model_id))
     return parts
 
 
@@ -220,17 +206,12 @@ def _settings(dataset: DatasetRow) -> dict[str, object]:
 
 
 def _require_room(session: Session, dataset: DatasetRow, name: str) -> None:
-    if session.scalar(
-        select(func.count(SavedReportRow.pk)).filter_by(dataset_pk=dataset.pk, name=name)
-    ):
+    if session.scalar(select(SavedReportRow.pk).filter_by(dataset_pk=dataset.pk, name=name)):
         raise Conflict(
             f"There is a saved report {name!r} already, and it never changes. Give another name.",
             code="name-taken",
         )
-    if records.count(session, SavedReportRow, dataset.pk) >= limits.SAVED_REPORTS:
-        raise Conflict(
-            f"A dataset can have {limits.SAVED_REPORTS:,} saved reports. Delete old ones."
-        )
+    records.require_room(session, SavedReportRow, dataset.pk, limits.SAVED_REPORTS, "saved reports")
 
 
 def _row(session: Session, dataset: DatasetRow, name: str) -> SavedReportRow:

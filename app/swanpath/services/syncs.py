@@ -1,12 +1,10 @@
 """Defining, running and deleting syncs with a warehouse."""
 
-import secrets
-
 from sqlalchemy import delete as delete_rows
 from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
-from swanpath.domain.errors import Conflict, worded
+from swanpath.domain.errors import worded
 from swanpath.schemas.syncs import ConnectionOut, Sync, SyncRequest
 from swanpath.schemas.values import Page
 from swanpath.services.service import Service
@@ -32,12 +30,9 @@ def add(service: Service, dataset_name: str, asked: SyncRequest) -> Sync:
             dataset = datasets.for_writing(session, dataset_name)
         else:
             dataset = datasets.get(session, dataset_name, lock=True)
-        if records.count(session, SyncRow, dataset.pk) >= limits.SYNCS:
-            raise Conflict(f"A dataset can have {limits.SYNCS} syncs. Delete old ones.")
+        records.require_room(session, SyncRow, dataset.pk, limits.SYNCS, "syncs")
         request = asked.model_dump(mode="json", exclude_defaults=True)
-        row = SyncRow(id=f"s-{secrets.token_hex(6)}", dataset=dataset, request=request)
-        session.add(row)
-        session.flush()
+        row = records.add(session, SyncRow, "s", dataset=dataset, request=request)
         change_log.record(session, dataset, "sync.added", row.id)
         syncing.start(session, row)
         return _describe(session, row)
@@ -85,13 +80,8 @@ def _describe(session: Session, row: SyncRow) -> Sync:
     ended = "failed" if row.failure else "ready" if row.finished_at else "cancelled"
     job = session.get(JobRow, row.job_pk) if row.job_pk else None
     own = {
-        name: getattr(row, name)
-        for name in ("id", "rows", "import_id", "failure", "finished_at", "next_run_at")
-    }
-    own |= {
-        "dataset": row.dataset.name,
         "status": ended if job is None else "running" if job.worker else "queued",
         "read_to": row.position.get("mark"),
         "error": row.failure and worded(row.failure, "api"),
     }
-    return Sync.model_validate(row.request | own)
+    return records.described(Sync, row, **row.request | own)
