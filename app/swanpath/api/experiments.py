@@ -1,9 +1,8 @@
 """Routes of experiments."""
 
-from collections.abc import AsyncIterator
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, Path, Query, Request
+from fastapi import APIRouter, Body, Path, Query
 from fastapi.responses import StreamingResponse
 
 from swanpath.api import examples, uploads
@@ -30,12 +29,7 @@ ExperimentPath = Annotated[Text, Path(description="The id that POST /experiments
 Options = Annotated[FileOptions, Query()]
 
 
-async def _file(request: Request) -> AsyncIterator[BinaryIO]:
-    async with uploads.received(request) as (file, _, _):
-        yield file
-
-
-File = Annotated[BinaryIO, Depends(_file)]
+File = Annotated[uploads.Received, uploads.dependency()]
 
 
 @router.post("", status_code=201)
@@ -84,7 +78,7 @@ def put_assignments(
     service: CurrentService, id: ExperimentPath, options: Options, file: File
 ) -> Experiment:
     """A file with `user_id` and `group`, in any format that imports take."""
-    return experiments.put_file(service, id, "assignments", file, options)
+    return experiments.put_file(service, id, "assignments", file[0], options)
 
 
 @router.put("/{id}/regions", openapi_extra=uploads.described())
@@ -92,7 +86,7 @@ def put_regions(
     service: CurrentService, id: ExperimentPath, options: Options, file: File
 ) -> Experiment:
     """A file with `date`, `region`, `conversions` and `group`, which begins before the test."""
-    return experiments.put_file(service, id, "regions", file, options)
+    return experiments.put_file(service, id, "regions", file[0], options)
 
 
 @router.get(

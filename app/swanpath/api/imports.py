@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import AsyncIterator
 from dataclasses import asdict
-from typing import Annotated, BinaryIO
+from typing import Annotated, BinaryIO, NamedTuple
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
@@ -20,14 +20,10 @@ _UPLOAD_DESCRIPTION = uploads.described("mapping")
 router = APIRouter(prefix="/imports", tags=["imports"])
 
 
-class Upload:
-    def __init__(
-        self, file: BinaryIO, query: ImportQuery, filename: str | None, mapping: str | None
-    ) -> None:
-        self.file, self.dataset = file, query.dataset
-        self.options = ImportOptions(
-            parse_mapping(mapping, query), query.filename or filename, query.mode, query.on_error
-        )
+class Upload(NamedTuple):
+    dataset: str
+    file: BinaryIO
+    options: ImportOptions
 
 
 async def _upload(
@@ -36,7 +32,8 @@ async def _upload(
     # Before gigabytes are received for nothing.
     parse_mapping(query.mapping, query)
     async with uploads.received(request, "mapping") as (file, filename, mapping):
-        yield Upload(file, query, filename, mapping or query.mapping)
+        said, label = parse_mapping(mapping or query.mapping, query), query.filename or filename
+        yield Upload(query.dataset, file, ImportOptions(said, label, query.mode, query.on_error))
 
 
 CurrentUpload = Annotated[Upload, Depends(_upload)]
@@ -70,13 +67,13 @@ def start_import(
 ) -> ImportInfo:
     """Import CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not. Ask `GET /imports/{id}`
     until the status is `ready` or `failed`."""
-    return imports.start(service, upload.dataset, upload.file, upload.options, attempt)
+    return imports.start(service, *upload, attempt)
 
 
 @router.post("/preview", openapi_extra=_UPLOAD_DESCRIPTION)
 def preview_import(service: CurrentService, upload: CurrentUpload) -> Preview:
     """What an import would make of the file's first rows. Nothing is stored."""
-    return imports.preview(service, upload.dataset, upload.file, upload.options)
+    return imports.preview(service, *upload)
 
 
 @router.get("")

@@ -42,9 +42,8 @@ def list_journeys(
     order_id: Annotated[Text | None, Query(description="Only that of this order.")] = None,
 ) -> Page[JourneyOut]:
     """In the order in which they were stored."""
-    return journeys.page(service, dataset, *paging, user_id=user_id, order_id=order_id).map(
-        JourneyOut.model_validate
-    )
+    page = journeys.page(service, dataset, *paging, user_id=user_id, order_id=order_id)
+    return page.map(JourneyOut.model_validate)
 
 
 @router.get("/{id:text}", response_model=JourneyOut)

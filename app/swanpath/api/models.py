@@ -111,14 +111,7 @@ def attribute(
 ) -> Response:
     """Each journey's chance of converting, its touches' credit, and how sure both are."""
     given = None if request.journeys is None else [j.to_journey() for j in request.journeys]
-    answer = attribution.answer(
-        service,
-        dataset,
-        request.model_id,
-        given,
-        request.journey_ids or [],
-        request.include,
-        request.as_of,
-    )
+    asked = (request.model_id, given, request.journey_ids or [], request.include, request.as_of)
+    answer = attribution.answer(service, dataset, *asked)
     # The framework would first make objects of it, on another thread.
     return Response(to_json(answer, inf_nan_mode="null"), media_type="application/json")

@@ -7,7 +7,6 @@ from fastapi.responses import StreamingResponse
 
 from swanpath.api import examples
 from swanpath.api.parameters import DatasetQuery
-from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.exports.handout import to_html
 from swanpath.exports.journeys import MEDIA_TYPES
 from swanpath.exports.spreadsheets import to_csv
@@ -31,7 +30,6 @@ from swanpath.schemas.reports import (
 from swanpath.schemas.saved import Change, ChangeRequest
 from swanpath.schemas.values import Text
 from swanpath.services import datasets, exports, plans, reports
-from swanpath.services import models as model_service
 
 router = APIRouter(prefix="/reports", tags=["reports"])
 
@@ -64,12 +62,8 @@ def attribution_report(
     if request.format == "csv":
         return downloads.spreadsheet("attribution", to_csv(report))
     if request.format == "html":
-        title = request.dataset or (
-            model_service.get(service, request.model_id).dataset
-            if request.model_id
-            else DEFAULT_DATASET
-        )
-        return downloads.document("report", to_html(report, title, (request.start, request.end)))
+        dates = (request.start, request.end)
+        return downloads.document("report", to_html(report, str(report.dataset), dates))
     return report
 
 

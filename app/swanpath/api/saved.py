@@ -29,9 +29,8 @@ def save_report(
     dataset: ImpliedDataset = None,
 ) -> Response:
     """Takes a name and a report's parameters. What is saved never changes."""
-    return Response(
-        saved_reports.save(service, dataset, request), 201, media_type="application/json"
-    )
+    text = saved_reports.save(service, dataset, request)
+    return Response(text, 201, media_type="application/json")
 
 
 @router.get("")
@@ -82,9 +81,8 @@ def export_to_platform(
     dataset: ImpliedDataset = None,
 ) -> PlatformExport:
     """The credit by click that the platform has not been given yet, and corrections of the rest."""
-    return platforms.make(
-        service, request.model_copy(update={"dataset": request.dataset or dataset}), attempt
-    )
+    request.dataset = request.dataset or dataset
+    return platforms.make(service, request, attempt)
 
 
 @platforms_router.get("")

@@ -1,10 +1,9 @@
 """Routes of the series."""
 
 import re
-from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 
 from swanpath.api import examples, uploads
 from swanpath.api.parameters import DatasetQuery
@@ -29,15 +28,10 @@ def _described() -> dict[str, Any]:
     return described
 
 
-async def _received(request: Request) -> AsyncIterator[uploads.Received]:
-    async with uploads.received(request, "mapping") as received:
-        yield received
-
-
 @router.put("", openapi_extra=_described())
 def replace_series(
     service: CurrentService,
-    received: Annotated[uploads.Received, Depends(_received)],
+    received: Annotated[uploads.Received, uploads.dependency("mapping")],
     dataset: DatasetQuery,
     mapping: Annotated[
         str | None, Query(description="JSON that overrides what is recognised.")

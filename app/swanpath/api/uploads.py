@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, BinaryIO
 
-from fastapi import Request
+from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
@@ -45,6 +45,16 @@ async def received(request: Request, field: str | None = None) -> AsyncIterator[
                 yield file, None, None
     except ClientDisconnect:
         raise InvalidInput("The upload was cut short. Send the file again.") from None
+
+
+def dependency(field: str | None = None) -> Any:
+    """Returns a dependency that receives the request's file, and closes it afterwards."""
+
+    async def receive(request: Request) -> AsyncIterator[Received]:
+        async with received(request, field) as parts:
+            yield parts
+
+    return Depends(receive)
 
 
 @asynccontextmanager

@@ -46,9 +46,8 @@ def run_demo(port: int | None, people: int, members: int, keep_serving: bool) ->
     with ExitStack() as stack:
         settings = stack.enter_context(temporary_database())
         # With no key, unlike other commands' servers, so that a browser can open it.
-        url = stack.enter_context(
-            in_background(_listen(port, settings), settings, Priority.TRAINING)
-        )
+        listener = _listen(port, settings)
+        url = stack.enter_context(in_background(listener, settings, Priority.TRAINING))
         cli = stack.enter_context(Invocation(url))
         _store(cli, shop.exports())
         with progress_bar(f"Fitting the mix model and training {members} members") as advance:

@@ -24,12 +24,11 @@ def create(
     scope: Annotated[list[Scope], Option(help="What it allows. Repeat it for two.")],
 ) -> None:
     """Make a key and print it. From then on, servers on this database ask for a key."""
-    from swanpath.runtime.settings import load_settings
     from swanpath.services import keys
 
     if not (name.strip() and name.isprintable() and len(name) <= limits.NAME_LENGTH):
         raise InvalidInput(f"give 1 to {limits.NAME_LENGTH} printable characters", "NAME")
-    with keys.opened(load_settings()) as database:
+    with keys.opened() as database:
         info, secret = keys.create(database, name, scope)
     _wait_for_servers()
     note(f"Made {info.id}. Keep the key now: it is not stored, and cannot be shown again.")
@@ -39,7 +38,6 @@ def create(
 @app.add("list", local=True)
 def list_keys(cli: Invocation) -> None:
     """The stored keys, without their secrets. Those of SWANPATH_API_KEYS are not among them."""
-    from swanpath.runtime.settings import load_settings
     from swanpath.services import keys
 
     table = Table(
@@ -49,17 +47,16 @@ def list_keys(cli: Invocation) -> None:
         Column("revoked_at", "revoked"),
         empty="There are no stored keys. `swanpath keys create` makes one.",
     )
-    with keys.opened(load_settings()) as database:
+    with keys.opened() as database:
         cli.show([info.model_dump() for info in keys.listed(database)], table)
 
 
 @app.add("revoke", YES, local=True)
 def revoke(cli: Invocation, id: options.Id) -> None:
     """End a key, and the sessions of those who signed in with it."""
-    from swanpath.runtime.settings import load_settings
     from swanpath.services import keys
 
-    with keys.opened(load_settings()) as database:
+    with keys.opened() as database:
         try:
             cli.confirm(f"revoke {id}, the key of {keys.get(database, id).name!r}")
             info = keys.revoke(database, id)

@@ -1,7 +1,7 @@
 """The options that several commands send to the API, named as the API names them."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -18,13 +18,16 @@ def _opposite(flag: bool | None) -> bool | None:
     return None if flag is None else not flag
 
 
+def in_file(help: str, metavar: str = "FILE") -> Any:
+    """Declares an argument that names a file which must exist."""
+    return Argument(exists=True, dir_okay=False, metavar=metavar, help=help)
+
+
 FILE_KINDS = "CSV, TSV, JSON, JSON Lines, Parquet or xlsx, gzipped or not."
 
 Id = Annotated[str, Argument(metavar="ID")]
 Name = Annotated[str, Argument(metavar="NAME")]
-Files = Annotated[
-    list[Path], Argument(exists=True, dir_okay=False, metavar="FILE...", help=FILE_KINDS)
-]
+Files = Annotated[list[Path], in_file(FILE_KINDS, "FILE...")]
 Output = Annotated[
     Path, Argument(dir_okay=False, metavar="FILE", help="Ends in .csv, .jsonl or .parquet.")
 ]

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from swanpath.cli import arguments, options
 from swanpath.cli.declaring import FORMAT, STRICT, YES, command, dataset
@@ -69,10 +69,7 @@ def report(
     cli: Invocation,
     query: Query,
     of_files: OnlyWithFiles,
-    files: Annotated[
-        list[Path] | None,
-        Argument(exists=True, dir_okay=False, metavar="FILE", help=options.FILE_KINDS),
-    ] = None,
+    files: Annotated[list[Path] | None, options.in_file(options.FILE_KINDS)] = None,
     save: Annotated[
         str | None, Option(metavar="NAME", help="Keep it for good, in a stored dataset.")
     ] = None,
@@ -143,9 +140,8 @@ def _report_files(
     cli.api.change_dataset(**changes)
     if spend := given.get("spend"):
         first = logs[0][1] if logs else tables[0][1]
-        stored = put_spend(
-            cli, spend, "replace", date_order=first.date_order, decimal=first.decimal
-        )
+        written = first.model_dump(include={"date_order", "decimal"})
+        stored = put_spend(cli, spend, "replace", **written)
         for text in dict.fromkeys(stored["warnings"]):
             note(f"Warning: {text}")
     for path, mapping in tables:
@@ -158,12 +154,8 @@ def _report_files(
     )
     if trains:
         asked = "attention" in methods or given.get("members") is not None or cli.strict
-        _train(
-            cli,
-            _some(given, "members", "seed", "controls"),
-            asked,
-            cli.format != "table" or bool(html),
-        )
+        is_file = cli.format != "table" or bool(html)
+        _train(cli, _some(given, "members", "seed", "controls"), asked, is_file)
     with progress_bar("Giving credit"):
         answer = cli.api.report(**query)
 
@@ -174,9 +166,8 @@ def _report_files(
         by = "campaign" if query["by"] == "campaign" else None
         headline, plan_id = default_plan(cli, **period, by=by)
     if html:
-        write_file(
-            html, "html", cli.api.plan_file(plan_id) if plan_id else cli.api.report_file(**query)
-        )
+        handout = cli.api.plan_file(plan_id) if plan_id else cli.api.report_file(**query)
+        write_file(html, "html", handout)
     try:
         print_report(cli, answer)
     finally:
@@ -219,9 +210,8 @@ def print_report(cli: Invocation, answer: dict[str, Any]) -> None:
         _print_table(report)
         _print_notes(report)
     else:
-        print_data(
-            to_csv(report) if cli.format == "csv" else report.model_dump_json(indent=2) + "\n"
-        )
+        is_csv = cli.format == "csv"
+        print_data(to_csv(report) if is_csv else report.model_dump_json(indent=2) + "\n")
     if cli.format != "json":
         cli.remark(f"{report.finding.headline} {report.finding.evidence}".strip())
     cli.warn(cautions.of_report(answer))

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from swanpath.cli import arguments, options
 from swanpath.cli.declaring import DATASET, YES, Group
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 spend_app = Group("The table of spend, for return on ad spend.")
 series_app = Group("The table of outcome, spend and controls, for the mix model.")
 
-_OF_SPEND = "Of date, channel and cost."
 _OF_SERIES = "By date: conversions or revenue, NAME_spend for each channel, and controls."
 
 
@@ -40,9 +39,7 @@ def show_spend(cli: Invocation) -> None:
 @spend_app.add("set", DATASET, YES)
 def set_spend(
     cli: Invocation,
-    files: Annotated[
-        list[Path], Argument(exists=True, dir_okay=False, metavar="FILE...", help=_OF_SPEND)
-    ],
+    files: Annotated[list[Path], options.in_file("Of date, channel and cost.", "FILE...")],
     locale: options.Locale,
     mode: Annotated[
         Literal["replace", "correct", "add"],
@@ -86,7 +83,7 @@ def put_spend(cli: Invocation, files: list[Path], mode: Any, **locale: Any) -> A
 @series_app.add("set", DATASET, YES)
 def set_series(
     cli: Invocation,
-    file: Annotated[Path, Argument(exists=True, dir_okay=False, metavar="FILE", help=_OF_SERIES)],
+    file: Annotated[Path, options.in_file(_OF_SERIES)],
     locale: options.Locale,
     mapping: Annotated[
         str | None, Option(help="JSON, or a file of it, that overrides what is recognised.")

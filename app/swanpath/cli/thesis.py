@@ -1,11 +1,8 @@
 """`swanpath experiments`: from files to the thesis's table and figures, on a temporary database."""
 
 import itertools
-import json
 import tempfile
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from swanpath.cli.arguments import Logs
 from swanpath.cli.imports import import_files
@@ -16,6 +13,7 @@ from swanpath.domain.journey import Journey, Touch
 from swanpath.domain.training import TrainingConfig
 from swanpath.runtime.settings import load_settings
 from swanpath.schemas.imports import OnError
+from swanpath.schemas.journeys import JourneyOut
 from swanpath.thesis.experiments import run_experiments
 from swanpath.thesis.figures import as_markdown, draw_all
 from swanpath.training.snapshot import Snapshot
@@ -54,14 +52,9 @@ def _snapshot(files: Logs, on_error: OnError, config: TrainingConfig) -> Snapsho
         import_files(cli, files, on_error=on_error)
         cli.api.journeys().write(lines, "jsonl")
         lines.seek(0)
-        return Snapshot.freeze(map(_journey, map(json.loads, lines)), config)
+        return Snapshot.freeze(map(_journey, lines), config)
 
 
-def _journey(exported: dict[str, Any]) -> Journey:
-    touches = [Touch(**t | {"time": _seconds(t["time"])}) for t in exported.pop("touchpoints")]
-    exported["converted_at"] = _seconds(exported["converted_at"])
-    return Journey(touches, **exported)
-
-
-def _seconds(time: str | None) -> float | None:
-    return None if time is None else datetime.fromisoformat(time).timestamp()
+def _journey(line: bytes) -> Journey:
+    fields = dict(JourneyOut.model_validate_json(line))
+    return Journey([Touch(**dict(touch)) for touch in fields.pop("touchpoints")], **fields)

@@ -4,13 +4,14 @@ nothing else and runs no script, or the plan alone as a spreadsheet."""
 import csv
 import io
 from collections.abc import Sequence
+from inspect import getmembers, isfunction
 from typing import Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel
 
 from swanpath import formats
-from swanpath.exports.spreadsheets import as_text, source_of
+from swanpath.exports.spreadsheets import as_cell, as_text, source_of
 from swanpath.schemas.plans import Curve, Plan, PlanRow
 from swanpath.schemas.reports import Report
 
@@ -27,20 +28,22 @@ BOUNDS = {
     "no-spend": "No spend",
 }
 
-_templates = Environment(
-    loader=PackageLoader("swanpath.exports", ""),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters |= {
-    name: getattr(formats, name)
-    for name in (
-        *("amount", "moment", "percent", "ratio", "signed"),
-        *("estimator", "grounds", "has_mix", "interval_of", "is_unpaid", "verdict"),
+
+def templates_in(package: str, folder: str) -> Environment:
+    """Returns a folder's templates, which escape all text and have `formats` as filters."""
+    templates = Environment(
+        loader=PackageLoader(package, folder),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-}
+    templates.filters |= dict(getmembers(formats, isfunction))
+    templates.globals |= {"UNITS": formats.UNITS, "BOUNDS": BOUNDS}
+    return templates
+
+
+_templates = templates_in("swanpath.exports", "")
 
 
 class Grounds(BaseModel):
@@ -52,9 +55,8 @@ class Grounds(BaseModel):
 
     @classmethod
     def of(cls, report: Report, curves: Sequence[Curve]) -> Self:
-        return cls(
-            report=report, curves=sorted(curves, key=lambda one: -one.spend_now)[:_MOST_CURVES]
-        )
+        largest = sorted(curves, key=lambda one: -one.spend_now)[:_MOST_CURVES]
+        return cls(report=report, curves=largest)
 
 
 def to_html(
@@ -80,8 +82,6 @@ def to_html(
         scale=(min([0, *ends]), max([1, *ends])),
         notes=formats.by_note(rows),
         caveats=plan.warnings if plan else report.warnings,
-        BOUNDS=BOUNDS,
-        UNITS=formats.UNITS,
         MOST_ROWS=_MOST_ROWS,
     )
 
@@ -93,10 +93,7 @@ def plan_to_csv(plan: Plan, report: Report) -> str:
     writer = csv.DictWriter(file, ["kind", *names, *source])
     writer.writeheader()
     for row in plan.rows:
-        flag = "true" if row.extrapolated else "false"
-        writer.writerow(
-            dict(row) | source | {"kind": "row", "key": as_text(row.key), "extrapolated": flag}
-        )
+        writer.writerow({name: as_cell(one) for name, one in row} | source | {"kind": "row"})
     summed = [name for name in names if name.startswith(("spend", "conversions", "value"))]
     totals = {name: sum(getattr(row, name) or 0 for row in plan.rows) for name in summed}
     writer.writerow(source | {"kind": "total"} | {name: one for name, one in totals.items() if one})

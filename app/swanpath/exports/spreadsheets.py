@@ -36,17 +36,13 @@ def to_csv(report: Report) -> str:
     def write(kind: str, key: str | None, amounts: Sequence[Amounts] = (), **more: object) -> None:
         cells = (cell for one in amounts for cell in _cells(one, report.unit))
         row = {"kind": kind, "key": key, **more}
-        safe = {name: _cell(value) for name, value in row.items()}
+        safe = {name: as_cell(value) for name, value in row.items()}
         writer.writerow(safe | source | dict(zip(figures, cells, strict=False)))
 
     for place, rows in enumerate(zip(*(section.rows for section in sections), strict=True)):
         more = {name: getattr(section.rows[place], name) for name, section in once.items()}
-        write(
-            "row" if any(row.measured for row in rows) else "not-measured",
-            rows[0].key,
-            rows,
-            **more,
-        )
+        kind = "row" if any(row.measured for row in rows) else "not-measured"
+        write(kind, rows[0].key, rows, **more)
     pending = once.get("still_expected")
     for kind in ("baseline", "unattributed", "filtered_out", "total"):
         if getattr(report, kind):
@@ -99,7 +95,7 @@ def _cells(amounts: Amounts, unit: Unit) -> list[float | None]:
     return [figures.get(name) for name in _FIGURES[unit]]
 
 
-def _cell(value: object) -> object:
+def as_cell(value: object) -> object:
     if isinstance(value, bool):
         return "true" if value else "false"
     return as_text(value) if isinstance(value, str) else value

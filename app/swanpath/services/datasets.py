@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from sqlalchemy import delete as delete_rows
 from sqlalchemy import select
@@ -197,7 +198,8 @@ def delete(service: Service, name: str) -> None:
             )
         change_log.close(session, dataset)
         dataset.name = dataset.active_model_id = None
-        for table in (JobRow, ReportRow, *Listed.__subclasses__(), SeriesRow, ReceiptRow):
+        tables: list[type[Any]] = [JobRow, ReportRow, SeriesRow, ReceiptRow]
+        for table in tables + Listed.__subclasses__():
             session.execute(delete_rows(table).filter_by(dataset_pk=dataset.pk))
         purge.enqueue(session, dataset.pk)
 

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain import keys
 from swanpath.domain.errors import NotFound
 from swanpath.domain.keys import Key, Scope
-from swanpath.runtime.settings import Settings
+from swanpath.runtime.settings import Settings, load_settings
 from swanpath.schemas.operation import KeyInfo
 from swanpath.storage.database import Database, now
 from swanpath.storage.migrate import migrate
@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def opened(settings: Settings) -> Iterator[Database]:
-    with closing(Database(settings)) as database:
+def opened(settings: Settings | None = None) -> Iterator[Database]:
+    with closing(Database(settings or load_settings())) as database:
         migrate(database)
         yield database
 

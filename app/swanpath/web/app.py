@@ -1,6 +1,8 @@
 """Puts the pages together, as an application that the API mounts."""
 
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,39 +16,11 @@ from starlette.types import ASGIApp
 from swanpath.domain.errors import SwanpathError
 from swanpath.http import problems
 from swanpath.services.service import Service
-from swanpath.web import rendering
+from swanpath.web import pages, rendering
 from swanpath.web.guard import Guard
-from swanpath.web.pages import (
-    change,
-    channels,
-    experiments,
-    exports,
-    journey,
-    mix,
-    model,
-    orders,
-    paths,
-    people,
-    person,
-    plan,
-    saved,
-    series,
-    settings,
-    sign_in,
-    spend,
-    start,
-    syncs,
-    tracking,
-    trend,
-    upload,
-)
 from swanpath.web.rendering import NoData, error_page, first_fault
 
-PAGES = (
-    *(start, upload, people, spend, series, tracking, syncs, exports, settings),
-    *(trend, change, paths, orders, saved, person),
-    *(channels, experiments, plan, journey, model, mix, sign_in),
-)
+PAGES = [import_module(f"{pages.__name__}.{one.name}") for one in iter_modules(pages.__path__)]
 
 
 def create_pages(service: Service) -> ASGIApp:
@@ -65,9 +39,8 @@ def create_pages(service: Service) -> ASGIApp:
 def _plotly() -> FileResponse:
     # Pages ask for it by its version, so it can be kept.
     lasting = {"Cache-Control": "max-age=31536000, immutable"}
-    return FileResponse(
-        rendering.plotly_bundle().path, headers=lasting, media_type="text/javascript"
-    )
+    path = rendering.plotly_bundle().path
+    return FileResponse(path, headers=lasting, media_type="text/javascript")
 
 
 def _on_error(request: Request, error: Exception) -> Response:

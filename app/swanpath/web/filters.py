@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from fastapi import Response
 from pydantic import BaseModel, Field, field_validator
 
-from swanpath.domain.journey import TouchKind
 from swanpath.schemas.models import ModelInfo
-from swanpath.schemas.reports import LEARNED, METHOD_NAMES, Method, Report, Revision
+from swanpath.schemas.reports import LEARNED, METHOD_NAMES, Method, Report, ReportQuery, Revision
 from swanpath.schemas.values import Text
-from swanpath.services import imports, profiles
+from swanpath.services import profiles, reports
 from swanpath.web.forms import attempted
 from swanpath.web.rendering import View
 
@@ -52,9 +51,8 @@ class Filters(BaseModel):
 
     def shared(self) -> dict[str, Any]:
         """Returns the filters that a link to another report page keeps."""
-        return self.model_dump(
-            by_alias=True, exclude_defaults=True, include=set(Filters.model_fields)
-        )
+        common = set(Filters.model_fields)
+        return self.model_dump(by_alias=True, exclude_defaults=True, include=common)
 
     def query(self) -> dict[str, Any]:
         """Returns the filters as the API takes them, without the model and the methods."""
@@ -68,9 +66,8 @@ class Filters(BaseModel):
         ]
         words += self.segment + [f"{self.customers} customers"] * (self.customers != "all")
         words += [f"value is {self.amount}"] * (self.amount not in ("", "value"))
-        words += [f"first orders, with those of the next {self.repeat_days} days"] * bool(
-            self.repeat_days
-        )
+        if self.repeat_days:
+            words.append(f"first orders, with those of the next {self.repeat_days} days")
         words += ["repeats merged in rules"] * self.merge_repeats
         return words + ["without experiments"] * (not self.calibrated)
 
@@ -87,10 +84,8 @@ class Subject:
         # Every link names the model, so that it shows the same numbers after a new training.
         self.model_id = filters.model = self.model.id if self.model else None
         # One that is not ready is refused when the report is asked for, beside the form.
-        is_ready = self.model is not None and self.model.status == "ready"
-        self.learned = (
-            profiles.learned_methods(view.service, str(self.model_id)) if is_ready else []
-        )
+        ready = self.model if self.model and self.model.status == "ready" else None
+        self.learned = profiles.learned_methods(view.service, ready.id) if ready else []
         # Rules share out touches, and a series has none.
         self.rules = [] if self.learned and view.is_series else RULES
         self.methods = [one for one in (*self.learned, *self.rules) if one not in lacks]
@@ -100,6 +95,13 @@ class Subject:
         """Returns the query with the dataset, the model and the method."""
         own = {"dataset": self.view.dataset, "model_id": self.model_id, "method": self.method}
         return self.filters.query() | own | {"revision": self.filters.revision} | more
+
+    def report(self, revision: int | None, **more: object) -> Report:
+        """Returns the report with the filters, and with those further parameters."""
+        view, query = self.view, ReportQuery.model_validate(self.filters.query() | more)
+        return reports.attribution_report(
+            view.service, view.dataset, self.model_id, query, revision
+        )
 
     def here(self, **changes: object) -> str:
         return self.view.link(self.page, **self.filters.own() | changes)
@@ -124,9 +126,6 @@ class Subject:
             model=self.model,
             method=self.method,
             methods=self.methods,
-            versions=self.view.versions(),
-            amounts=imports.amount_names(self.view.service, self.dataset),
-            KINDS=get_args(TouchKind),
             running=running,
             error=error,
             **context | (answer or {}),

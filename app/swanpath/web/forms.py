@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from pydantic_core import from_json
 from starlette.datastructures import FormData
 
@@ -31,6 +31,7 @@ def parsed_form(max_files: int = 0, max_fields: int = 1000) -> Any:
 
 Fields = Annotated[FormData, parsed_form()]
 FieldsAndFile = Annotated[FormData, parsed_form(max_files=1)]
+Cursor = Annotated[int | None, Field(ge=0, lt=2**63)]
 
 
 def attempted(ask: Callable[[], T]) -> tuple[T | None, StillRunning | None, str | None]:

@@ -113,9 +113,8 @@ class Guard:
             request.state.may = partial(_may, key)
             keys.admit(key, "pages")
             needed = _needed(page, request.method)
-            return (
-                None if key.allows(needed) else error_page(request, 403, str(keys.lacking(needed)))
-            )
+            is_allowed = key.allows(needed)
+            return None if is_allowed else error_page(request, 403, str(keys.lacking(needed)))
         query = request.scope["query_string"].decode("latin-1")
         return redirect(request, "sign-in", then=f"{page}?{query}" if reads else None)
 

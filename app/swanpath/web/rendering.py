@@ -6,40 +6,34 @@ from functools import cache, cached_property, partial
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 from urllib.parse import urlencode
 
 from fastapi import Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic import ValidationError
 
 from swanpath import formats
 from swanpath.domain.errors import InvalidInput, NotFound, worded
-from swanpath.domain.journey import DEFAULT_DATASET
+from swanpath.domain.journey import DEFAULT_DATASET, TouchKind
 from swanpath.exports.columns import table_columns
+from swanpath.exports.handout import templates_in
 from swanpath.http.requests import CurrentService
 from swanpath.mix.checks import is_of_mix
-from swanpath.schemas.datasets import ChannelRole, DatasetTotals
+from swanpath.schemas.datasets import ChannelRole, DatasetSettings, DatasetTotals
 from swanpath.schemas.imports import ImportInfo, Preview
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.plans import Plan
 from swanpath.schemas.reports import METHOD_NAMES
 from swanpath.schemas.syncs import Sync
 from swanpath.schemas.values import DatasetName, code_of, explain
-from swanpath.services import datasets, models, series
+from swanpath.services import datasets, imports, models, series
 from swanpath.services.profiles import is_unsound
-from swanpath.web.wording import quoted
+from swanpath.web.wording import CHANNEL_ROLES, quoted
 
-_templates = Environment(
-    loader=PackageLoader("swanpath.web"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_templates = templates_in("swanpath.web", "templates")
 
 DATA_PAGES = ("people", "spend", "series", "tracking", "syncs", "exports", "settings")
 REPORT_PAGES = {
@@ -89,26 +83,13 @@ def first_fault(error: ValidationError | RequestValidationError) -> str:
 
 
 _templates.filters |= {
-    "amount": formats.amount,
-    "breakable": breakable,
-    "counted": formats.counted,
-    "duration": formats.duration,
-    "estimator": formats.estimator,
-    "grounds": formats.grounds,
-    "interval_of": formats.interval_of,
-    "moment": formats.moment,
-    "percent": formats.percent,
-    "ratio": formats.ratio,
-    "signed": formats.signed,
-    "quoted": quoted,
-    "table_columns": table_columns,
-    "verdict": formats.verdict,
-    "why_it_failed": why_it_failed,
+    one.__name__: one for one in (breakable, quoted, table_columns, why_it_failed)
 }
 _templates.tests |= {"unsound": is_unsound, "of_mix": is_of_mix}
 _templates.tests |= {"unpaid": formats.is_unpaid, "mixed": formats.has_mix}
 _templates.globals |= {"plotly": plotly_bundle, "METHODS": METHOD_NAMES, "DATA_PAGES": DATA_PAGES}
-_templates.globals |= {"REPORT_PAGES": REPORT_PAGES, "UNITS": formats.UNITS}
+_templates.globals |= {"REPORT_PAGES": REPORT_PAGES, "KINDS": get_args(TouchKind)}
+_templates.globals |= {"CHANNEL_ROLES": CHANNEL_ROLES}
 
 
 def page_path(request: Request) -> str:
@@ -156,7 +137,7 @@ class View:
     ) -> None:
         self.request, self.service = request, service
         self._active = datasets.active_models(service)
-        self.names = list(self._active)
+        self.names, self.is_signed_in = list(self._active), service.keyring.required
         if dataset is not None and dataset not in self._active:
             raise NotFound(f"There is no dataset {dataset!r}.", code="no-dataset")
         usual = DEFAULT_DATASET if DEFAULT_DATASET in self._active else next(iter(self.names), None)
@@ -167,14 +148,27 @@ class View:
 
     @property
     def name(self) -> str:
-        """Returns the dataset's name, or raises NoData."""
+        """The dataset's name. It raises NoData if the server has none."""
         if self.dataset is None:
             page = page_path(self.request).partition("/")[0]
             raise NoData(self.render("no_data.html", page=_TABS.get(page, page)))
         return self.dataset
 
+    @cached_property
+    def settings(self) -> DatasetSettings:
+        return datasets.settings(self.service, self.name)
+
+    @cached_property
+    def zone(self) -> str:
+        return datasets.time_zone(self.service, self.name)
+
+    @cached_property
+    def amounts(self) -> list[str]:
+        return imports.amount_names(self.service, self.name)
+
+    @cached_property
     def versions(self) -> list[ModelInfo]:
-        """Returns the newest models, and the active one however old it is."""
+        """The newest models, and the active one however old it is."""
         if self.dataset is None:
             return []
         newest = models.page(self.service, self.dataset, None, _VERSIONS).items
@@ -208,8 +202,9 @@ class View:
         is_slow = is_opened(self.request) and not datasets.is_quick_to_count(self.service, name)
         return None if is_slow else datasets.get(self.service, name)
 
+    @cached_property
     def obstacle(self) -> str | None:
-        """Returns why the default training would be refused, if it would."""
+        """The reason why the default training would be refused, if it would."""
         error = models.obstacle(self.service, self.dataset) if self.dataset else None
         if error is None:
             return None
@@ -221,18 +216,9 @@ class View:
         return address(self.request, page, dataset=self.dataset, **query)
 
     def render(self, template: str, **context: Any) -> Response:
-        return render(
-            self.request,
-            template,
-            dataset=self.dataset,
-            datasets=self.names,
-            link=self.link,
-            obstacle=cache(self.obstacle),
-            is_series=lambda: self.is_series,
-            may=self.request.state.may,
-            signed_in=self.service.keyring.required,
-            **context,
-        )
+        """Renders a template, which reads from `view` only what it shows."""
+        common = {"dataset": self.dataset, "link": self.link, "may": self.request.state.may}
+        return render(self.request, template, view=self, **common, **context)
 
 
 CurrentView = Annotated[View, Depends()]

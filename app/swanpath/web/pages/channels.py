@@ -12,8 +12,8 @@ from swanpath.exports.spreadsheets import to_csv
 from swanpath.formats import by_note
 from swanpath.http import downloads
 from swanpath.reports.building import THIN_BELOW
-from swanpath.schemas.reports import LEARNED, METHOD_NAMES, MethodReport, Report, ReportQuery
-from swanpath.services import answers, reports
+from swanpath.schemas.reports import LEARNED, METHOD_NAMES, MethodReport, Report
+from swanpath.services import answers
 from swanpath.web import lines
 from swanpath.web.filters import Contents, Filters, Subject, has_values
 from swanpath.web.plots import channels as plots
@@ -48,15 +48,11 @@ def _answer(subject: Subject, asked: Asked) -> Contents | Response:
 
 def _report(subject: Subject, left_out: list[str], revision: int | None) -> Report:
     """Returns a report by every possible method, and notes any other in `left_out`."""
-    view, filters = subject.view, subject.filters
+    compare = subject.filters.compare
 
     def by(rules: list[str]) -> Report:
-        asked = filters.query() | {"method": [*subject.learned, *rules], "top_paths": 0}
-        asked |= {"compare": filters.compare} if filters.compare in rules else {}
-        query = ReportQuery.model_validate(asked)
-        return reports.attribution_report(
-            view.service, view.dataset, subject.model_id, query, revision
-        )
+        asked = {"compare": compare} if compare in rules else {}
+        return subject.report(revision, method=[*subject.learned, *rules], top_paths=0, **asked)
 
     try:
         return by(subject.rules)

@@ -7,14 +7,14 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import FormData, UploadFile
 
 from swanpath.domain import limits
-from swanpath.domain.errors import InvalidInput, SwanpathError
+from swanpath.domain.errors import InvalidInput
 from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.experiments import Definition, DesignRequest, FileOptions
 from swanpath.schemas.values import Text
 from swanpath.services import experiments
 from swanpath.services.experiments import FileKind
-from swanpath.web.forms import FieldsAndFile, filled, numbers, why_refused
+from swanpath.web.forms import FieldsAndFile, attempted, filled, numbers, why_refused
 from swanpath.web.plots.experiments import against_the_model
 from swanpath.web.rendering import CurrentView, View, redirect
 
@@ -99,13 +99,9 @@ def _page(view: View, asked: Asked, chosen: FormData, refusal: str | None) -> Re
     tests = experiments.page(service, view.name, None, limits.EXPERIMENTS).items
     if asked.days is not None:
         channels = [asked.channel] if asked.channel.strip() else []
-        request = DesignRequest(
-            channels=channels, holdout_share=asked.percent / 100, days=asked.days
-        )
-        try:
-            design = experiments.design(service, view.name, request)
-        except SwanpathError as error:
-            no_design = error.worded("pages")
+        share = asked.percent / 100
+        request = DesignRequest(channels=channels, holdout_share=share, days=asked.days)
+        design, _, no_design = attempted(lambda: experiments.design(service, view.name, request))
     arms = [
         (str(test.name) if len(test.result.arms) == 1 else f"{test.name}: {arm.name}", arm)
         for test in tests

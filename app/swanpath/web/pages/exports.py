@@ -1,21 +1,21 @@
 """Exports: credit for ad platforms, an audience, and the data itself."""
 
-from typing import Annotated, Any, get_args
+from contextlib import suppress
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from starlette.datastructures import FormData
 
 from swanpath.domain.errors import UnreadableModel
-from swanpath.domain.journey import TouchKind
 from swanpath.http import downloads
 from swanpath.http.downloads import Download
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.platforms import Platform, PlatformFile, PlatformRequest
 from swanpath.schemas.reports import METHOD_NAMES, AudienceRequest, CreditRequest, Format
 from swanpath.schemas.values import Text
-from swanpath.services import exports, imports, platforms, profiles
+from swanpath.services import exports, platforms, profiles
 from swanpath.web.filters import RULES
-from swanpath.web.forms import REFUSALS, Fields, filled, numbers, why_refused
+from swanpath.web.forms import REFUSALS, Cursor, Fields, filled, numbers, why_refused
 from swanpath.web.rendering import CurrentView, View, redirect
 
 PLATFORMS: dict[Platform, str] = {
@@ -29,9 +29,7 @@ _LISTED = 30
 
 
 @router.get("/exports")
-def exports_page(
-    view: CurrentView, cursor: Annotated[int | None, Query(ge=0, lt=2**63)] = None
-) -> Response:
+def exports_page(view: CurrentView, cursor: Cursor = None) -> Response:
     return _page(view, FormData(), refusals={}, cursor=cursor)
 
 
@@ -85,13 +83,10 @@ def _page(
 ) -> Response:
     service, model = view.service, view.model(None)
     learned = profiles.learned_methods(service, model.id) if model else []
-    try:
-        has_networks = model is not None and model.config.members > 0
-        channels = (
-            profiles.known_labels(service, model.id, "channel") if model and has_networks else []
-        )
-    except UnreadableModel:
-        channels = []
+    channels = []
+    if model and model.config.members:
+        with suppress(UnreadableModel):
+            channels = profiles.known_labels(service, model.id, "channel")
     if (roles := view.visit_roles(model)) is not None:
         channels = [name for name in channels if roles.get(name) == "exposure"]
     return view.render(
@@ -99,12 +94,9 @@ def _page(
         made=platforms.page(service, view.name, cursor, _LISTED),
         model=model,
         is_visit_log=roles is not None,
-        versions=view.versions(),
         methods={one: METHOD_NAMES[one] for one in (*learned, *RULES) if one != "markov"},
         channels=channels if "incremental" in learned else [],
-        amounts=imports.amount_names(service, view.name),
         typed=typed,
         refusals=refusals,
         PLATFORMS=PLATFORMS,
-        KINDS=get_args(TouchKind),
     )

@@ -12,7 +12,7 @@ from swanpath.domain.journey import Journey, Touch, TouchKind
 from swanpath.schemas.attribution import Attribution, Part
 from swanpath.schemas.models import ModelInfo
 from swanpath.schemas.values import Text
-from swanpath.services import attribution, datasets, journeys, people, profiles
+from swanpath.services import attribution, journeys, people, profiles
 from swanpath.web.pages.person import spellings
 from swanpath.web.plots import journey as plots
 from swanpath.web.rendering import CurrentView, View, redirect
@@ -110,9 +110,7 @@ def journey_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Respons
         journey=stored,
         steps=steps,
         roles=roles,
-        zone=datasets.time_zone(service, view.name),
         model=model,
-        versions=view.versions(),
         **context,
     )
 

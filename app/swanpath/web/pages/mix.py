@@ -7,10 +7,9 @@ from fastapi import APIRouter, Response
 from swanpath.formats import UNITS
 from swanpath.schemas.mix import MixFit
 from swanpath.schemas.values import Text
-from swanpath.services import datasets, profiles
+from swanpath.services import profiles
 from swanpath.web.plots import mix as plots
 from swanpath.web.rendering import CurrentView
-from swanpath.web.wording import CHANNEL_ROLES
 
 router = APIRouter()
 
@@ -22,16 +21,9 @@ def mix_page(view: CurrentView, model: Text | None = None, channel: Text | None 
     shown = view.model(model)
     is_fitted = shown and shown.status == "ready" and shown.mix and shown.mix.channels
     fit = profiles.mix(view.service, shown.id) if shown and is_fitted else None
-    return view.render(
-        "mix.html",
-        model=shown,
-        versions=view.versions(),
-        channel=channel,
-        fit=fit,
-        overruled=datasets.settings(view.service, view.name).channel_roles,
-        ROLES=CHANNEL_ROLES,
-        **_pictures(fit, channel) if fit else {},
-    )
+    pictures = _pictures(fit, channel) if fit else {}
+    own = {"channel": channel, "fit": fit, "overruled": view.settings.channel_roles}
+    return view.render("mix.html", model=shown, **own, **pictures)
 
 
 def _pictures(fit: MixFit, chosen: str | None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from swanpath.http.requests import CurrentService
 from swanpath.schemas.models import ChannelEffect, ModelInfo
 from swanpath.schemas.reports import Revision
 from swanpath.schemas.values import Text
-from swanpath.services import attribution, datasets, models, profiles, reports
+from swanpath.services import attribution, models, profiles, reports
 from swanpath.services.service import Service
 from swanpath.web.forms import attempted
 from swanpath.web.plots import model as plots
@@ -29,15 +29,12 @@ def model_page(
     compare: Text | None = None,
     revision: Annotated[Revision, Query()] = None,
 ) -> Response:
-    versions = view.versions()
-    shown = view.model(model) or next(iter(versions), None)
+    shown = view.model(model) or next(iter(view.versions), None)
     return view.render(
         "model.html",
         model=shown,
-        versions=versions,
         asked={"channel": channel, "kind": kind, "compare": compare},
-        zone=datasets.time_zone(view.service, view.name),
-        is_pinned=datasets.settings(view.service, view.name).pinned,
+        is_pinned=view.settings.pinned,
         is_visit_log=view.visit_roles(shown) is not None,
         **_compared(view, shown, compare, revision),
         **_evidence(view.service, shown, channel, kind)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from swanpath.schemas.orders import OrdersRequest, Part, ReconciliationRequest
 from swanpath.schemas.reports import CreditQuery
 from swanpath.schemas.values import Text
-from swanpath.services import datasets, experiments, orders
+from swanpath.services import experiments, orders
 from swanpath.web.filters import Contents, Filters, Subject
 from swanpath.web.rendering import CurrentView
 
@@ -34,9 +34,8 @@ def orders_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response
     subject = Subject(view, asked, "orders", lacks=("markov",))
     if view.is_series:
         return subject.without_touches()
-    zone = datasets.time_zone(view.service, view.name)
     answer = partial(_behind, subject, asked) if asked.part else partial(_reconciled, subject)
-    return subject.respond(answer, zone=zone, LISTED=_LISTED)
+    return subject.respond(answer, LISTED=_LISTED)
 
 
 @router.get("/order")
@@ -49,8 +48,7 @@ def order_page(view: CurrentView, asked: Annotated[OneOrder, Query()]) -> Respon
         given = {k: v for k, v in subject.request().items() if k in CreditQuery.model_fields}
         return {"order": orders.get(view.service, asked.id, CreditQuery.model_validate(given))}
 
-    zone = datasets.time_zone(view.service, view.name)
-    return subject.respond(answer, zone=zone, roles=view.visit_roles(subject.model))
+    return subject.respond(answer, roles=view.visit_roles(subject.model))
 
 
 def _behind(subject: Subject, asked: Asked) -> Contents:

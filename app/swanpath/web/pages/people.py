@@ -10,8 +10,8 @@ from swanpath.domain.errors import InvalidInput, NotFound
 from swanpath.schemas.events import LinkIn
 from swanpath.schemas.reports import Revision
 from swanpath.schemas.values import Text
-from swanpath.services import datasets, erasure, people
-from swanpath.web.forms import REFUSALS, Fields, filled, why_refused
+from swanpath.services import erasure, people
+from swanpath.web.forms import REFUSALS, Cursor, Fields, filled, why_refused
 from swanpath.web.overview import overview
 from swanpath.web.rendering import CurrentView, View, redirect
 
@@ -22,7 +22,7 @@ _LISTED = 50
 
 class Asked(BaseModel):
     id: str = Field(default="", pattern=r"^[^\x00]*$")
-    cursor: int | None = Field(default=None, ge=0, lt=2**63)
+    cursor: Cursor = None
     revision: Revision = None
     # What erasing removed. The address must not hold whose they were.
     erased_events: int | None = Field(default=None, ge=0, lt=2**63)
@@ -80,7 +80,7 @@ def _page(view: View, asked: Asked, typed: FormData, refusal: str | None) -> Res
         found = []
     return view.render(
         "people.html",
-        about=datasets.settings(view.service, view.name),
+        about=view.settings,
         overview=overview(view, asked.revision),
         asked=asked,
         found=found,

@@ -3,10 +3,11 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from swanpath.schemas.values import Text
-from swanpath.services import datasets, journeys, people
+from swanpath.services import journeys, people
+from swanpath.web.forms import Cursor
 from swanpath.web.rendering import CurrentView
 
 router = APIRouter()
@@ -17,23 +18,16 @@ _JOURNEYS = 50
 class Asked(BaseModel):
     id: Text
     model: Text | None = None
-    cursor: int | None = Field(default=None, ge=0, lt=2**63)
+    cursor: Cursor = None
 
 
 @router.get("/person")
 def person_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
     service, name = view.service, view.name
-    found = next(
-        filter(None, (people.user_ids(service, name, one) for one in spellings(asked.id))), []
-    )
+    each = (people.user_ids(service, name, one) for one in spellings(asked.id))
+    found = next(filter(None, each), [])
     own = journeys.page(service, name, asked.cursor, _JOURNEYS, user_id=found[0]) if found else None
-    return view.render(
-        "person.html",
-        asked=asked,
-        found=found,
-        own=own,
-        zone=datasets.time_zone(service, name),
-    )
+    return view.render("person.html", asked=asked, found=found, own=own)
 
 
 def spellings(pasted: str) -> list[str]:

@@ -8,12 +8,11 @@ from starlette.datastructures import FormData
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput, NotFound
-from swanpath.exports.handout import BOUNDS
 from swanpath.http import downloads
 from swanpath.http.requests import CurrentService
 from swanpath.schemas.plans import Plan, PlanRequest
 from swanpath.schemas.values import Text
-from swanpath.services import imports, plans
+from swanpath.services import plans
 from swanpath.web.forms import REFUSALS, filled, numbers, parsed_form, why_refused
 from swanpath.web.plots import plans as plots
 from swanpath.web.rendering import CurrentView, View, redirect
@@ -114,13 +113,10 @@ def _page(view: View, plan_id: str | None, form: FormData | None, refusal: str |
         "plan.html",
         plan=plan,
         stored=stored,
-        amounts=imports.amount_names(view.service, view.name),
         spend_plot=plots.spend(paid) if paid else None,
         curves=curves,
         has_model=view.model(None) is not None,
-        versions=view.versions(),
         typed=_as_typed(plan) if form is None else form,
         refusal=refusal,
         QUESTIONS=QUESTIONS,
-        BOUNDS=BOUNDS,
     )

@@ -1,6 +1,5 @@
 """Saved: reports that never change, and why today's differs from one."""
 
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -11,8 +10,8 @@ from swanpath.schemas.reports import LEARNED
 from swanpath.schemas.saved import SaveRequest
 from swanpath.schemas.values import DatasetName
 from swanpath.services import saved_reports
-from swanpath.web.filters import Filters, Subject, has_values
-from swanpath.web.forms import REFUSALS, Fields, attempted, why_refused
+from swanpath.web.filters import Contents, Filters, Subject, has_values
+from swanpath.web.forms import REFUSALS, Cursor, Fields, why_refused
 from swanpath.web.rendering import CurrentView, View, redirect
 
 CAUSES = {"data": "Data", "model": "Model", "settings": "Settings", "experiments": "Experiments"}
@@ -36,7 +35,7 @@ class Asked(Filters):
     other: str = Field(default="", alias="with")
     figure: Literal["conversions", "value"] = "conversions"
     format: Literal["html", "csv"] = "html"
-    cursor: int | None = Field(default=None, ge=0, lt=2**63)
+    cursor: Cursor = None
 
 
 @router.get("/saved")
@@ -70,26 +69,20 @@ def delete(view: CurrentView, name: DatasetName) -> Response:
 def _page(view: View, asked: Asked, typed: str, refusal: str | None) -> Response:
     subject = Subject(view, asked, "saved")
     saved = saved_reports.get(view.service, view.name, asked.name) if asked.name else None
-    comparison = running = error = None
+
     # What was saved is shown even while, or if, it cannot be compared.
-    if saved:
+    def compared() -> Contents:
+        if saved is None:
+            return {}
         names = (view.name, saved.name, asked.other or None)
-        comparison, running, error = attempted(
-            partial(saved_reports.explain, view.service, *names, asked.revision)
-        )
-    return view.render(
-        "saved.html",
-        filters=asked,
-        here=subject.here,
-        to=subject.to,
-        model=subject.model,
-        method=subject.method,
+        return {"comparison": saved_reports.explain(view.service, *names, asked.revision)}
+
+    return subject.respond(
+        compared,
         stored=saved_reports.page(view.service, view.name, asked.cursor, _LISTED),
         saved=saved,
         has_values=saved is not None and has_values(saved.report),
-        comparison=comparison,
-        running=running,
-        error=error,
+        comparison=None,
         typed=typed,
         refusal=refusal,
         CAUSES=CAUSES,

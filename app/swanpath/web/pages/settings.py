@@ -4,21 +4,19 @@ import csv
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData
 
 from swanpath.domain.errors import Conflict, InvalidInput
-from swanpath.domain.journey import TouchKind
 from swanpath.ingest.channels import DEFAULT_RULES
 from swanpath.schemas.datasets import DatasetChanges, DatasetSettings, Rate
 from swanpath.schemas.values import DatasetName, Name, whole_if_so
 from swanpath.services import datasets, rules
 from swanpath.web.forms import REFUSALS, Fields, filled, numbers, parsed_json, why_refused
 from swanpath.web.rendering import CurrentView, View, first_fault, redirect
-from swanpath.web.wording import CHANNEL_ROLES
 
 router = APIRouter()
 
@@ -209,7 +207,7 @@ def _as_typed(about: DatasetSettings) -> dict[str, object]:
 def _page(
     view: View, form: FormData, refusals: dict[str, str], trial: rules.Trial | None = None
 ) -> Response:
-    about = datasets.settings(view.service, view.name)
+    about = view.settings
     goals = datasets.goals(view.service, view.name)
     return view.render(
         "settings.html",
@@ -220,8 +218,6 @@ def _page(
         form=form,
         trial=trial,
         typed_rows=partial(_rows, form),
-        KINDS=get_args(TouchKind),
-        ROLES=CHANNEL_ROLES,
         refusals=refusals,
         saved=view.request.query_params.get("saved"),
     )

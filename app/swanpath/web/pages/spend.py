@@ -155,7 +155,7 @@ def _page(
         days=sorted(days.items(), reverse=True)[(asked.page - 1) * _ROWS : asked.page * _ROWS],
         has_regions=any(region for *_, region in days),
         has_older=len(days) > asked.page * _ROWS,
-        about=datasets.settings(view.service, view.name),
+        about=view.settings,
         overview=overview(view, asked.revision),
         lines=lines[:_LISTED],
         unlisted=len(lines[_LISTED:]),

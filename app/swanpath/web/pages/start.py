@@ -1,8 +1,8 @@
 """Start: from no data to a trained model."""
 
-from typing import Annotated, get_args
+from typing import get_args
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field, ValidationError
 
 from swanpath.domain import limits
@@ -21,7 +21,7 @@ from swanpath.http.requests import CurrentService
 from swanpath.schemas.imports import ImportInfo
 from swanpath.schemas.values import Page, Text
 from swanpath.services import datasets, imports, models, series
-from swanpath.web.forms import Fields, why_refused
+from swanpath.web.forms import Cursor, Fields, why_refused
 from swanpath.web.rendering import CurrentView, View, redirect
 
 CHOICES = {
@@ -52,9 +52,7 @@ class TrainingForm(BaseModel):
 
 
 @router.get("/")
-def start_page(
-    view: CurrentView, cursor: Annotated[int | None, Query(ge=0, lt=2**63)] = None
-) -> Response:
+def start_page(view: CurrentView, cursor: Cursor = None) -> Response:
     return _page(view, chosen={}, refusal=None, cursor=cursor)
 
 
@@ -96,12 +94,10 @@ def _page(
     totals = view.totals(name) if name else None
     importing = any(one.status in UNFINISHED or one.being_undone for one in recent)
     is_demo = any(one.filename in imports.DEMO_FILENAMES for one in recent)
-    versions = view.versions()
+    versions, new_name = view.versions, imports.free_name(DEFAULT_DATASET, view.names)
     return view.render(
         "start.html",
-        destination=name
-        if name and not is_demo
-        else imports.free_name(DEFAULT_DATASET, view.names),
+        destination=name if name and not is_demo else new_name,
         is_demo=is_demo,
         imports=[
             one if latest and one.id == latest.id else imports.in_hindsight(one)

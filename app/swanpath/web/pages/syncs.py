@@ -38,9 +38,8 @@ def syncs_page(view: CurrentView) -> Response:
 @router.post("/syncs/add")
 def add(view: CurrentView, form: Fields) -> Response:
     try:
-        given: dict[str, Any] = filled(
-            form, "connection", "watermark", "on_error", "method", *FORMS
-        )
+        texts = ("connection", "watermark", "on_error", "method", *FORMS)
+        given: dict[str, Any] = filled(form, *texts)
         given |= numbers(form, "margin_hours", "every_hours") | parsed_json(form, "mapping")
         to = _Destination(into=str(form.get("into", "")).strip() or view.destination)
         added = syncs.add(view.service, to.into, SyncRequest.model_validate(given))

@@ -1,16 +1,15 @@
 """Tracking: the daily series with their alarms, notes and outages, and the change log."""
 
 from collections.abc import Iterator
-from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 from starlette.datastructures import FormData
 
 from swanpath.schemas.reports import Revision
 from swanpath.schemas.tracking import Alarm, NoteRequest, Tracking
 from swanpath.schemas.values import Text
-from swanpath.services import datasets, notes, tracking
-from swanpath.web.forms import REFUSALS, Fields, attempted, filled, why_refused
+from swanpath.services import notes, tracking
+from swanpath.web.forms import REFUSALS, Cursor, Fields, attempted, filled, why_refused
 from swanpath.web.plots import tracking as plots
 from swanpath.web.plots.figure import Figure
 from swanpath.web.rendering import CurrentView, View, redirect
@@ -23,11 +22,7 @@ _LISTED_CHANGES = 30
 
 
 @router.get("/tracking")
-def tracking_page(
-    view: CurrentView,
-    revision: Annotated[Revision, Query()] = None,
-    older: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
-) -> Response:
+def tracking_page(view: CurrentView, revision: Revision = None, older: Cursor = None) -> Response:
     return _page(view, FormData(), revision=revision, older=older)
 
 
@@ -68,7 +63,6 @@ def _page(
         charts=list(_charts(health, view.is_series)) if health and health.days else [],
         notes=notes.listed(view.service, name),
         log=log,
-        zone=datasets.time_zone(view.service, name),
         typed=typed,
         refusal=refusal,
     )
@@ -86,10 +80,8 @@ def _charts(health: Tracking, is_series: bool) -> Iterator[tuple[str, Figure]]:
         return
     pairs = zip(health.matched, health.orders, strict=True)
     shares = [100 * matched / orders if orders else None for matched, orders in pairs]
-    yield (
-        "Orders whose person has a touch",
-        plots.series(days, "Per cent", shares, alarms(None, "matched"), general),
-    )
+    matched = plots.series(days, "Per cent", shares, alarms(None, "matched"), general)
+    yield "Orders whose person has a touch", matched
     for place, one in enumerate(health.channels):
         own = alarms(one.channel, "touches", "spend")
         if place < _DRAWN_CHANNELS or any(alarm.channel for alarm in own):

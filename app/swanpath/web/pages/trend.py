@@ -8,8 +8,8 @@ from fastapi import APIRouter, Query, Response
 
 from swanpath.exports.spreadsheets import to_csv
 from swanpath.http import downloads
-from swanpath.schemas.reports import Report, ReportQuery, Row, TimeStep
-from swanpath.services import answers, notes, reports
+from swanpath.schemas.reports import Report, Row, TimeStep
+from swanpath.services import answers, notes
 from swanpath.web.filters import Contents, Filters, Subject, has_values
 from swanpath.web.plots.trend import Period, Trend, over_time
 from swanpath.web.rendering import CurrentView
@@ -31,9 +31,7 @@ def trend_page(view: CurrentView, asked: Annotated[Asked, Query()]) -> Response:
 
 def _answer(subject: Subject, asked: Asked) -> Contents | Response:
     view = subject.view
-    own = {"method": subject.method, "over": asked.over, "top_paths": 0}
-    query = ReportQuery.model_validate(asked.query() | own)
-    ask = partial(reports.attribution_report, view.service, view.dataset, subject.model_id, query)
+    ask = partial(subject.report, method=subject.method, over=asked.over, top_paths=0)
     if view.request.query_params.get("format") == "csv":
         return downloads.spreadsheet(f"credit-by-{asked.over}", to_csv(answers.waited_for(ask)))
     report = ask(asked.revision)

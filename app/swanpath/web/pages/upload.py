@@ -182,9 +182,8 @@ def check_file(request: Request, service: CurrentService, form: Form) -> Respons
 def import_file(request: Request, service: CurrentService, form: Form) -> Response:
     dataset, file, options = _upload(form)
     if "as_spend" in form:
-        datasets.store_spend(
-            service, dataset, _as_spend(service, dataset, file, options), "correct"
-        )
+        sent = _as_spend(service, dataset, file, options)
+        datasets.store_spend(service, dataset, sent, "correct")
     elif "as_series" in form:
         series.store(service, dataset, content_of(file), SeriesMapping.like(options.mapping))
     else:

@@ -13,28 +13,16 @@ def changes(rows: list[ChangedRow], noun: str, unit: Unit) -> Figure:
     names = [row.key or f"(no {noun})" for row in rows]
 
     def dots(label: str, is_clear: bool, **marker: object) -> Trace:
-        own = {n: one for n, one in enumerate(moves) if one.is_clear == is_clear}
-        values = [one.change for one in own.values()]
-        texts = (
-            base.tooltip(
-                names[n], f"{amount(one.before)} to {amount(one.after)}: {signed(one.change)}"
-            )
-            for n, one in own.items()
-        )
-        return {
-            "name": label,
-            "mode": "markers",
-            "x": values,
-            "y": list(own),
-            "marker": {"size": 12, **marker},
-            "error_x": base.whiskers(values, [one.change_interval for one in own.values()]),
-            **base.hover(texts),
-        }
+        own = [n for n, one in enumerate(moves) if one.is_clear == is_clear]
+        texts = [f"{amount(m.before)} to {amount(m.after)}: {signed(m.change)}" for m in moves]
+        tooltips = (base.tooltip(names[n], texts[n]) for n in own)
+        values, ends = [moves[n].change for n in own], [moves[n].change_interval for n in own]
+        look = {"mode": "markers", "marker": {"size": 12, **marker}}
+        return base.estimates(label, values, ends, own, tooltips) | look
 
     traces = [
         dots("More than noise", True, color=base.MAIN),
         dots("May be noise", False, color=base.MUTED, symbol="circle-open"),
     ]
-    return by_row(
-        traces, [(name, "") for name in names], f"Change in {UNITS[unit]}, with 90% interval"
-    )
+    title = f"Change in {UNITS[unit]}, with 90% interval"
+    return by_row(traces, [(name, "") for name in names], title)

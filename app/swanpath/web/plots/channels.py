@@ -1,6 +1,7 @@
 """Credit and return on spend, a row for each channel or campaign."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from swanpath.formats import UNITS, amount, interval_of, ratio
 from swanpath.schemas.reports import METHOD_NAMES, Estimate, MethodReport, Report, Row, Unit
@@ -50,38 +51,27 @@ def _bars(
     values = [getattr(row, unit) if getattr(row, "measured", True) else None for row in rows]
     intervals = [interval_of(row, unit) for row in rows]
     texts = [
-        f"{amount(value)} {UNITS[unit]}" + _range(*map(amount, interval or ()))
-        for value, interval in zip(values, intervals, strict=True)
+        f"{amount(value)} {UNITS[unit]}"
+        + (" ({} to {})".format(*map(amount, ends)) if ends else "")
+        for value, ends in zip(values, intervals, strict=True)
     ]
-    shape = BAR | {"offset": offset, "y": [*range(len(rows))]}
-    return shape | _series(section, names, values, intervals, texts)
+    return BAR | {"offset": offset} | _series(section, names, values, intervals, texts)
 
 
 def _dots(section: MethodReport, names: list[str], rows: list[Row], offset: float) -> Trace:
     values, intervals = [row.roas for row in rows], [row.roas_interval for row in rows]
-    texts = [ratio(row.roas) + _range(*map(ratio, row.roas_interval or ())) for row in rows]
+    texts = [base.with_range(row.roas, row.roas_interval, ratio) for row in rows]
     places = [place + offset for place in range(len(rows))]
-    return {"mode": "markers", "y": places} | _series(section, names, values, intervals, texts)
+    return _series(section, names, values, intervals, texts) | {"mode": "markers", "y": places}
 
 
 def _series(
-    section: MethodReport,
-    names: list[str],
-    values: list[float | None],
-    intervals: list[tuple[float, float] | None],
-    texts: list[str],
+    section: MethodReport, names: list[str], values: list[Any], ends: list[Any], texts: list[str]
 ) -> Trace:
     method = METHOD_NAMES[section.method]
     tooltips = (base.tooltip(n, f"{method}: {t}") for n, t in zip(names, texts, strict=False))
-    trace = {"name": method, "x": values, **base.hover(tooltips)}
-    if any(intervals):
-        trace["name"] = f"{method}, with 90% interval"
-        trace["error_x"] = base.whiskers(values, intervals)
-    return trace
-
-
-def _range(*ends: str) -> str:
-    return f" ({ends[0]} to {ends[1]})" if ends else ""
+    name = f"{method}, with 90% interval" if any(ends) else method
+    return base.estimates(name, values, ends if any(ends) else None, range(len(values)), tooltips)
 
 
 def _label(line: Line) -> tuple[str, str]:

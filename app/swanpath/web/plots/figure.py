@@ -16,6 +16,7 @@ DIAMOND = {"color": SECOND, "size": 10, "symbol": "diamond"}
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "%": "&#37;"})
 _FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
 _LINE_OF_A_TOOLTIP = 40
+_WHISKERS = {"color": INK, "thickness": 1.5, "width": 4}
 
 
 def text(name: str, most: int | None = None) -> str:
@@ -37,17 +38,25 @@ def hover(texts: Iterable[str]) -> Trace:
     return {"hovertext": list(texts), "hoverinfo": "text"}
 
 
-def whiskers(
-    values: Sequence[float | None], intervals: Sequence[tuple[float, float] | None]
-) -> dict[str, Any]:
-    pairs = [(value or 0, interval) for value, interval in zip(values, intervals, strict=True)]
-    return {
-        "array": [interval and interval[1] - value for value, interval in pairs],
-        "arrayminus": [interval and value - interval[0] for value, interval in pairs],
-        "color": INK,
-        "thickness": 1.5,
-        "width": 4,
-    }
+def estimates(
+    name: str,
+    values: Sequence[float | None],
+    intervals: Sequence[tuple[float, float] | None] | None,
+    places: Iterable[float],
+    tooltips: Iterable[str],
+) -> Trace:
+    """Returns a trace with a value in each of those rows, and whiskers for any intervals."""
+    trace = {"name": name, "x": values, "y": list(places), **hover(tooltips)}
+    if intervals is not None:
+        pairs = [(value or 0, ends) for value, ends in zip(values, intervals, strict=True)]
+        above = [ends and ends[1] - value for value, ends in pairs]
+        below = [ends and value - ends[0] for value, ends in pairs]
+        trace["error_x"] = {"array": above, "arrayminus": below, **_WHISKERS}
+    return trace
+
+
+def with_range(value: float | None, ends: Sequence[float] | None, form: Callable[..., str]) -> str:
+    return form(value) + (f" ({form(ends[0])} to {form(ends[1])})" if ends else "")
 
 
 def guide(name: str, x: Sequence[float | str], y: Sequence[float]) -> Trace:
@@ -71,7 +80,7 @@ def banded(
 ) -> list[Trace]:
     """Returns an estimate's line and band. `curve` has the lists `x`, `low` and `high`."""
     texts = (
-        text(f"{along}{amount(x)}: {form(y)} ({form(low)} to {form(high)})")
+        text(f"{along}{amount(x)}: {with_range(y, (low, high), form)}")
         for x, y, low, high in zip(curve.x, mean, curve.low, curve.high, strict=True)
     )
     return [band(curve.x, curve.low, curve.high), line("Estimate", curve.x, mean) | hover(texts)]

@@ -68,9 +68,8 @@ def outcome(fit: MixFit) -> Figure:
 def holdout(held: Holdout) -> Figure:
     weeks = _days(held.weeks)
     texts = [
-        f"Week of {week}: {amount(actual)}<br>Predicted {amount(mean)} "
-        f"({amount(low)} to {amount(high)})"
-        for week, actual, mean, low, high in zip(
+        f"Week of {week}: {amount(actual)}<br>Predicted {base.with_range(mean, ends, amount)}"
+        for week, actual, mean, *ends in zip(
             weeks, held.actual, held.predicted, held.low, held.high, strict=True
         )
     ]

@@ -44,25 +44,22 @@ def learning(curves: dict[str, LossCurve]) -> Figure | None:
 
 
 def roc(curve: Curve) -> Figure:
-    texts = (
-        base.text(f"Finds {percent(y)} of converters, with {percent(x)} of the others")
-        for x, y in zip(curve.x, curve.y, strict=True)
-    )
+    texts = _point_texts(curve, "Finds {y} of converters, with {x} of the others")
+    line = base.line("Model", curve.x, curve.y) | base.hover(texts)
     return base.figure(
-        [
-            base.line("Model", curve.x, curve.y) | base.hover(texts),
-            base.guide("Chance", [0, 1], [0, 1]),
-        ],
+        [line, base.guide("Chance", [0, 1], [0, 1])],
         xaxis=base.axis("Others taken for converters", **_WHOLE),
         yaxis=base.axis("Converters found", **_WHOLE),
     )
 
 
+def _point_texts(curve: Curve, template: str) -> list[str]:
+    points = zip(curve.x, curve.y, strict=True)
+    return [base.text(template.format(x=percent(x), y=percent(y))) for x, y in points]
+
+
 def precision_recall(curve: Curve) -> Figure:
-    texts = (
-        base.text(f"Precision {percent(y)} at recall {percent(x)}")
-        for x, y in zip(curve.x, curve.y, strict=True)
-    )
+    texts = _point_texts(curve, "Precision {y} at recall {x}")
     # Steps, since precision is not linear between two thresholds.
     steps = base.line("Model", [0, *curve.x], [curve.y[0], *curve.y], shape="vh")
     return base.figure(

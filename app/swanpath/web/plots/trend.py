@@ -47,30 +47,24 @@ def over_time(
     days = [one.first.isoformat() for one in periods]
     points = [series.at(one, figure) for one in periods]
     texts = [
-        f"{day}: {form(value)}"
-        + (f" ({form(ends[0])} to {form(ends[1])})" if ends else "")
+        f"{day}: {base.with_range(value, ends, form)}"
         + ("" if period.is_whole else "<br>Only a part of the period")
         for day, period, (value, ends) in zip(days, periods, points, strict=True)
     ]
+    symbols = ["circle" if one.is_whole else "circle-open" for one in periods]
     line = {
         "x": days,
         "y": [value for value, _ in points],
         "mode": "lines+markers",
         "line": {"color": base.MAIN, "width": 2},
-        "marker": {
-            "size": 7 if len(days) <= 40 else 3,
-            "symbol": ["circle" if one.is_whole else "circle-open" for one in periods],
-        },
+        "marker": {"size": 7 if len(days) <= 40 else 3, "symbol": symbols},
         **base.hover(texts),
     }
     traces = [*_bands(days, [ends for _, ends in points]), line]
     if figure == "roas":
         traces.append(base.guide("Value equals spend", [days[0], days[-1]], [1, 1]))
-    own = [
-        note
-        for note in notes
-        if by != "channel" or (note.channel or "").casefold() in ("", (series.key or "").casefold())
-    ]
+    concerned = ("", (series.key or "").casefold())
+    own = [n for n in notes if by != "channel" or (n.channel or "").casefold() in concerned]
     spans = [
         (max(note.first_day, periods[0].first), min(note.last_day, periods[-1].last))
         for note in own
