@@ -27,7 +27,7 @@ from swanpath.columnar.partition import Partition
 from swanpath.columnar.table import Column, JourneyTable
 from swanpath.domain.journey import DAY
 from swanpath.experiments.analysis import analyse, outlook
-from swanpath.experiments.design import power_of, smallest_lift
+from swanpath.experiments.design import minimum_detectable_effect, power_of
 from swanpath.experiments.files import Uploaded
 from swanpath.experiments.lift import Assignment, HashSplit
 from swanpath.experiments.measuring import Recorded
@@ -194,7 +194,7 @@ def detected(case: tuple[float, int]) -> tuple[float, bool]:
     rng = np.random.default_rng([len(FORMS), seed])
     share, people = float(rng.choice([0.1, 0.2, 0.5])), People(rng)
     ahead = outlook(people.log(1), Treatment(("mail",)), len(People.DURING), None)
-    smallest = smallest_lift(ahead, share, power)
+    smallest = minimum_detectable_effect(ahead, share, power)
     test = recorded(["mail"], People.DURING, assign=True, holdout_share=share)
     held_out = HashSplit(test.id, share).arms_of(people.users) == 1
     # The log was made with the ads on, so the holdout loses what they cause.

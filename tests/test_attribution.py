@@ -7,10 +7,9 @@ import pytest
 import torch
 
 from swanpath.attribution import shapley
-from swanpath.attribution.journeys import attribute_journeys
 from swanpath.columnar.table import tabulate
 from swanpath.nn.batch import Batch
-from tests.support.data import CPU, EFFECTS, START, market, parsed, path, timed
+from tests.support.data import CPU, EFFECTS, START, attribute_journeys, market, parsed, path, timed
 
 EVERYTHING = ["incremental", "ensemble", "mc_dropout", "distributions", "neurons"]
 

@@ -7,7 +7,6 @@ import pytest
 import torch
 from scipy.special import expit
 
-from swanpath.attribution.journeys import attribute_journeys
 from swanpath.columnar.table import tabulate
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.ensemble import Networks
@@ -18,7 +17,7 @@ from swanpath.training.members import part_of, train_member
 from swanpath.training.snapshot import Snapshot
 from swanpath.training.warm_start import inherited
 from tests.support.api import ok, refusal, run_jobs, send, sqlite_only, train
-from tests.support.data import CPU, EFFECTS, market, parsed, timed
+from tests.support.data import CPU, EFFECTS, attribute_journeys, market, parsed, timed
 
 CONFIG = TrainingConfig(members=2, epochs=6, dropout_passes=50, interactions=True)
 

@@ -6,13 +6,22 @@ import numpy as np
 import pytest
 import torch
 
-from swanpath.attribution.journeys import attribute_journeys
 from swanpath.columnar.table import tabulate
 from swanpath.domain.training import TrainingConfig
 from swanpath.model.encoder import Encoder
 from swanpath.training.members import train_member
 from swanpath.training.snapshot import Snapshot
-from tests.support.data import CPU, EFFECTS, QUICK, market, parsed, path, trained, true_probability
+from tests.support.data import (
+    CPU,
+    EFFECTS,
+    QUICK,
+    attribute_journeys,
+    market,
+    parsed,
+    path,
+    trained,
+    true_probability,
+)
 
 
 def probabilities(model, journeys):

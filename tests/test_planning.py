@@ -133,7 +133,7 @@ def choices(draws, doubtful=(), has_values=True, others=()):
     draws = np.array(draws, float)[:, None] * np.array([1, 10])[:, None]
     size, nothing = draws.shape[-1], np.zeros(draws.shape[1:])
     rows = [row("abcdef"[n], draws[:, 0, n].mean(), 1000) for n in range(size)]
-    caps = ["doubtful" if one.key in doubtful else None for one in rows]
+    caps = {one.key: "doubtful" if one.key in doubtful else None for one in rows}
     responses = Responses(
         *(rows, np.full(size, 1000.0), draws, np.full((len(draws), size), 0.8), np.zeros(size)),
         *(["assumed"] * size, np.full(size, 1.1), 1, np.stack([nothing] * 2)),

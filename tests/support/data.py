@@ -6,6 +6,7 @@ from scipy.special import expit
 
 from swanpath.domain.journey import DAY
 from swanpath.domain.training import TrainingConfig
+from swanpath.schemas.attribution import Result
 from swanpath.schemas.journeys import JourneyIn
 from swanpath.training.assembly import assemble
 from swanpath.training.members import train_member
@@ -68,3 +69,10 @@ def trained(journeys, members_only=False, **settings):
     count = config.members if members_only else config.networks
     weights = [train_member(snapshot, config, n, CPU).weights for n in range(count)]
     return assemble(snapshot, config, [*weights, weights[-1]][: config.networks], CPU)
+
+
+def attribute_journeys(model, journeys, parts):
+    # Imported here, since it loads PyTorch.
+    from swanpath.attribution.journeys import drafts_for
+
+    return [Result.model_validate(draft) for draft in drafts_for(model, journeys, parts)]

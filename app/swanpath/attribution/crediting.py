@@ -9,6 +9,7 @@ import numpy as np
 
 from swanpath.columnar.arrays import Floats, Ints
 from swanpath.columnar.partition import Partition
+from swanpath.columnar.slicing import touch_column
 from swanpath.credit import rules
 from swanpath.credit.calibration import is_settled
 from swanpath.credit.estimator import Credited
@@ -56,27 +57,20 @@ class Crediting:
         ]
         if not journeys:
             return
-        partition = (
-            Partition.of(enumerate(journeys))
-            .with_lookbacks(self.lookbacks)
-            .worth(self.query.amount)
-        )
+        partition = Partition.of(enumerate(journeys)).with_lookbacks(self.lookbacks)
         every_touch = [touch for journey in journeys for touch in journey.touches]
         logged, ads = len(every_touch), self.scorer.ads if self.scorer else []
         every_touch += [Touch(ad.channel, campaign=ad.campaign) for ad in ads]
-        partition = replace(partition, ads=ads)
-        channels = partition.table.touch_columns.get("channel")
-        players = channels.values if channels else np.empty(0, np.int64)
+        partition = replace(partition.worth(self.query.amount), ads=ads)
+        players = touch_column(partition, "channel").values
         shares: defaultdict[int, dict[int, float]] = defaultdict(dict)
         for one in pairs(partition, self.query.method, self.query, self.scorer, players):
             columns = (one.orders.tolist(), one.touches.tolist(), one.shares[0].tolist())
             for order, touch, share in zip(*columns, strict=True):
                 shares[order][touch] = share
-        reasons, worth = (
-            why_unattributed(partition),
-            np.nan_to_num(partition.values, nan=partition.worth_if_unknown),
-        )
-        for row in np.flatnonzero(partition.table.converted).tolist():
+        reasons = why_unattributed(partition)
+        worth = np.nan_to_num(partition.values, nan=partition.worth_if_unknown)
+        for row in partition.orders.tolist():
             journey, earned = journeys[row], shares[row]
             first = int(partition.table.ends[row]) - len(journey.touches)
             own = journey.eligible_touches() if partition.touched[row] or earned else []
@@ -88,9 +82,8 @@ class Crediting:
                 for n, share in earned.items()
                 if share or n < logged
             ]
-            yield CreditedOrder(
-                journey, float(worth[row]), earners, None if earners else REASONS[reasons[row]]
-            )
+            reason = None if earners else REASONS[reasons[row]]
+            yield CreditedOrder(journey, float(worth[row]), earners, reason)
 
     def evidence(self, touch: Touch) -> Evidence | None:
         scorer = self.scorer
@@ -100,11 +93,9 @@ class Crediting:
         source = scorer.sharing and scorer.sharing.source(touch.channel)
         if source and source.role == "way-in":
             return None
-        own: Evidence = (
-            curves.findings.evidence_for(touch.channel, touch.kind)
-            if curves and touch.time
-            else "unchecked"
-        )
+        own: Evidence = "unchecked"
+        if curves and touch.time:
+            own = curves.findings.evidence_for(touch.channel, touch.kind)
         own = "doubtful" if scorer.has_failed else (source and source.evidence) or own
         retained = calibration.retained_of(touch.channel, touch.campaign) if calibration else 1
         return "experiment" if is_settled(retained, own == "doubtful") else own
@@ -161,11 +152,11 @@ def rule_shares(partition: Partition, method: Method, query: RuleOptions, player
 def why_unattributed(partition: Partition) -> Ints:
     """Returns, for each journey, the place in REASONS of why it would have no credit."""
     owners, people = partition.table.owners, partition.people
+    # Complex numbers sort by person, and then by time.
     touches = people[owners] + 1j * np.nan_to_num(partition.touch_times)
     in_order = np.argsort(touches)
-    places = np.searchsorted(
-        touches[in_order], people + 1j * np.nan_to_num(partition.moments), "right"
-    )
+    orders = people + 1j * np.nan_to_num(partition.moments)
+    places = np.searchsorted(touches[in_order], orders, "right")
     # The journey of the latest touch before, which may be another person's.
     latest = np.append(owners[in_order], -1)[places - 1]
     has_earlier = (latest >= 0) & (people[latest] == people)
@@ -173,7 +164,7 @@ def why_unattributed(partition: Partition) -> Ints:
     cases: dict[Reason, np.ndarray] = {
         "earlier-order": has_earlier & is_used,
         "too-old": has_earlier,
-        "only-later": np.bincount(people, partition.table.lengths)[people] > 0,
+        "only-later": partition.is_matched,
     }
     codes = [REASONS.index(reason) for reason in cases]
     return np.select(list(cases.values()), codes, REASONS.index("no-touches"))

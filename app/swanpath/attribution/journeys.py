@@ -1,10 +1,10 @@
 """The answer for each journey: its probability, its touches' credit, and how sure that is."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from swanpath.attribution.attention import Attention, attend
 from swanpath.attribution.novelty import Novelty
@@ -20,7 +20,6 @@ from swanpath.schemas.attribution import (
     Distributions,
     NeuronAttention,
     Part,
-    Result,
     Spread,
 )
 from swanpath.timelines.credit import timeline_shares
@@ -31,17 +30,6 @@ _JOURNEYS_AT_ONCE = 250
 
 # The fields that a `Result` has set. Objects would take longer to make than the networks do.
 _Draft = dict[str, Any]
-_RESULTS = TypeAdapter(list[Result])
-
-
-def attribute_journeys(
-    model: Model,
-    journeys: Sequence[Journey],
-    parts: Collection[Part],
-    as_of: float | None = None,
-    stitched: Mapping[str | None, Sequence[Journey]] | None = None,
-) -> list[Result]:
-    return _RESULTS.validate_python(drafts_for(model, journeys, parts, as_of, stitched))
 
 
 def drafts_for(
@@ -99,12 +87,11 @@ def _attribute(
         is_timed = np.array([model.curves is not None and _is_timed(one) for one in journeys])
         if not is_timed.all():
             rows = np.flatnonzero(~is_timed)
-            theirs, own = [results[row] for row in rows], [journeys[n] for n in rows.tolist()]
+            theirs, own = list(compress(results, ~is_timed)), list(compress(journeys, ~is_timed))
             some = table.take(rows) if is_timed.any() else table
             _add_incremental(theirs, model, some, own, members[:, rows])
         if model.curves is not None and is_timed.any():
-            rows = np.flatnonzero(is_timed)
-            theirs, own = [results[row] for row in rows], [journeys[n] for n in rows.tolist()]
+            theirs, own = list(compress(results, is_timed)), list(compress(journeys, is_timed))
             _add_from_timelines(theirs, model.curves, own, stitched)
     if "neurons" in parts:
         _add_neurons(results, attention, table, journeys)
@@ -164,9 +151,8 @@ def _add_from_timelines(
         low, high = interval_of(credit.shares[1:])
         ends = (np.minimum(low, mean) - less).clip(0), (np.maximum(high, mean) + more).clip(max=1)
         figures[:, credit.touches] = mean, *ends
-        carried += np.bincount(
-            credit.orders, mean * (credit.touches >= table.ends[rows[-1]]), len(rows)
-        )
+        is_earlier = credit.touches >= table.ends[rows[-1]]
+        carried += np.bincount(credit.orders, mean * is_earlier, len(rows))
     columns = (_by_journey(values, table.take(rows), journeys) for values in figures)
     for result, journey, earlier_share, *of_journey in zip(
         results, journeys, carried.tolist(), *columns, strict=True

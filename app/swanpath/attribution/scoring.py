@@ -147,9 +147,8 @@ class Scorer:
 
         rows = rows[is_young]
         (chances,) = partition.scored(self._name("probability"), rows, score, by_touch=False)
-        return rows, still_to_come(chances, maturity[is_young]) * partition.table.counts[
-            rows
-        ] / share
+        counts = partition.table.counts[rows]
+        return rows, still_to_come(chances, maturity[is_young]) * counts / share
 
     def _name(self, kind: str) -> str:
         return f"{self.model_id} {kind}"

@@ -150,11 +150,8 @@ def learned_shares(model: Model, table: JourneyTable, method: LearnedMethod) -> 
         attention = attend(model.networks, table)
         assert attention is not None
         # In single precision, a journey's shares miss 1 by enough to show as a baseline.
-        firsts = (table.ends - table.lengths)[table.lengths > 0]
-        credit = attention.credit.astype(np.float64)
-        credit /= np.add.reduceat(credit, firsts, axis=1).repeat(
-            table.lengths[table.lengths > 0], 1
-        )
+        lengths, credit = table.lengths[table.lengths > 0], attention.credit.astype(np.float64)
+        credit /= np.add.reduceat(credit, lengths.cumsum() - lengths, axis=1).repeat(lengths, 1)
         return Shares(credit.mean(0), credit)
     return incremental_shares(model, table, model.member_probabilities(table))
 

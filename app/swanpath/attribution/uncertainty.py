@@ -52,21 +52,14 @@ def distribution_of_one(probabilities: Floats) -> Distribution:
 
 def distribution_of_many(each: list[Spread], counts: Floats, samples: int) -> Distribution:
     """Returns the distribution of the journeys' means. The other figures are averages."""
-
-    def average(name: str) -> float:
-        return float(np.average([getattr(spread, name) for spread in each], weights=counts))
-
     means = np.array([spread.mean for spread in each])
     low, high = np.quantile(means, INTERVAL, weights=counts, method="inverted_cdf")
-    return Distribution(
-        mean=average("mean"),
-        std=average("std"),
-        interval=(low, high),
-        epistemic=average("epistemic"),
-        aleatoric=average("aleatoric"),
-        samples=samples,
-        histogram=_histogram(means, counts),
-    )
+    averages = {
+        name: float(np.average([getattr(spread, name) for spread in each], weights=counts))
+        for name in ("mean", "std", "epistemic", "aleatoric")
+    }
+    histogram = _histogram(means, counts)
+    return Distribution(**averages, interval=(low, high), samples=samples, histogram=histogram)
 
 
 def _entropy_parts(probabilities: Floats) -> tuple[Floats, Floats]:
@@ -77,8 +70,7 @@ def _entropy_parts(probabilities: Floats) -> tuple[Floats, Floats]:
 
 
 def _bits(probabilities: Floats) -> Floats:
-    bits: Floats = (entr(probabilities) + entr(1 - probabilities)) / np.log(2)
-    return bits
+    return np.asarray((entr(probabilities) + entr(1 - probabilities)) / np.log(2))
 
 
 def _histogram(values: Floats, weights: Floats | None = None) -> Histogram:
@@ -97,12 +89,13 @@ def overview_of_held_out(model: "Model", held_out: "HeldOut", quickly: bool = Fa
     most = _DROPOUT_BUDGET[quickly] // max(config.dropout_passes, 1_000)
     some = thin(table.converted, counts, most, np.random.default_rng(0))
     passes = model.dropout_probabilities(table.take(some.rows))
+    of_dropout = None
+    if passes is not None:
+        of_dropout = distribution_of_many(spreads(passes), some.counts, len(passes))
     return Overview(
-        threshold=model.threshold,
+        threshold=threshold,
         ensemble=distribution_of_many(each, counts, config.members),
-        mc_dropout=None
-        if passes is None
-        else distribution_of_many(spreads(passes), some.counts, len(passes)),
+        mc_dropout=of_dropout,
         needs_review_share=np.average(doubtful, weights=counts),
         boundary_cases=_boundary_cases(model, table, each, probabilities > model.threshold),
     )

@@ -78,10 +78,8 @@ def _rate_ratios(curves: TimelineCurves, asked: WhatIf, earlier: Sequence[Journe
         table, shares = tabulate(every), np.ones(1 + len(curves))
         given = np.array([one.converted_at for one in every], np.float64)
         ordered_at = np.where(table.converted & np.isnan(given), table.last_touch_times, given)
-        people = np.zeros(len(every), np.int64)
-        for credit in timeline_shares(
-            curves, table, people, ordered_at, people[:1], np.array([moment])
-        ):
+        people, moments = np.zeros(len(every), np.int64), np.array([moment])
+        for credit in timeline_shares(curves, table, people, ordered_at, people[:1], moments):
             shares -= credit.shares.sum(1)
         return shares.clip(1e-3)
 

@@ -27,8 +27,8 @@ from swanpath.schemas.reports import Report
 from swanpath.server.serving import in_background, listen
 from swanpath.simulate.kinds import MarketKind, ShopTrait, WebShopTrait
 from swanpath.simulate.market import Market
-from swanpath.simulate.shop import Shop
-from swanpath.simulate.webshop import WebShop, WebShopTruth
+from swanpath.simulate.shop import Shop, ShopTruth
+from swanpath.simulate.webshop import WebShop
 
 _USUAL_PORT = 8000
 # Budgets that rise with the season mislead a naive regression, and regions help to see through it.
@@ -85,7 +85,7 @@ def _store(cli: Invocation, tables: Mapping[str, pl.DataFrame]) -> None:
         cli.api.set_series(folder / "simulated-promotions.csv")
 
 
-def _print_table(report: Report, truth: WebShopTruth) -> None:
+def _print_table(report: Report, truth: ShopTruth) -> None:
     last_touch = {row.key: row.conversions for row in report.other_methods[0].rows if row.measured}
     say(f"The orders that each channel caused, of {truth.orders:,} in a year")
     Table(

@@ -71,9 +71,8 @@ class Span:
     @classmethod
     def of(cls, keys: Ints, moments: Floats) -> Self:
         undated, (first, last) = keys[np.isnan(moments)], _extremes(moments)
-        return cls(
-            len(keys), first, last, len(undated), int(undated.min()) if len(undated) else None
-        )
+        lowest = int(undated.min()) if len(undated) else None
+        return cls(len(keys), first, last, len(undated), lowest)
 
     @classmethod
     def joined(cls, parts: Sequence["Span"]) -> Self:
@@ -279,10 +278,8 @@ class Partition:
     @cached_property
     def touch_times(self) -> Floats:
         """Each touch's time, or its journey's if it has none."""
-        of_journeys, own = self.moments[self.table.owners], self.table.touch_columns.get("time")
-        return (
-            of_journeys if own is None else np.where(np.isnan(own.values), of_journeys, own.values)
-        )
+        usual, own = self.moments[self.table.owners], self.table.touch_columns.get("time")
+        return usual if own is None else np.where(np.isnan(own.values), usual, own.values)
 
     def times_of(self, orders: Ints, earners: Ints) -> Floats:
         """Returns the times of those touches, or for `ads` of the spend behind those orders."""
@@ -304,8 +301,7 @@ class Partition:
     @cached_property
     def is_returning(self) -> Bools:
         """Whether the journey's person had converted before it."""
-        won = np.flatnonzero(self.table.converted)
-        in_order = won[np.lexsort((self.moments[won], self.people[won]))]
+        in_order = self.orders[np.lexsort((self.moments[self.orders], self.people[self.orders]))]
         again = np.zeros(len(self.keys), np.bool_)
         again[in_order[1:]] = self.people[in_order[1:]] == self.people[in_order[:-1]]
         return again

@@ -1,6 +1,6 @@
 """A dataset as one question sees it: with the amount that it asks for, and the dates that fit."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -32,6 +32,11 @@ class ReportData:
     # How many times a Poisson count's variance its totals have.
     dispersion: float = 1
 
+    def with_an_empty_one(self) -> Iterator[Partition]:
+        """Yields an empty partition and the others, so that frames always have their columns."""
+        yield Partition.of([])
+        yield from self.partitions()
+
 
 def scoped(data: ReportData, query: ReportQuery) -> tuple[ReportData, ReportQuery]:
     """Applies `amount` and `repeat_days` to the data, and returns it with a query without them."""
@@ -44,10 +49,8 @@ def scoped(data: ReportData, query: ReportQuery) -> tuple[ReportData, ReportQuer
         changes |= {"customers": "new", "end": _last_watched_day(data, query, query.repeat_days)}
 
     def partitions() -> Iterable[Partition]:
-        valued = (one.worth(query.amount) for one in data.partitions())
-        return (
-            _with_repeats(one, query.repeat_days) if query.repeat_days else one for one in valued
-        )
+        valued, days = (one.worth(query.amount) for one in data.partitions()), query.repeat_days
+        return (_with_repeats(one, days) if days else one for one in valued)
 
     return replace(data, partitions=partitions), query.model_copy(update=changes)
 
@@ -69,10 +72,8 @@ def day_of(moment: float, query: ReportQuery) -> date | None:
 
 
 def _require_dates(data: ReportData, query: ReportQuery) -> None:
-    span, given = (
-        data.span,
-        {"from": query.start, "to": query.end, "repeat_days": query.repeat_days},
-    )
+    span = data.span
+    given = {"from": query.start, "to": query.end, "repeat_days": query.repeat_days}
     for field in (name for name, value in given.items() if value):
         if span.undated_key is not None:
             raise InvalidInput(
@@ -96,7 +97,7 @@ def _last_watched_day(data: ReportData, query: ReportQuery, days: float) -> date
 
 def _with_repeats(partition: Partition, days: float) -> Partition:
     """Returns a copy with each first order worth all its customer's orders of so many days."""
-    people, won = partition.people, np.flatnonzero(partition.table.converted)
+    people, won = partition.people, partition.orders
     if not partition.stitched[won].all():
         raise InvalidInput(
             "it needs events, which tell whose orders belong together", "repeat_days"
@@ -108,6 +109,5 @@ def _with_repeats(partition: Partition, days: float) -> Partition:
         np.bincount(people[inside], one[inside], len(firsts))[people]
         for one in (partition.revenue, ~np.isnan(partition.values))
     )
-    return replace(
-        partition, values=np.where(partition.table.converted & (known > 0), sums, np.nan)
-    )
+    values = np.where(partition.table.converted & (known > 0), sums, np.nan)
+    return replace(partition, values=values)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import polars as pl
 
 from swanpath.columnar.arrays import Bools, Floats, Ints
 from swanpath.columnar.partition import Partition
@@ -85,9 +86,8 @@ class Slicer:
         in_segment = _in_segment(query.segment, partition)
         in_range = self._within(days) & in_segment
         if query.customers != "all":
-            in_range &= ~partition.table.converted | (
-                partition.is_returning == (query.customers == "returning")
-            )
+            is_wanted = partition.is_returning == (query.customers == "returning")
+            in_range &= ~partition.table.converted | is_wanted
         return Slice(
             keys=[self._key(name, period, out) for name, out in named for period in periods],
             in_range=in_range,
@@ -149,6 +149,12 @@ def touch_column(partition: Partition, name: str) -> Column:
     return columns.get(name) or Column(np.full(len(partition.costs), MISSING), labels=[])
 
 
+def labels_of(column: Column) -> pl.Series:
+    """Returns each cell's label, or null."""
+    names = pl.Series([None, *(column.labels or [])], dtype=pl.String)
+    return names.gather(column.values - MISSING)
+
+
 def earner_column(partition: Partition, name: str) -> Column:
     """Returns a column of the touches and then the ads, which have only channel and campaign."""
     column = touch_column(partition, name)
@@ -177,10 +183,9 @@ def _require_context(conditions: list[str], partitions: Iterable[Partition]) -> 
         seen |= {name for name in partition.table.context_columns if name.startswith("context.")}
         if wanted <= seen:
             return
-    for name in sorted(wanted):
-        if name not in seen:
-            choices = ", ".join(sorted(seen)) or "none"
-            raise InvalidInput(f"no journey has {name}; they have {choices}", field="segment")
+    if missing := wanted - seen:
+        choices = ", ".join(sorted(seen)) or "none"
+        raise InvalidInput(f"no journey has {min(missing)}; they have {choices}", field="segment")
 
 
 def _in_segment(conditions: list[str], partition: Partition) -> Bools:

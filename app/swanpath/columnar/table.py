@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -48,6 +49,14 @@ class Column:
     def used_labels(self) -> list[str]:
         labels = self.labels or []
         return [labels[code] for code in np.unique(self.values).tolist() if labels and code >= 0]
+
+
+def distinct_pairs(codes: Ints, column: Column) -> tuple[list[tuple[int, str | None]], Ints]:
+    """Returns the distinct pairs of a code and a label, and each cell's place among them."""
+    names = [None, *(column.labels or [])]
+    joint = codes.astype(np.int64) * len(names) + column.values - MISSING
+    pairs, places = np.unique(joint, return_inverse=True)
+    return [(pair // len(names), names[pair % len(names)]) for pair in pairs.tolist()], places
 
 
 @dataclass(frozen=True)
@@ -120,14 +129,10 @@ class JourneyTable:
     ) -> "JourneyTable":
         lengths = self.lengths[rows] if lengths is None else lengths
         touches = self.touches_of(rows, lengths, skipped)
+        arrays = {name: getattr(self, name)[rows] for name in _PLAIN_ARRAYS if name != "lengths"}
         return JourneyTable(
             ids=self.ids.take(rows),
-            user_hashes=self.user_hashes[rows],
-            first_hashes=self.first_hashes[rows],
-            has_user=self.has_user[rows],
-            converted=self.converted[rows],
-            delays=self.delays[rows],
-            counts=self.counts[rows],
+            **arrays,
             lengths=lengths,
             touch_columns={name: cells.take(touches) for name, cells in self.touch_columns.items()},
             context_columns={
@@ -229,10 +234,8 @@ def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
     def put_waiting() -> None:
         """Appends the waiting touches by column, which is several times as quick as by touch."""
         nonlocal touch_rows
-        touch_cells.extend("channel", touch_rows, [touch.channel for touch in waiting])
-        touch_cells.extend("time", touch_rows, [touch.time for touch in waiting])
-        touch_cells.extend("campaign", touch_rows, [touch.campaign for touch in waiting])
-        touch_cells.extend("kind", touch_rows, [touch.kind for touch in waiting])
+        for name in ("channel", "time", "campaign", "kind"):
+            touch_cells.extend(name, touch_rows, list(map(attrgetter(name), waiting)))
         touch_cells.extend_named("features", touch_rows, [touch.features for touch in waiting])
         context_cells.extend_named("context", len(ids) - len(contexts), contexts)
         touch_rows += len(waiting)

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from swanpath.columnar.arrays import Floats, Ints, StoredFloats
 from swanpath.columnar.partition import Partition
 from swanpath.columnar.slicing import earner_column, local_days
-from swanpath.columnar.table import MISSING, Column
+from swanpath.columnar.table import Column, distinct_pairs
 from swanpath.credit.estimator import Corrected, Credited
 from swanpath.schemas.reports import Tested
 
@@ -60,15 +60,9 @@ class TestedCells(BaseModel):
 
     def of_pairs(self, channels: Column, campaigns: Column, days: Ints) -> Ints:
         """Returns the cell of each touch, given the day of its order."""
-        places, names = (
-            {unit: n for n, unit in enumerate(self.units)},
-            [None, *(campaigns.labels or [])],
-        )
-        codes = channels.values.astype(np.int64) * len(names) + campaigns.values - MISSING
-        distinct, index = np.unique(codes, return_inverse=True)
-        named = (
-            ((channels.labels or [])[c // len(names)], names[c % len(names)]) for c in distinct
-        )
+        places = {unit: n for n, unit in enumerate(self.units)}
+        pairs, index = distinct_pairs(channels.values, campaigns)
+        named = (((channels.labels or [])[code], campaign) for code, campaign in pairs)
         found = [places.get(pair, places.get((pair[0], None), UNTESTED)) for pair in named]
         units = np.array(found, np.int64)[index]
         return np.searchsorted(self.starts, units * _DAYS + days, side="right") - 1

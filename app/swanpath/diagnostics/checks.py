@@ -14,7 +14,7 @@ from swanpath.formats import named
 from swanpath.model.delays import DelayCurve
 from swanpath.model.ensemble import Model, Weights
 from swanpath.schemas.attribution import Overview
-from swanpath.schemas.models import Check, Metrics, Verdict
+from swanpath.schemas.models import Check, Metrics
 from swanpath.timelines.curves import Findings
 from swanpath.training.assembly import HeldOut, assemble, predict_held_out
 from swanpath.training.metrics import loss_gap, measure
@@ -87,10 +87,8 @@ def run_checks(
     metrics: Metrics | None,
 ) -> list[Check]:
     members = len(dead) - model.manifest.config.has_dropout
-    checks = [
-        *checks_of_data(snapshot),
-        _dead_members(dead[:members], dropout_is_dead=any(dead[members:])),
-    ]
+    checks = checks_of_data(snapshot)
+    checks.append(_dead_members(dead[:members], dropout_is_dead=any(dead[members:])))
     if model.manifest.config.members == 1:
         checks.append(Check(name="members", status="review", message=ONE_MEMBER))
     if snapshot.sampled is not None:
@@ -115,13 +113,18 @@ def run_checks(
     return [*checks, _skill(model, held_out, metrics), _calibration(metrics)]
 
 
+def _check(name: str, is_fine: bool, found: str, advice: str, fails: bool = False) -> Check:
+    """Returns a check that says what it found, and adds the advice unless that is fine."""
+    if is_fine:
+        return Check(name=name, status="pass", message=found)
+    return Check(name=name, status="fail" if fails else "review", message=f"{found} {advice}")
+
+
 def _conversions(snapshot: Snapshot) -> Check:
     conversions = snapshot.training[snapshot.table.converted].sum() * snapshot.share_of_conversions
-    message = f"The model learned from {conversions:,.0f} conversions."
-    if conversions >= _FEW_CONVERSIONS:
-        return Check(name="conversions", status="pass", message=message)
-    message += f" Below {_FEW_CONVERSIONS}, credit is rough: read the intervals, or send more."
-    return Check(name="conversions", status="review", message=message)
+    found = f"The model learned from {conversions:,.0f} conversions."
+    advice = f"Below {_FEW_CONVERSIONS}, credit is rough: read the intervals, or send more."
+    return _check("conversions", conversions >= _FEW_CONVERSIONS, found, advice)
 
 
 def _sample(snapshot: Snapshot, sampled: Sampled) -> Check:
@@ -139,13 +142,11 @@ def _drift(shift: float) -> Check:
         f"The conversion rate moves over time. At as_of its odds are {np.exp(shift):.2f} times "
         "those that the model learned, and its probabilities allow for that."
     )
-    if abs(shift) <= _CALIBRATION_TOLERANCE:
-        return Check(name="drift", status="pass", message=message)
-    message += (
-        " Update it often. If the latest conversions have only not been sent yet, set an earlier "
+    advice = (
+        "Update it often. If the latest conversions have only not been sent yet, set an earlier "
         "as_of."
     )
-    return Check(name="drift", status="review", message=message)
+    return _check("drift", abs(shift) <= _CALIBRATION_TOLERANCE, message, advice)
 
 
 def _delays(snapshot: Snapshot, curve: DelayCurve) -> Check:
@@ -168,22 +169,22 @@ def _delays(snapshot: Snapshot, curve: DelayCurve) -> Check:
 
 
 def _leak(table: JourneyTable, counts: Floats) -> Check:
-    found = _giveaway(table, counts)
+    name, share = _giveaway(table, counts)
     fault = (
-        f"{found.name} alone gives away {found.share:.0%} of the conversions: some of its values, "
+        f"{name} alone gives away {share:.0%} of the conversions: some of its values, "
         "or its absence, occur only with a sale. If that is known only afterwards, remove it and "
         "train again."
     )
-    return _by_share("leak", found.share, "No input gives the label away alone.", fault)
+    return _by_share("leak", share, "No input gives the label away alone.", fault)
 
 
 def _cuts(table: JourneyTable, counts: Floats) -> Check:
-    found = _different_cuts(table, counts)
+    name, share = _different_cuts(table, counts)
     fault = (
-        f"By {found.name}, {found.share:.0%} of one class lie outside the range of the other, so "
+        f"By {name}, {share:.0%} of one class lie outside the range of the other, so "
         "converters and others seem cut by different rules. Export both by one rule."
     )
-    return _by_share("cuts", found.share, "Both classes span the same range.", fault)
+    return _by_share("cuts", share, "Both classes span the same range.", fault)
 
 
 def _by_share(name: str, share: float, fine: str, fault: str) -> Check:
@@ -243,13 +244,12 @@ def _baseline(model: Model, table: JourneyTable, counts: Floats) -> Check:
     )
     share = np.average(without / with_ads, weights=counts[rows])
     message = f"{share:.0%} of the conversions needed no ad, by this model."
-    if _BASELINE_RANGE[0] <= share <= _BASELINE_RANGE[1]:
-        return Check(name="baseline", status="pass", message=message)
-    message += (
-        " That is hard to believe. Look for a feature that describes the person and belongs in "
+    advice = (
+        "That is hard to believe. Look for a feature that describes the person and belongs in "
         "context, and check that converters and others are cut by one rule."
     )
-    return Check(name="baseline", status="fail" if share > 1 else "review", message=message)
+    is_fine = _BASELINE_RANGE[0] <= share <= _BASELINE_RANGE[1]
+    return _check("baseline", is_fine, message, advice, fails=share > 1)
 
 
 def _dead_members(dead: Sequence[bool], dropout_is_dead: bool) -> Check:
@@ -284,20 +284,12 @@ def _calibration(metrics: Metrics) -> Check:
     message = f"It predicts {ratio:.2f} times the conversions that held-out users made."
     # The number of conversions is itself uncertain, by about its square root.
     excess = abs(np.log(max(ratio, 1e-9))) - 2 / np.sqrt(metrics.held_out_conversions)
-    if excess <= _CALIBRATION_TOLERANCE / 2:
-        return Check(name="calibration", status="pass", message=message)
-    message += " Its probabilities are off by as much. Look for a few users with many journeys."
-    status: Verdict = "fail" if excess > 2 * _CALIBRATION_TOLERANCE else "review"
-    return Check(name="calibration", status=status, message=message)
+    advice = "Its probabilities are off by as much. Look for a few users with many journeys."
+    is_fine, fails = excess <= _CALIBRATION_TOLERANCE / 2, excess > 2 * _CALIBRATION_TOLERANCE
+    return _check("calibration", is_fine, message, advice, fails)
 
 
-@dataclass(frozen=True)
-class _Leak:
-    name: str
-    share: float
-
-
-def _giveaway(table: JourneyTable, counts: Floats) -> _Leak:
+def _giveaway(table: JourneyTable, counts: Floats) -> tuple[str, float]:
     """Returns the input whose values, on their own, mark the largest share of conversions as
     certain.
 
@@ -317,20 +309,20 @@ def _giveaway(table: JourneyTable, counts: Floats) -> _Leak:
         allowed = (1 - _NEARLY_ALWAYS) * (wins + losses) * lost.sum() / counts.sum()
         # Where most journeys convert, it takes a longer run of conversions to mean anything.
         certain = (losses <= allowed) & (wins * lost.sum() / counts.sum() >= _LEAST_SUPPORT)
-        findings.append(_Leak(name, won[np.unique(journeys[certain[codes]])].sum() / won.sum()))
-    return max(findings, key=lambda finding: finding.share)
+        findings.append((name, won[np.unique(journeys[certain[codes]])].sum() / won.sum()))
+    return max(findings, key=lambda finding: finding[1])
 
 
-def _different_cuts(table: JourneyTable, counts: Floats) -> _Leak:
+def _different_cuts(table: JourneyTable, counts: Floats) -> tuple[str, float]:
     """Returns the measure by which most of one class lie outside the other's whole range."""
     spans = table.ages()[table.ends - table.lengths]
     measures = {"number of touches": table.lengths.astype(np.float64), "span of time": spans}
     findings = [
-        _Leak(name, share)
+        (name, share)
         for name, values in measures.items()
         for share in _shares_outside(values, table, counts * ~np.isnan(values))
     ]
-    return max(findings, key=lambda finding: finding.share)
+    return max(findings, key=lambda finding: finding[1])
 
 
 def _shares_outside(values: Floats, table: JourneyTable, counts: Floats) -> Iterator[float]:

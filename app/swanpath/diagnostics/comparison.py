@@ -67,8 +67,6 @@ def against_active(
     theirs = active.over_history.member_probabilities(table).mean(0)
     figures = f"pooled RCE {rce(ours, labels):.2f} against {rce(theirs, labels):.2f}"
     if loss_gap(ours, theirs, table, labels).first_is_worse:
-        return (
-            False,
-            f"it predicts recent held-out journeys measurably worse than {active_id} ({figures})",
-        )
+        why = f"it predicts recent held-out journeys measurably worse than {active_id} ({figures})"
+        return False, why
     return True, f"it is not measurably worse than {active_id} ({figures})"

@@ -66,14 +66,9 @@ def analyse(log: OutcomeLog, tests: Sequence[Recorded], scorer: "Scorer | None")
         assert analysed.result is not None
         if model and analysed.result.used:
             for one, lift in zip(own, analysed.result.arms, strict=True):
-                key = (
-                    one.cells.tobytes(),
-                    *(f"{n:.3g}" for n in (one.measured, lift.standard_error)),
-                )
-                if (
-                    seen.setdefault(key, one) is not one
-                    and checks.repeated() not in analysed.checks
-                ):
+                key = (one.cells.tobytes(), f"{one.measured:.3g}", f"{lift.standard_error:.3g}")
+                is_repeated = seen.setdefault(key, one) is not one
+                if is_repeated and checks.repeated() not in analysed.checks:
                     analysed.checks.append(checks.repeated())
                 lifts.append((key, lift))
             seen |= {(one.cells.tobytes(),): one for one in model.placebos(test)}
@@ -129,9 +124,8 @@ def outlook(log: OutcomeLog, scope: Treatment, days: int, scorer: "Scorer | None
     last = max(log.last - 1, log.first)
     window = Window(max(last - days + 1, log.first), last, last)
     scale = days / (last - window.first + 1)
-    means = Means(
-        [products(log.people(window, []).select(BEHAVIOUR).cast(pl.Float64).to_numpy(), EVERYONE)]
-    )
+    people = log.people(window, []).select(BEHAVIOUR).cast(pl.Float64).to_numpy()
+    means = Means([products(people, EVERYONE)])
     if not means.conversions[0]:
         raise InvalidInput(f"The log has no conversions in its last {days} days.", field="days")
     caused = None
@@ -191,15 +185,12 @@ class _Model:
                 if credit.bounds is not None:
                     np.add.at(self._bounds.T, places, (credit.bounds[:, own] * counts).T)
                 days = local_days(partition.times_of(orders, credit.touches[own]), log.zone)
-                rows = (
-                    partition.table.user_hashes[orders],
-                    places,
-                    days,
-                    shares * counts,
-                    mass * counts,
-                )
+                users = partition.table.user_hashes[orders]
+                rows = (users, places, days, shares * counts, mass * counts)
                 parts.append(pl.DataFrame(dict(zip(_PAIRS, rows, strict=True)), _PAIRS))
         self._pairs = pl.concat(parts)
+        channels = np.array([channel for channel, _ in cells.units])[cells.unit_of]
+        self._cells_of = {name: channels == name for name in channels.tolist()}
         credited, positive, room, mass, reached = amounts
         units = 1.0 * (cells.unit_of == np.arange(len(cells.units))[:, None])
         spread = [
@@ -263,8 +254,7 @@ class _Model:
         return claimed, (claimed - less - width, claimed + more + width)
 
     def settled(self, retained: Floats) -> list[str]:
-        channels = np.array([channel for channel, _ in self.cells.units])[self.cells.unit_of]
-        masses = {name: self.claims.mass * (channels == name) for name in channels.tolist()}
+        masses = {name: self.claims.mass * cells for name, cells in self._cells_of.items()}
         return [
             name
             for name, mass in masses.items()
@@ -273,12 +263,10 @@ class _Model:
 
     def scales(self, posterior: Posterior) -> dict[str, float]:
         claims = self.claims
-        channels = np.array([channel for channel, _ in self.cells.units])[self.cells.unit_of]
         after = claims.credit - posterior.loss * claims.positive + posterior.gain * claims.room
-        own = {name: channels == name for name in channels.tolist()}
         return {
             name: float(after @ cells / before)
-            for name, cells in own.items()
+            for name, cells in self._cells_of.items()
             if (before := claims.credit @ cells) > 0
         }
 
@@ -294,10 +282,8 @@ class _Model:
     def _width(self, coverage: Floats, chance: float) -> float:
         if self.scorer.sharing is not None:
             return Z_90 * float(np.sqrt(chance + (self._draws @ coverage).var()))
-        config, has_curves = (
-            self.scorer.own.manifest.config if self.scorer.own else TrainingConfig(),
-            self.scorer.timelines is not None,
-        )
+        config = self.scorer.own.manifest.config if self.scorer.own else TrainingConfig()
+        has_curves = self.scorer.timelines is not None
         return float(half_widths(np.array(chance), self._draws @ coverage, config, has_curves))
 
 
@@ -307,10 +293,8 @@ def _analysed(measured: Measured, own: Sequence[Observation], model: _Model | No
         sum(group.conversions for group in measured.groups if (group.role == "treated") == side)
         for side in (True, False)
     ]
-    size = checks.size(
-        measured.whole, claim[0] if claim else None, sides if measured.groups else []
-    )
-    found = [*measured.checks, size]
+    claimed, sides = claim[0] if claim else None, sides if measured.groups else []
+    found = [*measured.checks, checks.size(measured.whole, claimed, sides)]
     arms = [
         ArmLift(
             **dict(as_lift(one.effect, one.spend, model.claim([own[place]]) if model else None)),

@@ -5,7 +5,7 @@ A unit's credit may be off as a whole, and the days of each test may differ from
 Each test is a noisy observation of some cells, and the correction is the Gaussian posterior.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,9 +95,8 @@ def calibrate(cells: TestedCells, claims: Claims, tests: Sequence[Observation]) 
     gains = prior @ seen.T @ _inverse(seen, noise)
     left = prior - gains @ seen
     own = (np.arange(len(cells)), unit_of)
-    retained = np.divide(left[own], prior[own], out=np.ones(len(cells)), where=prior[own] > 0).clip(
-        0, 1
-    )
+    retained = np.divide(left[own], prior[own], out=np.ones(len(cells)), where=prior[own] > 0)
+    retained = retained.clip(0, 1)
     # The model's draws and bounds stand for the part of the prior that is retained.
     errors = np.hstack([left - retained[:, None] * prior, gains @ noise])
     error = np.linalg.norm(np.hstack([left, gains @ noise]), axis=1)
@@ -155,14 +154,10 @@ def _drifts(claims: Claims, tests: Sequence[Observation]) -> Floats:
         mass = np.zeros(len(claims.mass))
         mass[test.cells] = claims.mass[test.cells]
         if (measured := abs(test.coverage @ mass)) > 0:
-            size = min(
-                _size(claims, test) * mass.sum() / measured, claims.reached[test.cells].sum()
-            )
-            shares = (
-                _DRIFT,
-                _DRIFT_A_YEAR * test.age_in_days / 365,
-                _DRIFT_OF_A_WEEK * 7 / test.days,
-            )
+            most = claims.reached[test.cells].sum()
+            size = min(_size(claims, test) * mass.sum() / measured, most)
+            of_age = _DRIFT_A_YEAR * test.age_in_days / 365
+            shares = (_DRIFT, of_age, _DRIFT_OF_A_WEEK * 7 / test.days)
             spread = np.sqrt(size**2 * np.dot(shares, shares) + size)
             drifts[test.cells.tobytes()] = mass / mass.sum() * spread
     return np.array([*drifts.values()]).reshape(len(drifts), len(claims.mass)).T
@@ -170,15 +165,11 @@ def _drifts(claims: Claims, tests: Sequence[Observation]) -> Floats:
 
 def _noise(claims: Claims, tests: Sequence[Observation]) -> Floats:
     """Returns the tests' standard errors as [tests, sources]."""
-    sources = _numbered(source for test in tests for source in test.noise)
+    sources = list(dict.fromkeys(source for test in tests for source in test.noise))
     noise = np.zeros((len(tests), len(sources) + len(tests)))
     for place, test in enumerate(tests):
-        noise[place, [sources[source] for source in test.noise]] = list(test.noise.values())
+        noise[place, [sources.index(source) for source in test.noise]] = list(test.noise.values())
         covered = test.coverage @ claims.mass / max(claims.mass[test.cells].sum(), 1e-12)
         left_out = min(abs(1 - float(covered)), 1)
         noise[place, len(sources) + place] = _PARTIAL * _size(claims, test) * np.sqrt(left_out)
     return noise
-
-
-def _numbered(names: Iterable[Hashable]) -> dict[Hashable, int]:
-    return {name: place for place, name in enumerate(dict.fromkeys(names))}

@@ -32,20 +32,12 @@ def worth_testing(rows: Sequence[Row]) -> list[Candidate]:
         low, high = row.conversions_interval or (0, 0)
         width = (high - low) / max(abs(high) + abs(low), 1)
         # A test has said what a test can; another would mostly repeat it.
-        doubt = (
-            width / 2 if row.evidence == "experiment" else max(width, _LEAST_DOUBT[row.evidence])
-        )
+        is_tested = row.evidence == "experiment"
+        doubt = width / 2 if is_tested else max(width, _LEAST_DOUBT[row.evidence])
         stake = (row.spend or 0) if has_spend else max(high, row.conversions)
         if row.key is not None and row.role != "way-in":
-            candidates.append(
-                Candidate(
-                    channel=row.key,
-                    spend=row.spend,
-                    evidence=row.evidence,
-                    doubt=doubt,
-                    at_stake=doubt * stake,
-                )
-            )
+            about = {"channel": row.key, **row.model_dump(include={"spend", "evidence"})}
+            candidates.append(Candidate(**about, doubt=doubt, at_stake=doubt * stake))
     return sorted(candidates, key=lambda one: (-one.at_stake, one.channel))
 
 
@@ -61,7 +53,7 @@ def power_of(outlook: Outlook, holdout_share: float, lift: float) -> float:
     return float(ndtr(lift / math.sqrt(variance) - Z_90))
 
 
-def smallest_lift(outlook: Outlook, holdout_share: float, power: float) -> float:
+def minimum_detectable_effect(outlook: Outlook, holdout_share: float, power: float) -> float:
     most = 10 * math.sqrt(outlook.variance / holdout_share)
     return float(
         scipy.optimize.brentq(lambda lift: power_of(outlook, holdout_share, lift) - power, 0, most)
@@ -70,10 +62,8 @@ def smallest_lift(outlook: Outlook, holdout_share: float, power: float) -> float
 
 def design(asked: DesignRequest, candidates: list[Candidate], outlook: Outlook) -> Design:
     share, caused, worth = asked.holdout_share, outlook.caused, outlook.mean_value
-    smallest, treated = (
-        smallest_lift(outlook, share, asked.power),
-        (1 - share) * outlook.conversions,
-    )
+    smallest = minimum_detectable_effect(outlook, share, asked.power)
+    treated = (1 - share) * outlook.conversions
     expected = None if caused is None else (1 - share) * caused
     lost = None if caused is None else share * caused
     return Design(
@@ -108,7 +98,8 @@ def _advice(asked: DesignRequest, outlook: Outlook, smallest: float) -> str:
         if larger > share and power_of(outlook, larger, (1 - larger) * caused) >= asked.power:
             return f"{found} That is too little to count on: hold {larger:.0%} out."
     # A lift grows with the days, and its error with their square root.
-    days = asked.days * (2 * smallest_lift(outlook, 0.5, asked.power) / max(caused, 1e-9)) ** 2
+    with_half_out = minimum_detectable_effect(outlook, 0.5, asked.power)
+    days = asked.days * (2 * with_half_out / max(caused, 1e-9)) ** 2
     if days <= 365:
         return f"{found} That is too little to count on: hold half out, for about {days:.0f} days."
     return f"{found} No test of a year would detect that, but one can still rule out a larger lift."

@@ -94,7 +94,7 @@ def measure(test: Recorded, log: OutcomeLog) -> Measured:
         if not definition.covered_spend and share > _MOST_SCALED:
             check = checks.outside(1 / share)
         effect = stated_effect(definition.lift, share * in_log, orders)
-        return _of_one(test, log, effect, share, [], [check])
+        return Measured(effect, [_as_a_whole(test, log, effect, share)], [], [check])
     if uploaded is not None and (regions := uploaded.regions) is not None:
         is_off, seen = np.array(regions.is_off), regions.during.sum(1)
         groups = [
@@ -105,12 +105,12 @@ def measure(test: Recorded, log: OutcomeLog) -> Measured:
         ]
         # The log may hold the regions that were off, or not.
         on, off = (group.conversions for group in groups)
-        guess = (
-            min(on / max(in_log - off, 1), 1) if in_log >= on + off else max(on / max(in_log, 1), 1)
-        )
+        holds_both = in_log >= on + off
+        guess = min(on / max(in_log - off, 1), 1) if holds_both else max(on / max(in_log, 1), 1)
         share, check = _coverage(test, log, scope, guess)
         found = [checks.balance(regions.imbalance(), "regions' trends"), check]
-        return _of_one(test, log, regions.effect(orders), share, groups, found)
+        effect = regions.effect(orders)
+        return Measured(effect, [_as_a_whole(test, log, effect, share)], groups, found)
     if uploaded is not None and uploaded.products is not None:
         return _of_counts(test, log, Means(list(uploaded.products)), [])
     if not definition.has_counts:
@@ -132,18 +132,11 @@ def _coverage(
     return share, checks.coverage(share, doubt)
 
 
-def _of_one(
-    test: Recorded,
-    log: OutcomeLog,
-    effect: Effect,
-    share: float,
-    groups: list[Group],
-    found: list[Check],
-) -> Measured:
+def _as_a_whole(test: Recorded, log: OutcomeLog, effect: Effect, share: float) -> Comparison:
     scope = test.scope_of()
     spent = log.spend(scope, log.window(test.definition))
     spend = test.definition.covered_spend or (spent and spent * share)
-    return Measured(effect, [Comparison("treated", scope, effect, spend, share)], groups, found)
+    return Comparison("treated", scope, effect, spend, share)
 
 
 def _compared(test: Recorded, means: Means) -> tuple[list[tuple[Arm, Floats]], list[Check]]:
@@ -194,9 +187,8 @@ def _of_counts(test: Recorded, log: OutcomeLog, means: Means, found: list[Check]
         own, in_all = covered and covered * parts[place] / parts.sum(), spent[place]
         share = own / in_all if own and in_all else guesses[place]
         spend = own or (in_all and in_all * share)
-        comparisons.append(
-            Comparison(arm.label, scopes[place], means.effect(contrast), spend, share)
-        )
+        effect = means.effect(contrast)
+        comparisons.append(Comparison(arm.label, scopes[place], effect, spend, share))
     overall = np.sum([one.coverage for one in comparisons]) / len(set(scopes))
     doubt = _NO_TIMES if not log.is_dated else _NO_SPEND if covered and not all(spent) else None
     found = [*more, *found, checks.coverage(float(overall), doubt)]

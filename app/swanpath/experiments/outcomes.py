@@ -13,8 +13,7 @@ from pydantic import BaseModel
 from swanpath.columnar.arrays import Hashes
 from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData
-from swanpath.columnar.slicing import UNDATED, local_days, touch_column
-from swanpath.columnar.table import MISSING
+from swanpath.columnar.slicing import UNDATED, labels_of, local_days, touch_column
 from swanpath.domain.errors import InvalidInput, did_you_mean
 from swanpath.domain.journey import DAY
 from swanpath.experiments.lift import Orders
@@ -148,14 +147,12 @@ class OutcomeLog:
 
     @classmethod
     def of(cls, data: ReportData, zone_name: str) -> Self:
-        zone, nothing = ZoneInfo(zone_name), Partition.of([])
-        orders, delivery = [_orders(nothing, zone)], [_DELIVERY.to_frame()]
-        aliases, has_sign_ins = [nothing.aliases], False
-        for partition in data.partitions():
+        zone, has_sign_ins = ZoneInfo(zone_name), False
+        orders, delivery, aliases = [], [], []
+        for partition in data.with_an_empty_one():
             aliases.append(partition.aliases)
-            has_sign_ins |= bool(
-                (partition.table.first_hashes != partition.table.user_hashes).any()
-            )
+            first_ids, ids = partition.table.first_hashes, partition.table.user_hashes
+            has_sign_ins |= bool((first_ids != ids).any())
             orders.append(_orders(partition, zone))
             delivery.append(_summed(_touches(partition, zone)))
         every, touches = pl.concat(orders), _summed(pl.concat(delivery))
@@ -169,15 +166,8 @@ class OutcomeLog:
         by_touches = ~pl.col("channel").is_in(table["channel"].unique().implode())
         touches = touches.with_columns(cost=pl.when(by_touches).then("cost"))
         ends = (int(days.min()), int(days.max())) if len(days) else (UNDATED, UNDATED)
-        return cls(
-            data,
-            zone,
-            every,
-            pl.concat([touches, table]),
-            np.concatenate(aliases),
-            has_sign_ins,
-            *ends,
-        )
+        delivered = pl.concat([touches, table])
+        return cls(data, zone, every, delivered, np.concatenate(aliases), has_sign_ins, *ends)
 
     @property
     def is_dated(self) -> bool:
@@ -254,13 +244,11 @@ class OutcomeLog:
         ]
         touched = [
             _by_user(_touches(partition, self.zone).select("user", *of_touches))
-            for partition in self.data.partitions()
+            for partition in self.data.with_an_empty_one()
         ]
         bought = self.orders.select("user", *of_orders("conversions"), *of_orders("value"))
-        none = _by_user(_touches(Partition.of([]), self.zone).select("user", *of_touches))
-        people = _by_user(pl.concat([none, *touched])).join(
-            _by_user(bought), "user", how="full", coalesce=True
-        )
+        seen = _by_user(pl.concat(touched))
+        people = seen.join(_by_user(bought), "user", how="full", coalesce=True)
         is_known = pl.col("earlier touches") + pl.col("earlier conversions") > 0
         return people.fill_null(0).with_columns(known=is_known.cast(pl.Float32))
 
@@ -275,7 +263,7 @@ def _summed(touches: pl.DataFrame) -> pl.DataFrame:
 
 
 def _orders(partition: Partition, zone: ZoneInfo) -> pl.DataFrame:
-    rows = np.flatnonzero(partition.table.converted)
+    rows = partition.orders
     counts, moments = partition.conversions[rows], partition.moments[rows]
     columns = {
         "user": partition.table.user_hashes[rows],
@@ -288,17 +276,12 @@ def _orders(partition: Partition, zone: ZoneInfo) -> pl.DataFrame:
 
 
 def _touches(partition: Partition, zone: ZoneInfo) -> pl.DataFrame:
-    def labels(name: str) -> pl.Series:
-        column = touch_column(partition, name)
-        names = pl.Series([None, *(column.labels or [])], dtype=pl.String)
-        return names.gather(column.values - MISSING)
-
     table = partition.table
     counts = table.counts[table.owners]
     columns = {
         "user": table.user_hashes[table.owners],
-        "channel": labels("channel"),
-        "campaign": labels("campaign"),
+        "channel": labels_of(touch_column(partition, "channel")),
+        "campaign": labels_of(touch_column(partition, "campaign")),
         "day": local_days(partition.touch_times, zone),
         "touches": counts,
         "cost": counts * partition.costs,

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from swanpath.attribution.crediting import Crediting
 from swanpath.attribution.scoring import Scorer
-from swanpath.columnar.arrays import Floats
+from swanpath.columnar.arrays import Floats, Ints
 from swanpath.columnar.partition import Partition
 from swanpath.columnar.table import JourneyTable, tabulate
-from swanpath.credit.estimator import Credited
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput, did_you_mean
 from swanpath.domain.journey import DAY, Journey, Touch, TouchKind
@@ -49,9 +49,8 @@ class Audience:
         curves, known = self.scorer.timelines, self.scorer.known_labels().get("channel", [])
         if self.channel is None:
             return
-        if (sharing := self.scorer.sharing) and not sharing.source(
-            self.channel
-        ).is_left_to_the_model:
+        sharing = self.scorer.sharing
+        if sharing and not sharing.source(self.channel).is_left_to_the_model:
             raise InvalidInput(
                 "the log does not hold this channel's exposures, so it cannot say what one more "
                 "would add for a person; leave it out",
@@ -114,12 +113,7 @@ class Audience:
         return np.asarray(added * (calibration.scale_of(touch.channel) if calibration else 1))
 
     def _rate_ratios(
-        self,
-        curves: TimelineCurves,
-        table: JourneyTable,
-        people: np.ndarray,
-        count: int,
-        as_of: float,
+        self, curves: TimelineCurves, table: JourneyTable, people: Ints, count: int, as_of: float
     ) -> Floats:
         """Returns the first `count` rows' expected orders with their last touch over without."""
         curves = curves.thinned(_DRAWS)
@@ -128,15 +122,13 @@ class Audience:
         ends, reach = _STEPS * min(self.lookback, 30 * DAY), self._reach()
         ends = np.union1d(ends, [min(reach, ends[-1])])
         for age, width in zip((ends[1:] + ends[:-1]) / 2, np.diff(ends), strict=True):
-            lost, earned = np.zeros((2, count))
-            for marginal in (True, False):
-                moments = np.full(count, as_of + age)
-                for credit in timeline_shares(
-                    curves, table, people, no_orders, rows, moments, marginal
-                ):
-                    (lost if marginal else earned)[:] += _summed(
-                        credit, table, count, only_last=marginal
-                    )
+            (lost, earned), moments = np.zeros((2, count)), np.full(count, as_of + age)
+            shares = partial(timeline_shares, curves, table, people, no_orders, rows, moments)
+            for credit in shares(marginal=True):
+                is_last = credit.touches == table.ends[credit.orders] - 1
+                lost += np.bincount(credit.orders, credit.shares[0] * is_last, count)
+            for credit in shares(marginal=False):
+                earned += np.bincount(credit.orders, credit.shares[0], count)
             rates = width / (1 - earned).clip(1e-3)
             with_it += rates * (1 if age < reach else 1 - lost)
             without += rates * (1 - lost)
@@ -152,9 +144,3 @@ class Audience:
 def _with_touch(journey: Journey, touch: Touch) -> Journey:
     timed = replace(touch, time=None) if journey.touches[-1].time is None else touch
     return replace(journey, touches=[*journey.touches, timed][-limits.TOUCHES_PER_JOURNEY :])
-
-
-def _summed(credit: Credited, table: JourneyTable, count: int, only_last: bool) -> Floats:
-    is_last = credit.touches == table.ends[credit.orders] - 1
-    shares = credit.shares[0] * (is_last if only_last else 1)
-    return np.bincount(credit.orders, shares, count).astype(np.float64)

@@ -56,9 +56,7 @@ def touch_rows(
             outcome = (journey.converted, journey.converted_at, journey.value, journey.count)
             context = {f"context.{name}": value for name, value in journey.context.items()}
             told = [*(getattr(journey, name) for name in _TOLD), *map(journey.amounts.get, amounts)]
-            for position, touch in (
-                enumerate(journey.touches, 1) if journey.touches else [(0, None)]
-            ):
+            for position, touch in enumerate(journey.touches or [None], 1):
                 own = {f"features.{name}": v for name, v in touch.features.items()} if touch else {}
                 yield (
                     *(journey.id, journey.user_id, *_touch_cells(position, touch)),
@@ -67,9 +65,7 @@ def touch_rows(
                 )
 
     schema = _OF_A_JOURNEY | _OF_A_TOUCH | {"cost": pl.Float64} | _OUTCOME | features
-    schema |= (
-        {"touch_kind": pl.String} | _TOLD | {f"amounts.{name}": pl.Float64 for name in amounts}
-    )
+    schema |= {"touch_kind": pl.String} | _TOLD | {f"amounts.{n}": pl.Float64 for n in amounts}
     return with_times(pl.DataFrame(list(rows()), schema, orient="row"))
 
 

@@ -20,6 +20,7 @@ Conversion = tuple[str, int]
 
 CLICK_IDS: dict[Platform, str] = {"google-ads": "gclid", "microsoft-ads": "msclkid"}
 _CREDIT_DIGITS = 4
+_ADJUSTMENT = ("Adjustment Time", "Adjustment Type")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,19 +91,13 @@ def _google(
     """Yields the rows of Google's template for external attribution, or for adjustments."""
     form, name = "%Y-%m-%d %H:%M:%S", as_text(export.conversion_name)
     known_by = ["Google Click ID", "Conversion Name", "Conversion Time"]
+    header = ["Attributed Credit", "Conversion Value", "Conversion Currency"]
     if which == "conversions":
         yield [f"Parameters:Attribution Model = {_model_name(export)}"]
-    yield ["Parameters:TimeZone=+0000"]
-    if which == "conversions":
-        yield [*known_by, "Attributed Credit", "Conversion Value", "Conversion Currency"]
     else:
-        yield [
-            *known_by,
-            "Adjustment Time",
-            "Adjustment Type",
-            "Adjusted Value",
-            "Adjusted Value Currency",
-        ]
+        header = [*_ADJUSTMENT, "Adjusted Value", "Adjusted Value Currency"]
+    yield ["Parameters:TimeZone=+0000"]
+    yield [*known_by, *header]
     for one in lines:
         start, money = [as_text(one.click_id), name, _time(one.time, form)], _money(export, one)
         if one.action == "add":
@@ -121,12 +116,7 @@ def _microsoft(
         header += ["External Attribution Credit", "External Attribution Model"]
         header += ["Conversion Value", "Conversion Currency Code"]
     else:
-        header += [
-            "Adjustment Time",
-            "Adjustment Type",
-            "Adjustment Value",
-            "Adjustment Currency Code",
-        ]
+        header += [*_ADJUSTMENT, "Adjustment Value", "Adjustment Currency Code"]
     yield header
     yield ["Format Version", "6.0", *[None] * (len(header) - 2)]
     for one in lines:

@@ -10,7 +10,7 @@ import polars as pl
 
 from swanpath.columnar.arrays import Floats
 from swanpath.columnar.partition import Partition
-from swanpath.columnar.slicing import UNDATED, local_days, touch_column
+from swanpath.columnar.slicing import UNDATED, labels_of, local_days, touch_column
 from swanpath.columnar.spend import loosely
 from swanpath.columnar.table import MISSING, Column
 from swanpath.mix.curves import CARRYOVER_DAYS
@@ -22,9 +22,7 @@ from swanpath.mix.media_log import (
     are_visits,
     by_day,
     first_visits,
-    labels_of,
     regions_of,
-    with_an_empty_one,
 )
 from swanpath.mix.roles import is_prompted_by_ads
 
@@ -145,7 +143,7 @@ class _Gatherer:
     def _journeys(self) -> pl.DataFrame:
         exposed = [name for name, role in self.log.roles.items() if role == "exposure"]
         return pl.concat(
-            _journeys(one, exposed, self.log.zone) for one in with_an_empty_one(self.log.data)
+            _journeys(one, exposed, self.log.zone) for one in self.log.data.with_an_empty_one()
         )
 
     @cached_property

@@ -1,6 +1,6 @@
 """A dataset's touches and spend by channel, region and day, and each channel's role."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 from zoneinfo import ZoneInfo
@@ -11,7 +11,7 @@ import polars as pl
 from swanpath.columnar.arrays import Bools, Floats, Ints
 from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData
-from swanpath.columnar.slicing import UNDATED, local_days, touch_column
+from swanpath.columnar.slicing import UNDATED, labels_of, local_days, touch_column
 from swanpath.columnar.spend import loosely
 from swanpath.columnar.table import MISSING, Column
 from swanpath.mix.curves import CARRYOVER_DAYS
@@ -81,7 +81,7 @@ class MediaLog:
         zone_name: str,
     ) -> Self:
         zone = ZoneInfo(zone_name)
-        parts = (_touches(one, zone) for one in with_an_empty_one(data))
+        parts = (_touches(one, zone) for one in data.with_an_empty_one())
         touches = pl.concat(parts).group_by(list(_SPEND)[:-1]).sum()
         spend = _spend(table, series, touches)
         facts = _facts(touches, spend)
@@ -127,17 +127,6 @@ def first_visits(partition: Partition, is_visit: Bools) -> Ints:
     """Returns the first of those touches in each journey that has one."""
     visits = np.flatnonzero(is_visit)
     return visits[np.unique(partition.table.owners[visits], return_index=True)[1]]
-
-
-def with_an_empty_one(data: ReportData) -> Iterator[Partition]:
-    """Yields the partitions and an empty one, so that frames have their columns with no data."""
-    yield Partition.of([])
-    yield from data.partitions()
-
-
-def labels_of(column: Column) -> pl.Series:
-    names = pl.Series([None, *(column.labels or [])], dtype=pl.String)
-    return names.gather(column.values - MISSING)
 
 
 def _touches(partition: Partition, zone: ZoneInfo) -> pl.DataFrame:

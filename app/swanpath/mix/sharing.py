@@ -32,7 +32,6 @@ from swanpath.mix.media_log import (
     are_visits,
     first_visits,
     regions_of,
-    with_an_empty_one,
 )
 from swanpath.mix.model import DRAWS, Mix
 from swanpath.mix.priors import INCREMENTALITY, ClickKind
@@ -91,7 +90,7 @@ class Sharing(BaseModel):
             warnings=warnings,
         )
         prompting = [one for one in sources if one.is_fitted or one.estimator == "bounds"]
-        rooms = pl.concat(plain._rooms(one, exposures) for one in with_an_empty_one(log.data))
+        rooms = pl.concat(plain._rooms(one, exposures) for one in log.data.with_an_empty_one())
         rooms = rooms.filter(pl.col("day") != UNDATED)
         if not prompting or rooms.is_empty():
             return plain

@@ -74,8 +74,7 @@ class CategoryField(BaseModel):
             return np.full(rows, MISSING_TOKEN)
         assert column.labels is not None
         known = [self.token_of.get(label, OTHER_TOKEN) for label in column.labels]
-        tokens: Ints = np.array([MISSING_TOKEN, *known])[column.values - MISSING]
-        return tokens
+        return np.asarray(np.array([MISSING_TOKEN, *known])[column.values - MISSING])
 
     def min_max(self, column: Column | None, rows: int) -> Floats:
         """Returns ordinal codes from 0 to 1. What is unknown or missing lies in the middle."""
@@ -248,9 +247,8 @@ class Encoder(BaseModel):
         if kind == "arnn":
             return Arnn(len(self.touch.all), new)
         if kind in ("logistic", "wide-deep"):
-            return (Logistic if kind == "logistic" else WideDeep)(
-                self.touch.sizes, self.context.sizes, new
-            )
+            network = Logistic if kind == "logistic" else WideDeep
+            return network(self.touch.sizes, self.context.sizes, new)
         if not self.recipe.embeds_inputs:
             return PaperSwan(len(self.touch.all), new)
         swan = TunedSwan(self.touch.sizes, self.age.sizes, self.context.sizes, new)

@@ -82,9 +82,8 @@ class Networks:
         self.stack = Stack(encoder, members) if is_compiled else None
         self.delay_rates = None
         if config.loss == "delayed-feedback":
-            self.delay_rates = self._filled(
-                encoder.new_delay_rate(len(members)), members, DELAY_PREFIX
-            )
+            untrained = encoder.new_delay_rate(len(members))
+            self.delay_rates = self._filled(untrained, members, DELAY_PREFIX)
 
     @cached_property
     def members(self) -> Network[Any]:
@@ -151,9 +150,8 @@ class Networks:
             for piece in _pieces(np.full(len(batch), passes * NEURONS), _VECTORS_PER_CALL):
                 some = slice(piece[0], piece[-1] + 1)
                 contexts = (pooled.contexts[..., some, None] * masks).flatten(-2)
-                logits = self.dropout.logits(
-                    contexts, offsets[:, some].repeat_interleave(passes, 1)
-                )
+                repeated = offsets[:, some].repeat_interleave(passes, 1)
+                logits = self.dropout.logits(contexts, repeated)
                 yield to_numpy(logits).reshape(-1, passes).T
 
     @cached_property
@@ -172,10 +170,8 @@ class Networks:
         return (fixed_uniform(shape, f"dropout {self.config.seed}") >= rate) / (1 - rate)
 
     def _filled(self, module: M, weights: Sequence[Weights], prefix: str = "") -> M:
-        names = module.state_dict()
-        module.load_state_dict(
-            {name: torch.cat([w[prefix + name] for w in weights]) for name in names}
-        )
+        stacked = {n: torch.cat([w[prefix + n] for w in weights]) for n in module.state_dict()}
+        module.load_state_dict(stacked)
         return module.to(self.device, torch.float64).requires_grad_(False)
 
 

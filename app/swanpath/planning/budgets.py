@@ -18,6 +18,8 @@ CLEAR = 0.8
 
 _MOST_NAMED = 3
 _CLOSE = 1e-6
+# For each row, the names of its lower and its upper bound.
+_Reasons = list[tuple[Limit | None, Limit | None]]
 _WHY_HELD: dict[Limit, str] = {
     "no-spend": "it has no spend, so nothing says what its touches would cost",
     "not-measured": "none of its spend can be tied to touches, so its effect is not measured",
@@ -32,12 +34,12 @@ class Choices:
     responses: Responses
     # The rows with no curve, which stay as they are, and why.
     others: list[tuple[Row, Limit]]
-    # For each row with a curve, why it may get no more than today, if so.
-    caps: list[Limit | None]
+    # By the key of each row with a curve: why it may get no more than today, if so.
+    caps: dict[str, Limit | None]
 
     @property
     def keys(self) -> list[str]:
-        return [str(row.key) for row in self.responses.rows]
+        return list(self.caps)
 
     @property
     def other_spend(self) -> float:
@@ -58,21 +60,17 @@ def plan(choices: Choices, asked: PlanRequest) -> Outcome:
     """Returns the plan. Half of the draws choose the split, and the other half judge it."""
     responses, goal = choices.responses, _goal(choices, asked)
     _require_plannable(choices, asked)
-    place, today, half = (
-        VALUE if goal == "value" else CONVERSIONS,
-        responses.spend,
-        len(responses.draws) // 2,
-    )
+    place = VALUE if goal == "value" else CONVERSIONS
+    today, half = responses.spend, len(responses.draws) // 2
     choosers, judges = slice(max(half, 1)), slice(half, None)
     if responses.fitted:
         # A posterior's mean is not flattered by having chosen the split.
         choosers = judges = slice(None)
     if asked.spend is not None:
-        spend = np.array(
-            [asked.spend.get(key, now) for key, now in zip(choices.keys, today, strict=True)]
-        )
+        given = dict(zip(choices.keys, today, strict=True)) | asked.spend
+        spend = np.array([given[key] for key in choices.keys])
         lower, upper, judges = spend, spend, slice(None)
-        reasons: list[tuple[Limit | None, Limit | None]] = [(None, None)] * len(today)
+        reasons: _Reasons = [(None, None)] * len(today)
     else:
         lower, upper, reasons = _bounds(choices, asked)
         credit, elasticity = responses.concave(place, choosers, lower, upper)
@@ -92,14 +90,11 @@ def plan(choices: Choices, asked: PlanRequest) -> Outcome:
     profit = responses.gain(spend, place, judges, asked.margin) if asked.margin else None
     rows = [*_rows(responses, spend, judges, lower, upper, reasons), *_held_rows(choices)]
     budget, value = sum(row.spend for row in rows), sum(row.value or 0 for row in rows if row.spend)
-    unlocked = [
-        key for key, cap in zip(choices.keys, choices.caps, strict=True) if cap == "doubtful"
-    ]
+    unlocked = [key for key, cap in choices.caps.items() if cap == "doubtful"]
+    headline = _kept(best, moved, bool(unlocked)) if keeps else _headline(rows, goal, gain, profit)
     return Outcome(
         **dict(gain),
-        headline=_kept(best, moved, bool(unlocked))
-        if keeps
-        else _headline(rows, goal, gain, profit),
+        headline=headline,
         goal=goal,
         budget_now=today.sum() + choices.other_spend,
         budget=budget,
@@ -142,15 +137,11 @@ def _require_plannable(choices: Choices, asked: PlanRequest) -> None:
             )
 
 
-def _bounds(
-    choices: Choices, asked: PlanRequest
-) -> tuple[Floats, Floats, list[tuple[Limit | None, Limit | None]]]:
+def _bounds(choices: Choices, asked: PlanRequest) -> tuple[Floats, Floats, _Reasons]:
     """Returns each row's lower and upper bound, and what each is called if it binds."""
     ends: list[tuple[float, float]] = []
-    reasons: list[tuple[Limit | None, Limit | None]] = []
-    for key, now, cap in zip(
-        choices.keys, choices.responses.spend.tolist(), choices.caps, strict=True
-    ):
+    reasons: _Reasons = []
+    for (key, cap), now in zip(choices.caps.items(), choices.responses.spend.tolist(), strict=True):
         given = Bounds(min=now, max=now) if key in asked.fixed else asked.bounds.get(key, Bounds())
         low = now * max(1 - asked.max_change, 0) if given.min is None else given.min
         high = max(now * (1 + asked.max_change), low) if given.max is None else given.max
@@ -180,13 +171,12 @@ def _best(choices: Choices, problem: Problem, asked: PlanRequest) -> Floats:
     budget = problem.today.sum() + other if asked.budget is None else asked.budget
     least, most = float(problem.lower.sum() + other), float(problem.upper.sum() + other)
     if not least * (1 - _CLOSE) <= budget <= most * (1 + _CLOSE):
-        capped = [key for key, cap in zip(choices.keys, choices.caps, strict=True) if cap]
+        capped = [key for key, cap in choices.caps.items() if cap and budget > most]
         held = f". {_listed(capped)} can get no more than today without an experiment or a min"
         raise InvalidInput(
             f"the bounds allow from {math.ceil(least):,} to {math.floor(most):,}, and not "
             f"{budget:,.0f}. Give a budget in that range, or widen `max_change` or the bounds"
-            + held
-            * bool(capped and budget > most),
+            + (held if capped else ""),
             "bounds" if asked.budget is None else "budget",
             code="impossible-budget",
             least=least,
@@ -196,17 +186,12 @@ def _best(choices: Choices, problem: Problem, asked: PlanRequest) -> Floats:
 
 
 def _rows(
-    responses: Responses,
-    spend: Floats,
-    judges: slice,
-    lower: Floats,
-    upper: Floats,
-    reasons: Sequence[tuple[Limit | None, Limit | None]],
+    responses: Responses, spend: Floats, judges: slice, lower: Floats, upper: Floats, why: _Reasons
 ) -> Iterator[PlanRow]:
     planned = responses.credit + responses.changes(spend, judges).mean(0)
     marginal, beyond = responses.marginal(spend), responses.is_extrapolated(spend / responses.spend)
     has_values, slack = responses.has_values, _CLOSE * responses.spend
-    for n, (row, (at_least, at_most)) in enumerate(zip(responses.rows, reasons, strict=True)):
+    for n, (row, (at_least, at_most)) in enumerate(zip(responses.rows, why, strict=True)):
         is_least, is_most = spend[n] - lower[n] <= slack[n], upper[n] - spend[n] <= slack[n]
         yield PlanRow(
             key=row.key,
@@ -227,13 +212,12 @@ def _rows(
 
 
 def _held_rows(choices: Choices) -> Iterator[PlanRow]:
+    has_values = choices.responses.has_values
     for row, why in choices.others:
         yield PlanRow(
             **dict.fromkeys(("spend_now", "spend", "min", "max"), row.spend or 0),
             **dict.fromkeys(("conversions_now", "conversions"), row.conversions),
-            **dict.fromkeys(
-                ("value_now", "value"), row.value if choices.responses.has_values else None
-            ),
+            **dict.fromkeys(("value_now", "value"), row.value if has_values else None),
             key=row.key,
             marginal_roas=None,
             marginal_conversions=None,
@@ -255,10 +239,8 @@ def _kept(best: Gain, moved: bool, has_doubts: bool) -> str:
 
 def _headline(rows: Sequence[PlanRow], goal: Goal, gain: Gain, profit: Gain | None) -> str:
     changes = sorted((row.spend - row.spend_now, str(row.key)) for row in rows)
-    cut, raised = (
-        [key for by, key in changes if by < 0],
-        [key for by, key in changes[::-1] if by > 0],
-    )
+    cut = [key for by, key in changes if by < 0]
+    raised = [key for by, key in changes[::-1] if by > 0]
     less, more = -sum(by for by, _ in changes if by < 0), sum(by for by, _ in changes if by > 0)
     if not (cut or raised):
         return "This is today's split."
@@ -268,9 +250,7 @@ def _headline(rows: Sequence[PlanRow], goal: Goal, gain: Gain, profit: Gain | No
         parts = [(more, "more", raised), (less, "less", cut)]
         told = (f"{by:,.0f} {way} on {_listed(keys)}" for by, way, keys in parts if keys)
         action = f"Spending {', and '.join(told)}"
-    shown, unit = (
-        (profit, "in profit") if profit else (gain, "in value" if goal == "value" else goal)
-    )
+    shown, unit = profit or gain, "in profit" if profit else "in value" if goal == "value" else goal
     (low, high), chance = shown.gain_interval, shown.chance_of_gain
     odds = "over 99%" if chance > 0.995 else "under 1%" if chance < 0.005 else f"{chance:.0%}"
     return (
@@ -285,15 +265,12 @@ def _warnings(rows: Sequence[PlanRow], doubtful: Sequence[str], noun: str) -> It
             f"The credit of {_listed(doubtful, 10)} is in doubt, and earns no more money. An "
             f"experiment that holds such a {noun} out would unlock it, or show that it can be cut."
         )
-    if raised := [
-        str(row.key) for row in rows if row.key in doubtful and row.spend > row.spend_now
-    ]:
+    grown = [row for row in rows if row.spend > row.spend_now]
+    if raised := [str(row.key) for row in grown if row.key in doubtful]:
         yield f"You asked for more on {_listed(raised)}, so the gain rests on doubtful credit."
-    if unchecked := [
-        str(r.key) for r in rows if r.evidence == "unchecked" and r.spend > r.spend_now
-    ]:
+    if unchecked := [str(row.key) for row in grown if row.evidence == "unchecked"]:
         yield f"It gives more to {_listed(unchecked)}, whose credit no test has checked."
-    if beyond := [str(row.key) for row in rows if row.extrapolated and row.spend > row.spend_now]:
+    if beyond := [str(row.key) for row in grown if row.extrapolated]:
         yield f"No week in the data spent as much on {_listed(beyond)}. Get there in steps."
     if blind := [row.key or f"no {noun}" for row in rows if row.bound == "not-measured"]:
         yield f"The spend on {_listed(blind)} cannot be tied to touches, and is left as it is."

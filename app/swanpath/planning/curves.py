@@ -125,9 +125,8 @@ class Responses:
         [..., 1, rows] or [rows]."""
         shares = (slope_at if as_slopes else share_at)(multiples, self.elasticity, self.price)
         for row, curve in self._splines.items():
-            own = np.broadcast_to(multiples, shares.shape)[..., 0, row].clip(
-                _NEARLY_NONE * as_slopes
-            )
+            least = _NEARLY_NONE * as_slopes
+            own = np.broadcast_to(multiples, shares.shape)[..., 0, row].clip(least)
             bought = own ** (1 / (1 + self.price[row]))
             shares[..., row] = curve(bought.clip(max=FITTED_MULTIPLES[-1]), int(as_slopes))
             if as_slopes:
@@ -148,9 +147,8 @@ class Responses:
             bought = ends[:, row] ** (1 / (1 + self.price[row]))
             inverses = (bought - 1) / np.copysign(np.abs(gains[:, row]) + 1e-12, bought - 1)
             today = float(np.interp(1, bought, inverses))
-            elasticity[row] = np.clip(
-                1 - np.diff(inverses)[0] / np.diff(bought)[0] / today, 0.05, 1
-            )
+            bend = np.diff(inverses)[0] / np.diff(bought)[0] / today
+            elasticity[row] = np.clip(1 - bend, 0.05, 1)
             credit[row] = 1 / today / elasticity[row]
         return credit, elasticity
 
@@ -203,11 +201,8 @@ class Responses:
         # Welch and Satterthwaite's: only the model's part is estimated from few members.
         freedom = (len(every) - 1) * (variance / from_model) ** 2 if from_model else np.inf
         width = float(stdtrit(freedom, 0.95)) * error
-        return Gain(
-            gain=gain,
-            gain_interval=(gain - width, gain + width),
-            chance_of_gain=stdtr(freedom, gain / error),
-        )
+        chance = stdtr(freedom, gain / error)
+        return Gain(gain=gain, gain_interval=(gain - width, gain + width), chance_of_gain=chance)
 
     def is_extrapolated(self, multiples: Floats) -> Floats:
         return np.asarray(multiples > self.seen + 1e-9)
@@ -236,11 +231,9 @@ class Responses:
         beyond, today = self.is_extrapolated(_MULTIPLES[:, None]), len(_MULTIPLES) // 2
 
         def of_value(figures: Floats) -> tuple[float | None, list[float] | None]:
-            return (
-                (figures[0, VALUE], figures[1:, VALUE].tolist())
-                if self.has_values
-                else (None, None)
-            )
+            if not self.has_values:
+                return None, None
+            return figures[0, VALUE], figures[1:, VALUE].tolist()
 
         def point(at: int, place: int) -> Point:
             own, (value, interval) = levels[at, ..., place], of_value(levels[at, ..., place])

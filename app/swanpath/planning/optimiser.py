@@ -78,9 +78,8 @@ class Problem:
         """Returns the highest average return, by Dinkelbach's method."""
         best, spend = 0.0, self.upper
         for _ in range(20):
-            best = max(
-                best, (self.earned(spend) + other_credit) / max(spend.sum() + other_spend, 1e-12)
-            )
+            spent = max(spend.sum() + other_spend, 1e-12)
+            best = max(best, (self.earned(spend) + other_credit) / spent)
             spend = self.at_marginal(best)
         return best
 
@@ -89,13 +88,8 @@ class Problem:
         """The curves' parameters. A harmful row's is a line, which keeps it concave."""
         harms = self.credit <= 0
         sure = np.where(harms, self.credit, self.sure_credit.clip(0, self.credit.clip(0)))
-        return (
-            self.today,
-            self.credit,
-            sure,
-            np.where(harms, 1, self.elasticity),
-            self.price * ~harms,
-        )
+        elasticity = np.where(harms, 1, self.elasticity)
+        return self.today, self.credit, sure, elasticity, self.price * ~harms
 
     def _largest(
         self, slack: Callable[[Floats], float], least: Floats, highest: float | None = None

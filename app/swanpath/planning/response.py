@@ -15,7 +15,7 @@ from scipy import sparse
 from swanpath.columnar.arrays import Floats, Ints, PackedFloats, StoredFloats
 from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData, scoped
-from swanpath.columnar.slicing import UNDATED, Slice, Slicer, local_days, touch_column
+from swanpath.columnar.slicing import UNDATED, Slice, Slicer, labels_of, local_days, touch_column
 from swanpath.domain.errors import InvalidInput
 from swanpath.formats import named
 from swanpath.mix.media_log import MediaLog
@@ -65,11 +65,8 @@ class Margins(BaseModel):
 
 
 def query_of(period: Period) -> ReportQuery:
-    asked = period.model_dump(
-        mode="json",
-        by_alias=True,
-        include={"by", "start", "end", "calibrated", "amount", "repeat_days"},
-    )
+    shared = set(Period.model_fields) - {"model_id"}
+    asked = period.model_dump(mode="json", by_alias=True, include=shared)
     return ReportQuery.model_validate(asked | {"top_paths": 0})
 
 
@@ -94,9 +91,8 @@ def sum_margins(
             for credit in estimator.credit(partition, partition.orders, marginal):
                 pairs = (np.arange(len(credit.orders)), part.keys_of(credit.orders, credit.touches))
                 shape = (len(credit.orders), len(part.keys))
-                totals[place] += credit.shares[1:] @ sparse.csr_array(
-                    (counts[credit.orders], pairs), shape
-                )
+                summer = sparse.csr_array((counts[credit.orders], pairs), shape)
+                totals[place] += credit.shares[1:] @ summer
         for place, key in enumerate(part.keys):
             by_key[key.name] += totals[..., place]
     billed = [
@@ -108,9 +104,8 @@ def sum_margins(
     fitted = {} if log is None else _fitted_curves(log, scorer, slicer, sums)
     delivery = _delivery(pl.concat([touches, table]), data.left_out, fitted)
     warnings += _unbilled(touches, table)
-    credited, marginals = (
-        np.array([by_key[key.name] for key in sums.keys]).reshape(-1, 2, draws).transpose(1, 2, 0)
-    )
+    stacked = np.array([by_key[key.name] for key in sums.keys]).reshape(-1, 2, draws)
+    credited, marginals = stacked.transpose(1, 2, 0)
     return Margins(
         sums=sums,
         warnings=warnings,
@@ -145,9 +140,7 @@ def _in_the_logs_dates(data: ReportData, query: ReportQuery) -> tuple[ReportData
     if not data.spend or not data.span.journeys or data.span.undated:
         return data, []
     zone = ZoneInfo(query.timezone or "UTC")
-    first, last = (
-        int(one) for one in local_days(np.array([data.span.first, data.span.last]), zone)
-    )
+    first, last = local_days(np.array([data.span.first, data.span.last]), zone).tolist()
     # A journey's date is its end, so the log begins with the earliest touch.
     for partition in data.partitions():
         first = int(local_days(partition.touch_times, zone).min(initial=first))
@@ -192,9 +185,8 @@ def _unbilled(touches: pl.DataFrame, table: pl.DataFrame) -> list[str]:
     spans = table.group_by("channel").agg(first=pl.min("day"), last=pl.max("day"))
     outside = pl.col("touches").filter(~pl.col("day").is_between("first", "last")).sum()
     dated = touches.filter(pl.col("day") != UNDATED).join(spans, "channel")
-    short = (
-        dated.group_by("channel").agg(is_short=outside > pl.sum("touches") / 5).filter("is_short")
-    )
+    judged = dated.group_by("channel").agg(is_short=outside > pl.sum("touches") / 5)
+    short = judged.filter("is_short")
     warning = (
         f"Many touches of {named(short['channel'])} lie outside the dates of their spend, so the "
         "return may be overstated. Add the other days' spend, or plan from those dates alone."
@@ -203,13 +195,10 @@ def _unbilled(touches: pl.DataFrame, table: pl.DataFrame) -> list[str]:
 
 
 def _touches(partition: Partition, part: Slice, in_spend_table: set[str]) -> pl.DataFrame:
-    channels, counts = (
-        touch_column(partition, "channel"),
-        partition.table.counts[partition.table.owners],
-    )
+    counts = partition.table.counts[partition.table.owners]
     columns = {
         "key": pl.Series([key.name for key in part.keys], dtype=pl.String).gather(part.billed_to),
-        "channel": pl.Series(channels.labels or [], dtype=pl.String).gather(channels.values),
+        "channel": labels_of(touch_column(partition, "channel")),
         "day": part.touch_days,
         "touches": counts,
         "cost": counts * np.nan_to_num(partition.costs),
@@ -230,12 +219,10 @@ def _delivery(
             channels = own.group_by("channel").agg(pl.sum("touches", "cost"))
             channels = channels.sort("touches", "cost", "channel")
             days = own.filter(pl.col("day") != UNDATED)
-            spend, touches = (
-                np.bincount(days["day"].to_numpy() - first, days[name].to_numpy(), length).astype(
-                    float
-                )[kept]
-                for name in ("cost", "touches")
-            )
+            spend, touches = np.zeros((2, length))
+            for sums, name in ((spend, "cost"), (touches, "touches")):
+                np.add.at(sums, days["day"].to_numpy() - first, days[name].to_numpy())
+            spend, touches = spend[kept], touches[kept]
             found[key] = Delivery(
                 channel=channels["channel"][-1],
                 # The first and the last day may be cut short.
@@ -252,13 +239,8 @@ class Prospects:
     warnings: list[str]
 
     def response(self) -> Curves:
-        return Curves.model_validate(
-            {
-                **self.report.model_dump(include={"by", "model_id", "complete_to"}),
-                "curves": self.choices.responses.curves(),
-                "warnings": self.warnings,
-            }
-        )
+        about = self.report.model_dump(include={"by", "model_id", "complete_to"})
+        return Curves(**about, curves=self.choices.responses.curves(), warnings=self.warnings)
 
 
 def prospects(
@@ -291,13 +273,11 @@ def prospects(
         return "too-little-data" if row.too_little_data else None
 
     others = [(row, why) for row, why in zip(report.rows, reasons, strict=True) if why]
-    choices = Choices(responses, others, [cap(row) for row in rows])
+    choices = Choices(responses, others, {str(row.key): cap(row) for row in rows})
     choices.require_known("price_elasticity", price if isinstance(price, Mapping) else ())
-    warnings = [
-        *margins.warnings,
-        *report.warnings,
-        *[f"{report.finding.headline} Its credit is in doubt."] * (not is_sound),
-    ]
+    warnings = [*margins.warnings, *report.warnings]
+    if not is_sound:
+        warnings.append(f"{report.finding.headline} Its credit is in doubt.")
     sources = zip(rows, responses.price_sources, strict=True)
     if assumed := [row.key for row, source in sources if source == "assumed"]:
         warnings.append(
@@ -348,12 +328,8 @@ def _responses(
     if fatal_verdict(model.checks):
         # Its draws may be any number, and only the rows' intervals mean anything.
         ends = np.array([[row.conversions_interval, row.value_interval] for row in rows]).T
-        deviations, bounds, tested, chance = (
-            0 * deviations,
-            np.abs(ends - figures),
-            nothing,
-            nothing,
-        )
+        deviations, bounds = 0 * deviations, np.abs(ends - figures)
+        tested = chance = nothing
     delivery = [one for place in places if (one := margins.delivery[place])]
     curve_of = (margins.fitted.get(one.channel) for one in delivery)
     fitted = {place: shares for place, shares in enumerate(curve_of) if shares is not None}

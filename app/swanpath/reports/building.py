@@ -380,7 +380,7 @@ def _row(
     spend = None if np.isnan(sums.spend[place]) else float(sums.spend[place])
     earned, values = estimate.conversions > 0, estimate.value_interval
     correction, divisor = credit.correction, spend if has_values(sums) else None
-    is_corrected = correction is not None and correction.variances[0, place] > 0
+    before = correction.before[0, place] if correction and correction.variances[0, place] else None
     return Row(
         **dict(estimate),
         key=sums.keys[place].name,
@@ -393,9 +393,7 @@ def _row(
         too_little_data=bool(sums.reached[0, place] < THIN_BELOW),
         evidence=None if verdict is None else verdict.evidence,
         evidence_note=None if verdict is None else verdict.note,
-        uncalibrated_conversions=correction.before[0, place]
-        if correction and is_corrected
-        else None,
+        uncalibrated_conversions=before,
     )
 
 

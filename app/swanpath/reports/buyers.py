@@ -32,9 +32,8 @@ class Timing:
         counts = partition.conversions[rows]
         np.add.at(self._touches, np.searchsorted(_TOUCHES, partition.eligible[rows]), counts)
         if (times := table.touch_columns.get("time")) is not None:
-            days = (
-                partition.moments[rows] - times.values[(table.ends - table.lengths)[rows]]
-            ) / DAY
+            firsts = times.values[(table.ends - table.lengths)[rows]]
+            days = (partition.moments[rows] - firsts) / DAY
             known = ~np.isnan(days)
             np.add.at(self._days, np.searchsorted(_DAYS, days[known]), counts[known])
 

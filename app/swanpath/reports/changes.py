@@ -71,13 +71,8 @@ def what_changed(before: Basis, after: Basis) -> dict[Cause, str]:
     )
     tests = f"Added: {added}. Removed: {removed}." + f" New files: {replaced}." * bool(replaced)
     models = (before.model_id, after.model_id)
-    data = [
-        name
-        for name, old, new in zip(
-            ("journeys", "spend"), before.data.version, after.data.version, strict=True
-        )
-        if old != new
-    ]
+    versions = zip(("journeys", "spend"), before.data.version, after.data.version, strict=True)
+    data = [name for name, old, new in versions if old != new]
     told: dict[Cause, str | None] = {
         "experiments": tests if added or removed or replaced else None,
         "settings": "; ".join(settings) + "." if settings else None,
@@ -92,13 +87,9 @@ def explained(
 ) -> list[ExplainedRow]:
     """Splits each line's change by cause. The `last` gets what the `parts` of the others leave."""
     old, new, rows = _lines(before), _lines(after), []
+    figures = figures_of(before), figures_of(after)
     for key in sorted(new | old, key=lambda key: key[0] != "row"):
-        ends = [
-            np.zeros(2)
-            if (one := lines.get(key)) is None
-            else np.array([one.conversions, one.value])
-            for lines in (old, new)
-        ]
+        ends = [one.get(key, np.zeros(2)) for one in figures]
         shares = {cause: parts.get(cause, {}).get(key, np.zeros(2)) for cause in CAUSES}
         shares[last] = ends[1] - ends[0] - sum(shares.values())
         intervals = [getattr(old.get(key), f"{name}_interval", None) for name in _FIGURES]
@@ -158,9 +149,8 @@ def _drift(row: ExplainedRow, value_name: str) -> str:
     if not figure.outside_interval:
         what, figure = f"the {value_name} of {what}", row.value
     ends = " to ".join(map(amount, figure.interval_before or ()))
-    return (
-        f"{what} is now {amount(figure.after)}, and was saved as {amount(figure.before)} ({ends})"
-    )
+    now, then = amount(figure.after), amount(figure.before)
+    return f"{what} is now {now}, and was saved as {then} ({ends})"
 
 
 def period_before(start: date, end: date) -> tuple[date, date]:
@@ -185,17 +175,14 @@ def period_changes(
         old, new = (one.get(key) for one in lines)
         (chance, draws), (later_chance, later_draws) = (_noise(one, method, key) for one in sums)
         gaps = later_draws - draws
-        errors = np.sqrt(
-            chance + later_chance + (gaps.var(0, ddof=1) * inflation if len(gaps) > 1 else 0)
-        )
+        from_model = gaps.var(0, ddof=1) * inflation if len(gaps) > 1 else 0
+        errors = np.sqrt(chance + later_chance + from_model)
         measured = all(one.measured for one in (old, new) if isinstance(one, Row))
+        needed = strict if measured else np.inf
         conversions, value = (
-            _moved(
-                getattr(old, name, 0), getattr(new, name, 0), error, strict if measured else np.inf
-            )
+            _moved(getattr(old, name, 0), getattr(new, name, 0), error, needed)
             for name, error in zip(_FIGURES, errors.tolist(), strict=True)
         )
-        spend = [getattr(one, "spend", None) for one in (old, new)]
         rows.append(
             ChangedRow(
                 line=key[0],
@@ -203,8 +190,8 @@ def period_changes(
                 measured=measured,
                 conversions=conversions,
                 value=value,
-                spend_before=spend[0],
-                spend_after=spend[1],
+                spend_before=getattr(old, "spend", None),
+                spend_after=getattr(new, "spend", None),
             )
         )
     return rows

@@ -177,9 +177,8 @@ def of_source(source: Source, by: str, settled: Collection[str] = ()) -> Verdict
 
 def _of_its_kinds(findings: Findings, verdicts: list[Verdict], places: list[int]) -> Verdict:
     """Returns the worst verdict among a channel's kinds of touch."""
-    worst = max(
-        places, key=lambda n: ("observed", "unchecked", "doubtful").index(verdicts[n].evidence)
-    )
+    ranks = ("observed", "unchecked", "doubtful")
+    worst = max(places, key=lambda n: ranks.index(verdicts[n].evidence))
     verdict = verdicts[worst]
     if len(places) == 1 or verdict.evidence == "observed":
         return verdict

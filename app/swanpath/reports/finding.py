@@ -72,9 +72,8 @@ def find(
             "A visit says little of the ads that prompted it. The warnings say what data would "
             "allow more.",
         )
-    if main.controls == "spend" and any(
-        row.roas and row.evidence != "doubtful" for row in main.rows
-    ):
+    has_returns = any(row.roas and row.evidence != "doubtful" for row in main.rows)
+    if main.controls == "spend" and has_returns:
         return find_best_return(main, noun, "conversions")
     doubtful = [row.key for row in main.rows if row.evidence == "doubtful"]
     if len(doubtful) == len(main.rows):

@@ -94,14 +94,8 @@ def count_orders(partitions: Iterable[Partition], query: ReportQuery) -> Counted
         inside = Slicer(query, "channel")(partition).in_range
         conversions, revenue = partition.conversions * inside, partition.revenue * inside
         given, unvalued = partition.stitched == 0, conversions * np.isnan(partition.values)
-        columns = (
-            conversions,
-            revenue,
-            conversions * given,
-            (revenue - unvalued) * given,
-            unvalued,
-        )
-        sums += [one.sum() for one in columns]
+        of_given = (conversions * given, (revenue - unvalued) * given)
+        sums += [one.sum() for one in (conversions, revenue, *of_given, unvalued)]
         amounts = np.column_stack([conversions, revenue]) * ~partition.touched[:, None]
         np.add.at(by_reason, why_unattributed(partition), amounts)
     return Counted(

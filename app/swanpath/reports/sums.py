@@ -218,9 +218,8 @@ class _Adder:
         ):
             totals[name] += float(partition.conversions[rows].sum())
             totals[f"{name} value"] += float(partition.revenue[rows].sum())
-            totals[f"{name} squares"] += float(
-                (partition.revenue[rows] ** 2 / table.counts[rows]).sum()
-            )
+            squares = partition.revenue[rows] ** 2 / table.counts[rows]
+            totals[f"{name} squares"] += float(squares.sum())
         totals["losses"] += int((partition.revenue[in_range] < 0).sum())
         stray = in_range & ~table.converted & (partition.values > 0)
         totals["valued others"] += float(table.counts[stray].sum())
@@ -263,9 +262,8 @@ class _Adder:
         rows, table, add = partition.converters, partition.converter_table, self._by_key.add
         touches = partition.touches_of(rows)
         key_of, reaches = part.key_of[touches], partition.reaches(rows[table.owners], touches)
-        payoffs = (
-            np.array([partition.conversions[rows], partition.revenue[rows]]) * part.in_range[rows]
-        )
+        payoffs = np.array([partition.conversions[rows], partition.revenue[rows]])
+        payoffs = payoffs * part.in_range[rows]
 
         def by_journey(shares: Floats) -> sparse.csr_array:
             return sparse.csr_array((shares, (table.owners, key_of)), (len(table), len(codes)))
@@ -336,11 +334,8 @@ class _Adder:
         # All their touches were too old to count.
         baseline, rest = columns[-1:], payoffs[:, unearned].sum(1, keepdims=True)
         add(method, baseline, rest)
-        add(
-            f"{method} members",
-            baseline,
-            np.tile(rest, (self._scorer.estimator(method).draws, 1, 1)),
-        )
+        draws = self._scorer.estimator(method).draws
+        add(f"{method} members", baseline, np.tile(rest, (draws, 1, 1)))
 
     def _add_sources(
         self, partition: Partition, part: Slice, credit: Credited, columns: Ints, sharing: Sharing
@@ -348,10 +343,9 @@ class _Adder:
         """Adds each source's weight in each row. Returns which pairs' credit is the model's own."""
         assert credit.bounds is not None
         channels, names = earner_column(partition, "channel"), [s.name for s in sharing.sources]
-        places = np.array(
-            [names.index(one) if one in names else -1 for one in channels.labels or []]
-        )
-        is_own = [sharing.source(one).is_left_to_the_model for one in channels.labels or []]
+        labels = channels.labels or []
+        places = np.array([names.index(one) if one in names else -1 for one in labels])
+        is_own = [sharing.source(one).is_left_to_the_model for one in labels]
         codes, keys = channels.values[credit.touches], part.keys_of(credit.orders, credit.touches)
         counts = (partition.table.counts * part.in_range)[credit.orders]
         amounts = counts * (np.abs(credit.shares[0]) + credit.bounds[1])
@@ -417,9 +411,8 @@ class _Adder:
             for method in self._learned:
                 for credit in self._scorer.open_credit(partition, rows, method, self._as_of):
                     keys = part.keys_of(credit.orders, credit.touches)
-                    sums = np.bincount(
-                        keys, credit.shares[0] * counts[credit.orders], len(part.keys)
-                    )
+                    expected = credit.shares[0] * counts[credit.orders]
+                    sums = np.bincount(keys, expected, len(part.keys))
                     codes = self._by_key.codes_of(part.keys)
                     self._by_key.add(f"{method} expected", codes, sums.astype(np.float64))
 

@@ -25,9 +25,8 @@ def about_data(sums: Sums, query: ReportQuery) -> Iterator[str]:
     mixed = (incremental := sums.credit.get("incremental")) and incremental.mixed
     sources = mixed.sources if mixed else []
     fitted = {one.name for one in sources if one.is_fitted}
-    if (
-        lost := sums.total.conversions - sums.matched
-    ) > sums.total.conversions / 2 and sums.stitched:
+    lost = sums.total.conversions - sums.matched
+    if sums.stitched and lost > sums.total.conversions / 2:
         cause = (
             "Few visits carry the account's id: send it at each sign-in and with each order."
             if sums.has_links
@@ -72,9 +71,8 @@ def about_data(sums: Sums, query: ReportQuery) -> Iterator[str]:
             f"It ends on {sums.last_day}: later customers have not been watched for "
             f"{query.repeat_days:g} days."
         )
-    if (query.channel or query.campaign or query.kind) and all(
-        key.is_filtered_out for key in sums.keys
-    ):
+    is_filtered = query.channel or query.campaign or query.kind
+    if is_filtered and all(key.is_filtered_out for key in sums.keys):
         yield "No touch of these dates passes the filters. Check their spelling."
     if stray := sums.valued_others:
         yield f"{stray:,.10g} journeys have a value but did not convert; that value is left out."

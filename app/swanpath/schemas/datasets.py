@@ -35,6 +35,7 @@ _Patterns = Annotated[
     list[Annotated[str, StringConstraints(max_length=limits.TEXT_LENGTH)]], Field(max_length=200)
 ]
 
+_LookbackDays = Annotated[float, Field(gt=0, le=3650, strict=True, allow_inf_nan=False)]
 _Days = Annotated[float, Field(ge=0, le=36_500, strict=True, allow_inf_nan=False)]
 
 SpendMode = Literal["replace", "correct", "add"]
@@ -65,7 +66,7 @@ class Lookback(Strict):
 
     channel: Text | None = None
     kind: TouchKind | None = None
-    days: float = Field(gt=0, le=3650, strict=True, allow_inf_nan=False)
+    days: _LookbackDays
 
     @model_validator(mode="after")
     def _is_for_some(self) -> Self:
@@ -95,9 +96,7 @@ def _as_rows(given: object) -> object:
 
 
 class DatasetChanges(Strict):
-    lookback_days: float | None = Field(
-        default=None, gt=0, le=3650, strict=True, allow_inf_nan=False
-    )
+    lookback_days: _LookbackDays | None = None
     timezone: TimeZone | None = None
     channel_rules: ChannelRules | None = Field(
         default=None, description="The whole list. Null brings back the default rules."

@@ -3,7 +3,7 @@
 import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic import BaseModel, Field, StrictBool, model_validator
 
 from swanpath.domain import limits
 from swanpath.domain.training import Status
@@ -11,14 +11,11 @@ from swanpath.schemas.imports import DateOrder, DecimalMark
 from swanpath.schemas.models import Check
 from swanpath.schemas.operation import Failure
 from swanpath.schemas.reports import Evidence, Interval
-from swanpath.schemas.values import Amount, IsoDate, Name, Strict, Text, TimeOut, fault_at
+from swanpath.schemas.values import Amount, IsoDate, Name, Signed, Strict, Text, TimeOut, fault_at
 
 Role = Literal["treated", "holdout", "placebo"]
 Form = Literal["stated", "counts", "people", "regions"]
 
-_Signed = Annotated[
-    float, Field(strict=True, allow_inf_nan=False, ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)
-]
 _Share = Annotated[float, Field(strict=True, ge=0.001, le=0.999)]
 _Names = Annotated[list[Text], Field(max_length=limits.TESTED_NAMES)]
 
@@ -26,13 +23,13 @@ _Names = Annotated[list[Text], Field(max_length=limits.TESTED_NAMES)]
 class StatedLift(Strict):
     """What the channels caused in the dates, as a platform or an agency gives it."""
 
-    conversions: _Signed
+    conversions: Signed
     standard_error: Annotated[Amount, Field(gt=0)] | None = None
-    interval: tuple[_Signed, _Signed] | None = Field(
+    interval: tuple[Signed, Signed] | None = Field(
         default=None, description="In place of the standard error."
     )
     confidence: float = Field(default=0.9, ge=0.5, le=0.9999, description="Of the interval.")
-    value: _Signed | None = None
+    value: Signed | None = None
     spend: Annotated[Amount, Field(gt=0)] | None = Field(
         default=None, description="The same as the experiment's `spend`."
     )
@@ -231,9 +228,7 @@ class Analysed(BaseModel):
     failure: Failure | None = None
 
 
-class Experiment(Definition, Analysed):
-    model_config = ConfigDict(extra="ignore")
-
+class Experiment(Definition, Analysed, extra="ignore"):
     id: str
     dataset: str
     form: Form | None = Field(description="Null until its file is sent.")

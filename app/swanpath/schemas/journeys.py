@@ -23,6 +23,7 @@ from swanpath.schemas.values import (
     Count,
     Feature,
     Name,
+    Signed,
     Strict,
     Text,
     TimeIn,
@@ -41,11 +42,8 @@ def _others_than_value(amounts: dict[str, float | None]) -> dict[str, float]:
     return {name: one for name, one in sorted(amounts.items()) if one is not None}
 
 
-_Signed = Annotated[
-    float, Field(strict=True, allow_inf_nan=False, ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)
-]
 OtherAmounts = Annotated[
-    dict[Name, _Signed | None],
+    dict[Name, Signed | None],
     Field(max_length=limits.AMOUNTS_PER_ORDER, description='Beside `value`, as {"margin": -2.5}.'),
     AfterValidator(_others_than_value),
 ]
@@ -69,14 +67,8 @@ class TouchIn(Strict):
     click_ids: ClickIds | None = None
 
     def to_touch(self) -> Touch:
-        touch = Touch(
-            self.channel,
-            self.time,
-            self.campaign,
-            self.cost,
-            without_nulls(self.features),
-            self.kind,
-        )
+        features = without_nulls(self.features)
+        touch = Touch(self.channel, self.time, self.campaign, self.cost, features, self.kind)
         if self.click_ids:
             touch.click_ids = without_nulls(self.click_ids)
         return touch

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic import BaseModel, Field, StrictBool, model_validator
 from pydantic_core import PydanticCustomError
 
 from swanpath.domain import limits
@@ -36,10 +36,8 @@ _Elasticity = Annotated[float, Field(ge=0, le=3, allow_inf_nan=False)]
 _PRICE = "1% more touches make each so many % dearer. By default it is estimated, or else 0."
 
 
-class Period(BaseModel):
+class Period(Strict):
     """The rows, dates and model that curves are drawn from."""
-
-    model_config = ConfigDict(extra="forbid")
 
     by: Rows = "channel"
     start: IsoDate | None = Field(default=None, alias="from", description="The first day.")

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 from swanpath.domain.journey import TouchKind
@@ -68,15 +68,12 @@ def _as_list(given: object) -> object:
 
 
 def _comma_separated(given: object) -> object:
-    parts = [given] if isinstance(given, str) else given
-    if not isinstance(parts, list | tuple):
+    if not isinstance(parts := _as_list(given), list | tuple):
         return given
     return list(dict.fromkeys(name.strip() for part in parts for name in part.split(",")))
 
 
-class RuleOptions(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class RuleOptions(BaseModel, extra="forbid", allow_inf_nan=False):
     half_life_days: float = Field(default=7, ge=0.001, description="For time-decay.")
     first_weight: float = Field(default=0.4, ge=0, le=1, description="For position.")
     last_weight: float = Field(default=0.4, ge=0, le=1, description="For position.")

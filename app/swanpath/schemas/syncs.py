@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from swanpath.domain.training import Status
 from swanpath.schemas.imports import Mapping, OnError
@@ -54,9 +54,7 @@ class SyncRequest(Strict):
         return self
 
 
-class Sync(SyncRequest):
-    model_config = ConfigDict(extra="ignore")
-
+class Sync(SyncRequest, extra="ignore"):
     id: str
     dataset: str
     status: Status = Field(description="Of its latest run.")

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from swanpath.domain.keys import Way
 from swanpath.schemas.values import IsoDate, Strict, Text, TimeOut, fault_at
@@ -33,9 +33,7 @@ class NoteRequest(Strict):
         return self
 
 
-class Note(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
+class Note(BaseModel, from_attributes=True):
     id: str
     text: str
     first_day: date
@@ -82,9 +80,7 @@ class Tracking(Health):
     complete_to: TimeOut
 
 
-class LoggedChange(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
+class LoggedChange(BaseModel, from_attributes=True):
     action: str
     subject: str | None
     key_name: str | None = Field(description="Null if no key was needed.")

@@ -34,6 +34,9 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 _time_zones = cache(available_timezones)
 Amount = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=limits.MAGNITUDE)]
+Signed = Annotated[
+    float, Field(strict=True, allow_inf_nan=False, ge=-limits.MAGNITUDE, le=limits.MAGNITUDE)
+]
 Count = Annotated[
     float, Field(strict=True, allow_inf_nan=False, ge=limits.MIN_COUNT, le=limits.MAX_COUNT)
 ]

@@ -55,7 +55,7 @@ def _rehearse(interactions: bool) -> None:
     """Runs an untrained network through every step that an answer can take."""
     import torch
 
-    from swanpath.attribution.journeys import attribute_journeys
+    from swanpath.attribution.journeys import drafts_for
     from swanpath.attribution.shapley import EXACT_UP_TO
     from swanpath.model.encoder import Encoder
     from swanpath.model.ensemble import Manifest, Model, Networks
@@ -70,4 +70,4 @@ def _rehearse(interactions: bool) -> None:
         config=config, encoder=encoder, calibration=scaling, dropout_calibration=scaling
     )
     model = Model(manifest, Networks(config, encoder, weights, torch.device("cpu")))
-    attribute_journeys(model, journeys, ["incremental", "mc_dropout"])
+    drafts_for(model, journeys, ["incremental", "mc_dropout"])

@@ -1,39 +1,24 @@
 """The kinds of market and the traits of a shop, and what makes each one hard."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 
 class MarketKind(StrEnum):
     ADDITIVE = "additive"
+    # Repeats of a channel count for less and less, and one channel works better after another.
     SYNERGY = "synergy"
+    # The useless channel is aimed at returning customers, who buy more anyway.
     TARGETED = "targeted"
+    # Any touch may set off the conversion, and the log ends there.
     STREAMING = "streaming"
+    # It is targeted, and the log does not say who is returning.
     CONFOUNDED = "confounded"
+    # Conversions take days, and those after the end of the log are missing.
     LATE = "late"
 
-
-@dataclass(frozen=True)
-class Traits:
-    # Repeats of a channel count for less and less, and one channel works better after another.
-    interacts: bool = False
-    # The useless channel is aimed at returning customers, who buy more anyway.
-    targets: bool = False
-    hides_segment: bool = False
-    # Any touch may set off the conversion, and the log ends there.
-    stops_at_conversion: bool = False
-    # Conversions take days, and those after the end of the log are missing.
-    converts_late: bool = False
-
-
-TRAITS = {
-    MarketKind.ADDITIVE: Traits(),
-    MarketKind.SYNERGY: Traits(interacts=True),
-    MarketKind.TARGETED: Traits(targets=True),
-    MarketKind.STREAMING: Traits(stops_at_conversion=True),
-    MarketKind.CONFOUNDED: Traits(targets=True, hides_segment=True),
-    MarketKind.LATE: Traits(converts_late=True),
-}
+    @property
+    def targets(self) -> bool:
+        return self in (MarketKind.TARGETED, MarketKind.CONFOUNDED)
 
 
 class ShopTrait(StrEnum):

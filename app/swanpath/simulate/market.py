@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from swanpath.domain.journey import DAY
-from swanpath.simulate.kinds import TRAITS, MarketKind, Traits
+from swanpath.simulate.kinds import MarketKind
 
 CHANNELS = ("affiliate", "display", "email", "search", "social", "video", "retargeting")
 USELESS = CHANNELS.index("retargeting")
@@ -24,7 +24,7 @@ _RETURNING_LIFT = 1.0
 _SATURATION = 1.5
 _SYNERGY = 0.6
 
-_START = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
+START = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Exposure:
     returning: NDArray[np.bool_]
 
 
-def draw_exposure(people: int, traits: Traits, rng: np.random.Generator) -> Exposure:
+def draw_exposure(people: int, kind: MarketKind, rng: np.random.Generator) -> Exposure:
     shape, places = (people, _LONGEST), np.arange(_LONGEST)
     lengths = rng.geometric(0.22, people).clip(max=_LONGEST)
     shown = places < lengths[:, None]
@@ -47,7 +47,7 @@ def draw_exposure(people: int, traits: Traits, rng: np.random.Generator) -> Expo
     channels = rng.choice(USELESS, shape, p=rng.dirichlet(np.full(USELESS, 4.0)))
     # The useless channel is frequent, and more so late in a journey: last touch will love it.
     chance = np.minimum(0.2 + 0.07 * places, 0.55)
-    if traits.targets:
+    if kind.targets:
         chance = chance * np.where(returning, 1.7, 0.7)[:, None]
     channels[rng.random(shape) < chance] = USELESS
 
@@ -58,23 +58,24 @@ def draw_exposure(people: int, traits: Traits, rng: np.random.Generator) -> Expo
 
 
 class Response:
-    def __init__(self, exposure: Exposure, traits: Traits, rng: np.random.Generator) -> None:
-        self._exposure, self._traits = exposure, traits
+    def __init__(self, exposure: Exposure, kind: MarketKind, rng: np.random.Generator) -> None:
+        self._exposure, self._kind = exposure, kind
         effects = np.append(rng.uniform(0.05, 1.1, USELESS), 0.0)
         half_life = rng.uniform(4, 10)
         self._primer, self._closer = rng.choice(USELESS, 2, replace=False)
         self._freshness = 0.5 ** (exposure.ages / half_life)
         self._pushes = effects[exposure.channels] * self._freshness
-        self._base_logit = logit(_BASE_RATE) + _RETURNING_LIFT * traits.targets * exposure.returning
+        self._base_logit = logit(_BASE_RATE) + _RETURNING_LIFT * kind.targets * exposure.returning
         # Where the log stops at the conversion: each touch's own chance of setting it off.
         self.triggers = 0.015 * effects[exposure.channels]
         self.base_rate: NDArray[np.float64] = expit(self._base_logit)
 
     def probability(self, shown: NDArray[np.bool_]) -> NDArray[np.float64]:
         """Returns each person's chance of converting, had they seen only these of their ads."""
-        if self._traits.stops_at_conversion:
+        if self._kind is MarketKind.STREAMING:
             return np.asarray(1 - (1 - self.base_rate) * (1 - self.triggers * shown).prod(1))
-        push = self._interacting(shown) if self._traits.interacts else (self._pushes * shown).sum(1)
+        interacts = self._kind is MarketKind.SYNERGY
+        push = self._interacting(shown) if interacts else (self._pushes * shown).sum(1)
         return np.asarray(expit(self._base_logit + push))
 
     def _interacting(self, shown: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -99,13 +100,12 @@ class Truth:
 
 class Market:
     def __init__(self, kind: MarketKind, people: int, seed: int) -> None:
-        self._traits = traits = TRAITS[kind]
-        self._seed = seed
+        self._kind, self._seed = kind, seed
         rng = np.random.default_rng([seed, list(MarketKind).index(kind)])
-        self._exposure = draw_exposure(people, traits, rng)
-        self._response = Response(self._exposure, traits, rng)
+        self._exposure = draw_exposure(people, kind, rng)
+        self._response = Response(self._exposure, kind, rng)
         self.probabilities = self._response.probability(self._exposure.shown)
-        self._conversion_days = _conversion_days(self._exposure, self._response, traits, rng)
+        self._conversion_days = _conversion_days(self._exposure, self._response, kind, rng)
         self._values = rng.lognormal(4.0, 0.5, people).round(2)
         self._costs = rng.uniform(0.02, 0.25, len(CHANNELS)).round(2).tolist()
 
@@ -123,10 +123,9 @@ class Market:
                 ],
                 "converted": bool(np.isfinite(self._conversion_days[person])),
             }
-            if self._traits.targets and not self._traits.hides_segment:
-                journey["context"] = {
-                    "segment": "returning" if exposure.returning[person] else "new"
-                }
+            if self._kind is MarketKind.TARGETED:
+                segment = "returning" if exposure.returning[person] else "new"
+                journey["context"] = {"segment": segment}
             if journey["converted"]:
                 journey["converted_at"] = _time(self._conversion_days[person])
                 journey["value"] = float(self._values[person])
@@ -144,15 +143,12 @@ class Market:
             for places in arrivals:
                 shown[people, places] = exposure.shown[people, places]
                 after = response.probability(shown)
-                earned += (
-                    np.bincount(exposure.channels[people, places], after - before, len(CHANNELS))
-                    / 2
-                )
+                channels = exposure.channels[people, places]
+                earned += np.bincount(channels, after - before, len(CHANNELS)) / 2
                 before = after
+        shares = (earned / earned.sum()).round(6).tolist()
         return Truth(
-            channel_share=dict(
-                zip(CHANNELS, (earned / earned.sum()).round(6).tolist(), strict=True)
-            ),
+            channel_share=dict(zip(CHANNELS, shares, strict=True)),
             channel_conversions=dict(zip(CHANNELS, earned.round(3).tolist(), strict=True)),
             baseline_share=round(float(response.base_rate.sum() / self.probabilities.sum()), 6),
             baseline_conversions=round(float(response.base_rate.sum()), 3),
@@ -160,25 +156,24 @@ class Market:
 
 
 def _conversion_days(
-    exposure: Exposure, response: Response, traits: Traits, rng: np.random.Generator
+    exposure: Exposure, response: Response, kind: MarketKind, rng: np.random.Generator
 ) -> NDArray[np.float64]:
     """Returns the day on which each person is seen to convert, or infinity if never."""
     people, days = len(exposure.shown), exposure.days
-    if traits.stops_at_conversion:
+    if kind is MarketKind.STREAMING:
         # The conversions that need no ad are timed from the first touch.
         chances = np.column_stack([response.base_rate, response.triggers * exposure.shown])
         moments = np.column_stack([days[:, 0], days]) + rng.exponential(2.0, chances.shape)
         return np.asarray(np.where(rng.random(chances.shape) < chances, moments, np.inf).min(1))
     converts = rng.random(people) < response.probability(exposure.shown)
     # Real delays have a long tail: many take minutes, and some take weeks.
-    delays = (
-        rng.lognormal(0.5, 1.5, people) if traits.converts_late else rng.exponential(0.5, people)
-    )
-    moments = days[:, -1] + delays
-    if traits.converts_late:
+    if kind is MarketKind.LATE:
+        moments = days[:, -1] + rng.lognormal(0.5, 1.5, people)
         converts &= moments <= DAYS
+    else:
+        moments = days[:, -1] + rng.exponential(0.5, people)
     return np.where(converts, moments, np.inf)
 
 
 def _time(day: float) -> int:
-    return int(_START + day * DAY)
+    return int(START + day * DAY)

@@ -7,35 +7,32 @@ import copy
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from swanpath.domain.journey import DAY
+from swanpath.simulate.demand import Array
 from swanpath.simulate.kinds import ShopTrait
+from swanpath.simulate.market import START
 
 CHANNELS = ("display", "video", "social", "email", "search", "brand", "retargeting")
 DISPLAY, VIDEO, SOCIAL, EMAIL, SEARCH, BRAND, RETARGETING = range(len(CHANNELS))
 DAYS = 90
 
-_START = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
 _NONE = -1
 # No ads raise a rate of ordering more than so many times.
 _HIGHEST = 16
 _MARGIN, _SHIPPING = 0.4, 8
 _HOURS = np.arange(DAYS * 24) / 24
 
-Array = NDArray[Any]
-
 
 @dataclass(frozen=True)
 class ShopTruth:
     orders: int
-    # By channel: how many fewer orders there are without it.
+    # By channel: how many fewer orders there are, or are expected, without it on the logged days.
     caused: dict[str, float]
 
 
@@ -142,9 +139,8 @@ class Shop:
             self._activity = rng.gamma(1.6, 1 / 1.6, people)
             self._appetite *= self._activity
             # Those who buy most are the ones who have signed up for the mail.
-            self._reach[:, EMAIL] = 2 * (
-                rng.random(people) < self._appetite / (self._appetite + 0.7)
-            )
+            has_signed_up = rng.random(people) < self._appetite / (self._appetite + 0.7)
+            self._reach[:, EMAIL] = 2 * has_signed_up
         if self._has(ShopTrait.LOYAL):
             self._appetite *= np.where(rng.random(people) < 0.02, 30, 0.4)
         self._arrives, self._leaves = np.zeros(people), np.full(people, float(DAYS))
@@ -269,9 +265,8 @@ class Shop:
         for one in (*self._holdouts, *more):
             places = [CHANNELS.index(name) for name in one.channels]
             is_off = np.isin(touches["channel"], places) | np.isin(touches["fed_by"], places)
-            shown &= ~(
-                is_off & one.people[touches["person"]] & (one.first <= day) & (day < one.last + 1)
-            )
+            is_during = (one.first <= day) & (day < one.last + 1)
+            shown &= ~(is_off & one.people[touches["person"]] & is_during)
         return shown
 
     def _run(self, *more: Holdout) -> tuple[Array, Array, float]:
@@ -346,7 +341,7 @@ class Shop:
             .sort("day", "person")
             .select(
                 user_id=pl.format("u{}", "person"),
-                time=(_START + pl.col("day") * DAY).cast(pl.Int64),
+                time=(START + pl.col("day") * DAY).cast(pl.Int64),
                 type="type",
                 channel="channel",
                 cost="cost",

@@ -7,7 +7,6 @@ truth is the expected number of orders, worked out exactly.
 import copy
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -16,18 +15,12 @@ from numpy.random import Generator
 from swanpath.simulate.demand import REGIONS, WARM_UP, Array, Demand, periods, wander
 from swanpath.simulate.kinds import WebShopTrait
 from swanpath.simulate.media import BUDGETED, draw_media
+from swanpath.simulate.shop import ShopTruth
 from swanpath.simulate.weblog import CLOSERS, REGION_NAMES, Habits, Stream, Traffic
 
-__all__ = ["BUDGETED", "PAID", "WebShop", "WebShopTruth"]
+__all__ = ["BUDGETED", "PAID", "WebShop"]
 
 PAID = (*BUDGETED, "search", *CLOSERS)
-
-
-@dataclass(frozen=True)
-class WebShopTruth:
-    orders: int
-    # By paid channel: how many fewer orders to expect without its spend on the logged days.
-    caused: dict[str, float]
 
 
 class WebShop:
@@ -58,10 +51,10 @@ class WebShop:
             "promotions": pl.DataFrame({"date": dates, "promotion": np.ones(len(dates), int)}),
         }
 
-    def truth(self) -> WebShopTruth:
+    def truth(self) -> ShopTruth:
         expected = self.orders_at({})
         caused = {name: round(expected - self.orders_at({name: 0}), 1) for name in PAID}
-        return WebShopTruth(len(self._traffic().orders()), caused)
+        return ShopTruth(len(self._traffic().orders()), caused)
 
     def orders_at(self, multiples: Mapping[str, float]) -> float:
         """Returns the orders to expect with each paid channel's logged spend so multiplied."""

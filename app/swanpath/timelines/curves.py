@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from swanpath.columnar.arrays import Floats, Ints, PackedFloats, PackedInts
-from swanpath.columnar.table import MISSING, Column
+from swanpath.columnar.table import MISSING, Column, distinct_pairs
 from swanpath.domain.journey import DAY
 
 # Raise it whenever stored curves come to mean something else, and keep reading the older.
@@ -99,14 +99,8 @@ class Findings(BaseModel):
 
     def campaigns_of(self, places: Ints, campaigns: Column) -> Ints:
         """Returns each campaign's number, or one past the last if it has no weight of its own."""
-        known, labels = (
-            {pair: n for n, pair in enumerate(self.campaigns)},
-            [None, *(campaigns.labels or [])],
-        )
-        pairs, index = np.unique(
-            places * len(labels) + campaigns.values - MISSING, return_inverse=True
-        )
-        named = ((pair // len(labels), labels[pair % len(labels)]) for pair in pairs.tolist())
+        known: dict[object, int] = {pair: n for n, pair in enumerate(self.campaigns)}
+        named, index = distinct_pairs(places, campaigns)
         return np.array([known.get(pair, len(known)) for pair in named], np.int64)[index]
 
 

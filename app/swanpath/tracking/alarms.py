@@ -111,13 +111,10 @@ def _of_everything(daily: Daily) -> list[Run]:
 def _against_spend(touches: Floats, spend: Floats | None) -> list[Run]:
     """Returns the runs that the spend table does not explain. A touch's own cost cannot explain a
     gap, since it vanishes with the touch."""
-    if spend is None:
-        return departures(_from_the_first(touches))
-    spend, paid = spend.copy(), np.flatnonzero(spend > 0)
-    if len(paid) < LEAST_DAYS_BEFORE:
+    if spend is None or len(paid := np.flatnonzero(spend > 0)) < LEAST_DAYS_BEFORE:
         return departures(_from_the_first(touches))
     # Rows that end with the touches are a flight's end. Otherwise the rest is yet to be sent.
-    end = paid[-1] + 1
+    spend, end = spend.copy(), paid[-1] + 1
     before, after = touches[end - LEAST_DAYS_BEFORE : end], touches[end + 1 : end + 8]
     if len(after) and after.mean() < FALL * before.mean():
         spend[end:] = 0
@@ -143,9 +140,8 @@ def _of_spend(daily: Daily) -> Iterator[_Found]:
 def _of_orders(daily: Daily) -> Iterator[_Found]:
     for run in departures(_from_the_first(daily.orders)):
         # A sale is advertised, and an order tag that fires twice is not.
-        if run.what != "jumped" or not any(
-            multiple_in(run, touches) >= JUMP for touches in daily.touches.values()
-        ):
+        jumps = (multiple_in(run, touches) >= JUMP for touches in daily.touches.values())
+        if run.what != "jumped" or not any(jumps):
             yield "orders", None, run
     for run in departures(daily.matched, daily.orders, fall=_FALL_OF_A_SHARE):
         yield "matched", None, run
@@ -190,11 +186,8 @@ def _told(alarm: Alarm, has_a_mark: bool, has_spend: bool) -> str:
         why = "The spend table does not explain it, so the credit of those days may be wrong."
     else:
         why = "If the tracking was at fault, the credit of those days is wrong."
-    mark = (
-        f" It is {_LEFT_OUT}."
-        if alarm.note_id
-        else " Only some of these days are marked as an outage." * has_a_mark
-    )
+    mark = " Only some of these days are marked as an outage." if has_a_mark else ""
+    mark = f" It is {_LEFT_OUT}." if alarm.note_id else mark
     return f"{subject} {alarm.what} {_dates(alarm)}{lasts}: {figures}. {why}{mark}"
 
 

@@ -203,10 +203,8 @@ class _Scan:
             count, usual = self._counts[day], self._expected(np.array([day]), level, cause, side)[0]
             if day not in self.normal or usual < _LEAST_A_DAY:
                 return False
-            gap = sign * (count - usual)
-            return bool(
-                gap > max(_CLEAR_AT_AN_EDGE * np.sqrt(self._noise[side] * usual), usual / 4)
-            )
+            least = max(_CLEAR_AT_AN_EDGE * np.sqrt(self._noise[side] * usual), usual / 4)
+            return bool(sign * (count - usual) > least)
 
         first, last, end = int(days[0]), int(days[length - 1]), len(self._counts) - 1
         ongoing = length == len(days)
@@ -237,13 +235,11 @@ class _Scan:
 
 def _levels(rates: Floats) -> Floats:
     """Returns the low and the high side of the days before each, as [2, days]."""
-    windows = sliding_window_view(
-        np.append(np.full(_DAYS_BEFORE, np.nan), rates[:-1]), _DAYS_BEFORE
-    )
+    earlier = np.append(np.full(_DAYS_BEFORE, np.nan), rates[:-1])
+    windows = sliding_window_view(earlier, _DAYS_BEFORE)
     recent = _quantile(windows[:, -_RECENT_DAYS:], 0.5)
-    return np.array(
-        [np.fmin(_quantile(windows, 0.25), recent), np.fmax(_quantile(windows, 0.75), recent)]
-    )
+    low, high = _quantile(windows, 0.25), _quantile(windows, 0.75)
+    return np.array([np.fmin(low, recent), np.fmax(high, recent)])
 
 
 def _quantile(rows: Floats, share: float) -> Floats:

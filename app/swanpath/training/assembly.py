@@ -87,19 +87,16 @@ def assemble(
     snapshot: Snapshot, config: TrainingConfig, weights: Sequence[Weights], device: torch.device
 ) -> Model:
     """Returns the networks as a model, calibrated on training users only."""
-    networks, out_of_bag = (
-        Networks(config, snapshot.encoder, weights, device),
-        OutOfBag.of(snapshot, config),
-    )
+    networks = Networks(config, snapshot.encoder, weights, device)
+    out_of_bag = OutOfBag.of(snapshot, config)
     if config.loss == "delayed-feedback":
         maturity = networks.exponential_maturity(out_of_bag.table, config.as_of or 0)
         out_of_bag = replace(out_of_bag, labels=replace(out_of_bag.labels, maturity=maturity))
     of_dropout = None
     if config.has_dropout:
         passes = networks.dropout_logits(out_of_bag.table, _CALIBRATION_PASSES)
-        of_dropout = out_of_bag.scaling(
-            passes, np.broadcast_to(out_of_bag.usable[-1], passes.shape)
-        )
+        usable = np.broadcast_to(out_of_bag.usable[-1], passes.shape)
+        of_dropout = out_of_bag.scaling(passes, usable)
     logits = networks.member_logits(out_of_bag.table)
     scaling = out_of_bag.scaling(logits, out_of_bag.usable[: config.members])
     if config.as_of is not None and _can_show_drift(snapshot, config):
@@ -153,9 +150,8 @@ def with_layer_decided(
     if config.interactions is not None:
         return snapshot
     has_features = any(field.name.startswith("features.") for field in snapshot.encoder.touch.all)
-    return snapshot.with_interactions(
-        config.allows_interactions and has_features and _layer_wins(snapshot, device, before_step)
-    )
+    may_help = config.allows_interactions and has_features
+    return snapshot.with_interactions(may_help and _layer_wins(snapshot, device, before_step))
 
 
 def _layer_wins(snapshot: Snapshot, device: torch.device, before_step: Callable[[], None]) -> bool:

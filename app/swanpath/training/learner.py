@@ -102,10 +102,8 @@ class Objective:
         if self.loss not in ("positive-unlabeled", "fake-negative-weighted"):
             return self(rows, logits, log_rate, log_boost)
         log_f = torch.nn.functional.logsigmoid(logits + self.log_r)
-        return losses.log_loss(
-            log_f - self._tensor(self.log_r + log_boost),
-            self._tensor(self.positive[rows], torch.bool),
-        )
+        positive = self._tensor(self.positive[rows], torch.bool)
+        return losses.log_loss(log_f - self._tensor(self.log_r + log_boost), positive)
 
     def _days(self, seconds: Floats | None, rows: Ints) -> Tensor:
         assert seconds is not None

@@ -61,9 +61,9 @@ def score(real: Floats, balanced: Floats, labels: Labels) -> Scores:
 
 
 def rce(real: Floats, labels: Labels) -> float:
-    return 100 * (
-        1 - labels.log_loss(real) / labels.log_loss(np.full(len(real), labels.base_rate()))
-    )
+    """Returns the relative cross entropy: the per cent less log loss than the base rate has."""
+    of_base_rate = labels.log_loss(np.full(len(real), labels.base_rate()))
+    return 100 * (1 - labels.log_loss(real) / of_base_rate)
 
 
 def _ranking_weights(labels: Labels) -> Floats:
@@ -143,9 +143,8 @@ class LossGap:
 
 def loss_gap(first: Floats, second: Floats, table: JourneyTable, labels: Labels) -> LossGap:
     counts = labels.counts
-    gaps = log_losses(labels.chance(first), labels.positive) - log_losses(
-        labels.chance(second), labels.positive
-    )
+    losses = [log_losses(labels.chance(one), labels.positive) for one in (first, second)]
+    gaps = losses[0] - losses[1]
     mean = np.average(gaps, weights=counts)
     residuals, known = gaps - mean, table.has_user
     # One user's journeys are not independent, so each user is one observation.

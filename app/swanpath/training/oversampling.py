@@ -64,16 +64,13 @@ def oversampled(real: Batch, converted: Bools, seed: int) -> tuple[Batch, Bools]
         return real, converted
     padded = _padded(real)
     flat, ratio = padded.reshape(len(real), -1), SMALLER_SHARE / (1 - SMALLER_SHARE)
+    settings = {"sampling_strategy": ratio, "random_state": seed}
     try:
-        flat, labels = ADASYN(sampling_strategy=ratio, random_state=seed).fit_resample(
-            flat, converted
-        )
+        flat, labels = ADASYN(**settings).fit_resample(flat, converted)
     except (RuntimeError, ValueError):
         # ADASYN favours journeys that lie near the other class, and gives up if none does or if
         # each one's part rounds to nothing. SMOTE is the same method with equal parts.
-        flat, labels = SMOTE(sampling_strategy=ratio, random_state=seed).fit_resample(
-            flat, converted
-        )
+        flat, labels = SMOTE(**settings).fit_resample(flat, converted)
     return _packed(flat.reshape(-1, *padded.shape[1:])), labels
 
 

@@ -121,10 +121,8 @@ class Snapshot:
         """The share of conversions that was read. A sample is no more evidence than its size."""
         if self.sampled is None:
             return 1
-        converted = self.table.converted
-        return float(_as_read(self.table, self.table.counts)[converted].sum()) / float(
-            self.table.counts[converted].sum()
-        )
+        converted, counts = self.table.converted, self.table.counts
+        return float(_as_read(self.table, counts)[converted].sum() / counts[converted].sum())
 
     @cached_property
     def maturity(self) -> Floats:
@@ -168,9 +166,8 @@ class Snapshot:
     def of(
         cls, table: JourneyTable, config: TrainingConfig, sampled: Sampled | None = None
     ) -> Self:
-        require_both_classes(
-            config, table.counts[table.converted].sum(), table.counts[~table.converted].sum()
-        )
+        won, lost = table.counts[table.converted].sum(), table.counts[~table.converted].sum()
+        require_both_classes(config, won, lost)
         held_out = held_out_counts(table)
         training = table.counts - held_out
         require_enough_users(table, training)
@@ -193,9 +190,9 @@ class Snapshot:
             raise InvalidInput(f"Since the model was trained, {change}.", code="feature-changed")
         since = min((one for one in (as_of, self.config.as_of) if one is not None), default=0)
         wider = grown(encoder, self.encoder)
-        return replace(
-            self, encoder=wider, since=since, new_tokens=new_touch_tokens(encoder, wider)
-        ).with_interactions(encoder.interactions)
+        tokens = new_touch_tokens(encoder, wider)
+        updating = replace(self, encoder=wider, since=since, new_tokens=tokens)
+        return updating.with_interactions(encoder.interactions)
 
     def with_controls(
         self, timelines: Timelines | None, lookback: float, between_steps: Callable[[], None]
@@ -238,10 +235,8 @@ class Snapshot:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         table, header, arrays = JourneyTable.from_bytes(data)
-        encoder, config = (
-            Encoder.model_validate(header["encoder"]),
-            TrainingConfig(**header.get("config", {})),
-        )
+        encoder = Encoder.model_validate(header["encoder"])
+        config = TrainingConfig(**header.get("config", {}))
         others = header.get("update", {}) | {"no_study": header.get("no_study")}
         if sampled := header.get("sampled"):
             others["sampled"] = Sampled(**sampled)

@@ -129,9 +129,8 @@ class Trainer:
 
     def update(self, start: Weights) -> Member:
         # The member keeps its users, but must not repeat the draws of its earlier updates.
-        self.rng = np.random.default_rng(
-            [_seed(self.config, self.number), hash_text(str(self.config.as_of))]
-        )
+        seeds = [_seed(self.config, self.number), hash_text(str(self.config.as_of))]
+        self.rng = np.random.default_rng(seeds)
         learner, history = self._new_learner(), History(kept_epoch=1)
         learner.take(start)
         steps = update_steps(self.snapshot.new_conversions)
@@ -160,14 +159,8 @@ class Trainer:
 
     def _optimiser(self, learner: Learner) -> Adam:
         encoder, kind = self.snapshot.encoder, self.config.kind
-        return optimiser(
-            encoder,
-            learner.network,
-            self.smaller_class,
-            learner.delay,
-            kind,
-            not self.snapshot.is_update,
-        )
+        afresh = not self.snapshot.is_update
+        return optimiser(encoder, learner.network, self.smaller_class, learner.delay, kind, afresh)
 
     def _penalty(self) -> float:
         if not self.recipe.has_priors:
@@ -208,16 +201,13 @@ class Trainer:
 
     def _check_loss(self, fit: Fit, check: sampling.Sample) -> float:
         losses, positive = self._check_losses(fit, check), self.table.converted[check.rows]
-        return float(
-            np.mean([np.average(losses, weights=check.counts * c) for c in (positive, ~positive)])
-        )
+        by_class = [np.average(losses, weights=check.counts * c) for c in (positive, ~positive)]
+        return float(np.mean(by_class))
 
     def _check_losses(self, fit: Fit, check: sampling.Sample, log_boost: float = 0) -> Floats:
         rows, log_boosts = check.rows, np.full(len(check.rows), log_boost)
-        losses = self.objective.for_checking(
-            rows, fit.logits(rows), fit.log_rates(rows), log_boosts
-        )
-        return to_numpy(losses)
+        logits, log_rates = fit.logits(rows), fit.log_rates(rows)
+        return to_numpy(self.objective.for_checking(rows, logits, log_rates, log_boosts))
 
     def _fill_unlearned_tokens(
         self, network: TunedSwan | Logistic | JourneyLayer, batch: Batch

@@ -18,16 +18,10 @@ from swanpath.model.encoder import (
 
 def grown(old: Encoder, fresh: Encoder) -> Encoder:
     """Returns the old encoder with the labels of `fresh`. Numbers keep their trained scale."""
-    return Encoder(
-        preset=old.preset,
-        touch=_grown(old.touch, fresh.touch),
-        age=old.age,
-        context=_grown(old.context, fresh.context),
-        shortest=min(old.shortest, fresh.shortest),
-        longest=max(old.longest, fresh.longest),
-        interactions=old.interactions,
-        ages_in_touches=old.ages_in_touches,
-    )
+    touch, context = _grown(old.touch, fresh.touch), _grown(old.context, fresh.context)
+    shortest, longest = min(old.shortest, fresh.shortest), max(old.longest, fresh.longest)
+    changes = {"touch": touch, "context": context, "shortest": shortest, "longest": longest}
+    return old.model_copy(update=changes)
 
 
 def inherited(weights: Mapping[str, Tensor], old: Encoder, new: Encoder) -> dict[str, Tensor]:
