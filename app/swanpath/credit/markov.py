@@ -1,14 +1,13 @@
 """Removal effects on the Markov chain of all journeys, solved exactly."""
 
 import numpy as np
+import scipy
 from scipy import sparse
 
 from swanpath.columnar.arrays import Floats, Ints
 from swanpath.columnar.table import JourneyTable
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-
-_COLUMNS_AT_ONCE = 256
 
 
 class MarkovChain:
@@ -42,7 +41,7 @@ class MarkovChain:
 
         Removing a player ends every walk that reaches it. With N the expected visits and x the
         expected payoff from each state, the payoff that passes through a set S of states is
-        N[start, S] N[S, S]⁻¹ x[S], so one factorisation serves all.
+        N[start, S] N[S, S]⁻¹ x[S], so one inverse serves all.
         """
         if (size := len(self._states)) > limits.MARKOV_STATES:
             raise InvalidInput(
@@ -55,20 +54,18 @@ class MarkovChain:
         visits = np.bincount(*map(np.concatenate, zip(*self._visits, strict=True)))
         starts, ends, counts = map(np.concatenate, zip(*self._moves, strict=True))
         moves = sparse.csc_array((counts / visits[starts], (starts, ends)), (size, size))
-        from scipy.sparse.linalg import splu  # Slow to load.
-
-        chain = splu(sparse.eye_array(size, format="csc") - moves)
+        # Sparse factors fill in once many players follow one another, and are then far slower.
+        chain = (sparse.eye_array(size) - moves).toarray(order="F")
+        chain = scipy.linalg.inv(chain, overwrite_a=True, check_finite=False)
         states, payoffs = map(np.hstack, zip(*self._endings, strict=True))
         endings = np.array([np.bincount(states, payoff, size) for payoff in payoffs]) / visits
-        expected = chain.solve(endings.T)
+        expected = chain @ endings.T
 
         player_of = np.array([state[0] for state in self._states])
         effects = np.zeros((len(payoffs), int(player_of.max()) + 1))
         for player in np.unique(player_of):
             own = np.flatnonzero(player_of == player)
-            pieces = np.array_split(own, len(own) // _COLUMNS_AT_ONCE + 1)
-            units = (np.equal.outer(np.arange(size), piece).astype(np.float64) for piece in pieces)
-            among = np.hstack([chain.solve(unit)[own] for unit in units])
+            among = chain[np.ix_(own, own)]
             # The chain's expected visits from the start are the observed ones.
             effects[:, player] = visits[own] @ np.linalg.solve(among, expected[own])
         totals = effects.clip(0).sum(1, keepdims=True)
