@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sqlalchemy import select, update
 
+from swanpath.client import Client, SwanpathWarning
 from swanpath.schemas.attribution import Attribution, Part
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
 from tests.support.api import (
@@ -14,6 +15,7 @@ from tests.support.api import (
     refusal,
     run_jobs,
     send,
+    serving,
     sqlite_only,
     start_training,
     train,
@@ -242,3 +244,19 @@ def test_a_damaged_model_is_named_and_the_others_serve(loaded, service, damage):
             )
     assert damage in refusal(loaded.post("/attribute", json=ASKED | {"model_id": bad}), 409)
     ok(loaded.post("/attribute", json=ASKED | {"model_id": good}))
+
+
+@sqlite_only
+def test_a_request_about_too_many_touches_is_refused_and_the_client_splits_it(client, monkeypatch):
+    send(client, [one | {"id": f"j{n}"} for n, one in enumerate(market(600))])
+    train(client)
+    ids = [f"j{n}" for n in range(40)]
+    whole = ok(client.post("/attribute", json={"journey_ids": ids}))["results"]
+    monkeypatch.setattr("swanpath.domain.limits.TOUCHES_PER_ATTRIBUTION", 30)
+    monkeypatch.setattr("swanpath.attribution.journeys._TOUCHES_AT_ONCE", 4)
+    for body in ({"journey_ids": ids}, {"journey_ids": ["j0"] * 31}, {"journeys": market(40)}):
+        assert ok(client.post("/attribute", json=body), 422)["code"] == "too-many-touches"
+    with serving(client.app) as url, Client(url) as remote, pytest.warns(SwanpathWarning):
+        split = remote.attribute(journey_ids=ids)
+    shares = [touch["incremental_credit"] for one in whole for touch in one["touchpoints"]]
+    assert split["incremental_credit"].to_list() == pytest.approx(shares, abs=1e-6)

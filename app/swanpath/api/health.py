@@ -80,10 +80,12 @@ async def health() -> Health:
 
 @router.get("/ready")
 async def ready(service: CurrentService) -> Health:
-    """The database answers, and so does the broker if there is one. Otherwise 503."""
+    """The database and any broker answer, and no disk is full. Otherwise 503."""
     condition = await service.monitor.condition()
     if away := [part for part, answers in condition.reachable.items() if not answers]:
         raise HTTPException(503, f"No answer from the {' or the '.join(away)}.")
+    if full := service.database.full_disk():
+        raise HTTPException(503, str(full))
     return Health()
 
 

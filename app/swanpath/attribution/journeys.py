@@ -26,7 +26,7 @@ from swanpath.timelines.credit import timeline_shares
 from swanpath.timelines.curves import TimelineCurves
 
 # Bounds the arrays that hold every member's or pass's answer.
-_JOURNEYS_AT_ONCE = 250
+_JOURNEYS_AT_ONCE, _TOUCHES_AT_ONCE = 250, 5_000
 
 # The fields that a `Result` has set. Objects would take longer to make than the networks do.
 _Draft = dict[str, Any]
@@ -43,9 +43,12 @@ def drafts_for(
     `stitched` has all journeys of their users."""
     as_of = model.manifest.config.as_of if as_of is None else as_of
     results, novelty = [], Novelty(model.manifest.encoder)
-    for start in range(0, len(journeys), _JOURNEYS_AT_ONCE):
-        some = journeys[start : start + _JOURNEYS_AT_ONCE]
+    touches, start = np.cumsum([len(one.touches) for one in journeys]), 0
+    while start < len(journeys):
+        stop = int(touches.searchsorted(touches[start] + _TOUCHES_AT_ONCE, "right"))
+        some = journeys[start : min(stop, start + _JOURNEYS_AT_ONCE)]
         results += _attribute(model, some, parts, as_of, stitched or {}, novelty)
+        start += len(some)
     return results
 
 

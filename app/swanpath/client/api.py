@@ -382,9 +382,18 @@ class Api(Connection):
     ) -> Document:
         """Sends `journeys` or `journey_ids` in batches, and joins the answers."""
         results: list[Document] = []
-        for start, batch in _batches(asked) if asked else [(0, [])]:
-            with _counting_from(start, field):
-                answer = self.call("POST", "/attribute", json=request | {field: batch})
+        waiting = list(_batches(asked)) or [(0, [])]
+        while waiting:
+            start, batch = waiting.pop(0)
+            try:
+                with _counting_from(start, field):
+                    answer = self.call("POST", "/attribute", json=request | {field: batch})
+            except InvalidRequest as error:
+                # Only the server knows how long stored journeys are.
+                if error.code != "too-many-touches" or not (half := len(batch) // 2):
+                    raise
+                waiting[:0] = [(start, batch[:half]), (start + half, batch[half:])]
+                continue
             # Another model may become active between two batches.
             request = request | {"model_id": answer["model_id"]}
             results += answer["results"]

@@ -68,6 +68,7 @@ _BY_STATUS: dict[int, type[ClientError]] = {
     422: InvalidRequest,
     429: Unavailable,
     503: Unavailable,
+    507: Unavailable,
 }
 
 

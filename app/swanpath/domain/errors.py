@@ -66,6 +66,12 @@ class JobCrashed(SwanpathError):
     code = "job-crashed"
 
 
+class DiskFull(SwanpathError):
+    """The disk of the database, or of the temporary folder, has no room."""
+
+    code = "disk-full"
+
+
 class BadSetup(SwanpathError):
     """The settings or the database do not allow the program to start."""
 

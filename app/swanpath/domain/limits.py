@@ -4,6 +4,8 @@ BODY_BYTES = 64 * 1024 * 1024
 JOURNEYS_PER_REQUEST = 10_000
 EVENTS_PER_REQUEST = 10_000
 TOUCHES_PER_JOURNEY = 2_000
+# The answer for a touch takes about a kilobyte until it is sent.
+TOUCHES_PER_ATTRIBUTION = 250_000
 FEATURES_PER_DATASET = 128
 # Four bytes a character must fit in an entry of a Postgres index.
 TEXT_LENGTH = 512

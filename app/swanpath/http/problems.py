@@ -13,12 +13,20 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
 from swanpath.domain import limits
-from swanpath.domain.errors import InvalidInput, JobCrashed, NotFound, SwanpathError, TooBusy
+from swanpath.domain.errors import (
+    DiskFull,
+    InvalidInput,
+    JobCrashed,
+    NotFound,
+    SwanpathError,
+    TooBusy,
+)
 from swanpath.http.requests import body_limit
 from swanpath.schemas.operation import FieldError, Problem
 from swanpath.schemas.reports import Running
 from swanpath.schemas.values import FORM_TAG, code_of, explain
 from swanpath.services.answers import StillRunning
+from swanpath.storage import disks
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +35,7 @@ OUTAGES = (OperationalError, InterfaceError, PoolTimeout)
 BUG = "Swanpath met an unexpected error. The server's log has the details."
 
 _MOST_ERRORS = 20
-_STATUSES = {InvalidInput: 422, NotFound: 404, TooBusy: 429, JobCrashed: 500}
+_STATUSES = {InvalidInput: 422, NotFound: 404, TooBusy: 429, JobCrashed: 500, DiskFull: 507}
 
 
 def status_of(error: SwanpathError) -> int:
@@ -110,10 +118,15 @@ def _on_http_error(request: Request, error: HTTPException) -> Response:
 
 
 def _on_database_outage(request: Request, error: Exception) -> Response:
+    if full := disks.cause_of(error):
+        log.error(str(full))
+        return _on_user_error(request, full)
     log.warning("The database did not answer: %s", error)
     away = SwanpathError("The database did not answer. Try again shortly.", code="database-away")
     return problem(503, away, headers={"Retry-After": "2"})
 
 
 def _on_bug(request: Request, error: Exception) -> Response:
+    if full := disks.cause_of(error):
+        return _on_user_error(request, full)
     return problem(500, SwanpathError(BUG, code="unexpected-error"))

@@ -11,6 +11,7 @@ from swanpath.jobs.registry import TASKS
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime import logs
 from swanpath.runtime.settings import Settings
+from swanpath.storage import disks
 from swanpath.storage.database import Database
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,6 @@ def _attempt(job: RunningJob) -> None:
         log.exception("Job failed")
         # A database goes on to quote its statement and the row.
         reason = f"{type(error).__name__}: {error}".partition("\n")[0]
-        queue.fail(database, claim, reason)
+        queue.fail(database, claim, disks.cause_of(error) or reason)
     else:
         log.info("Job done", extra=logs.fields(seconds=round(time.monotonic() - started, 3)))

@@ -1,10 +1,12 @@
 """Questions about single journeys, and the answers with their uncertainty."""
 
-from typing import Literal, Self
+from contextlib import suppress
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from swanpath.domain import limits
+from swanpath.domain.errors import InvalidInput
 from swanpath.schemas.journeys import JourneyIn
 from swanpath.schemas.reports import Comparisons, Evidence
 from swanpath.schemas.values import Strict, Text, TimeIn
@@ -116,6 +118,15 @@ class Movement(BaseModel):
     is_disputed: bool = Field(description="Whether the members disagree on the direction.")
 
 
+def require_few_touches(touches: int) -> None:
+    if touches > limits.TOUCHES_PER_ATTRIBUTION:
+        raise InvalidInput(
+            f"These journeys have {touches:,} touches, and one request can ask about "
+            f"{limits.TOUCHES_PER_ATTRIBUTION:,}. Send fewer journeys at once.",
+            code="too-many-touches",
+        )
+
+
 class AttributionRequest(Strict):
     model_id: Text | None = Field(default=None, description="By default, the active model.")
     journeys: list[JourneyIn] | None = Field(default=None, max_length=limits.JOURNEYS_PER_REQUEST)
@@ -128,6 +139,14 @@ class AttributionRequest(Strict):
     as_of: TimeIn | None = Field(
         default=None, description="For `pending_probability`. By default, the model's."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_enough_touches(cls, body: Any) -> Any:
+        """Counts them before they become objects, which take ten times the memory."""
+        with suppress(TypeError, KeyError, AttributeError):  # The fields' checks name those faults.
+            require_few_touches(sum(len(one.get("touchpoints", ())) for one in body["journeys"]))
+        return body
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

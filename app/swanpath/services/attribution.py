@@ -12,12 +12,12 @@ from swanpath.domain.journey import DEFAULT_DATASET, Journey
 from swanpath.domain.training import no_networks
 from swanpath.ingest.features import clashes, feature_uses, kind_clash
 from swanpath.mix.sharing import credit_clicks
-from swanpath.schemas.attribution import Movement, Overview, Part
+from swanpath.schemas.attribution import Movement, Overview, Part, require_few_touches
 from swanpath.services import journeys, models
 from swanpath.services.service import Service
 from swanpath.storage import datasets
 from swanpath.storage import models as stored
-from swanpath.storage.journeys import stitched_for
+from swanpath.storage.journeys import count_touches, stitched_for
 
 if TYPE_CHECKING:
     from swanpath.attribution.what_if import WhatIf
@@ -53,6 +53,7 @@ def answer(
             row = models.ready_model(session, dataset_name, model_id)
             if asked is None:
                 models.require_own_dataset(row, dataset_name)
+                require_few_touches(count_touches(session, row.dataset_pk, asked_ids))
                 asked = journeys.read_all(session, row.dataset, asked_ids)
             if "incremental" in parts and row.config.get("controls") == "own-timeline":
                 users = sorted({one.user_id for one in asked if one.user_id and one.lookback})

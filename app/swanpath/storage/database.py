@@ -1,5 +1,6 @@
 """Connections and transactions. What differs between SQLite and Postgres is settled here."""
 
+import math
 import sqlite3
 import threading
 import time
@@ -34,8 +35,9 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.dml import ReturningDelete
 from sqlalchemy.sql.functions import FunctionElement
 
-from swanpath.domain.errors import BadSetup
+from swanpath.domain.errors import BadSetup, DiskFull
 from swanpath.runtime.settings import Settings
+from swanpath.storage import disks
 
 if TYPE_CHECKING:
     import psycopg
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SQLITE_WAIT_SECONDS = 60
+# For so long after a write found the disk full, it is taken to be so still.
+_FULL_SECONDS = 30
 _PARAMETERS_PER_QUERY = 5_000
 
 
@@ -63,6 +67,14 @@ class Database:
             threading.Lock() if self.is_sqlite else nullcontext()
         )
 
+        self._full_until = -math.inf
+
+    def full_disk(self) -> DiskFull | None:
+        """Returns the error for a disk that is full. Of Postgres's, only a failed write tells."""
+        if time.monotonic() < self._full_until:
+            return disks.full(disks.DATABASE)
+        return disks.nearly_full(self.engine.url.database if self.is_sqlite else None)
+
     @contextmanager
     def read(self) -> Iterator[Session]:
         """Yields a transaction that sees one moment of the database and blocks no one."""
@@ -72,8 +84,14 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Session]:
         """Yields a transaction that writes. Keep it short: on SQLite it holds the only lock."""
-        with self._turn, Session(self._writer, expire_on_commit=False) as session, session.begin():
-            yield session
+        session = Session(self._writer, expire_on_commit=False)
+        try:
+            with self._turn, session, session.begin():
+                yield session
+        except DBAPIError as error:
+            if disks.cause_of(error):
+                self._full_until = time.monotonic() + _FULL_SECONDS
+            raise
         for hook in self.after_commit:
             hook(session)
 

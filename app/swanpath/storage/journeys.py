@@ -76,6 +76,14 @@ def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Jo
     return {row.id: journey for row, journey in zip(rows, _unpacked(session, rows), strict=True)}
 
 
+def count_touches(session: Session, dataset_pk: int, ids: Sequence[str]) -> int:
+    """Returns the eligible touches of those journeys, as often as each is named."""
+    query = select(JourneyRow.id, JourneyRow.eligible_touches)
+    query = query.where(visible(loads.view(session, dataset_pk)))
+    touches = dict(run_for(session, query, JourneyRow.id, ids))
+    return sum(touches.get(one, 0) for one in ids)
+
+
 def of_load(session: Session, view: View, load_pk: int, ids: Sequence[str]) -> list[Journey]:
     """Returns the load's journeys with those ids, whether or not it is published."""
     query = select(*_COLUMNS).where(

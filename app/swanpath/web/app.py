@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 from swanpath.domain.errors import SwanpathError
 from swanpath.http import problems
 from swanpath.services.service import Service
+from swanpath.storage import disks
 from swanpath.web import pages, rendering
 from swanpath.web.guard import Guard
 from swanpath.web.rendering import NoData, error_page, first_fault
@@ -56,6 +57,8 @@ def _on_error(request: Request, error: Exception) -> Response:
             message = "There is no such page." if status in (404, 405) else error.detail
         case ClientDisconnect():
             status, message = 400, "The upload was cut short. Send the file again."
+        case _ if full := disks.cause_of(error):
+            status, message = problems.status_of(full), str(full)
         case _ if isinstance(error, problems.OUTAGES):
             status, message = 503, "The database did not answer. Reload the page shortly."
         case _:
