@@ -163,6 +163,12 @@ def test_the_encoding_is_told_from_a_few_words_however_late(
     assert bool(table.warnings) == (not encoding.startswith("utf"))
 
 
+def test_a_cell_that_was_cut_within_a_character_costs_only_its_own_row():
+    rows = "".join(f"u{n},2025-03-01,{name}\n" for n, name in enumerate(["Télé", "Köln"] * 15))
+    data = b"user,time,channel\nv,2025-03-01,Gr\xc3\n" + rows.encode()
+    assert list(bad_rows(data)) == [2]
+
+
 def test_an_encoding_that_is_given_holds_and_a_guessed_one_is_named():
     text = "\n".join(["path,conversions", "Поиск,1"])
     assert paths_in(text.encode("koi8-r"), encoding="koi8-r") == [("Поиск", True)]

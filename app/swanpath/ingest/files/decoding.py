@@ -7,6 +7,7 @@ their own row, and that row is named.
 import codecs
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +110,7 @@ def _encoding_of(file: Path) -> str:
 
 
 def _sample(file: Path) -> bytes:
-    """Returns the first distinct words that are not ASCII, wherever in the file they begin.
+    """Returns the commonest of the first words that are not ASCII, wherever in the file they begin.
 
     chardet is made for prose. Given whole rows, it goes by their ids and times.
     """
@@ -120,6 +121,11 @@ def _sample(file: Path) -> bytes:
         while (text := opened.read(2**19)) and text.isascii():
             pass
         text += opened.read(2**19)
-    words = [word for word in dict.fromkeys(re.split(rb"[\0-?]+", text)) if not word.isascii()]
+    counts = Counter(word for word in re.split(rb"[\0-?]+", text) if not word.isascii())
+    # The rarest twentieth is left out, so that a damaged word does not speak for the file.
+    words, left = [], 0.95 * counts.total()
+    for word, count in counts.most_common():
+        words += [word] * (left > 0)
+        left -= count
     # A sign that stands alone, such as £, is in no language.
     return b"\n".join([word for word in words if len(word) > 1][:500] or words)
