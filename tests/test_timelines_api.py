@@ -13,6 +13,7 @@ from swanpath.cli.invocation import Invocation
 from swanpath.cli.model_views import effects as print_effects
 from swanpath.cli.report import print_report
 from swanpath.client import frames
+from swanpath.jobs import queue
 from swanpath.runtime.settings import Settings
 from swanpath.server.app import create_app
 from swanpath.services import answers, exports
@@ -20,6 +21,7 @@ from swanpath.services.service import Service
 from swanpath.simulate.shop import Shop
 from swanpath.storage.tables import ModelRow
 from swanpath.tasks import partitions
+from swanpath.tasks.reports import report as report_task
 from tests.support.api import (
     answering_reports,
     ok,
@@ -53,6 +55,13 @@ def site(tmp_path_factory):
         imported(client, SHOP.events().write_csv())
         client.model = train(client, **CHEAP)
         yield client
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(answers, "WAIT_SECONDS", 120)
+    monkeypatch.setattr("swanpath.timelines.study._SWEEPS_TO_START", 5)
+    monkeypatch.setattr("swanpath.timelines.study._LEAST_DRAWS", 4)
 
 
 def by_key(section, name="conversions"):
@@ -185,9 +194,7 @@ def goes_on(site, report):
 
 
 @sqlite_only
-def test_other_data_keeps_the_other_way_and_says_so(client, monkeypatch):
-    monkeypatch.setattr("swanpath.timelines.study._SWEEPS_TO_START", 5)
-    monkeypatch.setattr("swanpath.timelines.study._LEAST_DRAWS", 4)
+def test_other_data_keeps_the_other_way_and_says_so(client, quick):
     send(client, market(600))
     assert "no conversions that came as events" in refusal(
         client.post("/models", json={"controls": "own-timeline"})
@@ -239,9 +246,7 @@ def trained_until_credit_is_ready(client):
 
 
 @sqlite_only
-def test_a_report_does_not_wait_for_the_networks(client, monkeypatch):
-    monkeypatch.setattr("swanpath.timelines.study._SWEEPS_TO_START", 5)
-    monkeypatch.setattr("swanpath.timelines.study._LEAST_DRAWS", 4)
+def test_a_report_does_not_wait_for_the_networks(client, quick):
     imported(client, Shop([], 1_200, seed=1).events().write_csv())
     model = trained_until_credit_is_ready(client)
     assert (model["status"], model["workers"]) == ("running", {})
@@ -249,7 +254,11 @@ def test_a_report_does_not_wait_for_the_networks(client, monkeypatch):
     assert (early["model_id"], early["still_expected"]) == (model["id"], None)
     assert ok(client.get(URL, params={"method": "attention"}), 409)["code"] == "no-active-model"
 
-    run_jobs(client.app.state.service)
+    # A worker is still busy with another early report when the last network ends.
+    with (service := client.app.state.service).database.write() as session:
+        row = session.scalars(select(ModelRow)).one()
+        queue.hold(report_task.enqueue(session, row.dataset_pk, row.pk, early=True), 600)
+    run_jobs(service)
     whole = ok(client.get(URL))
     assert whole["still_expected"]["conversions"] > 0
     for name in ("conversions", "conversions_interval", "value", "evidence"):
@@ -260,11 +269,7 @@ def test_a_report_does_not_wait_for_the_networks(client, monkeypatch):
 
 
 @sqlite_only
-def test_an_early_report_knows_of_a_leak_and_leaves_untimed_journeys_to_the_networks(
-    client, monkeypatch
-):
-    monkeypatch.setattr("swanpath.timelines.study._SWEEPS_TO_START", 5)
-    monkeypatch.setattr("swanpath.timelines.study._LEAST_DRAWS", 4)
+def test_an_early_report_knows_of_a_leak_and_leaves_untimed_journeys_to_the_networks(client, quick):
     events = Shop([], 1_200, seed=1).events()
     ordered_at = pl.when(type="conversion").then("time").backward_fill().over("user_id")
     campaign = pl.when(ordered_at - pl.col("time") < 20 * 86_400).then(pl.lit("about to buy"))

@@ -38,7 +38,7 @@ class Priors(NamedTuple):
     # Nine channels in ten have a mean lag of 2 to 35 days, and six in ten peak after the first day.
     mean_lag: LogNormal = LogNormal(8, 0.9)
     shape: LogNormal = LogNormal(1.15, 0.7)
-    # A day's impressions rise with its spend to this power, since auctions get dearer (rising CPM).
+    # A day's impressions rise with its spend to this power, since auction prices rise (rising CPM).
     delivery_elasticity: float = 0.85
     # 1% more spend then brings 0.5% to 1% more. A wider slope lets the timing of flights pass for
     # an S-shape, and plans then promise more than they earn.
@@ -58,7 +58,7 @@ class Priors(NamedTuple):
     yearly_wave: float = 0.15
     control: float = 0.5
 
-    # No real channel has quite these curves, and more data does not mend that.
+    # No real channel has quite these curves, and more data does not fix that.
     error_of_form: float = 0.1
     # Regions' departures assume that a channel works alike in all of them, which none quite does.
     error_of_pooling: float = 0.17

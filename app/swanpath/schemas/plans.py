@@ -33,7 +33,7 @@ Rows = Literal["channel", "campaign"]
 Limit = Literal["min", "max", "fixed", "doubtful", "too-little-data", "not-measured", "no-spend"]
 
 _Elasticity = Annotated[float, Field(ge=0, le=3, allow_inf_nan=False)]
-_PRICE = "1% more touches make each so many % dearer. By default it is estimated, or else 0."
+_PRICE = "1% more touches raise their price by so many %. By default it is estimated, or else 0."
 
 
 class Period(Strict):

@@ -17,16 +17,14 @@ from swanpath.storage.tables import JobRow
 from swanpath.tasks.cleaning import bulk_jobs
 from swanpath.tasks.importing import run_import
 from swanpath.tasks.restitching import restitch
-from swanpath.tasks.training import finish, fit_mix, fit_timelines, gather, prepare, train
+from swanpath.tasks.training import STEPS
 
 EVENTS_IN_A_REQUEST = 50_000
-
-_TRAINING = [step.kind for step in (prepare, gather, fit_mix, fit_timelines, train, finish)]
 
 
 def require_room(session: Session) -> None:
     # A training counts once, however many jobs it is split into.
-    trainings = func.count(distinct(JobRow.model_pk)).filter(JobRow.kind.in_(_TRAINING))
+    trainings = func.count(distinct(JobRow.model_pk)).filter(JobRow.kind.in_(STEPS))
     others = func.count().filter(JobRow.kind.in_([run_import.kind, restitch.kind]))
     if session.execute(select(trainings + others)).scalar_one() >= limits.QUEUED_JOBS:
         raise TooBusy(

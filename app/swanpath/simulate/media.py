@@ -57,7 +57,7 @@ class Medium:
         self._saturates_daily = rng.random() < 0.5
         self._stray_clicks = usual.stray_clicks * rng.lognormal(0, 0.3)
         self._intercepts = usual.click_share * rng.uniform(0.04, 0.2)
-        # Auctions are dearer in the high season, and creatives and regions differ in effect.
+        # Auctions cost more in the high season, and creatives and regions differ in effect.
         self._price = (wander(rng, (demand.days,), 0.06, 20) * demand.season**0.2)[:, None]
         self._quality = wander(rng, (demand.days, 1), 0.08, 60) * rng.lognormal(0, 0.12, REGIONS)
         self._population = demand.population

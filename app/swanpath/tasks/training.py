@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from swanpath.model.ensemble import Weights
     from swanpath.training.snapshot import Snapshot
 
+STEPS = ("prepare", "fit-timelines", "gather", "fit-mix", "train", "settle", "finish")
+
 # Enough jobs to keep many workers busy, and few enough that each reads the snapshot for a reason.
 _MOST_GROUPS = 32
 _MOST_GROUPS_OF_AN_UPDATE = 4
@@ -229,7 +231,9 @@ def train(job: RunningJob) -> None:
 
 def _go_on_if_last(session: Session, model_pk: int) -> None:
     """Queues the next step once the last of the estimators' jobs has ended."""
-    if session.scalar(select(JobRow.pk).filter_by(model_pk=model_pk).limit(1)) is None:
+    # A report that uses the model early is also a job of it.
+    steps = select(JobRow.pk).filter_by(model_pk=model_pk).where(JobRow.kind.in_(STEPS))
+    if session.scalar(steps.limit(1)) is None:
         row = session.get_one(ModelRow, model_pk)
         (settle if row.config.get("settling") else finish).enqueue(session, row.dataset_pk, row.pk)
 

@@ -1,6 +1,6 @@
 """Finds the runs of days in which a daily count leaves its usual level. docs/tracking.md has why.
 
-A day is set beside the weeks before it, and beside the side of them that is nearest to it: a fall
+A day is compared with the weeks before it, and with the side of them that is nearest to it: a fall
 beside their lower quartile. So neither a season nor the end of a flight passes for a fault.
 """
 
@@ -67,7 +67,7 @@ def departures(
         return []
     found = []
     if scan.may_start_badly():
-        # The first days have none before them, and are set beside those that follow.
+        # The first days have none before them, and are compared with those that follow.
         early, end = scan.normal[LEAST_DAYS_BEFORE], len(counts) - 1
         for run in _Scan(counts[::-1], exposure[::-1], cause[::-1], fall).runs():
             if end - run.last < early and run.what != "jumped" and not run.ongoing:
