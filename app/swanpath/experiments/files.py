@@ -15,12 +15,13 @@ from swanpath.experiments.lift import Assignment, hash_of_assigned, products
 from swanpath.experiments.regions import Regions
 from swanpath.ingest.cells import Cells, Conventions
 from swanpath.ingest.column_names import USUAL, plain
-from swanpath.ingest.columns import Header, Layout
+from swanpath.ingest.columns import Layout
 from swanpath.ingest.currencies import code_of
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import LINE
-from swanpath.ingest.side_rows import without_side_rows_by
+from swanpath.ingest.header import Header, quoted
+from swanpath.ingest.side_rows import data_cells
 from swanpath.schemas import imports
 from swanpath.schemas.experiments import Arm, Definition, FileOptions, Role
 
@@ -153,7 +154,7 @@ class _Reader:
             if not self.find(column):
                 raise InvalidInput(
                     f"The file has no column {'user_id' if column == 'user' else column!r}; it "
-                    f"has {', '.join(repr(name[:40]) for name in self._table.header[:40])}.",
+                    f"has {quoted(self._table.header)}.",
                     code="unnamed-column",
                     column=column,
                 )
@@ -166,9 +167,7 @@ class _Reader:
         conventions = Conventions(self._table, layout, self._mapping, self.diagnostics)
         key = self.places.get("date", self.places["group"])
         for number, chunk in enumerate(self._table.chunks()):
-            self.diagnostics.reject(chunk.broken, len(chunk.broken))
-            frame = without_side_rows_by(key, chunk.cells, layout, not number, self.diagnostics)
-            yield Cells(frame, layout, conventions)
+            yield data_cells(chunk, conventions, not number, key)
         if len(signs := {code_of(sign) for sign in conventions.currencies}) > 1:
             raise InvalidInput(
                 f"The values are in several currencies ({', '.join(sorted(signs))}). Give them "
@@ -181,9 +180,8 @@ class _Reader:
         for name, values in needed.items():
             place = self.places["date" if name == "day" else name]
             cells.refuse(values.is_null(), place, "it is missing")
-        rows = cells.good(self.diagnostics, **needed, **optional)
-        for fault in self.diagnostics.rejected:
-            raise InvalidInput(f"line {fault.line}, {fault.reason}")
+        rows = cells.good(**needed, **optional)
+        self.diagnostics.require_no_bad_rows()
         return rows
 
 

@@ -2,10 +2,10 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, tzinfo
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, tzinfo
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -28,8 +28,6 @@ from swanpath.schemas.imports import (
     TimeUnit,
 )
 
-T = TypeVar("T")
-
 # In a column of numbers, times or flags. As a channel or an id, each is ordinary text.
 _MISSING = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "--", "(not set)"]
 # In a column of ids or regions.
@@ -50,6 +48,7 @@ _NUMBER_LIKE_AN_ID = r"^0\d|^\d{16,}$"
 Column = Role | int
 
 _FLAGS = dict.fromkeys("true t yes y ja wahr oui vrai si sí converted conversion".split(), 1.0)
+_FLAGS |= dict.fromkeys("false f no n nein falsch non faux".split(), 0.0)
 _PER_SECOND: dict[TimeUnit, float] = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6}
 _ROUNDED = r"^\d([.,]\d{1,8})?[eE]\+\d\d$"
 _NEVER = r"^((-1|0)(\.0)?$|0000-00-00|1970-01-01([ T]00:00:00|$))"
@@ -65,14 +64,14 @@ class Conventions:
         diagnostics: Diagnostics,
         dataset_zone: str = "UTC",
     ) -> None:
-        self._table, self._layout, self.diagnostics = table, layout, diagnostics
+        self._table, self.layout, self.diagnostics = table, layout, diagnostics
         self.mapping, self._dataset_zone = mapping, dataset_zone
         self.currencies: set[str] = set()
         self.may_hold_nul = table.format != "csv"
         self._of_serial_days: dict[int, bool] = {}
 
     def zone_of(self, column: int) -> tzinfo:
-        name = column_names.plain(self._layout.header[column])
+        name = column_names.plain(self.layout.header[column])
         if self.mapping.timezone is None and column_names.IN_UTC.fullmatch(name):
             return UTC
         return ZoneInfo(self.mapping.timezone or self._dataset_zone)
@@ -92,7 +91,7 @@ class Conventions:
             )
             if self._of_serial_days[place]:
                 self.diagnostics.warn(
-                    f"The numbers in {self._layout.header[place][:100]!r} were read as spreadsheet "
+                    f"The numbers in {self.layout.header[place][:100]!r} were read as spreadsheet "
                     "dates. If they are something else, set `time_unit`."
                 )
         return self._of_serial_days[place]
@@ -102,9 +101,9 @@ class Conventions:
         if self.mapping.decimal:
             return self.mapping.decimal
         places = self._places(_NUMBERS) + [
-            one.column for one in self._layout.features if not (one.kind or one.is_region)
+            one.column for one in self.layout.features if not (one.kind or one.is_region)
         ]
-        shown = next(filter(None, self._evidence(places, "[.,]", _mark_shown_by)), {})
+        shown = self._marks_shown(places)
         if len(shown) == 1:
             return next(iter(shown))
         if not shown and self._table.separator == ",":
@@ -131,16 +130,18 @@ class Conventions:
         return kinds
 
     def _places(self, roles: Iterable[Role]) -> list[int]:
-        return [place for role in roles for place in self._layout.places(role)]
+        return [place for role in roles for place in self.layout.places(role)]
 
-    def _evidence(
-        self, places: list[int], pattern: str, shown_by: Callable[[str], T | None]
-    ) -> Iterator[dict[T, str]]:
-        """For each chunk, the conventions that it shows, with an example of each."""
+    def _marks_shown(self, places: list[int]) -> set[DecimalMark]:
+        """Returns the decimal marks that numbers prove, in the first chunk that proves any."""
         for chunk in self._table.chunks():
             texts = pl.concat([chunk.cells[str(place)] for place in places])
-            texts = texts.filter(texts.str.contains(pattern)).unique(maintain_order=True)
-            yield {shown: text for text in texts.reverse() if (shown := shown_by(text))}
+            readings = map(
+                parsing.number_readings, texts.filter(texts.str.contains("[.,]")).unique()
+            )
+            if marks := {mark for possible in readings if len(possible) == 1 for mark in possible}:
+                return marks
+        return set()
 
 
 def given(texts: pl.Series) -> pl.Series:
@@ -148,19 +149,12 @@ def given(texts: pl.Series) -> pl.Series:
     return texts.set(texts.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
 
 
-def _mark_shown_by(text: str) -> DecimalMark | None:
-    possible = parsing.number_readings(text)
-    return next(iter(possible)) if len(possible) == 1 else None
-
-
-_FLAGS |= dict.fromkeys("false f no n nein falsch non faux".split(), 0.0)
-
-
 class Cells:
     """A role that no column has reads as all null, and so does a bad cell."""
 
     def __init__(self, frame: pl.DataFrame, layout: Layout, conventions: Conventions) -> None:
         self.frame, self.layout, self._conventions = frame, layout, conventions
+        self.mapping, self.diagnostics = conventions.mapping, conventions.diagnostics
         self._bad = pl.repeat(False, len(frame), eager=True)
         self._rejections: list[Rejection] = []
         self._refused = 0
@@ -231,7 +225,7 @@ class Cells:
         """A row can do without it, so one that cannot be an id is left out and the row is kept."""
         texts = self.raw(column)
         unfit = texts.str.contains(f"{_ROUNDED}|\0") | (texts.str.len_bytes() > limits.TEXT_LENGTH)
-        self._conventions.diagnostics.tally(
+        self.diagnostics.tally(
             f"Ids in {self._name(column)!r} that a spreadsheet has rounded or that are too long, "
             "and so link no one",
             int(unfit.sum()),
@@ -255,7 +249,7 @@ class Cells:
         if not self._typed(column).dtype.is_numeric():
             texts = given(self.raw(column))
             unfit = ~mapped(texts, lambda text: bool(parsing.number_readings(text)), pl.Boolean)
-            self._conventions.diagnostics.tally(
+            self.diagnostics.tally(
                 f"Cells of {self._name(column)!r} that are no amount, and were left out",
                 int(unfit.sum()),
             )
@@ -292,7 +286,10 @@ class Cells:
         return (values == 1).zip_with(odd, texts == "1")
 
     def time(self, role: Role, day_ends: pl.Series | bool = False) -> pl.Series:
-        """Where `day_ends`, a bare date is its last second: a sale follows that day's touches."""
+        """Returns epoch seconds.
+
+        Where `day_ends`, a bare date is its last second: a sale follows that day's touches.
+        """
         if (place := self._place(role)) is None:
             return self.raw(role).cast(pl.Float64)
         if (typed := self._typed(role)).dtype == pl.Datetime and not self.has("date"):
@@ -303,15 +300,12 @@ class Cells:
         texts = self.raw(role)
         if role == "time" and self.has("date"):
             dates = self.raw("date").str.replace(r"[ T]00:00:00(\.0+)?$", "")
-            if self._are_serial_days(
-                self.layout.columns["date"], days := moments.numbers_in(dates)
-            ):
-                dates = moments.serial_days_as_text(days).fill_null(dates)
+            dates = self._without_serial_days("date", dates)
             texts = (dates + " " + texts).fill_null(dates)
         if role == "converted_at":
             texts = blanked(texts, texts.str.contains(_NEVER))
         counted = moments.numbers_in(texts)
-        if self._conventions.mapping.time_unit is None and (counted >= 2e7).any():
+        if self.mapping.time_unit is None and (counted >= 2e7).any():
             counted = blanked(counted, texts.str.contains(parsing.COMPACT_TIME))
         self.refuse((counted > 1e9) & texts.str.contains(_ROUNDED), role, _IS_ROUNDED)
         if self._are_serial_days(place, counted):
@@ -321,19 +315,13 @@ class Cells:
         texts = blanked(texts, counted.is_not_null())
         seconds = self._from_epoch(role, counted)
         if texts.null_count() < len(texts):
-            zone, conventions = self._conventions.zone_of(place), self._conventions
+            zone = self._conventions.zone_of(place)
             seconds = seconds.fill_null(moments.from_iso(texts, str(zone)))
             texts = blanked(texts, seconds.is_not_null())
             is_bare = given(texts).str.contains(parsing.WITHOUT_CLOCK).fill_null(False)
             self._bare[role] = is_bare
             texts = (texts + " 23:59:59").zip_with((is_bare & day_ends).fill_null(False), texts)
-            written = self.parsed(
-                role,
-                texts,
-                lambda text: parsing.parse_moment(
-                    text, lambda: conventions.date_order, zone
-                ).timestamp(),
-            )
+            written = self.parsed(role, texts, lambda text: self._moment(text, zone).timestamp())
             seconds = seconds.fill_null(written)
         seconds = self._within(seconds, seconds >= 0, role, "it is before 1970")
         return self._within(seconds, seconds <= time.time() + DAY, role, "it is in the future")
@@ -347,15 +335,9 @@ class Cells:
         return (~given(self.raw(role)).str.contains(_NEVER)).fill_null(False)
 
     def day(self, role: Role) -> pl.Series:
-        """A calendar ordinal. It may lie in the future, as a plan does and a time may not."""
-
-        def ordinal(text: str) -> int:
-            return parsing.parse_moment(text, lambda: self._conventions.date_order, UTC).toordinal()
-
-        texts, place = self.raw(role), self._place(role)
-        if place is not None and self._are_serial_days(place, counted := moments.numbers_in(texts)):
-            texts = moments.serial_days_as_text(counted).fill_null(texts)
-        return self.parsed(role, texts, ordinal)
+        """Returns each date as a calendar ordinal. Unlike a time, it may lie in the future."""
+        texts = self._without_serial_days(role, self.raw(role))
+        return self.parsed(role, texts, lambda text: self._moment(text, UTC).toordinal())
 
     def parsed(
         self, column: Column, texts: pl.Series, parse: Callable[[str], Any], kind: Any = pl.Float64
@@ -404,9 +386,9 @@ class Cells:
         """Leave the rows out, whatever their other cells hold."""
         self._bad = self._bad | rows.fill_null(False)
 
-    def good(self, diagnostics: Diagnostics, **columns: pl.Series) -> pl.DataFrame:
-        """The columns and LINE, for the rows that are not bad. The others are reported."""
-        diagnostics.reject(self._rejections, self._refused)
+    def good(self, **columns: pl.Series) -> pl.DataFrame:
+        """Returns the columns and LINE for the rows that are not bad, and reports the others."""
+        self.diagnostics.reject(self._rejections, self._refused)
         rows = pl.DataFrame(columns | {LINE: self.frame[LINE]})
         return rows.filter(~self._bad) if self._bad.any() else rows
 
@@ -417,20 +399,30 @@ class Cells:
             self.raw(column) if place is None or column in self._filled else self.frame[str(place)]
         )
 
+    def _moment(self, text: str, zone: tzinfo) -> datetime:
+        return parsing.parse_moment(text, lambda: self._conventions.date_order, zone)
+
     def _number(self, text: str) -> float:
         if currency := parsing.currency_of(text):
             self._conventions.currencies.add(currency)
         return parsing.parse_number(text, lambda: self._conventions.decimal_mark)
 
+    def _without_serial_days(self, role: Role, texts: pl.Series) -> pl.Series:
+        """Returns the texts, with a spreadsheet's serial dates written out."""
+        place, days = self._place(role), moments.numbers_in(texts)
+        if place is None or not self._are_serial_days(place, days):
+            return texts
+        return moments.serial_days_as_text(days).fill_null(texts)
+
     def _are_serial_days(self, place: int, counted: pl.Series) -> bool:
-        if (unit := self._conventions.mapping.time_unit) is not None:
+        if (unit := self.mapping.time_unit) is not None:
             return unit == "spreadsheet-days"
         if self.layout.shape == "criteo" or counted.null_count() == len(counted):
             return False
         return moments.are_serial_days(counted) and self._conventions.has_serial_days(place)
 
     def _from_epoch(self, role: Role, counted: pl.Series) -> pl.Series:
-        unit = self._conventions.mapping.time_unit
+        unit = self.mapping.time_unit
         if unit == "spreadsheet-days":
             return counted
         if unit is not None:
@@ -438,14 +430,11 @@ class Cells:
         # Each unit's times since 1973 lie in a range of their own.
         steps = sum((counted >= start).cast(pl.Float64) for start in (1e11, 1e14, 1e17))
         if (counted < 1e9).any() and self.layout.shape != "criteo":
-            self._doubt_small_numbers(role)
+            self.diagnostics.warn(
+                f"Some times in {self._name(role)!r} are small numbers. They were read as seconds, "
+                "so their dates lie in or after 1970. If their unit is another, set `time_unit`."
+            )
         return counted / pl.Series([1000.0]).pow(steps) if (counted >= 1e11).any() else counted
-
-    def _doubt_small_numbers(self, role: Role) -> None:
-        self._conventions.diagnostics.warn(
-            f"Some times in {self._name(role)!r} are small numbers. They were read as seconds, so "
-            "their dates lie in or after 1970. If their unit is another, set `time_unit`."
-        )
 
     def _within(self, values: pl.Series, fine: pl.Series, column: Column, why: str) -> pl.Series:
         self.refuse(~fine, column, why)

@@ -13,7 +13,7 @@ from swanpath.domain.event import REGION, IdKind
 from swanpath.domain.journey import FeatureKind
 from swanpath.ingest import column_names
 from swanpath.ingest.files.table import Familiarity
-from swanpath.ingest.header import Header as Header
+from swanpath.ingest.header import Header, quoted
 from swanpath.ingest.id_columns import id_columns
 from swanpath.schemas.imports import Mapping, Role, Shape
 
@@ -303,11 +303,8 @@ def _rows_are(layout: Layout, known: Header, mapping: Mapping) -> RowKind | None
     has = layout.columns.keys()
     if layout.shape != "events" or has & {"event", "type", "channel"} or mapping.default_channel:
         return None
-    if (
-        "refunded" in has
-        and "value" not in has
-        and known.is_nearly_full(layout.columns["refunded"])
-    ):
+    refunded = layout.columns.get("refunded")
+    if refunded is not None and "value" not in has and known.is_nearly_full(refunded):
         return "refund"
     of_pages = known.has_any({"url", "path", "pageurl", "pagelocation", "pagepath"})
     if len(layout.ids) > 1 and not of_pages and not has & {"order_id", *_OUTCOME}:
@@ -339,13 +336,10 @@ def _settle_touch_columns(columns: dict[Role, int], known: Header, mapping: Mapp
         is_free = place not in columns.values() and "converted_at" not in mapping.columns
         if name in column_names.TIMES_OF_ORDERS and is_free and known.has("channel"):
             columns.setdefault("converted_at", place)
-    source, campaign = (
-        known.plain[columns[r]] if r in columns else None for r in ("source", "campaign")
-    )
-    is_first_visits = (
-        campaign == column_names.FIRST_VISIT_CAMPAIGN and "campaign" not in mapping.columns
-    )
-    if is_first_visits and source != column_names.FIRST_VISIT_SOURCE:
+    names = {role: known.plain[place] for role, place in columns.items()}
+    is_first_visits = names.get("campaign") == column_names.FIRST_VISIT_CAMPAIGN
+    has_its_source = names.get("source") == column_names.FIRST_VISIT_SOURCE
+    if is_first_visits and not has_its_source and "campaign" not in mapping.columns:
         del columns["campaign"]
     has_origin = mapping.default_channel or any(role in columns for role in _ORIGIN)
     # The campaign of one of Segment's mail events is no channel.
@@ -382,7 +376,6 @@ def _require_complete(layout: Layout, mapping: Mapping) -> None:
         }
         if shape == "events":
             advice["channel"] += " If they are orders, map `order_id` or `value` instead."
-        shown = ", ".join(repr(name[:40]) for name in layout.header[:40])
         raise InvalidInput(
             f"The file looks like {'a path table' if shape == 'paths' else shape}, but no column "
             f"was recognised as {' or '.join(missing)}.",
@@ -390,5 +383,5 @@ def _require_complete(layout: Layout, mapping: Mapping) -> None:
             roles=missing,
             mapping=f'{{"columns": {{{example}}}}}',
             advice=advice.get(missing[0], ""),
-            header=shown,
+            header=quoted(layout.header),
         )

@@ -100,10 +100,8 @@ class Converter:
         """Converts the other amounts, from their column's currency or else the value's."""
         found = {}
         for name, place in self._layout.amounts.items():
-            amounts, named = (
-                blanked(cells.further_number(place), ~counts),
-                self._named(cells, "value"),
-            )
+            amounts = blanked(cells.further_number(place), ~counts)
+            named = self._named(cells, "value")
             if note := _IN_A_NAME.search(self._layout.header[place]):
                 named = pl.repeat(code_of(note[1] or note[2]), len(named), eager=True)
             found[name] = self._converted(cells, amounts, named, times).amounts

@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from swanpath.domain.errors import InvalidInput
 from swanpath.schemas.imports import MOST_LISTED, Outcome, Rejection
 
 _MOST_NAMED = 12
@@ -25,6 +26,10 @@ class Diagnostics:
         self.rejected = sorted([*self.rejected, *rejections], key=lambda one: one.line)[
             :MOST_LISTED
         ]
+
+    def require_no_bad_rows(self) -> None:
+        for fault in self.rejected:
+            raise InvalidInput(f"line {fault.line}, {fault.reason}")
 
     def repeat(self, lines: Collection[int]) -> None:
         self._repeats += len(lines)

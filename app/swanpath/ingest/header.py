@@ -106,7 +106,7 @@ class Header:
             place = self._find(role, {*mapped, *columns.values()})
             if place is not None:
                 if role not in self._mapped and role not in _OPTIONAL:
-                    self._require_single(place, self.plain)
+                    require_single(self.names[place], self.plain[place], self.plain)
                 columns[role] = place
         return columns
 
@@ -117,10 +117,9 @@ class Header:
     def place_of(self, name: str, field: str) -> int:
         for spelling, spellings in ((name, self.names), (column_names.plain(name), self.plain)):
             if spelling and spelling in spellings:
-                self._require_single(spellings.index(spelling), spellings)
+                require_single(self.names[spellings.index(spelling)], spelling, spellings)
                 return spellings.index(spelling)
-        shown = ", ".join(repr(one[:40]) for one in self.names[:40])
-        raise InvalidInput(f"the file has no column {name!r}; it has {shown}", field=field)
+        raise InvalidInput(f"the file has no column {name!r}; it has {quoted(self.names)}", field)
 
     def _find(self, role: Role, taken: Collection[int]) -> int | None:
         if role in self._said:
@@ -143,8 +142,12 @@ class Header:
         # In other lists of orders, `Name` is the buyer's.
         return "financialstatus" in self.plain or self.holds(self.plain.index("name"), r"^\S*\d{3}")
 
-    def _require_single(self, place: int, spellings: list[str]) -> None:
-        if spellings.count(spellings[place]) > 1:
-            raise InvalidInput(
-                f"Two columns are called {self.names[place]!r}. Rename or remove one."
-            )
+
+def quoted(header: list[str]) -> str:
+    """Returns the first names of the header, as a message lists them."""
+    return ", ".join(repr(name[:40]) for name in header[:40])
+
+
+def require_single(name: str, spelling: str, spellings: list[str]) -> None:
+    if spellings.count(spelling) > 1:
+        raise InvalidInput(f"Two columns are called {name!r}. Rename or remove one.")

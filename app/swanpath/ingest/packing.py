@@ -127,10 +127,8 @@ def unpack_journey(row: Sequence[Any], fields: TouchFields | None = None) -> Jou
         first, _, lines = text.partition("\n")
         touches = [_touch_from(cells, fields) for cells in csv.reader(io.StringIO(lines))]
         body, context = {}, without_nulls(from_json(first))
-    outcome, linked = (
-        (converted, converted_at, value),
-        (body.get("other_ids", ()), body.get("first_id")),
-    )
+    outcome = converted, converted_at, value
+    linked = body.get("other_ids", ()), body.get("first_id")
     order_id, details = row[10:12]
     return Journey(
         *(touches, journey_id, user_id, context, *outcome, count, lookback, *linked, order_id),

@@ -71,7 +71,7 @@ _REPEATED = re.compile(r"(.*?\S)(?: ?× ?| x ?| ?\([xX×] ?)(\d{1,9})\)?", re.DO
 # A banner's size, such as 300 x 250, is no repeat.
 _SIZE = re.compile(r"\b\d{2,4} ?[xX×] ?\d{2,4}$")
 _AS_PYTHON_WRITES_IT = re.compile(r"\[\s*'[^'\\]*'(\s*,\s*'[^'\\]*')*\s*\]")
-_TOO_MANY = f"it has more than {limits.TOUCHES_PER_JOURNEY:,} touches"
+TOO_MANY_TOUCHES = f"it has more than {limits.TOUCHES_PER_JOURNEY:,} touches"
 
 
 def parse_number(text: str, decimal_mark: Callable[[], DecimalMark]) -> float:
@@ -140,10 +140,7 @@ def order_shown_by(first: int, second: int) -> DateOrder | None:
 def _date_in(text: str) -> re.Match[str] | None:
     if weekday := _WEEKDAY.match(text):
         text = text[weekday.end() :]
-    for form in _DATES:
-        if date := form.match(text):
-            return date
-    return None
+    return next(filter(None, (form.match(text) for form in _DATES)), None)
 
 
 def _day(date: re.Match[str], date_order: Callable[[], DateOrder]) -> tuple[int, int, int]:
@@ -209,7 +206,7 @@ def parse_path(text: str, separator: str | None) -> list[str]:
         if times == 0:
             raise ValueError("a channel in it is repeated zero times")
         if len(channels) + times > limits.TOUCHES_PER_JOURNEY:
-            raise ValueError(_TOO_MANY)
+            raise ValueError(TOO_MANY_TOUCHES)
         channels += [storable(channel)] * times
     return channels
 
@@ -228,8 +225,5 @@ def _steps(text: str, separator: str | None) -> list[str]:
     if separator is not None:
         return text.split(separator)
     # With spaced arrows, a bare one is part of a name, as in `Age>30 > Email`.
-    return re.split(r" [-=]?>+ ", text) if _is_spaced(text) else _ARROW.split(text)
-
-
-def _is_spaced(text: str) -> bool:
-    return " > " in text and re.search(r"<|>[\d=]", text) is not None
+    is_spaced = " > " in text and re.search(r"<|>[\d=]", text)
+    return re.split(r" [-=]?>+ ", text) if is_spaced else _ARROW.split(text)

@@ -11,9 +11,9 @@ from typing import TypeVar
 import polars as pl
 
 from swanpath.domain.errors import InvalidInput
-from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, FeatureKind, Journey
+from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, FeatureKind
 from swanpath.domain.money import Exchange
-from swanpath.ingest.cells import Cells, Conventions
+from swanpath.ingest.cells import Conventions
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
 from swanpath.ingest.columns import familiarity, recognise
 from swanpath.ingest.currencies import Converter
@@ -28,7 +28,7 @@ from swanpath.ingest.shapes.events import Events
 from swanpath.ingest.shapes.journeys import WholeJourneys
 from swanpath.ingest.shapes.paths import Paths
 from swanpath.ingest.shapes.touches import CriteoLog, Touches
-from swanpath.ingest.side_rows import without_side_rows
+from swanpath.ingest.side_rows import data_cells
 from swanpath.ingest.stitching import Cut, stitch
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.imports import Mapping, Preview, Shape, Understanding
@@ -132,10 +132,7 @@ class Reading:
     def _rows(self, chunk: Chunk) -> tuple[pl.DataFrame, float]:
         is_first = not self._diagnostics.rows
         self._diagnostics.rows += len(chunk.cells) + len(chunk.broken)
-        self._diagnostics.reject(chunk.broken, len(chunk.broken))
-        frame = without_side_rows(chunk.cells, self.layout, is_first, self._diagnostics)
-        cells = Cells(frame, self.layout, self._conventions)
-        return self._shape.rows(cells), chunk.progress
+        return self._shape.rows(data_cells(chunk, self._conventions, is_first)), chunk.progress
 
     def _feature_kinds(self, stored: dict[str, FeatureKind]) -> dict[str, FeatureKind]:
         features = self.layout.features
@@ -153,7 +150,7 @@ def understanding_of(table: Table) -> Understanding:
 
 
 def preview(file: Path, scratch: Path, mapping: Mapping, destination: Destination) -> Preview:
-    """A file that is no table is refused. Later errors come with what was understood until then."""
+    """Returns what the first rows hold, with any error. A file that is no table is refused."""
     table = open_table(file, scratch, mapping, familiarity(mapping))
     understood, diagnostics = understanding_of(table), Diagnostics()
     result = Preview(understood=understood)
@@ -168,9 +165,9 @@ def preview(file: Path, scratch: Path, mapping: Mapping, destination: Destinatio
     diagnostics.copy_to(result)
     if batches and understood.shape == "events":
         result.events = sum(map(len, batches))
-        journeys = list(_stitched(pl.concat(batches), destination))
-    else:
-        journeys = [unpack_journey(row, fields) for rows in batches for row in rows.iter_rows()]
+        cut = Cut(destination.lookback, channel_finder(destination.rules))
+        batches = [stitch(pl.concat(batches).unique("id", keep="last"), cut).journeys]
+    journeys = [unpack_journey(row, fields) for rows in batches for row in rows.iter_rows()]
     result.journeys = whole_if_so(sum(one.count for one in journeys))
     result.conversions = whole_if_so(sum(one.count for one in journeys if one.converted))
     won, lost = ([one for one in journeys if one.converted == label] for label in (True, False))
@@ -188,11 +185,6 @@ def _first_rows(table: Table) -> Iterator[Chunk]:
             return
         wanted -= len(chunk.cells) + len(chunk.broken)
         yield chunk
-
-
-def _stitched(rows: pl.DataFrame, destination: Destination) -> Iterator[Journey]:
-    cut = Cut(destination.lookback, channel_finder(destination.rules))
-    return map(unpack_journey, stitch(rows.unique("id", keep="last"), cut).journeys.iter_rows())
 
 
 def _prefetched(items: Iterable[T]) -> Generator[T, None, None]:

@@ -1,6 +1,7 @@
 """Reads a wide table, as users of mix models keep it, into a series."""
 
 import datetime
+import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -22,10 +23,10 @@ from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import LINE, TOTAL, Table
 from swanpath.ingest.parsing import tidy_name
-from swanpath.ingest.series_columns import NO, YES, Columns, holds_flags, holds_numbers
-from swanpath.ingest.side_rows import without_side_rows_by
+from swanpath.ingest.series_columns import NO, YES, Columns, holds_flags, holds_numbers, known_names
+from swanpath.ingest.side_rows import data_cells
 from swanpath.ingest.spend import first_of_month
-from swanpath.runtime.process import scratch_folder
+from swanpath.runtime.process import scratch_copy
 from swanpath.schemas.imports import Role
 from swanpath.schemas.series import (
     ColumnUse,
@@ -70,15 +71,11 @@ class SeriesFile:
 
 
 def read_series(data: bytes, mapping: SeriesMapping, exchange: Exchange) -> SeriesFile:
-    """One bad cell refuses the file."""
+    """Returns the file's series and its summary. One bad cell refuses the file."""
     if not data:
         raise InvalidInput("The file is empty.", code="empty-file")
-    with scratch_folder() as folder:
-        file = folder / "series"
-        file.write_bytes(data)
-        table = open_table(
-            file, folder, mapping.file_format, series_columns.known_names, pad_rows=True
-        )
+    with scratch_copy(io.BytesIO(data)) as file:
+        table = open_table(file, file.parent, mapping.file_format, known_names, pad_rows=True)
         return _Reader(table, mapping, exchange).read()
 
 
@@ -86,7 +83,7 @@ def read_series(data: bytes, mapping: SeriesMapping, exchange: Exchange) -> Seri
 class _Calendar:
     """Where each row of the file lies in a grid."""
 
-    first_day: datetime.date
+    first: int  # a calendar ordinal
     step: int
     periods: int
     regions: list[str]
@@ -123,15 +120,8 @@ class _Reader:
         noons = (days - _EPOCH + 0.5) * DAY
         conversions, revenue = self._outcomes(calendar, noons)
         spend, controls = self._spend(calendar, noons), self._controls(calendar)
-        series = Series(
-            calendar.first_day,
-            calendar.step,
-            calendar.regions,
-            conversions,
-            revenue,
-            spend,
-            controls,
-        )
+        first_day, step, regions = _date(calendar.first), calendar.step, calendar.regions
+        series = Series(first_day, step, regions, conversions, revenue, spend, controls)
         if not series.grids:
             raise InvalidInput(
                 " ".join(["The table has no outcome, spend or control.", *self._left_out()])
@@ -144,11 +134,8 @@ class _Reader:
         kept = [LINE, *map(str, layout.columns.values()), *values]
         parts, count = [], 0
         for number, chunk in enumerate(self._table.chunks()):
-            for fault in chunk.broken:
-                raise InvalidInput(f"line {fault.line}, {fault.reason}")
-            rows = without_side_rows_by(
-                roles["date"], chunk.cells, layout, not number, self._diagnostics
-            )
+            rows = data_cells(chunk, self._conventions, not number, roles["date"]).frame
+            self._diagnostics.require_no_bad_rows()
             parts.append(rows.select(kept))
             if (count := count + len(rows)) * max(len(values), 1) > limits.SERIES_VALUES:
                 raise InvalidInput(_TOO_LARGE)
@@ -188,12 +175,11 @@ class _Reader:
         return Cells(rows, layout, self._conventions)
 
     def _require_good(self, cells: Cells, with_date: bool = True) -> None:
-        faults = Diagnostics()
-        cells.good(faults)
-        for fault in faults.rejected:
+        cells.good()
+        for fault in self._diagnostics.rejected:
             date = cells.raw("date").filter(self._rows[LINE] == fault.line)[0]
             place = f"line {fault.line} ({date})" if with_date else f"line {fault.line}"
-            others = faults.rejected_rows - 1
+            others = self._diagnostics.rejected_rows - 1
             more = f" (further bad cells in this column: {others:,})" if others else ""
             raise InvalidInput(f"{place}, {fault.reason}{more}")
 
@@ -220,12 +206,11 @@ class _Reader:
         step = self._step(days)
         first = int(days.min())
         period_of = (days - first) // step
-        periods, name = int(period_of.max()) + 1, self._layout.plain("date")
+        calendar = _Calendar(first, step, int(period_of.max()) + 1, regions, region_of, period_of)
         if not self._is_sparse:
-            self._require_no_gaps(first, step, regions, region_of, period_of)
-        if step == 7 and re.search("end(ing|date)?$", name):
-            first -= 6
-        return _Calendar(_date(first), step, periods, regions, region_of, period_of)
+            self._require_no_gaps(calendar)
+        names_ends = step == 7 and re.search("end(ing|date)?$", self._layout.plain("date"))
+        return replace(calendar, first=first - 6) if names_ends else calendar
 
     def _regions(self) -> tuple[list[str], Ints]:
         if "region" not in self._columns.roles:
@@ -290,14 +275,12 @@ class _Reader:
             )
         return step
 
-    def _require_no_gaps(
-        self, first: int, step: int, regions: list[str], region_of: Ints, period_of: Ints
-    ) -> None:
-        periods = int(period_of.max()) + 1
+    def _require_no_gaps(self, calendar: _Calendar) -> None:
+        first, step, regions = calendar.first, calendar.step, calendar.regions
         # The region with the fewest rows is named, since it may be another's, misspelt.
-        region = int(np.bincount(region_of).argmin())
-        if np.count_nonzero(region_of == region) < periods:
-            missing = np.setdiff1d(np.arange(periods), period_of[region_of == region])
+        region = int(np.bincount(calendar.region_of).argmin())
+        present = calendar.period_of[calendar.region_of == region]
+        if len(missing := np.setdiff1d(np.arange(calendar.periods), present)):
             unit = "week" if step == 7 else "day"
             where = f" for the region {regions[region]!r}" if regions else ""
             last = _date(first + step * missing[-1])
@@ -350,9 +333,8 @@ class _Reader:
             made = self._control_values(place)
             if len(controls) + len(made) > limits.SERIES_CONTROLS:
                 raise InvalidInput(f"A series can have {limits.SERIES_CONTROLS} controls.")
-            if (others + len(controls) + len(made)) * np.prod(
-                calendar.shape
-            ) > limits.SERIES_VALUES:
+            size = (others + len(controls) + len(made)) * np.prod(calendar.shape)
+            if size > limits.SERIES_VALUES:
                 raise InvalidInput(_TOO_LARGE)
             grids = {name: calendar.grid(values) for name, values in made.items()}
             # A sparse table is 0 on the days around it, so a run of ones is no constant.

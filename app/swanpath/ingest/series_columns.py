@@ -15,7 +15,7 @@ from swanpath.ingest import column_names, parsing
 from swanpath.ingest.cells import given
 from swanpath.ingest.column_names import plain
 from swanpath.ingest.currencies import without_currency
-from swanpath.ingest.header import Header
+from swanpath.ingest.header import Header, quoted, require_single
 from swanpath.schemas.imports import Mapping, Role
 from swanpath.schemas.series import SeriesMapping, SeriesRole
 
@@ -186,10 +186,9 @@ def recognise(header: list[str], sample: pl.DataFrame, mapping: SeriesMapping) -
     columns = _mapped(Header(header, sample, Mapping()), mapping)
     _find_roles(columns, [plain(name) for name in names], sample, said=mapping.columns)
     if "date" not in columns.roles:
-        shown = ", ".join(repr(name[:40]) for name in header[:40])
         raise InvalidInput(
             "No column was recognised as the date. Call it `date`, or name it in the mapping, as "
-            f'{{"columns": {{"date": "COLUMN"}}}}. The file has {shown}.'
+            f'{{"columns": {{"date": "COLUMN"}}}}. The file has {quoted(header)}.'
         )
     _find_spend(columns, names)
     channels = [words_of(name) for name in columns.spend.values()]
@@ -330,11 +329,11 @@ def _require_usable(columns: Columns, header: list[str]) -> None:
         )
     used = [*columns.roles.values(), *columns.spend, *columns.controls]
     for place in used:
-        if header.count(header[place]) > 1 and header[place]:
-            raise InvalidInput(f"Two columns are called {header[place]!r}. Rename or remove one.")
-        if len(header[place]) > limits.NAME_LENGTH or "\0" in header[place]:
+        if name := header[place]:
+            require_single(name, name, header)
+        if len(name) > limits.NAME_LENGTH or "\0" in name:
             raise InvalidInput(
-                f"The name of the column {header[place][: limits.NAME_LENGTH]!r} holds a NUL, or "
+                f"The name of the column {name[: limits.NAME_LENGTH]!r} holds a NUL, or "
                 f"is longer than {limits.NAME_LENGTH} characters. Rename it."
             )
     first: dict[str, int] = {}

@@ -3,8 +3,9 @@
 import calendar
 import contextlib
 import datetime
+import io
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -12,15 +13,16 @@ import polars as pl
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.money import Exchange
-from swanpath.ingest.cells import Cells, Conventions
+from swanpath.ingest.cells import Conventions
 from swanpath.ingest.column_names import plain
-from swanpath.ingest.columns import Header, Layout, familiarity
+from swanpath.ingest.columns import Layout, familiarity
 from swanpath.ingest.currencies import Converter, without_currency
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import Table
-from swanpath.ingest.side_rows import without_side_rows_by
-from swanpath.runtime.process import scratch_folder
+from swanpath.ingest.header import Header
+from swanpath.ingest.side_rows import data_cells
+from swanpath.runtime.process import scratch_copy
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.imports import Mapping, Role
 
@@ -39,6 +41,7 @@ _NAMES: dict[Role, list[str]] = {
     "source": "platform adplatform network publisher vendor source".split(),
     "cost": "totalspend totalcost totalspent spent mediacost mediaspend amount".split(),
 }
+_NAMING: tuple[Role, ...] = ("channel", "source", "campaign")
 _LONGEST_PERIOD = 366
 
 
@@ -51,20 +54,18 @@ class SpendFile:
 
 
 def read_spend(data: bytes, mapping: Mapping, exchange: Exchange) -> SpendFile:
-    """One bad row refuses the file."""
+    """Returns the file's spend with a row for each day. One bad row refuses the file."""
     usual, own = familiarity(mapping), {name for names in _NAMES.values() for name in names}
 
-    def known(cells: list[str]) -> int:
-        return usual(cells) + len(own.intersection(_bare(cell[:200]) for cell in cells[:2000]))
+    def known(cells: Sequence[str]) -> int:
+        names = (plain(without_currency(cell[:200])) for cell in cells[:2000])
+        return usual(cells) + len(own.intersection(names))
 
-    with scratch_folder() as folder:
-        file = folder / "spend"
-        file.write_bytes(data)
-        table = open_table(file, folder, mapping, lambda cells: known(list(cells)), pad_rows=True)
-        diagnostics = Diagnostics()
-        layout = _layout(table, mapping)
+    with scratch_copy(io.BytesIO(data)) as file:
+        table = open_table(file, file.parent, mapping, known, pad_rows=True)
+        layout, diagnostics = _layout(table, mapping), Diagnostics()
         converter = Converter(exchange, table, layout)
-        parts = list(_rows(table, layout, mapping, converter, diagnostics))
+        parts = list(_rows(table, Conventions(table, layout, mapping, diagnostics), converter))
     if not sum(map(len, parts)):
         raise InvalidInput('The file has no rows. To clear the table, send {"rows": []} as JSON.')
     rows = pl.concat(parts)
@@ -83,10 +84,6 @@ def read_spend(data: bytes, mapping: Mapping, exchange: Exchange) -> SpendFile:
     return SpendFile(entries, table.warnings + diagnostics.warnings, converter.currency)
 
 
-def _bare(name: str) -> str:
-    return plain(without_currency(name))
-
-
 def _layout(table: Table, mapping: Mapping) -> Layout:
     names = [without_currency(name) for name in table.header]
     header = Header(names, table.first_rows(), mapping)
@@ -97,9 +94,7 @@ def _layout(table: Table, mapping: Mapping) -> Layout:
     # Beside a day, these are the dates of its campaign.
     if header.plain[columns.get("date", 0)] not in _NAMES["date"]:
         columns.pop("converted_at", None)
-    if not (
-        columns.keys() >= {"date", "cost"} and columns.keys() & {"channel", "source", "campaign"}
-    ):
+    if not (columns.keys() >= {"date", "cost"} and columns.keys() & _NAMING):
         raise InvalidInput(
             "No line names the columns date, channel and cost (campaign is optional, and a "
             "platform or a campaign will do for the channel). A table with a column for each "
@@ -108,16 +103,10 @@ def _layout(table: Table, mapping: Mapping) -> Layout:
     return Layout("touches", table.header, columns, features=[])
 
 
-def _rows(
-    table: Table, layout: Layout, mapping: Mapping, converter: Converter, diagnostics: Diagnostics
-) -> Iterator[pl.DataFrame]:
-    conventions, count = Conventions(table, layout, mapping, diagnostics), 0
+def _rows(table: Table, conventions: Conventions, converter: Converter) -> Iterator[pl.DataFrame]:
+    count = 0
     for number, chunk in enumerate(table.chunks()):
-        diagnostics.reject(chunk.broken, len(chunk.broken))
-        frame = without_side_rows_by(
-            layout.columns["date"], chunk.cells, layout, not number, diagnostics
-        )
-        cells = Cells(frame, layout, conventions)
+        cells = data_cells(chunk, conventions, not number, conventions.layout.columns["date"])
         dates = cells.raw("date")
         months = cells.parsed("date", dates, first_of_month)
         first = cells.day("date") if months.null_count() == len(months) else months
@@ -128,16 +117,13 @@ def _rows(
             "converted_at",
             "it is not within a year after the start",
         )
-        channel, platform, campaign = (
-            cells.label(role) for role in ("channel", "source", "campaign")
-        )
+        channel, platform, campaign = map(cells.label, _NAMING)
         cost = cells.amount("cost")
         cells.require(first, "date")
-        role: Role = next(r for r in ("channel", "source", "campaign") if cells.has(r))
+        role = next(filter(cells.has, _NAMING))
         cells.require(channel.fill_null(platform) if role != "campaign" else campaign, role)
         cells.require(cost, "cost")
         rows = cells.good(
-            diagnostics,
             first=first,
             last=last,
             channel=channel,
@@ -147,8 +133,7 @@ def _rows(
             cost=cost,
             currency=converter.codes_of_costs(cells, cost),
         )
-        for fault in diagnostics.rejected:
-            raise InvalidInput(f"line {fault.line}, {fault.reason}")
+        cells.diagnostics.require_no_bad_rows()
         if (count := count + len(rows)) > limits.SPEND_ROWS:
             raise InvalidInput(TOO_MANY_ROWS)
         yield rows
@@ -174,8 +159,8 @@ def _days_in_month(day: datetime.date) -> int:
 def _period(
     layout: Layout, rows: pl.DataFrame, diagnostics: Diagnostics
 ) -> Callable[[datetime.date], int]:
-    """How many days a row with no last day stands for, from its first."""
-    name = plain(layout.header[layout.columns["date"]])
+    """Returns a function from the first day of a row with no last day to its number of days."""
+    name = layout.plain("date")
     days = rows["first"].unique().sort().cast(pl.Int64)
     are_firsts = all(datetime.date.fromordinal(day).day == 1 for day in days)
     is_pattern = len(days) > 2 and rows["last"].is_null().all()

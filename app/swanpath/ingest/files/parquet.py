@@ -1,8 +1,8 @@
 """Parquet. Structs become columns with dotted names, and lists become JSON."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -16,6 +16,8 @@ from swanpath.ingest.files.table import Chunk, Table
 
 _CELLS_PER_CHUNK = 1_000_000
 _TOO_DEEP = f"The file's columns are nested deeper than the limit of {limits.NESTING} levels."
+_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError)
+_as_damage = partial(table.as_damage, "Parquet file", "Export or copy it again.", *_ERRORS)
 
 
 def open_parquet(file: Path) -> Table:
@@ -88,13 +90,3 @@ def _as_cells(column: pl.Series) -> pl.Series:
     if kind == pl.Binary:
         return column.bin.encode("hex")
     return table.as_text(column)
-
-
-@contextmanager
-def _as_damage() -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:
-        raise InvalidInput(
-            f"The Parquet file cannot be read ({type(error).__name__}). Export or copy it again."
-        ) from error

@@ -3,12 +3,13 @@
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from swanpath.domain import limits
-from swanpath.domain.errors import InvalidInput
+from swanpath.domain.errors import InvalidInput, SwanpathError
 from swanpath.schemas.imports import Rejection
 
 LINE = "line"
@@ -74,6 +75,18 @@ def require_few_columns(count: int) -> None:
         raise InvalidInput(
             f"The file has more than {limits.COLUMNS:,} columns. Export only those that you need."
         )
+
+
+@contextmanager
+def as_damage(what: str, remedy: str, *kinds: type[BaseException]) -> Iterator[None]:
+    """Turns a library's errors of those kinds into the refusal of a damaged file."""
+    try:
+        yield
+    except SwanpathError:
+        raise
+    except kinds as error:
+        cause = f"The {what} cannot be read ({type(error).__name__}). {remedy}"
+        raise InvalidInput(cause) from error
 
 
 def fitted(line: int, cells: Sequence[str | None], width: int) -> Row | Rejection | None:

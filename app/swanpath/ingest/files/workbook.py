@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime, time
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings
@@ -14,7 +14,7 @@ from warnings import catch_warnings
 import openpyxl
 
 from swanpath.domain import limits
-from swanpath.domain.errors import InvalidInput, SwanpathError
+from swanpath.domain.errors import InvalidInput
 from swanpath.ingest.files import table
 from swanpath.ingest.files.decoding import require_modest
 from swanpath.ingest.files.records import number_text
@@ -23,6 +23,8 @@ from swanpath.schemas.imports import Rejection
 
 _LAST_ROW = 2**20
 _NO_PART_OF_A_DATE = re.compile(r'"[^"]*"|\[[^\]]*\]|\\.')
+# A damaged workbook can fail anywhere in the library, with any error.
+_as_damage = partial(table.as_damage, "workbook", "Save it again, as xlsx or CSV.", Exception)
 
 
 def open_workbook(file: Path, sheet: str | None, familiarity: Familiarity) -> Table:
@@ -103,16 +105,3 @@ def _text(cell: Any) -> str:
 @lru_cache
 def _is_day(number_format: str) -> bool:
     return re.search("[hs]", _NO_PART_OF_A_DATE.sub("", number_format).lower()) is None
-
-
-@contextmanager
-def _as_damage() -> Iterator[None]:
-    try:
-        yield
-    except SwanpathError:
-        raise
-    # A damaged workbook can fail anywhere in the library, with any error.
-    except Exception as error:
-        raise InvalidInput(
-            f"The workbook cannot be read ({type(error).__name__}). Save it again, as xlsx or CSV."
-        ) from error

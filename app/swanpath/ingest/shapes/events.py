@@ -40,7 +40,7 @@ class Events(FileShape):
 
     def rows(self, cells: Cells) -> pl.DataFrame:
         self._orders.pass_over_further_lines(cells)
-        log = read_log_rows(cells, self.mapping, self.diagnostics, self.converter)
+        log = read_log_rows(cells, self.converter)
         log = replace(log, order_id=self._orders.ids(cells, log.order_id))
         cells.require(log.time, "time", where=log.touches | log.converted_at.is_null())
         cells.refuse(
@@ -50,13 +50,8 @@ class Events(FileShape):
         common = {FINGERPRINT: self.fingerprints(cells), "time": log.time, **ids}
         common |= {"id": cells.identifier("event_id"), "signs_in": log.signs_in}
         details = _details(log) | self._orders.columns(cells, log) | self.feature_cells(cells)
-        rows = cells.good(
-            self.diagnostics,
-            **{KEY: with_guests(user, cells, log, self.diagnostics)},
-            **common,
-            **details,
-            is_bare=cells.is_bare("time"),
-        )
+        owner = {KEY: with_guests(user, cells, log)}
+        rows = cells.good(**owner, **common, **details, is_bare=cells.is_bare("time"))
         if len(ids) < 2:
             return rows
         others = pl.DataFrame({KEY: user, LINE: cells.frame[LINE]} | common).filter(log.left_out)
@@ -73,11 +68,11 @@ class Events(FileShape):
         rows = self._orders.assemble(one_touch_a_visit(rows, self.diagnostics))
         rows = self._with_days_in_order(with_links(rows))
         self._checks.observe(rows)
-        for group in ("features", "context"):
-            values = [rows[column_of(one)].alias(one.name) for one in self.features(group)]
+        groups = {group: self.features(group) for group in ("features", "context")}
+        groups["order_context"] = [one for one in self.features() if one.is_region]
+        for group, features in groups.items():
+            values = [rows[column_of(one)].alias(one.name) for one in features]
             rows = rows.with_columns(json_object(values, len(rows)).alias(group))
-        region = [rows[column_of(one)].alias(one.name) for one in self.features() if one.is_region]
-        rows = rows.with_columns(json_object(region, len(rows)).alias("order_context"))
         rows = with_amounts_packed(rows.with_columns(AMOUNTS / sales_in_a_row()))
         # Of rows with the same id the last one holds, so those must be stored in the file's order.
         if rows["id"].null_count() < len(rows):
@@ -94,10 +89,8 @@ class Events(FileShape):
         if dated.n_unique([KEY, "time"]) == len(dated):
             return rows
         line = pl.col(LINE)
-        ordered = pl.when((line.first() > line.last()) & (pl.col("time").n_unique() > 1)).then(
-            -line
-        )
-        dated = dated.with_columns(place=ordered.otherwise(line).over(KEY))
+        is_reversed = (line.first() > line.last()) & (pl.col("time").n_unique() > 1)
+        dated = dated.with_columns(place=pl.when(is_reversed).then(-line).otherwise(line).over(KEY))
         steps = dated.select(
             LINE,
             later_by=(pl.col("place").rank("ordinal").over(KEY, "time") - 1) * _STEP_SECONDS,

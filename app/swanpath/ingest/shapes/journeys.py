@@ -30,7 +30,6 @@ class WholeJourneys(FileShape):
         context = self.struct_of("context")
         converted_at = cells.time("converted_at")
         rows = cells.good(
-            self.diagnostics,
             id=cells.text("journey_id"),
             user_id=cells.text("user_id"),
             touchpoints=cells.raw("touchpoints"),

@@ -7,7 +7,6 @@ import polars as pl
 from swanpath.ingest import column_names
 from swanpath.ingest.cells import Cells, blanked, given, mapped
 from swanpath.ingest.currencies import Converter
-from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.shapes.event_names import kind_of, medium_of, snake_case, touch_kind_of
 from swanpath.ingest.shapes.origins import RETURN, Origins, read_click_ids, read_origins
 from swanpath.schemas.imports import Mapping, Role
@@ -56,18 +55,16 @@ class LogRows:
     left_out: pl.Series
 
 
-def read_log_rows(
-    cells: Cells, mapping: Mapping, diagnostics: Diagnostics, converter: Converter
-) -> LogRows:
-    layout, of_events = cells.layout, cells.layout.shape == "events"
+def read_log_rows(cells: Cells, converter: Converter) -> LogRows:
+    layout, mapping, diagnostics = cells.layout, cells.mapping, cells.diagnostics
+    of_events = layout.shape == "events"
     flag, sales = _flags(cells)
     is_said = cells.has("converted", "converted_at", "conversion_delay")
     is_open = not is_said and mapping.conversion_events is None
     name, kind = _kinds(cells, mapping)
     has_total = _has_sales_total(cells, name) & is_open
-    kind = _settled(
-        kind, name, sells=flag.fill_null(False) | has_total, of_events=of_events, mapping=mapping
-    )
+    sells = flag.fill_null(False) | has_total
+    kind = _settled(kind, name, sells, of_events, mapping)
     signs_in = kind.eq_missing("identify")
     left_out = signs_in | (kind.is_null() & name.is_not_null())
     links = signs_in & (len(layout.ids) > 1)
@@ -91,7 +88,7 @@ def read_log_rows(
     value, in_usd = cells.number("value"), cells.number("value_usd")
     value = blanked(value, ~flag & (value == -1) & ~refunds)
     amount = value.fill_null(in_usd)
-    converts = is_sale | flag.fill_null(False) | has_total
+    converts = is_sale | sells
     if is_open:
         # A session's revenue is a sale. The value of a page or a click is not.
         names_sales = layout.shape != "touches"
@@ -104,7 +101,7 @@ def read_log_rows(
     cells.refuse((amount < 0) & ~((converts | refunds) & of_events), "value", "it is negative")
 
     message = _message_media(cells, blanked(name, ~kind.eq_missing("touch")))
-    origin = read_origins(cells, mapping, message)
+    origin = read_origins(cells, message)
     touches = ~is_outcome & (origin.is_named | ~converts)
     if not layout.has_sources:
         remedy = "it is missing; fill it in, map its column, or set `default_channel`"
@@ -132,19 +129,15 @@ def read_log_rows(
 
     # A cancellation is of the whole order, and trackers write 0 for a refund with no amount.
     is_whole = kind.eq_missing("cancellation") | (refunds & (amount == 0) & layout.from_web_tracker)
+    value, in_usd = blanked(value, is_whole), blanked(in_usd, is_whole)
+    ordered_at, is_order = converted_at.fill_null(time), converts | is_outcome
     value, converted_by = converter.values(
-        cells,
-        blanked(value, is_whole),
-        converted_at.fill_null(time),
-        blanked(in_usd, is_whole),
-        counts=converts | is_outcome if of_events else None,
+        cells, value, ordered_at, in_usd, counts=is_order if of_events else None
     )
     return LogRows(
-        touch_kind=_touch_kinds(cells, name, touches, is_page, diagnostics),
+        touch_kind=_touch_kinds(cells, name, touches, is_page),
         click_ids=read_click_ids(cells),
-        order_details=read_order_details(
-            cells, converter, converted_at.fill_null(time), converts | is_outcome
-        ),
+        order_details=read_order_details(cells, converter, ordered_at, is_order),
         time=time,
         touches=touches,
         is_page=touches & is_page,
@@ -174,16 +167,14 @@ def read_order_details(
     }
 
 
-def _touch_kinds(
-    cells: Cells, name: pl.Series, touches: pl.Series, is_page: pl.Series, diagnostics: Diagnostics
-) -> pl.Series:
-    """By a column of its own, or else by the event's name."""
-    kinds = mapped(name, touch_kind_of).set(is_page, "visit")
+def _touch_kinds(cells: Cells, name: pl.Series, touches: pl.Series, pages: pl.Series) -> pl.Series:
+    """Returns each touch's kind, from a column of its own or else from the event's name."""
+    kinds = mapped(name, touch_kind_of).set(pages, "visit")
     if not cells.has("kind"):
         return kinds
     written = blanked(cells.remark("kind"), ~touches)
     stated = mapped(written, touch_kind_of)
-    diagnostics.name(
+    cells.diagnostics.name(
         "Kinds of touch that are no impression, click, open or visit, and were not kept",
         written.filter(stated.is_null()).drop_nulls().alias("name").value_counts().rows(),
     )
@@ -202,7 +193,7 @@ def _flags(cells: Cells) -> tuple[pl.Series, pl.Series]:
 
 
 def _kinds(cells: Cells, mapping: Mapping) -> tuple[pl.Series, pl.Series]:
-    """Each row's name, and its kind. Both are null for a row with no type."""
+    """Returns each row's name and its kind. Both are null for a row with no type."""
     event, stated = cells.text("event"), cells.text("type")
     if cells.layout.rows_are in ("identify", "refund"):
         name = event.fill_null(cells.layout.rows_are)
@@ -216,10 +207,8 @@ def _kinds(cells: Cells, mapping: Mapping) -> tuple[pl.Series, pl.Series]:
     if "event" in cells.layout.spare:
         # Snowplow's shop events share one name. Each happens on a page that has a row of its own.
         action = cells.spare("event")
-        kind = mapped(action, lambda text: kind_of(text, mapping, may_be_touch=False)).fill_null(
-            kind
-        )
-        event = action.fill_null(event)
+        of_action = mapped(action, lambda text: kind_of(text, mapping, may_be_touch=False))
+        kind, event = of_action.fill_null(kind), action.fill_null(event)
     return event.fill_null(stated), kind
 
 

@@ -183,7 +183,7 @@ class Orders:
         )
 
     def _one_sale_after_its_touches(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Where touches name the order that they led to, it follows the last of them."""
+        """Returns the rows with one sale after the last of the touches that name its order."""
         led_to = pl.col("touches") & _ORDER.is_not_null() & _CONVERTS
         led_to &= pl.col("converted_at").is_null()
         last = pl.when(~pl.col("refunds") & (pl.col("touches") | _CONVERTS)).then("time").max()
@@ -197,16 +197,9 @@ class Orders:
             rows.select(earlier.sum()).item(),
         )
         value = pl.when(~pl.col("refunds")).then(_VALUE).max().over(KEY, "order_id", "converted_at")
-        details = rows.select(ORDER_COLUMNS).columns
+        first = ORDER_COLUMNS.drop_nulls().first().over(KEY, "order_id", "converted_at")
         return rows.with_columns(
-            *(
-                pl.col(name).fill_null(
-                    pl.when(told).then(
-                        pl.col(name).drop_nulls().first().over(KEY, "order_id", "converted_at")
-                    )
-                )
-                for name in details
-            ),
+            ORDER_COLUMNS.fill_null(pl.when(told).then(first)),
             converts=_CONVERTS & ~earlier,
             value=pl.when(earlier).then(None).when(told).then(value).otherwise("value"),
         )

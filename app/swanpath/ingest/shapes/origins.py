@@ -1,5 +1,6 @@
 """Where each row of a log came from: by its tags, its click id, its address or its referrer."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -42,16 +43,17 @@ class Origins:
         return self.channel.is_not_null() | self.source.is_not_null() | self.medium.is_not_null()
 
 
-def read_origins(cells: Cells, mapping: Mapping, message: pl.Series) -> Origins:
-    """`message` is the medium of a row that is the opening of a mail or the like."""
-    channel, tags = cells.text("channel"), _tags(cells)
+def read_origins(cells: Cells, message: pl.Series) -> Origins:
+    """Returns each row's origin. `message` is the medium of an opened mail or the like."""
+    mapping, channel = cells.mapping, cells.text("channel")
+    tags = cells.identifier("source"), cells.identifier("medium")
     written = _with_default(mapping, channel, *_as_written(cells, tags))
     cells.fill("campaign")
     channel, campaign = tidied(channel), cells.label("campaign")
     if not cells.layout.has_sources and message.null_count() == len(message):
         return Origins(*_with_default(mapping, channel, *written[1:]), campaign, written)
 
-    rows = _worked_out(cells, mapping, tags, campaign, message)
+    rows = _worked_out(cells, tags, campaign, message)
     # A row that names its channel needs nothing worked out.
     unnamed = channel.is_null()
     source, medium = (
@@ -66,26 +68,29 @@ def read_origins(cells: Cells, mapping: Mapping, message: pl.Series) -> Origins:
 
 
 def read_click_ids(cells: Cells) -> pl.Series:
-    """As JSON, from their own columns or else from the address."""
+    """Returns each row's click ids as JSON, from their own columns or else from the address."""
     layout, found = cells.layout, dict[str, pl.Series]()
     if layout.places("url"):
         address = _first(cells, "url")
         for name in column_names.CLICK_IDS:
             if address.str.contains(f"{name}=", literal=True).any():
                 found[name] = sites.parameter(address, name)
-    for place in layout.places("click_id"):
-        header = column_names.plain(layout.header[place])
-        named = [
-            name for name in column_names.CLICK_IDS if header.endswith(column_names.plain(name))
-        ]
-        ids = given(cells.raw(place)).replace("undefined", None)
+    for named, ids in _click_id_columns(cells):
         ids = blanked(ids, ~ids.str.contains(rf"^[!-~]{{1,{limits.TEXT_LENGTH}}}$"))
         # Snowplow has one column for all networks.
         networks = cells.raw("ad_network").str.to_lowercase().fill_null("google")
-        for name in named[:1] or ["gclid", "msclkid"]:
+        for name in [named] if named else ["gclid", "msclkid"]:
             own = ids if named else blanked(ids, networks != column_names.CLICK_IDS[name])
             found[name] = own.fill_null(found[name]) if name in found else own
     return json_object([ids.alias(name) for name, ids in sorted(found.items())], len(cells.frame))
+
+
+def _click_id_columns(cells: Cells) -> Iterator[tuple[str | None, pl.Series]]:
+    """Yields each column of click ids, after the parameter that its name ends in, if any."""
+    for place in cells.layout.places("click_id"):
+        header = column_names.plain(cells.layout.header[place])
+        named = (one for one in column_names.CLICK_IDS if header.endswith(column_names.plain(one)))
+        yield next(named, None), given(cells.raw(place)).replace("undefined", None)
 
 
 def _with_default(
@@ -95,10 +100,6 @@ def _with_default(
         untold = channel.is_null() & source.is_null() & medium.is_null()
         channel = channel.set(untold, mapping.default_channel)
     return channel, source, medium
-
-
-def _tags(cells: Cells) -> _Tags:
-    return cells.identifier("source"), cells.identifier("medium")
 
 
 def _as_written(cells: Cells, tags: _Tags) -> _Tags:
@@ -111,10 +112,8 @@ def _as_written(cells: Cells, tags: _Tags) -> _Tags:
     return _either(tags, _other_tags(cells)) if cells.has("other_medium") else tags
 
 
-def _worked_out(
-    cells: Cells, mapping: Mapping, tags: _Tags, campaign: pl.Series, message: pl.Series
-) -> pl.DataFrame:
-    """The most telling sign decides: tags, a click id, the referrer, and last the session's."""
+def _worked_out(cells: Cells, tags: _Tags, campaign: pl.Series, message: pl.Series) -> pl.DataFrame:
+    """Returns each row's origin by its best sign: tags, a click id, the referrer, the session's."""
     layout = cells.layout
     own, inherited = _own_and_inherited(cells, tags)
     rows = pl.DataFrame({"source": own[0], "medium": own[1], "campaign": campaign})
@@ -144,7 +143,7 @@ def _worked_out(
         if layout.has_own_tags:
             session = pl.concat_str(inherited, separator="/", ignore_nulls=True)
             rows = rows.with_columns(session=session.str.to_lowercase())
-    return _without_false_referrals(rows, mapping, host, of_events=layout.shape == "events")
+    return _without_false_referrals(rows, cells, host)
 
 
 def _own_and_inherited(cells: Cells, tags: _Tags) -> tuple[_Tags, _Tags | None]:
@@ -165,17 +164,12 @@ def _own_and_inherited(cells: Cells, tags: _Tags) -> tuple[_Tags, _Tags | None]:
 
 
 def _networks(cells: Cells, address: pl.Series) -> pl.Series:
-    """The ad network whose click id each row has."""
+    """Returns the ad network whose click id each row has."""
     stated = cells.label("ad_network").str.to_lowercase()
     networks = stated.clear(len(stated))
-    for place in cells.layout.places("click_id"):
-        name = column_names.plain(cells.layout.header[place])
-        own = (
-            n for key, n in column_names.CLICK_IDS.items() if name.endswith(column_names.plain(key))
-        )
-        network = stated.fill_null(next(own, "google"))
-        is_missing = given(cells.raw(place)).replace("undefined", None).is_null()
-        networks = networks.fill_null(blanked(network, is_missing))
+    for name, ids in _click_id_columns(cells):
+        network = stated.fill_null(column_names.CLICK_IDS[name or "gclid"])
+        networks = networks.fill_null(blanked(network, ids.is_null()))
     key = address.str.extract(f"(?:^|[?&#])({'|'.join(column_names.CLICK_IDS)})=[^&#]")
     return networks.fill_null(mapped(key, column_names.CLICK_IDS.get))
 
@@ -210,10 +204,8 @@ def _with_referrers(
     return _offered(rows, (referrer, media), GUESS).with_columns(referrer=referrer)
 
 
-def _without_false_referrals(
-    rows: pl.DataFrame, mapping: Mapping, host: pl.Series, of_events: bool
-) -> pl.DataFrame:
-    """Neither the site itself nor its payment provider brings anyone."""
+def _without_false_referrals(rows: pl.DataFrame, cells: Cells, host: pl.Series) -> pl.DataFrame:
+    """Returns the rows without referrals from the site itself or from its payment provider."""
     media = [*NO_ORIGIN, "referral"]
     is_referral = mapped(rows["medium"], lambda medium: medium.lower() in media, pl.Boolean)
     referrer = blanked(rows["source"], ~is_referral.fill_null(True))
@@ -221,11 +213,10 @@ def _without_false_referrals(
         return rows
     referrer = sites.hosts_of(referrer)
     is_own = (sites.sites_of(referrer) == sites.sites_of(host)).fill_null(False)
-    is_own |= sites.among(referrer, mapping.own_sites)
-    providers = mapping.payment_providers
-    if providers is None:
+    is_own |= sites.among(referrer, cells.mapping.own_sites)
+    if (providers := cells.mapping.payment_providers) is None:
         providers = sites.PAYMENT_PROVIDERS
-    returns = sites.among(referrer, providers if of_events else [])
+    returns = sites.among(referrer, providers if cells.layout.shape == "events" else [])
     return rows.with_columns(
         pl.when(~(is_own | returns)).then(pl.col(name)).alias(name)
         for name in ("source", "medium", "campaign")

@@ -47,7 +47,6 @@ class Paths(FileShape):
         date = converted_at.fill_null(cells.time("date"))
         value = self.converter.values(cells, cells.amount("value"), date).amounts
         return cells.good(
-            self.diagnostics,
             **{KEY: journey_id.fill_null(path)},
             id=journey_id,
             path=path,

@@ -5,7 +5,6 @@ import polars as pl
 from swanpath.domain import limits
 from swanpath.domain.event import PLACEHOLDERS, VISIT_SECONDS, IdKind
 from swanpath.ingest.cells import Cells, blanked
-from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.grouping import KEY
 from swanpath.ingest.id_columns import LIKE_AN_EMAIL
 from swanpath.ingest.shapes.log_rows import LogRows
@@ -34,17 +33,17 @@ def read_ids(cells: Cells) -> tuple[pl.Series, dict[str, pl.Series]]:
     return user, ids
 
 
-def with_guests(user: pl.Series, cells: Cells, log: LogRows, diagnostics: Diagnostics) -> pl.Series:
-    """An order with no id gets a user of its own. Other rows with none are passed over."""
+def with_guests(user: pl.Series, cells: Cells, log: LogRows) -> pl.Series:
+    """Returns the users, with a new one for each order that has none. Skips other such rows."""
     if not user.has_nulls():
         return user
     unknown = user.is_null() & cells.is_good
     is_outcome = log.converts | log.refunds | log.goal.is_not_null()
-    diagnostics.tally(
+    cells.diagnostics.tally(
         "Touches that name no user, or only a placeholder such as `guest`, and were left out",
         int((unknown & ~is_outcome).sum()),
     )
-    diagnostics.tally(
+    cells.diagnostics.tally(
         "Conversions that name no user, so that no earlier touch can be credited for them",
         int((unknown & is_outcome & ~log.refunds).sum()),
     )

@@ -13,6 +13,7 @@ from swanpath.ingest.packing import (
     packed_details,
     touch_lines,
 )
+from swanpath.ingest.parsing import TOO_MANY_TOUCHES
 from swanpath.ingest.shapes.base import (
     FINGERPRINT,
     ORDER_COLUMNS,
@@ -22,11 +23,8 @@ from swanpath.ingest.shapes.base import (
 )
 from swanpath.ingest.shapes.log_rows import LogRows, read_log_rows
 
-TOO_MANY_TOUCHES = {
-    f"it has more than {limits.TOUCHES_PER_JOURNEY:,} touches": pl.col("length")
-    > limits.TOUCHES_PER_JOURNEY
-}
-_FAULTS = TOO_MANY_TOUCHES | {
+_TOO_LONG = {TOO_MANY_TOUCHES: pl.col("length") > limits.TOUCHES_PER_JOURNEY}
+_FAULTS = _TOO_LONG | {
     "only some of its touches have a time": pl.col("timed").is_between(1, pl.col("length"), "left"),
     "it converts before its first touch; check the time zones": pl.col("converted_at")
     < pl.col("first_touch_at"),
@@ -54,7 +52,7 @@ class Touches(FileShape):
         }
 
     def rows(self, cells: Cells) -> pl.DataFrame:
-        log = read_log_rows(cells, self.mapping, self.diagnostics, self.converter)
+        log = read_log_rows(cells, self.converter)
         user_id, channel = cells.identifier("user_id"), self.channels(log)
         if cells.has("journey_id"):
             key = cells.identifier("journey_id")
@@ -64,7 +62,6 @@ class Touches(FileShape):
             key = pl.select(pl.concat_str(parts, separator=":", ignore_nulls=True)).to_series()
             key = key.str.head(limits.TEXT_LENGTH - 10)
         return cells.good(
-            self.diagnostics,
             **{KEY: key, FINGERPRINT: self.fingerprints(cells)},
             user_id=user_id,
             position=cells.number("position"),
@@ -154,16 +151,12 @@ def counts(cells: Cells) -> pl.Series:
 
 class CriteoLog(Touches):
     def rows(self, cells: Cells) -> pl.DataFrame:
-        log, user_id = (
-            read_log_rows(cells, self.mapping, self.diagnostics, self.converter),
-            cells.identifier("user_id"),
-        )
+        log, user_id = read_log_rows(cells, self.converter), cells.identifier("user_id")
         cells.require(user_id, "user_id")
         cells.require(log.time, "time")
         cells.require(log.origin.channel, "channel")
         cells.require(log.converted_at, "converted_at", where=log.converts)
         return cells.good(
-            self.diagnostics,
             **{KEY: user_id, FINGERPRINT: self.fingerprints(cells)},
             time=log.time,
             touch=self.packed_touches(cells, log.origin.channel, log),
@@ -209,4 +202,4 @@ class CriteoLog(Touches):
             rows="length",
             eligible_touches="length",
         )
-        return self.packed(self.without_faulty(journeys, TOO_MANY_TOUCHES))
+        return self.packed(self.without_faulty(journeys, _TOO_LONG))
