@@ -38,7 +38,7 @@ ROOM = _SUMS + NEURONS + _TOTALS
 
 
 class Given(NamedTuple):
-    """`Inputs`, as arrays."""
+    """The tokens and numbers of `Inputs`, as NumPy arrays."""
 
     tokens: NDArray[np.int64]
     numbers: NDArray[np.float32]
@@ -59,7 +59,7 @@ class Embedding(NamedTuple):
 
 
 class Head(NamedTuple):
-    """What turns context vectors into a logit."""
+    """The weights that turn context vectors into a logit."""
 
     neuron: Runs  # [hidden units, d + 2]: W, b and u of Eq. 1
     output: Runs
@@ -87,7 +87,7 @@ class Layer(NamedTuple):
 
 @compiled
 def _embed(own: Embedding, given: Given, n: int, first: Place, weight: float, into: Runs) -> None:
-    """Adds to `into` as many of the vector's rows as it has, from that one on."""
+    """Adds item `n`'s embedding times `weight` to `into`, from the embedding's row `first`."""
     rows = own.table.shape[1]
     for row in range(len(into)):
         summed = everywhere(0.0)
@@ -108,7 +108,7 @@ def _dot(weights: Runs, first_weight: Place, vectors: Runs, first: Place) -> Any
 
 @compiled
 def _score(neurons: Runs, neuron: Place, vectors: Runs, first: Place) -> Any:
-    """Eq. 1. Four hidden units go side by side, so that no step waits for the one before."""
+    """Returns the attention score of Eq. 1. Four units go at once, so that no step must wait."""
     summed, step = everywhere(0.0), WIDTH + 2
     for at in range(neuron * _UNITS * step, (neuron + 1) * _UNITS * step, 4 * step):
         a, b = load(neurons, at + WIDTH), load(neurons, at + step + WIDTH)
@@ -128,7 +128,7 @@ def _score(neurons: Runs, neuron: Place, vectors: Runs, first: Place) -> Any:
 
 @compiled
 def _decide(head: Head, contexts: Runs, first: Place, attention: Runs) -> Any:
-    """Eq. 5 and 7, with no offset. It leaves the neurons' weights in `attention`."""
+    """Returns the logit of Eq. 5 and 7 without its offset, and puts the softmax in `attention`."""
     peak, total, evidence = everywhere(-np.inf), everywhere(0.0), everywhere(0.0)
     for neuron in range(NEURONS):
         store(attention, neuron, _score(head.neuron, np.int64(0), contexts, first + neuron * WIDTH))
@@ -145,7 +145,7 @@ def _decide(head: Head, contexts: Runs, first: Place, attention: Runs) -> Any:
 
 @compiled
 def _begin(sums: Runs, journeys: Runs, journey: int) -> None:
-    """The no-ad slot's vector is the origin, so it adds to the denominators alone."""
+    """Resets the sums to the no-ad slot's, whose zero vector adds only to the denominators."""
     for run in range(_SUMS):
         store(sums, run, everywhere(0.0))
     for neuron in range(NEURONS):
@@ -165,7 +165,7 @@ def _add(sums: Runs, touches: Runs, touch: Place) -> None:
 
 @compiled
 def _of_sums(head: Head, sums: Runs, contexts: Runs, first: Place, attention: Runs) -> Any:
-    """Eq. 3, and on to the logit."""
+    """Writes the context vectors of Eq. 3, and returns their logit without its offset."""
     for neuron in range(NEURONS):
         scale = _GAIN / load(sums, _TOTALS + neuron)
         for run in range(neuron * WIDTH, (neuron + 1) * WIDTH):
@@ -175,8 +175,8 @@ def _of_sums(head: Head, sums: Runs, contexts: Runs, first: Place, attention: Ru
 
 @compiled
 def read(swan: Swan, given: Journeys, touches: Runs, journeys: Runs, keys: Runs) -> None:
-    """Each touch's vector and numerators, and each journey's offset. The three arrays that it
-    fills begin as zeros, and `keys` has a vector for each touch and then for each journey."""
+    """Writes each touch's embedding and softmax numerators, and each journey's offset. The three
+    arrays must begin as zeros, and `keys` has a vector for each touch and then each journey."""
     bounds, zero = given.bounds, np.int64(0)
     for journey in range(len(bounds) - 1):
         first, end, own = bounds[journey], bounds[journey + 1], journey * OF_A_JOURNEY
@@ -208,7 +208,7 @@ def read(swan: Swan, given: Journeys, touches: Runs, journeys: Runs, keys: Runs)
 
 @compiled
 def attend(head: Head, bounds: Any, touches: Runs, journeys: Runs, room: Runs) -> None:
-    """After `read`: each journey's context vectors and logit, and the credit of Eq. 6."""
+    """Writes the context vectors, the logits and the attention credit of Eq. 6, after `read`."""
     sums, attention = room[:_SUMS], room[_SUMS:]
     for journey in range(len(bounds) - 1):
         first, end, own = bounds[journey], bounds[journey + 1], journey * OF_A_JOURNEY
@@ -240,8 +240,8 @@ def attend(head: Head, bounds: Any, touches: Runs, journeys: Runs, room: Runs) -
 def refine(
     layer: Layer, head: Head, given: Journeys, touches: Runs, journeys: Runs, hidden: Runs
 ) -> None:
-    """After `attend`: the journey layer's logit takes the place of SWAN's, and the difference is
-    dealt to the touches. `hidden` begins as zeros."""
+    """Replaces SWAN's logit with the journey layer's, and splits the difference among the touches.
+    Call it after `attend`, with zeros in `hidden`."""
     bounds, tokens, ages = given.bounds, given.touches.tokens, given.timing.numbers
     zero, pieces = np.int64(0), len(ages)
     for journey in range(len(bounds) - 1):
@@ -291,7 +291,7 @@ def _add_input(weights: Runs, place: int, value: float, hidden: Runs) -> None:
 def of_subsets(
     head: Head, inside: Any, touches: Runs, journeys: Runs, room: Runs, logits: Runs
 ) -> None:
-    """For journeys of one length. `inside` is [S, length], and `logits` [B, S]."""
+    """Writes `logits` [B, S] for the subsets `inside` [S, length] of journeys of one length."""
     sums, attention, spare = room[:_SUMS], room[_SUMS:], room[_SUMS + NEURONS :]
     subsets, length = inside.shape
     for journey in range(len(journeys)):
@@ -309,8 +309,8 @@ def of_subsets(
 def of_arrivals(
     head: Head, orders: Any, touches: Runs, journeys: Runs, room: Runs, logits: Runs
 ) -> None:
-    """The same before and after each arrival. `orders` is [O, length, lanes], and `logits`
-    [B, O, 1 + length]."""
+    """Writes the logit of every prefix of each permutation of the touches, for journeys of one
+    length. `orders` is [O, length, lanes], and `logits` [B, O, 1 + length]."""
     sums, attention, spare = room[:_SUMS], room[_SUMS:], room[_SUMS + NEURONS :]
     length, zero = orders.shape[1], np.int64(0)
     for journey in range(len(journeys)):
@@ -331,7 +331,7 @@ def of_arrivals(
 
 @compiled
 def with_dropout(head: Head, masks: Runs, journeys: Runs, room: Runs, logits: Runs) -> None:
-    """Here each lane holds the same network, and is one pass."""
+    """Writes the logits of MC dropout. Each lane holds the same network, and is one pass."""
     contexts, attention = room[:_TOTALS], room[_TOTALS:]
     for journey in range(len(journeys)):
         own = journey * OF_A_JOURNEY
