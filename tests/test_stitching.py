@@ -78,6 +78,12 @@ def events(draw):
     return Event("", user, "touch", time, *tags, amount, draw(inputs), draw(inputs), visit_ends)
 
 
+def expired_touches(journey):
+    """How many touches lie more than the lookback before the conversion."""
+    end = journey.converted_at
+    return 0 if end is None else sum(end - touch.time > LOOKBACK for touch in journey.touches)
+
+
 @settings(max_examples=80)
 @given(st.lists(events(), min_size=1, max_size=14))
 def test_journeys_and_their_segment(drawn):
@@ -89,7 +95,7 @@ def test_journeys_and_their_segment(drawn):
     assert rows.drop("body").equals(packing.pack_journeys(expected).drop("body"))
 
     segment, table = Partition.of(enumerate(expected)), tabulate(expected)
-    assert segment.expired.tolist() == [one.expired_touches() for one in expected]
+    assert segment.expired.tolist() == list(map(expired_touches, expected))
     assert segment.table.user_hashes.tolist() == table.user_hashes.tolist()
     for ours, theirs in (
         (segment.table.touch_columns, table.touch_columns),

@@ -68,13 +68,6 @@ class Journey:
             return replace(self, touches=touches, converted=False, converted_at=None, value=None)
         return self if len(touches) == len(self.touches) else replace(self, touches=touches)
 
-    def expired_touches(self) -> int:
-        """How many of the first touches lie more than the lookback before the conversion."""
-        if self.lookback is None or self.converted_at is None:
-            return 0
-        end = self.converted_at
-        return sum(t.time is not None and end - t.time > self.lookback for t in self.touches)
-
     def feature_values(self) -> Iterator[tuple[int | None, str, FeatureValue]]:
         """Each feature as (touch position, qualified name, value). Context has no position."""
         for position, touch in enumerate(self.touches):

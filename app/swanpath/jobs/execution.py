@@ -32,13 +32,6 @@ def run(job: RunningJob) -> None:
     """Runs the job, with its number and kind on every line that it logs."""
     about = {"job": job.claim.pk, "kind": job.claim.kind, "attempt": job.claim.attempt}
     outside = logs.context.set({**logs.context.get(), **about})
-    try:
-        _attempt(job)
-    finally:
-        logs.context.reset(outside)
-
-
-def _attempt(job: RunningJob) -> None:
     database, claim, started = job.database, job.claim, time.monotonic()
     log.info("Job started")
     try:
@@ -61,3 +54,5 @@ def _attempt(job: RunningJob) -> None:
         queue.fail(database, claim, disks.cause_of(error) or reason)
     else:
         log.info("Job done", extra=logs.fields(seconds=round(time.monotonic() - started, 3)))
+    finally:
+        logs.context.reset(outside)

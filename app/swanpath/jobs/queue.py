@@ -13,7 +13,7 @@ from swanpath.domain.errors import JobCrashed, SwanpathError
 from swanpath.jobs.leases import WAITING, Claim, locked
 from swanpath.jobs.registry import JOB_WAITS, TASKS, Priority
 from swanpath.runtime import logs
-from swanpath.storage.database import Database, Now
+from swanpath.storage.database import Database, Now, any_row
 from swanpath.storage.tables import JobRow
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,8 @@ def worker_name(process_id: int | None = None) -> str:
 
 
 def in_line(session: Session, dataset_pk: int, line: str) -> list[JobRow]:
-    query = select(JobRow).where(JobRow.dataset_pk == dataset_pk, JobRow.kind.in_(_kinds_in(line)))
+    kinds = [kind for kind, task in TASKS.items() if task.line == line]
+    query = select(JobRow).where(JobRow.dataset_pk == dataset_pk, JobRow.kind.in_(kinds))
     return list(session.scalars(query.order_by(JobRow.pk)))
 
 
@@ -64,8 +65,7 @@ def _waiting_query(
 def others_wait(database: Database, priority: Priority) -> bool:
     """Returns whether any job of that priority waits, even in line behind another."""
     with database.read() as session:
-        query = select(JobRow.pk).where(WAITING, _priority() == int(priority))
-        return session.scalar(query.limit(1)) is not None
+        return any_row(session, WAITING, _priority() == int(priority))
 
 
 def backlog(database: Database) -> list[Backlog]:
@@ -158,10 +158,6 @@ def _give_up(session: Session, job: JobRow, error: SwanpathError) -> None:
     session.flush()
     if on_failure := TASKS[job.kind].on_failure:
         on_failure(session, job, error)
-
-
-def _kinds_in(line: str) -> list[str]:
-    return [kind for kind, task in TASKS.items() if task.line == line]
 
 
 def _priority() -> ColumnElement[int]:

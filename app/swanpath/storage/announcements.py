@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain.announcements import Happening
 from swanpath.domain.journey import DAY
 from swanpath.runtime.settings import Webhook
-from swanpath.storage.database import Database, Now, now
+from swanpath.storage.database import Database, Now, any_row, now
 from swanpath.storage.tables import AnnouncementRow, DatasetRow
 
 _IS_ABANDONED = AnnouncementRow.due_at < Now() - DAY
@@ -87,6 +87,6 @@ def drop_abandoned(database: Database) -> None:
 
 
 def _any(database: Database, condition: ColumnElement[bool]) -> bool:
-    """Looking first spares a write each second."""
+    """Returns whether any meets the condition. Looking first spares a write each second."""
     with database.read() as session:
-        return session.scalar(select(AnnouncementRow.pk).where(condition).limit(1)) is not None
+        return any_row(session, condition)

@@ -132,6 +132,11 @@ def now(session: Session) -> float:
     return session.execute(select(Now())).scalar_one()
 
 
+def any_row(session: Session, *conditions: ColumnElement[bool]) -> bool:
+    """Returns whether any row meets the conditions, which name its table."""
+    return session.scalar(select(literal(1)).where(*conditions).limit(1)) is not None
+
+
 def upsert(session: Session, table: Any) -> postgresql.Insert | sqlite.Insert:
     """Returns an INSERT that can say what to do on a conflict."""
     is_sqlite = session.get_bind().dialect.name == "sqlite"
@@ -162,10 +167,10 @@ def one_from(
     return column == any_(func.array(query.scalar_subquery()))
 
 
-def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Yields pieces that are small enough for one statement on either database."""
-    for start in range(0, len(values), _PARAMETERS_PER_QUERY):
-        yield values[start : start + _PARAMETERS_PER_QUERY]
+def in_chunks(values: Sequence[T], size: int = _PARAMETERS_PER_QUERY) -> Iterator[Sequence[T]]:
+    """Yields pieces that, by default, are small enough for one statement on either database."""
+    for start in range(0, len(values), size):
+        yield values[start : start + size]
 
 
 def run_for(

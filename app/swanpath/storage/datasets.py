@@ -7,7 +7,7 @@ taken first, writers cannot deadlock.
 import io
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
@@ -82,15 +82,16 @@ def for_writing(session: Session, name: str) -> DatasetRow:
     return dataset
 
 
+def midnight(dataset: DatasetRow, day: date) -> float:
+    return datetime.combine(day, time(), ZoneInfo(dataset.timezone)).timestamp()
+
+
 def exchange(dataset: DatasetRow | None) -> Exchange:
     if dataset is None:
         return Exchange()
     rates: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
     for one in map(Rate.model_validate, dataset.rates or ()):
-        midnight = datetime.combine(
-            one.date or date(1970, 1, 1), time(), ZoneInfo(dataset.timezone)
-        )
-        rates[one.currency].append((midnight.timestamp(), one.rate))
+        rates[one.currency].append((midnight(dataset, one.date or date(1970, 1, 1)), one.rate))
     return Exchange(dataset.currency, {name: sorted(known) for name, known in rates.items()})
 
 
@@ -131,14 +132,7 @@ def replace_spend(session: Session, dataset_pk: int, entries: Sequence[Spend]) -
 
 
 def read_spend(session: Session, dataset_pk: int) -> list[Spend]:
-    query = select(
-        SpendRow.date,
-        SpendRow.channel,
-        SpendRow.campaign,
-        SpendRow.cost,
-        SpendRow.platform,
-        SpendRow.region,
-    )
+    query = select(*(getattr(SpendRow, one.name) for one in fields(Spend)))
     rows = session.execute(query.where(SpendRow.dataset_pk == dataset_pk).order_by(SpendRow.pk))
     return [Spend(*row) for row in rows]
 

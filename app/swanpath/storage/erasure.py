@@ -4,11 +4,11 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import delete, exists, func, select
-from sqlalchemy.orm import Session, aliased, undefer
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import Session, undefer
 
 from swanpath.storage import events, links, loads
-from swanpath.storage.database import in_chunks, one_of, run_for
+from swanpath.storage.database import in_chunks, one_of, run_for, values_for
 from swanpath.storage.tables import (
     EventRow,
     ImportRow,
@@ -105,7 +105,7 @@ def drop_orphaned_examples(session: Session, dataset_pk: int, erased_ids: Collec
         cases = overview.get("boundary_cases", [])
         ids = [case["journey_id"] for case in cases if case["journey_id"] not in erased_ids]
         stored = select(JourneyRow.id).filter_by(dataset_pk=dataset_pk)
-        left = set(session.scalars(stored.where(one_of(session, JourneyRow.id, ids))))
+        left = values_for(session, stored, JourneyRow.id, ids)
         if len(kept := [case for case in cases if case["journey_id"] in left]) < len(cases):
             model.uncertainty = overview | {"boundary_cases": kept}
 
@@ -124,12 +124,9 @@ def _remove_nameless_versions(
     session: Session, dataset_pk: int, user_ids: Collection[str], ids: Collection[str]
 ) -> None:
     """Deletes anonymous versions of the users' journeys, which would come back into view."""
-    view, newer = loads.view(session, dataset_pk), aliased(JourneyRow)
-    is_covered = exists().where(
-        view.shows(newer),
-        newer.id == JourneyRow.id,
-        newer.user_id.in_(user_ids),
-        newer.pk + 0 > JourneyRow.pk,
+    view = loads.view(session, dataset_pk)
+    is_covered = loads.is_covered(
+        JourneyRow, lambda new: view.shows(new) & new.user_id.in_(user_ids)
     )
     among = (view.shows(JourneyRow), one_of(session, JourneyRow.id, list(ids)))
     statement = delete(JourneyRow).where(*among, JourneyRow.user_id.is_(None), is_covered)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import polars as pl
-from sqlalchemy import ColumnElement, and_, delete, exists, func, select
-from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
+from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy.orm import Session, aliased
 
 from swanpath.domain.event import Event, EventType
 from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
@@ -99,28 +98,25 @@ def users_among(session: Session, view: View, users: Sequence[str]) -> set[str]:
 
 def sharing_an_order(session: Session, view: View, rows: pl.DataFrame) -> pl.DataFrame:
     """Returns the packed conversions and refunds of every order that the rows name."""
-    orders = rows["order_id"].drop_nulls().unique().to_list()
-    return _with(session, _visible(view), EventRow.order_id, orders, EVENT_COLUMNS)
+    return matching(session, _visible(view), rows["order_id"].drop_nulls().unique())
 
 
-def _with(
+def matching(
     session: Session,
     among: ColumnElement[bool],
-    column: InstrumentedAttribute[Any],
-    values: Sequence[str],
-    schema: pl.Schema,
+    values: pl.Series,
+    schema: pl.Schema = EVENT_COLUMNS,
 ) -> pl.DataFrame:
+    """Returns the events that have one of the values, in the column of that name."""
     query = select(*(getattr(EventRow, name) for name in schema)).where(among)
-    return bulk.as_frame(run_for(session, query, column, values), schema)
+    rows = run_for(session, query, getattr(EventRow, values.name), values.to_list())
+    return bulk.as_frame(rows, schema)
 
 
 def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> set[str]:
     """Returns the users, in any load, who have one of the events or share its order."""
-    return {
-        user
-        for some in in_chunks(ids)
-        for user in _affected(session, dataset_pk, one_of(session, EventRow.id, some))
-    }
+    chunks = (one_of(session, EventRow.id, some) for some in in_chunks(ids))
+    return {user for has_id in chunks for user in _affected(session, dataset_pk, has_id)}
 
 
 def users_affected_by_load(
@@ -151,7 +147,7 @@ def _affected(session: Session, dataset_pk: int, has_id: ColumnElement[bool]) ->
 
 def without_stored(session: Session, view: View, rows: pl.DataFrame) -> pl.DataFrame:
     """Returns the packed events that are not already visible just as they are."""
-    same = _with(session, _visible(view), EventRow.id, rows["id"].to_list(), EVENT_COLUMNS)
+    same = matching(session, _visible(view), rows["id"])
     latest = rows.unique("id", keep="last", maintain_order=True)
     return latest.join(
         same, list(EVENT_COLUMNS), how="anti", nulls_equal=True, maintain_order="left"
@@ -195,16 +191,14 @@ def overlap(
         users = users_among(session, before, rows["user_id"].unique(maintain_order=True).to_list())
     stored = alike = again = 0
     if has_others or has_given_ids:
-        before_now = _with(
-            session, _visible(view), EventRow.id, rows["id"].to_list(), EVENT_COLUMNS
-        )
+        before_now = matching(session, _visible(view), rows["id"])
         stored, alike, again = (
             _repeats(before_now, whole, by)
             for by in (["id"], ["id", "user_id", "time"], list(EVENT_COLUMNS))
         )
         same_id = before_now.select(list(_HEADS))
-    orders = pl.concat([rows["order_id"], same_id["order_id"]]).drop_nulls().unique().to_list()
-    same_order = _with(session, shown, EventRow.order_id, orders, pl.Schema(_HEADS | _LOAD))
+    orders = pl.concat([rows["order_id"], same_id["order_id"]]).drop_nulls().unique()
+    same_order = matching(session, shown, orders, pl.Schema(_HEADS | _LOAD))
     meets = pl.any_horizontal(
         pl.col(name).is_in(some[name].implode())
         for name, some in (("id", same_id), ("order_id", pl.concat([same_id, same_order[:, :-1]])))
@@ -222,9 +216,4 @@ def _repeats(earlier: pl.DataFrame, rows: pl.DataFrame, by: list[str]) -> int:
 
 
 def _visible(view: View) -> ColumnElement[bool]:
-    newer = aliased(EventRow)
-    # The sum keeps the planners on the index of ids.
-    is_covered = exists().where(
-        view.shows(newer), newer.id == EventRow.id, newer.pk + 0 > EventRow.pk
-    )
-    return and_(view.shows(EventRow), ~is_covered)
+    return view.shows(EventRow) & ~loads.is_covered(EventRow, view.shows)

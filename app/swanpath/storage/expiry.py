@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from swanpath.ingest.identity import NO_ACCOUNT
 from swanpath.ingest.packing import EVENT_COLUMNS, event_columns
-from swanpath.storage import bulk, journeys, links, loads, partitions
+from swanpath.storage import bulk, events, journeys, links, loads, partitions
 from swanpath.storage.bulk import Bulky
 from swanpath.storage.database import one_of, run_for
 from swanpath.storage.links import IdentityComponents
@@ -47,10 +47,8 @@ def remove_old_events(
     it.
     """
     components = links.components(session, loads.view(session, dataset_pks[0]), users)
-    query = select(*(getattr(EventRow, name) for name in _EVENTS))
-    query = query.filter_by(dataset_pk=dataset_pks[0])
-    found = run_for(session, query, EventRow.user_id, components.ids)
-    rows = event_columns(bulk.as_frame(found, _EVENTS))
+    own, user_ids = EventRow.dataset_pk == dataset_pks[0], pl.Series("user_id", components.ids)
+    rows = event_columns(events.matching(session, own, user_ids, _EVENTS))
     component_of = _component_numbers(components)
     starts = _starts_of_kept_journeys(session, dataset_pks, components, cutoff)
     rows = rows.with_columns(component=pl.col("user_id").replace_strict(component_of, default=None))
@@ -58,10 +56,8 @@ def remove_old_events(
     rows = rows.with_columns(is_old=pl.col("time") < kept_from)
 
     # What repeats or refunds an order that goes would otherwise be taken for something else.
-    is_old, is_of_sale = (
-        pl.col("is_old"),
-        pl.col("order_id").is_not_null() & pl.col("goal").is_null(),
-    )
+    is_old = pl.col("is_old")
+    is_of_sale = pl.col("order_id").is_not_null() & pl.col("goal").is_null()
     rows = rows.with_columns(
         is_old=is_old | is_of_sale & (is_old & is_of_sale).any().over("component", "order_id")
     ).with_columns(has_left=is_old.all().over("component"))
@@ -71,10 +67,8 @@ def remove_old_events(
     old = rows.sort("time", "pk").with_columns(stays=is_link & is_last).filter("is_old")
     run_for(session, delete(EventRow), EventRow.pk, old.remove("stays")["pk"].to_list())
     for (ids,), same in old.filter("stays", pl.col("type") != "identify").group_by("ids"):
-        statement = update(EventRow).where(one_of(session, EventRow.pk, same["pk"].to_list()))
-        session.connection().execute(
-            statement.values(type="identify", order_id=None, body=f'{{"ids":{ids}}}')
-        )
+        sign_in = update(EventRow).values(type="identify", order_id=None, body=f'{{"ids":{ids}}}')
+        run_for(session, sign_in, EventRow.pk, same["pk"].to_list())
     left = set(rows.filter("has_left")["component"])
     gone = [one for one, component in component_of.items() if component in left]
     run_for(session, delete(LinkRow).filter_by(dataset_pk=dataset_pks[0]), LinkRow.user_id, gone)

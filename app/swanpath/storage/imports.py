@@ -1,9 +1,9 @@
 """Queries on imports, and their files, which wait in the database for any worker to read."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from sqlalchemy import ColumnElement, delete, select
+from sqlalchemy import Select, delete, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
@@ -53,42 +53,33 @@ def destination(session: Session, dataset: DatasetRow, replacing: bool) -> Desti
 
 
 def in_effect(session: Session, dataset: DatasetRow) -> list[str]:
-    """The ids of the newest."""
-    query = select(ImportRow.id).where(_is_in_effect(dataset)).order_by(ImportRow.pk.desc())
-    return list(session.scalars(query.limit(_RECENT_IMPORTS)))
+    """Returns the ids of the newest imports that are in effect."""
+    return list(session.scalars(_newest_in_effect(dataset, ImportRow.id)))
 
 
 def amount_names(session: Session, dataset: DatasetRow) -> list[str]:
-    """The orders' other amounts that the newest files had."""
-    query = select(ImportRow.result["understood"]).where(_is_in_effect(dataset))
-    readings = session.scalars(query.order_by(ImportRow.pk.desc()).limit(_RECENT_IMPORTS))
+    """Returns the names of the orders' other amounts that the newest files had."""
+    readings = session.scalars(_newest_in_effect(dataset, ImportRow.result["understood"]))
     return sorted({name for one in readings for name in (one or {}).get("amounts", ())})
 
 
-def _is_in_effect(dataset: DatasetRow) -> ColumnElement[bool]:
+def _newest_in_effect(dataset: DatasetRow, *columns: Any) -> Select[*tuple[Any, ...]]:
     shown = select(LoadRow.pk).filter_by(dataset_pk=dataset.events_pk or dataset.pk, published=True)
-    return ImportRow.load_pk.in_(shown)
+    query = select(*columns).where(ImportRow.load_pk.in_(shown))
+    return query.order_by(ImportRow.pk.desc()).limit(_RECENT_IMPORTS)
 
 
 def lasting_warnings(session: Session, dataset: DatasetRow) -> list[str]:
-    """Of the imports that are in effect, the newest first."""
-    query = select(
-        ImportRow.id,
-        ImportRow.filename,
-        ImportRow.result["warnings"],
-        ImportRow.result["rejected_rows"],
-    )
-    query = query.where(_is_in_effect(dataset)).order_by(ImportRow.pk.desc())
+    """Returns the warnings of the imports that are in effect, the newest first."""
+    results = ImportRow.result["warnings"], ImportRow.result["rejected_rows"]
+    query = _newest_in_effect(dataset, ImportRow.id, ImportRow.filename, *results)
     found: dict[str, str] = {}
-    for import_id, filename, warnings, skipped in session.execute(query.limit(_RECENT_IMPORTS)):
+    for import_id, filename, warnings, skipped in session.execute(query):
         texts = [text for text in warnings or () if not text.startswith(_PASSING)]
         for text in [*texts, *([f"Bad rows that were left out: {skipped:,}."] if skipped else [])]:
             found.setdefault(text, f"Import of {filename or import_id}: {text}")
-    more = len(found) - _MOST_WARNINGS
-    return [
-        *list(found.values())[:_MOST_WARNINGS],
-        *[f"Imports gave {more} more warnings."] * (more > 0),
-    ]
+    listed, more = list(found.values())[:_MOST_WARNINGS], len(found) - _MOST_WARNINGS
+    return [*listed, f"Imports gave {more} more warnings."] if more > 0 else listed
 
 
 def end(

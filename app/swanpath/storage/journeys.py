@@ -6,18 +6,7 @@ from typing import Any
 
 import polars as pl
 from pydantic_core import from_json
-from sqlalchemy import (
-    ColumnElement,
-    and_,
-    bindparam,
-    case,
-    delete,
-    exists,
-    func,
-    or_,
-    select,
-    update,
-)
+from sqlalchemy import ColumnElement, and_, bindparam, case, delete, exists, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from swanpath.columnar.arrays import Ints
@@ -25,18 +14,14 @@ from swanpath.domain.errors import Conflict
 from swanpath.domain.journey import Journey, continues
 from swanpath.ingest.packing import JOURNEY_COLUMNS, unpack_journey
 from swanpath.storage import bulk, loads, partitions
-from swanpath.storage.database import in_chunks, one_of, run_for
+from swanpath.storage.database import any_row, in_chunks, one_of, run_for
 from swanpath.storage.loads import View
 from swanpath.storage.tables import JourneyRow, LoadRow
 
 _ROWS_PER_FETCH = 2_000
 _KEYS_PER_FETCH = 50_000
-_COLUMNS = [
-    *(getattr(JourneyRow, name) for name in JOURNEY_COLUMNS),
-    JourneyRow.load_pk,
-    JourneyRow.pk,
-]
 _SCHEMA = pl.Schema({**JOURNEY_COLUMNS, "load_pk": pl.Int64(), "pk": pl.Int64()})
+_COLUMNS = [getattr(JourneyRow, name) for name in _SCHEMA]
 _IS_STITCHED = JourneyRow.lookback.is_not(None)
 
 _PAIRS = 2_000
@@ -71,7 +56,7 @@ def put(session: Session, dataset_pk: int, rows: pl.DataFrame) -> int:
 
 
 def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Journey]:
-    query = select(*_COLUMNS).where(visible(loads.view(session, dataset_pk)))
+    query = select(*_COLUMNS).where(visible_in(session, dataset_pk))
     rows = run_for(session, query, JourneyRow.id, ids)
     return {row.id: journey for row, journey in zip(rows, _unpacked(session, rows), strict=True)}
 
@@ -79,17 +64,9 @@ def by_id(session: Session, dataset_pk: int, ids: Sequence[str]) -> dict[str, Jo
 def count_touches(session: Session, dataset_pk: int, ids: Sequence[str]) -> int:
     """Returns the eligible touches of those journeys, as often as each is named."""
     query = select(JourneyRow.id, JourneyRow.eligible_touches)
-    query = query.where(visible(loads.view(session, dataset_pk)))
+    query = query.where(visible_in(session, dataset_pk))
     touches = dict(run_for(session, query, JourneyRow.id, ids))
     return sum(touches.get(one, 0) for one in ids)
-
-
-def of_load(session: Session, view: View, load_pk: int, ids: Sequence[str]) -> list[Journey]:
-    """Returns the load's journeys with those ids, whether or not it is published."""
-    query = select(*_COLUMNS).where(
-        JourneyRow.dataset_pk == view.dataset_pk, one_of(session, JourneyRow.id, ids)
-    )
-    return _unpacked(session, [row for row in session.execute(query) if row.load_pk == load_pk])
 
 
 def only_through_events(journey_id: str) -> Conflict:
@@ -104,22 +81,18 @@ def page(
     session: Session, dataset_pk: int, after: int, size: int, **equal: str
 ) -> list[tuple[int, Journey]]:
     """Returns journeys in the order in which they were stored, each with its key."""
-    shown = visible(loads.view(session, dataset_pk))
+    shown = visible_in(session, dataset_pk)
     if not equal:
         return _page(session, shown, after, size)
     # The keys are found first, or the planners would walk through the dataset in its order.
     wanted = select(JourneyRow.pk).where(shown).filter_by(**equal)
     # Only stitched journeys have an index of users.
     keys = list(session.scalars(wanted.where(_IS_STITCHED)))
-    if session.scalar(select(LoadRow.pk).where(_may_hold_given_journeys(dataset_pk)).limit(1)):
+    has_journeys = exists().where(JourneyRow.load_pk == LoadRow.pk)
+    if any_row(session, LoadRow.dataset_pk == dataset_pk, LoadRow.kind != "stitched", has_journeys):
         keys += session.scalars(wanted.where(~_IS_STITCHED))
     keys = sorted(key for key in keys if key > after)[:size]
     return _page(session, one_of(session, JourneyRow.pk, keys), after, size)
-
-
-def _may_hold_given_journeys(dataset_pk: int) -> ColumnElement[bool]:
-    has_journeys = exists().where(JourneyRow.load_pk == LoadRow.pk)
-    return and_(LoadRow.dataset_pk == dataset_pk, LoadRow.kind != "stitched", has_journeys)
 
 
 def stream(session: Session, dataset_pk: int, *, covered_too: bool = False) -> Iterator[Journey]:
@@ -145,7 +118,7 @@ def visible_keys(
     session: Session, dataset_pk: int, after: int, among: Sequence[int] = ()
 ) -> Iterator[int]:
     """Yields the visible keys that are higher than `after` or are `among` those given."""
-    query = select(JourneyRow.pk).where(visible(loads.view(session, dataset_pk)))
+    query = select(JourneyRow.pk).where(visible_in(session, dataset_pk))
     yield from (pk for (pk,) in run_for(session, query, JourneyRow.pk, among))
     newer = query.where(JourneyRow.pk > after).execution_options(yield_per=_KEYS_PER_FETCH)
     for some_keys in session.connection().scalars(newer).partitions():
@@ -154,15 +127,14 @@ def visible_keys(
 
 def user_ids(session: Session, dataset_pk: int) -> Iterator[Sequence[str | None]]:
     """Yields the distinct user ids, some thousands at a time."""
-    shown = (visible(loads.view(session, dataset_pk)), JourneyRow.user_id.is_not(None))
+    shown = (visible_in(session, dataset_pk), JourneyRow.user_id.is_not(None))
     query = select(JourneyRow.user_id).where(*shown).distinct()
     yield from session.scalars(query.execution_options(yield_per=_KEYS_PER_FETCH)).partitions()
 
 
 def with_keys(session: Session, keys: Sequence[int]) -> Iterator[tuple[int, Journey]]:
-    for start in range(0, len(keys), _ROWS_PER_FETCH):
-        wanted = one_of(session, JourneyRow.pk, keys[start : start + _ROWS_PER_FETCH])
-        yield from _page(session, wanted, 0, _ROWS_PER_FETCH)
+    for some in in_chunks(keys, _ROWS_PER_FETCH):
+        yield from _page(session, one_of(session, JourneyRow.pk, some), 0, len(some))
 
 
 def by_key(session: Session, keys: Ints) -> Iterator[tuple[pl.DataFrame, dict[int, Any]]]:
@@ -175,10 +147,8 @@ def by_key(session: Session, keys: Ints) -> Iterator[tuple[pl.DataFrame, dict[in
 
 def totals(session: Session, dataset_pk: int, touches: tuple[int, int] | None = None) -> Totals:
     """Returns the totals of all journeys, or of those with so many eligible `touches`."""
-    conditions = [visible(loads.view(session, dataset_pk))]
-    if touches is not None:
-        conditions.append(JourneyRow.eligible_touches.between(*touches))
-    return _totals(session, *conditions)
+    conditions = [] if touches is None else [JourneyRow.eligible_touches.between(*touches)]
+    return _totals(session, visible_in(session, dataset_pk), *conditions)
 
 
 def has_more_rows(session: Session, dataset_pk: int, than: int) -> bool:
@@ -192,7 +162,7 @@ def count_up_to(
 ) -> float:
     """Counts the journeys of one outcome, and stops after so many `rows`."""
     query = select(JourneyRow.count).where(
-        visible(loads.view(session, dataset_pk)),
+        visible_in(session, dataset_pk),
         JourneyRow.converted == converted,
         JourneyRow.eligible_touches.between(*touches),
     )
@@ -201,21 +171,21 @@ def count_up_to(
 
 def share_from_events(session: Session, dataset_pk: int) -> float:
     """Returns the share of the conversions that were stitched from events."""
-    shown = visible(loads.view(session, dataset_pk))
+    shown = visible_in(session, dataset_pk)
     stitched = _totals(session, shown, _IS_STITCHED).conversions
     return stitched and stitched / _totals(session, shown).conversions
 
 
 def stitched_for(session: Session, dataset_pk: int, users: Sequence[str]) -> list[Journey]:
     """Returns the users' stitched journeys, each user's in order."""
-    query = select(*_COLUMNS).where(visible(loads.view(session, dataset_pk)), _IS_STITCHED)
+    query = select(*_COLUMNS).where(visible_in(session, dataset_pk), _IS_STITCHED)
     rows = run_for(session, query.order_by(JourneyRow.pk + 0), JourneyRow.user_id, users)
     return _unpacked(session, rows)
 
 
 def latest_time(session: Session, dataset_pk: int) -> float | None:
     query = select(func.max(JourneyRow.last_touch_at), func.max(JourneyRow.converted_at))
-    times = session.execute(query.where(visible(loads.view(session, dataset_pk)))).one()
+    times = session.execute(query.where(visible_in(session, dataset_pk))).one()
     return max((time for time in times if time is not None), default=None)
 
 
@@ -223,16 +193,14 @@ def time_span(session: Session, dataset_pk: int) -> tuple[float | None, float | 
     """Returns the times of the earliest journey and of the latest."""
     moment = func.coalesce(JourneyRow.converted_at, JourneyRow.last_touch_at)
     query = select(func.min(moment), func.max(moment))
-    first, last = session.execute(query.where(visible(loads.view(session, dataset_pk)))).one()
+    first, last = session.execute(query.where(visible_in(session, dataset_pk))).one()
     return first, last
 
 
 def amount_names(session: Session, dataset_pk: int) -> Iterator[str]:
     """Yields the distinct names of the orders' other amounts."""
     has_some = JourneyRow.order_details.startswith('{"amounts"')
-    query = select(JourneyRow.order_details).where(
-        visible(loads.view(session, dataset_pk)), has_some
-    )
+    query = select(JourneyRow.order_details).where(visible_in(session, dataset_pk), has_some)
     seen: set[str] = set()
     with session.execute(query.execution_options(yield_per=_KEYS_PER_FETCH)) as rows:
         for (details,) in rows:
@@ -244,7 +212,7 @@ def won_since(
     session: Session, dataset_pk: int, moment: float, size: int
 ) -> Iterator[list[Journey]]:
     """Yields batches of conversions since then, with their people's other journeys."""
-    won = and_(visible(loads.view(session, dataset_pk)), JourneyRow.converted_at >= moment)
+    won = and_(visible_in(session, dataset_pk), JourneyRow.converted_at >= moment)
     after, seen = 0, set[str | None]()
     while rows := _page(session, won, after, size):
         after, fresh = rows[-1][0], [j for _, j in rows if not (j.lookback and j.user_id in seen)]
@@ -267,8 +235,7 @@ def with_their_people(session: Session, dataset_pk: int, some: Sequence[Journey]
 def has_delays(session: Session, dataset_pk: int, as_of: float) -> bool:
     """Returns whether any conversion up to `as_of` has a time, as have its touches."""
     is_timed = and_(JourneyRow.converted_at <= as_of, JourneyRow.last_touch_at.is_not(None))
-    query = select(JourneyRow.pk).where(visible(loads.view(session, dataset_pk)), is_timed)
-    return session.scalar(query.limit(1)) is not None
+    return any_row(session, visible_in(session, dataset_pk), is_timed)
 
 
 def totals_of_load(session: Session, load_pk: int, touches: int | None = None) -> Totals:
@@ -331,7 +298,7 @@ def _totals(session: Session, *conditions: ColumnElement[bool]) -> Totals:
 
 
 def _current(view: View, table: Any = JourneyRow) -> ColumnElement[bool]:
-    in_service = or_(table.retired_by.is_(None), table.retired_by.not_in(view.shown))
+    in_service = table.retired_by.is_(None) | table.retired_by.not_in(view.shown)
     return and_(view.shows(table), in_service)
 
 
@@ -339,19 +306,18 @@ def visible(view: View) -> ColumnElement[bool]:
     """Returns the condition that a journey is the newest current one with its id."""
     if not view.overlaps:
         return _current(view)
-    newer = aliased(JourneyRow)
-    # The sum keeps the planners on the index of ids.
-    is_covered = exists().where(
-        _current(view, newer), newer.id == JourneyRow.id, newer.pk + 0 > JourneyRow.pk
-    )
-    return and_(_current(view), ~is_covered)
+    return _current(view) & ~loads.is_covered(JourneyRow, lambda newer: _current(view, newer))
+
+
+def visible_in(session: Session, dataset_pk: int) -> ColumnElement[bool]:
+    return visible(loads.view(session, dataset_pk))
 
 
 def count_replaced(session: Session, view: View, load_pk: int) -> tuple[int, str | None]:
     """Returns how many journeys the load replaces, and the id of a stitched one."""
     if not view.shown:
         return 0, None
-    stitched_id = func.min(case((JourneyRow.lookback.is_not(None), JourneyRow.id)))
+    stitched_id = func.min(case((_IS_STITCHED, JourneyRow.id)))
     query = select(func.count(), stitched_id).where(_is_replaced(view, load_pk))
     covered, stitched = session.execute(query).one()
     return covered, stitched
@@ -359,11 +325,11 @@ def count_replaced(session: Session, view: View, load_pk: int) -> tuple[int, str
 
 def replaced_pairs(session: Session, view: View, load_pk: int) -> list[tuple[Journey, Journey]]:
     """Returns some journeys that the load replaces, each with its replacement."""
-    ids = session.scalars(
-        select(JourneyRow.id).where(_is_replaced(view, load_pk)).limit(_PAIRS)
-    ).all()
-    old = by_id(session, view.dataset_pk, ids)
-    return [(old[new.id or ""], new) for new in of_load(session, view, load_pk, ids)]
+    replaced = select(JourneyRow.id).where(_is_replaced(view, load_pk)).limit(_PAIRS)
+    old = by_id(session, view.dataset_pk, session.scalars(replaced).all())
+    versions = select(*_COLUMNS).where(JourneyRow.dataset_pk == view.dataset_pk)
+    rows = [row for row in run_for(session, versions, JourneyRow.id, old) if row[-2] == load_pk]
+    return [(old[new.id or ""], new) for new in _unpacked(session, rows)]
 
 
 def replaces_half_a_path(session: Session, view: View, load_pk: int) -> bool:
@@ -373,8 +339,7 @@ def replaces_half_a_path(session: Session, view: View, load_pk: int) -> bool:
         else_=func.replace(JourneyRow.id, ":lost", ":won"),
     )
     is_left = and_(_has(view, load_pk, other_half), ~_has(view, load_pk, JourneyRow.id))
-    query = select(JourneyRow.pk).where(visible(view), is_left)
-    return session.scalar(query.limit(1)) is not None
+    return any_row(session, visible(view), is_left)
 
 
 def _is_replaced(view: View, load_pk: int) -> ColumnElement[bool]:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from swanpath.domain import limits
 from swanpath.ingest.identity import NO_ACCOUNT, Id, Link, groups_of
 from swanpath.storage import bulk, loads
-from swanpath.storage.database import in_chunks, one_of, run_for, values_for
+from swanpath.storage.database import any_row, in_chunks, one_of, run_for, values_for
 from swanpath.storage.loads import View
 from swanpath.storage.tables import LinkRow
 
@@ -95,7 +95,7 @@ def say(session: Session, dataset_pk: int, links: Sequence[Link]) -> set[str]:
 
 
 def components(session: Session, view: View, users: Collection[str]) -> IdentityComponents:
-    if not _any_in(session, [*view.shown, *view.hidden]):
+    if not any_row(session, LinkRow.load_pk.in_([*view.shown, *view.hidden])):
         return IdentityComponents(sorted(users))
     shown, reached, frontier = view.shows(LinkRow), set(users), set(users)
     judged: set[str] = set()
@@ -119,7 +119,7 @@ def components(session: Session, view: View, users: Collection[str]) -> Identity
 
 
 def linked_among(session: Session, view: View, users: Sequence[str]) -> set[str]:
-    if not _any_in(session, view.shown):
+    if not any_row(session, LinkRow.load_pk.in_(view.shown)):
         return set()
     first, second = (
         values_for(session, select(column).where(view.shows(LinkRow)), column, users)
@@ -155,11 +155,6 @@ def page_of_said(session: Session, view: View, after: int, size: int) -> list[tu
 def remove(session: Session, dataset_pk: int, ids: Sequence[str]) -> None:
     for column in (LinkRow.user_id, LinkRow.other_id):
         run_for(session, delete(LinkRow).filter_by(dataset_pk=dataset_pk), column, ids)
-
-
-def _any_in(session: Session, load_keys: Sequence[int]) -> bool:
-    query = select(LinkRow.pk).where(LinkRow.load_pk.in_(load_keys))
-    return session.scalar(query.limit(1)) is not None
 
 
 def _rows(

@@ -1,14 +1,14 @@
 """Loads, which of them a dataset shows, and deleting those that no one can see any more."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, and_, delete, exists, select, true, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from swanpath.domain.training import UNFINISHED
-from swanpath.storage.database import one_of
+from swanpath.storage.database import run_for
 from swanpath.storage.tables import (
     EventRow,
     ImportRow,
@@ -63,6 +63,13 @@ def view(session: Session, dataset_pk: int, after: LoadChange | None = None) -> 
     return View(dataset_pk, shown, hidden, overlaps=given > 1)
 
 
+def is_covered(table: Any, counts: Callable[[Any], ColumnElement[bool]]) -> ColumnElement[bool]:
+    """Returns the condition that a newer row which `counts` has the same id."""
+    newer = aliased(table)
+    # The sum keeps the planners on the index of ids.
+    return exists().where(counts(newer), newer.id == table.id, newer.pk + 0 > table.pk)
+
+
 def live(session: Session, dataset_pk: int, kind: LoadKind) -> int:
     """The published load that requests write to."""
     query = select(LoadRow.pk).filter_by(dataset_pk=dataset_pk, kind=kind, published=True)
@@ -107,16 +114,13 @@ def _add(session: Session, load: LoadRow) -> int:
 
 
 def remove_some_unseen(session: Session, dataset_pk: int) -> bool:
-    """False once nothing is left."""
+    """Deletes some rows that no one can see. Returns False once none is left."""
     own = select(LoadRow.pk).where(LoadRow.dataset_pk == dataset_pk)
     is_staged = exists().where(JobRow.pk == LoadRow.job_pk)
     unwanted = own.where(~LoadRow.published, LoadRow.displaced_by.is_(None), ~is_staged)
     for load_pk in session.scalars(unwanted.limit(1)).all():
-        if not (
-            _remove_rows(session, JourneyRow, JourneyRow.load_pk == load_pk)
-            or _remove_rows(session, EventRow, EventRow.load_pk == load_pk)
-            or _remove_rows(session, LinkRow, LinkRow.load_pk == load_pk)
-        ):
+        tables = (JourneyRow, EventRow, LinkRow)
+        if not any(_remove_rows(session, one, one.load_pk == load_pk) for one in tables):
             session.execute(delete(LoadRow).where(LoadRow.pk == load_pk))
         return True
 
@@ -130,8 +134,7 @@ def remove_some_unseen(session: Session, dataset_pk: int) -> bool:
 
 def _remove_rows(session: Session, table: Any, condition: ColumnElement[bool]) -> bool:
     keys = session.scalars(select(table.pk).where(condition).limit(_ROWS_AT_ONCE)).all()
-    if keys:
-        session.connection().execute(delete(table).where(one_of(session, table.pk, keys)))
+    run_for(session, delete(table), table.pk, keys)
     return bool(keys)
 
 

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain.journey import Journey
 from swanpath.mix import roles
 from swanpath.storage import datasets, journeys
+from swanpath.storage.database import any_row
 from swanpath.storage.tables import DatasetRow, JourneyRow, LoadRow, SeriesRow, SpendRow
 
 # A log is judged by so many runs of so many journeys, spread evenly through it.
@@ -24,8 +25,7 @@ def has_conversions(session: Session, dataset_pk: int) -> bool:
 
 def is_visit_log(session: Session, dataset_pk: int) -> bool:
     """Returns whether the dataset's touches are visits, judging by a sample of its journeys."""
-    stitchings = select(LoadRow.pk).filter_by(dataset_pk=dataset_pk, kind="stitched")
-    if session.scalar(stitchings.limit(1)) is None:
+    if not any_row(session, LoadRow.dataset_pk == dataset_pk, LoadRow.kind == "stitched"):
         return False
     first, last = (
         session.scalar(select(end(JourneyRow.pk)).filter_by(dataset_pk=dataset_pk)) or 0
@@ -43,6 +43,5 @@ def is_visit_log(session: Session, dataset_pk: int) -> bool:
 def may_need_one(session: Session, dataset: DatasetRow) -> bool:
     """Returns whether the dataset may have channels that only a mix model can measure."""
     keys = {dataset.pk, dataset.events_pk or dataset.pk}
-    tables = (select(t.dataset_pk).where(t.dataset_pk.in_(keys)) for t in (SpendRow, SeriesRow))
-    has_spend = any(session.scalar(one.limit(1)) for one in tables)
+    has_spend = any(any_row(session, one.dataset_pk.in_(keys)) for one in (SpendRow, SeriesRow))
     return has_spend or bool(dataset.channel_roles) or is_visit_log(session, dataset.pk)

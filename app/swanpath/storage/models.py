@@ -112,7 +112,7 @@ def networks_by_worker(session: Session, model_pk: int) -> dict[str, int]:
 def end_training(
     session: Session, model: ModelRow, status: Status, error: SwanpathError | None = None
 ) -> None:
-    """Set the last status, and drop what only training needed. Deleting its jobs stops them."""
+    """Sets the last status, and drops what only training needed. Deleting its jobs stops them."""
     if model.status not in UNFINISHED:
         raise ValueError(f"{model.id} is {model.status}, so its training cannot end again.")
     _announce_end(session, model, status, error)
@@ -121,7 +121,7 @@ def end_training(
         model.error, model.failure = str(error), error.failure
     model.finished_at = now(session)
     session.execute(delete(JobRow).where(JobRow.model_pk == model.pk))
-    session.execute(delete(SnapshotChunkRow).where(SnapshotChunkRow.model_pk == model.pk))
+    clear_snapshot(session, model.pk)
     if status != "ready":
         session.execute(delete(MemberRow).where(MemberRow.model_pk == model.pk))
 

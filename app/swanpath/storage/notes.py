@@ -1,12 +1,13 @@
 """Queries on dated notes, of which some mark outages."""
 
-from datetime import date, datetime, time, timedelta
-from zoneinfo import ZoneInfo
+from datetime import timedelta
+from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from swanpath.schemas.tracking import Note
+from swanpath.storage import datasets
 from swanpath.storage.tables import DatasetRow, NoteRow
 from swanpath.tracking.outages import Outage
 
@@ -24,11 +25,8 @@ def outages(session: Session, dataset: DatasetRow) -> list[Note]:
 
 
 def as_moments(session: Session, dataset: DatasetRow) -> list[Outage]:
-    """The outages, from midnight to midnight."""
-
-    def midnight(day: date) -> float:
-        return datetime.combine(day, time(), ZoneInfo(dataset.timezone)).timestamp()
-
+    """Returns the outages, each from midnight to midnight."""
+    midnight = partial(datasets.midnight, dataset)
     return [
         Outage(midnight(one.first_day), midnight(one.last_day + timedelta(days=1)), one.channel)
         for one in outages(session, dataset)

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
 from swanpath.columnar.hashing import hash_text
 from swanpath.columnar.partition import Partition, Scores, Span
-from swanpath.storage.database import upsert
+from swanpath.storage.database import in_chunks, upsert
 from swanpath.storage.tables import ChangeRow, DatasetRow, PartitionPartRow, PartitionRow
 
 _COLUMNS = "columns"
@@ -89,13 +89,11 @@ def keys_of(session: Session, dataset_pk: int) -> Sequence[int]:
 
 
 def contents(session: Session, keys: Sequence[int]) -> Iterator[Contents]:
-    """Of those partitions, a few at a time."""
-    query = select(PartitionRow.pk, PartitionRow.live, PartitionRow.contents).order_by(
-        PartitionRow.pk
-    )
-    for start in range(0, len(keys), _PARTITIONS_PER_FETCH):
-        some = PartitionRow.pk.in_(keys[start : start + _PARTITIONS_PER_FETCH])
-        for pk, bits, data in session.execute(query.where(some)).all():
+    """Yields the contents of those partitions, reading a few at a time."""
+    query = select(PartitionRow.pk, PartitionRow.live, PartitionRow.contents)
+    for some in in_chunks(keys, _PARTITIONS_PER_FETCH):
+        wanted = query.where(PartitionRow.pk.in_(some)).order_by(PartitionRow.pk)
+        for pk, bits, data in session.execute(wanted).all():
             arrays = load(data)
             live = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(arrays["keys"]))
             yield Contents(pk, live.astype(np.bool_), **arrays)

@@ -14,9 +14,9 @@ from sqlalchemy.orm import Session
 from swanpath.columnar.table import JourneyTable
 from swanpath.domain.journey import Journey
 from swanpath.domain.training import TrainingConfig
-from swanpath.storage import journeys, loads
+from swanpath.storage import features, journeys
 from swanpath.storage.database import one_of
-from swanpath.storage.tables import FeatureRow, JourneyRow
+from swanpath.storage.tables import JourneyRow
 from swanpath.timelines.history import Gatherer, Timelines
 from swanpath.tracking.outages import Outage, table_without, timelines_without
 from swanpath.training.snapshot import Sampled, training_table
@@ -77,7 +77,7 @@ def read(
     since: float | None,
     checkpointed: Checkpointed = iter,
 ) -> TrainingData:
-    """`since` is where the model that is being updated left off."""
+    """Returns the data to train on. `since` is where the model that is being updated left off."""
     source = _Source(session, dataset_pk, config, since, checkpointed)
     gatherer = Gatherer(config.as_of) if source.has_timelines() else None
     shares = source.shares()
@@ -85,15 +85,14 @@ def read(
     if min(shares.values(), default=1) == 1 and (all_people or gatherer is None):
         stored = checkpointed(journeys.stream(session, dataset_pk))
         table = training_table(stored if gatherer is None else map(gatherer.add, stored), config)
-        timelines = None if gatherer is None else gatherer.timelines()
-        return TrainingData(table, timelines, None, source.is_mostly_events())
-
-    table = training_table(source.drawn(shares), config)
-    sampled = Sampled(len(table), int(table.converted.sum()))
-    if gatherer is not None:
-        for buyers in (True, False):
-            source.gather_people(gatherer, buyers)
-        sampled = replace(sampled, people=gatherer.people)
+        sampled = None
+    else:
+        table = training_table(source.drawn(shares), config)
+        sampled = Sampled(len(table), int(table.converted.sum()))
+        if gatherer is not None:
+            for buyers in (True, False):
+                source.gather_people(gatherer, buyers)
+            sampled = replace(sampled, people=gatherer.people)
     timelines = None if gatherer is None else gatherer.timelines()
     return TrainingData(table, timelines, sampled, source.is_mostly_events())
 
@@ -109,7 +108,7 @@ class _Source:
     ) -> None:
         self._session, self._dataset_pk, self._config = session, dataset_pk, config
         self._checkpointed = checkpointed
-        self._shown = journeys.visible(loads.view(session, dataset_pk))
+        self._shown = journeys.visible_in(session, dataset_pk)
         self._stratum = _stratum(config.as_of, since)
         self._is_usable = JourneyRow.eligible_touches >= config.recipe.touch_range[0]
         is_stitched = JourneyRow.lookback.is_not(None)
@@ -137,10 +136,9 @@ class _Source:
         return stitched > _MOSTLY * sum(part.journeys for part in self.parts)
 
     def shares(self) -> dict[int, float]:
-        """How much of each stratum fits. They get equal room, and pass on what they cannot fill."""
+        """Returns the share of each stratum that fits. Each gets equal room, or all it needs."""
         of_journey, of_touch = _JOURNEY_BYTES, _TOUCH_BYTES
-        features = select(FeatureRow.name, FeatureRow.kind).filter_by(dataset_pk=self._dataset_pk)
-        for name, kind in self._session.execute(features):
+        for name, kind in features.kinds(self._session, self._dataset_pk).items():
             if name.startswith("context."):
                 of_journey += _FEATURE_BYTES[kind]
             else:

@@ -116,16 +116,16 @@ def _read_rows(
     target: BinaryIO,
     checkpoint: Callable[[], None],
 ) -> Position | None:
-    """As JSON Lines, which keeps nested columns. A row with no watermark is read every time."""
+    """Writes JSON Lines, which keep nested columns. A row with no watermark is read every time."""
     # A colon in the user's query is no parameter, and a comment may end it.
     inner = (asked.query or "").strip().rstrip(";").replace(":", "\\:") + "\n"
     query = sa.select(sa.text("*")).select_from(sa.text(inner).columns().subquery("synced"))
-    name, highest = asked.watermark, _from_position(position)
+    name = asked.watermark
+    highest = _KINDS[position["kind"]](position["mark"]) if "mark" in position else None
     if name is not None:
         names = connection.execute(query.limit(0)).keys()
-        if (
-            found := next((one for one in names if one.casefold() == name.casefold()), None)
-        ) is None:
+        found = next((one for one in names if one.casefold() == name.casefold()), None)
+        if found is None:
             raise InvalidInput(f"the query has no column {name!r}", "watermark")
         name, mark = found, sa.column(found, sa.types.NullType())
         if highest is not None:
@@ -164,10 +164,6 @@ def _as_position(mark: object) -> Position:
     if not (isinstance(mark, int | float | Decimal) and mark < 1e9):
         mark = _less_margin(mark, 0)
     return {"kind": type(mark).__name__, "mark": str(mark)}
-
-
-def _from_position(position: Position) -> Any:
-    return _KINDS[position["kind"]](position["mark"]) if "mark" in position else None
 
 
 def _less_margin(mark: Any, hours: float) -> Any:
