@@ -10,7 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swanpath.ingest.moments import from_iso
-from swanpath.ingest.parsing import number_readings, parse_moment, parse_number, parse_path
+from swanpath.ingest.parsing import (
+    is_quantity,
+    number_readings,
+    parse_moment,
+    parse_number,
+    parse_path,
+)
 
 
 def never():
@@ -148,3 +154,8 @@ def test_any_text_gives_a_value_or_a_reason(text):
     with suppress(ValueError):
         assert all(parse_path(text, None))
     assert all(isinstance(value, float) for value in number_readings(text).values())
+
+
+def test_a_label_that_looks_like_a_currency_code_is_no_quantity():
+    texts = ["12.5", "USD 10", "$5", "TOP 10", "AMD 64", "5 KGS"]
+    assert [is_quantity(text) for text in texts] == [True] * 3 + [False] * 3

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from swanpath.cli.main import app
 from swanpath.domain.errors import SwanpathError
+from swanpath.simulate.shop import Shop
 from tests.support.api import ok
 from tests.support.data import market
 from tests.support.files import LOG, stored_paths
@@ -67,6 +68,15 @@ def test_report_trains_when_the_method_needs_it(tmp_path):
     report = json.loads(done.stdout)
     assert (report["method"], report["rows"][0]["key"]) == ("incremental", "strong")
     assert "Training 2 members" in done.stderr
+
+
+def test_report_waits_for_the_networks_that_journeys_with_no_times_need(tmp_path):
+    Shop([], 1_200, seed=1).events().write_csv(tmp_path / "log.csv")
+    (tmp_path / "paths.csv").write_text("path,conversions\nvideo > email,1\n")
+    command = [*SWANPATH, "report", "log.csv", "paths.csv", "--controls=own-timeline"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "video" in done.stdout
 
 
 def test_import_stores_locally_or_through_a_server(run, tmp_path):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from sqlalchemy import event
+from sqlalchemy import event, select
 
 from swanpath.storage import disks
+from swanpath.storage.tables import DatasetRow
 from tests.support.api import ok, refusal, run_instead, run_jobs, send, sqlite_only, start_training
 from tests.support.data import market, path
 
@@ -54,6 +55,9 @@ def test_a_job_fails_at_once_and_says_so(client, service, monkeypatch, write):
     model = ok(client.get(f"/models/{model_id}"))
     assert (model["status"], model["failure"]["code"]) == ("failed", "disk-full")
     assert "disk of the temporary folder is full" in model["error"]
+    # Or a schedule would take this data for trained, even once there is room.
+    with service.database.read() as session:
+        assert session.scalars(select(DatasetRow)).one().trained_revision is None
 
 
 @sqlite_only

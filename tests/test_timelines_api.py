@@ -281,3 +281,24 @@ def test_an_early_report_knows_of_a_leak_and_leaves_untimed_journeys_to_the_netw
     assert ok(client.get(URL), 409)["code"] == "model-not-ready"
     run_jobs(client.app.state.service)
     assert_it_adds_up(ok(client.get(URL)))
+
+
+@sqlite_only
+def test_an_early_answer_survives_a_saved_report_of_attention_and_an_erasure(
+    client, quick, monkeypatch
+):
+    imported(client, Shop([], 1_200, seed=1).events().write_csv())
+    train(client, members=2, interactions=False, controls="own-timeline")
+    ok(client.post("/reports/saved", json={"name": "a", "method": "incremental,attention"}), 201)
+    model_id = start_training(client, **CHEAP, controls="own-timeline")
+    while not ok(client.get(f"/models/{model_id}"))["credit_ready"]:
+        run_jobs(client.app.state.service, most=1)
+    assert ok(client.get(URL, params={"model_id": model_id}))["model_id"] == model_id
+
+    with monkeypatch.context() as patch:
+        patch.setattr(answers, "WAIT_SECONDS", 0)
+        plan = ok(client.post("/plans", json={"model_id": model_id}), 202)
+    assert client.delete("/users/u5").is_success
+    assert ok(client.get(f"/plans/{plan['id']}"))["status"] == "running"
+    run_jobs(client.app.state.service)
+    assert ok(client.get(f"/plans/{plan['id']}"))["status"] == "ready"

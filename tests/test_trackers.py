@@ -523,7 +523,11 @@ def test_a_dataset_with_no_currency_takes_the_files():
     assert currency("u,click,A,,JPY", "u,order,,5,chf", "u,order,,6,") == "CHF"
     assert currency("u,order,,5 €,") == "EUR"
     assert currency("u,order,,100 THB,") == "THB"
-    for column, code in {"Revenue (GEL)": "GEL", "Revenue (ALL)": None}.items():
+    for column, code in {
+        "Revenue (GEL)": "GEL",
+        "Revenue (ALL)": None,
+        "Revenue (KGS)": None,
+    }.items():
         mapping = {"columns": {"value": column}}
         assert log_of(table(f"user,type,{column}", "u,order,5"), **mapping).currency == code
     assert currency("u,order,,$5,") is None

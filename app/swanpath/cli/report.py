@@ -16,7 +16,7 @@ from swanpath.cli.spend import put_only_series, put_spend
 from swanpath.cli.tables import AMOUNT, Column, Table, figure
 from swanpath.cli.terminal import CommandFailed, note, print_data, progress_bar, say
 from swanpath.client import InvalidRequest, cautions
-from swanpath.client.errors import require_ready
+from swanpath.client.errors import Conflict, require_ready
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.training import UNFINISHED, TrainingConfig
@@ -155,9 +155,16 @@ def _report_files(
     if trains:
         asked = "attention" in methods or given.get("members") is not None or cli.strict
         is_file = cli.format != "table" or bool(html)
-        _train(cli, _some(given, "members", "seed", "controls"), asked, is_file)
+        model_id = _train(cli, _some(given, "members", "seed", "controls"), asked, is_file)
     with progress_bar("Giving credit"):
-        answer = cli.api.report(**query)
+        try:
+            answer = cli.api.report(**query)
+        except Conflict as error:
+            if error.code != "model-not-ready":
+                raise
+            # Journeys with no times need the networks after all.
+            cli.api.wait(model_id)
+            answer = cli.api.report(**query)
 
     headline = plan_id = None
     is_incremental = any(section["controls"] for section in (answer, *answer["other_methods"]))
@@ -179,8 +186,8 @@ def _some(given: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: given[name] for name in names if name in given}
 
 
-def _train(cli: Invocation, settings: dict[str, Any], needs_networks: bool, is_file: bool) -> None:
-    """Trains a model, and waits for its networks only if the report has a use for them."""
+def _train(cli: Invocation, settings: dict[str, Any], needs_networks: bool, is_file: bool) -> str:
+    """Trains a model and returns its id. It waits for the networks only if they are needed."""
     try:
         model = cli.api.train(**settings, wait=False)
     except InvalidRequest as error:
@@ -199,6 +206,7 @@ def _train(cli: Invocation, settings: dict[str, Any], needs_networks: bool, is_f
 
         if not (model := cli.api.poll("/models/{}", model["id"], will_do))["credit_ready"]:
             require_ready(model)
+    return str(model["id"])
 
 
 def print_report(cli: Invocation, answer: dict[str, Any]) -> None:

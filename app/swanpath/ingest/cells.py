@@ -121,9 +121,8 @@ class Conventions:
             for place in [place for place in places if kinds[place] == "number"]:
                 texts = given(chunk.cells[str(place)]).drop_nulls().unique()
                 odd = texts.filter(texts.cast(pl.Float64, strict=False).is_null())
-                if texts.str.contains(_NUMBER_LIKE_AN_ID).any() or not all(
-                    map(parsing.number_readings, odd)
-                ):
+                is_id = texts.str.contains(_NUMBER_LIKE_AN_ID).any()
+                if is_id or not all(map(parsing.is_quantity, odd)):
                     kinds[place] = "category"
             if "number" not in kinds.values():
                 break

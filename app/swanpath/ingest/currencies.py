@@ -32,8 +32,9 @@ _SIGNS = {
     for pair in "US$USD NZ$NZD HK$HKD MX$MXN R$BRL S$SGD £GBP ₹INR ₩KRW ₽RUB ₺TRY ₪ILS ฿THB ₫VND "
     "₱PHP ₴UAH ZŁPLN KČCZK FTHUF FR.CHF".split()
 }
-# In a column's name, these are words: `Revenue (ALL)` is not in Albanian lek.
-_CODES = [code for code in CURRENCY_CODES if code not in ("ALL", "TOP")]
+# In a column's name, these are words: `Revenue (ALL)` is not in lek, nor `Weight (KGS)` in som.
+_WORDS = ("ALL", "TOP", "KGS", "SSP", "CHE", "XXX", "XTS")
+_CODES = [code for code in CURRENCY_CODES if code not in _WORDS]
 _IN_A_NAME = re.compile(
     r"(?i:[(\[_ ](?:in )?([$€£¥]|usd|euro?|gbp|chf|cad|aud|jpy)[)\]]?$)"
     rf"|[(\[](?:in )?({'|'.join(_CODES)})[)\]]$"

@@ -19,6 +19,10 @@ AMBIGUOUS_NUMBER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 # Older exports still hold the lev and the kuna, which have left ISO 4217's list.
 CURRENCY_CODES = sorted({currency.code for currency in Currency} | {"BGN", "HRK"})
 
+# Beside a feature's number, another code is as likely a label: `AMD 64`, `TOP 10`, `5 KGS`.
+_MAJOR_CODES = "USD EUR GBP CHF CAD AUD NZD JPY CNY INR BRL MXN SEK NOK DKK PLN CZK HUF RON TRY"
+_MAJOR_CODES += " ZAR SGD HKD KRW AED ILS"
+
 _SIGN = r"(?:US|CA?|AU?|NZ|HK|MX|R|S)?\$|[€£¥₹₩₽₺₪฿₫₱₴]|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?"
 _CURRENCY = rf"{_SIGN}|(?=[A-Z]{{3}})(?:{'|'.join(CURRENCY_CODES)})"
 _AMOUNT = re.compile(
@@ -81,6 +85,12 @@ def parse_number(text: str, decimal_mark: Callable[[], DecimalMark]) -> float:
         raise ValueError("it is not a number")
     distinct = set(possible.values())
     return distinct.pop() if len(distinct) == 1 else possible[decimal_mark()]
+
+
+def is_quantity(text: str) -> bool:
+    """Returns whether a feature's value is a number, and no label."""
+    codes = re.findall("[A-Z]{3}", text)
+    return bool(number_readings(text)) and set(codes).issubset(_MAJOR_CODES.split())
 
 
 def number_readings(text: str) -> dict[DecimalMark, float]:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from swanpath.columnar.hashing import hash_text
 from swanpath.credit.calibration import Calibration
 from swanpath.domain import limits
-from swanpath.domain.errors import Conflict, InvalidInput, JobCrashed, NotFound, TooBusy
+from swanpath.domain.errors import Conflict, DiskFull, InvalidInput, JobCrashed, NotFound, TooBusy
 from swanpath.domain.training import Status, TrainingConfig
 from swanpath.experiments import design as designing
 from swanpath.experiments.analysis import Analysis
@@ -263,7 +263,7 @@ def _described(
     try:
         answer = answers.answer(service, _analysis(rows[0].dataset, model), None)
         found = Analysis.model_validate_json(answer[0]).experiments
-    except JobCrashed as error:
+    except (JobCrashed, DiskFull) as error:
         failed = Analysed(error=str(error), failure=Failure(**error.failure))
         found = {row.id: failed for row in rows}
     except (StillRunning, TooBusy, NotFound):

@@ -143,6 +143,9 @@ def _finished(service: Service, row: PlanRow) -> PlanRow:
     except TooBusy:
         return row
     except SwanpathError as error:
+        if error.failure["parameters"].get("remedy") == "wait-for-model":
+            # An erasure has restarted its training.
+            return row
         made = {"failure": error.failure}
     if made is None:
         return row

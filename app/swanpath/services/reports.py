@@ -101,7 +101,9 @@ def _drift_warnings(
         has_grown = one.report.last_day != report.last_day and not then.end
         dates = {"end": one.report.last_day} if has_grown else {}
         with suppress(InvalidInput):
-            today, _ = asker.report(then.model_copy(update=dates), row)
+            today, _ = asker.report(
+                then.model_copy(update={"method": then.method[:1], **dates}), row
+            )
             if warning := drift_warning(one.name, one.report, today):
                 yield warning
 

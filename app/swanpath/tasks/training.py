@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import (
     Conflict,
+    DiskFull,
     InvalidInput,
     JobCrashed,
     SwanpathError,
@@ -118,7 +119,7 @@ def _fail_model(session: Session, job: JobRow, error: SwanpathError) -> None:
     if row.status in UNFINISHED:
         models.end_training(session, row, "failed", error)
         # The same data would be refused again, but need not crash again.
-        if not isinstance(error, JobCrashed | Conflict):
+        if not isinstance(error, JobCrashed | Conflict | DiskFull):
             note_revision(row)
 
 
