@@ -56,13 +56,13 @@ class Converter:
     """Converts amounts. A dataset with no currency yet takes the first that the file names."""
 
     def __init__(self, exchange: Exchange, table: Table, layout: Layout) -> None:
-        self._exchange, self._table, self._layout = exchange, table, layout
+        self.exchange, self._table, self._layout = exchange, table, layout
         # What a sign such as $ may stand for, while the file has named nothing more exact.
         self._possible: list[str] = []
 
     @property
     def currency(self) -> str | None:
-        code = self._exchange.currency
+        code = self.exchange.currency
         return code if code and re.fullmatch("[A-Z]{3}", code) else None
 
     def values(
@@ -82,9 +82,9 @@ class Converter:
         if in_usd is None:
             in_usd = cells.amount("value_usd")
         if (in_usd != 0).any():
-            if self._exchange.currency is None:
-                self._exchange = replace(self._exchange, currency=self._only_currency() or "USD")
-            known = self._exchange
+            if self.exchange.currency is None:
+                self.exchange = replace(self.exchange, currency=self._only_currency() or "USD")
+            known = self.exchange
             direct = [known.currency]
             if known.currency != "USD" and "USD" not in known.rates:
                 direct += list(known.rates)
@@ -119,9 +119,6 @@ class Converter:
         named, codes = self._in_use(cells, amounts, self._named(cells, "cost"))
         return mapped(named, codes.get)
 
-    def rate(self, code: str | None, time: float) -> float:
-        return self._exchange.rate(code, time)
-
     def _named(self, cells: Cells, role: Role) -> pl.Series:
         """Returns each amount's currency: its cell's, or else its column's, or else its row's."""
         shown = cells.signs_of(role)
@@ -140,12 +137,12 @@ class Converter:
         if named.null_count() == len(named):
             return Converted(amounts, {})
         named, codes = self._in_use(cells, amounts, named)
-        foreign = [name for name, code in codes.items() if code != self._exchange.currency]
+        foreign = [name for name, code in codes.items() if code != self.exchange.currency]
         rows = named.is_in(foreign).arg_true()
         if rows.is_empty():
             return Converted(amounts, {})
         pairs = zip(named.gather(rows), times.gather(rows), strict=True)
-        rates = pl.Series([self._exchange.rate(codes[n], t) for n, t in pairs], dtype=pl.Float64)
+        rates = pl.Series([self.exchange.rate(codes[n], t) for n, t in pairs], dtype=pl.Float64)
         how = {"paid_in": mapped(named.gather(rows), codes.get), "rate": rates}
         return Converted(
             amounts.clone().scatter(rows, amounts.gather(rows) * rates),
@@ -162,15 +159,13 @@ class Converter:
 
     def _resolved(self, name: str) -> str | None:
         codes = _SIGNS.get(name, [name])
-        if self._exchange.currency is None:
+        if self.exchange.currency is None:
             if len(codes) > 1 and self._possible in ([], codes):
                 self._possible = codes
                 return None
             fits = not self._possible or codes[0] in self._possible
-            self._exchange = replace(
-                self._exchange, currency=(codes if fits else self._possible)[0]
-            )
-        return self._exchange.currency if self._exchange.currency in codes else codes[0]
+            self.exchange = replace(self.exchange, currency=(codes if fits else self._possible)[0])
+        return self.exchange.currency if self.exchange.currency in codes else codes[0]
 
     def _only_currency(self) -> str | None:
         """Returns the currency that every amount in the file names, if there is one."""

@@ -52,18 +52,13 @@ def id_columns(columns: dict[Role, int], known: Header) -> dict[IdKind, int]:
 
 
 def _kind_of(place: int, ids: dict[IdKind, int], known: Header, user: int | None) -> IdKind | None:
-    """For a column whose name does not tell."""
+    """Returns the likely kind of id in a column whose name does not tell."""
     account = ids.get("account")
     if account is None:
         return "account"
-    if account == user or known.is_said("account_id"):
-        is_anonymous = place == user
-    elif ids.keys() & {"cookie", "device"}:
-        return "account"
-    else:
-        # An id that rows have before they have an account is a browser's.
-        is_anonymous = known.gaps_in(place) < known.gaps_in(account)
-        if not is_anonymous:
-            return "account"
     free: list[IdKind] = [kind for kind in ("cookie", "device") if kind not in ids]
-    return free[0] if is_anonymous and free else None
+    if account == user or known.is_said("account_id"):
+        return free[0] if place == user and free else None
+    # An id that rows have before they have an account is a browser's.
+    is_anonymous = len(free) == 2 and known.gaps_in(place) < known.gaps_in(account)
+    return "cookie" if is_anonymous else "account"

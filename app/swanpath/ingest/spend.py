@@ -79,7 +79,7 @@ def read_spend(data: bytes, mapping: Mapping, exchange: Exchange) -> SpendFile:
         platform = None if channel else platform or NO_PLATFORM
         for day in (start + datetime.timedelta(n) for n in range(days)):
             noon = calendar.timegm((*day.timetuple()[:3], 12, 0, 0))
-            daily = cost * converter.rate(currency, noon) / days
+            daily = cost * converter.exchange.rate(currency, noon) / days
             entries.append(Spend(day, str(channel or platform), campaign, daily, platform, region))
     return SpendFile(entries, table.warnings + diagnostics.warnings, converter.currency)
 

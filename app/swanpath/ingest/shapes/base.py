@@ -58,18 +58,15 @@ class FileShape(ABC):
 
     def feature_cells(self, cells: Cells, group: str | None = None) -> dict[str, pl.Series]:
         def read(one: Feature) -> pl.Series:
-            if self.is_number(one):
+            if self.kinds[one.qualified] == "number":
                 return cells.number(one.column)
             is_role = one.is_region and cells.has("region")
             return (cells.region if is_role else cells.text)(one.column)
 
         return {column_of(one): read(one) for one in self.features(group)}
 
-    def is_number(self, feature: Feature) -> bool:
-        return self.kinds[feature.qualified] == "number"
-
-    def struct_of(self, group: str) -> pl.Expr | None:
-        fields = [pl.col(column_of(one)).alias(one.name) for one in self.features(group)]
+    def context(self) -> pl.Expr | None:
+        fields = [pl.col(column_of(one)).alias(one.name) for one in self.features("context")]
         return pl.struct(fields) if fields else None
 
     def fingerprints(self, cells: Cells) -> pl.Series:

@@ -27,7 +27,7 @@ class WholeJourneys(FileShape):
 
     def rows(self, cells: Cells) -> pl.DataFrame:
         cells.require(cells.raw("touchpoints"), "touchpoints")
-        context = self.struct_of("context")
+        context = self.context()
         converted_at = cells.time("converted_at")
         rows = cells.good(
             id=cells.text("journey_id"),

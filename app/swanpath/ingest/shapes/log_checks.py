@@ -42,11 +42,10 @@ class LogChecks:
         if "later_by" in touches:
             touches = touches.with_columns(pl.col("time") + pl.col("later_by").fill_null(0))
             days = touches.filter(pl.col("day_later_by") > 0).group_by(KEY, pl.col("time").floor())
+            origins_a_day = days.agg(n=pl.struct("channel", "source", "medium").n_unique())["n"]
             self.diagnostics.tally(
                 "Days on which a user's touches have no clock, so that the file's order was taken",
-                int(
-                    (days.agg(n=pl.struct("channel", "source", "medium").n_unique())["n"] > 1).sum()
-                ),
+                int((origins_a_day > 1).sum()),
             )
         origins = touches.unique([KEY, "time", "channel", "source", "medium"])
         self.diagnostics.tally(

@@ -68,7 +68,8 @@ def _touches(rows: pl.DataFrame) -> pl.DataFrame:
     details = ["channel", "source", "medium", "campaign", "cost", "features", "context"]
     rows = _with_ids(rows, _what(rows, "touch", _NAMING[:3])).with_columns(kind="touch_kind")
     details += ["visit_ends", "kind", "click_ids"]
-    return _events(rows, "touch", *details, time=_TIME + pl.col("later_by"))
+    touches = _events(rows, "touch", *details, time=_TIME + pl.col("later_by"))
+    return touches.with_columns(order_id=pl.lit(None, pl.String))
 
 
 def sales_in_a_row() -> pl.Expr:
@@ -119,10 +120,7 @@ def _links(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _events(rows: pl.DataFrame, kind: str, *details: str, time: pl.Expr = _TIME) -> pl.DataFrame:
-    order_id = [] if "order_id" in details else [pl.lit(None, pl.String).alias("order_id")]
-    return rows.select(
-        "row", "id", "user_id", "ids", *details, *order_id, type=pl.lit(kind), time=time
-    )
+    return rows.select("row", "id", "user_id", "ids", *details, type=pl.lit(kind), time=time)
 
 
 def _what(rows: pl.DataFrame, kind: str, naming: tuple[str, ...]) -> pl.Series:

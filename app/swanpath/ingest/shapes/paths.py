@@ -59,7 +59,7 @@ class Paths(FileShape):
         )
 
     def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
-        context, value = self.struct_of("context"), pl.col("value")
+        context, value = self.context(), pl.col("value")
         alike = [KEY, "id", "path", "user_id", "date", *map(column_of, self.features())]
         paths = (
             rows.sort(KEY, LINE)

@@ -130,7 +130,7 @@ class Touches(FileShape):
         return [pl.col(column_of(one)).drop_nulls().first() for one in self.features("context")]
 
     def packed(self, journeys: pl.DataFrame) -> pl.DataFrame:
-        body = body_of_lines(self.struct_of("context"), pl.col("touch"))
+        body = body_of_lines(self.context(), pl.col("touch"))
         journeys = journeys.with_columns(
             pl.col("count").fill_null(1),
             body=body,
