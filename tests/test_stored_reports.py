@@ -12,7 +12,7 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import delete, select
 
-from swanpath.attribution import scoring
+from swanpath.attribution import estimator, scoring
 from swanpath.columnar.partition import Partition
 from swanpath.domain import limits
 from swanpath.jobs import queue
@@ -142,7 +142,7 @@ def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch
     send(client, journeys)
     train(client, **LOGISTIC)
     read = counting(monkeypatch, Partition, "of_rows", lambda rows, _: len(rows))
-    scored = counting(monkeypatch, scoring, "learned_shares", lambda _, table, how: len(table))
+    scored = counting(monkeypatch, estimator, "learned_shares", lambda _, table, how: len(table))
     answered(client)
     assert (sum(read), sum(scored)) == (500, sum(one["converted"] for one in journeys))
 
@@ -184,7 +184,7 @@ def test_a_large_dataset_is_read_and_scored_before_anyone_asks(client, service, 
     train(client, **LOGISTIC, loss="log")
     read = counting(monkeypatch, Partition, "of_rows", lambda rows, _: len(rows))
     monkeypatch.setattr(scoring.Scorer, "still_expected", lambda *_: (NO_ROWS, NO_ROWS))
-    scored = counting(monkeypatch, scoring, "learned_shares", lambda *_: 1)
+    scored = counting(monkeypatch, estimator, "learned_shares", lambda *_: 1)
     assert answered(client)["total"]["conversions"] > 20
     assert (read, scored) == ([], [])
 
@@ -203,7 +203,7 @@ def test_a_large_dataset_keeps_its_sample_of_open_journeys(client, monkeypatch):
     monkeypatch.setattr(sums, "_REDRAWN_UP_TO", 0)
     with client.app.state.service.database.write() as session:
         session.execute(delete(PartitionPartRow).where(PartitionPartRow.name.endswith(" open")))
-    scored = counting(monkeypatch, scoring, "learned_shares", lambda _, table, how: len(table))
+    scored = counting(monkeypatch, estimator, "learned_shares", lambda _, table, how: len(table))
     for _ in range(4):
         send(client, [timed("weak")])
         sampled, same_total = expected()
