@@ -27,7 +27,7 @@ from swanpath.reports import totals
 from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.models import Check
-from swanpath.schemas.reports import Method
+from swanpath.schemas.reports import Method, ReportQuery
 from swanpath.storage import estimators, mixes, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
@@ -126,6 +126,10 @@ class Work:
             first, last = state.series.first_day.toordinal(), state.series.last_day.toordinal()
         more = spend_beside(state.series, self._table, range(first, last + 1))
         return replace(data, spend=[*self._table, *matched(more, data.partitions())])
+
+    @cached_property
+    def query(self) -> ReportQuery:
+        return ReportQuery.model_validate(self.arguments["query"])
 
     def viewed(self, partition: Partition) -> Partition:
         """Returns the partition with the dataset's lookbacks and the mix model's ads."""

@@ -35,17 +35,17 @@ def design(work: Work) -> Outlook:
     asked, zone = work.arguments, work.arguments["zone"]
     scope = Treatment(tuple(asked["channels"]), tuple(asked["campaigns"]))
     return analysis.outlook(
-        OutcomeLog.of(work.data(), zone), scope, asked["days"], calibrated(work, zone)
+        OutcomeLog.of(work.data(), zone), scope, asked["days"], calibrated(work)
     )
 
 
-def calibrated(work: Work, zone: str) -> "Scorer | None":
-    """Returns the job's scorer, corrected by the dataset's experiments."""
+def calibrated(work: Work) -> "Scorer | None":
+    """Returns the job's scorer, corrected by the experiments unless its query says not to."""
     with work.job.database.read() as session:
-        if work.scorer is None or not records.count(
-            session, ExperimentRow, work.job.claim.dataset_pk
-        ):
-            return work.scorer
+        has_tests = records.count(session, ExperimentRow, work.job.claim.dataset_pk)
+    if not (work.scorer and has_tests) or ("query" in work.arguments and not work.query.calibrated):
+        return work.scorer
+    zone = work.arguments.get("zone", work.state.timezone)
     stored = work.shared(analyse.kind, {"zone": zone}, partial(_analysis, work, zone))
     return work.scorer.with_calibration(Analysis.model_validate_json(stored).calibration)
 

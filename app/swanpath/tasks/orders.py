@@ -8,7 +8,6 @@ from swanpath.columnar.slicing import Key
 from swanpath.domain.errors import Conflict
 from swanpath.reports.orders import Listed, count_orders, list_orders
 from swanpath.schemas.orders import STEPS, Reconciliation, Step, StepLine
-from swanpath.schemas.reports import ReportQuery
 from swanpath.storage import deductions
 from swanpath.storage.tables import DatasetRow
 from swanpath.tasks.answering import Work, question
@@ -19,19 +18,13 @@ _HALF_A_CENT = 0.005
 
 @question("list-orders")
 def orders(work: Work) -> Listed:
-    asked = work.arguments
-    query = ReportQuery.model_validate(asked["query"])
-    scorer = calibrated(work, asked["zone"]) if query.calibrated else work.scorer
-    return list_orders(
-        _of_orders(work.data(query.method)), query, scorer, asked["part"], Key(*asked["key"])
-    )
+    scorer, part, key = calibrated(work), work.arguments["part"], Key(*work.arguments["key"])
+    return list_orders(_of_orders(work.data(work.query.method)), work.query, scorer, part, key)
 
 
 @question("reconcile")
 def reconcile(work: Work) -> Reconciliation:
-    data, query = scoped(
-        _of_orders(work.data()), ReportQuery.model_validate(work.arguments["query"])
-    )
+    data, query = scoped(_of_orders(work.data()), work.query)
     counted, zone = count_orders(data.partitions(), query), ZoneInfo(query.timezone or "UTC")
     start = _midnight(query.start or date.min, zone)
     end = _midnight(min(query.end or date.max, date(9000, 1, 1)) + timedelta(days=1), zone)

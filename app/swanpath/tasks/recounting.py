@@ -13,7 +13,6 @@ from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.datasets import Lookback
-from swanpath.schemas.reports import ReportQuery
 from swanpath.storage import events, links, stitching
 from swanpath.storage.tables import DatasetRow, Document
 from swanpath.tasks.answering import Work, question
@@ -25,9 +24,7 @@ _FIRST_KEY = 2**52
 
 @question("recount")
 def recount(work: Work) -> Sums:
-    asked = work.arguments
-    query, settings = ReportQuery.model_validate(asked["query"]), asked["settings"]
-    scorer = calibrated(work, asked["zone"]) if query.calibrated else work.scorer
+    query, settings, scorer = work.query, work.arguments["settings"], calibrated(work)
     lookbacks = [Lookback.model_validate(one) for one in settings["lookbacks"] or ()]
     if scorer and (roles := settings.get("channel_roles", {})) != work.state.channel_roles:
         work.state = replace(work.state, channel_roles=roles)

@@ -14,7 +14,6 @@ from swanpath.jobs.running import RunningJob
 from swanpath.mix.sharing import Sharing
 from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
-from swanpath.schemas.reports import ReportQuery
 from swanpath.storage import journeys, models, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
@@ -35,9 +34,8 @@ _SCORING = "swanpath.attribution.scoring"
 
 @question("report")
 def report(work: Work) -> Sums:
-    query = ReportQuery.model_validate(work.arguments["query"])
-    scorer = calibrated(work, work.arguments["zone"]) if query.calibrated else work.scorer
-    return sum_up(work.data(query.method), query, scorer)
+    scorer = calibrated(work)
+    return sum_up(work.data(work.query.method), work.query, scorer)
 
 
 @question("share")

@@ -110,7 +110,7 @@ def calibrate(job: RunningJob) -> None:
     claim, work = job.claim, Work(job, gives_way=False)
     work.state = partitions.catch_up(job, job.checkpoint)
     work.share()
-    scorer = calibrated(work, work.state.timezone)
+    scorer = calibrated(work)
     parts = {"calibration": scorer.calibration, "sharing": scorer.sharing} if scorer else {}
     found: dict[str, Any] = {
         name: one.model_dump(mode="json") for name, one in parts.items() if one
