@@ -1,5 +1,6 @@
 """The answer for each journey: its probability, its touches' credit, and how sure that is."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from itertools import compress
 from typing import Any
@@ -15,7 +16,7 @@ from swanpath.columnar.table import JourneyTable, tabulate
 from swanpath.credit.estimator import interval_of
 from swanpath.domain.journey import Journey
 from swanpath.model.delays import still_to_come
-from swanpath.model.ensemble import Model
+from swanpath.model.ensemble import Model, pieces_of
 from swanpath.schemas.attribution import (
     Distributions,
     NeuronAttention,
@@ -43,12 +44,11 @@ def drafts_for(
     `stitched` has all journeys of their users."""
     as_of = model.manifest.config.as_of if as_of is None else as_of
     results, novelty = [], Novelty(model.manifest.encoder)
-    touches, start = np.cumsum([len(one.touches) for one in journeys]), 0
-    while start < len(journeys):
-        stop = int(touches.searchsorted(touches[start] + _TOUCHES_AT_ONCE, "right"))
-        some = journeys[start : min(stop, start + _JOURNEYS_AT_ONCE)]
+    lengths = np.array([len(one.touches) for one in journeys], np.int64)
+    costs = lengths.clip(math.ceil(_TOUCHES_AT_ONCE / _JOURNEYS_AT_ONCE))
+    for rows in pieces_of(costs, _TOUCHES_AT_ONCE) if journeys else ():
+        some = journeys[rows[0] : rows[-1] + 1]
         results += _attribute(model, some, parts, as_of, stitched or {}, novelty)
-        start += len(some)
     return results
 
 

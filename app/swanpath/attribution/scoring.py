@@ -55,7 +55,7 @@ class Scorer:
     def estimator(self, method: LearnedMethod = "incremental") -> Estimator:
         """Returns the estimator of that method, which no experiment corrects."""
         if sharing := self.sharing_for(method):
-            return MixEstimator(sharing, self._of_exposures)
+            return MixEstimator(sharing, self._of_exposures if sharing.has_exposures else None)
         if (curves := self.curves(method)) is not None:
             return TimelineEstimator(curves, self._ensemble)
         return self._ensemble(method)

@@ -20,7 +20,6 @@ from swanpath.credit.calibration import (
     leeway,
 )
 from swanpath.domain.errors import InvalidInput
-from swanpath.domain.training import TrainingConfig
 from swanpath.experiments import checks
 from swanpath.experiments.calibration import Claims, Observation, Posterior, calibrate, prior_spread
 from swanpath.experiments.design import Outlook
@@ -28,7 +27,7 @@ from swanpath.experiments.lift import EVERYONE, Z_90, Means, as_lift, products
 from swanpath.experiments.measuring import Comparison, Measured, Recorded, measure
 from swanpath.experiments.outcomes import BEHAVIOUR, OutcomeLog, Treatment, Window
 from swanpath.formats import amount, counted
-from swanpath.reports.building import half_widths
+from swanpath.reports.building import half_widths, inflation
 from swanpath.schemas.experiments import Analysed, ArmLift, Lift, Result
 from swanpath.schemas.operation import Failure
 from swanpath.schemas.reports import Evidence, Interval, Tested
@@ -282,9 +281,9 @@ class _Model:
     def _width(self, coverage: Floats, chance: float) -> float:
         if self.scorer.sharing is not None:
             return Z_90 * float(np.sqrt(chance + (self._draws @ coverage).var()))
-        config = self.scorer.own.manifest.config if self.scorer.own else TrainingConfig()
-        has_curves = self.scorer.timelines is not None
-        return float(half_widths(np.array(chance), self._draws @ coverage, config, has_curves))
+        are_draws = self.scorer.timelines is not None
+        factor = 1 if are_draws else inflation(self.scorer.model.manifest.config, are_draws)
+        return float(half_widths(np.array(chance), self._draws @ coverage, factor))
 
 
 def _analysed(measured: Measured, own: Sequence[Observation], model: _Model | None) -> Analysed:

@@ -9,6 +9,7 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from swanpath.columnar.arrays import Floats
+from swanpath.credit.estimator import INTERVAL
 from swanpath.mix import checks, sampler
 from swanpath.mix.curves import Curves
 from swanpath.mix.design import FREE, Design, design_of, with_free_periods, with_spikes_allowed
@@ -19,7 +20,6 @@ from swanpath.mix.priors import INCREMENTALITY, PRIORS
 from swanpath.schemas.mix import Banded, Densities, Holdout, MixChannel, MixFit, TrackingChange
 from swanpath.schemas.models import Check
 
-_ENDS = (0.05, 0.95)
 _MOST_WEEKS_HELD_OUT = 8  # Enough to test a forecast, while most weeks stay in the fit.
 _ADSTOCK_DAYS = 57  # Those that are shown: eight weeks.
 _PRIOR_DRAWS = 4000  # They need no sampler, so are cheap.
@@ -163,11 +163,11 @@ def _channel(
         evidence_note=verdict.note,
         spend=spend.sum(),
         effect=totals.mean(),
-        effect_interval=np.quantile(totals, _ENDS).tolist(),
-        prior_interval=np.quantile(prior_totals, _ENDS).tolist(),
+        effect_interval=np.quantile(totals, INTERVAL).tolist(),
+        prior_interval=np.quantile(prior_totals, INTERVAL).tolist(),
         rests_on_prior=verdict.rests_on_prior,
         mean_lag_days=lags.mean(),
-        mean_lag_interval=np.quantile(lags, _ENDS).tolist(),
+        mean_lag_interval=np.quantile(lags, INTERVAL).tolist(),
         usual_spend=usual,
         by_week=by_week.tolist(),
         adstock=_banded(np.arange(_ADSTOCK_DAYS, dtype=np.float64), weights[:, :_ADSTOCK_DAYS]),
@@ -177,7 +177,7 @@ def _channel(
 
 
 def _banded(x: Floats, draws: Floats) -> Banded:
-    low, high = np.quantile(draws, _ENDS, axis=0).tolist()
+    low, high = np.quantile(draws, INTERVAL, axis=0).tolist()
     return Banded(x=x.tolist(), mean=draws.mean(0).tolist(), low=low, high=high)
 
 
@@ -202,7 +202,7 @@ def _holdout(history: History, design: Design, posterior: Posterior) -> Holdout:
     actual = scale * summer @ main.values[0, held]
     predicted = actual - scale * FREE * summer @ means[-len(held) :]
     variance = (summer @ covariance[-len(held) :, -len(held) :] @ summer.T).diagonal()
-    width = stats.norm.ppf(_ENDS[1]) * scale * FREE * np.sqrt(variance)
+    width = stats.norm.ppf(INTERVAL[1]) * scale * FREE * np.sqrt(variance)
     first = history.first_day + int(cut) * design.step
     return Holdout(
         of="arrivals" if history.visits else history.unit,

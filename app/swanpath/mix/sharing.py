@@ -262,19 +262,18 @@ class MixEstimator:
     """The mix model's credit, joined to that of the clicks and of the logged exposures."""
 
     sharing: Sharing
+    # None if no channel is left to it.
     exposures: Estimator | None
     draws: int = DRAWS
 
     def credit(
         self, partition: Partition, rows: Ints, marginal: bool = False
     ) -> Iterator[Credited]:
-        own = self.exposures if self.sharing.has_exposures else None
-        logged = own.credit(partition, rows, marginal) if own else ()
+        logged = self.exposures.credit(partition, rows, marginal) if self.exposures else ()
         return self.sharing.credit(partition, rows, logged, marginal)
 
     def open_credit(self, partition: Partition, rows: Ints, as_of: float) -> Iterator[Credited]:
-        own = self.exposures if self.sharing.has_exposures else None
-        logged = own.open_credit(partition, rows, as_of) if own else ()
+        logged = self.exposures.open_credit(partition, rows, as_of) if self.exposures else ()
         return self.sharing.credit(partition, rows, logged)
 
 

@@ -113,7 +113,7 @@ class Networks:
             return
         for rows in np.array_split(np.arange(len(table)), len(table) // _JOURNEYS_PER_ENCODING + 1):
             encoded = self.encoder.encode(table.take(rows))
-            pieces = _pieces((table.lengths[rows] + 1) * cost_per_touch, budget)
+            pieces = pieces_of((table.lengths[rows] + 1) * cost_per_touch, budget)
             yield from encoded.cut([*(int(piece[0]) for piece in pieces), len(rows)])
 
     def member_logits(self, table: JourneyTable) -> Floats:
@@ -147,7 +147,7 @@ class Networks:
         for batch in self.batches(table, cost_per_touch=1):
             pooled = self.dropout.pool(batch)
             offsets = pooled.offsets.expand(1, len(batch))
-            for piece in _pieces(np.full(len(batch), passes * NEURONS), _VECTORS_PER_CALL):
+            for piece in pieces_of(np.full(len(batch), passes * NEURONS), _VECTORS_PER_CALL):
                 some = slice(piece[0], piece[-1] + 1)
                 contexts = (pooled.contexts[..., some, None] * masks).flatten(-2)
                 repeated = offsets[:, some].repeat_interleave(passes, 1)
@@ -218,7 +218,7 @@ def to_numpy(tensor: Tensor) -> Floats:
     return tensor.cpu().numpy()
 
 
-def _pieces(costs: Ints, budget: int) -> list[Ints]:
+def pieces_of(costs: Ints, budget: int) -> list[Ints]:
     """Returns consecutive places, cut wherever the running cost passes a multiple of the budget."""
     piece_of = (np.cumsum(costs) - costs) // budget
     return np.split(np.arange(len(costs)), np.flatnonzero(np.diff(piece_of)) + 1)

@@ -125,14 +125,12 @@ def build_report(
     )
 
 
-def half_widths(
-    squares: Floats, members: Floats, config: TrainingConfig, are_draws: bool
-) -> Floats:
+def half_widths(squares: Floats, members: Floats, factor: float) -> Floats:
     """Returns the half-widths of 90% intervals. `squares` is the Poisson variance of who converts,
-    and the spread of the members' sums gives the model's."""
+    and `factor` times the variance of the members' sums is the model's."""
     if len(members) == 1:
         return np.asarray(ndtri(0.95) * np.sqrt(squares))
-    from_model = members.var(0, ddof=1) * inflation(config, are_draws)
+    from_model = members.var(0, ddof=1) * factor
     return np.asarray(stdtrit(len(members) - 1, 0.95) * np.sqrt(squares + from_model))
 
 
@@ -271,7 +269,7 @@ def _intervals(credit: Credit, config: TrainingConfig, has_losses: bool) -> Floa
     if credit.mixed is not None:
         return _quantiles(credit, has_losses)
     squares = credit.squares * (correction.retained if correction else 1)
-    widths = half_widths(squares, credit.members, config, credit.bounds is not None)
+    widths = half_widths(squares, credit.members, inflation(config, credit.bounds is not None))
     if correction is not None:
         # What rests on tests does not suffer from the model's having few members.
         rest = correction.variances + credit.squares - squares

@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session
 from swanpath.domain.errors import UnreadableModel
 from swanpath.domain.training import TrainingConfig
 from swanpath.mix import model as mix
+from swanpath.storage.database import any_row
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow
 from swanpath.timelines import curves
 
@@ -72,12 +73,12 @@ def load_timelines(session: Session, row: ModelRow) -> curves.TimelineCurves | N
 
 
 def is_credit_ready(session: Session, row: ModelRow) -> bool:
-    """Whether it can give incremental credit, which may be before its networks are trained."""
+    """Returns whether it can give incremental credit, perhaps before its networks are trained."""
     if row.status != "running":
         return row.status == "ready"
     needs_no_networks = row.timelines_sha256 or (row.mix_info or {}).get("is_visit_log")
-    waiting = select(JobRow.pk).filter_by(model_pk=row.pk).where(JobRow.kind.in_(_JOBS_OF_CREDIT))
-    return bool(needs_no_networks) and session.scalar(waiting.limit(1)) is None
+    is_waited_for = (JobRow.model_pk == row.pk) & JobRow.kind.in_(_JOBS_OF_CREDIT)
+    return bool(needs_no_networks) and not any_row(session, is_waited_for)
 
 
 def digest(data: bytes) -> str:

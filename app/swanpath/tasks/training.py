@@ -26,6 +26,7 @@ from swanpath.mix.gathering import TooLittle, history_of
 from swanpath.mix.history import History
 from swanpath.schemas.mix import MixInfo
 from swanpath.storage import estimators, journeys, mixes, models, notes
+from swanpath.storage.database import any_row
 from swanpath.storage.tables import DatasetRow, Document, JobRow, MemberRow, ModelRow
 from swanpath.tasks import partitions
 from swanpath.tasks.answering import Work
@@ -233,8 +234,7 @@ def train(job: RunningJob) -> None:
 def _go_on_if_last(session: Session, model_pk: int) -> None:
     """Queues the next step once the last of the estimators' jobs has ended."""
     # A report that uses the model early is also a job of it.
-    steps = select(JobRow.pk).filter_by(model_pk=model_pk).where(JobRow.kind.in_(STEPS))
-    if session.scalar(steps.limit(1)) is None:
+    if not any_row(session, JobRow.model_pk == model_pk, JobRow.kind.in_(STEPS)):
         row = session.get_one(ModelRow, model_pk)
         (settle if row.config.get("settling") else finish).enqueue(session, row.dataset_pk, row.pk)
 
