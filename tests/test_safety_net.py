@@ -1,0 +1,32 @@
+"""Every kind of write, in a seeded order, held to a plain model and to a fresh dataset.
+
+WALK_SEEDS=0-50, WALK_STEPS=200 and WALK_PEOPLE=40 lengthen the search, or repeat one seed.
+Odd seeds run with shrunken limits.
+"""
+
+import os
+
+import pytest
+
+from swanpath.domain import limits
+from swanpath.services import background
+from tests.support.walk import InProcess, Walk
+
+_FIRST, _, _LAST = os.environ.get("WALK_SEEDS", "1").partition("-")
+SEEDS = range(int(_FIRST), int(_LAST or _FIRST) + 1)
+STEPS = int(os.environ.get("WALK_STEPS", "25"))
+PEOPLE = int(os.environ.get("WALK_PEOPLE", "6"))
+
+
+def shrink_limits(monkeypatch):
+    """Makes a small dataset take the paths of a large one."""
+    monkeypatch.setattr(limits, "HUMAN_TOUCHES", {1: 12})
+    monkeypatch.setattr(limits, "EVENTS_STITCHED_AT_ONCE", 15)
+    monkeypatch.setattr(background, "EVENTS_IN_A_REQUEST", 10)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_order_of_writes_leaves_what_a_plain_model_says(client, seed, monkeypatch):
+    if seed % 2:
+        shrink_limits(monkeypatch)
+    Walk(InProcess(client), seed, PEOPLE).run(STEPS)
