@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from benchmarks.experiments import MIDDLE_THIRD, calibrated, recorded
 from benchmarks.shops import data_of, journeys_of, report_of, scorer_of
 from swanpath.attribution.scoring import Scorer
 from swanpath.columnar.partition import Partition
@@ -14,10 +15,14 @@ from swanpath.mix.fitting import fit
 from swanpath.mix.gathering import history_of
 from swanpath.mix.media_log import MediaLog
 from swanpath.mix.model import Mix
+from swanpath.reports.building import what_to_sum
+from swanpath.reports.sums import sum_up
 from swanpath.schemas.datasets import Spend
+from swanpath.schemas.reports import ReportQuery
 from swanpath.simulate.shop import Shop
 from swanpath.simulate.webshop import WebShop
 from swanpath.timelines.curves import TimelineCurves
+from tests.support.reports import Stored, figures, roughly
 
 
 @dataclass(frozen=True)
@@ -160,3 +165,15 @@ def test_a_report_adds_up_to_the_orders(case):
     for row in report.rows:
         low, high = row.conversions_interval
         assert low <= row.conversions <= high
+
+
+def test_a_calibrated_report_is_the_merge_of_stored_subtotals(case):
+    whole = case.partition()
+    channel = report_of(whole, case.scorer).rows[0].key
+    test = recorded([channel], MIDDLE_THIRD, lift={"conversions": 5, "standard_error": 2})
+    scorer, query = calibrated(whole, case.scorer, [test]), what_to_sum(ReportQuery(), "UTC")
+    halves = [case.partition(lambda one, n=n: ord(one.user_id[-1]) % 2 == n) for n in (0, 1)]
+    stored = replace(data_of(whole), partitions=lambda: Stored(halves, {}))
+    expected = sum_up(data_of(whole), query, scorer)
+    assert expected.credit["incremental"].correction.variances.any()
+    assert figures(sum_up(stored, query, scorer)) == roughly(figures(expected))

@@ -7,16 +7,15 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
-import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import delete, select
 
-from swanpath.attribution import estimator, scoring
+from swanpath.attribution import estimator
 from swanpath.columnar.partition import Partition
 from swanpath.domain import limits
 from swanpath.jobs import queue
-from swanpath.reports import sums
+from swanpath.reports import open_journeys, sums
 from swanpath.server.app import create_app
 from swanpath.services import answers
 from swanpath.services.service import Service
@@ -40,7 +39,6 @@ from tests.support.reports import won
 
 URL = "/reports/attribution"
 LINEAR = {"method": "linear"}
-NO_ROWS = np.empty(0, np.int64)
 LOGISTIC = {"kind": "logistic", "members": 2}
 
 
@@ -183,7 +181,7 @@ def test_a_large_dataset_is_read_and_scored_before_anyone_asks(client, service, 
     assert count_rows(service, PartitionRow) == 3
     train(client, **LOGISTIC, loss="log")
     read = counting(monkeypatch, Partition, "of_rows", lambda rows, _: len(rows))
-    monkeypatch.setattr(scoring.Scorer, "still_expected", lambda *_: (NO_ROWS, NO_ROWS))
+    monkeypatch.setattr(sums, "judged_share", lambda *_: 0)
     scored = counting(monkeypatch, estimator, "learned_shares", lambda *_: 1)
     assert answered(client)["total"]["conversions"] > 20
     assert (read, scored) == ([], [])
@@ -199,8 +197,8 @@ def test_a_large_dataset_keeps_its_sample_of_open_journeys(client, monkeypatch):
     send(client, late_market(3000))
     train(client, **LOGISTIC)
     exact, total = expected()
-    monkeypatch.setattr(sums, "_SAMPLED_JOURNEYS", 150)
-    monkeypatch.setattr(sums, "_REDRAWN_UP_TO", 0)
+    monkeypatch.setattr(open_journeys, "_SAMPLED_JOURNEYS", 150)
+    monkeypatch.setattr(open_journeys, "_TO_THE_SECOND_UP_TO", 0)
     with client.app.state.service.database.write() as session:
         session.execute(delete(PartitionPartRow).where(PartitionPartRow.name.endswith(" open")))
     scored = counting(monkeypatch, estimator, "learned_shares", lambda _, table, how: len(table))

@@ -1,9 +1,15 @@
 """Reports made without a server."""
 
+import json
+from dataclasses import replace
 from typing import get_args
+
+import numpy as np
+import pytest
 
 from swanpath.attribution.scoring import Scorer
 from swanpath.columnar.partition import Partition, Span
+from swanpath.columnar.passes import PASSES, CachedPartitions
 from swanpath.columnar.scope import ReportData
 from swanpath.reports.building import ReportModel, build_report, what_to_sum
 from swanpath.reports.sums import sum_up
@@ -12,6 +18,53 @@ from tests.support.data import parsed, path
 
 METHODS = list(get_args(Method))
 RULES = [method for method in METHODS if method not in LEARNED]
+
+
+class Stored(CachedPartitions):
+    """Works each result out as another process would, and gives it only from its bytes."""
+
+    def __init__(self, parts, kept):
+        self.parts, self.kept, self.read = parts, kept, set()
+
+    def __iter__(self):
+        raise AssertionError("A pass went round the cache.")
+
+    def each(self, one, context, scorer):
+        bare = scorer and replace(scorer, calibration=None, sharing=None)
+        for number, partition in enumerate(self.parts):
+            if (key := (one.name, context, partition.keys.tobytes())) not in self.kept:
+                self.read.add(number)
+                self.kept[key] = PASSES[one.name].given(context, bare)(partition).to_bytes()
+            yield one.result_type.from_bytes(self.kept[key])
+
+
+def roughly(given):
+    if isinstance(given, dict):
+        return {name: roughly(one) for name, one in given.items()}
+    if isinstance(given, list):
+        return [roughly(one) for one in given]
+    return pytest.approx(given, rel=1e-5, abs=1e-6) if isinstance(given, float) else given
+
+
+def figures(sums):
+    """Returns the sums as JSON, with the rows in an order that no cut changes."""
+    order = sorted(range(len(sums.keys)), key=lambda n: str(sums.keys[n]))
+    whole = json.loads(sums.model_dump_json())
+    for name in ("keys", "spend", "spend_outside", "partly_priced", "has_touches"):
+        whole[name] = [whole[name][n] for n in order]
+    whole["reached"] = sums.reached[:, order].tolist()
+    for method, credit in sums.credit.items():
+        own = whole["credit"][method]
+        parts = [
+            (credit, own),
+            (credit.correction, own["correction"]),
+            (credit.mixed, own["mixed"]),
+        ]
+        for part, dumped in parts:
+            for name, array in part or ():
+                if isinstance(array, np.ndarray):
+                    dumped[name] = array[..., [*order, -1]].tolist()
+    return whole
 
 
 def won(channels, **fields):
@@ -23,11 +76,11 @@ def lost(channels, **fields):
 
 
 def report(journeys, method, model=None, spend=(), timezone="UTC", **query):
-    """In two partitions, so that every test of a report also tests how sums are joined."""
+    """In two partitions, so that every test of a report also tests how sums are merged."""
     keyed = list(enumerate(parsed(journeys)))
     parts = [Partition.of(some) for some in (keyed[::2], keyed[1::2]) if some]
     span = Span.joined([part.span for part in parts])
-    data = ReportData(lambda: parts, spend, span, lambda key: keyed[key][1].id)
+    data = ReportData(lambda: Stored(parts, {}), spend, span, lambda key: keyed[key][1].id)
     asked = ReportQuery(method=method, **query)
     sums = sum_up(data, what_to_sum(asked, timezone), model and Scorer("m", model))
     learned = model and ReportModel("m", model.manifest.config, [])

@@ -8,7 +8,6 @@ import numpy as np
 
 from swanpath.attribution.estimator import EnsembleEstimator
 from swanpath.columnar.arrays import Floats, Ints
-from swanpath.columnar.hashing import hash_text, uniform
 from swanpath.columnar.partition import Ad, Partition
 from swanpath.columnar.table import JourneyTable
 from swanpath.credit.calibration import Calibration, cells_of
@@ -18,14 +17,11 @@ from swanpath.domain.training import no_networks
 from swanpath.mix.media_log import MediaLog
 from swanpath.mix.model import Mix
 from swanpath.mix.sharing import MixEstimator, Sharing
-from swanpath.model.delays import still_to_come
 from swanpath.model.encoder import unreadable_input
 from swanpath.model.ensemble import Model
 from swanpath.schemas.reports import LEARNED, LearnedMethod, Method
 from swanpath.timelines.credit import TimelineEstimator
 from swanpath.timelines.curves import TimelineCurves
-
-_NEGLIGIBLE = 1e-4  # A journey with less of its conversions still to come counts as ended.
 
 
 @dataclass(frozen=True)
@@ -131,24 +127,14 @@ class Scorer:
         moves = self.sharing.moves(calibration)
         return (_moved(one, len(partition.costs), moves) for one in credits)
 
-    def still_expected(
-        self, partition: Partition, as_of: float, share: float = 1
-    ) -> tuple[Ints, Floats]:
-        """Returns the rows of open journeys, and the conversions that each should yet make. Those
-        of a `share` of the users stand for all."""
-        is_judged = uniform(partition.table.user_hashes, hash_text("judged")) < share
-        rows = np.flatnonzero(~partition.table.converted & ~np.isnan(partition.moments) & is_judged)
-        maturity = self.model.maturity(partition.take(rows), as_of) if len(rows) else None
-        if maturity is None or not (is_young := maturity < 1 - _NEGLIGIBLE).any():
-            return rows[:0], np.empty(0)
+    def probabilities(self, partition: Partition, rows: Ints) -> Floats:
+        """Returns the chance that each of those journeys converts, sooner or later."""
 
         def score(table: JourneyTable) -> Floats:
             return np.asarray(self.model.member_probabilities(table).mean(0, keepdims=True))
 
-        rows = rows[is_young]
         (chances,) = partition.scored(self._name("probability"), rows, score, by_touch=False)
-        counts = partition.table.counts[rows]
-        return rows, still_to_come(chances, maturity[is_young]) * counts / share
+        return np.asarray(chances)
 
     def _name(self, kind: str) -> str:
         return f"{self.model_id} {kind}"

@@ -36,6 +36,15 @@ PackedFloats = Annotated[Floats, PlainValidator(_unpacked), PlainSerializer(_pac
 PackedInts = Annotated[Ints, PlainValidator(_unpacked), PlainSerializer(_packed)]
 
 
+def distinct(codes: Ints) -> tuple[Ints, Ints]:
+    """Returns the distinct codes in order, and each one's place among them. None may be negative.
+    Codes of a small range are counted, which is several times as quick as sorting them."""
+    if codes.max(initial=0) > 4 * len(codes):
+        return np.unique(codes, return_inverse=True)
+    is_used = np.bincount(codes) > 0
+    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[codes]
+
+
 class Joiner:
     def __init__(self, columns: int) -> None:
         self.whole: Floats = np.empty((0, columns))

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from swanpath.columnar.partition import Partition, Span
+from swanpath.columnar.slicing import column_names
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY
 from swanpath.schemas.datasets import OrderRule, Spend
@@ -17,7 +18,7 @@ from swanpath.schemas.tracking import Note
 
 @dataclass(frozen=True)
 class ReportData:
-    # Each call goes through the dataset again.
+    # Each call goes through the dataset again. It may return `CachedPartitions`.
     partitions: Callable[[], Iterable[Partition]]
     spend: Sequence[Spend]
     span: Span
@@ -43,16 +44,21 @@ def scoped(data: ReportData, query: ReportQuery) -> tuple[ReportData, ReportQuer
     _require_dates(data, query)
     if query.amount == "value" and not query.repeat_days:
         return data, query
-    require_amount(query.amount, (one.order_columns for one in data.partitions()))
+    require_amount(query.amount, (one.of_orders for one in column_names(data.partitions())))
     changes: dict[str, object] = {"amount": "value", "repeat_days": None}
     if query.repeat_days:
         changes |= {"customers": "new", "end": _last_watched_day(data, query, query.repeat_days)}
 
     def partitions() -> Iterable[Partition]:
-        valued, days = (one.worth(query.amount) for one in data.partitions()), query.repeat_days
-        return (_with_repeats(one, days) if days else one for one in valued)
+        return (revalued(one, query.amount, query.repeat_days) for one in data.partitions())
 
     return replace(data, partitions=partitions), query.model_copy(update=changes)
+
+
+def revalued(partition: Partition, amount: str, repeat_days: float | None) -> Partition:
+    """Returns the partition with the values that a query's `amount` and `repeat_days` ask for."""
+    partition = partition.worth(amount)
+    return _with_repeats(partition, repeat_days) if repeat_days else partition
 
 
 def require_amount(amount: str, order_columns: Iterable[Iterable[str]]) -> None:

@@ -1,6 +1,6 @@
 """Which journeys and spend a report covers, and the row that each touch belongs to."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from typing import NamedTuple, Self
@@ -11,6 +11,7 @@ import polars as pl
 
 from swanpath.columnar.arrays import Bools, Floats, Ints
 from swanpath.columnar.partition import Partition
+from swanpath.columnar.passes import Nothing, Packed, Pass
 from swanpath.columnar.table import MISSING, Column
 from swanpath.domain.errors import InvalidInput
 from swanpath.schemas.datasets import Spend
@@ -63,8 +64,8 @@ class Slicer:
         if query.by in _ALWAYS_THERE:
             return cls(query, query.by)
         features: set[str] = set()
-        for partition in partitions():
-            features |= {n for n in partition.table.touch_columns if n.startswith("features.")}
+        for names in column_names(partitions()):
+            features |= {name for name in names.of_touches if name.startswith("features.")}
             for name in (query.by, f"features.{query.by}"):
                 if name in features:
                     return cls(query, name)
@@ -144,6 +145,27 @@ class Slicer:
         return within
 
 
+class ColumnNames(Packed):
+    of_touches: list[str]
+    of_journeys: list[str]
+    of_orders: list[str]
+
+
+def _names_in(partition: Partition, *_: object) -> ColumnNames:
+    return ColumnNames(
+        of_touches=list(partition.table.touch_columns),
+        of_journeys=list(partition.table.context_columns),
+        of_orders=list(partition.order_columns),
+    )
+
+
+_COLUMN_NAMES = Pass("column names", Nothing, ColumnNames, _names_in)
+
+
+def column_names(partitions: Iterable[Partition]) -> Iterator[ColumnNames]:
+    return _COLUMN_NAMES.over(partitions, Nothing())
+
+
 def touch_column(partition: Partition, name: str) -> Column:
     columns = partition.table.touch_columns
     return columns.get(name) or Column(np.full(len(partition.costs), MISSING), labels=[])
@@ -179,8 +201,8 @@ def _context_of(condition: str) -> tuple[str, str]:
 
 def _require_context(conditions: list[str], partitions: Iterable[Partition]) -> None:
     wanted, seen = {_context_of(one)[0] for one in conditions}, set[str]()
-    for partition in partitions if wanted else ():
-        seen |= {name for name in partition.table.context_columns if name.startswith("context.")}
+    for names in column_names(partitions) if wanted else ():
+        seen |= {name for name in names.of_journeys if name.startswith("context.")}
         if wanted <= seen:
             return
     if missing := wanted - seen:

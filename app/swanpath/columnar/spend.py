@@ -7,8 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from swanpath.columnar.partition import Partition
+from swanpath.columnar.passes import Nothing, Packed, Pass
 from swanpath.columnar.slicing import touch_column
-from swanpath.columnar.table import MISSING
+from swanpath.columnar.table import distinct_pairs
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
 from swanpath.schemas.datasets import Spend
 
@@ -20,8 +21,9 @@ def matched(entries: Sequence[Spend], partitions: Iterable[Partition]) -> Sequen
     only a platform goes to the channel of its campaign's touches."""
     names = {(one.channel, one.campaign, one.platform) for one in entries}
     touches: Counter[tuple[str, str | None]] = Counter()
-    for partition in partitions if names else ():
-        touches.update(_touches(partition))
+    for counted in _COUNT_TOUCHES.over(partitions, Nothing()) if names else ():
+        for channel, campaign, count in counted.counts:
+            touches[channel, campaign] += count
         channels = {channel for channel, _ in touches}
         if all(p is None and ((c, k) in touches if k else c in channels) for c, k, p in names):
             return entries
@@ -55,12 +57,16 @@ def loosely(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").split())
 
 
-def _touches(partition: Partition) -> dict[tuple[str, str | None], int]:
+class _TouchCounts(Packed):
+    # A channel, a campaign and the number of their touches.
+    counts: list[tuple[str, str | None, int]]
+
+
+def _count_touches(partition: Partition, *_: object) -> _TouchCounts:
     channels, campaigns = (touch_column(partition, name) for name in ("channel", "campaign"))
-    names = [None, *(campaigns.labels or [])]
-    codes = channels.values.astype(np.int64) * len(names) + campaigns.values - MISSING
-    counted = zip(*(one.tolist() for one in np.unique(codes, return_counts=True)), strict=True)
-    return {
-        ((channels.labels or [])[code // len(names)], names[code % len(names)]): n
-        for code, n in counted
-    }
+    pairs, places = distinct_pairs(channels.values, campaigns)
+    counted, labels = zip(pairs, np.bincount(places).tolist(), strict=True), channels.labels or []
+    return _TouchCounts(counts=[(labels[code], name, count) for (code, name), count in counted])
+
+
+_COUNT_TOUCHES = Pass("touches by campaign", Nothing, _TouchCounts, _count_touches)

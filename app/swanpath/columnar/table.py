@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
-from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
+from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints, distinct
 from swanpath.columnar.hashing import hash_text
 from swanpath.domain.journey import FeatureValue, Journey, Touch
 
@@ -55,7 +55,7 @@ def distinct_pairs(codes: Ints, column: Column) -> tuple[list[tuple[int, str | N
     """Returns the distinct pairs of a code and a label, and each cell's place among them."""
     names = [None, *(column.labels or [])]
     joint = codes.astype(np.int64) * len(names) + column.values - MISSING
-    pairs, places = np.unique(joint, return_inverse=True)
+    pairs, places = distinct(joint)
     return [(pair // len(names), names[pair % len(names)]) for pair in pairs.tolist()], places
 
 

@@ -1,40 +1,78 @@
 """Removal effects on the Markov chain of all journeys, solved exactly."""
 
+from typing import Self
+
 import numpy as np
 import scipy
 from scipy import sparse
 
-from swanpath.columnar.arrays import Floats, Ints
+from swanpath.columnar.arrays import Floats, Ints, distinct
+from swanpath.columnar.passes import Array, Packed
 from swanpath.columnar.table import JourneyTable
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 
 
+class Walks(Packed):
+    """The transitions of some journeys. A state is the last `order` players seen."""
+
+    states: Array  # [order, states]: the latest player first, and -1 before a journey's start
+    visits: Array
+    endings: Array  # [P, states]: the payoffs of the journeys that end there
+    moves: Array  # [2, moves]: from which state, and to which
+    counts: Array  # [moves]
+
+    @classmethod
+    def of(cls, table: JourneyTable, players: Ints, payoffs: Floats, order: int) -> Self:
+        """Counts journeys. `players` has one for each touch, and `payoffs` is [P, journeys]."""
+        entered, states = _states_of(table, players, order)
+        size, counts, last = states.shape[1], table.counts[table.owners], table.ends - 1
+        # A journey's last touch makes no move.
+        moving = counts.copy()
+        moving[last] = 0
+        pairs, pair_of = distinct(entered[:-1] * size + entered[1:])
+        sums = np.bincount(pair_of, moving[:-1])
+        return cls(
+            states=states,
+            visits=np.bincount(entered, counts),
+            endings=np.array([np.bincount(entered[last], one, size) for one in payoffs]),
+            moves=np.array(np.divmod(pairs[sums > 0], size), np.int32),
+            counts=sums[sums > 0],
+        )
+
+
+def _states_of(table: JourneyTable, players: Ints, order: int) -> tuple[Ints, Ints]:
+    """Returns the number of the state that each touch enters, and the states."""
+    used, entered = distinct(players)
+    states, base, earlier = used[None], int(used[-1]) + 2, players
+    for _ in range(1, order):
+        earlier = np.roll(earlier, 1)
+        earlier[table.ends - table.lengths] = -1
+        used, entered = distinct(entered * base + earlier + 1)
+        states = np.vstack([states[:, used // base], used % base - 1])
+    return entered, states
+
+
 class MarkovChain:
-    """The transitions of all journeys. A state is the last `order` players seen. Journeys are added
-    a few thousand at a time."""
+    """The transitions of all journeys, merged from those of each partition."""
 
     def __init__(self, order: int) -> None:
         self._order = order
         self._states: dict[tuple[int, ...], int] = {}
-        # From each addition: states, or pairs of states, and their sums.
+        # From each merge: states, or pairs of states, and their sums.
         self._visits: list[tuple[Ints, Floats]] = []
         self._moves: list[tuple[Ints, Ints, Floats]] = []
         self._endings: list[tuple[Ints, Floats]] = []
 
-    def add(self, table: JourneyTable, players: Ints, payoffs: Floats) -> None:
-        """Adds journeys. `players` has one for each touch, and `payoffs` is [P, journeys]."""
-        states, numbers = self._states_of(table, players)
-        if len(self._states) > limits.MARKOV_STATES:
-            return
-        size, counts, last = len(numbers), table.counts[table.owners], table.ends - 1
-        moving = np.delete(np.arange(len(states)), last)
-        pairs = (states[moving], states[moving + 1])
-        moves = sparse.csr_array((counts[moving], pairs), (size, size)).tocoo()
-        self._visits.append((numbers, np.bincount(states, counts).astype(np.float64)))
-        self._moves.append((numbers[moves.row], numbers[moves.col], moves.data))
-        endings = np.array([np.bincount(states[last], one, size) for one in payoffs], np.float64)
-        self._endings.append((numbers, endings))
+    def merge(self, walks: Walks, players: Ints) -> None:
+        """Adds the walks. `players` has the chain's number for each of their players."""
+        named = zip(*np.append(players, -1)[walks.states].tolist(), strict=True)
+        known = self._states
+        numbers = np.array([known.setdefault(one, len(known)) for one in named], np.int32)
+        if len(known) <= limits.MARKOV_STATES:
+            self._visits.append((numbers, walks.visits))
+            self._moves.append((numbers[walks.moves[0]], numbers[walks.moves[1]], walks.counts))
+            self._endings.append((numbers, walks.endings))
 
     def removal_shares(self) -> Floats:
         """Returns each player's share of each payoff: [P, players].
@@ -70,16 +108,3 @@ class MarkovChain:
             effects[:, player] = visits[own] @ np.linalg.solve(among, expected[own])
         totals = effects.clip(0).sum(1, keepdims=True)
         return np.asarray(effects.clip(0) / np.where(totals > 0, totals, 1))
-
-    def _states_of(self, table: JourneyTable, players: Ints) -> tuple[Ints, Ints]:
-        """Returns the state that each touch enters, numbered within this table, and those states'
-        numbers in the chain."""
-        places = np.arange(len(players)) - (table.ends - table.lengths)[table.owners]
-        base, states = int(players.max()) + 2, np.zeros(len(players), dtype=np.int64)
-        seen = [np.where(places >= back, np.roll(players, back), -1) for back in range(self._order)]
-        for earlier in seen:
-            _, firsts, states = np.unique(
-                states * base + earlier + 1, return_index=True, return_inverse=True
-            )
-        named = zip(*(earlier[firsts].tolist() for earlier in seen), strict=True)
-        return states, np.array([self._states.setdefault(one, len(self._states)) for one in named])

@@ -65,14 +65,27 @@ class DelayCurve(BaseModel):
 
     def maturity(self, table: JourneyTable, as_of: float) -> Floats:
         """Returns, for each journey, the share of conversions like its own that are in by then."""
-        elapsed, maturity = table.elapsed(as_of).clip(1), np.ones(len(table))
-        young = np.flatnonzero(elapsed < self.edges[-1])
-        if len(young):
-            labels = table.touch_columns["channel"].labels or []
-            hazards = np.array([self.by_channel.get(label, self.shared) for label in labels])
-            ahead = _overlaps(np.array(self.edges), elapsed[young], np.full(len(young), np.inf))
-            maturity[young] = np.exp(-(ahead * hazards[_last_channels(table)[young]]).sum(1))
-        return maturity
+        return self.maturity_at(self.curves_of(table), table.elapsed(as_of))
+
+    def curves_of(self, table: JourneyTable) -> Ints:
+        """Returns each journey's curve: 0 for the shared one, and then those of `by_channel`."""
+        if not (self.by_channel and table.lengths.any()):
+            return np.zeros(len(table), np.int32)
+        numbers = {label: number for number, label in enumerate(self.by_channel, 1)}
+        labels = table.touch_columns["channel"].labels or []
+        return np.array([numbers.get(label, 0) for label in labels], np.int32)[
+            _last_channels(table)
+        ]
+
+    def maturity_at(self, curves: Ints, elapsed: Floats) -> Floats:
+        """Returns the share of conversions that are in after those seconds, on those curves."""
+        edges, hazards = np.array(self.edges), np.array([self.shared, *self.by_channel.values()])
+        whole = hazards * np.diff(np.log(edges))
+        later = np.cumsum(whole[:, ::-1], axis=1)[:, ::-1] - whole
+        elapsed = elapsed.clip(1).clip(edges[0], edges[-1])
+        pieces = np.searchsorted(edges[1:], elapsed)
+        rest = hazards[curves, pieces] * np.log(edges[pieces + 1] / elapsed)
+        return np.asarray(np.exp(-rest - later[curves, pieces]))
 
     def share_within(self, seconds: Floats) -> Floats:
         ahead = _overlaps(np.array(self.edges), seconds, np.full(len(seconds), np.inf))

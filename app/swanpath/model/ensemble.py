@@ -126,11 +126,12 @@ class Networks:
 
     def exponential_maturity(self, table: JourneyTable, as_of: float) -> Floats:
         """Returns each journey's maturity, averaged over the members' own delay models."""
+        return _exponential_maturity(self.log_delay_rates(table), table.elapsed(as_of))
+
+    def log_delay_rates(self, table: JourneyTable) -> Floats:
         assert self.delay_rates is not None
         parts = (to_numpy(self.delay_rates(batch)) for batch in self.batches(table, 1))
-        rates = torch.from_numpy(joined(parts, len(table)))
-        days = torch.from_numpy(table.elapsed(as_of).clip(1) / DAY)
-        return to_numpy(exponential_maturity(rates, days).mean(0))
+        return joined(parts, len(table))
 
     def dropout_logits(self, table: JourneyTable, passes: int | None = None) -> Floats:
         """Returns logits as [passes, journeys]. The masks are fixed, so answers repeat."""
@@ -212,6 +213,25 @@ class Model:
         if self.networks.delay_rates is not None:
             return self.networks.exponential_maturity(table, as_of)
         return None if self.manifest.delays is None else self.manifest.delays.maturity(table, as_of)
+
+    def paces(self, table: JourneyTable) -> Floats:
+        """Returns how soon each journey would convert, as [any, journeys], for `maturity_at`."""
+        if self.networks.delay_rates is not None:
+            return self.networks.log_delay_rates(table)
+        assert self.manifest.delays is not None
+        return self.manifest.delays.curves_of(table)[None].astype(np.float32)
+
+    def maturity_at(self, paces: Floats, elapsed: Floats) -> Floats:
+        """Returns the maturity of journeys of those paces, those seconds after their last touch."""
+        if self.networks.delay_rates is not None:
+            return _exponential_maturity(paces, elapsed)
+        assert self.manifest.delays is not None
+        return self.manifest.delays.maturity_at(paces[0].astype(np.int64), elapsed)
+
+
+def _exponential_maturity(log_rates: Floats, elapsed: Floats) -> Floats:
+    days = torch.from_numpy(elapsed.clip(1) / DAY)
+    return to_numpy(exponential_maturity(torch.from_numpy(log_rates), days).mean(0))
 
 
 def to_numpy(tensor: Tensor) -> Floats:

@@ -33,8 +33,9 @@ def list_orders(
 ) -> Listed:
     """Returns the orders behind one figure, under the query's first method."""
     data, query = scoped(data, query)
-    slicer, best = Slicer.of(query, data.partitions), np.empty((0, 4))
-    count, total = 0, np.zeros(2)
+    slicer, best = Slicer.of(query, data.partitions), np.empty((0, 3))
+    # Apart from the amounts, since a float cannot hold a key.
+    keys, count, total = np.empty(0, np.int64), 0, np.zeros(2)
     for partition in data.partitions():
         if scorer is not None:
             scorer.require_readable(partition)
@@ -43,13 +44,14 @@ def list_orders(
         rows = np.flatnonzero(shares * partition.conversions)
         amounts = shares[rows] * np.array([partition.conversions[rows], partition.revenue[rows]])
         count, total = count + len(rows), total + amounts.sum(1)
-        found = np.column_stack([partition.keys[rows], *amounts, why_unattributed(partition)[rows]])
-        best = np.vstack([best, found])
-        best = best[np.lexsort((best[:, 0], -best[:, 2], -best[:, 1]))[: limits.LISTED_ORDERS]]
+        best = np.vstack([best, np.column_stack([*amounts, why_unattributed(partition)[rows]])])
+        keys = np.append(keys, partition.keys[rows])
+        kept = np.lexsort((keys, -best[:, 1], -best[:, 0]))[: limits.LISTED_ORDERS]
+        best, keys = best[kept], keys[kept]
     return Listed(
         lines=[
-            (int(pk), conversions, value, REASONS[int(why)] if part == "unattributed" else None)
-            for pk, conversions, value, why in best.tolist()
+            (pk, conversions, value, REASONS[int(why)] if part == "unattributed" else None)
+            for pk, (conversions, value, why) in zip(keys.tolist(), best.tolist(), strict=True)
         ],
         orders=count,
         has_failed=bool(scorer and scorer.has_failed),

@@ -11,8 +11,8 @@ from swanpath.mix.sources import Source
 from swanpath.schemas.reports import Amounts, Band, Method, Path, SelfReport, Tested, Unit
 from swanpath.timelines.curves import Findings
 
-# Raise it when `Sums` changes, and stored reports are worked out again.
-FORMAT = 9
+# Raise it when `Sums` or the result of a pass changes, and stored ones are worked out again.
+FORMAT = 10
 
 
 class Correction(BaseModel):

@@ -1,22 +1,24 @@
 """A dataset's touches, orders and spend, day by day."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from typing import Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import polars as pl
+from pydantic import BaseModel
 
-from swanpath.columnar.arrays import Bools, Floats
+from swanpath.columnar.arrays import Bools, Floats, Ints, distinct
 from swanpath.columnar.partition import Partition, Span
+from swanpath.columnar.passes import Array, Packed, Pass
+from swanpath.columnar.scope import ReportData
 from swanpath.columnar.slicing import local_days, touch_column
+from swanpath.columnar.table import Column
 from swanpath.domain.journey import DAY
 from swanpath.schemas.datasets import Spend
 
 _MOST_CHANNELS, _MOST_DAYS = 50, 3_660
-_MOST_CELLS = 1_000_000
 # Every time zone's midnight is at the start of one.
 _QUARTER_HOUR = 900.0
 # A stray early event is no start of the log.
@@ -37,81 +39,128 @@ class Daily:
     priced: frozenset[str]
 
 
+class DayCounts(Packed):
+    """One partition's touches and orders by local day. What has no time is passed over."""
+
+    labels: list[str]
+    cells: Array  # [2, cells]: a day, and a channel's place in `labels`
+    touches: Array  # [2, cells]: all of them, and those that have a cost
+    # Journeys that were sent as such may go on after their order. Each touch after the partition's
+    # end has one of the last cells, and its time here, since the log too may end before it.
+    late_times: Array
+    order_days: Array
+    orders: Array  # [2, days]: all of them, and those whose person has a touch
+
+    @classmethod
+    def of(cls, partition: Partition, zone: ZoneInfo) -> Self:
+        table, channels = partition.table, touch_column(partition, "channel")
+        last, labels = partition.span.last, channels.labels or []
+        since = last - _MOST_DAYS * DAY
+        times = table.touch_columns.get("time", Column(np.empty(0))).values
+        dated = np.flatnonzero((since <= times) & (times <= last))
+        late = np.flatnonzero(times > last)
+        days = _quick_days(times[dated], zone)
+        first, width = days.min(initial=date.max.toordinal()), max(len(labels), 1)
+        cells, places = distinct((days - first) * width + channels.values[dated])
+        days = np.append(first + cells // width, local_days(times[late], zone))
+        codes = np.append(cells % width, channels.values[late])
+        places = np.append(places, len(cells) + np.arange(len(late)))
+        touches = np.append(dated, late)
+        counts = table.counts[table.owners[touches]]
+        won = np.flatnonzero(table.converted & (partition.moments >= since))
+        order_days, day_of = distinct(local_days(partition.moments[won], zone))
+        return cls(
+            labels=labels,
+            cells=np.array([days, codes], np.int32),
+            touches=_all_and_some(places, counts, partition.costs[touches] > 0),
+            late_times=times[late],
+            order_days=order_days,
+            orders=_all_and_some(day_of, table.counts[won], partition.is_matched[won]),
+        )
+
+
+def _quick_days(times: Floats, zone: ZoneInfo) -> Ints:
+    """Returns the local days. It runs in every report, so it looks them up in a table."""
+    if not len(quarters := (times // _QUARTER_HOUR).astype(np.int64)):
+        return quarters
+    starts = np.arange(quarters.min(), quarters.max() + 1)
+    return np.asarray(local_days(starts * _QUARTER_HOUR, zone)[quarters - starts[0]])
+
+
+def _all_and_some(places: Ints, counts: Floats, some: Bools) -> Floats:
+    return np.array([np.bincount(places, one) for one in (counts, counts * some)], np.float64)
+
+
 class DayCounter:
-    """Daily counts, added up one partition at a time. What has no time is passed over."""
+    """Merges the partitions' daily counts."""
 
     def __init__(self, span: Span, zone: str) -> None:
-        self._zone, self._since = ZoneInfo(zone), span.last - _MOST_DAYS * DAY
-        self._touches: list[pl.DataFrame] = []
-        self._priced: Counter[str] = Counter()
-        self._orders: list[pl.DataFrame] = []
-        # Journeys that were sent as such may go on after their order, and after the log's end.
-        self._until = span.last
+        self._zone, self._until = ZoneInfo(zone), span.last
+        (self._before,) = local_days(np.array([span.last - _MOST_DAYS * DAY]), self._zone)
+        self._channels: dict[str, int] = {}
+        self._touches: list[tuple[Ints, Ints, Floats]] = []
+        self._orders: list[tuple[Ints, Floats]] = []
 
     def add(self, partition: Partition) -> None:
-        table = partition.table
-        if (times := table.touch_columns.get("time")) is not None:
-            is_dated = (self._since <= times.values) & (times.values <= self._until)
-            if is_dated.any():
-                self._add_touches(partition, times.values, is_dated)
-        won = np.flatnonzero(table.converted & (partition.moments >= self._since))
-        rows = {
-            "day": local_days(partition.moments[won], self._zone),
-            "count": table.counts[won],
-            "matched": table.counts[won] * partition.is_matched[won],
-        }
-        self._orders.append(pl.DataFrame(rows).group_by("day").sum())
+        self.merge(DayCounts.of(partition, self._zone))
 
-    def _add_touches(self, partition: Partition, times: Floats, is_dated: Bools) -> None:
-        """Counts touches by day. It runs in every report, so it looks days up in a table."""
-        table, channels = partition.table, touch_column(partition, "channel")
-        dated = slice(None) if is_dated.all() else is_dated
-        quarters = (times[dated] / _QUARTER_HOUR).astype(np.int64)
-        starts = np.arange(quarters.min(), quarters.max() + 1)
-        days = local_days(starts * _QUARTER_HOUR, self._zone)
-        codes, labels = channels.values[dated], channels.labels or []
-        counts = np.repeat(table.counts, table.lengths)[dated]
-        cells = ((days - days[0]) * len(labels))[quarters - starts[0]] + codes
-        if cells.max() < _MOST_CELLS:
-            sums = np.bincount(cells, counts)
-            cells, sums = np.flatnonzero(sums), sums[sums > 0]
-        else:
-            cells, places = np.unique(cells, return_inverse=True)
-            sums = np.bincount(places, counts)
-        names = pl.Series(labels, dtype=pl.String).gather(cells % len(labels))
-        rows = {"channel": names, "day": days[0] + cells // len(labels), "count": sums}
-        self._touches.append(pl.DataFrame(rows))
-        priced = np.bincount(codes, counts * (partition.costs[dated] > 0), len(labels))
-        self._priced.update(dict(zip(labels, priced.tolist(), strict=True)))
+    def merge(self, counts: DayCounts) -> None:
+        known, (days, codes) = self._channels, counts.cells
+        numbers = np.array([known.setdefault(one, len(known)) for one in counts.labels], np.int32)
+        is_kept = days > self._before
+        is_kept[len(days) - len(counts.late_times) :] &= counts.late_times <= self._until
+        kept = slice(None) if is_kept.all() else is_kept
+        self._touches.append((days[kept], numbers[codes[kept]], counts.touches[:, kept]))
+        is_kept = counts.order_days > self._before
+        self._orders.append((counts.order_days[is_kept], counts.orders[:, is_kept]))
 
     def finish(self, spend: Sequence[Spend]) -> Daily | None:
-        every = [one.select("day", "count") for one in (*self._touches, *self._orders)]
-        if not sum(map(len, every)):
+        if not any(len(days) for days, *_ in (*self._touches, *self._orders)):
             return None
-        totals = pl.concat(every).sort("day")
-        is_within = totals["count"].cum_sum() > _STRAYS * float(totals["count"].sum())
-        first, last = totals["day"].filter(is_within)[0], totals["day"][-1]
+        days, codes, (counts, priced) = map(np.hstack, zip(*self._touches, strict=True))
+        order_days, (orders, matched) = map(np.hstack, zip(*self._orders, strict=True))
+        every = np.append(days, order_days)
+        start, last = int(every.min()), int(every.max())
+        so_far = np.bincount(every - start, np.append(counts, orders)).cumsum()
+        first = start + int(np.argmax(so_far > _STRAYS * so_far[-1]))
 
-        def by_day(rows: pl.DataFrame, name: str = "count") -> Floats:
-            rows = rows.filter(pl.col("day") >= first)
-            days, amounts = rows["day"].to_numpy() - first, rows[name].to_numpy()
-            return np.bincount(days, amounts, last - first + 1).astype(np.float64)
+        def by_day(rows: Ints | int, size: int, days: Ints, amounts: Floats) -> Floats:
+            sums = np.bincount(rows * len(so_far) + days - start, amounts, size * len(so_far))
+            return 1.0 * sums.reshape(size, -1)[:, first - start :]
 
-        orders, touches, priced = pl.concat(self._orders), {}, set()
-        if self._touches:
-            seen = pl.concat(self._touches)
-            sizes = seen.group_by("channel").agg(pl.sum("count"))
-            largest = sizes.sort(-pl.col("count"), "channel").head(_MOST_CHANNELS)
-            touches = {name: by_day(seen.filter(channel=name)) for name in largest["channel"]}
-            priced = {name for name, size in largest.rows() if self._priced[name] > size / 2}
+        names = list(self._channels)
+        sizes, priced = (np.bincount(codes, one) for one in (counts, priced))
+        largest = sorted(np.flatnonzero(sizes), key=lambda code: (-sizes[code], names[code]))
+        del largest[_MOST_CHANNELS:]
+        # The other channels share a last row, which is dropped.
+        rows = np.full(len(names), len(largest))
+        rows[largest] = range(len(largest))
+        series = by_day(rows[codes], len(largest) + 1, days, counts)
+        touches = {names[code]: series[row] for row, code in enumerate(largest)}
         return Daily(
             date.fromordinal(first),
             touches,
-            by_day(orders),
-            by_day(orders, "matched"),
+            by_day(0, 1, order_days, orders)[0],
+            by_day(0, 1, order_days, matched)[0],
             spend_by_day([one for one in spend if one.channel in touches], first, last),
-            frozenset(priced),
+            frozenset(names[n] for n in largest if priced[n] > sizes[n] / 2),
         )
+
+
+class _Zone(BaseModel):
+    name: str
+
+
+_COUNT_DAYS = Pass(
+    "days", _Zone, DayCounts, lambda one, zone, _: DayCounts.of(one, ZoneInfo(zone.name))
+)
+
+
+def daily_of(data: ReportData, zone: str) -> Daily | None:
+    counter = DayCounter(data.span, zone)
+    for counts in _COUNT_DAYS.over(data.partitions(), _Zone(name=zone)):
+        counter.merge(counts)
+    return counter.finish(data.spend)
 
 
 def spend_by_day(entries: Sequence[Spend], first: int, last: int) -> dict[str, Floats]:
