@@ -128,15 +128,18 @@ def pairs(
 def rule_shares(partition: Partition, method: Method, query: RuleOptions, players: Ints) -> Floats:
     """Returns the rule's share for each eligible touch of the partition's converters."""
     rows, whole = partition.converters, partition.converter_table
-    touches, shares = partition.touches_of(rows), np.zeros(len(whole.owners))
+    shares, table = np.zeros(len(whole.owners)), whole
+    counted: Ints | slice = slice(None)
     if method == "shapley":
-        counted = np.flatnonzero(partition.reaches(rows[whole.owners], touches))
+        reaches = partition.reaches(rows[whole.owners], partition.touches_of(rows))
+        counted = np.flatnonzero(reaches)
         shares[counted] = rules.player_shapley(whole.with_touches(counted), players[counted])
         return shares
-    counted = np.flatnonzero(partition.counts_for_rules[touches])
-    if query.merge_repeats:
-        counted = counted[rules.ends_a_run(whole.with_touches(counted))]
-    table = whole.with_touches(counted)
+    if partition.reach is not None or partition.expired.any() or query.merge_repeats:
+        counted = np.flatnonzero(partition.counts_for_rules[partition.touches_of(rows)])
+        if query.merge_repeats:
+            counted = counted[rules.ends_a_run(whole.with_touches(counted))]
+        table = whole.with_touches(counted)
     rule: dict[Method, Callable[[], Floats]] = {
         "first-touch": lambda: rules.first_touch(table),
         "last-touch": lambda: rules.last_touch(table),

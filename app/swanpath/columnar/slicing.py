@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
+from functools import lru_cache
 from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
-from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.arrays import Bools, Floats, Ints, distinct
 from swanpath.columnar.partition import Partition
 from swanpath.columnar.passes import Nothing, Packed, Pass
 from swanpath.columnar.table import MISSING, Column
 from swanpath.domain.errors import InvalidInput
+from swanpath.domain.journey import DAY
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.reports import PERIODS, ReportQuery, TimeStep
 
@@ -75,7 +77,7 @@ class Slicer:
     def __call__(self, partition: Partition) -> Slice:
         query, owners = self.query, partition.table.owners
         days, touch_days = self._days(partition)
-        periods, period_of = _periods(np.append(days, touch_days), query.step)
+        periods, of_journeys, of_touches = _periods(days, touch_days, query.step)
         names, name_of = _names(earner_column(partition, self.column))
         named = [(name, False) for name in names]
         if (filtered_out := self._filtered_out(partition)).any():
@@ -83,7 +85,12 @@ class Slicer:
             name_of = name_of + len(names) * filtered_out
         if query.over and len(names) * len(periods) > _MOST_ROWS_OVER_TIME:
             raise InvalidInput("that makes too many rows; take longer periods", field="over")
-        first_keys, of_journeys = name_of * len(periods), period_of[: len(days)]
+        first_keys, key_of = name_of, name_of[: len(owners)]
+        billed_to = key_of
+        if query.step:
+            first_keys = name_of * len(periods)
+            key_of = first_keys[: len(owners)] + of_journeys[owners]
+            billed_to = first_keys[: len(owners)] + of_touches
         in_segment = _in_segment(query.segment, partition)
         in_range = self._within(days) & in_segment
         if query.customers != "all":
@@ -93,8 +100,8 @@ class Slicer:
             keys=[self._key(name, period, out) for name, out in named for period in periods],
             in_range=in_range,
             billed=self._within(touch_days) & in_segment[owners],
-            key_of=first_keys[: len(owners)] + of_journeys[owners],
-            billed_to=first_keys[: len(owners)] + period_of[len(days) :],
+            key_of=key_of,
+            billed_to=billed_to,
             touch_days=touch_days,
             first_keys=first_keys,
             periods=of_journeys,
@@ -225,17 +232,23 @@ def _names(column: Column) -> tuple[list[str | None], Ints]:
     """Returns a column's distinct values as text, and each cell's place among them."""
     if column.labels is not None:
         return [None, *column.labels], column.values.astype(np.int64) - MISSING
-    distinct, index = np.unique(column.values, return_inverse=True)
-    return [None if np.isnan(n) else str(n).removesuffix(".0") for n in distinct.tolist()], index
+    numbers, index = np.unique(column.values, return_inverse=True)
+    return [None if np.isnan(n) else str(n).removesuffix(".0") for n in numbers.tolist()], index
 
 
-def _periods(days: Ints, step: TimeStep | None) -> tuple[list[str | None], Ints]:
+def _periods(
+    days: Ints, touch_days: Ints, step: TimeStep | None
+) -> tuple[list[str | None], Ints, Ints]:
+    """Returns the periods, and the place among them of each journey and of each touch."""
     if step is None:
-        return [None], np.zeros(len(days), np.int64)
-    distinct, index = np.unique(days, return_inverse=True)
-    keys = [_period_key(day, step) for day in distinct.tolist()]
+        return [None], np.zeros(len(days), np.int64), np.zeros(len(touch_days), np.int64)
+    every = np.append(days, touch_days)
+    first = int(every.min(initial=date.max.toordinal()))
+    used, index = distinct(every - first)
+    keys = [_period_key(first + day, step) for day in used.tolist()]
     places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
-    return list(places), np.array([places[key] for key in keys], np.int64)[index]
+    period_of = np.array([places[key] for key in keys], np.int64)[index]
+    return list(places), period_of[: len(days)], period_of[len(days) :]
 
 
 def _period_key(day: int, step: TimeStep | None) -> str | None:
@@ -248,15 +261,25 @@ def _period_key(day: int, step: TimeStep | None) -> str | None:
 
 def local_days(moments: Floats, zone: ZoneInfo) -> Ints:
     """Returns calendar ordinals, found by each day's own midnight since offsets change."""
-    known = ~np.isnan(moments)
-    if not known.any():
+    if not (known := ~np.isnan(moments)).any():
         return np.full(len(moments), UNDATED)
-    first, last = (
-        datetime.fromtimestamp(moment, zone).toordinal()
-        for moment in (moments[known].min(), moments[known].max())
+    start, end = np.fmin.reduce(moments), np.fmax.reduce(moments)
+    first, last = (datetime.fromtimestamp(moment, zone).toordinal() for moment in (start, end))
+    starts, moments = _starts_of_days(first, last, zone), np.fmax(moments, start)
+    # A guess by days of 24 hours is seldom wrong, and far quicker than a search.
+    days = ((moments - _midnight(first, zone)) / DAY).astype(np.int64).clip(0, last - first)
+    unsure = np.flatnonzero((moments < starts[days]) | (moments >= starts[1:][days]))
+    days[unsure] = np.searchsorted(starts, moments[unsure], side="right") - 1
+    return np.where(known, first + days, UNDATED)
+
+
+@lru_cache(16)
+def _starts_of_days(first: int, last: int, zone: ZoneInfo) -> Floats:
+    """Returns the midnights between those days, and an infinite bound at each end."""
+    return np.array(
+        [-np.inf, *(_midnight(day, zone) for day in range(first + 1, last + 1)), np.inf]
     )
-    midnights = [
-        datetime.combine(date.fromordinal(day), time(), zone).timestamp()
-        for day in range(first + 1, last + 1)
-    ]
-    return np.where(known, first + np.searchsorted(midnights, moments, side="right"), UNDATED)
+
+
+def _midnight(day: int, zone: ZoneInfo) -> float:
+    return datetime.combine(date.fromordinal(day), time(), zone).timestamp()

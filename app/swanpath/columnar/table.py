@@ -121,6 +121,8 @@ class JourneyTable:
 
     def touches_of(self, rows: Ints, lengths: Ints, skipped: Ints | int = 0) -> Ints:
         """Returns the places of `lengths` touches of each row, after the first `skipped`."""
+        if self._is_whole(rows, lengths):
+            return np.arange(len(self.owners))
         shifts = (self.ends - self.lengths)[rows] + skipped - (np.cumsum(lengths) - lengths)
         return np.asarray(np.repeat(shifts, lengths) + np.arange(lengths.sum()))
 
@@ -128,6 +130,8 @@ class JourneyTable:
         self, rows: Ints, lengths: Ints | None = None, skipped: Ints | int = 0
     ) -> "JourneyTable":
         lengths = self.lengths[rows] if lengths is None else lengths
+        if self._is_whole(rows, lengths):
+            return self
         touches = self.touches_of(rows, lengths, skipped)
         arrays = {name: getattr(self, name)[rows] for name in _PLAIN_ARRAYS if name != "lengths"}
         return JourneyTable(
@@ -139,6 +143,10 @@ class JourneyTable:
                 name: cells.take(rows) for name, cells in self.context_columns.items()
             },
         )
+
+    def _is_whole(self, rows: Ints, lengths: Ints) -> bool:
+        """Returns whether those are all the rows in order, with all their touches."""
+        return np.array_equal(lengths, self.lengths) and np.array_equal(rows, np.arange(len(self)))
 
     def with_touches(self, index: Ints) -> "JourneyTable":
         """Returns the table with only those touches. `index` must ascend."""

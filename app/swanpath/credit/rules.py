@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.arrays import Bools, Floats, Ints, distinct
 from swanpath.columnar.table import JourneyTable
 from swanpath.domain.journey import DAY
 
@@ -50,8 +50,8 @@ def player_shapley(table: JourneyTable, players: Ints) -> Floats:
     """Returns shapley values in the game where a coalition is worth the conversions of the journeys
     that it covers alone. That comes to equal shares for a journey's distinct players."""
     pairs = table.owners * (int(players.max()) + 1) + players
-    _, pair_of, repeats = np.unique(pairs, return_inverse=True, return_counts=True)
-    return _shares(table, 1 / repeats[pair_of])
+    pair_of = distinct(pairs)[1]
+    return _shares(table, 1 / np.bincount(pair_of)[pair_of])
 
 
 def ends_a_run(table: JourneyTable) -> Bools:

@@ -35,11 +35,12 @@ class PathCounts(Packed):
             return None
         channels, lengths = partition.table.touch_columns["channel"], partition.eligible[rows]
         labels, codes = channels.labels or [], channels.values[partition.touches_of(rows)]
-        starts = np.cumsum(lengths) - lengths
-        places = np.arange(len(codes)) - np.repeat(starts, lengths)
+        ends = np.cumsum(lengths)
+        places = np.arange(len(codes)) - np.repeat(ends - lengths, lengths)
         hashes = np.array([hash_text(label) for label in labels], np.uint64)
-        paths = np.add.reduceat(hashes[codes] * _FACTORS[places], starts)
-        paths, path_of = np.unique(paths, return_inverse=True)
+        # Sums wrap round, so the differences of a running sum are exact.
+        running = np.cumsum(hashes.take(codes) * _FACTORS.take(places))[ends - 1]
+        paths, path_of = np.unique(np.diff(running, prepend=np.uint64(0)), return_inverse=True)
         # For each path, one of its converters, or -1.
         converters, examples = partition.table.converted[rows], np.full(len(paths), -1)
         examples[path_of[converters]] = rows[converters]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from swanpath.attribution.crediting import rule_shares
-from swanpath.columnar.arrays import Bools, Floats, Ints
+from swanpath.columnar.arrays import Bools, Floats, Ints, distinct
 from swanpath.columnar.partition import Partition
 from swanpath.columnar.passes import Packed, Pass
 from swanpath.columnar.slicing import Slice, earner_column, touch_column
@@ -104,6 +104,9 @@ class _Adder:
         totals["links"] += len(partition.aliases)
         has_bought = np.bincount(partition.people, table.converted)[partition.people] > 0
         totals["non-buyers"] += int((partition.is_matched & ~has_bought).sum())
+        won = partition.orders
+        revenue = partition.revenue[won]
+        amounts = np.array([partition.conversions[won], revenue, revenue**2 / table.counts[won]])
         for name, rows in (
             ("stitched", in_range & (partition.stitched > 0)),
             ("matched", in_range & partition.is_matched),
@@ -113,30 +116,33 @@ class _Adder:
             ("untouched", in_range & ~touched),
             ("unvalued", in_range & np.isnan(partition.values)),
         ):
-            totals[name] += float(partition.conversions[rows].sum())
-            totals[f"{name} value"] += float(partition.revenue[rows].sum())
-            squares = partition.revenue[rows] ** 2 / table.counts[rows]
-            totals[f"{name} squares"] += float(squares.sum())
+            sums = (amounts * rows[won]).sum(1).tolist()
+            totals[name], totals[f"{name} value"], totals[f"{name} squares"] = sums
         totals["losses"] += int((partition.revenue[in_range] < 0).sum())
         stray = in_range & ~table.converted & (partition.values > 0)
         totals["valued others"] += float(table.counts[stray].sum())
 
     def _add_spend(self, partition: Partition, part: Slice, codes: Ints) -> None:
         """Adds the touches' costs, but not for the channels that the spend table names."""
-        owners, channels = partition.table.owners, touch_column(partition, "channel")
-        named = [label in self._in_spend_table for label in channels.labels or []]
-        in_table = np.array(named, np.bool_)[channels.values]
+        table, channels = partition.table, touch_column(partition, "channel")
+        labels, size = channels.labels or [], len(codes)
+        # Each touch is of one of these cases, so that one count gives all of them.
+        unpriced, priced, left_to_table, unbilled = range(4)
+        cases = (~np.isnan(partition.costs)).astype(np.int8)
         if self._in_spend_table:
-            has_cost = np.bincount(channels.values, in_table | ~np.isnan(partition.costs)) > 0
-            for code in np.unique(channels.values).tolist():
-                self._is_paid[(channels.labels or [])[code]] = bool(has_cost[code])
-        own = part.billed & ~in_table
-        priced = own & ~np.isnan(partition.costs)
-        costs = np.where(priced, partition.costs * partition.table.counts[owners], 0)
-        billed = (costs, priced, own & ~priced, part.billed & in_table)
+            named = np.array([label in self._in_spend_table for label in labels], np.bool_)
+            cases[named[channels.values]] = left_to_table
+            has_cost = np.bincount(channels.values, cases) > 0
+            for code in np.flatnonzero(np.bincount(channels.values)).tolist():
+                self._is_paid[labels[code]] = bool(has_cost[code])
+        cases[~part.billed] = unbilled
+        counts = np.bincount(part.billed_to * 4 + cases, minlength=4 * size).reshape(size, 4).T
+        paid = np.flatnonzero(cases == priced)
+        costs = partition.costs[paid] * table.counts[table.owners[paid]]
         sums = [
-            np.bincount(part.key_of, part.in_range[owners], len(codes)),
-            *(np.bincount(part.billed_to, amounts, len(codes)) for amounts in billed),
+            np.bincount(part.key_of[part.in_range[table.owners]], minlength=size),
+            np.bincount(part.billed_to[paid], costs, size),
+            *counts[[priced, unpriced, left_to_table]],
         ]
         self._by_key.add("touches", codes, np.array(sums, np.float64))
 
@@ -158,21 +164,27 @@ class _Adder:
     def _add_credit(self, partition: Partition, part: Slice, codes: Ints) -> None:
         """Adds each rule's credit. Converters outside the range weigh nothing."""
         rows, table, add = partition.converters, partition.converter_table, self._by_key.add
-        touches = partition.touches_of(rows)
+        touches, size = partition.touches_of(rows), len(codes)
         key_of, reaches = part.key_of[touches], partition.reaches(rows[table.owners], touches)
         payoffs = np.array([partition.conversions[rows], partition.revenue[rows]])
         payoffs = payoffs * part.in_range[rows]
+        # The pairs of a converter and a row are found once, for all methods.
+        pairs, pair_of = distinct(table.owners * size + key_of)
+        starts = np.searchsorted(pairs, np.arange(len(table) + 1) * size)
+        keys = pairs - np.repeat(np.arange(len(table)) * size, np.diff(starts))
 
-        def by_journey(shares: Floats) -> sparse.csr_array:
-            return sparse.csr_array((shares, (table.owners, key_of)), (len(table), len(codes)))
+        def summed(weights: Floats, by_pair: Floats | Ints) -> Floats:
+            return np.asarray(
+                weights @ sparse.csr_array((by_pair, keys, starts), (len(table), size))
+            )
 
-        add("reached", codes, payoffs @ by_journey(1.0 * reaches).sign())
+        add("reached", codes, summed(payoffs, np.sign(np.bincount(pair_of, reaches))))
         self._totals["ageless"] += bool(np.isnan(table.ages()).any())
         for method in self._query.method:
             if method not in (*LEARNED, "markov"):
-                shares = by_journey(rule_shares(partition, method, self._query, players=key_of))
-                add(method, codes, payoffs @ shares)
-                add(f"{method} squares", codes, (payoffs**2 / table.counts) @ shares.power(2))
+                shares = np.bincount(pair_of, rule_shares(partition, method, self._query, key_of))
+                add(method, codes, summed(payoffs, shares))
+                add(f"{method} squares", codes, summed(payoffs**2 / table.counts, shares**2))
 
     def _add_learned(
         self, partition: Partition, part: Slice, columns: Ints, method: LearnedMethod

@@ -19,8 +19,6 @@ from swanpath.domain.journey import DAY
 from swanpath.schemas.datasets import Spend
 
 _MOST_CHANNELS, _MOST_DAYS = 50, 3_660
-# Every time zone's midnight is at the start of one.
-_QUARTER_HOUR = 900.0
 # A stray early event is no start of the log.
 _STRAYS = 1e-3
 
@@ -59,7 +57,7 @@ class DayCounts(Packed):
         times = table.touch_columns.get("time", Column(np.empty(0))).values
         dated = np.flatnonzero((since <= times) & (times <= last))
         late = np.flatnonzero(times > last)
-        days = _quick_days(times[dated], zone)
+        days = local_days(times[dated], zone)
         first, width = days.min(initial=date.max.toordinal()), max(len(labels), 1)
         cells, places = distinct((days - first) * width + channels.values[dated])
         days = np.append(first + cells // width, local_days(times[late], zone))
@@ -68,7 +66,9 @@ class DayCounts(Packed):
         touches = np.append(dated, late)
         counts = table.counts[table.owners[touches]]
         won = np.flatnonzero(table.converted & (partition.moments >= since))
-        order_days, day_of = distinct(local_days(partition.moments[won], zone))
+        order_days, day_of = np.unique(
+            local_days(partition.moments[won], zone), return_inverse=True
+        )
         return cls(
             labels=labels,
             cells=np.array([days, codes], np.int32),
@@ -77,14 +77,6 @@ class DayCounts(Packed):
             order_days=order_days,
             orders=_all_and_some(day_of, table.counts[won], partition.is_matched[won]),
         )
-
-
-def _quick_days(times: Floats, zone: ZoneInfo) -> Ints:
-    """Returns the local days. It runs in every report, so it looks them up in a table."""
-    if not len(quarters := (times // _QUARTER_HOUR).astype(np.int64)):
-        return quarters
-    starts = np.arange(quarters.min(), quarters.max() + 1)
-    return np.asarray(local_days(starts * _QUARTER_HOUR, zone)[quarters - starts[0]])
 
 
 def _all_and_some(places: Ints, counts: Floats, some: Bools) -> Floats:
