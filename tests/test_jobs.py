@@ -9,7 +9,7 @@ from swanpath import tasks
 from swanpath.domain.errors import InvalidInput
 from swanpath.jobs import leases, queue
 from swanpath.jobs.execution import execute
-from swanpath.jobs.registry import TASKS, Priority
+from swanpath.jobs.registry import TASKS
 from swanpath.storage.tables import JobRow, MemberRow, ModelRow, SnapshotChunkRow
 from tests.support.api import (
     count_rows,
@@ -104,12 +104,10 @@ def test_a_worker_that_is_stopping_hands_its_job_back(service, model_id):
 
 def test_a_waiting_job_is_published_again_after_a_while(service, model_id):
     job = next_job(service)
-    assert queue.due_for_publishing(service.database, again_after=60) == {job: Priority.TRAINING}
+    assert queue.due_for_publishing(service.database, again_after=60) == [job]
     queue.mark_published(service.database, job)
-    assert queue.due_for_publishing(service.database, again_after=60) == {}
-    assert queue.due_for_publishing(service.database, again_after=EXPIRED) == {
-        job: Priority.TRAINING
-    }
+    assert queue.due_for_publishing(service.database, again_after=60) == []
+    assert queue.due_for_publishing(service.database, again_after=EXPIRED) == [job]
 
 
 @pytest.mark.parametrize("action", ["cancel", "delete model", "delete dataset"])

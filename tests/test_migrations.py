@@ -36,6 +36,26 @@ def test_journeys_of_the_first_schema_outlast_the_migrations(database_url):
     database.close()
 
 
+def test_the_keys_of_ended_jobs_are_not_used_again_after_a_migration(tmp_path):
+    database = Database(Settings(home=tmp_path))
+    add = text(
+        "INSERT INTO jobs (dataset_pk, kind, arguments, attempt, failures, created_at) "
+        "VALUES (1, 'tidy', '{}', 0, 0, 0) RETURNING pk"
+    )
+    with database.engine.begin() as connection:
+        command.upgrade(alembic_config(connection), "0001")
+        connection.execute(
+            text("INSERT INTO datasets VALUES (1, 'd', 30, 'UTC', 1, 0, NULL, 0, 0)")
+        )
+        command.upgrade(alembic_config(connection), "0015")
+        ended = connection.scalar(add)
+        connection.execute(text("DELETE FROM jobs"))
+    migrate(database)
+    with database.write() as session:
+        assert session.scalar(add) > ended
+    database.close()
+
+
 def test_stitched_journeys_of_a_release_gain_their_orders_ids(database_url):
     database = Database(Settings(database_url=database_url))
     sales = [

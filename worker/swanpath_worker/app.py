@@ -8,10 +8,13 @@ from functools import cache
 
 from celery import signals
 from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
 
 import swanpath.tasks  # noqa: F401 (it registers them)
 from swanpath.domain.errors import BadSetup
+from swanpath.jobs import queue
 from swanpath.jobs.broker import TASK, Broker, celery_app
+from swanpath.jobs.registry import JOB_WAITS
 from swanpath.jobs.workers import Worker
 from swanpath.runtime import logs
 from swanpath.runtime.settings import load_settings
@@ -33,18 +36,22 @@ _stopping = multiprocessing.RawValue(ctypes.c_bool)
 
 
 def run_job(job_pk: int) -> None:
-    """A message that is dropped here is sent again, for as long as its job waits."""
-    if _stopping.value:
-        return
+    """Runs the waiting jobs in the queue's order, whichever of them the message was sent for.
+
+    A message that is dropped here is sent again, for as long as its job waits.
+    """
     database, broker, worker = _connect()
     try:
-        if not is_current(database):
-            log.warning("The database is not yet migrated to this version. Start the server.")
-            return
-        # It loads PyTorch only now: that can hang in a process which was forked after it loaded.
-        worker.execute(job_pk)
-        # The jobs that follow this one start at once, even while no server is running.
-        broker.dispatch()
+        while not _stopping.value:
+            if not is_current(database):
+                log.warning("The database is not yet migrated to this version. Start the server.")
+                return
+            # Other workers hear of the jobs that may start now, even while no server is running.
+            broker.dispatch()
+            if not (jobs := queue.waiting(database, 1)):
+                return
+            # PyTorch loads only now: that can hang in a process which was forked after it loaded.
+            worker.execute(jobs[0])
     except BadSetup as error:
         log.error(str(error))
     except SQLAlchemyError as error:
@@ -55,7 +62,16 @@ def run_job(job_pk: int) -> None:
 def _connect() -> tuple[Database, Broker, Worker]:
     """On first use, so that each forked process gets connections of its own."""
     database = Database(settings)
-    return database, Broker(database, settings), Worker(database, settings, lambda: _stopping.value)
+    broker = Broker(database, settings)
+
+    def announce_at_once(session: Session) -> None:
+        """A job's helpers would otherwise wait for the server's next look at the queue."""
+        if session.info.get(JOB_WAITS):
+            with suppress(SQLAlchemyError):
+                broker.dispatch()
+
+    database.after_commit.append(announce_at_once)
+    return database, broker, Worker(database, settings, lambda: _stopping.value)
 
 
 def _refuse_a_newer_database() -> None:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode
 
 from swanpath.jobs import queue
-from swanpath.jobs.registry import Priority
 from swanpath.runtime import logs
 from swanpath.runtime.settings import Settings
 from swanpath.storage.database import Database
@@ -18,8 +17,6 @@ log = logging.getLogger(__name__)
 TASK = "swanpath.execute"
 
 _TIMEOUT_SECONDS = 2
-# Redis keeps a list for every third level, and the lowest number goes first.
-_LEVELS = {Priority.REPORT: 0, Priority.IMPORT: 3, Priority.TRAINING: 6}
 
 
 def celery_app(settings: Settings) -> "Celery":
@@ -85,10 +82,8 @@ class Broker:
         try:
             with self._app.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0)
-                for job_pk, priority in due.items():
-                    self._app.send_task(
-                        TASK, [job_pk], connection=connection, priority=_LEVELS[priority]
-                    )
+                for job_pk in due:
+                    self._app.send_task(TASK, [job_pk], connection=connection)
                     queue.mark_published(self._database, job_pk)
         except self._outages as error:
             log.warning("Jobs are waiting, but the broker does not answer: %s", error)

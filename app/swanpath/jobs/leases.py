@@ -29,6 +29,8 @@ class Claim:
     model_pk: int | None
     import_pk: int | None
     arguments: dict[str, Any]
+    # The job that this one helps.
+    parent_pk: int | None = None
 
     @property
     def is_held(self) -> ColumnElement[bool]:

@@ -1,4 +1,9 @@
-"""The queue of jobs. SQL is the record; a message or a poll only prompts a claim."""
+"""The queue of jobs. SQL is the record; a message or a poll only prompts a claim.
+
+The job that has waited longest goes first, with two corrections that share the workers fairly. A
+dataset's wait starts again whenever one of its jobs of that priority is claimed. And each step of
+priority counts as some seconds of waiting, as each job that the dataset is running counts against.
+"""
 
 import logging
 import os
@@ -10,17 +15,21 @@ from sqlalchemy import ColumnElement, Select, case, exists, func, or_, select, u
 from sqlalchemy.orm import Session, aliased
 
 from swanpath.domain.errors import JobCrashed, SwanpathError
+from swanpath.jobs import shares
 from swanpath.jobs.leases import WAITING, Claim, locked
 from swanpath.jobs.registry import JOB_WAITS, TASKS, Priority
 from swanpath.runtime import logs
-from swanpath.storage.database import Database, Now, any_row
+from swanpath.storage.database import Database, Now, any_row, now
 from swanpath.storage.tables import JobRow
 
 log = logging.getLogger(__name__)
 
 MOST_FAILURES = 3
+# The wait that makes up for a step of priority, or for a job that the dataset is running.
+AGEING_SECONDS = 30
 
-_earlier = aliased(JobRow)
+_earlier, _running = aliased(JobRow), aliased(JobRow)
+_IS_HELPER = JobRow.parent_pk.is_not(None)
 
 
 @dataclass(frozen=True)
@@ -42,10 +51,14 @@ def in_line(session: Session, dataset_pk: int, line: str) -> list[JobRow]:
 
 
 def waiting(
-    database: Database, most: int, lowest: Priority = Priority.TRAINING, for_seconds: float = 0
+    database: Database,
+    most: int,
+    lowest: Priority = Priority.TRAINING,
+    for_seconds: float = 0,
+    highest: Priority = Priority.REPORT,
 ) -> list[int]:
     """Returns the jobs that may start, the most urgent first."""
-    query = _waiting_query(frozenset(TASKS), most, lowest, for_seconds)
+    query = _waiting_query(frozenset(TASKS), most, lowest, for_seconds, highest)
     with database.read() as session:
         return list(session.scalars(query))
 
@@ -53,19 +66,35 @@ def waiting(
 # Idle workers poll ten times a second, and building the query takes longer than running it.
 @lru_cache
 def _waiting_query(
-    kinds: frozenset[str], most: int, lowest: Priority, for_seconds: float
+    kinds: frozenset[str], most: int, lowest: Priority, for_seconds: float, highest: Priority
 ) -> Select[int]:
     """Returns the query of `waiting`. It lists every task, so `kinds` keys the cache."""
-    query = select(JobRow.pk).where(_may_start(), _priority() >= int(lowest))
+    query = select(JobRow.pk).where(_may_start(), _priority().between(int(lowest), int(highest)))
     if for_seconds:
-        query = query.where(JobRow.created_at <= Now() - for_seconds)
-    return query.order_by(_priority().desc(), JobRow.pk).limit(most)
+        # These get a process of their own, which a job's helpers are not worth.
+        query = query.where(JobRow.created_at <= Now() - for_seconds, ~_IS_HELPER)
+    return query.order_by(_rank(), JobRow.pk).limit(most)
+
+
+def is_outranked(database: Database, helper: Claim) -> bool:
+    """Returns whether another job would go first if this helper were queued anew."""
+    with database.read() as session:
+        # It would no longer count against its own dataset.
+        own = session.scalar(select(Now() + _handicap() - AGEING_SECONDS).where(helper.is_held))
+        is_other = JobRow.parent_pk.is_distinct_from(helper.parent_pk)
+        return own is not None and any_row(session, _may_start(), is_other, _rank() <= own)
+
+
+def send_to_the_back(session: Session, held: Claim) -> None:
+    job = session.get_one(JobRow, held.pk)
+    job.waits_since = Now()
+    _requeue(session, job)
 
 
 def others_wait(database: Database, priority: Priority) -> bool:
     """Returns whether any job of that priority waits, even in line behind another."""
     with database.read() as session:
-        return any_row(session, WAITING, _priority() == int(priority))
+        return any_row(session, WAITING, ~_IS_HELPER, _priority() == int(priority))
 
 
 def backlog(database: Database) -> list[Backlog]:
@@ -74,12 +103,12 @@ def backlog(database: Database) -> list[Backlog]:
         return [Backlog(*row) for row in session.execute(query.group_by(JobRow.kind, WAITING))]
 
 
-def due_for_publishing(database: Database, again_after: float) -> dict[int, Priority]:
+def due_for_publishing(database: Database, again_after: float) -> list[int]:
     """Returns the jobs to announce: new ones, and those whose message a broker may have lost."""
     due = or_(JobRow.published_at.is_(None), JobRow.published_at < Now() - again_after)
-    query = select(JobRow.pk, JobRow.kind).where(_may_start(), due).order_by(JobRow.pk)
+    query = select(JobRow.pk).where(_may_start(), due).order_by(JobRow.pk)
     with database.read() as session:
-        return {pk: TASKS[kind].priority for pk, kind in session.execute(query)}
+        return list(session.scalars(query))
 
 
 def mark_published(database: Database, job_pk: int) -> None:
@@ -94,6 +123,9 @@ def claim(database: Database, job_pk: int, lease_seconds: float) -> Claim | None
             return None
         if on_start := TASKS[job.kind].on_start:
             on_start(session, job)
+        alike = (JobRow.dataset_pk == job.dataset_pk, _priority() == int(TASKS[job.kind].priority))
+        turn = update(JobRow).where(*alike, WAITING).values(waits_since=now(session))
+        session.connection().execute(turn)
         return hold(job, lease_seconds)
 
 
@@ -102,7 +134,7 @@ def hold(job: JobRow, lease_seconds: float) -> Claim:
     job.worker = worker_name()
     job.lease_ends_at = Now() + lease_seconds
     owners = (job.dataset_pk, job.model_pk, job.import_pk)
-    return Claim(job.pk, job.attempt, job.worker, job.kind, *owners, job.arguments)
+    return Claim(job.pk, job.attempt, job.worker, job.kind, *owners, job.arguments, job.parent_pk)
 
 
 def release(database: Database, held: Claim) -> None:
@@ -133,10 +165,14 @@ def take_back_from(database: Database, worker: str, reason: str | None) -> None:
 
 def take_back(session: Session, job: JobRow, reason: str | None = None) -> None:
     """Revokes the job's lease. With a reason, it counts as a failure."""
+    if job.parent_pk is not None:
+        # A helper is not tried again, since its parent does the share that it leaves.
+        session.delete(job)
+        return
+    shares.withdraw(session, job.pk)
     job.failures += reason is not None
     if job.failures < MOST_FAILURES:
-        job.worker = job.lease_ends_at = job.published_at = None
-        session.info[JOB_WAITS] = True
+        _requeue(session, job)
         return
     log.error("Job given up", extra=logs.fields(job=job.pk, kind=job.kind))
     _give_up(session, job, JobCrashed(f"The {job.kind} step failed {job.failures} times: {reason}"))
@@ -153,6 +189,11 @@ def _take_back_all(database: Database, condition: ColumnElement[bool], reason: s
                 take_back(session, job, reason)
 
 
+def _requeue(session: Session, job: JobRow) -> None:
+    job.worker = job.lease_ends_at = job.published_at = None
+    session.info[JOB_WAITS] = True
+
+
 def _give_up(session: Session, job: JobRow, error: SwanpathError) -> None:
     session.delete(job)
     session.flush()
@@ -160,8 +201,22 @@ def _give_up(session: Session, job: JobRow, error: SwanpathError) -> None:
         on_failure(session, job, error)
 
 
-def _priority() -> ColumnElement[int]:
-    return case({kind: int(task.priority) for kind, task in TASKS.items()}, value=JobRow.kind)
+def _priority(job: type[JobRow] = JobRow) -> ColumnElement[int]:
+    return case({kind: int(task.priority) for kind, task in TASKS.items()}, value=job.kind)
+
+
+def _rank() -> ColumnElement[float]:
+    """The lowest goes first."""
+    return func.coalesce(JobRow.waits_since, JobRow.created_at) + _handicap()
+
+
+def _handicap() -> ColumnElement[int]:
+    running = select(func.count()).where(
+        _running.dataset_pk == JobRow.dataset_pk,
+        _running.worker.is_not(None),
+        _priority(_running) == _priority(),
+    )
+    return (running.correlate(JobRow).scalar_subquery() - _priority()) * AGEING_SECONDS
 
 
 def _may_start() -> ColumnElement[bool]:

@@ -3,16 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import SwanpathError
-from swanpath.jobs.running import RunningJob
 from swanpath.storage.database import Database
 from swanpath.storage.tables import JobRow
 
-Run = Callable[[RunningJob], None]
+if TYPE_CHECKING:
+    from swanpath.jobs.running import RunningJob
+
+Run = Callable[["RunningJob"], None]
 Sweep = Callable[[Database], None]
 
 # In a session's `info`: its transaction has left a job waiting.
@@ -20,7 +22,7 @@ JOB_WAITS = "job waits"
 
 
 class Priority(IntEnum):
-    """A job never waits for one of a lower priority to end."""
+    """A job never waits for one of a lower priority to end, nor an import for a report."""
 
     TRAINING = 0
     IMPORT = 1

@@ -1,7 +1,7 @@
 """The processes that run jobs, and the child processes that they and the server start.
 
 Short work does not wait behind long work: while a process runs a job, it starts a helper for any
-job of a higher priority that finds no free process.
+job of a higher priority that finds no free process, and during a report for any import.
 """
 
 import importlib
@@ -40,7 +40,7 @@ _LEAVING_SECONDS = 1.0
 
 
 class Children:
-    """Processes for the jobs of `lowest` priority and above that have waited for `patience`
+    """Processes for the jobs from `lowest` to `highest` priority that have waited for `patience`
     seconds. They start when there are some, and leave by themselves once they have been idle."""
 
     def __init__(
@@ -50,16 +50,18 @@ class Children:
         most: int,
         lowest: Priority = Priority.TRAINING,
         patience: float = 0,
+        highest: Priority = Priority.REPORT,
     ) -> None:
         self._database, self._settings = database, settings
         self._most, self._lowest, self._patience = most, lowest, patience
+        self._highest = highest
         self._children: list[subprocess.Popen[bytes]] = []
 
     def dispatch(self) -> None:
         self.reap()
         # All of them at once: the others load PyTorch while the first freezes the data.
         if len(self._children) < self._most and queue.waiting(
-            self._database, 1, self._lowest, self._patience
+            self._database, 1, self._lowest, self._patience, self._highest
         ):
             self._children += [self._start() for _ in range(self._most - len(self._children))]
 
@@ -96,6 +98,7 @@ class Children:
             "settings": self._settings.model_dump(mode="json", exclude={"api_keys", "webhooks"}),
             "log_level": log.getEffectiveLevel(),
             "lowest": self._lowest,
+            "highest": self._highest,
             "stays": isinstance(self, Standby),
             # Less than its parent's, which would otherwise start another.
             "patience": self._patience / 2,
@@ -134,7 +137,11 @@ class Worker:
     """A process that does nothing but jobs, under Celery or as a child."""
 
     def __init__(
-        self, database: Database, settings: Settings, is_stopping: Callable[[], bool]
+        self,
+        database: Database,
+        settings: Settings,
+        is_stopping: Callable[[], bool],
+        lowest: Priority = Priority.TRAINING,
     ) -> None:
         dedicate_to_jobs()
         self._database, self._settings, self._is_stopping = database, settings, is_stopping
@@ -143,6 +150,11 @@ class Worker:
             below: Children(database, settings, 1, above, _HELPER_PATIENCE_SECONDS)
             for below, above in pairwise(Priority)
         }
+        # Not in a helper, or those for reports and for imports would start each other without end.
+        if lowest is Priority.TRAINING:
+            self._helpers[Priority.REPORT] = Children(
+                database, settings, 1, Priority.IMPORT, _HELPER_PATIENCE_SECONDS, Priority.IMPORT
+            )
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
@@ -178,7 +190,8 @@ def be_a_child() -> None:
     logs.configure(orders["log_level"])
     settings, orphaned = Settings.model_validate(orders["settings"]), threading.Event()
     database = Database(settings)
-    worker = Worker(database, settings, orphaned.is_set)
+    lowest, highest = Priority(orders["lowest"]), Priority(orders["highest"])
+    worker = Worker(database, settings, orphaned.is_set, lowest)
     ending = threading.Thread(target=_end_with_parent, args=(pipe, worker, orphaned), daemon=True)
     ending.start()
     if orders["stays"]:
@@ -188,12 +201,12 @@ def be_a_child() -> None:
         orders["stays"] or time.monotonic() - idle_since < _IDLE_SECONDS
     ) and not orphaned.is_set():
         try:
-            if jobs := queue.waiting(database, 1, Priority(orders["lowest"]), orders["patience"]):
+            if jobs := queue.waiting(database, 1, lowest, orders["patience"], highest):
                 worker.execute(jobs[0])
                 idle_since = time.monotonic()
             else:
                 queued = (TASKS[group.kind] for group in queue.backlog(database))
-                _preload(task for task in queued if task.priority >= orders["lowest"])
+                _preload(task for task in queued if lowest <= task.priority <= highest)
                 time.sleep(_POLL_SECONDS)
         except SQLAlchemyError as error:
             log.warning("The database did not answer: %s", error)

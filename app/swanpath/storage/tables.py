@@ -610,6 +610,21 @@ class JobRow(Owned):
     lease_ends_at: Mapped[float | None]
     published_at: Mapped[float | None]
     created_at: Mapped[_Created]
+    # The job that this one helps.
+    parent_pk: Mapped[int | None] = mapped_column(_owned_by("jobs"))
+    # When its dataset last had a turn at its priority, if that was after it was queued.
+    waits_since: Mapped[float | None]
+
+
+class ShareRow(Base):
+    """A numbered part of a job's work, until it is done."""
+
+    __tablename__ = "shares"
+
+    job_pk: Mapped[int] = mapped_column(_owned_by("jobs"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    # The job that took it, which may be gone.
+    holder_pk: Mapped[int | None]
 
 
 class AnnouncementRow(Numbered):
