@@ -207,11 +207,10 @@ def _orders(events, named, goal):
     for sale in sales:
         sale["value"] -= sum(one.get("value", math.inf) for one in of_order(sale, "refund"))
     for refund in (e for e in events if e["type"] == "refund" and not of_order(e, "conversion")):
-        for sale in reversed(sales):
-            fits = "order_id" not in refund or refund.get("value") == sale["value"]
-            if fits and sale["time"] <= refund["time"] and sale["value"] > 0:
-                sale["value"] -= refund.get("value", math.inf)
-                break
+        earlier = [one for one in sales if one["time"] <= refund["time"] and one["value"] > 0]
+        alike = [one for one in earlier if one["value"] == refund.get("value")]
+        if fitting := alike if alike or "order_id" in refund else earlier:
+            fitting[-1]["value"] -= refund.get("value", math.inf)
     return [sale for sale in sales if sale["value"] > 0]
 
 

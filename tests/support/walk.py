@@ -219,7 +219,8 @@ class Walk:
         old = self.store.visible("journey") if (kind, mode) == ("journey", "append") else {}
         is_refused = any(_start(old[key]) < _start(bodies[key]) for key in old.keys() & bodies)
         if chance() < 0.07:
-            rows, is_refused = [*rows, rows[0] | {"time": "no time"}], True
+            touch = next(row for row in rows if row["channel"])
+            rows, is_refused = [*rows, touch | {"time": "no time"}], True
         text, meanwhile = _as_csv(rows), self.random.choice([None, None, "post", "erase"])
         self.log.append(f"  POST /imports {file} {mode}\n{text}")
         asked = {"content": text.encode(), "params": {"mode": mode, "filename": file}}
@@ -346,15 +347,16 @@ class Walk:
         for dataset in store.settings:
             self._settle(dataset)
             expected = store.journeys(dataset)
-            self._check_totals(dataset, list(expected.values()))
+            # A report comes first, since the journeys of busy users may lag until one is made.
+            report = expected and ok(self.report(dataset, method="last-touch"))
             self._check_journeys(dataset, {k: _plain(one) for k, one in expected.items()}, some)
+            self._check_totals(dataset, list(expected.values()), report)
         self._check_events(store, some)
 
-    def _check_totals(self, dataset, journeys):
+    def _check_totals(self, dataset, journeys, report):
         credit = plain_store.last_touch_credit(journeys)
         conversions, value = (sum(sums[place] for sums in credit.values()) for place in (0, 1))
-        if journeys:
-            report = ok(self.report(dataset, method="last-touch"))
+        if report:
             rows = [*report["rows"], report["unattributed"] | {"key": None}]
             found = {r["key"]: [r["conversions"], r["value"]] for r in rows if r["conversions"]}
             assert found == credit, dataset
