@@ -275,8 +275,8 @@ def test_other_requests_are_answered_while_a_large_body_is_parsed(service, monke
     monkeypatch.setattr(json, "loads", slowly)
     with serving(create_app(service)) as url, ThreadPoolExecutor(1) as pool:
         http = httpx.Client(base_url=url, timeout=20, trust_env=False)
-        sending = pool.submit(send, http, [path("A" * 200)] * 1500)
+        sending = pool.submit(send, http, [path("A" * 200)] * 5000)
         assert parsing.wait(30)
         ok(http.get("/health"))
         answered.set()
-        assert sending.result()["created"] == 1500
+        assert sending.result()["created"] == 5000

@@ -29,8 +29,7 @@ def store_journeys(
     """Store one journey or a batch, all or nothing. The same `id` replaces."""
     if isinstance(body, JourneyIn):
         return journeys.store(service, dataset, [body.to_journey()], path="", attempt=attempt)
-    sent = [journey.to_journey() for journey in body.journeys]
-    return journeys.store(service, dataset, sent, path="journeys[{}].", attempt=attempt)
+    return journeys.store(service, dataset, body.journeys, path="journeys[{}].", attempt=attempt)
 
 
 @router.get("")
@@ -75,7 +74,7 @@ def store_events(
     dataset: DatasetQuery,
 ) -> StoredEvents:
     """Store them and stitch their users' journeys, all or nothing. The same `id` replaces."""
-    sent, currencies = [one.to_event() for one in body.events], [e.currency for e in body.events]
+    sent, currencies = map(list, zip(*body.events, strict=True))
     return events.store(service, dataset, sent, attempt, currencies)
 
 

@@ -110,8 +110,7 @@ def attribute(
     dataset: ImpliedDataset = None,
 ) -> Response:
     """Each journey's chance of converting, its touches' credit, and how sure both are."""
-    given = None if request.journeys is None else [j.to_journey() for j in request.journeys]
-    asked = (request.model_id, given, request.journey_ids or [], request.include, request.as_of)
-    answer = attribution.answer(service, dataset, *asked)
+    asked = (request.model_id, request.journeys, request.journey_ids or [])
+    answer = attribution.answer(service, dataset, *asked, request.include, request.as_of)
     # The framework would first make objects of it, on another thread.
     return Response(to_json(answer, inf_nan_mode="null"), media_type="application/json")

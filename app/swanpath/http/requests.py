@@ -5,10 +5,12 @@ import ipaddress
 import json
 import re
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
+from pydantic_core import from_json
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -22,6 +24,7 @@ from swanpath.services.service import Service
 FOREIGN_WRITE = "This was sent by a page of another site, so nothing was changed."
 
 _LARGE_BODY_BYTES = 2**17
+_PARSED_AT_ONCE_BYTES = 2**20
 _TAKES_A_FILE = re.compile(r"/imports(/preview)?|/experiments/([^/]+/(assignments|regions)|record)")
 
 
@@ -94,13 +97,15 @@ class ThreadedBodyRoute(APIRoute):
             except ClientDisconnect:
                 raise HTTPException(400) from None
             if len(body) < _LARGE_BODY_BYTES:
-                return await handle(request)
-            return await run_in_threadpool(asyncio.run, handle(_LargeRequest(request.scope, body)))
+                return await handle(_ReadRequest(request.scope, body))
+            return await run_in_threadpool(asyncio.run, handle(_ReadRequest(request.scope, body)))
 
         return handle_by_size
 
 
-class _LargeRequest(Request):
+class _ReadRequest(Request):
+    """A request whose body has been received."""
+
     def __init__(self, scope: Scope, body: bytes) -> None:
         super().__init__(scope)
         self._received = body
@@ -109,5 +114,9 @@ class _LargeRequest(Request):
         return self._received
 
     async def json(self) -> Any:
-        # The parser holds the interpreter's lock to the end, unless it calls back into Python.
+        if len(self._received) < _PARSED_AT_ONCE_BYTES:
+            # This parser is quicker. The other words the faults, and reads more encodings.
+            with suppress(ValueError):
+                return from_json(self._received)
+        # A parser holds the interpreter's lock to the end, unless it calls back into Python.
         return json.loads(self._received, object_hook=lambda parsed: parsed)

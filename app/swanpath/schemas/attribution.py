@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
-from swanpath.schemas.journeys import JourneyIn
+from swanpath.schemas.journeys import SentJourney
 from swanpath.schemas.reports import Comparisons, Evidence
 from swanpath.schemas.values import Strict, Text, TimeIn
 
@@ -129,7 +129,7 @@ def require_few_touches(touches: int) -> None:
 
 class AttributionRequest(Strict):
     model_id: Text | None = Field(default=None, description="By default, the active model.")
-    journeys: list[JourneyIn] | None = Field(default=None, max_length=limits.JOURNEYS_PER_REQUEST)
+    journeys: list[SentJourney] | None = Field(default=None, max_length=limits.JOURNEYS_PER_REQUEST)
     journey_ids: list[Text] | None = Field(
         default=None,
         max_length=limits.JOURNEYS_PER_REQUEST,

@@ -1,14 +1,15 @@
 """Events as users send and get them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, ValidateAs, model_validator
 
 from swanpath.domain import limits
 from swanpath.domain.event import PLACEHOLDERS, REGION, Event, EventType
 from swanpath.domain.journey import ORDER_DETAILS, TouchKind
 from swanpath.schemas.journeys import ClickIds, OtherAmounts, SurveyAnswer
+from swanpath.schemas.plain import first_as, plain_features, plain_text, plain_touch
 from swanpath.schemas.values import (
     Amount,
     Currency,
@@ -27,6 +28,9 @@ from swanpath.schemas.values import (
 # Other words for the kinds that count as an account or an email.
 _KINDS = dict.fromkeys(("accountid", "user", "userid", "customer", "customerid"), "account")
 _KINDS |= dict.fromkeys(("mail", "emailaddress"), "email")
+_OF_A_PLAIN_TOUCH = frozenset(
+    "id user_id ids type time channel campaign cost features context kind".split()
+)
 
 
 def _usable(given: dict[str, str | None]) -> dict[str, str]:
@@ -101,7 +105,7 @@ class EventIn(Strict):
 
     def to_event(self) -> Event:
         """Returns the event, with its amounts still in its own currency."""
-        user_id, ids = (self.user_id, {}) if self.user_id and not self.ids else self._owner()
+        user_id, ids = _owner(self.user_id, without_nulls(self.ids), self.order_id)
         event = Event("", user_id, self.type, float(self.time), ids=ids)
         if self.type == "touch":
             event.channel, event.source, event.medium = self.channel, self.source, self.medium
@@ -118,24 +122,53 @@ class EventIn(Strict):
         event.id = self.id or event.generated_id(_details(event))
         return event
 
-    def _owner(self) -> tuple[str, dict[str, str]]:
-        """Returns the user that it is kept under, and all its ids."""
-        ids, user_id = without_nulls(self.ids), self.user_id
-        if ids and user_id and user_id not in ids.values():
-            ids["user_id" if "account" in ids else "account"] = user_id
+
+def _owner(
+    user_id: str | None, ids: dict[str, str], order_id: str | None = None
+) -> tuple[str, dict[str, str]]:
+    """Returns the user that an event is kept under, and all its ids."""
+    if user_id and not ids:
+        return user_id, ids
+    if user_id and user_id not in ids.values():
+        ids["user_id" if "account" in ids else "account"] = user_id
+    if not user_id:
         # A device's id is there from the first event on, so a person's events stay under it.
         least_sure = max(
             ids, key=lambda kind: (kind != "account", kind != "email", kind), default=""
         )
-        user_id = user_id or ids.get(least_sure) or f"order {self.order_id}"[: limits.TEXT_LENGTH]
-        return user_id, dict(sorted(ids.items()))
+        user_id = ids.get(least_sure) or f"order {order_id}"[: limits.TEXT_LENGTH]
+    return user_id, dict(sorted(ids.items()))
+
+
+def _plain_touch_event(given: Any) -> tuple[Event, None]:
+    """Returns what `EventIn` would make of a plain touch: see `schemas/plain.py`."""
+    touch, get = plain_touch(given, _OF_A_PLAIN_TOUCH), given.get
+    if get("type") != "touch" or touch.time is None:
+        raise ValueError
+    user_id, ids = None if get("user_id") is None else plain_text(given["user_id"]), {}
+    if (named := get("ids")) is not None:
+        if type(named) is not dict or len(named) > limits.IDS_PER_EVENT:
+            raise ValueError
+        ids = _usable({plain_text(n, limits.NAME_LENGTH): plain_text(named[n]) for n in named})
+        if user_id and user_id.strip().casefold() in PLACEHOLDERS:
+            raise ValueError
+    if not (user_id or ids):
+        raise ValueError
+    user_id, ids = _owner(user_id, ids)
+    event = Event("", user_id, "touch", float(touch.time), touch.channel, ids=ids)
+    event.campaign, event.cost, event.kind = touch.campaign, touch.cost, touch.kind
+    event.features, event.context = touch.features, plain_features(get("context"))
+    id = get("id")
+    event.id = event.generated_id(_details(event)) if id is None else plain_text(id)
+    return event, None
 
 
 def _details(event: Event) -> object:
     """Returns what sets an event apart for its generated id. Events that differ at all must both
     stay, or their order of arrival would decide."""
-    inputs = sorted(event.features.items()), sorted(event.context.items())
-    details = (event.campaign, event.cost, event.value, *inputs)
+    features = sorted(event.features.items()) if event.features else []
+    context = sorted(event.context.items()) if event.context else []
+    details = (event.campaign, event.cost, event.value, features, context)
     more = (event.kind, event.click_ids, event.amounts, event.promo_code, event.survey_answer)
     if any(more):
         return (*details, event.goal, event.ids, *more)
@@ -168,8 +201,16 @@ class EventOut(BaseModel, from_attributes=True):
     survey_answer: str | None
 
 
+# An event, and the currency of its amounts.
+_SentEvent = Annotated[
+    tuple[Event, str | None],
+    ValidateAs(EventIn, lambda sent: (sent.to_event(), sent.currency)),
+    first_as(_plain_touch_event),
+]
+
+
 class EventBatch(Strict):
-    events: list[EventIn] = Field(min_length=1, max_length=limits.EVENTS_PER_REQUEST)
+    events: list[_SentEvent] = Field(min_length=1, max_length=limits.EVENTS_PER_REQUEST)
 
 
 @dataclass(frozen=True)

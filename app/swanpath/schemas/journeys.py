@@ -12,11 +12,13 @@ from pydantic import (
     Field,
     StrictBool,
     Tag,
+    ValidateAs,
     model_validator,
 )
 
 from swanpath.domain import limits
 from swanpath.domain.journey import Journey, Touch, TouchKind
+from swanpath.schemas.plain import first_as, plain_journey
 from swanpath.schemas.values import (
     FORM_TAG,
     Amount,
@@ -134,6 +136,12 @@ class JourneyIn(Strict):
         )
 
 
+# In a batch, where making the models would take most of the request's time.
+SentJourney = Annotated[
+    Journey, ValidateAs(JourneyIn, JourneyIn.to_journey), first_as(plain_journey)
+]
+
+
 class TouchOut(BaseModel, from_attributes=True):
     channel: str
     time: TimeOut | None
@@ -160,7 +168,7 @@ class JourneyOut(BaseModel, from_attributes=True):
 
 
 class JourneyBatch(Strict):
-    journeys: list[JourneyIn] = Field(min_length=1, max_length=limits.JOURNEYS_PER_REQUEST)
+    journeys: list[SentJourney] = Field(min_length=1, max_length=limits.JOURNEYS_PER_REQUEST)
 
 
 class Conversion(Strict):

@@ -63,7 +63,7 @@ def _code_as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
-def _parse_time(value: object) -> float:
+def parse_time(value: object) -> float:
     if type(value) is int and 0 <= value <= time.time():
         return value
     if isinstance(value, str) and _RFC_3339.fullmatch(value):
@@ -120,7 +120,7 @@ def _number(value: float) -> float:
     return value
 
 
-def _parse_feature(value: object) -> FeatureValue | None:
+def parse_feature(value: object) -> FeatureValue | None:
     if value is None:
         return None
     if isinstance(value, bool):
@@ -143,9 +143,9 @@ Name = Annotated[
 Region = Annotated[Text, BeforeValidator(_code_as_text, json_schema_input_type=str | int)]
 Feature = Annotated[
     FeatureValue | None,
-    PlainValidator(_parse_feature, json_schema_input_type=str | float | bool | None),
+    PlainValidator(parse_feature, json_schema_input_type=str | float | bool | None),
 ]
-TimeIn = Annotated[float, PlainValidator(_parse_time, json_schema_input_type=datetime | float)]
+TimeIn = Annotated[float, PlainValidator(parse_time, json_schema_input_type=datetime | float)]
 TimeOut = Annotated[
     float,
     BeforeValidator(_read_back),
