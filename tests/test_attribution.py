@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from swanpath.attribution import shapley
+from swanpath.attribution.novelty import Novelty
 from swanpath.columnar.table import tabulate
+from swanpath.model.encoder import Encoder
 from swanpath.nn.batch import Batch
 from tests.support.data import CPU, EFFECTS, START, attribute_journeys, market, parsed, path, timed
 
@@ -133,3 +135,37 @@ def test_an_empty_journey_is_all_baseline(tuned_model):
 )
 def test_what_training_never_showed_is_named(tuned_model, journey, warning):
     assert any(warning in text for text in answer(tuned_model, journey, []).warnings)
+
+
+@pytest.mark.parametrize("preset", ["tuned", "paper"])
+def test_a_batch_has_the_warnings_of_its_journeys_one_by_one(preset):
+    rng = np.random.default_rng(0)
+
+    def drawn(odd):
+        """Returns a journey, each part of which is unlike the usual with that chance."""
+
+        def pick(usual, *others):
+            return others[rng.integers(len(others))] if rng.random() < odd else usual
+
+        step, is_timed = pick(3600, 10**6), pick(True, False)
+        touches = [
+            {
+                "channel": pick("A", "new"),
+                "time": START + n * step if is_timed else None,
+                "campaign": pick(rng.choice(["spring", None]), "new"),
+                "kind": pick(None, "click"),
+                "features": pick({"bid": int(rng.integers(3))}, {"bid": 9}, {}, {"bid": 1, "x": 1}),
+            }
+            for n in range(pick(int(rng.integers(2, 4)), 0, 1, 5))
+        ]
+        context = pick({"land": "DE"}, {"land": "FR"}, {}, {"land": "DE", "age": 3})
+        return {"touchpoints": touches, "context": context, "converted_at": pick(None, START + 1)}
+
+    seen, asked = (
+        tabulate(parsed(drawn(0) for _ in range(100))),
+        parsed(drawn(0.05) for _ in range(600)),
+    )
+    novelty = Novelty(Encoder.fit(preset, seen, np.ones(len(seen))))
+    expected = [novelty.warnings(one) for one in asked]
+    assert novelty.of_each(asked, tabulate(asked)) == expected
+    assert len({text for one in expected for text in one}) >= 10

@@ -65,22 +65,29 @@ def _attribute(
     logits = model.networks.member_logits(table) if attention is None else attention.logits
     members = model.manifest.calibration(logits)
     means = members.mean(0)
-    credit: Sequence[Sequence[float | None]] = (
-        [[None] * len(journey.touches) for journey in journeys]
-        if attention is None
-        else _by_journey(attention.credit.mean(0), table, journeys)
-    )
+    lengths = np.array([len(journey.touches) for journey in journeys], np.int64)
+    ends = np.cumsum(lengths)
+    # Touches after the conversion come last, and get zero.
+    credit = np.full(ends[-1], None if attention is None else 0.0)
+    if attention is not None:
+        shifts = (ends - lengths - table.ends + table.lengths)[table.owners]
+        credit[np.arange(len(shifts)) + shifts] = attention.credit.mean(0)
+    channels = [touch.channel for journey in journeys for touch in journey.touches]
+    touches = [
+        {"channel": channel, "attention_credit": share}
+        for channel, share in zip(channels, credit.tolist(), strict=True)
+    ]
+    columns = (means.tolist(), (ends - lengths).tolist(), ends.tolist())
     results: list[_Draft] = [
         {
             "journey_id": journey.id,
             "probability": probability,
-            "touchpoints": [
-                {"channel": touch.channel, "attention_credit": share}
-                for touch, share in zip(journey.touches, shares, strict=True)
-            ],
-            "warnings": novelty.warnings(journey),
+            "touchpoints": touches[start:end],
+            "warnings": warnings,
         }
-        for journey, probability, shares in zip(journeys, means.tolist(), credit, strict=True)
+        for journey, warnings, probability, start, end in zip(
+            journeys, novelty.of_each(journeys, table), *columns, strict=True
+        )
     ]
     if as_of is not None and (maturity := model.maturity(table, as_of)) is not None:
         chances = still_to_come(means, maturity).tolist()

@@ -289,21 +289,24 @@ class _Cells:
 
     def extend(self, name: str, row: int, values: Sequence[Any]) -> None:
         """Writes the values to a column from that row on. None is a missing value."""
-        if values.count(None) == len(values):
+        if not any(values) and values.count(None) == len(values):
             return
         if isinstance(next(value for value in values if value is not None), str):
             codes, labels = self._categories.setdefault(name, (array("i"), {}))
             codes.extend([MISSING] * (row - len(codes)))
-            codes.extend(
-                [MISSING if one is None else labels.setdefault(one, len(labels)) for one in values]
-            )
+            code_of = {
+                one: MISSING if one is None else labels.setdefault(one, len(labels))
+                for one in dict.fromkeys(values)
+            }
+            codes.fromlist(list(map(code_of.__getitem__, values)))
         else:
             numbers = self._numbers.setdefault(name, array("d"))
             numbers.extend([math.nan] * (row - len(numbers)))
-            numbers.extend([math.nan if one is None else one for one in values])
+            # NumPy reads None as NaN.
+            numbers.frombytes(np.array(values, np.float64).tobytes())
 
     def extend_named(self, group: str, row: int, rows: list[dict[str, FeatureValue]]) -> None:
-        for name in set().union(*rows):
+        for name in set().union(*filter(None, rows)):
             self.extend(f"{group}.{name}", row, [one.get(name) for one in rows])
 
     def columns(self, rows: int) -> dict[str, Column]:

@@ -66,6 +66,7 @@ class Head(NamedTuple):
 
 
 class Swan(NamedTuple):
+    period: int  # After so many lanes, a power of two, the members repeat.
     touch: Embedding
     age: Embedding
     context: Embedding
@@ -83,6 +84,12 @@ class Layer(NamedTuple):
     summary: Runs  # [inputs, H]: the weights of the ages and of the repeats, and the bias
     output: Runs
     bias: Runs
+
+
+@compiled
+def _clear(runs: Runs) -> None:
+    for run in range(len(runs)):
+        store(runs, run, everywhere(0.0))
 
 
 @compiled
@@ -146,8 +153,7 @@ def _decide(head: Head, contexts: Runs, first: Place, attention: Runs) -> Any:
 @compiled
 def _begin(sums: Runs, journeys: Runs, journey: int) -> None:
     """Resets the sums to the no-ad slot's, whose zero vector adds only to the denominators."""
-    for run in range(_SUMS):
-        store(sums, run, everywhere(0.0))
+    _clear(sums)
     for neuron in range(NEURONS):
         store(sums, _TOTALS + neuron, load(journeys, journey * OF_A_JOURNEY + _NO_AD + neuron))
 
@@ -174,36 +180,66 @@ def _of_sums(head: Head, sums: Runs, contexts: Runs, first: Place, attention: Ru
 
 
 @compiled
+def _score_touches(swan: Swan, keys: Runs, touches: Runs) -> None:
+    """Writes each touch's scores in the place of its numerators. Where the members repeat along
+    the lanes, each repeat scores another touch, and the keys are overwritten to that end."""
+    period, count = swan.period, len(touches)
+    together = LANES // period
+    for touch in range(count if together > 1 else 0):
+        place = touch % together
+        for row in range(WIDTH):
+            for lane in range(place * period, (place + 1) * period):
+                keys[touch - place, row, lane] = keys[touch, row, lane]
+    # One neuron's weights fit the CPU's fastest cache, and those of all four do not.
+    for neuron in range(NEURONS):
+        run = _WEIGHTS + neuron
+        for first in range(0, count, together):
+            store(
+                touches, first * OF_A_TOUCH + run, _score(swan.neurons, neuron, keys, first * WIDTH)
+            )
+            # The first touch holds the scores of all, so it comes last.
+            for place in range(min(together, count - first) - 1, -1 if together > 1 else 0, -1):
+                for lane in range(LANES):
+                    own = place * period + (lane & (period - 1))
+                    touches[first + place, run, lane] = touches[first, run, own]
+
+
+@compiled
 def read(swan: Swan, given: Journeys, touches: Runs, journeys: Runs, keys: Runs) -> None:
-    """Writes each touch's embedding and softmax numerators, and each journey's offset. The three
-    arrays must begin as zeros, and `keys` has a vector for each touch and then each journey."""
+    """Writes each touch's embedding and softmax numerators, and each journey's offset. `keys` is
+    scratch space, with a vector for each touch and then each journey."""
     bounds, zero = given.bounds, np.int64(0)
     for journey in range(len(bounds) - 1):
         first, end, own = bounds[journey], bounds[journey + 1], journey * OF_A_JOURNEY
         for touch in range(first, end):
             key = keys[touch]
+            _clear(key)
+            store(touches, touch * OF_A_TOUCH + _PART, everywhere(0.0))
+            store(touches, touch * OF_A_TOUCH + CREDIT, everywhere(0.0))
             _embed(swan.touch, given.touches, touch, zero, 1.0, key)
             for row in range(WIDTH):
                 store(touches, touch * OF_A_TOUCH + row, load(key, row))
                 add_to(key, row, given.sinusoids[touch - first, row] * load(swan.gamma, 0))
             _embed(swan.age, given.timing, touch, zero, 1.0, key)
-        # One neuron's weights fit the CPU's fastest cache, and those of all four do not.
-        for neuron in range(NEURONS):
-            peak = load(swan.no_ad, neuron)
-            for touch in range(first, end):
-                score = _score(swan.neurons, neuron, keys, touch * WIDTH)
-                score = score - given.ages[touch] * load(swan.decay, 0)
-                store(touches, touch * OF_A_TOUCH + _WEIGHTS + neuron, score)
-                peak = larger(peak, score)
-            for touch in range(first, end):
-                run = touch * OF_A_TOUCH + _WEIGHTS + neuron
-                store(touches, run, exp(load(touches, run) - peak))
-            store(journeys, own + _NO_AD + neuron, exp(load(swan.no_ad, neuron) - peak))
         person, offset = keys[len(touches) + journey], load(swan.bias, 0)
+        _clear(person)
         _embed(swan.context, given.context, journey, zero, 1.0, person)
         for row in range(WIDTH):
             offset = offset + load(swan.context_output, row) * tanh(load(person, row))
         store(journeys, own + OFFSET, offset)
+    _score_touches(swan, keys, touches)
+    for journey in range(len(bounds) - 1):
+        first, end, own = bounds[journey], bounds[journey + 1], journey * OF_A_JOURNEY
+        for neuron in range(NEURONS):
+            peak = load(swan.no_ad, neuron)
+            for touch in range(first, end):
+                run = touch * OF_A_TOUCH + _WEIGHTS + neuron
+                store(touches, run, load(touches, run) - given.ages[touch] * load(swan.decay, 0))
+                peak = larger(peak, load(touches, run))
+            for touch in range(first, end):
+                run = touch * OF_A_TOUCH + _WEIGHTS + neuron
+                store(touches, run, exp(load(touches, run) - peak))
+            store(journeys, own + _NO_AD + neuron, exp(load(swan.no_ad, neuron) - peak))
 
 
 @compiled
@@ -241,11 +277,12 @@ def refine(
     layer: Layer, head: Head, given: Journeys, touches: Runs, journeys: Runs, hidden: Runs
 ) -> None:
     """Replaces SWAN's logit with the journey layer's, and splits the difference among the touches.
-    Call it after `attend`, with zeros in `hidden`."""
+    Call it after `attend`."""
     bounds, tokens, ages = given.bounds, given.touches.tokens, given.timing.numbers
     zero, pieces = np.int64(0), len(ages)
     for journey in range(len(bounds) - 1):
         first, end, own = bounds[journey], bounds[journey + 1], hidden[journey]
+        _clear(own)
         if first == end:
             continue
         _embed(layer.touch, given.touches, first, np.int64(HIDDEN), WAY_WEIGHTS[1], own)

@@ -47,11 +47,13 @@ class _Read:
 class Stack:
     def __init__(self, encoder: Encoder, members: Sequence[Mapping[str, Tensor]]) -> None:
         self._members = len(members)
-        # The last member fills the lanes that are left over.
-        self._lanes = np.arange(-(-len(members) // LANES) * LANES).clip(max=len(members) - 1)
-        self._blocks = [
-            _block(encoder, [members[n] for n in some]) for some in self._lanes.reshape(-1, LANES)
-        ]
+        self._lanes, self._blocks = [], []
+        for first in range(0, len(members), LANES):
+            # A last block's few members repeat along its lanes, to score several touches at once.
+            count = min(len(members) - first, LANES)
+            period = 1 << (count - 1).bit_length()
+            self._lanes.append(lanes := first + (np.arange(LANES) % period).clip(max=count - 1))
+            self._blocks.append(_block(encoder, [members[n] for n in lanes], period))
 
     def logits(self, batch: Batch) -> Floats:
         """Returns the logits as [M, B]."""
@@ -80,7 +82,7 @@ class Stack:
     def of_arrivals(self, batch: Batch, orders: Ints) -> Floats:
         """Returns logits as touches arrive: [M, O, length] -> [M, B, O, 1 + length]."""
         (_, count, length), parts = orders.shape, []
-        for one, lanes in zip(self._read(batch), self._lanes.reshape(-1, LANES), strict=True):
+        for one, lanes in zip(self._read(batch), self._lanes, strict=True):
             own = np.ascontiguousarray(orders[lanes].transpose(1, 2, 0), np.int64)
             parts.append(logits := np.empty((len(batch), count, 1 + length, LANES), np.float32))
             kernels.of_arrivals(one.head, own, one.touches, one.journeys, one.room, logits)
@@ -103,7 +105,7 @@ class Stack:
         """Yields each block's work, in the same arrays: new memory costs more than the work."""
         given = _journeys(batch)
         touches, journeys = len(given.ages), len(given.bounds) - 1
-        whole, keys, *runs = _arrays(
+        keys, *runs = _arrays(
             (touches + journeys, kernels.WIDTH),
             (touches, kernels.OF_A_TOUCH),
             (journeys, kernels.OF_A_JOURNEY),
@@ -111,7 +113,6 @@ class Stack:
             (1, kernels.ROOM),
         )
         for block in self._blocks:
-            whole.fill(0)
             one = _Read(block.head, runs[0], runs[1], runs[2], runs[3][0])
             kernels.read(block.swan, given, one.touches, one.journeys, keys)
             kernels.attend(block.head, given.bounds, one.touches, one.journeys, one.room)
@@ -130,7 +131,7 @@ def masks_in_lanes(masks: Floats) -> Runs:
     return _aligned(filled.transpose(0, 2, 1))
 
 
-def _block(encoder: Encoder, members: Sequence[Mapping[str, Tensor]]) -> _Block:
+def _block(encoder: Encoder, members: Sequence[Mapping[str, Tensor]], period: int) -> _Block:
     prefix = "swan." if encoder.interactions else ""
 
     def stacked(name: str) -> Runs:
@@ -153,6 +154,7 @@ def _block(encoder: Encoder, members: Sequence[Mapping[str, Tensor]]) -> _Block:
         return _aligned(np.concatenate([weight, bias, reader.reshape(bias.shape)], 1))
 
     swan = Swan(
+        period,
         embedding(f"{prefix}touch", encoder.touch),
         embedding(f"{prefix}age", encoder.age),
         embedding(f"{prefix}context", encoder.context),
@@ -193,11 +195,11 @@ def _sinusoids(longest: int) -> Runs:
 
 
 def _arrays(*shapes: tuple[int, int]) -> list[Runs]:
-    """Returns one allocation, and then its parts, each of n times so many runs."""
+    """Returns the parts of one allocation, each of n times so many runs."""
     whole, parts, used = _empty(LANES * sum(n * runs for n, runs in shapes)), [], 0
     for n, runs in shapes:
         parts.append(whole[used : (used := used + n * runs * LANES)].reshape(n, runs, LANES))
-    return [whole, *parts]
+    return parts
 
 
 def _aligned(values: Floats) -> Runs:

@@ -118,7 +118,10 @@ def uncertainty(service: Service, model_id: str, journey_id: str | None) -> Over
 def _require_readable(model: "Model", asked: Sequence[Journey], path: str) -> None:
     from swanpath.model.encoder import input_kinds
 
-    uses = feature_uses(asked, path)
+    has_features = any(one.context for one in asked) or any(
+        touch.features for one in asked for touch in one.touches
+    )
+    uses = feature_uses(asked, path) if has_features else {}
     for name in clashes(uses, input_kinds(model.manifest.encoder)):
         raise kind_clash(uses[name], "in the data that the model was trained on")
     preset = model.manifest.config.preset
