@@ -1,5 +1,6 @@
 """CSV and its kin, with any separator."""
 
+import codecs
 import csv
 import re
 from collections import deque
@@ -20,6 +21,9 @@ from swanpath.schemas.imports import Rejection
 _SEPARATORS = ",;\t|"
 # Bounds the search for a closing quote, which every bad line starts anew.
 _LINES_IN_A_ROW = 200
+_QUOTE, _BREAK = b'"\n'
+# Polars takes bytes that begin so for zlib, gzip or zstd, and unpacks them.
+_AS_IF_PACKED = (b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b", b"(\xb5")
 _BAD_QUOTES = "a quote is not closed, or text follows the closing one; double a quote in a cell"
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
@@ -69,9 +73,9 @@ def _chunks(
     size = file.stat().st_size
     with file.open("rb") as opened:
         opened.seek(start)
-        while block := opened.read(BLOCK_BYTES) + opened.readline(limits.LINE_BYTES):
+        while block := _next_block(opened):
             end = opened.tell()
-            cells = _plain_rows(block, len(header), separator)
+            cells = _rows_at_once(block, len(header), separator, line)
             if cells is None:
                 opened.seek(end - len(block))
                 lines = _Lines(opened, separator, done=line)
@@ -79,38 +83,69 @@ def _chunks(
                 yield from table.in_chunks(rows, header, lambda: opened.tell() / size)
                 line = lines.number
             else:
-                numbers = pl.int_range(line + 1, line + 1 + len(cells), dtype=pl.Int64)
-                line += len(cells)
-                cells = cells.with_columns(numbers.alias(table.LINE))
-                spaces = " \t\v\f".replace(separator, "").encode()
-                if not block.isascii() or any(space in block for space in spaces):
-                    cells = table.trimmed(cells)
+                line += block.count(b"\n")
                 yield Chunk(table.without_filler(cells, header), [], end / size)
 
 
-def _plain_rows(block: bytes, width: int, separator: str) -> pl.DataFrame | None:
-    """Parses a block at once, or returns None if it has quotes or a line that is no row."""
-    half = limits.LINE_BYTES // 2
-    long_line = any(
-        block.find(b"\n", at, at + half) < 0 for at in range(0, len(block) - half, half)
-    )
-    if long_line or b'"' in block or b"\0" in block:
+def _next_block(file: BinaryIO) -> bytes:
+    """Reads whole lines, and a few more if they end within a quoted cell."""
+    parts = [file.read(BLOCK_BYTES), file.readline(limits.LINE_BYTES)]
+    quotes, longest = sum(part.count(b'"') for part in parts), limits.LINE_BYTES
+    while quotes % 2 and len(parts) < _LINES_IN_A_ROW and longest > 0:
+        parts.append(file.readline(limits.LINE_BYTES))
+        quotes, longest = quotes + parts[-1].count(b'"'), longest - len(parts[-1])
+    return b"".join(parts)
+
+
+def _rows_at_once(block: bytes, width: int, separator: str, line: int) -> pl.DataFrame | None:
+    """Parses the block after that line, or returns None unless `_rows` would do just the same."""
+    if b"\0" in block or codecs.BOM_UTF8 in block or block.startswith(_AS_IF_PACKED):
+        return None
+    if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
+        return None
+    block += b"" if block.endswith(b"\n") else b"\n"
+    codes, is_quoted = np.frombuffer(block, np.uint8), b'"' in block
+    breaks, separates = np.flatnonzero(codes == _BREAK), codes == ord(separator)
+    # For each row, which of the line breaks ends it.
+    lasts = np.arange(len(breaks))
+    if is_quoted:
+        if not _is_well_quoted(block, separator):
+            return None
+        is_outside = ~np.logical_xor.accumulate(codes == _QUOTE)
+        lasts, separates = lasts[is_outside[breaks]], separates & is_outside
+    lines, sizes = np.diff(lasts, prepend=-1), np.diff(breaks[lasts], prepend=-1)
+    if lines.max() > _LINES_IN_A_ROW or sizes.max() >= limits.LINE_BYTES:
         return None
     try:
         cells = pl.read_csv(
             block,
             has_header=False,
             separator=separator,
-            quote_char=None,
+            quote_char='"' if is_quoted else None,
             schema=table.text_columns(width),
         )
     except pl.exceptions.PolarsError:
         return None
     # A row with too many cells has raised, so with these counts none can have too few.
+    if len(cells) != len(lasts) or np.count_nonzero(separates) != len(lasts) * (width - 1):
+        return None
+    spaces = " \t\v\f".replace(separator, "").encode()
+    if is_quoted or not block.isascii() or any(space in block for space in spaces):
+        cells = table.trimmed(cells)
+    return cells.with_columns(pl.Series(table.LINE, line + 2 + lasts - lines, pl.Int64))
+
+
+def _is_well_quoted(block: bytes, separator: str) -> bool:
+    """Returns whether each quote opens a cell, closes one, or is doubled within one."""
     codes = np.frombuffer(block, np.uint8)
-    lines = np.count_nonzero(codes == ord("\n")) + (not block.endswith(b"\n"))
-    whole = len(cells) == lines and np.count_nonzero(codes == ord(separator)) == lines * (width - 1)
-    return cells if whole else None
+    quotes = np.flatnonzero(codes == _QUOTE)
+    is_edge = np.zeros(256, bool)
+    is_edge[list(f'"\r\n{separator}'.encode())] = True
+    # The block ends with a line break, which thus also stands before its first byte.
+    if len(quotes) % 2 or not is_edge[codes[np.r_[quotes[::2] - 1, quotes[1::2] + 1]]].all():
+        return False
+    # `_Lines` drops such spaces, even within a cell.
+    return not re.search(f'" +[{re.escape(separator)}\r\n]'.encode(), block)
 
 
 class _Lines:
