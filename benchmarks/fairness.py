@@ -66,6 +66,7 @@ def main() -> None:
         small = write_log(folder / "small.csv", SMALL_ROWS)
         with ThreadPoolExecutor(options.reports) as pool:
             list(pool.map(lambda name: timed_import(url, name, large), "ab"))
+            list(pool.map(lambda name: ask_for_a_report(url, name, options.reports), "ab"))
             print(f"the small import alone: {timed_import(url, 'alone', small):.1f} s", flush=True)
             start = time.perf_counter()
             reports = [

@@ -64,7 +64,9 @@ class Served:
 @contextmanager
 def served(postgres: str | None = None, broker_url: str = "") -> Iterator[Served]:
     """On SQLite; or, given the URL of a Postgres server, on a database that is made for this."""
-    with tempfile.TemporaryDirectory() as home, _database(postgres) as database_url:
+    # A helper that was just starting may outlive the server by a moment.
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with folder as home, _database(postgres) as database_url:
         others = {k: v for k, v in os.environ.items() if not k.startswith("SWANPATH_")}
         environment = others | {
             "SWANPATH_HOME": home,

@@ -160,6 +160,11 @@ def test_datasets_take_turns(jobs):
     assert jobs.in_order() == [a[0], b[0], c[0], a[1], b[1], a[2], b[2]]
 
 
+def test_an_import_does_not_wait_for_another_datasets_backlog_of_reports(jobs):
+    reports, (small,) = jobs.add("report", "a", 3), jobs.add("IMPORT", "b")
+    assert jobs.in_order() == [reports[0], small, *reports[1:]]
+
+
 def test_a_free_worker_goes_to_the_dataset_that_has_the_fewest(jobs):
     jobs.add("TRAINING", "a", 3)
     jobs.start()

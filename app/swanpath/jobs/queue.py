@@ -123,10 +123,19 @@ def claim(database: Database, job_pk: int, lease_seconds: float) -> Claim | None
             return None
         if on_start := TASKS[job.kind].on_start:
             on_start(session, job)
-        alike = (JobRow.dataset_pk == job.dataset_pk, _priority() == int(TASKS[job.kind].priority))
-        turn = update(JobRow).where(*alike, WAITING).values(waits_since=now(session))
-        session.connection().execute(turn)
+        _use_up_the_turn(session, job)
         return hold(job, lease_seconds)
+
+
+def _use_up_the_turn(session: Session, job: JobRow) -> None:
+    """Starts the wait of the dataset's other jobs of that priority again."""
+    task, moment = TASKS[job.kind], now(session)
+    alike = (JobRow.dataset_pk == job.dataset_pk, _priority() == int(task.priority), WAITING)
+    # A backlog of reports is no more urgent than an import, which would otherwise wait for it all.
+    is_report = task.priority is Priority.REPORT and task.line
+    backlog = [kind for kind, one in TASKS.items() if is_report and one.line == task.line]
+    since = case((JobRow.kind.in_(backlog), moment + AGEING_SECONDS), else_=moment)
+    session.connection().execute(update(JobRow).where(*alike).values(waits_since=since))
 
 
 def hold(job: JobRow, lease_seconds: float) -> Claim:
