@@ -12,10 +12,14 @@ import numpy as np
 from swanpath.columnar.arrays import Floats, Hashes
 
 _GOLDEN = 0x9E3779B97F4A7C15
+_EMPTY_DIGEST = hashlib.blake2b(digest_size=8)
 
 
 def hash_text(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "big")
+    # A copy takes half as long as setting up a new one.
+    digest = _EMPTY_DIGEST.copy()
+    digest.update(text.encode())
+    return int.from_bytes(digest.digest(), "big")
 
 
 def uniform(hashes: Hashes, salt: int) -> Floats:
