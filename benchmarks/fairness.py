@@ -3,7 +3,7 @@
 import argparse
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import httpx
 import numpy as np
 import polars as pl
 
-from benchmarks.serving import Remote, served
+from benchmarks.serving import served
 from benchmarks.workers import WORKER, redis, running
 
 CAMPAIGNS = 1_500
@@ -33,21 +33,35 @@ def write_log(file: Path, rows: int) -> Path:
     return file
 
 
-def ask_for_a_report(url: str, dataset: str, number: int) -> float:
-    """Returns when it came. Each number is another question, so none finds a stored answer."""
+def ask_for_a_report(url: str, dataset: str, number: int, until_done: bool = True) -> None:
+    """Each number is another question, so none finds a stored answer."""
     query = {"method": "markov,shapley,linear", "by": "campaign", "top_paths": number + 1}
     with httpx.Client(base_url=url, timeout=600, trust_env=False) as http:
         while True:
             response = http.get("/reports/attribution", params=query | {"dataset": dataset})
-            if response.raise_for_status().status_code != 202:
-                return time.perf_counter()
+            if response.raise_for_status().status_code != 202 or not until_done:
+                return
             time.sleep(1)
 
 
-def timed_import(url: str, dataset: str, file: Path) -> float:
-    start = time.perf_counter()
-    Remote(url, dataset).import_file(file)
-    return time.perf_counter() - start
+def reports_left(url: str) -> int:
+    lines = httpx.get(f"{url}/metrics", timeout=600, trust_env=False).text.splitlines()
+    own = (line for line in lines if line.startswith("swanpath_jobs{") and '"report"' in line)
+    return sum(int(float(line.split()[-1])) for line in own)
+
+
+def timed_import(url: str, dataset: str, file: Path) -> str:
+    with httpx.Client(base_url=url, timeout=600, trust_env=False) as http:
+        start = time.perf_counter()
+        answer = http.post("/imports", content=file.read_bytes(), params={"dataset": dataset})
+        info, sent = answer.raise_for_status().json(), time.perf_counter()
+        ended = {"queued": sent}
+        while (status := info["status"]) in ("queued", "running"):
+            time.sleep(0.1)
+            info, ended[status] = http.get(f"/imports/{info['id']}").json(), time.perf_counter()
+    assert status == "ready", info["error"]
+    whole, waited = time.perf_counter() - start, ended["queued"] - sent
+    return f"{whole:.1f} s, of which {sent - start:.1f} s to send and {waited:.1f} s in the queue"
 
 
 def main() -> None:
@@ -55,6 +69,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=500_000, help="Of each heavy dataset.")
     parser.add_argument("--reports", type=int, default=30)
     parser.add_argument("--celery", action="store_true", help="Two workers, and no children.")
+    parser.add_argument("--polling", action="store_true", help="Each client asks until it is done.")
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -67,18 +82,21 @@ def main() -> None:
         with ThreadPoolExecutor(options.reports) as pool:
             list(pool.map(lambda name: timed_import(url, name, large), "ab"))
             list(pool.map(lambda name: ask_for_a_report(url, name, options.reports), "ab"))
-            print(f"the small import alone: {timed_import(url, 'alone', small):.1f} s", flush=True)
+            print(f"the small import alone: {timed_import(url, 'alone', small)}", flush=True)
             start = time.perf_counter()
-            reports = [
-                pool.submit(ask_for_a_report, url, "ab"[number % 2], number)
+            asking = [
+                pool.submit(ask_for_a_report, url, "ab"[number % 2], number, options.polling)
                 for number in range(options.reports)
             ]
+            wait(asking, timeout=4 if options.polling else None)
             for number in range(3):
-                time.sleep(2)
-                left = sum(not one.done() for one in reports)
-                seconds = timed_import(url, f"small-{number}", small)
-                print(f"beside {left} reports: {seconds:.1f} s", flush=True)
-            print(f"all reports: {max(one.result() for one in reports) - start:.1f} s")
+                left, took = reports_left(url), timed_import(url, f"small-{number}", small)
+                print(f"beside {left} reports: {took}", flush=True)
+            while reports_left(url):
+                time.sleep(1)
+            print(f"all reports: {time.perf_counter() - start:.1f} s")
+            for one in asking:
+                one.result()
 
 
 if __name__ == "__main__":
