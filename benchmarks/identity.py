@@ -13,7 +13,7 @@ import polars as pl
 from benchmarks.shops import CHEAP, PLAIN, journeys_of, report_of, scorer_of
 from swanpath.columnar.partition import Partition
 from swanpath.domain.journey import Journey
-from swanpath.ingest.packing import json_object
+from swanpath.ingest.frames import json_object
 from swanpath.runtime.settings import SINGLE_THREADED
 from swanpath.simulate.shop import Shop
 

@@ -24,7 +24,7 @@ from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData
 from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, Journey
 from swanpath.domain.training import TrainingConfig, config_for
-from swanpath.ingest.packing import pack_event_columns, unpack_journey
+from swanpath.ingest.frames import pack_event_columns, unpack_journey
 from swanpath.ingest.stitching import Cut, stitch
 from swanpath.model.ensemble import prepare_device
 from swanpath.reports.building import ReportModel, build_report

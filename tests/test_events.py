@@ -4,18 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from swanpath.storage.links import IdentityComponents
+from swanpath.storage.stitching import stitched_journeys
 
 from swanpath.domain import limits
 from swanpath.domain.journey import DAY
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
-from swanpath.ingest.packing import pack_events, unpack_journey
+from swanpath.ingest.frames import pack_events, unpack_journey
 from swanpath.ingest.stitching import Cut, stitch
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.events import EventIn
 from swanpath.services import background
 from swanpath.storage import loads
-from swanpath.storage.links import IdentityComponents
-from swanpath.storage.stitching import stitched_journeys
 from tests.support.api import ok, refusal, run_jobs, send, sqlite_only
 from tests.support.data import path
 from tests.support.events import as_csv, order, post, touch

@@ -16,7 +16,7 @@ from swanpath.ingest.columns import familiarity
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files import delimited
 from swanpath.ingest.files.opening import open_table
-from swanpath.ingest.packing import unpack_event
+from swanpath.ingest.frames import unpack_event
 from swanpath.ingest.reading import Destination, Reading
 from swanpath.ingest.sites import sites_of
 from swanpath.schemas.datasets import ChannelRule

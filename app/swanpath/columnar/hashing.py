@@ -22,13 +22,17 @@ def hash_text(text: str) -> int:
     return int.from_bytes(digest.digest(), "big")
 
 
-def uniform(hashes: Hashes, salt: int) -> Floats:
-    """Returns a number strictly between 0 and 1 for each hash, by the SplitMix64 finaliser."""
+def scrambled(hashes: Hashes, salt: int = 0) -> Hashes:
+    """Returns another hash for each, by the SplitMix64 finaliser."""
     bits = hashes + np.uint64(salt * _GOLDEN % 2**64)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
-    return np.asarray(((bits >> np.uint64(12)) + 0.5) / 2**52)
+    return np.asarray(bits ^ (bits >> np.uint64(31)))
+
+
+def uniform(hashes: Hashes, salt: int) -> Floats:
+    """Returns a number strictly between 0 and 1 for each hash."""
+    return np.asarray(((scrambled(hashes, salt) >> np.uint64(12)) + 0.5) / 2**52)
 
 
 def fixed_uniform(shape: tuple[int, ...], name: str) -> Floats:

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
+from isal import isal_zlib
+from pydantic_core import from_json
 from safetensors.numpy import load, save
 
 from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
-from swanpath.columnar.hashing import hash_text
-from swanpath.columnar.table import MISSING, Column, JourneyTable, concatenate
+from swanpath.columnar.hashing import hash_text, scrambled
+from swanpath.columnar.table import MISSING, Column, JourneyTable
 from swanpath.domain.journey import DAY, Journey
-from swanpath.ingest.packing import TouchFields, order_columns, pack_journeys, unpack_columns
+from swanpath.ingest.frames import CONTEXT, columns_of, filled, frame_of_journeys, touches_in
 from swanpath.schemas.datasets import Lookback
 
 _BY_JOURNEY = ("keys", "eligible", "expired", "values", "moments", "stitched")
@@ -36,21 +38,22 @@ class Ad(NamedTuple):
 class Scores:
     """A model's cached scores for some journeys, or for each of their touches."""
 
-    keys: Ints  # [N], ascending: the journey that each column belongs to
+    # [N], ascending: the fingerprint of each column's journey, so a changed one has no score.
+    prints: Hashes
     values: Floats  # [any, N]
 
-    def only(self, keys: Ints) -> "Scores":
-        wanted = np.isin(self.keys, keys)
-        return self if wanted.all() else Scores(self.keys[wanted], self.values[:, wanted])
+    def only(self, prints: Hashes) -> "Scores":
+        wanted = np.isin(self.prints, prints)
+        return self if wanted.all() else Scores(self.prints[wanted], self.values[:, wanted])
 
     @classmethod
     def joined(cls, parts: Sequence["Scores"]) -> Self:
-        keys = np.concatenate([part.keys for part in parts])
-        order = np.argsort(keys, kind="stable")
-        return cls(keys[order], np.hstack([part.values for part in parts])[:, order])
+        prints = np.concatenate([part.prints for part in parts])
+        order = np.argsort(prints, kind="stable")
+        return cls(prints[order], np.hstack([part.values for part in parts])[:, order])
 
     def to_bytes(self) -> bytes:
-        return save({"keys": self.keys, "values": np.ascontiguousarray(self.values)})
+        return save({"prints": self.prints, "values": np.ascontiguousarray(self.values)})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -94,7 +97,7 @@ class Partition:
     """Some journeys as columns, with their values, costs and times. NaN marks what is unknown."""
 
     table: JourneyTable  # with the touches after a conversion too, since they cost money
-    keys: Ints  # ascending: the order in which the journeys were stored
+    keys: Ints  # ascending
     eligible: Ints  # how many of a journey's touches may get credit
     expired: Ints  # how many of the first of those are too old for a rule
     values: Floats
@@ -118,19 +121,22 @@ class Partition:
         """Builds a partition from journeys with their keys."""
         keyed = list(journeys)
         keys = pl.Series([key for key, _ in keyed], dtype=pl.Int64)
-        return cls.of_rows(pack_journeys(one for _, one in keyed).with_columns(pk=keys))
+        return cls.of_rows(frame_of_journeys([one for _, one in keyed]).with_columns(key=keys))
 
     @classmethod
-    def of_rows(cls, rows: pl.DataFrame, fields: TouchFields | None = None) -> Self:
-        """Builds a partition from packed journeys, each with its key as `pk`."""
-        lengths, touches, context, linked = unpack_columns(rows["body"], fields)
-        context |= {_OF_ORDERS + n: one for n, one in order_columns(rows["order_details"]).items()}
-        missing = pl.Series(dtype=pl.Float64).clear(int(lengths.sum()))
+    def of_rows(cls, rows: pl.DataFrame) -> Self:
+        """Builds a partition from a frame of journeys, each with its `key`."""
+        touches = touches_in(rows.drop("click_ids")).to_dict()
+        context = filled(rows.select(CONTEXT)).to_dict() | _order_columns(rows)
+        missing = pl.Series(dtype=pl.Float64).clear(int(rows["length"].sum()))
         costs = touches.pop("cost", missing).to_numpy(writable=True)
-        users = rows["user_id"].fill_null(rows["id"]).fill_null("")
-        user_hashes = _hashes(users)
-        first_hashes = user_hashes.copy()
-        first_hashes[list(linked)] = [hash_text(one["first_id"]) for one in linked.values()]
+        user_hashes = _hashes(rows["user_id"].fill_null(rows["id"]).fill_null(""))
+        is_linked = rows["first_id"].is_not_null()
+        linked, first_hashes = (
+            rows["user_id", "first_id", "other_ids"].filter(is_linked),
+            user_hashes.copy(),
+        )
+        first_hashes[is_linked.to_numpy()] = _hashes(linked["first_id"])
         table = JourneyTable(
             # Ids may name people, and no report needs them.
             ids=Column(np.zeros(len(rows), np.int8), [""]),
@@ -140,7 +146,7 @@ class Partition:
             converted=rows["converted"].to_numpy(),
             delays=np.full(len(rows), np.nan),
             counts=rows["count"].to_numpy(writable=True),
-            lengths=lengths.to_numpy(writable=True),
+            lengths=rows["length"].to_numpy(writable=True),
             touch_columns={name: _column(touches[name]) for name in sorted(touches)},
             context_columns={name: _column(context[name]) for name in sorted(context)},
         )
@@ -148,11 +154,11 @@ class Partition:
         is_expired = ends - touches.get("time", missing).to_numpy() > lookbacks
         mails = rows["user_id"].filter(rows["user_id"].str.contains("@", literal=True))
         aliases = {(user, user.lower()) for user in mails if not user.islower()}
-        aliases |= {(users[n], other) for n, one in linked.items() for other in one["other_ids"]}
+        aliases |= {(user, other) for user, _, others in linked.iter_rows() for other in others}
         hashes = np.array([hash_text(one) for pair in sorted(aliases) for one in pair], np.uint64)
         return cls(
             table,
-            keys=rows["pk"].to_numpy(writable=True),
+            keys=rows["key"].to_numpy(writable=True),
             eligible=rows["eligible_touches"].to_numpy(writable=True),
             expired=np.bincount(table.owners[is_expired], minlength=len(rows)),
             values=rows["value"].to_numpy(writable=True),
@@ -162,35 +168,22 @@ class Partition:
             aliases=hashes.reshape(-1, 2),
         )
 
-    @classmethod
-    def joined(cls, parts: Sequence["Partition"]) -> "Partition":
-        names = {name for part in parts for name in part.scores}
-        arrays: dict[str, Any] = {
-            n: np.concatenate([getattr(p, n) for p in parts]) for n in _ARRAYS
-        }
-        whole = cls(
-            concatenate([part.table for part in parts]),
-            **arrays,
-            scores={n: Scores.joined([p.scores[n] for p in parts if n in p.scores]) for n in names},
-        )
-        return whole.select(np.argsort(whole.keys))
-
     def select(self, rows: Ints) -> "Partition":
         return Partition(
             self.table.take(rows).without_empty_columns(),
             **{name: getattr(self, name)[rows] for name in _BY_JOURNEY},
             costs=self.costs[self.table.touches_of(rows, self.table.lengths[rows])],
             aliases=self.aliases[np.isin(self.aliases[:, 0], self.table.user_hashes[rows])],
-            scores={name: some.only(self.keys[rows]) for name, some in self.scores.items()},
+            scores=self.scores,
         )
 
     def to_bytes(self) -> bytes:
         """Serialises the partition without its scores."""
-        return self.table.to_bytes({}, {n: getattr(self, n) for n in _ARRAYS})
+        return isal_zlib.compress(self.table.to_bytes({}, {n: getattr(self, n) for n in _ARRAYS}))
 
     @classmethod
     def from_bytes(cls, data: bytes, scores: dict[str, Scores]) -> Self:
-        table, _, arrays = JourneyTable.from_bytes(data)
+        table, _, arrays = JourneyTable.from_bytes(isal_zlib.decompress(data))
         own: dict[str, Any] = {name: arrays[name] for name in _ARRAYS if name in arrays}
         return cls(table, **own, scores=scores)
 
@@ -318,15 +311,54 @@ class Partition:
     ) -> Floats:
         """Returns the named scores of some rows, in order, and computes only those not cached."""
         known = [self.scores[name]] if name in self.scores else []
-        missing = rows[~np.isin(self.keys[rows], known[0].keys)] if known else rows
-        if len(missing):
-            keys = np.repeat(self.keys[missing], self.eligible[missing] if by_touch else 1)
-            self.scores[name] = Scores.joined([*known, Scores(keys, score(self.take(missing)))])
-        return self.scores[name].only(self.keys[rows]).values
+        prints = fingerprints(self.take(rows))
+        widths = self.eligible[rows] if by_touch else np.ones(len(rows), np.int64)
+        new = np.sort(np.unique(prints, return_index=True)[1])
+        new = new[~np.isin(prints[new], known[0].prints)] if known else new
+        if len(new):
+            gained = Scores(prints[new].repeat(widths[new]), score(self.take(rows[new])))
+            self.scores[name] = Scores.joined([*known, gained])
+        shifts = self.scores[name].prints.searchsorted(prints) - (widths.cumsum() - widths)
+        return self.scores[name].values[:, shifts.repeat(widths) + np.arange(widths.sum())]
 
     def scores_since(self, before: dict[str, Scores]) -> dict[str, bytes]:
-        """Returns the scores that have changed since `before`, serialised."""
-        return {n: new.to_bytes() for n, new in self.scores.items() if new is not before.get(n)}
+        """Returns the scores that have changed since `before`, without those of journeys that have
+        gone, serialised."""
+        changed = {name: new for name, new in self.scores.items() if new is not before.get(name)}
+        if not changed:
+            return {}
+        prints = fingerprints(self.take(np.arange(len(self.keys))))
+        return {name: new.only(prints).to_bytes() for name, new in changed.items()}
+
+
+def fingerprints(table: JourneyTable) -> Hashes:
+    """Returns a hash of all that a model can read of each journey."""
+
+    def of_cells(columns: dict[str, Column], rows: int) -> Hashes:
+        found = np.zeros(rows, np.uint64)
+        for name, column in columns.items():
+            if column.labels is None:
+                bits, is_given = column.values.view(np.uint64), ~np.isnan(column.values)
+            else:
+                labels = np.array([0, *map(hash_text, column.labels)], np.uint64)
+                bits, is_given = labels[column.values - MISSING], column.values != MISSING
+            found += scrambled(bits, hash_text(name)) * is_given
+        return found
+
+    places = np.arange(len(table.owners)) - (table.ends - table.lengths)[table.owners]
+    touches = scrambled(of_cells(table.touch_columns, len(places)) + places.astype(np.uint64))
+    prints = table.user_hashes + of_cells(table.context_columns, len(table))
+    np.add.at(prints, table.owners, touches)
+    return prints
+
+
+def _order_columns(rows: pl.DataFrame) -> dict[str, pl.Series]:
+    """Returns the orders' details, as far as any of the journeys has them."""
+    columns = filled(rows["promo_code", "survey_answer"]).to_dict()
+    if rows["amounts"].count():
+        amounts = from_json(f"[{rows['amounts'].fill_null('{}').str.join(',').item()}]")
+        columns |= columns_of(amounts, "amounts.")
+    return {_OF_ORDERS + name: one for name, one in columns.items()}
 
 
 def _hashes(texts: pl.Series) -> Hashes:

@@ -197,37 +197,6 @@ class JourneyTable:
         return table, header, arrays
 
 
-def concatenate(tables: Sequence[JourneyTable]) -> JourneyTable:
-    rows, touches = [len(one) for one in tables], [len(one.owners) for one in tables]
-    return JourneyTable(
-        ids=_end_to_end([{"id": one.ids} for one in tables], rows)["id"],
-        touch_columns=_end_to_end([one.touch_columns for one in tables], touches),
-        context_columns=_end_to_end([one.context_columns for one in tables], rows),
-        **{name: np.concatenate([getattr(one, name) for one in tables]) for name in _PLAIN_ARRAYS},
-    )
-
-
-def _end_to_end(parts: Sequence[Mapping[str, Column]], sizes: Sequence[int]) -> dict[str, Column]:
-    """Concatenates the columns of each name, and drops the labels that no row uses."""
-    joined = {}
-    for name in sorted({name for part in parts for name in part}):
-        given = [part[name] for part in parts if name in part]
-        labels = sorted({label for column in given for label in column.used_labels()})
-        code_of = {label: code for code, label in enumerate(labels)}
-        is_number = given[0].labels is None
-        pieces = []
-        for part, size in zip(parts, sizes, strict=True):
-            if (column := part.get(name)) is None:
-                pieces.append(np.full(size, np.nan) if is_number else np.full(size, MISSING, "i4"))
-            elif column.labels is None:
-                pieces.append(column.values)
-            else:
-                codes = [MISSING, *(code_of.get(label, MISSING) for label in column.labels)]
-                pieces.append(np.array(codes, "i4")[column.values - MISSING])
-        joined[name] = Column(np.concatenate(pieces), None if is_number else labels)
-    return joined
-
-
 def tabulate(journeys: Iterable[Journey]) -> JourneyTable:
     """Returns the journeys as a table, with only their eligible touches. It reads them once."""
     ids: list[str] = []

@@ -28,8 +28,6 @@ AMOUNTS_PER_ORDER = 10
 LINKS_PER_ID = 100
 # No person has more touches than these within so many days.
 HUMAN_TOUCHES = {1: 500, 30: 5_000}
-# A person with more events is stitched by a job, so that no request waits for it.
-EVENTS_STITCHED_AT_ONCE = 5_000
 RATES = 20_000
 EXPERIMENTS = 200
 ARMS = 20

@@ -6,12 +6,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 import polars as pl
 from pydantic_core import to_json
 
 from swanpath.domain.event import Event
-from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
+from swanpath.ingest.frames import events_in
 
 IS_OUTCOME = pl.col("type").is_in(["conversion", "refund"])
 
@@ -20,18 +21,20 @@ _NET = pl.Schema({"id": pl.String, "value": pl.Float64, "amounts": pl.String})
 
 
 def settled(events: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
-    """`events` are columns, in the order of their `person`. `orders` are the packed conversions
-    and refunds, whoever's they are, that share an order with them."""
+    """Returns the events, which are in the order of their `person`, with each order once and at its
+    net value. `orders` are the conversions and refunds, whoever's they are, that have an id."""
     if orders["order_id"].is_unique().all() and not any(
         (some["type"] == "refund").any() for some in (events, orders)
     ):
         return events
-    books = Books(map(unpack_event, orders.iter_rows()))
-    outcomes = events.filter(IS_OUTCOME).select(*EVENT_COLUMNS, "person").iter_rows()
+    books, outcomes = Books(events_in(orders)), events.filter(IS_OUTCOME)
+    by_person = itertools.groupby(
+        zip(outcomes["person"], events_in(outcomes), strict=True), itemgetter(0)
+    )
     counted = [
         (one.id, one.value, to_json(one.amounts).decode() if one.amounts else None)
-        for _, own in itertools.groupby(outcomes, key=lambda row: row[-1])
-        for one in books.settled([unpack_event(row[:-1]) for row in own])
+        for _, own in by_person
+        for one in books.settled([event for _, event in own])
     ]
     net = pl.DataFrame(counted, _NET, orient="row")
     kept = events.filter(~IS_OUTCOME | pl.col("id").is_in(net["id"].implode()))

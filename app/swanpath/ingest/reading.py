@@ -1,6 +1,6 @@
-"""Reads one file, from its bytes to packed events or journeys, or previews its first rows."""
+"""Reads one file, from its bytes to frames of events or journeys, or previews its first rows."""
 
-import tempfile
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -20,8 +20,7 @@ from swanpath.ingest.currencies import Converter
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
 from swanpath.ingest.files.table import LINE, Chunk, Table
-from swanpath.ingest.grouping import Grouper
-from swanpath.ingest.packing import unpack_journey
+from swanpath.ingest.frames import KEY, hashes, joined, journeys_in
 from swanpath.ingest.series_columns import is_wide_table
 from swanpath.ingest.shapes.base import FileShape
 from swanpath.ingest.shapes.events import Events
@@ -29,6 +28,7 @@ from swanpath.ingest.shapes.journeys import WholeJourneys
 from swanpath.ingest.shapes.paths import Paths
 from swanpath.ingest.shapes.touches import CriteoLog, Touches
 from swanpath.ingest.side_rows import data_cells
+from swanpath.ingest.spill import Spill
 from swanpath.ingest.stitching import Cut, stitch
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.imports import Mapping, Preview, Shape, Understanding
@@ -67,6 +67,7 @@ class Reading:
         self, table: Table, mapping: Mapping, destination: Destination, diagnostics: Diagnostics
     ) -> None:
         self._table, self._diagnostics = table, diagnostics
+        self._key_counts: Counter[str] = Counter()
         sample = table.first_rows()
         if is_wide_table(table.header, sample, mapping):
             raise InvalidInput(
@@ -87,7 +88,6 @@ class Reading:
             channel_finder(destination.rules),
             self._converter,
         )
-        self.touch_fields = self._shape.touch_fields
         for warning in table.warnings:
             diagnostics.warn(warning)
 
@@ -116,18 +116,34 @@ class Reading:
         self, chunks: Iterable[Chunk], scratch: Path, after_chunk: Callable[[float], None]
     ) -> Generator[tuple[pl.DataFrame, float], None, None]:
         """Every row is read before the first batch is given. Each comes with the share done."""
-        with tempfile.TemporaryFile(dir=scratch) as file:
-            grouper = Grouper(file, self._shape.most_rows_per_key)
-            # Left to the garbage collector, joining their threads can deadlock.
-            with (
-                closing(_prefetched(chunks)) as read,
-                closing(_prefetched(map(self._rows, read))) as parsed,
-            ):
-                for rows, progress in parsed:
-                    grouper.add(rows)
-                    after_chunk(progress)
-            yield from _prefetched((self._shape.assemble(r), done) for r, done in grouper.groups())
+        spill = Spill(scratch)
+        # Left to the garbage collector, joining their threads can deadlock.
+        with (
+            closing(_prefetched(chunks)) as read,
+            closing(_prefetched(map(self._rows, read))) as parsed,
+        ):
+            for rows, progress in parsed:
+                self._count_keys(rows)
+                spill.add(rows, hashes(rows[KEY]))
+                after_chunk(progress)
+        if self._diagnostics.rows:
+            assembled = ((self._shape.assemble(rows), done) for rows, done in spill.batches())
+            yield from _prefetched(assembled)
         self._shape.finish()
+
+    def _count_keys(self, rows: pl.DataFrame) -> None:
+        """Refuses a user or a journey with more rows than memory can hold."""
+        if (most := self._shape.most_rows_per_key) is None:
+            return
+        # A key that is rare in every chunk is no danger.
+        counts = rows[KEY].value_counts().filter(pl.col("count") > most // 10_000)
+        self._key_counts.update(dict(counts.iter_rows()))
+        for key, count in self._key_counts.most_common(1):
+            if count > most:
+                raise InvalidInput(
+                    f"More than {most:,} rows belong to {key[:60]!r}, which is past the limit. "
+                    "Leave them out, or map another column as the id."
+                )
 
     def _rows(self, chunk: Chunk) -> tuple[pl.DataFrame, float]:
         is_first = not self._diagnostics.rows
@@ -157,17 +173,16 @@ def preview(file: Path, scratch: Path, mapping: Mapping, destination: Destinatio
     try:
         reading = Reading(table, mapping, destination, diagnostics)
         reading.describe(understood)
-        fields = reading.touch_fields
         batches = [rows for rows, _ in reading.batches(_first_rows(table), scratch, lambda _: None)]
     except InvalidInput as error:
-        batches, fields = [], None
+        batches = []
         result.error, result.failure = str(error), Failure(**error.failure)
     diagnostics.copy_to(result)
-    if batches and understood.shape == "events":
+    if any(map(len, batches)) and understood.shape == "events":
         result.events = sum(map(len, batches))
         cut = Cut(destination.lookback, channel_finder(destination.rules))
-        batches = [stitch(pl.concat(batches).unique("id", keep="last"), cut).journeys]
-    journeys = [unpack_journey(row, fields) for rows in batches for row in rows.iter_rows()]
+        batches = [stitch(joined(batches).unique("id", keep="last"), cut).journeys]
+    journeys = [one for rows in batches for one in journeys_in(rows)]
     result.journeys = whole_if_so(sum(one.count for one in journeys))
     result.conversions = whole_if_so(sum(one.count for one in journeys if one.converted))
     won, lost = ([one for one in journeys if one.converted == label] for label in (True, False))

@@ -5,8 +5,7 @@ converts, so its span says nothing of its label.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -18,18 +17,28 @@ from swanpath.domain.event import VISIT_SECONDS
 from swanpath.domain.journey import DAY, ORDER_DETAILS
 from swanpath.ingest import books
 from swanpath.ingest.channels import ChannelOf
-from swanpath.ingest.identity import Identities, Link, Sighting
-from swanpath.ingest.packing import (
+from swanpath.ingest.frames import (
+    CONTEXT,
+    EVENT_COLUMNS,
+    FEATURES,
     JOURNEY_COLUMNS,
-    event_columns,
+    SLOT,
+    TOUCH_COLUMNS,
+    complete,
     ids_within_users,
     in_ascii,
-    json_object,
-    packed_details,
+    with_other_ids,
+    with_touches,
 )
+from swanpath.ingest.identity import Id, Identities, Link, Sighting
+
+IS_LINK = pl.col("type").is_in(["link", "unlink"])
 
 _TAGS = ["source", "medium", "campaign"]
 _IS_TOUCH = pl.col("type") == "touch"
+_LINKED = pl.Schema(
+    {"user_id": pl.String(), "first_id": pl.String(), "other_ids": pl.List(pl.String)}
+)
 
 
 @dataclass(frozen=True)
@@ -43,87 +52,115 @@ class Cut:
     leaves_out_bots: bool = False
 
 
-class BusyUser(NamedTuple):
-    """One with very many events, or with more touches in a short time than any person has."""
-
-    user_id: str
-    events: int
-    is_bot: bool
-
-
 @dataclass(frozen=True)
 class Stitched:
-    # Packed. Each person's are together, and in order.
-    journeys: pl.DataFrame = field(default_factory=JOURNEY_COLUMNS.to_frame)
-    busy: list[BusyUser] = field(default_factory=list)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Stitched"]) -> "Stitched":
-        journeys = pl.concat([JOURNEY_COLUMNS.to_frame(), *(part.journeys for part in parts)])
-        return cls(journeys, [one for part in parts for one in part.busy])
+    # Each person's are together, and in order. They have their events' slot.
+    journeys: pl.DataFrame
+    # The users with more touches in a short time than any person has, and their numbers of events.
+    bots: dict[str, int]
 
 
 def stitch(
-    packed: pl.DataFrame,
-    cut: Cut,
-    orders: pl.DataFrame | None = None,
-    links: Collection[Link] = (),
-    hubs: Collection[str] = (),
+    rows: pl.DataFrame, cut: Cut, hubs: Collection[str] = (), with_ids: bool = True
 ) -> Stitched:
-    """From all the events of some people, each once. Where other people share an order with them,
-    `orders` has every conversion and refund of all their orders."""
-    if packed.is_empty():
-        return Stitched()
-    events, linked = _by_person(event_columns(packed), links, hubs)
-    busy = _busy_users(events)
-    if cut.leaves_out_bots and (bots := [one.user_id for one in busy if one.is_bot]):
-        events = events.remove(pl.col("person").is_in(bots))
-    events = books.settled(events, packed.drop_nulls("order_id") if orders is None else orders)
+    """Cuts journeys from the events and links of some people, and of all who share an order with
+    them. `hubs` are ids that link no one. Reports need no ids, which are slow to make."""
+    rows = complete(rows if SLOT in rows else rows.with_columns(slot=0), EVENT_COLUMNS)
+    events, linked = _by_person(*sorted_out(rows, hubs))
+    bots, orders = _bots(events), events.drop_nulls("order_id")
+    if cut.leaves_out_bots and bots:
+        events = events.remove(pl.col("person").is_in(bots.keys()))
     is_goal = (pl.col("type") == "conversion") & pl.col("goal").eq_missing(cut.goal)
-    events = _without_continued_visits(events).filter(_IS_TOUCH | is_goal)
+    events = _without_continued_visits(books.settled(events, orders)).filter(_IS_TOUCH | is_goal)
     if events.is_empty():
-        return Stitched(busy=busy)
-    return Stitched(_journeys(events, linked, cut), busy)
+        return Stitched(JOURNEY_COLUMNS.to_frame().with_columns(events[SLOT]), bots)
+    journeys = _journeys(events, cut, with_ids)
+    if len(linked):
+        journeys = journeys.drop("first_id", "other_ids").join(
+            linked, on="user_id", how="left", maintain_order="left"
+        )
+    return Stitched(journeys, bots)
+
+
+def sorted_out(
+    rows: pl.DataFrame, hubs: Collection[str]
+) -> tuple[pl.DataFrame, list[Link], set[str], pl.Series]:
+    """Returns the events among the rows, the links that hold, all the ids that link no one, and
+    those that are seen beside another."""
+    if not rows["ids"].count():
+        return rows, [], set(hubs), rows["user_id"].clear()
+    pairs = with_other_ids(rows.select("id", "user_id", "ids"))
+    ignored = {*hubs, *hubs_among(pairs)}
+    void = pairs.filter(pl.col("other_id").is_in(ignored))["id"]
+    said = rows.filter(IS_LINK).remove(pl.col("id").is_in(void.implode()))
+    paired = pl.concat([pairs["user_id"], pairs["other_id"]]).unique()
+    return rows.remove(IS_LINK), links_in(said), ignored, paired
+
+
+def hubs_among(pairs: pl.DataFrame) -> list[str]:
+    """Returns each `other_id` that is seen beside too many users to stand for a person."""
+    crowds = pairs.group_by("other_id").agg(pl.col("user_id").n_unique())
+    return crowds.filter(pl.col("user_id") > limits.LINKS_PER_ID)["other_id"].to_list()
+
+
+def frame_of_links(links: Sequence[Link]) -> pl.DataFrame:
+    """Returns links as rows to store among the events. A pair has one id, which no event has."""
+    rows = []
+    for link in links:
+        surer, other = (one.value for one in sorted(Id.of(*one) for one in link.ids))
+        name, ids = "\0".join(["", *sorted([surer, other])]), to_json(dict(link.ids)).decode()
+        rows.append((name, other, "unlink" if link.undone else "link", link.time, ids))
+    schema = {name: EVENT_COLUMNS[name] for name in ("id", "user_id", "type", "time", "ids")}
+    return complete(pl.DataFrame(rows, schema, orient="row"), EVENT_COLUMNS)
+
+
+def links_in(rows: pl.DataFrame) -> list[Link]:
+    return [
+        Link(list(from_json(ids).items()), time, kind == "unlink")
+        for ids, time, kind in rows.select("ids", "time", "type").iter_rows()
+    ]
 
 
 def _by_person(
-    events: pl.DataFrame, links: Collection[Link], hubs: Collection[str]
-) -> tuple[pl.DataFrame, dict[str, str]]:
-    """In the order of `person` and time; and what the journeys of those with several ids say."""
-    order = ("person", "time", ~_IS_TOUCH, "id")
-    if not links and not events["ids"].str.contains(",", literal=True).any():
-        return events.with_columns(person="user_id").sort(order), {}
-    seen = events.with_row_index("row").group_by("user_id", "ids").agg("time", "row")
+    events: pl.DataFrame, links: Collection[Link], hubs: Collection[str], paired: pl.Series
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Returns the events by `person` and time, and the other ids of those who have several."""
+    order = (SLOT, "person", "time", ~_IS_TOUCH, "id")
+    if paired.is_empty():
+        return events.with_columns(person="user_id").sort(order), _LINKED.to_frame()
+    is_paired = pl.col("user_id").is_in(paired.implode())
+    seen = events.with_row_index("row").filter(is_paired)
+    seen = seen.group_by("user_id", "ids").agg("time", "row")
     sightings = [
         Sighting(user, from_json(ids or "{}"), times)
         for user, ids, times in seen.drop("row").iter_rows()
     ]
     known = Identities(sightings, links, hubs)
-    people = [name for number in range(len(seen)) for name in known.whose(number)]
-    events = events[seen["row"].explode()].with_columns(person=pl.Series(people)).sort(order)
-    linked = {}
-    firsts = events.select("person", "user_id").filter(pl.col("person").is_first_distinct())
+    names = pl.Series(
+        [name for number in range(len(seen)) for name in known.whose(number)], dtype=pl.String
+    )
+    people = events["user_id"].clone().scatter(seen["row"].explode(empty_as_null=False), names)
+    events, linked = events.with_columns(person=people).sort(order), []
+    firsts = events.filter(is_paired).select("person", "user_id").unique("person", keep="first")
     for person, first_id in firsts.iter_rows():
         others = sorted(known.own.get(person, set()) - {person})
         if others or known.shared.get(person):
-            linked[person] = to_json({"other_ids": others, "first_id": first_id}).decode()[1:-1]
-    return events, linked
+            linked.append((person, first_id, others))
+    return events, pl.DataFrame(linked, _LINKED, orient="row")
 
 
-def _busy_users(events: pl.DataFrame) -> list[BusyUser]:
-    fewest, found = min(limits.EVENTS_STITCHED_AT_ONCE, *limits.HUMAN_TOUCHES.values()), []
-    if len(events) <= fewest:
-        return []
-    counts = events["person"].rle().struct.unnest().filter(pl.col("len") > fewest)
-    for count, person in counts.iter_rows():
-        own = events.slice(int(events["person"].search_sorted(person, "left")), count)
-        times = own.filter(_IS_TOUCH)["time"].to_numpy()
-        is_bot = any(
+def _bots(events: pl.DataFrame) -> dict[str, int]:
+    runs = events["person"].rle().struct.unnest().with_columns(end=pl.col("len").cum_sum())
+    found = {}
+    for count, person, end in runs.filter(
+        pl.col("len") > min(limits.HUMAN_TOUCHES.values())
+    ).rows():
+        times = events.slice(end - count, count).filter(_IS_TOUCH)["time"].to_numpy()
+        if any(
             (times[most:] - times[:-most] < days * DAY).any()
             for days, most in limits.HUMAN_TOUCHES.items()
-        )
-        if is_bot or count > limits.EVENTS_STITCHED_AT_ONCE:
-            found.append(BusyUser(person, count, is_bot))
+        ):
+            found[person] = count
     return found
 
 
@@ -143,49 +180,43 @@ def _without_continued_visits(events: pl.DataFrame) -> pl.DataFrame:
     return events.remove(pl.col("id").is_in(continuing["id"].implode()))
 
 
-def _journeys(events: pl.DataFrame, linked: dict[str, str], cut: Cut) -> pl.DataFrame:
-    """`events` are touches, and conversions that count."""
+def _journeys(events: pl.DataFrame, cut: Cut, with_ids: bool) -> pl.DataFrame:
+    """Returns the journeys of events that are touches, and conversions that count."""
     is_touch, times = (events["type"] == "touch").to_numpy(), events["time"].to_numpy()
     lasts = _last_events(events["person"].rle_id().to_list(), is_touch, times, cut.lookback)
     sizes = np.diff(lasts, prepend=-1)
     firsts, touches = lasts - sizes + 1, sizes - ~is_touch[lasts]
     converted = pl.Series(~is_touch[lasts])
-
-    channels = _channels(events, int(touches.sum()), cut.channel_of)
-    fields = [channels, *events["time", "campaign", "cost", "features", "kind", "click_ids"]]
-    numbered = events.select(
-        # A conversion's region counts only where there is no touch. Otherwise, in a log whose
-        # touches have none, having a region would give the label away.
-        context=pl.when(_IS_TOUCH | pl.Series(np.repeat(touches == 0, sizes))).then("context"),
-        journey=pl.Series(np.repeat(np.arange(len(lasts)), sizes)).set_sorted(),
-        touch=pl.when(_IS_TOUCH).then(
-            json_object(fields, len(events), encoded=["features", "click_ids"])
-        ),
-    )
-    joined = numbered.group_by("journey", maintain_order=True).agg(pl.col("touch").str.join(","))
-    first, last = (
-        events["id", "user_id", "person"][firsts],
-        events["time", "value", "order_id", *ORDER_DETAILS][lasts],
-    )
-    body = pl.format('{{"touches":[{}],"context":{}', joined["touch"], _contexts(numbered))
-    if linked:
-        about = first["person"].replace_strict(linked, default=None, return_dtype=pl.String)
-        body = pl.concat_str(body, about, separator=",", ignore_nulls=True)
-    return pl.select(
-        # The first event names the journey, so it keeps its id as it grows and when it converts.
-        id=ids_within_users(first["user_id"], "'journey', " + in_ascii(first["id"])),
+    first = events["id", "user_id", "person", SLOT][firsts]
+    last = events["time", "value", "order_id", *ORDER_DETAILS][lasts]
+    journeys = last.select(
+        first[SLOT],
+        "order_id",
+        *ORDER_DETAILS,
         user_id=first["person"],
         converted=converted,
-        converted_at=pl.when(converted).then(last["time"]),
-        value=pl.when(converted).then(last["value"]),
+        converted_at=pl.when(converted).then("time"),
+        value=pl.when(converted).then("value"),
         count=1.0,
         lookback=float(cut.lookback),
-        body=body + "}",
         last_touch_at=pl.when(pl.Series(touches > 0)).then(pl.Series(times[firsts + touches - 1])),
         eligible_touches=pl.Series(touches),
-        order_id=last["order_id"],
-        order_details=packed_details(last),
     )
+    if with_ids:
+        # The first event names the journey, so it keeps its id as it grows and when it converts.
+        ids = ids_within_users(first["user_id"], "'journey', " + in_ascii(first["id"]))
+        journeys = journeys.with_columns(id=ids)
+    if (context := events.select(CONTEXT)).width:
+        # A conversion's region counts only where there is no touch. Otherwise, in a log whose
+        # touches have none, having a region would give the label away.
+        counts = pl.Series(is_touch | np.repeat(touches == 0, sizes))
+        numbered = context.with_columns(journey=np.repeat(np.arange(len(lasts)), sizes))
+        by_journey = numbered.filter(counts).group_by("journey", maintain_order=True)
+        # The earliest value wins: a later one may be the work of its own ads.
+        journeys = journeys.hstack(by_journey.agg(CONTEXT.drop_nulls().first()).drop("journey"))
+    channels = _channels(events, int(touches.sum()), cut.channel_of)
+    flat = events.select(*TOUCH_COLUMNS, FEATURES).with_columns(channels).filter(is_touch)
+    return with_touches(journeys, flat, touches)
 
 
 def _last_events(
@@ -215,19 +246,3 @@ def _channels(events: pl.DataFrame, touches: int, channel_of: ChannelOf) -> pl.S
     tags = tags.with_columns(found=pl.Series([channel_of(*row) for row in tags.iter_rows()]))
     found = events.select(_TAGS).join(tags, _TAGS, "left", nulls_equal=True, maintain_order="left")
     return events["channel"].fill_null(found["found"])
-
-
-def _contexts(events: pl.DataFrame) -> pl.Series:
-    """For each `journey`. The earliest value wins: a later one may be the work of its own ads."""
-    contexts = pl.repeat("{}", events["journey"][-1] + 1, eager=True)
-    if not events["context"].count():
-        return contexts
-    told = events.select("journey", "context").drop_nulls().unique(maintain_order=True)
-    alone = told["journey"].is_unique()
-    contexts.scatter(told["journey"].filter(alone), told["context"].filter(alone))
-    several = told.remove(alone).group_by("journey").agg("context")
-    merged = [
-        to_json({k: v for text in reversed(texts) for k, v in from_json(text).items()}).decode()
-        for texts in several["context"].to_list()
-    ]
-    return contexts.scatter(several["journey"], pl.Series(merged, dtype=pl.String))

@@ -20,7 +20,7 @@ from swanpath.jobs.leases import WAITING, Claim, locked
 from swanpath.jobs.registry import JOB_WAITS, TASKS, Priority
 from swanpath.runtime import logs
 from swanpath.storage.database import Database, Now, any_row, now
-from swanpath.storage.tables import JobRow
+from swanpath.storage.tables import DatasetRow, JobRow
 
 log = logging.getLogger(__name__)
 
@@ -235,4 +235,13 @@ def _may_start() -> ColumnElement[bool]:
         _earlier.pk < JobRow.pk,
         case(lines, value=_earlier.kind) == case(lines, value=JobRow.kind),
     )
-    return WAITING & ~is_behind_another
+    return WAITING & ~is_behind_another & ~_awaits_upgrade()
+
+
+def _awaits_upgrade() -> ColumnElement[bool]:
+    own, source = aliased(DatasetRow), aliased(DatasetRow)
+    upgrading = select(own.pk).join(source, source.pk == func.coalesce(own.events_pk, own.pk))
+    exempt = [kind for kind, task in TASKS.items() if task.runs_during_upgrade]
+    return JobRow.dataset_pk.in_(upgrading.where(source.upgrade.is_not(None))) & JobRow.kind.not_in(
+        exempt
+    )

@@ -41,6 +41,8 @@ class Task:
     on_failure: Callable[[Session, JobRow, SwanpathError], None] | None = None
     # A slow module that idle processes should load while such a job is in the queue.
     preload: str | None = None
+    # The others wait while their dataset's rows are moved from an earlier release's tables.
+    runs_during_upgrade: bool = False
 
     def enqueue(
         self,

@@ -182,7 +182,12 @@ class DatasetSettings(BaseModel):
     rates: list[Rate]
     goal: str | None = Field(description="Null for sales.")
     events_of: str | None = Field(description="The dataset whose events it is stitched from.")
-    changing: bool = Field(description="Whether an import, an undoing or a restitching is due.")
+    changing: bool = Field(
+        description="Whether an import or an undoing is due, or the counts are from before a change."
+    )
+    upgraded: float | None = Field(
+        None, description="While an earlier release's rows are moved: the share that is done."
+    )
     active_model_id: str | None
     pinned: bool = Field(description="Whether the active model stays when a new one is ready.")
     update_every_hours: float | None

@@ -1,7 +1,5 @@
 """What requests do about jobs: refuse more while too many wait, and do small ones themselves."""
 
-from collections.abc import Collection
-
 from sqlalchemy import distinct, func, select
 from sqlalchemy.orm import Session
 
@@ -11,21 +9,17 @@ from swanpath.jobs import leases
 from swanpath.jobs.execution import run
 from swanpath.jobs.running import RunningJob
 from swanpath.services.service import Service
-from swanpath.storage import events, loads, receipts
+from swanpath.storage import receipts
 from swanpath.storage.database import Database
 from swanpath.storage.tables import JobRow
-from swanpath.tasks.cleaning import bulk_jobs
 from swanpath.tasks.importing import run_import
-from swanpath.tasks.restitching import restitch
 from swanpath.tasks.training import STEPS
-
-EVENTS_IN_A_REQUEST = 50_000
 
 
 def require_room(session: Session) -> None:
     # A training counts once, however many jobs it is split into.
     trainings = func.count(distinct(JobRow.model_pk)).filter(JobRow.kind.in_(STEPS))
-    others = func.count().filter(JobRow.kind.in_([run_import.kind, restitch.kind]))
+    others = func.count().filter(JobRow.kind == run_import.kind)
     if session.execute(select(trainings + others)).scalar_one() >= limits.QUEUED_JOBS:
         raise TooBusy(
             f"{limits.QUEUED_JOBS} trainings and imports are queued or running, which is the "
@@ -37,19 +31,6 @@ def require_room_unless_repeated(database: Database, receipt_key: str | None) ->
     with database.read() as session:
         if receipt_key is None or not receipts.exists(session, receipt_key):
             require_room(session)
-
-
-def is_quick(session: Session, dataset_pk: int, changed_loads: Collection[int]) -> bool:
-    """Returns whether a new job on those loads would be small and first in the queue."""
-    if bulk_jobs(session, dataset_pk):
-        return False
-    # A few events can belong to users who have a great many.
-    involved = [*changed_loads, *loads.view(session, dataset_pk).shown]
-    has_events = events.count_up_to(session, list(changed_loads), 1)
-    return (
-        not has_events
-        or events.count_up_to(session, involved, EVENTS_IN_A_REQUEST) < EVENTS_IN_A_REQUEST
-    )
 
 
 def run_held(service: Service, claim: leases.Claim | None) -> None:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from sqlalchemy import delete as delete_rows
@@ -16,36 +15,33 @@ from swanpath.domain.money import Exchange
 from swanpath.formats import named
 from swanpath.ingest.channels import rules_from
 from swanpath.ingest.spend import TOO_MANY_ROWS, SpendFile
-from swanpath.jobs import queue
 from swanpath.schemas.datasets import Bot, Dataset, DatasetSettings, Spend, SpendMode, StoredSpend
 from swanpath.schemas.values import Page, page_of, whole_if_so
-from swanpath.services import background
 from swanpath.services.service import Service
 from swanpath.storage import (
-    busy_users,
     change_log,
     datasets,
-    events,
     journeys,
     loads,
     models,
+    pieces,
     records,
-    stitching,
+    upgrading,
 )
+from swanpath.storage.database import any_row
 from swanpath.storage.tables import (
     DatasetRow,
     JobRow,
     Listed,
+    PieceRow,
     ReceiptRow,
     ReportRow,
     SeriesRow,
 )
 from swanpath.tasks.cleaning import bulk_jobs, purge
 from swanpath.tasks.expiring import start_expiry
-from swanpath.tasks.restitching import restitch
 from swanpath.tasks.schedule import plan_next_update
 
-_QUICKLY_COUNTED = 50_000
 _READ_BY_REPORTS = {"lookbacks", "order_rules", "channel_roles"}
 # The settings that a dataset takes from the one whose events it shares.
 _INHERITED = "lookback_days lookbacks timezone channel_rules channel_roles currency leave_out_bots"
@@ -53,11 +49,10 @@ _INHERITED = "lookback_days lookbacks timezone channel_rules channel_roles curre
 
 def get(service: Service, name: str) -> Dataset:
     with service.database.read() as session:
-        return _describe(service, session, datasets.get(session, name))
+        return _describe(session, datasets.get(session, name))
 
 
 def settings(service: Service, name: str) -> DatasetSettings:
-    """Returns the settings without counting the journeys, as `get` must."""
     with service.database.read() as session:
         return _settings(session, datasets.get(session, name))
 
@@ -73,22 +68,23 @@ def goals(service: Service, name: str) -> list[DatasetSettings]:
 
 def is_quick_to_count(service: Service, name: str) -> bool:
     with service.database.read() as session:
-        row = datasets.get(session, name)
-        is_counted = row.pk in service.totals and service.totals[row.pk][0] == row.revision
-        return is_counted or not journeys.has_more_rows(session, row.pk, _QUICKLY_COUNTED)
+        return not journeys.summary(session, datasets.get(session, name).pk, exact=False).is_stale
 
 
 def page(service: Service, cursor: int | None, size: int) -> Page[Dataset]:
     with service.database.read() as session:
         rows = datasets.page(session, cursor or 0, size + 1)
-        return page_of([(row.pk, _describe(service, session, row)) for row in rows], size)
+        return page_of([(row.pk, _describe(session, row)) for row in rows], size)
 
 
 def bots(service: Service, name: str, cursor: int | None, size: int) -> Page[Bot]:
     """Returns a page of bots, the busiest first."""
     with service.database.read() as session:
-        rows = busy_users.bots(session, datasets.get(session, name).pk, cursor or 0, size + 1)
-        return page_of(list(enumerate(map(Bot.model_validate, rows), (cursor or 0) + 1)), size)
+        found = journeys.summary(session, datasets.get(session, name).pk, exact=False).bots
+    ranked = (
+        Bot(user_id=one, events=found[one]) for one in sorted(found, key=lambda u: (-found[u], u))
+    )
+    return page_of(list(enumerate(ranked, 1))[cursor or 0 :][: size + 1], size)
 
 
 def change(service: Service, name: str, changes: Mapping[str, object]) -> Dataset:
@@ -118,17 +114,18 @@ def change(service: Service, name: str, changes: Mapping[str, object]) -> Datase
             if dataset.events_pk and changes[field] is not None:
                 raise InvalidInput("set it on the dataset that has the events", field)
             start_expiry(session, dataset)
-        claim = None
-        if (cut, events_pk) != (dataset.cut, dataset.events_pk):
-            shown = stitching.view_of_events(session, dataset.pk).shown
-            if events.count_up_to(session, shown, 1) or bulk_jobs(session, dataset.pk):
-                background.require_room(session)
-                quick = background.is_quick(session, dataset.pk, shown)
-                models.note_the_cut(session, dataset.pk, cut)
-                job = restitch.enqueue(session, dataset.pk, recut=events_pk == dataset.events_pk)
-                claim = queue.hold(job, service.settings.lease_seconds) if quick else None
-    background.run_held(service, claim)
+        if (cut, events_pk) != (dataset.cut, dataset.events_pk) and _has_events(session, dataset):
+            models.note_the_cut(session, dataset.pk, cut)
+            dataset.revision, dataset.tabulate_at = dataset.revision + 1, None
+            dataset.recuts += events_pk == dataset.events_pk
     return get(service, name)
+
+
+def _has_events(session: Session, dataset: DatasetRow) -> bool:
+    """Returns whether it has events to be cut anew, or may soon."""
+    source = session.get_one(DatasetRow, dataset.events_pk or dataset.pk)
+    own = (PieceRow.dataset_pk == source.pk, PieceRow.first_slot >= pieces.PEOPLE)
+    return source.upgrade is not None or any_row(session, *own)
 
 
 def _what_changes(
@@ -180,7 +177,11 @@ def _require_one_currency(
     if dataset.currency not in (None, currency):
         series = datasets.series_summary(session, dataset.pk)
         has_spend = series.channels or datasets.total_spend(session, dataset.pk) is not None
-        if has_spend or "revenue" in series.outcomes or journeys.totals(session, dataset.pk).rows:
+        if (
+            has_spend
+            or "revenue" in series.outcomes
+            or journeys.summary(session, dataset.pk, False).tallies
+        ):
             raise Conflict(
                 f"The stored amounts are in {dataset.currency}, and would not be converted. "
                 "Import them into a new dataset."
@@ -204,23 +205,18 @@ def delete(service: Service, name: str) -> None:
         purge.enqueue(session, dataset.pk)
 
 
-def _totals(service: Service, session: Session, row: DatasetRow) -> journeys.Totals:
-    """Returns the journeys' totals, cached by revision since counting reads every journey."""
-    revision, totals = service.totals.get(row.pk, (None, None))
-    if totals is None or revision != row.revision:
-        totals = journeys.totals(session, row.pk)
-        # A job that stitches busy users changes journeys within a revision.
-        if not busy_users.waiting(session, row.pk):
-            service.totals[row.pk] = row.revision, totals
-    return totals
-
-
-def _describe(service: Service, session: Session, row: DatasetRow) -> Dataset:
-    totals = {name: whole_if_so(n) for name, n in asdict(_totals(service, session, row)).items()}
-    return Dataset(**dict(_settings(session, row)), **totals)
+def _describe(session: Session, row: DatasetRow) -> Dataset:
+    totals = journeys.summary(session, row.pk, exact=False).totals()._asdict()
+    return Dataset(
+        **dict(_settings(session, row)), **{name: whole_if_so(n) for name, n in totals.items()}
+    )
 
 
 def _settings(session: Session, row: DatasetRow) -> DatasetSettings:
+    summary, source = (
+        journeys.summary(session, row.pk, exact=False),
+        session.get_one(DatasetRow, row.events_pk or row.pk),
+    )
     return records.described(
         DatasetSettings,
         row,
@@ -231,8 +227,9 @@ def _settings(session: Session, row: DatasetRow) -> DatasetSettings:
         channel_roles=datasets.channel_roles(row),
         rates=row.rates or [],
         events_of=row.events_pk and session.get_one(DatasetRow, row.events_pk).name,
-        changing=bool(bulk_jobs(session, row.pk)),
-        bots=busy_users.count_bots(session, row.pk)[0],
+        changing=summary.is_stale or bool(bulk_jobs(session, row.pk)),
+        upgraded=None if source.upgrade is None else upgrading.progress(source),
+        bots=len(summary.bots),
         keep_days=row.keep_days and whole_if_so(row.keep_days),
         undo_days=row.undo_days and whole_if_so(row.undo_days),
     )

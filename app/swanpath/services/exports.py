@@ -19,6 +19,7 @@ from swanpath.schemas.reports import LEARNED, AudienceRequest, CreditQuery, Cred
 from swanpath.services import answers, experiments, models, reports
 from swanpath.services.service import Service
 from swanpath.storage import datasets, features, journeys, mixes
+from swanpath.storage.partitions import Store
 from swanpath.storage.tables import DatasetRow, ModelRow
 from swanpath.tasks.answering import has_failed
 from swanpath.tasks.reports import share
@@ -41,7 +42,7 @@ def of_journeys(service: Service, dataset_name: str, kind: Format) -> Pieces:
                 yield "".join(lines).encode()
         else:
             kinds = features.kinds(session, dataset.pk)
-            amounts = sorted(journeys.amount_names(session, dataset.pk))
+            amounts = sorted(journeys.summary(session, dataset.pk).amounts)
             frames = (touch_rows(some, kinds, amounts) for some in batches(session, dataset))
             yield from write_frames(frames, kind, _source(session, dataset, None, kind))
 
@@ -69,7 +70,7 @@ def of_audience(service: Service, asked: AudienceRequest) -> Pieces:
         raise InvalidInput("give the `channel` of that touch too", "kind")
     scorer = _scorer(service, row, is_incremental=bool(asked.channel), is_calibrated=True)
     with service.database.read() as session:
-        as_of = journeys.latest_time(session, dataset.pk)
+        as_of = journeys.summary(session, dataset.pk).latest
         lookback, shorter = dataset.lookback_days * DAY, datasets.lookbacks(dataset)
         audience = Audience(scorer, as_of, lookback, asked.channel, asked.kind, shorter)
         frames = map(audience.rows, batches(session, dataset))
@@ -81,8 +82,9 @@ def crediting_for(service: Service, asked: CreditQuery) -> tuple[DatasetRow, Cre
     require_credit_by_touch(asked.method)
     with service.database.read() as session:
         dataset, row = reports.subject(session, asked.dataset, asked.model_id, [asked.method])
-        names = journeys.amount_names(session, dataset.pk)
-        require_amount(asked.amount, ([f"amounts.{name}"] for name in names))
+        if asked.amount != "value":
+            names = journeys.summary(session, dataset.pk).amounts
+            require_amount(asked.amount, ([f"amounts.{name}"] for name in names))
     scorer = None
     if row is not None and asked.method in LEARNED:
         scorer = _scorer(service, row, asked.method == "incremental", asked.calibrated)
@@ -101,7 +103,9 @@ def _scorer(service: Service, row: ModelRow, is_incremental: bool, is_calibrated
     with service.database.read() as session:
         stored = features.kinds(session, dataset.pk)
         is_shared = is_incremental and (
-            row.mix_sha256 or dataset.channel_roles or mixes.is_visit_log(session, dataset.pk)
+            row.mix_sha256
+            or dataset.channel_roles
+            or mixes.is_visit_log(Store(session, dataset.pk))
         )
     for name, trained in input_kinds(model.manifest.encoder).items() if model else ():
         if stored.get(name, trained) != trained:
@@ -128,7 +132,8 @@ def _source(
 ) -> dict[str, str | None]:
     if kind != "csv":
         return {}
-    zone, span = ZoneInfo(dataset.timezone), journeys.time_span(session, dataset.pk)
+    zone, summary = ZoneInfo(dataset.timezone), journeys.summary(session, dataset.pk)
+    span = summary.first, summary.last
     dates = [None if time is None else datetime.fromtimestamp(time, zone).date() for time in span]
     model_id = scorer.model_id if scorer else None
     return source_columns(dataset.name, dates, model_id, dataset.lookback_days, amount)

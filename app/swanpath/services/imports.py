@@ -141,8 +141,8 @@ def delete(service: Service, import_id: str) -> ImportInfo | None:
             return None
         if _is_being_undone(session, row):
             return _describe(session, row)
-        change = change_to_undo(session, row)
-        quick = background.is_quick(session, row.dataset_pk, [*change.show, *change.hide])
+        change_to_undo(session, row)
+        quick = not bulk_jobs(session, row.dataset_pk)
         imports.set_error(row, None)
         change_log.record(session, row.dataset, "import.undone", row.id)
         job = undo.enqueue(session, row.dataset_pk, import_pk=row.pk)

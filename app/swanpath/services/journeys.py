@@ -1,24 +1,27 @@
 """Storing, reading and deleting journeys."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 
 import polars as pl
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from swanpath.domain import limits
 from swanpath.domain.errors import Conflict, InvalidInput, NotFound
 from swanpath.domain.journey import Journey
 from swanpath.ingest.features import feature_uses, require_distinct_ids
-from swanpath.ingest.packing import pack_journeys
+from swanpath.ingest.frames import as_json, frame_of_journeys, journeys_in
 from swanpath.schemas.journeys import Conversion, Stored
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
-from swanpath.storage import change_log, datasets, features, journeys, loads, receipts
+from swanpath.storage import change_log, datasets, features, journeys, receipts
+from swanpath.storage.partitions import Store
 from swanpath.storage.receipts import Attempt
-from swanpath.storage.tables import DatasetRow, JourneyRow
+from swanpath.storage.tables import DatasetRow
 
 _TELLING_LENGTHS = (4, 12)
+_SEARCHED_PARTITIONS = 2
 
 
 def store(
@@ -31,20 +34,18 @@ def store(
     """Stores all the journeys or none. `path` formats an index into a prefix for errors."""
     require_distinct_ids(sent)
     uses = feature_uses(sent, path)
-    rows = pack_journeys(sent)
+    rows = frame_of_journeys(sent)
     with service.database.write() as session:
         dataset = datasets.for_writing(session, dataset_name)
         # A receipt keeps no ids, which may name people. They follow from the request.
         note = receipts.find(session, attempt)
         first = dataset.journeys_posted if note is None else note["first"]
-        numbered = enumerate(rows.select("id", "body").iter_rows(), first)
-        ids = [given or _new_id(number, body) for number, (given, body) in numbered]
+        ids = [one.id or _new_id(number, as_json(one)) for number, one in enumerate(sent, first)]
         if note is None:
             features.register(session, dataset.pk, uses, replaced_ids=set(ids))
-            updated = journeys.put(session, dataset.pk, rows.with_columns(id=pl.Series(ids)))
+            updated = journeys.put(session, dataset, rows.with_columns(id=pl.Series(ids)))
             dataset.journeys_posted += len(rows)
             change_log.tally(session, dataset, "journeys.posted")
-            dataset.revision += 1
             note = {"first": first, "updated": updated}
             receipts.add(session, attempt, dataset.pk, note)
     return Stored(ids, created=len(ids) - note["updated"], updated=note["updated"])
@@ -84,19 +85,17 @@ def convert(service: Service, dataset_name: str, journey_id: str, told: Conversi
         journey.converted, journey.converted_at = True, moment
         journey.value = journey.value if told.value is None else told.value
         journey.order_id = told.order_id or journey.order_id
-        journeys.put(session, dataset.pk, pack_journeys([journey]))
+        journeys.put(session, dataset, frame_of_journeys([journey]))
         change_log.tally(session, dataset, "journey.converted")
-        dataset.revision += 1
     return journey
 
 
 def delete(service: Service, dataset_name: str, journey_id: str) -> None:
     with service.database.write() as session:
         dataset = datasets.get(session, dataset_name, lock=True)
-        if not journeys.remove(session, dataset.pk, journey_id):
+        if not journeys.remove(session, dataset, journey_id):
             raise _no_such_journey(dataset, journey_id)
         change_log.tally(session, dataset, "journey.deleted")
-        dataset.revision += 1
 
 
 def read_all(session: Session, dataset: DatasetRow, ids: Sequence[str]) -> list[Journey]:
@@ -124,14 +123,17 @@ def _no_such_journey(dataset: DatasetRow, journey_id: str) -> NotFound:
 def example_journeys(service: Service, dataset_name: str, each: int) -> list[Journey]:
     """Returns some journeys that converted and some that did not, preferring several touches."""
     with service.database.read() as session:
-        dataset_pk = datasets.get(session, dataset_name).pk
-        shown = journeys.visible(loads.view(session, dataset_pk))
-        touches = JourneyRow.eligible_touches
-        ids: list[str] = []
-        for converted in (True, False):
-            query = select(JourneyRow.id).where(shown, JourneyRow.converted == converted)
-            query = query.order_by(JourneyRow.pk).limit(each)
-            telling = session.scalars(query.where(touches.between(*_TELLING_LENGTHS))).all()
-            ids += telling or session.scalars(query.where(touches > 0)).all()
-        found = journeys.by_id(session, dataset_pk, ids)
-    return [found[journey_id] for journey_id in ids]
+        store = Store(session, datasets.get(session, dataset_name).pk)
+        frames = list(itertools.islice(store.frames(), _SEARCHED_PARTITIONS))
+    found: list[Journey] = []
+    for converted in (True, False):
+        for lengths in (_TELLING_LENGTHS, (1, limits.TOUCHES_PER_JOURNEY)):
+            fits = pl.col("eligible_touches").is_between(*lengths) & (
+                pl.col("converted") == converted
+            )
+            if some := [
+                one for rows in frames for one in journeys_in(rows.filter(fits).head(each))
+            ]:
+                found += some[:each]
+                break
+    return found

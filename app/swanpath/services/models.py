@@ -6,10 +6,10 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from swanpath.columnar.summary import Summary
 from swanpath.domain.errors import Conflict, InvalidInput
 from swanpath.domain.journey import DEFAULT_DATASET
 from swanpath.domain.training import (
-    MIN_PER_CLASS,
     UNFINISHED,
     TrainingConfig,
     chosen_loss,
@@ -89,12 +89,9 @@ def obstacle(service: Service, dataset_name: str) -> InvalidInput | None:
         pk, touches = datasets.get(session, dataset_name).pk, config.recipe.touch_range
         if mixes.is_series(session, pk):
             return None
-        won, lost = (
-            journeys.count_up_to(session, pk, converted, touches, 50 * MIN_PER_CLASS)
-            for converted in (True, False)
-        )
+        _, every, won = journeys.summary(session, pk, exact=False).totals(touches)
     try:
-        require_both_classes(config, won, lost)
+        require_both_classes(config, won, every - won)
     except InvalidInput as error:
         return error
     return None
@@ -220,15 +217,14 @@ def _settled(
                 "The dataset has no spend or series to fit.", code="too-little-history"
             )
         return config
-    usable = journeys.totals(session, dataset.pk, config.recipe.touch_range) if dataset else None
-    conversions = usable.conversions if usable else 0
-    require_both_classes(config, conversions, usable.journeys - conversions if usable else 0)
-    assert dataset is not None
+    summary = journeys.summary(session, dataset.pk) if dataset else Summary()
+    _, usable, conversions = summary.totals(config.recipe.touch_range)
+    require_both_classes(config, conversions, usable - conversions)
     needs_events = config.controls_asked == "own-timeline"
-    if needs_events and not journeys.share_from_events(session, dataset.pk):
+    if needs_events and not summary.totals(only_stitched=True).conversions:
         raise no_timelines("the dataset has no conversions that came as events")
-    as_of = journeys.latest_time(session, dataset.pk) if config.as_of is None else config.as_of
-    has_delays = as_of is not None and journeys.has_delays(session, dataset.pk, as_of)
+    as_of = summary.latest if config.as_of is None else config.as_of
+    has_delays = summary.first_delayed is not None and summary.first_delayed <= (as_of or 0)
     loss = chosen_loss("auto" if auto_loss else config.loss, has_delays)
     return replace(config, as_of=as_of, loss=loss)
 

@@ -10,7 +10,7 @@ from swanpath.domain.errors import InvalidInput, NotFound, did_you_mean
 from swanpath.domain.event import Event
 from swanpath.domain.journey import DEFAULT_DATASET, ORDER_DETAILS, Journey
 from swanpath.formats import amount, named
-from swanpath.ingest.packing import unpack_event
+from swanpath.ingest.frames import events_in
 from swanpath.reports.building import BY_ITS_YIELD, NOT_MEASURED
 from swanpath.reports.orders import Listed
 from swanpath.schemas.events import EventOut
@@ -28,7 +28,8 @@ from swanpath.schemas.orders import (
 from swanpath.schemas.reports import LEARNED, CreditQuery, Report, ReportQuery
 from swanpath.services import answers, exports, reports
 from swanpath.services.service import Service
-from swanpath.storage import datasets, deductions, events, journeys, stitching
+from swanpath.storage import datasets, deductions, journeys
+from swanpath.storage.partitions import Store
 from swanpath.storage.tables import DatasetRow
 from swanpath.tasks import orders as tasks
 
@@ -55,11 +56,11 @@ def behind(service: Service, asked: OrdersRequest) -> Orders:
         warnings = list(_unlike(report, asked, listed, is_bounded))
     lines = listed.lines[asked.cursor : end]
     with service.database.read() as session:
-        found = dict(journeys.with_keys(session, [line[0] for line in lines]))
+        found = dict(journeys.with_keys(Store(session, dataset.pk), [line[0] for line in lines]))
     items = [
         OrderLine.model_validate(_about(found[pk], reason) | {"conversions": count, "value": value})
         for pk, count, value, reason in lines
-        if pk in found
+        if pk in found and found[pk].converted
     ]
     cursor = str(end) if end < len(listed.lines) else None
     return Orders(
@@ -106,12 +107,14 @@ def get(service: Service, order_id: str, asked: CreditQuery) -> Order:
         found = [one for one in found if one.converted]
         theirs = journeys.with_their_people(session, dataset.pk, found)
         own_id = found[0].order_id if found else order_id
-        ids = pl.DataFrame({"order_id": [own_id]}, {"order_id": pl.String})
-        view = stitching.view_of_events(session, dataset.pk)
-        rows = events.sharing_an_order(session, view, ids)
-        sent = [unpack_event(row) for row in rows.sort("time", "id").iter_rows()]
-        buyers = set() if found else {one.user_id for one in sent}
-        of_bots = deductions.of_bots(session, view, dataset, buyers)
+        store = Store(session, dataset.pk)
+        rows = store.rows_with("order", [own_id] if own_id else [])
+        sent = (
+            events_in(rows.filter(pl.col("order_id") == own_id).sort("time", "id"))
+            if own_id
+            else []
+        )
+        of_bots = set() if found else deductions.of_bots(store, rows)
     common = {
         "method": asked.method,
         "model_id": crediting.scorer and crediting.scorer.model_id,

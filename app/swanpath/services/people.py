@@ -10,14 +10,14 @@ from swanpath.ingest.identity import Link, Person
 from swanpath.schemas.events import LinkIn, LinkOut, PersonOut, StoredLinks
 from swanpath.schemas.values import Page, page_of
 from swanpath.services.service import Service
-from swanpath.storage import change_log, datasets, journeys, links, stitching
-from swanpath.tasks.restitching import stitch_now
+from swanpath.storage import change_log, datasets, events, journeys
+from swanpath.storage.partitions import Store
 
 
 def store_links(
     service: Service, dataset_name: str, sent: Sequence[LinkIn], undone: bool
 ) -> StoredLinks:
-    """Stores or undoes links between ids, and restitches their journeys in one transaction."""
+    """Stores or undoes links between ids."""
     pairs = [
         Link(pair, one.time, undone)
         for one in sent
@@ -26,15 +26,15 @@ def store_links(
     ]
     with service.database.write() as session:
         dataset = datasets.for_writing(session, dataset_name)
-        stitch_now(session, dataset, links.say(session, dataset.pk, pairs))
+        events.say(session, dataset, pairs)
         change_log.tally(session, dataset, "links.undone" if undone else "links.posted")
     return StoredLinks(pairs=len(pairs))
 
 
 def page(service: Service, dataset_name: str, cursor: int | None, size: int) -> Page[LinkOut]:
     with service.database.read() as session:
-        view = stitching.view_of_events(session, datasets.get(session, dataset_name).pk)
-        said = links.page_of_said(session, view, cursor or 0, size + 1)
+        store = Store(session, datasets.get(session, dataset_name).pk)
+        said = events.page_of_links(store, cursor or 0, size + 1)
     return page_of([(pk, _described(link)) for pk, link in said], size)
 
 
@@ -74,14 +74,13 @@ def user_ids(service: Service, dataset_name: str, any_id: str) -> list[str]:
 def with_id(
     session: Session, dataset_pk: int, any_id: str
 ) -> tuple[list[Person], list[Person], list[Link]]:
-    """Returns the people with that id, everyone in their identity components, and the links."""
-    view = stitching.view_of_events(session, dataset_pk)
+    """Returns the people with that id, everyone who shares their slot, and the links."""
+    store = Store(session, dataset_pk)
     # Emails are kept in lower case.
     spellings = {any_id, any_id.lower()} if "@" in any_id else {any_id}
-    components = links.components(session, view, spellings)
-    people = stitching.people_in(session, view, components)
+    people, links = events.people_in(store.rows_with("person", sorted(spellings)), store.view.hubs)
     found = [one for one in people if spellings & {one.user_id, *one.ids, *one.shared_ids}]
-    return found, people, components.links
+    return found, people, links
 
 
 def _links_of(person: Person, said: Sequence[Link]) -> Iterator[Link]:

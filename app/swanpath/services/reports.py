@@ -8,6 +8,7 @@ from datetime import date
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from swanpath.domain import limits
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, DEFAULT_DATASET
 from swanpath.domain.training import KINDS_WITH_ATTENTION, TrainingConfig
@@ -21,7 +22,7 @@ from swanpath.schemas.saved import Change, ChangeRequest, SavedReport
 from swanpath.services import answers, models
 from swanpath.services.answers import Question
 from swanpath.services.service import Service
-from swanpath.storage import busy_users, datasets, imports
+from swanpath.storage import datasets, imports, journeys
 from swanpath.storage.models import checks_of
 from swanpath.storage.tables import DatasetRow, Document, ModelRow, SavedReportRow
 from swanpath.tasks import reports as tasks
@@ -77,7 +78,20 @@ def attribution_report(
 
 
 def lasting_warnings(session: Session, dataset: DatasetRow) -> list[str]:
-    return imports.lasting_warnings(session, dataset) + busy_users.warnings(session, dataset)
+    return imports.lasting_warnings(session, dataset) + _of_bots(session, dataset)
+
+
+def _of_bots(session: Session, dataset: DatasetRow) -> list[str]:
+    if not (bots := journeys.summary(session, dataset.pk, exact=False).bots):
+        return []
+    limit = " or ".join(
+        f"{most:,} in {days} day{'s' * (days > 1)}" for days, most in limits.HUMAN_TOUCHES.items()
+    )
+    fate = "are left out" if dataset.leave_out_bots else "count, unless you set `leave_out_bots`"
+    return [
+        f"Users with more touches than a person has (over {limit}): {len(bots):,}. "
+        f"Their {sum(bots.values()):,} events {fate}."
+    ]
 
 
 def _drift_warnings(

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder, rules_from
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.services.service import Service
-from swanpath.storage import datasets, events, stitching
+from swanpath.storage import datasets, events
+from swanpath.storage.partitions import Store
 
 _SAMPLED_TOUCHES = 20_000
 
@@ -36,8 +37,7 @@ def preview(service: Service, dataset_name: str, rules: Sequence[ChannelRule] | 
     """Applies the rules to recent touches, and stores nothing. None is the default rules."""
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_name)
-        view = stitching.view_of_events(session, dataset.pk)
-        touches = events.newest_touches(session, view, _SAMPLED_TOUCHES)
+        touches = events.newest_touches(Store(session, dataset.pk), _SAMPLED_TOUCHES)
     old = channel_finder(rules_from(dataset.channel_rules))
     new = channel_finder(DEFAULT_RULES if rules is None else rules)
     origins = [(one.source, one.medium, one.campaign) for one in touches if not one.channel]

@@ -30,8 +30,6 @@ from swanpath.services.service import Service
 from swanpath.storage import change_log, datasets, experiments, imports, models, records
 from swanpath.storage.database import now
 from swanpath.storage.tables import DatasetRow, ModelRow, SavedReportRow
-from swanpath.tasks.cleaning import bulk_jobs
-from swanpath.tasks.restitching import restitch
 
 # A file's warning may quote a cell, and a cell may name a person.
 _QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
@@ -174,8 +172,6 @@ def _as_saved(asker: Asker, name: str, basis: Basis, row: ModelRow | None) -> Sa
 def _basis(
     session: Session, dataset: DatasetRow, row: ModelRow | None, query: ReportQuery
 ) -> Basis:
-    if any(job.kind == restitch.kind for job in bulk_jobs(session, dataset.pk)):
-        raise Conflict("The journeys are being cut by new settings. Try again when that is done.")
     spend: Counter[str] = Counter()
     for one in datasets.spend_in_force(session, dataset):
         if (query.start or date.min) <= one.date <= (query.end or date.max):

@@ -14,10 +14,10 @@ from swanpath.schemas.datasets import ChannelRole
 from swanpath.schemas.models import Check
 from swanpath.services.keys import Keyring
 from swanpath.services.monitor import Monitor
-from swanpath.storage import mixes, models
+from swanpath.storage import mixes, models, upgrading
 from swanpath.storage.database import Database
-from swanpath.storage.journeys import Totals
 from swanpath.storage.migrate import migrate
+from swanpath.storage.partitions import Store
 
 if TYPE_CHECKING:
     from swanpath.model.ensemble import Model
@@ -40,6 +40,7 @@ class Service:
         self.settings = settings
         self.database = Database(settings)
         migrate(self.database)
+        upgrading.begin(self.database)
         self.keyring = Keyring(self.database, settings.api_keys)
         self.dispatcher = Dispatcher(self.database, settings)
         self.courier = Courier(self.database, settings.webhooks)
@@ -47,8 +48,6 @@ class Service:
         # A ready model never changes and its id is never reused, so an entry cannot go stale.
         self.load_model = lru_cache(_MODELS_IN_MEMORY)(self._load_model)
         self.verdicts = lru_cache(_MODELS_IN_MEMORY)(self._verdicts)
-        # By dataset: the revision at which its journeys were last counted, and their totals.
-        self.totals: dict[int, tuple[int, Totals]] = {}
 
     def start(self) -> None:
         self.dispatcher.start()
@@ -63,7 +62,7 @@ class Service:
         with self.database.read() as session:
             row, roles = models.get(session, model_id), None
             checks, info = [Check(**check) for check in row.checks], row.mix_info or {}
-            if info.get("is_visit_log") or mixes.is_visit_log(session, row.dataset_pk):
+            if info.get("is_visit_log") or mixes.is_visit_log(Store(session, row.dataset_pk)):
                 roles = info.get("roles", {})
         warnings = [one.message for one in checks if one.status != "pass" and not is_of_mix(one)]
         return Verdicts(warnings, fatal_verdict(checks) is not None, roles)

@@ -44,7 +44,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# In a session's `info`: what this process remembers of the database from one session to the next.
+MEMO = "memo"
+
 _SQLITE_WAIT_SECONDS = 60
+_LOG_WAIT_SECONDS = 1
 # For so long after a write found the disk full, it is taken to be so still.
 _FULL_SECONDS = 30
 _PARAMETERS_PER_QUERY = 5_000
@@ -66,8 +70,8 @@ class Database:
         self._turn: AbstractContextManager[Any] = (
             threading.Lock() if self.is_sqlite else nullcontext()
         )
-
         self._full_until = -math.inf
+        self._memo: dict[Any, Any] = {}
 
     def full_disk(self) -> DiskFull | None:
         """Returns the error for a disk that is full. Of Postgres's, only a failed write tells."""
@@ -78,13 +82,13 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Session]:
         """Yields a transaction that sees one moment of the database and blocks no one."""
-        with Session(self._reader) as session:
+        with Session(self._reader, info={MEMO: self._memo}) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """Yields a transaction that writes. Keep it short: on SQLite it holds the only lock."""
-        session = Session(self._writer, expire_on_commit=False)
+        session = Session(self._writer, expire_on_commit=False, info={MEMO: self._memo})
         try:
             with self._turn, session, session.begin():
                 yield session
@@ -106,6 +110,15 @@ class Database:
         except error_of_driver as error:
             raise DBAPIError.instance(sql, None, error, error_of_driver) from error
         return str(rows[0][0]) if rows else None
+
+    def empty_log(self) -> None:
+        """Has SQLite clear the earlier states of its pages, unless a long read still needs them."""
+        if self.is_sqlite:
+            with closing(self.engine.raw_connection()) as connection:
+                cursor = connection.cursor()
+                cursor.execute(f"PRAGMA busy_timeout = {_LOG_WAIT_SECONDS * 1000}")
+                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                cursor.execute(f"PRAGMA busy_timeout = {_SQLITE_WAIT_SECONDS * 1000}")
 
     def close(self) -> None:
         self.engine.dispose()
@@ -155,16 +168,8 @@ def one_of(
     if session.get_bind().dialect.name == "sqlite":
         return column.in_(select(func.json_each(listed).table_valued("value").c.value))
     each = func.json_array_elements_text(cast(listed, postgresql.JSON))
-    return one_from(session, column, select(cast(each, column.type)))
-
-
-def one_from(
-    session: Session, column: QueryableAttribute[Any], query: Select[Any]
-) -> ColumnElement[bool]:
-    """Returns `one_of` for a query's values. As a join, Postgres might read the whole table."""
-    if session.get_bind().dialect.name == "sqlite":
-        return column.in_(query)
-    return column == any_(func.array(query.scalar_subquery()))
+    # As a join, Postgres might read the whole table.
+    return column == any_(func.array(select(cast(each, column.type)).scalar_subquery()))
 
 
 def in_chunks(values: Sequence[T], size: int = _PARAMETERS_PER_QUERY) -> Iterator[Sequence[T]]:
@@ -260,6 +265,8 @@ def _sqlite_engine(url: URL) -> Engine:
         connection.execute("PRAGMA cache_size = -32000")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA foreign_keys = ON")
+        # Or an erased person would stay in the free pages.
+        connection.execute("PRAGMA secure_delete = ON")
 
     @event.listens_for(engine, "begin")
     def begin(connection: Connection) -> None:

@@ -12,7 +12,7 @@ from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from sqlalchemy import ColumnElement, delete, func, insert, select
+from sqlalchemy import ColumnElement, delete, func, insert, select, true
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, NotFound
@@ -47,10 +47,15 @@ def lock(session: Session, dataset_pk: int) -> DatasetRow | None:
 
 
 def for_each_due(
-    database: Database, is_due: ColumnElement[bool], start: Callable[[Session, DatasetRow], None]
+    database: Database,
+    is_due: ColumnElement[bool],
+    start: Callable[[Session, DatasetRow], object],
+    deleted_too: bool = False,
 ) -> None:
     """Every server asks, so a dataset must still be due once it is locked."""
-    query = select(DatasetRow.pk).where(DatasetRow.name.is_not(None), is_due)
+    query = select(DatasetRow.pk).where(
+        is_due, true() if deleted_too else DatasetRow.name.is_not(None)
+    )
     with database.read() as session:
         due = session.scalars(query).all()
     for dataset_pk in due:
@@ -145,6 +150,12 @@ def spend_in_force(session: Session, dataset: DatasetRow) -> list[Spend]:
     """Its own, or else that of the dataset whose events it shares."""
     own = read_spend(session, dataset.pk)
     return own or (read_spend(session, dataset.events_pk) if dataset.events_pk else [])
+
+
+def note_new_events(session: Session, dataset: DatasetRow) -> None:
+    """Puts its journeys out of date, and those of the datasets that share its events."""
+    for one in (dataset, *stitched_from(session, dataset.pk)):
+        one.revision += 1
 
 
 def note_new_spend(session: Session, dataset: DatasetRow) -> None:

@@ -2,24 +2,29 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from sqlalchemy import delete, func, select
+import polars as pl
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session, undefer
 
-from swanpath.storage import events, links, loads
-from swanpath.storage.database import in_chunks, one_of, run_for, values_for
+from swanpath.ingest.frames import EVENT_COLUMNS, SLOT, complete, with_other_ids
+from swanpath.ingest.stitching import IS_LINK
+from swanpath.storage import index, journeys, loads, pieces, placing
+from swanpath.storage.database import run_for
+from swanpath.storage.pieces import LOAD, PEOPLE, SERIAL, is_in
 from swanpath.storage.tables import (
-    EventRow,
     ImportRow,
-    JourneyRow,
+    LoadRow,
     ModelRow,
+    PieceRow,
     PlatformExportRow,
     PlatformLineRow,
 )
 
 # Messages about a file quote this much of a value.
 _QUOTED = 60
+_ANY = pl.lit(True)
 
 
 @dataclass(frozen=True)
@@ -30,65 +35,69 @@ class Subject:
     ids: set[str]
     # With the `user_id` of their journeys.
     names: set[str]
-    # The ids of their events, with the user that each is kept under.
-    events: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Search:
-    """The keys of the journeys of a person's ids, among those up to `last_pk`."""
-
-    ids: frozenset[str]
-    found: list[int]
-    last_pk: int
-
-
-def search_journeys(
-    session: Session, dataset_pk: int, ids: Collection[str], after: int = 0
-) -> Search:
-    """Finds the users' journeys by a scan, since an index would slow down every import."""
-    own = (JourneyRow.dataset_pk == dataset_pk, JourneyRow.pk > after)
-    theirs = one_of(session, JourneyRow.user_id, list(ids))
-    found = session.scalars(select(JourneyRow.pk).where(*own, theirs))
-    last_pk = session.scalar(select(func.max(JourneyRow.pk)).where(*own))
-    return Search(frozenset(ids), list(found), last_pk or after)
+    # The ids of their events, and the users that those are kept under.
+    events: set[str] = field(default_factory=set)
+    users: set[str] = field(default_factory=set)
 
 
 def remove_journeys(
-    session: Session, dataset_pk: int, ids: Collection[str], earlier: Search | None
-) -> set[str]:
-    """Deletes the users' journeys and returns their ids. Scans only what `earlier` did not."""
-    if earlier is None or earlier.ids != frozenset(ids):
-        earlier = Search(frozenset(ids), [], 0)
-    keys = earlier.found + search_journeys(session, dataset_pk, ids, earlier.last_pk).found
-    removed: set[str] = set()
-    for some in in_chunks(keys):
-        own = (one_of(session, JourneyRow.pk, some), one_of(session, JourneyRow.user_id, list(ids)))
-        found = session.scalars(select(JourneyRow.id).where(*own)).all()
-        _remove_nameless_versions(session, dataset_pk, ids, found)
-        session.connection().execute(delete(JourneyRow).where(*own))
-        removed.update(found)
-    return removed
-
-
-def remove_events(session: Session, dataset_pk: int, subject: Subject) -> tuple[int, set[str]]:
-    """Deletes the subject's events. Returns their count, and the users this affects."""
-    own, theirs, others = EventRow.dataset_pk == dataset_pk, subject.ids, subject.events
-    kept_under = sorted(
-        {*theirs, *others.values(), *links.seen_beside(session, dataset_pk, theirs)}
+    session: Session, dataset_pk: int, users: Collection[str], among: pl.Expr = _ANY
+) -> pl.DataFrame:
+    """Deletes the users' ready-cut journeys, and returns their ids and slots."""
+    slots = index.slots_of(session, dataset_pk, "journey's user", sorted(users))
+    gone = placing.remove(session, dataset_pk, slots, among & is_in("user_id", users))
+    # An earlier version with no user would come back into view.
+    shown = is_in(LOAD, loads.view(session, dataset_pk).shown)
+    is_nameless = shown & is_in("id", gone.filter(shown)["id"]) & pl.col("user_id").is_null()
+    newest = gone.filter(shown).group_by("id").agg(pl.col(SERIAL).max())
+    is_earlier = pl.col(SERIAL) < pl.col("id").replace_strict(
+        *newest, default=None, return_dtype=pl.Int64
     )
-    query = select(EventRow.pk, EventRow.id, EventRow.user_id, EventRow.body).where(own)
-    found = {
-        row.pk: row.id
-        for row in run_for(session, query, EventRow.user_id, kept_under)
-        if theirs & {row.user_id, *json.loads(row.body).get("ids", {}).values()} or row.id in others
+    placing.remove(session, dataset_pk, gone[SLOT], is_nameless & is_earlier)
+    return gone
+
+
+def remove_events(
+    session: Session, dataset_pk: int, subject: Subject, among: pl.Expr = _ANY
+) -> pl.DataFrame:
+    """Deletes the subject's events and links, and returns their ids and slots."""
+    slots = index.slots_of(session, dataset_pk, "person", sorted(subject.ids | subject.users))
+    frames = pieces.in_slots(session, dataset_pk, slots)
+    hubs = {
+        pk: ids
+        for pk, ids in loads.view(session, dataset_pk).hubs_of.items()
+        if subject.ids & set(ids)
     }
-    event_ids = list(set(found.values()))
-    affected = events.users_affected_by(session, dataset_pk, event_ids)
-    components = links.components(session, loads.view(session, dataset_pk), affected | theirs)
-    run_for(session, delete(EventRow), EventRow.pk, found)
-    links.remove(session, dataset_pk, sorted(theirs))
-    return len(event_ids), affected.union(components.numbers)
+    if hubs:
+        # The index does not know who carries a hub.
+        every = pieces.listed(session, dataset_pk, PieceRow.first_slot >= PEOPLE)
+        frames = (pieces.read(session, piece) for piece in every)
+    theirs = [pl.DataFrame(schema=dict.fromkeys((SLOT, SERIAL), pl.Int64))]
+    for rows in (complete(one, EVENT_COLUMNS).filter(among) for one in frames):
+        carrying = with_other_ids(rows).filter(is_in("other_id", subject.ids))
+        own = rows.filter(is_in("user_id", subject.ids) | is_in("id", subject.events))
+        theirs += [one.select(SLOT, SERIAL) for one in (carrying, own)]
+    found = pl.concat(theirs)
+    is_theirs = pl.struct(SLOT, SERIAL).is_in(found.to_struct().implode())
+    gone = placing.remove(session, dataset_pk, found[SLOT], is_theirs)
+    is_cover = (pl.col("type") == placing.COVER) & is_in(SERIAL, gone[SERIAL])
+    placing.remove(
+        session, dataset_pk, index.slots_of(session, dataset_pk, "event", gone["id"]), is_cover
+    )
+    for load_pk, ids in hubs.items() if among is _ANY else ():
+        session.get_one(LoadRow, load_pk).hubs = sorted(set(ids) - subject.ids)
+    return gone.remove(IS_LINK | (pl.col("type") == placing.COVER))
+
+
+def remove_abandoned(session: Session, dataset_pk: int) -> None:
+    """Deletes what imports staged and gave up on, of which the index may know nothing."""
+    abandoned = set(loads.view(session, dataset_pk).staged).intersection(
+        loads.dead(session, dataset_pk)
+    )
+    is_of_one = PieceRow.first_load == PieceRow.last_load
+    pieces.remove(
+        session, pieces.listed(session, dataset_pk, is_of_one, PieceRow.first_load.in_(abandoned))
+    )
 
 
 def remove_platform_lines(session: Session, dataset_pk: int, names: Collection[str]) -> None:
@@ -104,8 +113,7 @@ def drop_orphaned_examples(session: Session, dataset_pk: int, erased_ids: Collec
         overview = model.uncertainty or {}
         cases = overview.get("boundary_cases", [])
         ids = [case["journey_id"] for case in cases if case["journey_id"] not in erased_ids]
-        stored = select(JourneyRow.id).filter_by(dataset_pk=dataset_pk)
-        left = values_for(session, stored, JourneyRow.id, ids)
+        left = journeys.by_id(session, dataset_pk, ids)
         if len(kept := [case for case in cases if case["journey_id"] in left]) < len(cases):
             model.uncertainty = overview | {"boundary_cases": kept}
 
@@ -118,16 +126,3 @@ def blank_quotes(row: ImportRow, names: Collection[str]) -> None:
         text = text.replace(json.dumps(f" {quote}")[1:-1], " [erased]")
     if text != before:
         row.error, row.result = json.loads(text)
-
-
-def _remove_nameless_versions(
-    session: Session, dataset_pk: int, user_ids: Collection[str], ids: Collection[str]
-) -> None:
-    """Deletes anonymous versions of the users' journeys, which would come back into view."""
-    view = loads.view(session, dataset_pk)
-    is_covered = loads.is_covered(
-        JourneyRow, lambda new: view.shows(new) & new.user_id.in_(user_ids)
-    )
-    among = (view.shows(JourneyRow), one_of(session, JourneyRow.id, list(ids)))
-    statement = delete(JourneyRow).where(*among, JourneyRow.user_id.is_(None), is_covered)
-    session.connection().execute(statement)

@@ -1,219 +1,115 @@
-"""Queries on events."""
+"""Storing and finding events, and the links between their ids."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
 
+import numpy as np
 import polars as pl
-from sqlalchemy import ColumnElement, delete, func, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
-from swanpath.domain.event import Event, EventType
-from swanpath.ingest.packing import EVENT_COLUMNS, unpack_event
-from swanpath.storage import bulk, loads
-from swanpath.storage.database import in_chunks, one_from, one_of, run_for, values_for
-from swanpath.storage.loads import View
-from swanpath.storage.tables import EventRow
+from swanpath.columnar.hashing import hash_text
+from swanpath.domain.event import Event
+from swanpath.ingest import identity
+from swanpath.ingest.frames import EVENT_COLUMNS, SLOT, complete, events_in, filled, joined
+from swanpath.ingest.identity import Link, Person
+from swanpath.ingest.stitching import IS_LINK, frame_of_links, links_in, sorted_out
+from swanpath.storage import datasets, index, pieces, placing, upgrading
+from swanpath.storage.index import EVENT, ROLE
+from swanpath.storage.partitions import Store, current
+from swanpath.storage.pieces import LOAD, PEOPLE, SERIAL, is_in
+from swanpath.storage.placing import Post
+from swanpath.storage.tables import DatasetRow
 
-_ROWS_PER_FETCH = 5_000
-_ROWS_PER_FRAME = 100_000
-_COLUMNS = [getattr(EventRow, name) for name in EVENT_COLUMNS]
-_HEADS = pl.Schema({name: kind for name, kind in EVENT_COLUMNS.items() if name != "body"})
-_LOAD = {"load_pk": pl.Int64()}
-
-
-@dataclass(frozen=True)
-class Overlap:
-    """What some events that are about to join a load have in common with others."""
-
-    # How many are stored already: just so, with other details, or with another user or time.
-    again: int
-    updated: int
-    changed: int
-    # How many of the conversions repeat an order of the load's.
-    repeated_orders: int
-    # Those whose journeys do not follow from these events alone.
-    users: set[str]
+CONTENT = "content"
 
 
-def add(session: Session, dataset_pk: int, rows: pl.DataFrame) -> None:
-    bulk.append(session, EventRow, rows, dataset_pk, loads.live(session, dataset_pk, "posted"))
-
-
-def remove(session: Session, view: View, ids: Sequence[str]) -> set[str]:
-    """Deletes the events with those ids, and returns the ids that were found."""
-    statement = delete(EventRow).where(view.shows(EventRow)).returning(EventRow.id)
-    return values_for(session, statement, EventRow.id, ids)
-
-
-def by_id(session: Session, view: View, event_id: str) -> Event | None:
-    row = session.execute(select(*_COLUMNS).where(_visible(view), EventRow.id == event_id)).first()
-    return None if row is None else unpack_event(row)
-
-
-def page(
-    session: Session, view: View, user_id: str, after: int, size: int
-) -> list[tuple[int, Event]]:
-    query = select(*_COLUMNS, EventRow.pk).where(_visible(view), EventRow.user_id == user_id)
-    rows = session.execute(
-        query.where(EventRow.pk + 0 > after).order_by(EventRow.pk + 0).limit(size)
+def put(session: Session, dataset: DatasetRow, rows: pl.DataFrame) -> int:
+    """Stores events with distinct ids, and returns how many of those were there already."""
+    upgrading.bring_events(session, dataset, rows)
+    post = Post(session, dataset, rows)
+    slots, is_shown = post.stored.filter(ROLE == EVENT)[SLOT], is_in(LOAD, post.view.shown)
+    frames = (
+        one.filter(is_shown, is_in("id", rows["id"]))
+        for one in pieces.in_slots(session, dataset.pk, slots)
     )
-    return [(row.pk, unpack_event(row[:-1])) for row in rows]
+    same: list[str] = []
+    versions = joined(frames)
+    if len(versions):
+        # A repeated request then only reads.
+        posted = with_content(current(versions).filter(load=post.load_pk))
+        same = posted.join(with_content(rows), on=CONTENT, how="semi")["id"].to_list()
+        changed = versions.remove(is_in("id", same))
+        placing.remove(session, dataset.pk, changed[SLOT], is_shown & is_in("id", changed["id"]))
+    post.store(left_out=same)
+    datasets.note_new_events(session, dataset)
+    return versions["id"].n_unique() if len(versions) else 0
 
 
-def by_user(session: Session, view: View, users: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Yields the users' packed events, in frames that never split a user."""
-    waiting: list[pl.DataFrame] = []
-    for some in in_chunks(users):
-        query = select(*_COLUMNS).where(_visible(view), one_of(session, EventRow.user_id, some))
-        for rows in bulk.frames(session, query.order_by(EventRow.user_id), EVENT_COLUMNS):
-            if sum(map(len, waiting)) >= _ROWS_PER_FRAME:
-                goes_on = rows["user_id"] == waiting[-1]["user_id"][-1]
-                if not goes_on.all():
-                    yield pl.concat([*waiting, rows.filter(goes_on)], rechunk=True)
-                    waiting, rows = [], rows.remove(goes_on)
-            waiting.append(rows)
-    if waiting:
-        yield pl.concat(waiting, rechunk=True)
+def remove(session: Session, dataset: DatasetRow, event_id: str) -> bool:
+    """Deletes every version that shows, or would. Returns whether there was one."""
+    upgrading.bring(session, dataset, "event", [event_id])
+    slots = index.slots_of(session, dataset.pk, "event", [event_id])
+    is_gone = is_in(LOAD, Store(session, dataset.pk).view.shown) & (pl.col("id") == event_id)
+    found = placing.remove(session, dataset.pk, slots, is_gone)
+    datasets.note_new_events(session, dataset)
+    return bool(len(found))
 
 
-def of_type(
-    session: Session, view: View, kind: EventType, start: float = 0, end: float = 1e18
-) -> Iterator[pl.DataFrame]:
-    """Yields the packed events of one type from `start` up to `end`. Scans the dataset."""
-    inside = (EventRow.type == kind, EventRow.time >= start, EventRow.time < end)
-    return bulk.frames(session, select(*_COLUMNS).where(_visible(view), *inside), EVENT_COLUMNS)
+def say(session: Session, dataset: DatasetRow, links: Sequence[Link]) -> None:
+    """Stores what was said of some pairs of ids. The last word on each holds."""
+    if links:
+        put(session, dataset, frame_of_links(links).unique("id", keep="last", maintain_order=True))
 
 
-def every_user(session: Session, view: View) -> Iterator[Sequence[str]]:
-    """Yields the distinct user ids, some thousands at a time."""
-    query = select(EventRow.user_id).where(view.shows(EventRow)).distinct()
-    return session.scalars(query.execution_options(yield_per=_ROWS_PER_FETCH)).partitions()
+def by_id(store: Store, event_id: str) -> Event | None:
+    return next(iter(events_in(store.rows_with("event", [event_id]).filter(id=event_id))), None)
 
 
-def users_among(session: Session, view: View, users: Sequence[str]) -> set[str]:
-    """Returns those of the users who have an event."""
-    query = select(EventRow.user_id).where(view.shows(EventRow)).distinct()
-    return values_for(session, query, EventRow.user_id, users)
+def page(store: Store, user_id: str, after: int, size: int) -> list[tuple[int, Event]]:
+    rows = store.rows_with("person", [user_id]).filter(~IS_LINK, user_id=user_id)
+    rows = rows.filter(pl.col(SERIAL) >= after).sort(SERIAL).head(size)
+    return list(zip(rows[SERIAL] + 1, events_in(rows), strict=True))
 
 
-def sharing_an_order(session: Session, view: View, rows: pl.DataFrame) -> pl.DataFrame:
-    """Returns the packed conversions and refunds of every order that the rows name."""
-    return matching(session, _visible(view), rows["order_id"].drop_nulls().unique())
-
-
-def matching(
-    session: Session,
-    among: ColumnElement[bool],
-    values: pl.Series,
-    schema: pl.Schema = EVENT_COLUMNS,
-) -> pl.DataFrame:
-    """Returns the events that have one of the values, in the column of that name."""
-    query = select(*(getattr(EventRow, name) for name in schema)).where(among)
-    rows = run_for(session, query, getattr(EventRow, values.name), values.to_list())
-    return bulk.as_frame(rows, schema)
-
-
-def users_affected_by(session: Session, dataset_pk: int, ids: Sequence[str]) -> set[str]:
-    """Returns the users, in any load, who have one of the events or share its order."""
-    chunks = (one_of(session, EventRow.id, some) for some in in_chunks(ids))
-    return {user for has_id in chunks for user in _affected(session, dataset_pk, has_id)}
-
-
-def users_affected_by_load(
-    session: Session, dataset_pk: int, load_pk: int, after: int
-) -> tuple[set[str], int]:
-    """Returns `users_affected_by` for a page of a load's events, and the page's last key."""
-    own = aliased(EventRow)
-    rest = select(own.pk).where(own.load_pk == load_pk, own.pk > after)
-    keys = rest.order_by(own.pk).limit(_ROWS_PER_FETCH).subquery()
-    if (last := session.scalar(select(func.max(keys.c.pk)))) is None:
-        return set(), after
-    ids = rest.with_only_columns(own.id).where(own.pk <= last)
-    return _affected(session, dataset_pk, one_from(session, EventRow.id, ids)), last
-
-
-def users_with_orders(session: Session, dataset_pk: int, orders: Sequence[str]) -> set[str]:
-    """Returns the users who have an event of one of the orders, in any load."""
-    query = select(EventRow.user_id).where(EventRow.dataset_pk == dataset_pk)
-    return values_for(session, query, EventRow.order_id, orders)
-
-
-def _affected(session: Session, dataset_pk: int, has_id: ColumnElement[bool]) -> set[str]:
-    query = select(EventRow.user_id, EventRow.order_id).filter_by(dataset_pk=dataset_pk)
-    rows = session.connection().execute(query.where(has_id).distinct()).all()
-    orders = list({order for _, order in rows if order is not None})
-    return {user for user, _ in rows} | users_with_orders(session, dataset_pk, orders)
-
-
-def without_stored(session: Session, view: View, rows: pl.DataFrame) -> pl.DataFrame:
-    """Returns the packed events that are not already visible just as they are."""
-    same = matching(session, _visible(view), rows["id"])
-    latest = rows.unique("id", keep="last", maintain_order=True)
-    return latest.join(
-        same, list(EVENT_COLUMNS), how="anti", nulls_equal=True, maintain_order="left"
+def page_of_links(store: Store, after: int, size: int) -> list[tuple[int, Link]]:
+    """Returns links in the order in which they were sent. It reads the whole dataset."""
+    is_wanted = IS_LINK & (pl.col(SERIAL) >= after)
+    of_people = [one for one in store.partitions if one.first_slot >= PEOPLE]
+    found = joined(
+        store.rows(one, IS_LINK).filter(is_wanted).bottom_k(size, by=SERIAL) for one in of_people
     )
+    if found.is_empty():
+        return []
+    rows = complete(found, EVENT_COLUMNS).sort(SERIAL).head(size)
+    return list(zip(rows[SERIAL] + 1, links_in(rows), strict=True))
 
 
-def stream(session: Session, view: View) -> Iterator[Event]:
-    """Yields every event, including those that an import has replaced."""
-    query = select(*_COLUMNS).where(EventRow.load_pk.in_(view.shown))
-    with session.execute(query.execution_options(yield_per=_ROWS_PER_FETCH)) as rows:
-        yield from map(unpack_event, rows)
+def people_in(rows: pl.DataFrame, hubs: Collection[str]) -> tuple[list[Person], list[Link]]:
+    """Returns the people in the rows of whole slots, and the links among them."""
+    events, links, ignored, _ = sorted_out(rows.sort(SERIAL), hubs)
+    return identity.people(events_in(events), links, ignored), links
 
 
-def newest_touches(session: Session, view: View, most: int) -> list[Event]:
+def newest_touches(store: Store, most: int) -> list[Event]:
     """Returns the last touches of the newest loads, including replaced ones."""
-    found: list[Event] = []
-    for load_pk in sorted(view.shown, reverse=True):
-        query = select(*_COLUMNS).where(EventRow.load_pk == load_pk, EventRow.type == "touch")
-        rows = session.execute(query.order_by(EventRow.pk.desc()).limit(most - len(found)))
-        found += map(unpack_event, rows)
-    return found
+    session, shown, found = store.session, store.view.shown, list[pl.DataFrame]()
+    every = pieces.listed(session, store.view.dataset_pk)
+    for piece in sorted(every, key=lambda one: (one.last_load, one.pk), reverse=True):
+        if piece.first_slot >= PEOPLE and piece.may_hold(shown) and sum(map(len, found)) < most:
+            found.append(pieces.read(session, piece).filter(is_in(LOAD, shown), type="touch"))
+    rows = joined(found)
+    return events_in(rows.top_k(most, by=[LOAD, SERIAL])) if len(rows) else []
 
 
-def count_up_to(session: Session, load_keys: Sequence[int], most: int) -> int:
-    some = select(EventRow.pk).where(EventRow.load_pk.in_(load_keys)).limit(most)
-    return session.execute(select(func.count()).select_from(some.subquery())).scalar_one()
+def without_stored(store: Store, rows: pl.DataFrame) -> pl.DataFrame:
+    """Returns the events that do not already hold just as they are."""
+    stored = with_content(store.rows_with("person", rows["user_id"]))
+    latest = with_content(rows.unique("id", keep="last", maintain_order=True))
+    return latest.join(stored, on=CONTENT, how="anti", maintain_order="left").drop(CONTENT)
 
 
-def overlap(
-    session: Session, view: View, load_pk: int, rows: pl.DataFrame, has_given_ids: bool
-) -> Overlap:
-    """Returns what the rows have in common with stored events. `view` shows the load.
-
-    Generated ids include their user, so they repeat none of the load's, whose users are others.
-    """
-    shown, whole, rows = view.shows(EventRow), rows, rows.select(list(_HEADS))
-    same_id, users = _HEADS.to_frame(), set[str]()
-    others = [pk for pk in view.shown if pk != load_pk]
-    if has_others := count_up_to(session, others, 1):
-        before = replace(view, shown=others, hidden=[*view.hidden, load_pk])
-        users = users_among(session, before, rows["user_id"].unique(maintain_order=True).to_list())
-    stored = alike = again = 0
-    if has_others or has_given_ids:
-        before_now = matching(session, _visible(view), rows["id"])
-        stored, alike, again = (
-            _repeats(before_now, whole, by)
-            for by in (["id"], ["id", "user_id", "time"], list(EVENT_COLUMNS))
-        )
-        same_id = before_now.select(list(_HEADS))
-    orders = pl.concat([rows["order_id"], same_id["order_id"]]).drop_nulls().unique()
-    same_order = matching(session, shown, orders, pl.Schema(_HEADS | _LOAD))
-    meets = pl.any_horizontal(
-        pl.col(name).is_in(some[name].implode())
-        for name, some in (("id", same_id), ("order_id", pl.concat([same_id, same_order[:, :-1]])))
-    )
-    users.update(*(some["user_id"].unique() for some in (same_id, same_order, rows.filter(meets))))
-    is_sale = (pl.col("type") == "conversion") & pl.col("order_id").is_not_null()
-    sales = same_order.filter(is_sale, load_pk=load_pk), rows.filter(is_sale)
-    return Overlap(again, alike - again, stored - alike, _repeats(*sales, ["order_id"]), users)
-
-
-def _repeats(earlier: pl.DataFrame, rows: pl.DataFrame, by: list[str]) -> int:
-    """Counts the rows that equal an earlier one in the columns `by`."""
-    before = earlier.select(by).unique()
-    return len(rows) + len(before) - pl.concat([before, rows.select(by)]).n_unique()
-
-
-def _visible(view: View) -> ColumnElement[bool]:
-    return view.shows(EventRow) & ~loads.is_covered(EventRow, view.shows)
+def with_content(rows: pl.DataFrame) -> pl.DataFrame:
+    """Adds a hash that is the same for events that are alike in every field."""
+    content = np.zeros(len(rows), np.uint64)
+    for column in filled(rows.drop(SLOT, LOAD, SERIAL, strict=False)):
+        content += column.hash(hash_text(column.name)).to_numpy() * column.is_not_null().to_numpy()
+    return rows.with_columns(pl.Series(CONTENT, content))

@@ -1,22 +1,23 @@
 """Keeps each feature of a dataset to one kind: a number or a category."""
 
-from collections.abc import Container, Generator, Iterable, Mapping
-from contextlib import closing
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
-from swanpath.domain.event import Event
-from swanpath.domain.journey import FeatureKind, Journey
+from swanpath.domain.journey import FeatureKind
 from swanpath.ingest.features import FeatureUse, clashes, kind_clash, too_many_features
-from swanpath.storage import events, journeys, loads
+from swanpath.ingest.frames import filled
+from swanpath.storage.partitions import Store
+from swanpath.storage.pieces import is_in
+from swanpath.storage.placing import is_of_journeys
 from swanpath.storage.tables import FeatureRow
 
 
 def register(
-    session: Session, dataset_pk: int, uses: Mapping[str, FeatureUse], replaced_ids: Container[str]
+    session: Session, dataset_pk: int, uses: Mapping[str, FeatureUse], replaced_ids: Collection[str]
 ) -> None:
     """Record the kinds, or refuse them. A feature that nothing stored has starts afresh."""
     query = select(FeatureRow).where(FeatureRow.dataset_pk == dataset_pk)
@@ -51,19 +52,15 @@ def reset(session: Session, dataset_pk: int, to: Mapping[str, FeatureKind]) -> N
 
 
 def _holders(
-    session: Session, dataset_pk: int, names: set[str], ignored_ids: Container[str]
-) -> Iterable[tuple[str, str]]:
-    """Each of the names that is in use, with a journey or an event that has it."""
-    wanted = set(names)
-    with closing(_stored(session, dataset_pk)) as stored:
-        while wanted and (holder := next(stored, None)):
-            if holder.id not in ignored_ids:
-                for name in wanted.intersection(name for _, name, _ in holder.feature_values()):
-                    wanted.remove(name)
-                    yield name, f"{type(holder).__name__.lower()} {holder.id!r}"
-
-
-def _stored(session: Session, dataset_pk: int) -> Generator[Journey | Event, None, None]:
-    given = journeys.stream(session, dataset_pk, covered_too=True)
-    yield from (journey for journey in given if journey.lookback is None)
-    yield from events.stream(session, loads.view(session, dataset_pk))
+    session: Session, dataset_pk: int, names: set[str], ignored_ids: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """Yields each of the names that is in use, with a journey or an event that has it."""
+    store, wanted = Store(session, dataset_pk), set(names)
+    for stored in store.partitions if wanted else ():
+        rows = store.versions(stored).remove(is_in("id", ignored_ids))
+        for name in sorted(wanted.intersection(filled(rows).columns)):
+            wanted.remove(name)
+            noun = "journey" if is_of_journeys(rows) else "event"
+            yield name, f"{noun} {rows.drop_nulls(name)['id'][0]!r}"
+        if not wanted:
+            return

@@ -1,16 +1,17 @@
 """The queries that decide whether a dataset needs a mix model."""
 
-from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from swanpath.domain.journey import Journey
+from swanpath.columnar.summary import Summary
+from swanpath.ingest.frames import journeys_in
 from swanpath.mix import roles
 from swanpath.storage import datasets, journeys
 from swanpath.storage.database import any_row
-from swanpath.storage.tables import DatasetRow, JourneyRow, LoadRow, SeriesRow, SpendRow
+from swanpath.storage.partitions import Store
+from swanpath.storage.tables import DatasetRow, SeriesRow, SpendRow
 
-# A log is judged by so many runs of so many journeys, spread evenly through it.
-_RUNS, _RUN_LENGTH = 20, 75
+# A log is judged by so many.
+_PEOPLE = 1_500
 
 
 def is_series(session: Session, dataset_pk: int) -> bool:
@@ -20,28 +21,22 @@ def is_series(session: Session, dataset_pk: int) -> bool:
 
 
 def has_conversions(session: Session, dataset_pk: int) -> bool:
-    return bool(journeys.count_up_to(session, dataset_pk, True, (0, 2**31), 1))
+    summary = journeys.summary(session, dataset_pk, exact=False)
+    if summary.is_stale and not summary.totals().conversions:
+        summary = journeys.summary(session, dataset_pk)
+    return summary.totals().conversions > 0
 
 
-def is_visit_log(session: Session, dataset_pk: int) -> bool:
-    """Returns whether the dataset's touches are visits, judging by a sample of its journeys."""
-    if not any_row(session, LoadRow.dataset_pk == dataset_pk, LoadRow.kind == "stitched"):
+def is_visit_log(store: Store, summary: Summary | None = None) -> bool:
+    """Returns whether the dataset's touches are visits, judging by a sample of its people."""
+    summary = summary or store.summary(exact=False)
+    if 2 * summary.totals(only_stitched=True).rows < summary.totals().rows:
         return False
-    first, last = (
-        session.scalar(select(end(JourneyRow.pk)).filter_by(dataset_pk=dataset_pk)) or 0
-        for end in (func.min, func.max)
-    )
-    starts = {first - 1 + (last - first) * run // _RUNS for run in range(_RUNS)}
-    sample: dict[int, Journey] = {}
-    for start in sorted(starts):
-        sample |= dict(journeys.page(session, dataset_pk, max([start, *sample]), _RUN_LENGTH))
-        if last in sample:
-            break
-    return roles.is_visit_log(list(sample.values()))
+    return roles.is_visit_log(journeys_in(store.stitched(store.sample(_PEOPLE), False).journeys))
 
 
 def may_need_one(session: Session, dataset: DatasetRow) -> bool:
     """Returns whether the dataset may have channels that only a mix model can measure."""
     keys = {dataset.pk, dataset.events_pk or dataset.pk}
     has_spend = any(any_row(session, one.dataset_pk.in_(keys)) for one in (SpendRow, SeriesRow))
-    return has_spend or bool(dataset.channel_roles) or is_visit_log(session, dataset.pk)
+    return has_spend or bool(dataset.channel_roles) or is_visit_log(Store(session, dataset.pk))

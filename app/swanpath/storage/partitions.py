@@ -1,172 +1,349 @@
-"""A dataset's partitions, and the notes of which journeys have changed since they were made."""
+"""Reads a dataset by partition, and keeps what has been worked out from each.
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+Journeys from events are not stored. They are stitched from a partition when they are needed. What
+is kept beside a partition carries its stamp, and holds only while its rows and the settings give
+that stamp, so no writer has to note what it has changed.
+"""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from safetensors.numpy import load, save
-from sqlalchemy import delete, insert, select, update
+import polars as pl
+from sqlalchemy import delete, select, tuple_
 from sqlalchemy.orm import Session
 
-from swanpath.columnar.arrays import Bools, Floats, Hashes, Ints
-from swanpath.columnar.hashing import hash_text
-from swanpath.columnar.partition import Partition, Scores, Span
-from swanpath.storage.database import in_chunks, upsert
-from swanpath.storage.tables import ChangeRow, DatasetRow, PartitionPartRow, PartitionRow
+from swanpath.columnar.partition import Partition
+from swanpath.columnar.summary import Summary
+from swanpath.domain.journey import DAY
+from swanpath.ingest.channels import channel_finder, rules_from
+from swanpath.ingest.frames import SLOT, joined
+from swanpath.ingest.stitching import Cut, Stitched, stitch
+from swanpath.storage import index, loads, pieces, upgrading
+from swanpath.storage.database import MEMO, in_chunks, run_for, upsert
+from swanpath.storage.index import Kind
+from swanpath.storage.loads import LoadChange
+from swanpath.storage.pieces import LOAD, PEOPLE, SERIAL, Piece, is_in, with_all_columns
+from swanpath.storage.placing import COVER, is_of_journeys
+from swanpath.storage.tables import DatasetRow, Document, PartRow
 
-_COLUMNS = "columns"
-_PARTITIONS_PER_FETCH = 20
+# Raise it when stitching or a partition's columns change, and all is worked out again.
+FORMAT = 1
+
+COLUMNS, SUMMARY = "columns", "summary"
+# A journey's key is its slot, and then so many bits for its place there.
+PLACE_BITS = 24
+# A request that need not be exact stitches no more rows than these, and a job does the rest.
+STITCHED_IN_A_REQUEST = 1_000_000
+_SAMPLED_PARTITIONS = 3
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A partition, as little of it as a job can hold of thousands."""
+    """A partition that has rows."""
 
-    pk: int
-    live: Bools
-    # Of its live journeys.
-    span: Span
-    touches: int
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What is known of a stored partition's journeys without reading their touches."""
-
-    pk: int
-    live: Bools
-    keys: Ints
-    moments: Floats
-    users: Hashes
-    lengths: Ints
-
-    def summary(self) -> Stored:
-        span = Span.of(self.keys[self.live], self.moments[self.live])
-        return Stored(self.pk, self.live, span, int(self.lengths[self.live].sum()))
+    first_slot: int
+    end_slot: int
+    size: int
+    stamp: str
+    pieces: list[Piece]
 
 
-@dataclass(frozen=True)
-class Changes:
-    last_pk: int
-    keys: Ints
-    # Any journey may have come into view or left it.
-    is_wholesale: bool
+class Store:
+    """A dataset as one transaction sees it; or as it will be `after` a change, or by another
+    `cut`."""
 
+    def __init__(
+        self,
+        session: Session,
+        dataset_pk: int,
+        after: LoadChange | None = None,
+        cut: Document | None = None,
+    ) -> None:
+        self.session, self.dataset = session, session.get_one(DatasetRow, dataset_pk)
+        self.view = loads.view_of_events(session, dataset_pk, after)
+        self._source = session.get_one(DatasetRow, self.view.dataset_pk)
+        self._settings = {
+            name: (cut or {}).get(name, now) for name, now in self.dataset.cut.items()
+        }
+        # A dataset that shares another's events has none of its ready-cut journeys.
+        self._lowest = PEOPLE if self.dataset.events_pk else 0
 
-def note_changes(session: Session, dataset_pk: int, journey_keys: Sequence[int] | None) -> None:
-    """Of journeys that were changed in place or deleted; None for a change of what is in view.
-
-    New journeys need no note: their keys are higher than any in a partition.
-    """
-    has_partitions = session.get_one(DatasetRow, dataset_pk).segments_revision is not None
-    if has_partitions and (journey_keys is None or journey_keys):
-        session.execute(insert(ChangeRow).values(dataset_pk=dataset_pk, journey_keys=journey_keys))
-
-
-def note_written(session: Session, dataset_pk: int, rows: int) -> None:
-    session.get_one(DatasetRow, dataset_pk).unread_rows += rows
-
-
-def changes(session: Session, dataset_pk: int) -> Changes:
-    query = select(ChangeRow.pk, ChangeRow.journey_keys).filter_by(dataset_pk=dataset_pk)
-    rows = session.execute(query).all()
-    return Changes(
-        last_pk=max((pk for pk, _ in rows), default=0),
-        keys=np.unique(np.array([key for _, keys in rows for key in keys or ()], np.int64)),
-        is_wholesale=any(keys is None for _, keys in rows),
-    )
-
-
-def clear_changes(session: Session, dataset_pk: int, last_pk: int) -> None:
-    own = ChangeRow.dataset_pk == dataset_pk
-    session.connection().execute(delete(ChangeRow).where(own, ChangeRow.pk <= last_pk))
-
-
-def keys_of(session: Session, dataset_pk: int) -> Sequence[int]:
-    query = select(PartitionRow.pk).filter_by(dataset_pk=dataset_pk)
-    return session.scalars(query.order_by(PartitionRow.pk)).all()
-
-
-def contents(session: Session, keys: Sequence[int]) -> Iterator[Contents]:
-    """Yields the contents of those partitions, reading a few at a time."""
-    query = select(PartitionRow.pk, PartitionRow.live, PartitionRow.contents)
-    for some in in_chunks(keys, _PARTITIONS_PER_FETCH):
-        wanted = query.where(PartitionRow.pk.in_(some)).order_by(PartitionRow.pk)
-        for pk, bits, data in session.execute(wanted).all():
-            arrays = load(data)
-            live = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(arrays["keys"]))
-            yield Contents(pk, live.astype(np.bool_), **arrays)
-
-
-def add(session: Session, dataset_pk: int, partition: Partition) -> Stored:
-    """Without its scores."""
-    table, live = partition.table, np.ones(len(partition.keys), np.bool_)
-    arrays: dict[str, Any] = {
-        "keys": partition.keys,
-        "moments": partition.moments,
-        "users": table.user_hashes,
-        "lengths": table.lengths.astype(np.int16),
-    }
-    row = PartitionRow(dataset_pk=dataset_pk, contents=save(arrays), live=_bits(live))
-    session.add(row)
-    session.flush()
-    session.add(PartitionPartRow(segment_pk=row.pk, name=_COLUMNS, data=partition.to_bytes()))
-    return Contents(row.pk, live, **arrays).summary()
-
-
-def read(session: Session, stored: Stored, names: Collection[str] | None) -> Partition | None:
-    """Its live journeys, with the scores of those names, or with all. None if it has gone."""
-    query = select(PartitionPartRow.name, PartitionPartRow.data).filter_by(segment_pk=stored.pk)
-    if names is not None:
-        query = query.where(PartitionPartRow.name.in_([_COLUMNS, *names]))
-    parts = dict(session.execute(query).all())
-    if (columns := parts.pop(_COLUMNS, None)) is None:
-        return None
-    partition = Partition.from_bytes(columns, {n: Scores.from_bytes(d) for n, d in parts.items()})
-    return partition if stored.live.all() else partition.select(np.flatnonzero(stored.live))
-
-
-def owners(session: Session, dataset_pk: int) -> dict[str, int]:
-    """The model that each name of scores belongs to."""
-    query = select(PartitionPartRow.name, PartitionPartRow.model_pk).join(PartitionRow).distinct()
-    rows = session.execute(query.where(PartitionRow.dataset_pk == dataset_pk))
-    return {name: model_pk for name, model_pk in rows if model_pk is not None}
-
-
-def keep_scores(session: Session, segment_pk: int, model_pk: int, name: str, data: bytes) -> None:
-    values = {"segment_pk": segment_pk, "name": name, "model_pk": model_pk, "data": data}
-    statement = upsert(session, PartitionPartRow.__table__).values(values)
-    session.execute(
-        statement.on_conflict_do_update(
-            index_elements=["segment_pk", "name"], set_={"data": statement.excluded.data}
+    @cached_property
+    def partitions(self) -> list[Stored]:
+        upgrading.require_done(self._source)
+        settings = [FORMAT, self._settings, sorted(self.view.hubs)]
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+        bounds, found = pieces.bounds(self._pieces), []
+        folded = sorted(
+            (one for one in self._seen if one.home is not None), key=lambda p: p.home or 0
         )
+        by_home = {home: list(own) for home, own in itertools.groupby(folded, lambda p: p.home)}
+        loose_sums = {kind: _running_sums(rows) for kind, rows in self._loose.items()}
+        for first, end in itertools.pairwise(bounds):
+            slots, sums = loose_sums[first >= PEOPLE]
+            start, stop = slots.searchsorted([first, end])
+            size, checksum = (sums[stop] - sums[start]).tolist()
+            for piece in (own := by_home.get(first, [])):
+                more = piece.size, piece.checksum
+                if piece.may_hold(self.view.hidden):
+                    more = _running_sums(self._read(piece))[1][-1].tolist()
+                size, checksum = size + more[0], checksum + more[1]
+            if size:
+                stamp = f"{checksum % 2**64:x}" + f" {digest}" * (first >= PEOPLE)
+                found.append(Stored(first, end, size, f"{FORMAT} {stamp}", own))
+        return found
+
+    def versions(self, stored: Stored, where: pl.Expr | None = None) -> pl.DataFrame:
+        """Returns a partition's rows in the loads that show, with those that newer ones replace."""
+        if len(loose := self._loose_in(stored)) and where is not None:
+            loose = with_all_columns(loose, stored.first_slot >= PEOPLE).filter(where)
+        rows = joined([*(self._read(piece, where) for piece in stored.pieces), loose])
+        return with_all_columns(rows, of_people=stored.first_slot >= PEOPLE)
+
+    def rows(self, stored: Stored, where: pl.Expr | None = None) -> pl.DataFrame:
+        """Returns a partition's rows that hold. `where` may choose by slot."""
+        return current(self.versions(stored, where))
+
+    def rows_with(self, kind: Kind, ids: pl.Series | Sequence[str]) -> pl.DataFrame:
+        """Returns the rows that hold in the slots where those ids are."""
+        of_people, session = not kind.startswith("journey"), self.session
+        if self._lowest and not of_people:
+            return with_all_columns(pl.DataFrame(), of_people)
+        slots = index.slots_of(session, self.view.dataset_pk, kind, ids)
+        frames = list(pieces.in_slots(session, self.view.dataset_pk, slots))
+        if self._source.upgrade is not None:
+            frames += upgrading.rows_with(session, self._source, kind, list(ids))
+        return self._holding(frames, of_people)
+
+    def rows_in(self, slots: pl.Series) -> pl.DataFrame:
+        """Returns the events that hold in those slots."""
+        return self._holding(list(pieces.in_slots(self.session, self.view.dataset_pk, slots)), True)
+
+    def sample(self, people: int) -> pl.DataFrame:
+        """Returns the rows of about so many people, from all over the dataset."""
+        if self._source.upgrade is not None:
+            frames = upgrading.some_events(self.session, self._source)
+            frames = frames or [self._read(p) for p in self._seen[-1:] if p.first_slot >= PEOPLE]
+            return self._holding(frames, of_people=True)
+        own = [one for one in self.partitions if one.first_slot >= PEOPLE]
+        own, frames = own[:: len(own) // _SAMPLED_PARTITIONS + 1], []
+        for rows in map(self.versions, own):
+            slots = rows[SLOT].unique().sort()
+            frames.append(
+                rows.filter(is_in(SLOT, slots.gather_every(len(slots) * len(own) // people + 1)))
+            )
+        return self._holding(frames, of_people=True)
+
+    def stitched(self, rows: pl.DataFrame, with_ids: bool = True) -> Stitched:
+        """Returns the journeys in the rows of whole slots, in the order of their `key`."""
+        found = (
+            Stitched(rows.sort(SLOT, SERIAL), {})
+            if is_of_journeys(rows)
+            else stitch(rows, self._cut, self.view.hubs, with_ids)
+        )
+        slots = found.journeys[SLOT].to_numpy()
+        keys = (slots << PLACE_BITS) + np.arange(len(slots)) - slots.searchsorted(slots)
+        return Stitched(found.journeys.with_columns(key=keys), found.bots)
+
+    def frames(self, after: int = -1) -> Iterator[pl.DataFrame]:
+        """Yields the journeys whose key is higher than `after`, a partition at a time."""
+        for stored in self.partitions:
+            if stored.end_slot > after >> PLACE_BITS:
+                yield self.stitched(self.rows(stored)).journeys.filter(pl.col("key") > after)
+
+    def may_hold(self, stored: Stored, load_pk: int) -> bool:
+        loose = self._loose_in(stored)
+        is_loose = len(loose) > 0 and (loose[LOAD] == load_pk).any()
+        return is_loose or any(piece.may_hold([load_pk]) for piece in stored.pieces)
+
+    def columns(self, stored: Stored) -> Partition:
+        for data in kept_for(self.session, self.dataset.pk, stored, [COLUMNS]).values():
+            return Partition.from_bytes(data, {})
+        return Partition.of_rows(self.stitched(self.rows(stored), with_ids=False).journeys)
+
+    def summary(self, exact: bool = True) -> Summary:
+        """Returns the dataset's counts and times. Unless they must be `exact`, they may be from
+        before a change of very many rows, and then say so."""
+        memo, pk = self.session.info[MEMO], self.dataset.pk
+        revision, whole, known = memo.get(pk, (None, None, {}))
+        if revision == self.dataset.revision:
+            return Summary.model_validate(whole)
+        if self._source.upgrade is not None and not exact:
+            return upgrading.summary(self.session, self.dataset)
+        query = select(PartRow.first_slot, PartRow.stamp, PartRow.data)
+        earlier = self.session.execute(query.filter_by(dataset_pk=pk, name=SUMMARY)).all()
+        known = known | {(first, stamp): data for first, stamp, data in earlier}
+        stale = [one for one in self.partitions if (one.first_slot, one.stamp) not in known]
+        if not exact and sum(one.size for one in stale) > STITCHED_IN_A_REQUEST:
+            parts = [Summary.model_validate_json(row.data) for row in earlier]
+            return Summary.joined(parts).model_copy(update={"is_stale": True})
+        for one in stale:
+            summary = Summary.of(self.stitched(self.rows(one), with_ids=False))
+            known[one.first_slot, one.stamp] = summary.model_dump_json()
+        known = {(p.first_slot, p.stamp): known[p.first_slot, p.stamp] for p in self.partitions}
+        whole = Summary.joined([Summary.model_validate_json(data) for data in known.values()])
+        memo[pk] = self.dataset.revision, whole, known
+        return whole
+
+    @cached_property
+    def _cut(self) -> Cut:
+        cut = self._settings
+        channel_of = channel_finder(rules_from(cut["channel_rules"]))
+        return Cut(cut["lookback_days"] * DAY, channel_of, cut["goal"], cut["leave_out_bots"])
+
+    @cached_property
+    def _pieces(self) -> list[Piece]:
+        return pieces.listed(self.session, self.view.dataset_pk)
+
+    @cached_property
+    def _seen(self) -> list[Piece]:
+        shown = self.view.shown
+        return [
+            one for one in self._pieces if one.first_slot >= self._lowest and one.may_hold(shown)
+        ]
+
+    @cached_property
+    def _loose(self) -> dict[bool, pl.DataFrame]:
+        """The loose rows by slot: under True the events, and under False the journeys."""
+        found = {}
+        for of_people in (False, True):
+            own = (
+                p for p in self._seen if p.home is None and (p.first_slot >= PEOPLE) == of_people
+            )
+            rows = joined(map(self._read, own))
+            found[of_people] = rows.sort(SLOT) if len(rows) else rows
+        return found
+
+    def _loose_in(self, stored: Stored) -> pl.DataFrame:
+        if (loose := self._loose[stored.first_slot >= PEOPLE]).is_empty():
+            return loose
+        start, stop = loose[SLOT].to_numpy().searchsorted([stored.first_slot, stored.end_slot])
+        return loose[start:stop]
+
+    def _holding(self, frames: Sequence[pl.DataFrame], of_people: bool) -> pl.DataFrame:
+        shown = joined(one.filter(is_in(LOAD, self.view.shown)) for one in frames)
+        return current(with_all_columns(shown, of_people))
+
+    def _read(self, piece: Piece, where: pl.Expr | None = None) -> pl.DataFrame:
+        rows = pieces.read(self.session, piece, where)
+        return (
+            rows.filter(is_in(LOAD, self.view.shown)) if piece.may_hold(self.view.hidden) else rows
+        )
+
+
+def current(versions: pl.DataFrame) -> pl.DataFrame:
+    """Returns the newest row with each id, unless that is a cover."""
+    is_real = pl.col("type") != COVER if "type" in versions else pl.col(SERIAL).is_not_null()
+    if versions["id"].n_unique() < len(versions):
+        versions = versions.sort(SERIAL, is_real).unique("id", keep="last")
+    return versions.filter(is_real)
+
+
+def kept(
+    session: Session, dataset_pk: int, name: str, partitions: Sequence[Stored]
+) -> dict[int, bytes]:
+    """Returns the parts of that name that still hold, by the first slots of their partitions."""
+    stamps = {one.first_slot: one.stamp for one in partitions}
+    query = select(PartRow.first_slot, PartRow.stamp, PartRow.data).where(
+        PartRow.dataset_pk == dataset_pk,
+        PartRow.name == name,
+        PartRow.first_slot.between(min(stamps, default=0), max(stamps, default=0)),
     )
+    rows = session.connection().execute(query)
+    return {at: data for at, stamp, data in rows if at in stamps and stamp == stamps[at]}
 
 
-def drop_scores(session: Session, model_pk: int) -> None:
-    session.connection().execute(delete(PartitionPartRow).filter_by(model_pk=model_pk))
+def kept_for(
+    session: Session, dataset_pk: int, stored: Stored, names: Collection[str]
+) -> dict[str, bytes]:
+    """Returns one partition's parts with those names that still hold."""
+    query = select(PartRow.name, PartRow.data).filter_by(
+        dataset_pk=dataset_pk, first_slot=stored.first_slot
+    )
+    query = query.where(PartRow.name.in_(names), PartRow.stamp.in_(["", stored.stamp]))
+    return dict(session.connection().execute(query).all())
 
 
-def set_live(session: Session, stored: Stored) -> None:
-    if stored.live.any():
-        statement = update(PartitionRow).filter_by(pk=stored.pk).values(live=_bits(stored.live))
-        session.connection().execute(statement)
-    else:
-        remove(session, [stored.pk])
+def keep(
+    session: Session,
+    dataset_pk: int,
+    stored: Stored,
+    parts: Mapping[str, bytes],
+    model_pk: int | None = None,
+) -> None:
+    own = {"dataset_pk": dataset_pk, "first_slot": stored.first_slot, "model_pk": model_pk}
+    statement = upsert(session, PartRow.__table__)
+    changes = {name: statement.excluded[name] for name in ("stamp", "data")}
+    statement = statement.on_conflict_do_update(
+        index_elements=["dataset_pk", "name", "first_slot"], set_=changes
+    )
+    for name, data in parts.items():
+        session.connection().execute(
+            statement, own | {"name": name, "stamp": stored.stamp, "data": data}
+        )
 
 
-def remove(session: Session, partition_keys: Collection[int]) -> None:
-    session.connection().execute(delete(PartitionRow).where(PartitionRow.pk.in_(partition_keys)))
+def keep_scores(
+    session: Session, dataset_pk: int, stored: Stored, scores: Mapping[str, bytes], model_pk: int
+) -> None:
+    keep(session, dataset_pk, replace(stored, stamp=""), scores, model_pk)
 
 
-def remove_holding(session: Session, dataset_pk: int, names: Collection[str]) -> None:
-    """The partitions that hold journeys of those users or with those ids, live or not."""
-    hashes = np.array([hash_text(name) for name in names], np.uint64)
-    stored = contents(session, keys_of(session, dataset_pk))
-    remove(session, [one.pk for one in stored if np.isin(one.users, hashes).any()])
-    note_changes(session, dataset_pk, None)
+def parts_of(stitched: Stitched) -> dict[str, bytes]:
+    """Returns what is kept of a partition's journeys."""
+    columns, summary = Partition.of_rows(stitched.journeys), Summary.of(stitched)
+    return {COLUMNS: columns.to_bytes(), SUMMARY: summary.model_dump_json().encode()}
 
 
-def _bits(live: Bools) -> bytes:
-    return np.packbits(live).tobytes()
+def drop_stale(session: Session, dataset_pk: int) -> None:
+    """Deletes what was worked out from rows that have since changed or gone. Scores stay, since
+    they go by their journeys' fingerprints and have no stamp."""
+    query = select(PartRow.first_slot, PartRow.stamp).filter_by(dataset_pk=dataset_pk).distinct()
+    if there := set(map(tuple, session.connection().execute(query))):
+        now = {(one.first_slot, one.stamp) for one in Store(session, dataset_pk).partitions}
+        for some in in_chunks(sorted(one for one in there - now if one[1]), 500):
+            is_stale = tuple_(PartRow.first_slot, PartRow.stamp).in_(some)
+            session.connection().execute(
+                delete(PartRow).filter_by(dataset_pk=dataset_pk).where(is_stale)
+            )
+    session.info[MEMO].pop(dataset_pk, None)
+
+
+def drop_others(session: Session, dataset_pk: int, first_slots: Collection[int]) -> None:
+    """Deletes the parts of the partitions that are no longer there."""
+    query = select(PartRow.first_slot).filter_by(dataset_pk=dataset_pk, name=SUMMARY)
+    gone = set(session.scalars(query)).difference(first_slots)
+    run_for(session, delete(PartRow).filter_by(dataset_pk=dataset_pk), PartRow.first_slot, gone)
+
+
+def drop_around(session: Session, dataset_pk: int, slots: pl.Series) -> None:
+    """Deletes all that is kept for the partitions of those slots."""
+    bounds = np.array(
+        pieces.bounds(pieces.listed(session, loads.view_of_events(session, dataset_pk).dataset_pk))
+    )
+    homes = np.unique(bounds[bounds.searchsorted(slots.to_numpy(), "right") - 1]).tolist()
+    run_for(session, delete(PartRow).filter_by(dataset_pk=dataset_pk), PartRow.first_slot, homes)
+
+
+def models_with_parts(session: Session, dataset_pk: int) -> set[int]:
+    query = select(PartRow.model_pk).filter_by(dataset_pk=dataset_pk).distinct()
+    return {pk for pk in session.scalars(query) if pk is not None}
+
+
+def drop_parts_of(session: Session, model_pk: int) -> None:
+    session.connection().execute(delete(PartRow).filter_by(model_pk=model_pk))
+
+
+def _running_sums(rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rows' slots, and the sums of their sizes and checksums before each and after
+    all."""
+    sums = np.zeros((len(rows) + 1, 2), np.uint64)
+    if rows.is_empty():
+        return np.empty(0, np.int64), sums
+    sums[1:, 0], sums[1:, 1] = pieces.sizes(rows), pieces.checksums(rows)
+    return rows[SLOT].to_numpy(), sums.cumsum(0)

@@ -1,22 +1,25 @@
 """What a training reads of a dataset: all of it, or samples that bound its memory and its time.
 
-The database draws the lots, so the journeys that are left out never reach Python.
+The lots are drawn in the partitions' columns, so the journeys that are left out are never made.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sqlalchemy import BigInteger, ColumnElement, and_, case, func, literal, or_, select
+import polars as pl
 from sqlalchemy.orm import Session
 
+from swanpath.columnar.arrays import Bools, Ints
+from swanpath.columnar.hashing import hash_text, uniform
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.table import JourneyTable
 from swanpath.domain.journey import Journey
 from swanpath.domain.training import TrainingConfig
 from swanpath.storage import features, journeys
-from swanpath.storage.database import one_of
-from swanpath.storage.tables import JourneyRow
+from swanpath.storage.partitions import Store
 from swanpath.timelines.history import Gatherer, Timelines
 from swanpath.tracking.outages import Outage, table_without, timelines_without
 from swanpath.training.snapshot import Sampled, training_table
@@ -28,11 +31,11 @@ _FEATURE_BYTES = {"category": 20, "number": 60}
 # Of the timelines. People who never ordered only show how the log was kept.
 MOST_TOUCHES = 2_000_000
 _BUYERS_SHARE = 2 / 3
-_PEOPLE_AT_ONCE = 500
+_STRATA = 5
 
 # Of the conversions. Curves from fewer events would speak for a part of the dataset.
 _MOSTLY = 0.5
-# Steps of the golden ratio spread keys evenly, and fall in with no pattern of the data.
+# Steps of the golden ratio spread the lots evenly, and fall in with no pattern of the data.
 _LOTS, _STEP = 2**31 - 1, 1_327_217_885
 
 Checkpointed = Callable[[Iterable[Any]], Iterator[Any]]
@@ -53,23 +56,6 @@ class TrainingData:
         return replace(self, table=table, timelines=timelines)
 
 
-@dataclass(frozen=True)
-class _Part:
-    """The journeys of one stratum that are alike in those two ways."""
-
-    stratum: int
-    is_usable: bool
-    is_stitched: bool
-    rows: int
-    touches: int
-    journeys: float
-    first_key: int
-
-    @property
-    def is_won(self) -> bool:
-        return self.stratum % 2 == 1
-
-
 def read(
     session: Session,
     dataset_pk: int,
@@ -81,18 +67,15 @@ def read(
     source = _Source(session, dataset_pk, config, since, checkpointed)
     gatherer = Gatherer(config.as_of) if source.has_timelines() else None
     shares = source.shares()
-    all_people = sum(part.touches for part in source.parts if part.is_stitched) <= MOST_TOUCHES
+    all_people = source.parts.filter("is_stitched")["touches"].sum() <= MOST_TOUCHES
     if min(shares.values(), default=1) == 1 and (all_people or gatherer is None):
         stored = checkpointed(journeys.stream(session, dataset_pk))
         table = training_table(stored if gatherer is None else map(gatherer.add, stored), config)
         sampled = None
     else:
-        table = training_table(source.drawn(shares), config)
-        sampled = Sampled(len(table), int(table.converted.sum()))
-        if gatherer is not None:
-            for buyers in (True, False):
-                source.gather_people(gatherer, buyers)
-            sampled = replace(sampled, people=gatherer.people)
+        table = training_table(source.drawn(shares, gatherer), config)
+        people = None if gatherer is None else gatherer.people
+        sampled = Sampled(len(table), int(table.converted.sum()), people)
     timelines = None if gatherer is None else gatherer.timelines()
     return TrainingData(table, timelines, sampled, source.is_mostly_events())
 
@@ -106,134 +89,107 @@ class _Source:
         since: float | None,
         checkpointed: Checkpointed,
     ) -> None:
-        self._session, self._dataset_pk, self._config = session, dataset_pk, config
+        self._store, self._config, self._since = Store(session, dataset_pk), config, since
         self._checkpointed = checkpointed
-        self._shown = journeys.visible_in(session, dataset_pk)
-        self._stratum = _stratum(config.as_of, since)
-        self._is_usable = JourneyRow.eligible_touches >= config.recipe.touch_range[0]
-        is_stitched = JourneyRow.lookback.is_not(None)
-        kinds: list[ColumnElement[Any]] = [self._stratum, self._is_usable, is_stitched]
-        labels = [kind.label(f"kind_{n}") for n, kind in enumerate(kinds)]
-        # Postgres would give a decimal for a sum of large integers.
-        sums = (func.sum(JourneyRow.eligible_touches).cast(BigInteger), func.sum(JourneyRow.count))
-        query = select(*labels, func.count(), *sums, func.min(JourneyRow.pk)).where(self._shown)
-        found = session.execute(query.group_by(*(label.name for label in labels)))
-        rows: Iterable[Sequence[Any]] = found
-        self.parts = [_Part(*row) for row in rows]
-        # Counted from the first, so that the same file gives the same sample in any dataset.
-        first_key = min((part.first_key for part in self.parts), default=0)
-        self._lot = (JourneyRow.pk - first_key) % _LOTS * _STEP % _LOTS
+        every = itertools.chain([Partition.of([])], self._partitions())
+        sums = (pl.col("rows", "touches", "journeys").sum(),)
+        kinds = ("stratum", "is_usable", "is_stitched", "is_buyer")
+        parts = pl.concat(self._described(one).group_by(kinds).agg(sums) for one in every)
+        # The journeys that are alike in those ways.
+        self.parts = parts.group_by(kinds).agg(sums)
 
     def has_timelines(self) -> bool:
-        asked, won = self._config.controls_asked, [part for part in self.parts if part.is_won]
+        asked, won = self._config.controls_asked, self.parts.filter(pl.col("stratum") % 2 == 1)
         if asked == "other-journeys" or self._config.as_of is None:
             return False
-        least = _MOSTLY * sum(part.journeys for part in won) if asked == "auto" else 0
-        return sum(part.journeys for part in won if part.is_stitched) > least
+        least = _MOSTLY * float(won["journeys"].sum()) if asked == "auto" else 0
+        return won.filter("is_stitched")["journeys"].sum() > least
 
     def is_mostly_events(self) -> bool:
-        stitched = sum(part.journeys for part in self.parts if part.is_stitched)
-        return stitched > _MOSTLY * sum(part.journeys for part in self.parts)
+        stitched = self.parts.filter("is_stitched")["journeys"].sum()
+        return stitched > _MOSTLY * float(self.parts["journeys"].sum())
 
     def shares(self) -> dict[int, float]:
         """Returns the share of each stratum that fits. Each gets equal room, or all it needs."""
         of_journey, of_touch = _JOURNEY_BYTES, _TOUCH_BYTES
-        for name, kind in features.kinds(self._session, self._dataset_pk).items():
+        for name, kind in features.kinds(self._store.session, self._store.dataset.pk).items():
             if name.startswith("context."):
                 of_journey += _FEATURE_BYTES[kind]
             else:
                 of_touch += _FEATURE_BYTES[kind]
-        sizes = {
-            stratum: sum(part.rows * of_journey + part.touches * of_touch for part in parts)
-            for stratum, parts in self._usable().items()
-        }
+        sizes = dict(
+            self._by_stratum((pl.col("rows") * of_journey + pl.col("touches") * of_touch).sum())
+        )
         shares, room = {}, MOST_BYTES
         for taken, stratum in enumerate(sorted(sizes, key=lambda one: (sizes[one], one))):
             shares[stratum] = min(room / (len(sizes) - taken) / sizes[stratum], 1)
             room -= shares[stratum] * sizes[stratum]
         return shares
 
-    def drawn(self, shares: dict[int, float]) -> Iterator[Journey]:
-        """A row's chance follows its count, which is then divided by that chance."""
-        cases = []
-        for stratum, parts in self._usable().items():
+    def drawn(self, shares: dict[int, float], gatherer: Gatherer | None) -> Iterator[Journey]:
+        """Yields a sample, in which a row's chance follows its count, which is then divided by that
+        chance. The gatherer gets the whole timelines of a sample of people."""
+        rates, before = np.full(_STRATA, np.inf), 0
+        for stratum, mean in self._by_stratum(pl.col("journeys").sum() / pl.col("rows").sum()):
             if shares[stratum] < 1:
-                mean = sum(part.journeys for part in parts) / sum(part.rows for part in parts)
-                rate = literal(shares[stratum] / mean)
-                cases.append((self._stratum == stratum, rate * JourneyRow.count))
-        chance = case(*cases, else_=1.0) if cases else literal(1.0)
-        is_drawn = and_(self._shown, self._is_usable, self._lot < chance * float(_LOTS))
-        found = self._session.connection().execute(select(JourneyRow.pk, chance).where(is_drawn))
-        chances: dict[int, float] = dict(self._checkpointed(found))
-        for key, journey in self._checkpointed(journeys.with_keys(self._session, sorted(chances))):
-            if chances[key] < 1:
-                # As one user's it goes whole to one side of a split, however many it stands for.
-                journey.user_id = journey.user_id or journey.id
-                journey.count /= chances[key]
-            yield journey
+                rates[stratum] = shares[stratum] / mean
+        for partition in self._partitions():
+            rows = self._described(partition)
+            chances = rates[rows["stratum"].to_numpy()] * partition.table.counts
+            lots = (before + np.arange(len(rows))) % _LOTS * _STEP % _LOTS / _LOTS
+            is_drawn = rows["is_usable"].to_numpy() & (lots < chances)
+            is_gathered = self._of_drawn_people(partition, rows) & (gatherer is not None)
+            before, wanted = before + len(rows), np.flatnonzero(is_drawn | is_gathered)
+            found = journeys.with_keys(self._store, partition.keys[wanted].tolist())
+            for row, (_, journey) in zip(wanted.tolist(), found, strict=True):
+                if gatherer is not None and is_gathered[row]:
+                    gatherer.add(journey)
+                if is_drawn[row] and chances[row] < 1:
+                    # As one user's it goes whole to one side of a split, however many it stands
+                    # for.
+                    journey.user_id = journey.user_id or journey.id
+                    journey.count /= float(chances[row])
+                if is_drawn[row]:
+                    yield journey
 
-    def gather_people(self, gatherer: Gatherer, buyers: bool) -> None:
-        """Whole timelines of buyers, or of the others, until they have their share of touches.
-
-        A person is drawn by the lot of their first order, or else of their first journey, so each
-        is as likely as any other of their kind. The study never weighs one kind against the other.
-        """
-        own = [part for part in self.parts if part.is_stitched and part.is_won == buyers]
-        # Enough lots to fill the room, although some are not a first journey's.
-        rate = MOST_TOUCHES / max(sum(max(part.touches, part.rows) for part in own), 1)
-        is_won = _is_won(self._config.as_of)
-        is_stitched = and_(self._shown, JourneyRow.lookback.is_not(None))
-        query = select(JourneyRow.pk).where(
-            is_stitched, is_won if buyers else ~is_won, self._lot < rate * float(_LOTS)
+    def _of_drawn_people(self, partition: Partition, rows: pl.DataFrame) -> Bools:
+        """Draws buyers, and the others, to fill their shares of the touches. Each is as likely as
+        any other of their kind, and the study never weighs one kind against the other."""
+        stitched = self.parts.filter("is_stitched")
+        others, buyers = (
+            max(int(stitched.filter(is_buyer=one)["touches"].sum()), 1) for one in (False, True)
         )
-        drawn = self._session.connection().scalars(query.order_by(self._lot))
-        keys = np.fromiter(self._checkpointed(drawn), np.int64)
-        most = gatherer.touches + MOST_TOUCHES * (_BUYERS_SHARE if buyers else 1 - _BUYERS_SHARE)
-        for first in self._checkpointed(range(0, len(keys), _PEOPLE_AT_ONCE)):
-            users = self._first_of(keys[first : first + _PEOPLE_AT_ONCE].tolist(), buyers)
-            for journey in journeys.stitched_for(self._session, self._dataset_pk, users):
-                gatherer.add(journey)
-            if gatherer.touches >= most:
-                return
-
-    def _first_of(self, keys: Sequence[int], buyers: bool) -> list[str]:
-        """The users who are drawn by those journeys."""
-        session, is_won = self._session, _is_won(self._config.as_of)
-        named = select(JourneyRow.user_id).where(one_of(session, JourneyRow.pk, keys))
-        query = select(JourneyRow.user_id, JourneyRow.pk, is_won).where(
-            self._shown,
-            JourneyRow.lookback.is_not(None),
-            one_of(session, JourneyRow.user_id, session.scalars(named).all()),
+        rates = np.array([(1 - _BUYERS_SHARE) / others, _BUYERS_SHARE / buyers]) * MOST_TOUCHES
+        lots = uniform(partition.table.user_hashes, hash_text("timelines"))
+        return np.asarray(
+            (partition.stitched > 0) & (lots < rates[rows["is_buyer"].to_numpy() * 1])
         )
-        rows = sorted(session.connection().execute(query), key=lambda row: (row[2], -row[1]))
-        firsts, wanted = {user: (key, won) for user, key, won in rows if user}, set(keys)
-        return [user for user, (key, won) in firsts.items() if key in wanted and won == buyers]
 
-    def _usable(self) -> dict[int, list[_Part]]:
-        strata: dict[int, list[_Part]] = {}
-        for part in self.parts:
-            if part.is_usable:
-                strata.setdefault(part.stratum, []).append(part)
-        return strata
+    def _partitions(self) -> Iterator[Partition]:
+        return map(self._store.columns, self._checkpointed(self._store.partitions))
+
+    def _described(self, partition: Partition) -> pl.DataFrame:
+        strata = _strata(partition, self._config.as_of, self._since)
+        return pl.DataFrame(
+            {
+                "stratum": strata,
+                "is_usable": partition.eligible >= self._config.recipe.touch_range[0],
+                "is_stitched": partition.stitched > 0,
+                "is_buyer": np.bincount(partition.people, strata % 2)[partition.people] > 0,
+                "rows": np.ones(len(strata), np.int64),
+                "touches": partition.eligible,
+                "journeys": partition.table.counts,
+            }
+        )
+
+    def _by_stratum(self, figure: pl.Expr) -> list[tuple[int, float]]:
+        return self.parts.filter("is_usable").group_by("stratum").agg(figure).rows()
 
 
-def _is_won(as_of: float | None) -> ColumnElement[bool]:
-    moment = JourneyRow.converted_at
-    if as_of is None:
-        return JourneyRow.converted.is_(True)
-    return and_(JourneyRow.converted, or_(moment.is_(None), moment <= as_of))
-
-
-def _stratum(as_of: float | None, since: float | None) -> ColumnElement[int]:
-    """Odd for converters. What an update has yet to learn is apart, so that it is not drowned; and
-    so is what ends after `as_of`, of which little may be known by then."""
-    is_won, last = _is_won(as_of), JourneyRow.last_touch_at
-    cases: list[tuple[ColumnElement[bool], int]] = []
-    if since is not None:
-        cases.append((and_(is_won, JourneyRow.converted_at > since), 3))
-    cases.append((is_won, 1))
-    if as_of is not None:
-        cases.append((last > as_of, 4))
-    if since is not None:
-        cases.append((last > since, 2))
-    return case(*cases, else_=0)
+def _strata(partition: Partition, as_of: float | None, since: float | None) -> Ints:
+    """Returns odd numbers for converters. What an update has yet to learn is apart, so that it is
+    not drowned; and so is what ends after `as_of`, of which little may be known by then."""
+    end, start = (np.inf if one is None else one for one in (as_of, since))
+    moments, last = partition.moments, partition.table.last_touch_times
+    is_won = partition.table.converted & ~(moments > end)
+    return np.select([is_won & (moments > start), is_won, last > end, last > start], [3, 1, 4, 2])

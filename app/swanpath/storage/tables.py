@@ -120,10 +120,16 @@ class DatasetRow(Numbered):
     settings_revision: Mapped[_Count]
     # How many of the journeys' changes were a new way of cutting them, and no new data.
     recuts: Mapped[_Count]
-    # The revision that its partitions hold. Null while it has none, and so notes no changes.
-    segments_revision: Mapped[int | None]
-    # Roughly how many rows have been written since the partitions last caught up.
-    unread_rows: Mapped[_Count]
+    # How many serial numbers its rows have been given, and how many slots its ready-cut journeys.
+    serials: Mapped[_Count]
+    places: Mapped[_Count]
+    # The revision that its partitions were last stitched at unasked, and when that may next be.
+    tabulated_revision: Mapped[_Count]
+    tabulate_at: Mapped[float | None]
+    # After a failure, its loose pieces are left alone until then.
+    fold_at: Mapped[float | None]
+    # How far its rows have been moved from the tables of schema 0015. Null once none is left.
+    upgrade: Mapped[Document | None]
     # The ids that posted journeys are given depend on this.
     journeys_posted: Mapped[_Count]
     last_model_version: Mapped[int] = mapped_column(default=0)
@@ -170,7 +176,9 @@ class LoadRow(Owned):
 
     kind: Mapped[str]
     published: Mapped[bool]
-    # The columns of its journeys' touches, if those are packed as CSV.
+    # The ids that it shows beside too many others to stand for a person.
+    hubs: Mapped[list[Any] | None]
+    # In schema 0015: the columns of its journeys' touches, if those were stored as CSV.
     touch_fields: Mapped[Document | None]
     # An unpublished load is to be deleted, unless this job still fills it...
     job_pk: Mapped[int | None]
@@ -178,7 +186,54 @@ class LoadRow(Owned):
     displaced_by: Mapped[int | None]
 
 
+class PieceRow(Owned):
+    """Some of a dataset's events, or of its ready-cut journeys, as Parquet."""
+
+    __tablename__ = "pieces"
+    __table_args__ = (Index(None, "home", "dataset_pk"), _NEVER_REUSE_KEYS)
+
+    # The first slot of its partition. Null for a loose piece, which may have rows of any.
+    home: Mapped[int | None]
+    first_slot: Mapped[int]
+    last_slot: Mapped[int]
+    first_load: Mapped[int]
+    last_load: Mapped[int]
+    # Its rows, and the touches of those that are journeys.
+    size: Mapped[int]
+    checksum: Mapped[int]
+    format: Mapped[int]
+    data: Mapped[bytes]
+
+
+class IndexRunRow(Owned):
+    """Some entries of a dataset's index of ids, in pages by the first `bits` of their keys."""
+
+    __tablename__ = "index_runs"
+
+    size: Mapped[int]
+    bits: Mapped[int]
+    format: Mapped[int]
+
+
+class IndexPageRow(Base):
+    __tablename__ = "index_pages"
+
+    run_pk: Mapped[int] = mapped_column(_owned_by("index_runs"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    data: Mapped[bytes]
+
+
+class RecheckRow(Owned):
+    """Keys that a request put in the index while an import ran, which the import must look at."""
+
+    __tablename__ = "rechecks"
+
+    data: Mapped[bytes]
+
+
 class JourneyRow(Numbered):
+    """A journey as schema 0015 stored it, until `storage/upgrading.py` has moved it."""
+
     __tablename__ = "journeys"
     __table_args__ = (
         UniqueConstraint("dataset_pk", "id", "source_pk"),
@@ -189,7 +244,6 @@ class JourneyRow(Numbered):
         _NEVER_REUSE_KEYS,
     )
 
-    # No foreign keys, here or on events: checking them doubles the time of a load into Postgres.
     dataset_pk: Mapped[int]
     load_pk: Mapped[int] = mapped_column("source_pk", index=True)
     id: Mapped[str]
@@ -209,7 +263,7 @@ class JourneyRow(Numbered):
 
 
 class EventRow(Numbered):
-    """Of the visible rows with one id, the newest holds. Undoing its import uncovers the next."""
+    """An event as schema 0015 stored it."""
 
     __tablename__ = "events"
     # No index starts with the dataset, so a planner with no statistics cannot pick a poor one.
@@ -232,8 +286,7 @@ class EventRow(Numbered):
 
 
 class LinkRow(Numbered):
-    """Two ids that may be one person's, so that their events are stitched together. Whether they
-    are is told by those events, or by what was `said` of the pair."""
+    """Two ids that were seen together, or that something was `said` of, in schema 0015."""
 
     __tablename__ = "links"
     __table_args__ = (
@@ -248,30 +301,6 @@ class LinkRow(Numbered):
     user_id: Mapped[str]
     other_id: Mapped[str]
     said: Mapped[Document | None]
-
-
-class StaleUserRow(Base):
-    """A user whom the running job has yet to stitch."""
-
-    __tablename__ = "stale_users"
-
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), primary_key=True)
-    user_id: Mapped[str] = mapped_column(primary_key=True)
-
-
-class BusyUserRow(Base):
-    """A person with very many events, or with more touches in a short time than any person has."""
-
-    __tablename__ = "busy_users"
-
-    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), primary_key=True)
-    user_id: Mapped[str] = mapped_column(primary_key=True)
-    events: Mapped[int]
-    is_bot: Mapped[bool]
-    # When a job is to stitch them, and the dataset's revision at their latest change. Both are null
-    # while their journeys are up to date.
-    due_at: Mapped[float | None]
-    revision: Mapped[int | None]
 
 
 class ImportRow(Listed):
@@ -543,34 +572,18 @@ class SnapshotChunkRow(Base):
     data: Mapped[bytes]
 
 
-class PartitionRow(Owned):
-    """Some thousands of a dataset's journeys as columns, which reports are summed from."""
+class PartRow(Base):
+    """Something that was worked out from one partition, and can be worked out again."""
 
-    __tablename__ = "segments"
+    __tablename__ = "partition_parts"
 
-    # Each journey's key, date and user, and a bit that is cleared once it changes or goes.
-    contents: Mapped[bytes]
-    live: Mapped[bytes]
-
-
-class PartitionPartRow(Base):
-    """A partition's columns, which never change, or what one model has worked out for them."""
-
-    __tablename__ = "segment_parts"
-
-    segment_pk: Mapped[int] = mapped_column(_owned_by("segments"), primary_key=True)
+    dataset_pk: Mapped[int] = mapped_column(_owned_by("datasets"), primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
+    first_slot: Mapped[int] = mapped_column(primary_key=True)
     model_pk: Mapped[int | None] = mapped_column(_owned_by("models"), index=True)
+    # That of the partition at the time.
+    stamp: Mapped[str]
     data: Mapped[bytes]
-
-
-class ChangeRow(Owned):
-    """Journeys that were changed or deleted since the dataset's partitions last caught up."""
-
-    __tablename__ = "journey_changes"
-
-    # Null if any journey may have come into view or left it.
-    journey_keys: Mapped[list[Any] | None]
 
 
 class ReportRow(Numbered):

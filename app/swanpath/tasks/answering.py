@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,10 +11,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 from pydantic import BaseModel
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from swanpath.columnar.partition import Partition, Span
+from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData
 from swanpath.columnar.series import as_partition, dispersion, spend_beside
 from swanpath.columnar.slicing import local_days
@@ -28,10 +28,11 @@ from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.models import Check
 from swanpath.schemas.reports import Method, ReportQuery
-from swanpath.storage import estimators, mixes, reports
+from swanpath.storage import estimators, journeys, mixes, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
-from swanpath.storage.tables import JobRow, JourneyRow, ModelRow, ReportRow
+from swanpath.storage.partitions import Stored
+from swanpath.storage.tables import JobRow, ModelRow, ReportRow
 from swanpath.tasks import partitions
 
 if TYPE_CHECKING:
@@ -63,17 +64,24 @@ class Work:
         self._gives_way = gives_way
         self.job, self.arguments = job, job.claim.arguments
         self.scorer = load_scorer(job) if job.claim.model_pk and scores else None
-        self._unkept: list[tuple[int, str, bytes]] = []
+        self._unkept: list[tuple[Stored, dict[str, bytes]]] = []
         self._turn = partitions.Turn(job)
+
+    @contextmanager
+    def caught_up(self) -> Iterator[None]:
+        """Sets `state` to the dataset at this moment, which can be read within the block."""
+        between_steps = self._turn.let_others_pass if self._gives_way else self.job.checkpoint
+        with partitions.catch_up(self.job, between_steps) as self.state:
+            yield
 
     def answer(self, kind: str, work_out: Callable[["Work"], BaseModel]) -> None:
         job, claim = self.job, self.job.claim
         answer: BaseModel | SwanpathError
         try:
-            self.state = partitions.catch_up(job, self._turn.let_others_pass)
-            if "incremental" in self.arguments.get("query", {}).get("method", ["incremental"]):
-                self.share()
-            answer = work_out(self)
+            with self.caught_up():
+                if "incremental" in self.arguments.get("query", {}).get("method", ["incremental"]):
+                    self.share()
+                answer = work_out(self)
         except (InvalidInput, Conflict) as refusal:
             answer = refusal
         except partitions.TurnOver:
@@ -83,12 +91,10 @@ class Work:
                 again = TASKS[kind].enqueue(session, claim.dataset_pk, claim.model_pk, **arguments)
                 session.get_one(ReportRow, arguments["report_pk"]).job_pk = again.pk
             return
-        with job.write() as session:
+        self._keep_scores()
+        with job.finish() as session:
             row = session.get_one(ReportRow, self.arguments["report_pk"])
             store(session, row, answer, self.state.report_revision, self.state.complete_to)
-        self._keep_scores()
-        partitions.compact(job, self.state.stored)
-        with job.finish() as session:
             drop_old_scores(session, claim.dataset_pk)
 
     def data(
@@ -103,7 +109,7 @@ class Work:
         data = ReportData(
             partitions=lambda: map(self.viewed, self._partitions(names)),
             spend=self._table,
-            span=Span.joined([one.span for one in state.stored]),
+            span=state.summary.span,
             id_of=self._id_of,
             order_rules=state.order_rules,
             outages=state.outages,
@@ -142,8 +148,7 @@ class Work:
 
     @cached_property
     def is_visit_log(self) -> bool:
-        with self.job.database.read() as session:
-            return not self._is_series and mixes.is_visit_log(session, self.job.claim.dataset_pk)
+        return not self._is_series and mixes.is_visit_log(self.state.store, self.state.summary)
 
     def media_log(self) -> MediaLog:
         state = self.state
@@ -179,8 +184,7 @@ class Work:
         """Whether the series' outcome stands in for the orders of a log."""
         if self.state.series is None or not self.state.series.outcomes:
             return False
-        with self.job.database.read() as session:
-            return not mixes.has_conversions(session, self.job.claim.dataset_pk)
+        return not self.state.summary.totals().conversions
 
     def shared(
         self, kind: str, arguments: Mapping[str, Any], work_out: Callable[[], BaseModel]
@@ -205,31 +209,37 @@ class Work:
         return answer.model_dump_json()
 
     def _keep_scores(self) -> None:
+        claim = self.job.claim
         if self._unkept:
-            assert self.job.claim.model_pk is not None
+            assert claim.model_pk is not None
             with self.job.write_in_turn() as session:
-                for pk, name, data in self._unkept:
-                    stored_partitions.keep_scores(session, pk, self.job.claim.model_pk, name, data)
+                for stored, scores in self._unkept:
+                    stored_partitions.keep_scores(
+                        session, claim.dataset_pk, stored, scores, claim.model_pk
+                    )
             self._unkept.clear()
 
     def _partitions(self, names: list[str]) -> Iterator[Partition]:
         """Yields the partitions, and stores the scores that each gains while it is in use."""
-        stored = self.state.stored
+        store = self.state.store
         self._keep_scores()
-        for one in stored:
-            partition = partitions.read(self.job, one, names)
+        for one in store.partitions:
+            partition = partitions.read(self.job, store, one, names)
             before = dict(partition.scores)
             yield partition
-            gained = partition.scores_since(before)
-            self._unkept += [(one.pk, name, data) for name, data in gained.items()]
-            if sum(len(data) for _, _, data in self._unkept) > _BYTES_PER_WRITE:
+            if gained := partition.scores_since(before):
+                self._unkept.append((one, gained))
+            if (
+                sum(len(data) for _, own in self._unkept for data in own.values())
+                > _BYTES_PER_WRITE
+            ):
                 self._keep_scores()
-            if self._gives_way and gained and one is not stored[-1]:
+            if self._gives_way and gained and one is not store.partitions[-1]:
                 self._turn.let_others_pass()
 
     def _id_of(self, key: int) -> str:
-        with self.job.database.read() as session:
-            return session.scalar(select(JourneyRow.id).filter_by(pk=key)) or "a deleted one"
+        ((_, journey),) = journeys.with_keys(self.state.store, [key])
+        return str(journey.id)
 
 
 def has_failed(row: ModelRow) -> bool:
@@ -280,9 +290,9 @@ def record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
 
 def drop_old_scores(session: Session, dataset_pk: int) -> None:
     """Drops the scores of the least used model, since they are far larger than its weights."""
-    holders = set(stored_partitions.owners(session, dataset_pk).values())
+    holders = stored_partitions.models_with_parts(session, dataset_pk)
     if len(holders) > _MODELS_WITH_SCORES:
         asked = reports.last_asked(session, dataset_pk)
-        stored_partitions.drop_scores(
+        stored_partitions.drop_parts_of(
             session, min(holders - {max(holders)}, key=lambda pk: (asked.get(pk, 0), pk))
         )

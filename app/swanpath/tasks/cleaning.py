@@ -1,19 +1,33 @@
-"""Clears rows away in short transactions, so that other writers get their turn."""
+"""Keeps the store small and quick, in short transactions, so that other writers get their turn."""
 
-from sqlalchemy import delete, select, update
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import polars as pl
+from sqlalchemy import ColumnElement, delete, exists, func, select
 from sqlalchemy.orm import Session
 
+from swanpath.domain.errors import SwanpathError
+from swanpath.ingest.frames import SLOT
+from swanpath.ingest.spill import Spill
 from swanpath.jobs import queue
 from swanpath.jobs.execution import execute
-from swanpath.jobs.registry import Priority, task
+from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
+from swanpath.runtime.process import scratch_folder
 from swanpath.runtime.settings import Settings
-from swanpath.storage import loads, partitions
-from swanpath.storage.database import Database
-from swanpath.storage.tables import DatasetRow, JobRow, LoadRow, StaleUserRow
+from swanpath.storage import datasets, index, loads, pieces, placing, upgrading
+from swanpath.storage.database import Database, Now, in_chunks, now
+from swanpath.storage.pieces import LOAD, is_in
+from swanpath.storage.tables import DatasetRow, IndexRunRow, JobRow, LoadRow, PieceRow, RecheckRow
 
 # The line of the jobs that stage loads, which `tidy` clears up after.
 BULK = "bulk"
+
+_SECONDS_AFTER_A_FAILURE = 60
+_PIECES_AT_ONCE = 20
+_RUNS_DURING_UPGRADE = 8
 
 
 def bulk_jobs(session: Session, dataset_pk: int) -> list[JobRow]:
@@ -23,24 +37,25 @@ def bulk_jobs(session: Session, dataset_pk: int) -> list[JobRow]:
 @task("tidy", Priority.TRAINING)
 def tidy(job: RunningJob) -> None:
     """Deletes imports' files, and the rows that were replaced, undone or never published."""
-    _remove_unseen(job)
+    _remove_spent_files(job)
+    with job.database.read() as session:
+        dead = loads.dead(session, job.claim.dataset_pk)
+    if dead:
+        _remove_loads(job, dead)
     with job.finish() as session:
-        if not bulk_jobs(session, job.claim.dataset_pk):
-            session.execute(delete(StaleUserRow).filter_by(dataset_pk=job.claim.dataset_pk))
+        if not loads.view(session, job.claim.dataset_pk).staged:
+            session.execute(delete(RecheckRow).filter_by(dataset_pk=job.claim.dataset_pk))
 
 
 @task("purge", Priority.TRAINING)
 def purge(job: RunningJob) -> None:
     """Removes all rows of a deleted dataset."""
-    with job.write() as session:
-        own = update(LoadRow).filter_by(dataset_pk=job.claim.dataset_pk)
-        session.execute(own.values(published=False, displaced_by=None))
-    _remove_unseen(job)
+    _remove_spent_files(job)
     with job.database.read() as session:
-        stored = partitions.keys_of(session, job.claim.dataset_pk)
-    for partition_pk in stored:
+        stored = pieces.listed(session, job.claim.dataset_pk)
+    for some in in_chunks(stored, _PIECES_AT_ONCE):
         with job.write_in_turn() as session:
-            partitions.remove(session, [partition_pk])
+            pieces.remove(session, some)
     with job.finish() as session:
         session.execute(delete(DatasetRow).where(DatasetRow.pk == job.claim.dataset_pk))
 
@@ -54,8 +69,113 @@ def clean_now(database: Database, settings: Settings) -> None:
         execute(database, settings, job_pk)
 
 
-def _remove_unseen(job: RunningJob) -> None:
+def _try_later(session: Session, job: JobRow, error: SwanpathError) -> None:
+    session.get_one(DatasetRow, job.dataset_pk).fold_at = now(session) + _SECONDS_AFTER_A_FAILURE
+
+
+@task("fold", Priority.IMPORT, on_failure=_try_later)
+def fold(job: RunningJob) -> None:
+    fold_loose(job)
+    _merge_index(job)
+    with job.finish():
+        pass
+
+
+@task("upgrade", Priority.IMPORT, on_failure=_try_later, runs_during_upgrade=True)
+def upgrade(job: RunningJob) -> None:
+    """Moves the dataset's rows from the tables of an earlier release."""
+    while True:
+        with job.write_in_turn() as session:
+            dataset = session.get_one(DatasetRow, job.claim.dataset_pk)
+            if dataset.upgrade is None:
+                tidy.enqueue(session, dataset.pk)
+                job.end(session)
+                return
+            upgrading.step(session, dataset)
+        _merge_index(job, _RUNS_DURING_UPGRADE)
+
+
+def _is_due(kind: str, condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    is_queued = exists().where(JobRow.dataset_pk == DatasetRow.pk, JobRow.kind == kind)
+    return condition & ~is_queued & (func.coalesce(DatasetRow.fold_at, 0) <= Now())
+
+
+_LOOSE = select(PieceRow.dataset_pk).where(PieceRow.home.is_(None)).group_by(PieceRow.dataset_pk)
+_LARGE = select(IndexRunRow.dataset_pk).where(IndexRunRow.bits > 0).group_by(IndexRunRow.dataset_pk)
+_IS_BUSY = exists().where(JobRow.dataset_pk == DatasetRow.pk, JobRow.worker.is_not(None))
+_IS_UNTIDY = DatasetRow.pk.in_(_LOOSE.having(func.sum(PieceRow.size) >= pieces.LOOSE_SIZE)) | (
+    DatasetRow.pk.in_(_LARGE.having(func.count() >= index.LARGE_RUNS)) & ~_IS_BUSY
+)
+
+
+@sweep
+def start_due_upkeep(database: Database) -> None:
+    is_old = _is_due(upgrade.kind, DatasetRow.upgrade.is_not(None))
+    datasets.for_each_due(
+        database, is_old, lambda session, one: upgrade.enqueue(session, one.pk), deleted_too=True
+    )
+    datasets.for_each_due(
+        database, _is_due(fold.kind, _IS_UNTIDY), lambda session, one: fold.enqueue(session, one.pk)
+    )
+
+
+def fold_loose(job: RunningJob) -> None:
+    first = 0
+    while first < pieces.END:
+        with job.write_in_turn() as session:
+            first = pieces.fold_some(session, loads.view(session, job.claim.dataset_pk), first)
+
+
+@contextmanager
+def forgetting(job: RunningJob) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """Yields a function that takes entries whose rows have gone. They leave the index at the end,
+    in one pass. An entry that has been added again meanwhile is in a newer run, and stays."""
+    with job.database.read() as session:
+        earlier = set(index.runs(session, job.claim.dataset_pk))
+    with scratch_folder() as folder:
+        stale = Spill(folder)
+        stale.add(index.ENTRIES.to_frame(), np.empty(0))
+        yield lambda entries: stale.add(entries, entries["key"].to_numpy())
+        for entries, _ in stale.batches():
+            with job.write_in_turn() as session:
+                runs = earlier.intersection(index.runs(session, job.claim.dataset_pk))
+                index.remove(session, list(runs), entries)
+
+
+def _remove_loads(job: RunningJob, dead: list[int]) -> None:
+    dataset_pk, is_dead, clean = job.claim.dataset_pk, is_in(LOAD, dead), set[int]()
+    with forgetting(job) as forget:
+        while True:
+            with job.write_in_turn() as session:
+                left = (p for p in pieces.listed(session, dataset_pk) if p.pk not in clean)
+                if (piece := next((one for one in left if one.may_hold(dead)), None)) is None:
+                    session.execute(delete(LoadRow).where(LoadRow.pk.in_(dead)))
+                    break
+                if (slots := pieces.read(session, piece, is_dead)[SLOT]).is_empty():
+                    clean.add(piece.pk)
+                    continue
+                slots = pieces.first_few(session, dataset_pk, slots, _PIECES_AT_ONCE)
+                forget(placing.remove_rows(session, dataset_pk, slots, is_dead)[1])
+
+
+def _remove_spent_files(job: RunningJob) -> None:
     more = True
     while more:
         with job.write_in_turn() as session:
-            more = loads.remove_some_unseen(session, job.claim.dataset_pk)
+            more = loads.remove_a_spent_chunk(session, job.claim.dataset_pk)
+
+
+def _merge_index(job: RunningJob, most: int = index.LARGE_RUNS) -> None:
+    dataset_pk = job.claim.dataset_pk
+    with job.write() as session:
+        large = [run for run in index.runs(session, dataset_pk) if run.bits]
+        # An import may still be writing one of them.
+        is_loading = any(one.worker for one in bulk_jobs(session, dataset_pk))
+        if is_loading or not (sources := pieces.worth_merging(large, most)):
+            return
+        target = index.new_run(session, dataset_pk, sum(run.size for run in sources))
+    for step in range(index.merging_steps(sources, target)):
+        with job.write_in_turn() as session:
+            index.merge_step(session, sources, target, step)
+    with job.write() as session:
+        index.remove_runs(session, sources)

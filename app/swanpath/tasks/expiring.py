@@ -1,16 +1,18 @@
 """Once a day, applies a dataset's `keep_days` and `undo_days`, in short transactions."""
 
+from collections.abc import Callable
+
+import polars as pl
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from swanpath.domain.journey import DAY
 from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
-from swanpath.storage import datasets, expiry, loads
+from swanpath.storage import datasets, expiry, index, loads, partitions, pieces
 from swanpath.storage.database import Database, Now, now
-from swanpath.storage.tables import DatasetRow, EventRow, ImportRow, JourneyRow, LoadRow
-from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
-from swanpath.tasks.restitching import stitch_now
+from swanpath.storage.tables import DatasetRow, ImportRow, LoadRow
+from swanpath.tasks.cleaning import BULK, bulk_jobs, fold_loose, forgetting, tidy
 
 _IS_DUE = DatasetRow.next_expiry_at <= Now()
 
@@ -36,85 +38,70 @@ def expire(job: RunningJob) -> None:
     if dataset.undo_days is not None:
         _reclaim(job, today - dataset.undo_days * DAY)
     if dataset.keep_days is not None:
-        try:
-            _remove_events(job, dataset.keep_days, today - dataset.keep_days * DAY)
-            _remove_journeys(job, dataset.keep_days, today - dataset.keep_days * DAY)
-            with job.write() as session:
-                _still_keeping(session, job, dataset.keep_days)
-                expiry.remove_old_platform_lines(
-                    session, dataset.pk, today - dataset.keep_days * DAY
-                )
-        except _RetentionRaised:
-            pass
+        _remove_old(job, dataset.keep_days, today - dataset.keep_days * DAY)
     with job.finish() as session:
+        for one in (dataset, *datasets.stitched_from(session, dataset.pk)):
+            partitions.drop_stale(session, one.pk)
         tidy.enqueue(session, dataset.pk)
 
 
-class _RetentionRaised(Exception):
-    """The dataset is to keep its rows for longer than when the job began."""
+def _remove_old(job: RunningJob, days: float, cutoff: float) -> None:
+    def remove(session: Session, dataset: DatasetRow, slots: range) -> pl.DataFrame:
+        # It may have been told to keep its rows for longer since the job began.
+        if dataset.keep_days is None or dataset.keep_days > days:
+            return index.ENTRIES.to_frame()
+        if slots.stop == pieces.END:
+            expiry.remove_old_platform_lines(session, dataset.pk, cutoff)
+        every = [one.pk for one in (dataset, *datasets.stitched_from(session, dataset.pk))]
+        has_changed, stale = expiry.remove_old(session, every, slots, cutoff)
+        if has_changed:
+            datasets.note_new_events(session, dataset)
+        return stale
 
-
-def _still_keeping(session: Session, job: RunningJob, days: float) -> DatasetRow:
-    dataset = session.get_one(DatasetRow, job.claim.dataset_pk)
-    if dataset.keep_days is None or dataset.keep_days > days:
-        raise _RetentionRaised
-    return dataset
-
-
-def _remove_events(job: RunningJob, days: float, cutoff: float) -> None:
-    with job.database.read() as session:
-        view = loads.view(session, job.claim.dataset_pk)
-    for load_pk in (*view.shown, *view.hidden):
-        after = 0
-        while True:
-            with job.database.read() as session:
-                users, after = expiry.users_with_old_events(session, load_pk, cutoff, after)
-            if not users:
-                break
-            with job.write_in_turn() as session:
-                dataset = _still_keeping(session, job, days)
-                every = [one.pk for one in (dataset, *datasets.stitched_from(session, dataset.pk))]
-                if changed := expiry.remove_old_events(session, every, users, cutoff):
-                    stitch_now(session, dataset, changed, busy_too=True)
-
-
-def _remove_journeys(job: RunningJob, days: float, cutoff: float) -> None:
-    after = 0
-    while True:
-        with job.database.read() as session:
-            keys = expiry.old_journeys(session, job.claim.dataset_pk, cutoff, after)
-        if not keys:
-            return
-        with job.write_in_turn() as session:
-            _still_keeping(session, job, days).revision += 1
-            expiry.remove_old_journeys(session, job.claim.dataset_pk, keys, cutoff)
-        after = keys[-1]
+    _for_each_partition(job, remove)
 
 
 def _reclaim(job: RunningJob, cutoff: float) -> None:
     """Deletes what the imports from before the cutoff replaced, which only an undo could show."""
-    dataset_pk = job.claim.dataset_pk
     with job.database.read() as session:
-        view = loads.view(session, dataset_pk)
-        query = select(ImportRow.pk, ImportRow.load_pk).where(
-            ImportRow.load_pk.in_(view.shown),
+        query = select(ImportRow.load_pk).where(
+            ImportRow.load_pk.in_(loads.view(session, job.claim.dataset_pk).shown),
             ImportRow.reclaimed_at.is_(None),
             ImportRow.finished_at <= cutoff,
         )
-        due = [(pk, load_pk) for pk, load_pk in session.execute(query) if load_pk]
-    for import_pk, load_pk in due:
-        for table in (EventRow, JourneyRow) if view.overlaps else ():
-            after: int | None = 0
-            while after is not None:
-                with job.write_in_turn() as session:
-                    shown = loads.view(session, dataset_pk)
-                    count, after = expiry.remove_some_covered(session, shown, table, load_pk, after)
-                    session.get_one(ImportRow, import_pk).reclaimed_rows += count
-        with job.database.read() as session:
-            displaced = expiry.count_rows(session, loads.displaced_by(session, load_pk))
-        with job.write() as session:
-            session.execute(
-                update(LoadRow).filter_by(displaced_by=load_pk).values(displaced_by=None)
-            )
-            row = session.get_one(ImportRow, import_pk)
-            row.reclaimed_rows, row.reclaimed_at = row.reclaimed_rows + displaced, now(session)
+        due = [pk for pk in session.scalars(query) if pk]
+    if not due:
+        return
+    own = select(ImportRow).where(ImportRow.load_pk.in_(due))
+
+    def remove(session: Session, dataset: DatasetRow, slots: range) -> pl.DataFrame:
+        counts, stale = expiry.remove_replaced(session, dataset.pk, slots, due)
+        for row in session.scalars(own):
+            row.reclaimed_rows += counts[row.load_pk]
+        return stale
+
+    _for_each_partition(job, remove)
+    with job.write() as session:
+        session.execute(
+            update(LoadRow).where(LoadRow.displaced_by.in_(due)).values(displaced_by=None)
+        )
+        for row in session.scalars(own):
+            row.reclaimed_at = now(session)
+
+
+def _for_each_partition(
+    job: RunningJob, remove: Callable[[Session, DatasetRow, range], pl.DataFrame]
+) -> None:
+    """Calls `remove` with each partition's slots, and takes the entries that it returns off the
+    index."""
+    fold_loose(job)
+    first = 0
+    with forgetting(job) as forget:
+        while first < pieces.END:
+            with job.write_in_turn() as session:
+                dataset = session.get_one(DatasetRow, job.claim.dataset_pk)
+                end = min(
+                    one for one in pieces.bounds(pieces.listed(session, dataset.pk)) if one > first
+                )
+                forget(remove(session, dataset, range(first, end)))
+            first = end

@@ -1,54 +1,45 @@
 """An import, which is staged in short transactions and published in one."""
 
 import itertools
-import math
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import polars as pl
-from pydantic_core import to_json
 from sqlalchemy.orm import Session
 
 from swanpath.domain.errors import Conflict, InvalidInput, SwanpathError
-from swanpath.domain.journey import Journey
 from swanpath.domain.training import UNFINISHED, Status
 from swanpath.ingest.columns import familiarity
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.features import FeatureUse
 from swanpath.ingest.files.opening import open_table
-from swanpath.ingest.packing import linked_ids
+from swanpath.ingest.files.table import Table
 from swanpath.ingest.reading import Reading, understanding_of
-from swanpath.ingest.stitching import Stitched, stitch
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.imports import MOST_LISTED, Mapping, Outcome
 from swanpath.schemas.values import whole_if_so
 from swanpath.storage import (
-    bulk,
     datasets,
     erasure,
-    events,
     features,
     imports,
     journeys,
-    links,
     loads,
+    overlaps,
     partitions,
-    stitching,
 )
-from swanpath.storage.events import Overlap
-from swanpath.storage.loads import LoadChange, View
-from swanpath.storage.tables import EventRow, ImportRow, JobRow, JourneyRow, LinkRow, LoadRow
+from swanpath.storage.loads import LoadChange
+from swanpath.storage.partitions import Store
+from swanpath.storage.pieces import LOAD
+from swanpath.storage.tables import ImportRow, JobRow
 from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
-from swanpath.tasks.restitching import Restitching
-
-ROWS_PER_WRITE = 25_000
+from swanpath.tasks.staging import Staging
 
 _SECONDS_BETWEEN_PROGRESS = 0.5
 
@@ -73,14 +64,12 @@ class Import:
     def __init__(self, job: RunningJob) -> None:
         with job.write() as session:
             self._job, self._row = job, session.get_one(ImportRow, job.claim.import_pk)
-            self._load_pk = loads.staged(session, self._row.dataset_pk, "imported", job.claim.pk)
-            self._cut = stitching.cut_of(self._row.dataset)
-        self._replaces = self._row.mode == "replace"
+        self._staging = Staging(job)
+        self._load_pk, self._replaces = self._staging.load_pk, self._row.mode == "replace"
         self._change = LoadChange(show=[self._load_pk], hide_all=self._replaces)
-        self._restitching = Restitching(job, self._change)
         self._outcome, self._diagnostics = Outcome(), Diagnostics()
-        self._overlaps: list[Overlap] = []
-        self._erased: list[str] = []
+        # For a path table: the ids of the converters, or of the others, that its paths lack.
+        self._other_halves: list[str] = []
         self._reported_at = time.monotonic()
 
     def run(self) -> None:
@@ -98,58 +87,22 @@ class Import:
             destination = imports.destination(session, self._row.dataset, self._replaces)
         reading = Reading(table, mapping, destination, self._diagnostics)
         reading.describe(understood)
-        with self._job.write() as session:
-            session.get_one(LoadRow, self._load_pk).touch_fields = reading.touch_fields
-
-        of_events = reading.layout.shape == "events"
-        target, end, stored = (EventRow, 0.8, 0) if of_events else (JourneyRow, 0.98, 0)
-        read, written = self._progress(0.05, end / 3), self._progress(end / 3, end)
-        has_given_ids = "event_id" in reading.layout.columns
-        with (
-            closing(reading.batches(table.values(), scratch, read)) as batches,
-            ThreadPoolExecutor(1) as pool,
-        ):
-            # One batch is stitched while the next is written.
-            stitched = pool.submit(Stitched)
-            for batch, done in batches:
-                batch = self._to_store(batch, of_events)
-                if of_events:
-                    of_new_users, orders = self._store_events(batch, has_given_ids)
-                    self._store_stitched(stitched.result())
-                    stitched = pool.submit(stitch, of_new_users, self._cut, orders)
-                else:
-                    self._store_journeys(batch)
-                stored += len(batch)
-                written(done)
-            self._store_stitched(stitched.result())
+        self._staging.store(
+            self._batches(reading, table, scratch), scratch, self._progress(0.6, 0.75)
+        )
         self._require_good_rows()
-        if not stored:
+        if not self._staging.rows:
             self._found_nothing()
-        with self._job.database.write() as session:
-            for table_row in {target, JourneyRow, LinkRow}:
-                bulk.update_statistics(session, table_row)
-        self._outcome.events = stored if of_events else 0
+        self._outcome.events = self._staging.rows if reading.layout.shape == "events" else 0
         return reading
 
     def publish(self, reading: Reading) -> None:
-        restitching = self._restitching
-        restitching.list_linked_in(self._load_pk)
-        restitching.stage_listed(self._progress(0.8, 0.98))
-        with self._job.database.read() as session:
-            self._judge(session, reading.layout.shape)
-        uses = {name: FeatureUse(kind, name) for name, kind in reading.kinds.items()}
-        with restitching.flipping() as session:
-            row = session.get_one(ImportRow, self._row.pk)
-            datasets.adopt_currency(session, row.dataset, reading.currency)
-            if self._replaces:
-                if loads.displace_all(session, row.dataset_pk, by=self._load_pk):
-                    row.displaced_kinds = features.kinds(session, row.dataset_pk)
-                features.reset(session, row.dataset_pk, reading.kinds)
-            else:
-                features.register(session, row.dataset_pk, uses, replaced_ids=())
-            partitions.note_written(session, row.dataset_pk, self._diagnostics.rows)
-            row.load_pk, row.progress = self._load_pk, 1
-            self._end(session, row, "ready")
+        self._judge(reading.layout.shape)
+        while True:
+            with self._job.write_in_turn() as session:
+                if self._staging.catch_up(session):
+                    self._show(session, reading)
+                    return
 
     def refuse(self, error: SwanpathError) -> None:
         self._outcome.events = self._outcome.journeys = self._outcome.conversions = 0
@@ -176,69 +129,67 @@ class Import:
         told = ["The file has nothing to import.", *self._diagnostics.warnings]
         raise InvalidInput(" ".join(told))
 
-    @contextmanager
-    def _writing(self, rows: pl.DataFrame) -> Iterator[tuple[Session, pl.DataFrame]]:
-        """Yields a transaction, and the rows without those of erased users."""
+    def _batches(self, reading: Reading, table: Table, scratch: Path) -> Iterator[pl.DataFrame]:
+        shape, assembled = reading.layout.shape, self._progress(0.3, 0.6)
+        with closing(
+            reading.batches(table.values(), scratch, self._progress(0.05, 0.3))
+        ) as batches:
+            for rows, done in batches:
+                self._require_good_rows()
+                rows = self._to_store(rows, shape == "events")
+                if shape != "events" and not self._replaces:
+                    with self._job.database.read() as session:
+                        journeys.refuse_stitched(Store(session, self._row.dataset_pk), rows["id"])
+                if shape == "paths" and not self._replaces:
+                    self._other_halves += overlaps.other_halves(rows["id"])
+                yield rows
+                assembled(done)
         self._require_good_rows()
-        with self._job.write_in_turn() as session:
-            self._erased = erased_users(session, self._job.claim.pk)
-            yield session, _without(rows, self._erased)
 
-    def _store_journeys(self, batch: pl.DataFrame) -> None:
-        for some in batch.iter_slices(ROWS_PER_WRITE):
-            with self._writing(some) as (session, rows):
-                bulk.append(session, JourneyRow, rows, self._row.dataset_pk, self._load_pk)
-        self._count(batch["count"].sum(), batch.filter("converted")["count"].sum())
+    def _judge(self, shape: str) -> None:
+        """Counts what the load adds and what it replaces, and refuses what would be a mistake."""
+        job, dataset_pk, counts = self._job, self._row.dataset_pk, Counter[str]()
+        progress = self._progress(0.75, 0.98)
+        with job.database.read() as session:
+            store = Store(session, dataset_pk, self._change)
+            for done, stored in enumerate(store.partitions, 1):
+                found, parts = overlaps.in_partition(store, stored, self._load_pk, shape)
+                counts.update(found)
+                if parts:
+                    with job.write_in_turn() as writing:
+                        partitions.keep(writing, dataset_pk, stored, parts)
+                progress(done / len(store.partitions))
+            if counts["replaced"]:
+                overlaps.require_whole_paths(Store(session, dataset_pk), self._other_halves)
+        overlaps.tell(counts, self._diagnostics)
+        self._outcome.journeys = whole_if_so(counts["journeys"])
+        self._outcome.conversions = whole_if_so(counts["conversions"])
+        if shape == "events" and not counts["conversions"]:
+            self._diagnostics.warn(imports.NO_CONVERSIONS)
+        if shape == "events" and counts["untouched"] > counts["conversions"] / 2:
+            self._diagnostics.warn(imports.FEW_TOUCHED)
 
-    def _store_events(
-        self, batch: pl.DataFrame, has_given_ids: bool
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """Stores a batch that holds all rows of its users. Returns the rows of users who are new to
-        the dataset, and the orders. The other users are listed, to be read back."""
-        stale: set[str] = set()
-        for some in batch.iter_slices(ROWS_PER_WRITE):
-            with self._writing(some) as (session, rows):
-                stale |= self._append_events(session, rows, has_given_ids)
-        batch = _without(batch, self._erased).filter(pl.col("id").is_last_distinct())
-        is_stale = pl.col("user_id").is_in(pl.Series(list(stale), dtype=pl.String).implode())
-        return batch.remove(is_stale), batch.drop_nulls("order_id")
-
-    def _store_stitched(self, stitched: Stitched) -> None:
-        for some in stitched.journeys.iter_slices(ROWS_PER_WRITE):
-            with self._writing(some) as (session, rows):
-                self._restitching.add_journeys(session, rows)
-        self._restitching.note_busy(stitched.busy)
-
-    def _append_events(self, session: Session, rows: pl.DataFrame, has_given_ids: bool) -> set[str]:
-        """Returns the users whom it has listed."""
-        dataset_pk = self._row.dataset_pk
-        view = loads.view(session, dataset_pk, self._change)
-        overlap = events.overlap(session, view, self._load_pk, rows, has_given_ids)
-        bulk.append(session, EventRow, rows, dataset_pk, self._load_pk)
-        links.add(session, dataset_pk, self._load_pk, linked_ids(rows))
-        users = rows["user_id"].unique(maintain_order=True).to_list()
-        stale = overlap.users | links.linked_among(session, view, users)
-        stitching.mark_stale(session, dataset_pk, stale)
-        self._overlaps.append(replace(overlap, users=set()))
-        return stale
-
-    def _judge(self, session: Session, shape: str) -> None:
-        if shape == "events":
-            _tally(self._overlaps, self._diagnostics)
-            totals = journeys.totals_of_load(session, self._restitching.load_pk)
-            self._count(totals.journeys, totals.conversions)
-            if not totals.conversions:
-                self._diagnostics.warn(imports.NO_CONVERSIONS)
-            untouched = journeys.totals_of_load(session, self._restitching.load_pk, touches=0)
-            if untouched.conversions > totals.conversions / 2:
-                self._diagnostics.warn(imports.FEW_TOUCHED)
+    def _show(self, session: Session, reading: Reading) -> None:
+        row = session.get_one(ImportRow, self._row.pk)
+        datasets.adopt_currency(session, row.dataset, reading.currency)
+        if self._replaces:
+            if loads.displace_all(session, row.dataset_pk, by=self._load_pk):
+                row.displaced_kinds = features.kinds(session, row.dataset_pk)
+            features.reset(session, row.dataset_pk, reading.kinds)
         else:
-            view = loads.view(session, self._row.dataset_pk, LoadChange(hide_all=self._replaces))
-            _judge_journeys(session, view, self._load_pk, shape, self._diagnostics)
-
-    def _count(self, people: Any, conversions: Any) -> None:
-        self._outcome.journeys = whole_if_so(self._outcome.journeys + people)
-        self._outcome.conversions = whole_if_so(self._outcome.conversions + conversions)
+            uses = {name: FeatureUse(kind, name) for name, kind in reading.kinds.items()}
+            features.register(session, row.dataset_pk, uses, replaced_ids=())
+        if erased := set(erased_users(session, self._job.claim.pk)):
+            is_own = pl.col(LOAD) == self._load_pk
+            erasure.remove_journeys(session, row.dataset_pk, erased, is_own)
+            erasure.remove_events(session, row.dataset_pk, erasure.Subject(erased, erased), is_own)
+        loads.set_published(session, [self._load_pk], True)
+        datasets.note_new_events(session, row.dataset)
+        if erased:
+            partitions.drop_stale(session, row.dataset_pk)
+        row.load_pk, row.progress = self._load_pk, 1
+        self._end(session, row, "ready")
+        tidy.enqueue(session, row.dataset_pk)
 
     def _require_good_rows(self, allowed: int = 0) -> None:
         count = self._diagnostics.rejected_rows
@@ -270,72 +221,6 @@ class Import:
         row.result = self._outcome.model_dump(mode="json")
         imports.end(session, row, status, error)
         erasure.blank_quotes(row, erased)
-
-
-def _without(rows: pl.DataFrame, erased: list[str]) -> pl.DataFrame:
-    """Returns the rows without the erased users' events, or any that carry one of their ids."""
-    if not erased:
-        return rows
-    carried = pl.col("body").str.json_path_match("$.ids").fill_null("")
-    quoted = [to_json(one).decode() for one in erased]
-    return rows.remove(pl.col("user_id").is_in(erased) | carried.str.contains_any(quoted))
-
-
-def _tally(overlaps: Sequence[Overlap], diagnostics: Diagnostics) -> None:
-    diagnostics.tally(
-        "Duplicate events, which were stored before and count once",
-        sum(one.again for one in overlaps),
-    )
-    diagnostics.tally(
-        "Updated events, which were stored before with another value or other details",
-        sum(one.updated for one in overlaps),
-    )
-    diagnostics.tally(
-        "Events that replace one with the same id but another user or time (if the ids are "
-        "mere row numbers, undo this import and map `event_id` to null)",
-        sum(one.changed for one in overlaps),
-    )
-    diagnostics.tally(
-        "Conversions that repeat an order's id, so that their values were not added",
-        sum(one.repeated_orders for one in overlaps),
-    )
-
-
-def _judge_journeys(
-    session: Session, view: View, load_pk: int, shape: str, diagnostics: Diagnostics
-) -> None:
-    """Checks and counts the journeys that the import replaces in `view`."""
-    covered, stitched_id = journeys.count_replaced(session, view, load_pk)
-    if not covered:
-        return
-    if stitched_id is not None:
-        raise journeys.only_through_events(stitched_id)
-    if shape == "touches":
-        _require_whole_journeys(journeys.replaced_pairs(session, view, load_pk))
-    if shape == "paths" and journeys.replaces_half_a_path(session, view, load_pk):
-        raise Conflict(
-            "The dataset holds other counts for these paths, and the file would replace only "
-            "some of them. Use mode=replace; or, to add up two periods, give the tables a date "
-            "column or join them into one file.",
-            code="partial-paths",
-        )
-    diagnostics.tally(
-        "Journeys that replace a stored one with the same id or path, and are not added to it",
-        covered,
-    )
-
-
-def _require_whole_journeys(pairs: Iterable[tuple[Journey, Journey]]) -> None:
-    """Refuses journeys that are only a part of the stored ones, as in exports cut by date."""
-    for old, new in pairs:
-        before, now = (one.touches[0].time if one.touches else math.inf for one in (old, new))
-        if before is not None and now is not None and before < now:
-            raise Conflict(
-                f"The file lacks the first touches of the stored journey {old.id!r}. "
-                "Put all of a journey's rows in one file; or import both files as events, "
-                "with `user_id` mapped to the journey's id and `journey_id` to null.",
-                code="partial-journeys",
-            )
 
 
 def exclude_from_imports(session: Session, dataset_pk: int, ids: Collection[str]) -> list[str]:

@@ -9,7 +9,6 @@ from swanpath.domain.errors import Conflict
 from swanpath.reports.orders import Listed, count_orders, list_orders
 from swanpath.schemas.orders import STEPS, Reconciliation, Step, StepLine
 from swanpath.storage import deductions
-from swanpath.storage.tables import DatasetRow
 from swanpath.tasks.answering import Work, question
 from swanpath.tasks.experiments import calibrated
 
@@ -28,9 +27,7 @@ def reconcile(work: Work) -> Reconciliation:
     counted, zone = count_orders(data.partitions(), query), ZoneInfo(query.timezone or "UTC")
     start = _midnight(query.start or date.min, zone)
     end = _midnight(min(query.end or date.max, date(9000, 1, 1)) + timedelta(days=1), zone)
-    with work.job.database.read() as session:
-        dataset = session.get_one(DatasetRow, work.job.claim.dataset_pk)
-        lines = deductions.of_events(session, dataset, start, end, work.job.checkpoint)
+    lines = deductions.of_events(work.state.store, start, end, work.job.checkpoint)
     lines["sent"].conversions += counted.given.conversions
     lines["sent"].value += counted.given.value
     steps = [*lines.values(), _line("unvalued", 0, counted.unvalued)]

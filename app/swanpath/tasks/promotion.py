@@ -85,7 +85,7 @@ def _looks_back(
 ) -> bool:
     if config.as_of is None or config.as_of >= (active.config.get("as_of") or active.created_at):
         return False
-    return config.as_of < (journeys.latest_time(session, dataset.pk) or 0)
+    return config.as_of < (journeys.summary(session, dataset.pk, exact=False).latest or 0)
 
 
 def _prune(session: Session, dataset: DatasetRow, new_id: str) -> None:

@@ -4,22 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-
 from swanpath.columnar.partition import Partition, Span
 from swanpath.columnar.spend import matched
 from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.datasets import Lookback
-from swanpath.storage import events, links, stitching
-from swanpath.storage.tables import DatasetRow, Document
+from swanpath.storage.partitions import Store
+from swanpath.storage.tables import Document
 from swanpath.tasks.answering import Work, question
 from swanpath.tasks.experiments import calibrated
-
-# Above every stored journey's.
-_FIRST_KEY = 2**52
 
 
 @question("recount")
@@ -32,8 +26,7 @@ def recount(work: Work) -> Sums:
         scorer = work.scorer and work.scorer.with_calibration(scorer.calibration)
     work.state = replace(work.state, lookbacks=lookbacks)
     data = work.data(query.method)
-    with work.job.database.read() as session:
-        cut = session.get_one(DatasetRow, work.job.claim.dataset_pk).cut
+    cut = work.state.store.dataset.cut
     if data.is_series or all(settings[name] == now for name, now in cut.items()):
         return sum_up(data, query, scorer, with_open=False)
     with scratch_folder() as folder:
@@ -53,17 +46,6 @@ def recount(work: Work) -> Sums:
 
 
 def _cut_anew(work: Work, cut: Document) -> Iterator[Partition]:
-    """Yields the partitions with events stitched by `cut`. Ready-cut journeys stay as they are."""
-    for partition in work.data([]).partitions():
-        if len(given := np.flatnonzero(partition.stitched == 0)):
-            yield partition.select(given)
-    dataset_pk, key, done = work.job.claim.dataset_pk, _FIRST_KEY, set[str]()
-    with work.job.database.read() as session:
-        view = stitching.view_of_events(session, dataset_pk)
-        for users in work.job.checkpointed(events.every_user(session, view)):
-            components = links.components(session, view, set(users) - done)
-            done.update(components.numbers)
-            rows = stitching.stitched_journeys(session, dataset_pk, view, components, cut).journeys
-            if len(rows):
-                yield Partition.of_rows(rows.with_columns(pk=pl.int_range(key, key + len(rows))))
-                key += len(rows)
+    """Yields the partitions with events stitched by `cut`."""
+    store = Store(work.state.store.session, work.job.claim.dataset_pk, cut=cut)
+    return map(store.columns, work.job.checkpointed(store.partitions))

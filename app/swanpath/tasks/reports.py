@@ -2,6 +2,7 @@
 
 import math
 
+import polars as pl
 from pydantic import BaseModel
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -17,6 +18,7 @@ from swanpath.reports.totals import Sums
 from swanpath.storage import journeys, models, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
+from swanpath.storage.partitions import Store
 from swanpath.storage.tables import DatasetRow, JobRow, ModelRow, ReportRow
 from swanpath.tasks import partitions
 from swanpath.tasks.answering import (
@@ -60,7 +62,7 @@ def compare(job: RunningJob) -> None:
         complete_to, dataset = now(session), session.get_one(DatasetRow, dataset_pk)
         rows = [models.get(session, model_id) for model_id in arguments["model_ids"]]
         loaded = {row.id: artifacts.load_model(session, row, device) for row in rows}
-        as_of, seconds = journeys.latest_time(session, dataset_pk), arguments["seconds"]
+        as_of, seconds = journeys.summary(session, dataset_pk).latest, arguments["seconds"]
         config = TrainingConfig(as_of=as_of).asking_for("other-journeys")
         try:
             since = None if as_of is None else as_of - seconds
@@ -82,30 +84,34 @@ def score(job: RunningJob) -> None:
     claim, scorer = job.claim, load_scorer(job)
     assert claim.model_pk is not None
     with job.database.read() as session:
-        every = stored_partitions.keys_of(session, claim.dataset_pk)
-        left = [pk for pk in every if pk < claim.arguments.get("below", math.inf)]
-        last = next(stored_partitions.contents(session, left[-1:]), None)
-        names = scorer.names(["incremental"])
-        partition = stored_partitions.read(session, last.summary(), names) if last else None
-    before = dict(partition.scores) if partition else {}
-    if partition is not None and len(partition.converters):
-        scorer.require_readable(partition)
-        list(scorer.credit(partition, "incremental"))
+        store = Store(session, claim.dataset_pk)
+        left = [
+            one
+            for one in store.partitions
+            if one.first_slot < claim.arguments.get("below", math.inf)
+        ]
+        gained = {}
+        for stored in left[-1:]:
+            partition = partitions.read(job, store, stored, scorer.names(["incremental"]))
+            before = dict(partition.scores)
+            if len(partition.converters):
+                scorer.require_readable(partition)
+                list(scorer.credit(partition, "incremental"))
+            gained = partition.scores_since(before)
     with job.finish() as session:
-        if partition is not None and left[-1] in stored_partitions.keys_of(
-            session, claim.dataset_pk
-        ):
-            for name, data in partition.scores_since(before).items():
-                stored_partitions.keep_scores(session, left[-1], claim.model_pk, name, data)
+        if gained:
+            stored_partitions.keep_scores(
+                session, claim.dataset_pk, left[-1], gained, claim.model_pk
+            )
         is_active = session.get_one(DatasetRow, claim.dataset_pk).active_model_id == scorer.model_id
         if len(left) > 1 and is_active:
-            score.enqueue(session, claim.dataset_pk, claim.model_pk, below=left[-1])
+            score.enqueue(session, claim.dataset_pk, claim.model_pk, below=left[-1].first_slot)
         drop_old_scores(session, claim.dataset_pk)
 
 
 def score_ahead(session: Session, model: ModelRow) -> None:
     """Queues the scoring of a large dataset, for a model that has become active."""
-    is_large = len(stored_partitions.keys_of(session, model.dataset_pk)) > 1
+    is_large = len(Store(session, model.dataset_pk).partitions) > 1
     config = TrainingConfig(**model.config)
     is_visit_log = model.mix_info is not None and model.mix_info["is_visit_log"]
     by_networks = config.controls == "other-journeys" and not is_visit_log
@@ -113,10 +119,12 @@ def score_ahead(session: Session, model: ModelRow) -> None:
         score.enqueue(session, model.dataset_pk, model.pk)
 
 
-def forget_user(session: Session, dataset_pk: int, names: set[str]) -> None:
-    """Drops the partitions, answers and running jobs that may hold those user or journey ids."""
-    stored_partitions.remove_holding(session, dataset_pk, names)
+def forget_user(session: Session, dataset_pk: int, slots: pl.Series) -> None:
+    """Drops the parts, answers and running jobs that may hold someone who has left those slots."""
+    stored_partitions.drop_around(session, dataset_pk, slots)
+    stored_partitions.drop_stale(session, dataset_pk)
     reports.forget_answers(session, dataset_pk)
     comparing = session.scalars(select(JobRow).filter_by(dataset_pk=dataset_pk, kind=compare.kind))
-    for job in [*comparing, *queue.in_line(session, dataset_pk, partitions.PARTITIONS)]:
+    scoring = session.scalars(select(JobRow).filter_by(dataset_pk=dataset_pk, kind=score.kind))
+    for job in [*comparing, *scoring, *queue.in_line(session, dataset_pk, partitions.PARTITIONS)]:
         queue.take_back(session, job)

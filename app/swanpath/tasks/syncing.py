@@ -21,9 +21,10 @@ from swanpath.mix.sharing import Sharing
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.reports import LEARNED, CreditQuery
 from swanpath.schemas.syncs import SyncRequest
-from swanpath.storage import datasets, events, journeys, loads, models, warehouse
+from swanpath.storage import datasets, events, journeys, models, warehouse
 from swanpath.storage.announcements import announce
 from swanpath.storage.database import Database, Now, now
+from swanpath.storage.partitions import Store
 from swanpath.storage.tables import ImportRow, JobRow, SyncRow
 from swanpath.tasks import importing, partitions
 from swanpath.tasks.answering import Work, load_scorer
@@ -108,9 +109,9 @@ def sync(job: RunningJob) -> None:
 def calibrate(job: RunningJob) -> None:
     """Works out the calibration and the sharing that writing credit back needs."""
     claim, work = job.claim, Work(job, gives_way=False)
-    work.state = partitions.catch_up(job, job.checkpoint)
-    work.share()
-    scorer = calibrated(work)
+    with work.caught_up():
+        work.share()
+        scorer = calibrated(work)
     parts = {"calibration": scorer.calibration, "sharing": scorer.sharing} if scorer else {}
     found: dict[str, Any] = {
         name: one.model_dump(mode="json") for name, one in parts.items() if one
@@ -169,7 +170,7 @@ class _Sync(importing.Import):
             )
         self._has_events |= bool(len(batch))
         with self._job.database.read() as session:
-            return events.without_stored(session, loads.view(session, self._row.dataset_pk), batch)
+            return events.without_stored(Store(session, self._row.dataset_pk), batch)
 
     def _found_nothing(self) -> NoReturn:
         # A first run that finds no event has misread its rows, and must say so.

@@ -42,8 +42,8 @@ track = question("track")(_examine)
 def watch(job: RunningJob) -> None:
     """Looks for alarms unasked, so that a webhook hears of an outage before any report."""
     work = Work(job, gives_way=False)
-    work.state = partitions.catch_up(job, job.checkpoint)
-    _examine(work)
+    with work.caught_up():
+        _examine(work)
     with job.finish():
         pass
 

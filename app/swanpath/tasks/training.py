@@ -144,7 +144,7 @@ def prepare(job: RunningJob) -> None:
     with job.database.read() as session:
         row, config = _model_of(job, session)
         if job.claim.arguments.get("latest"):
-            config = replace(config, as_of=journeys.latest_time(session, row.dataset_pk))
+            config = replace(config, as_of=journeys.summary(session, row.dataset_pk).latest)
         parent = None if row.lineage is None else artifacts.load_manifest(_parent(session, row))
         since = None if parent is None else parent.config.as_of
         lookback = row.dataset.lookback_days * DAY
@@ -245,20 +245,22 @@ def gather(job: RunningJob) -> None:
     work = Work(job, gives_way=False, scores=False)
     with job.database.read() as session:
         row, config = _model_of(job, session)
-    work.state = partitions.catch_up(job, job.checkpoint)
-    log, as_of = work.media_log(), None if job.claim.arguments.get("latest") else config.as_of
-    info = MixInfo(
-        is_visit_log=log.is_visit_log, roles=log.roles, spend_revision=row.dataset.spend_revision
-    )
-    history = None
-    # Exposures have their own estimator, and need no mix model.
-    if not row.has_networks or {"budget", "demand"} & set(log.roles.values()):
-        try:
-            history = history_of(log, as_of)
-        except TooLittle as reason:
-            info.note = f"No mix model can be fitted, since {reason}."
-            if not row.has_networks:
-                raise InvalidInput(info.note, code="too-little-history") from None
+    with work.caught_up():
+        log, as_of = work.media_log(), None if job.claim.arguments.get("latest") else config.as_of
+        info = MixInfo(
+            is_visit_log=log.is_visit_log,
+            roles=log.roles,
+            spend_revision=row.dataset.spend_revision,
+        )
+        history = None
+        # Exposures have their own estimator, and need no mix model.
+        if not row.has_networks or {"budget", "demand"} & set(log.roles.values()):
+            try:
+                history = history_of(log, as_of)
+            except TooLittle as reason:
+                info.note = f"No mix model can be fitted, since {reason}."
+                if not row.has_networks:
+                    raise InvalidInput(info.note, code="too-little-history") from None
     with job.finish() as session:
         row = session.get_one(ModelRow, row.pk)
         if log.is_visit_log or history is not None or info.note:

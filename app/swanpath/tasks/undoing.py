@@ -8,27 +8,25 @@ from swanpath.jobs.running import RunningJob
 from swanpath.storage import datasets, features, loads, models
 from swanpath.storage.loads import LoadChange
 from swanpath.storage.tables import ImportRow
-from swanpath.tasks.cleaning import BULK
+from swanpath.tasks.cleaning import BULK, tidy
 from swanpath.tasks.importing import record_failure
-from swanpath.tasks.restitching import Restitching
 
 
 @task("undo", Priority.IMPORT, line=BULK, on_failure=record_failure)
 def undo(job: RunningJob) -> None:
-    with job.database.read() as session:
-        change = change_to_undo(session, session.get_one(ImportRow, job.claim.import_pk))
-    restitching = Restitching(job, change)
-    restitching.list_users_in([*change.show, *change.hide])
-    restitching.stage_listed()
-    with restitching.flipping() as session:
+    with job.finish() as session:
         row = session.get_one(ImportRow, job.claim.import_pk)
-        change_to_undo(session, row)
+        change = change_to_undo(session, row)
         if change.show:
             kinds = features.kinds(session, row.dataset_pk) | (row.displaced_kinds or {})
             features.reset(session, row.dataset_pk, kinds)
         if row.load_pk in loads.view(session, row.dataset_pk).shown:
             sharers = [one.pk for one in datasets.stitched_from(session, row.dataset_pk)]
             models.note_undone(session, [row.dataset_pk, *sharers], row)
+        loads.set_published(session, change.hide, False)
+        loads.set_published(session, change.show, True)
+        datasets.note_new_events(session, row.dataset)
+        tidy.enqueue(session, row.dataset_pk)
         session.delete(row)
 
 
@@ -52,7 +50,7 @@ def change_to_undo(session: Session, row: ImportRow) -> LoadChange:
     earlier = (row.displaced_kinds or {}) if change.show else {}
     now = features.kinds(session, row.dataset_pk)
     clashing = [name for name, kind in earlier.items() if now.get(name, kind) != kind]
-    if clashing and view.overlaps:
+    if clashing and len(view.shown) > 1:
         raise Conflict(
             f"Undoing it would bring back {clashing[0]} as a {earlier[clashing[0]]}, which data "
             "stored since may have in the other kind. Undo the later imports first, or import the "

@@ -1,4 +1,4 @@
-"""What every shape does, in two steps with a sort between them."""
+"""What every shape does, in two steps with a shuffle between them."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,8 +15,7 @@ from swanpath.ingest.columns import Feature, Layout
 from swanpath.ingest.currencies import Converter
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.table import LINE, Table
-from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import TouchFields, json_object
+from swanpath.ingest.frames import KEY, json_object
 from swanpath.schemas.imports import MOST_LISTED, Mapping, Rejection
 
 FINGERPRINT = "fingerprint"
@@ -37,18 +36,13 @@ class FileShape(ABC):
 
     most_rows_per_key: ClassVar[int | None] = limits.ROWS_PER_GROUP
 
-    @property
-    def touch_fields(self) -> TouchFields | None:
-        """If its journeys are packed in the CSV form."""
-        return None
-
     @abstractmethod
     def rows(self, cells: Cells) -> pl.DataFrame:
         """The good rows as values. Those with the same KEY will be assembled together."""
 
     @abstractmethod
     def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Packed journeys, or packed events."""
+        """Returns the journeys or the events, in the columns of `ingest/frames.py`."""
 
     def finish(self) -> None:  # noqa: B027
         """Say what only the whole file shows."""
@@ -63,10 +57,10 @@ class FileShape(ABC):
             is_role = one.is_region and cells.has("region")
             return (cells.region if is_role else cells.text)(one.column)
 
-        return {column_of(one): read(one) for one in self.features(group)}
+        return {one.qualified: read(one) for one in self.features(group)}
 
     def context(self) -> pl.Expr | None:
-        fields = [pl.col(column_of(one)).alias(one.name) for one in self.features("context")]
+        fields = [pl.col(one.qualified).alias(one.name) for one in self.features("context")]
         return pl.struct(fields) if fields else None
 
     def fingerprints(self, cells: Cells) -> pl.Series:
@@ -99,13 +93,9 @@ class FileShape(ABC):
         return journeys
 
 
-def with_amounts_packed(rows: pl.DataFrame) -> pl.DataFrame:
+def with_amounts_as_json(rows: pl.DataFrame) -> pl.DataFrame:
     """With one column of JSON, `amounts`."""
     named = [one.alias(one.name.removeprefix("amounts.")) for one in rows.select(AMOUNTS)]
     return rows.with_columns(
         amounts=json_object(sorted(named, key=lambda one: one.name), len(rows))
     )
-
-
-def column_of(feature: Feature) -> str:
-    return f"feature_{feature.column}"

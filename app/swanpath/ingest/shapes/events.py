@@ -7,14 +7,12 @@ import polars as pl
 
 from swanpath.ingest.cells import Cells
 from swanpath.ingest.files.table import LINE
-from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import json_object, pack_event_columns
+from swanpath.ingest.frames import KEY
 from swanpath.ingest.shapes.base import (
     AMOUNTS,
     FINGERPRINT,
     FileShape,
-    column_of,
-    with_amounts_packed,
+    with_amounts_as_json,
 )
 from swanpath.ingest.shapes.log_checks import LogChecks
 from swanpath.ingest.shapes.log_events import events_of, sales_in_a_row
@@ -68,16 +66,11 @@ class Events(FileShape):
         rows = self._orders.assemble(one_touch_a_visit(rows, self.diagnostics))
         rows = self._with_days_in_order(with_links(rows))
         self._checks.observe(rows)
-        groups = {group: self.features(group) for group in ("features", "context")}
-        groups["order_context"] = [one for one in self.features() if one.is_region]
-        for group, features in groups.items():
-            values = [rows[column_of(one)].alias(one.name) for one in features]
-            rows = rows.with_columns(json_object(values, len(rows)).alias(group))
-        rows = with_amounts_packed(rows.with_columns(AMOUNTS / sales_in_a_row()))
+        rows = with_amounts_as_json(rows.with_columns(AMOUNTS / sales_in_a_row()))
         # Of rows with the same id the last one holds, so those must be stored in the file's order.
         if rows["id"].null_count() < len(rows):
             rows = rows.sort(KEY, LINE)
-        return pack_event_columns(events_of(rows))
+        return events_of(rows, [one.qualified for one in self.features() if one.is_region])
 
     def finish(self) -> None:
         self._checks.conclude()

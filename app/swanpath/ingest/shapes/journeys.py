@@ -12,8 +12,7 @@ from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import FeatureKind, Journey, kind_of
 from swanpath.ingest.cells import Cells
 from swanpath.ingest.files.table import LINE
-from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import JOURNEY_COLUMNS, pack_journey
+from swanpath.ingest.frames import KEY, as_json, frame_of_journeys
 from swanpath.ingest.shapes.base import FINGERPRINT, FileShape
 from swanpath.ingest.shapes.log_rows import read_order_details
 from swanpath.ingest.shapes.touches import counts
@@ -43,19 +42,21 @@ class WholeJourneys(FileShape):
             **self.feature_cells(cells),
         ).with_columns(more_context=pl.lit(None) if context is None else context)
 
-        packed, rejected = [], []
+        journeys, lines, rejected = [], [], []
         for row in rows.iter_rows(named=True):
             try:
-                fields = pack_journey(self._journey(row))
+                journeys.append(self._journey(row))
             except ValueError as error:
                 rejected.append(Rejection(row[LINE], _reason(error)))
             else:
-                # Stored ids depend on this, so the order's id and details have no part in it.
-                content = hashlib.blake2b(ascii(fields[:10]).encode(), digest_size=10).hexdigest()
-                packed.append((*fields, row["id"] or f"j-{content}", content, row[LINE]))
+                lines.append(row[LINE])
         self.diagnostics.reject(rejected, len(rejected))
-        schema = JOURNEY_COLUMNS | pl.Schema({KEY: str, FINGERPRINT: str, LINE: int})
-        return pl.DataFrame(packed, schema, orient="row")
+        contents = pl.Series(FINGERPRINT, list(map(_digest, journeys)), pl.String)
+        return frame_of_journeys(journeys).with_columns(
+            contents,
+            pl.Series(LINE, lines, pl.Int64),
+            pl.col("id").fill_null("j-" + contents).alias(KEY),
+        )
 
     def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
         has_id = pl.col("id").is_not_null()
@@ -66,7 +67,7 @@ class WholeJourneys(FileShape):
             pl.col("id").fill_null(pl.format("{}:{}", KEY, number)), rows=1
         )
         faults = {"an earlier row has this id": ~pl.col("id").is_first_distinct()}
-        return self.without_faulty(journeys, faults).select(JOURNEY_COLUMNS.names())
+        return self.without_faulty(journeys, faults).drop(KEY, FINGERPRINT, LINE, "rows")
 
     def _journey(self, row: dict[str, Any]) -> Journey:
         given = {name: row.get(name) for name in JourneyIn.model_fields}
@@ -90,6 +91,14 @@ class WholeJourneys(FileShape):
                 field=f"line {row[LINE]}",
             )
         return journey
+
+
+def _digest(one: Journey) -> str:
+    """Stored ids depend on this, so the order's id and details have no part in it."""
+    outcome = (one.converted, one.converted_at, one.value, one.count)
+    touches = (as_json(one), one.touches[-1].time if one.touches else None)
+    fields = (one.id, one.user_id, *outcome, None, *touches, len(one.eligible_touches()))
+    return hashlib.blake2b(ascii(fields).encode(), digest_size=10).hexdigest()
 
 
 def _reason(error: ValueError) -> str:

@@ -10,7 +10,7 @@ from swanpath.ingest import column_names
 from swanpath.ingest.channels import ChannelOf, unmatched
 from swanpath.ingest.columns import Layout
 from swanpath.ingest.diagnostics import Diagnostics
-from swanpath.ingest.grouping import KEY
+from swanpath.ingest.frames import KEY
 from swanpath.schemas.imports import MOST_LISTED, Mapping
 
 

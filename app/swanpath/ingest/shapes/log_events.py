@@ -9,8 +9,17 @@ import polars as pl
 
 from swanpath.domain import limits
 from swanpath.domain.journey import ORDER_DETAILS
-from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import ids_within_users, in_ascii, json_object
+from swanpath.ingest.frames import (
+    CONTEXT,
+    EVENT_COLUMNS,
+    FEATURES,
+    KEY,
+    complete,
+    filled,
+    ids_within_users,
+    in_ascii,
+    json_object,
+)
 from swanpath.ingest.shapes.people import ID_COLUMNS
 
 # With the values that stand for their absence.
@@ -31,8 +40,9 @@ _ID, _TIME, _NUMBER = pl.col("id"), pl.col("time"), pl.col("number")
 _OUTCOME_TIME = pl.col("converted_at").fill_null(_TIME)
 
 
-def events_of(rows: pl.DataFrame) -> pl.DataFrame:
-    """A column for each field. A row may be a touch, and one other thing."""
+def events_of(rows: pl.DataFrame, regions: list[str]) -> pl.DataFrame:
+    """Returns the events. A row may be a touch, and one other thing. Of the context, an order has
+    only the columns `regions`."""
     ids = [rows[column].alias(kind) for kind, column in ID_COLUMNS.items() if column in rows]
     rows = rows.with_row_index("row").with_columns(
         *(
@@ -52,7 +62,8 @@ def events_of(rows: pl.DataFrame) -> pl.DataFrame:
         .when("links")
         .then(pl.lit("link"))
     )
-    others = rows.with_columns(kind=kind, context="order_context").drop_nulls("kind")
+    others = rows.drop(CONTEXT - pl.selectors.by_name(regions)).with_columns(kind=kind)
+    others = others.drop_nulls("kind")
     others = others.with_columns(
         id=pl.when("touches").then(_suffixed(pl.lit(":conversion"))).otherwise(_ID)
     )
@@ -61,14 +72,16 @@ def events_of(rows: pl.DataFrame) -> pl.DataFrame:
         makers[name](some) for (name,), some in others.partition_by("kind", as_dict=True).items()
     ]
     events = pl.concat([_touches(rows.filter("touches")), *parts], how="diagonal")
-    return events.sort("row", maintain_order=True)
+    events = filled(events.sort("row", maintain_order=True).drop("row"))
+    texts = pl.selectors.string() - FEATURES - CONTEXT
+    return complete(events.with_columns(pl.when(texts != "").then(texts)), EVENT_COLUMNS)
 
 
 def _touches(rows: pl.DataFrame) -> pl.DataFrame:
-    details = ["channel", "source", "medium", "campaign", "cost", "features", "context"]
+    details = ["channel", "source", "medium", "campaign", "cost"]
     rows = _with_ids(rows, _what(rows, "touch", _NAMING[:3])).with_columns(kind="touch_kind")
     details += ["visit_ends", "kind", "click_ids"]
-    touches = _events(rows, "touch", *details, time=_TIME + pl.col("later_by"))
+    touches = _events(rows, "touch", *details, FEATURES, CONTEXT, time=_TIME + pl.col("later_by"))
     return touches.with_columns(order_id=pl.lit(None, pl.String))
 
 
@@ -90,8 +103,8 @@ def _sales(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.filter(~is_told | pl.struct(KEY, "what", _ID.is_null()).is_first_distinct())
     time = _TIME + pl.when(is_later).then(0.0).otherwise("day_later_by")
     rows = _with_ids(rows, rows["what"])
-    details = ("value", "order_id", "context", *ORDER_DETAILS, *_RATE)
-    return _events(rows, "conversion", *details, time=time)
+    details = ("value", "order_id", *ORDER_DETAILS, *_RATE)
+    return _events(rows, "conversion", *details, CONTEXT, time=time)
 
 
 def _refunds(rows: pl.DataFrame) -> pl.DataFrame:
@@ -105,7 +118,7 @@ def _refunds(rows: pl.DataFrame) -> pl.DataFrame:
 def _goals(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(time=_OUTCOME_TIME)
     rows = _with_ids(rows, _what(rows, "conversion", ()), goals=rows["goal"])
-    return _events(rows, "conversion", "value", "goal", "context", *ORDER_DETAILS)
+    return _events(rows, "conversion", "value", "goal", CONTEXT, *ORDER_DETAILS)
 
 
 def _links(rows: pl.DataFrame) -> pl.DataFrame:
@@ -119,7 +132,9 @@ def _links(rows: pl.DataFrame) -> pl.DataFrame:
     return _events(rows.with_columns(_ID.fill_null(made)), "identify")
 
 
-def _events(rows: pl.DataFrame, kind: str, *details: str, time: pl.Expr = _TIME) -> pl.DataFrame:
+def _events(
+    rows: pl.DataFrame, kind: str, *details: str | pl.Expr, time: pl.Expr = _TIME
+) -> pl.DataFrame:
     return rows.select("row", "id", "user_id", "ids", *details, type=pl.lit(kind), time=time)
 
 

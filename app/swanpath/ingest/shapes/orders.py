@@ -11,7 +11,7 @@ from swanpath.ingest.cells import Cells, blanked
 from swanpath.ingest.columns import Layout
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.table import LINE, Table
-from swanpath.ingest.grouping import KEY
+from swanpath.ingest.frames import KEY
 from swanpath.ingest.shapes.base import AMOUNTS, ORDER_COLUMNS
 from swanpath.ingest.shapes.log_rows import LogRows
 from swanpath.schemas.imports import Mapping

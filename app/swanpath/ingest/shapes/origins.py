@@ -9,7 +9,7 @@ from swanpath.domain import limits
 from swanpath.ingest import column_names, sites
 from swanpath.ingest.cells import Cells, blanked, given, mapped, tidied
 from swanpath.ingest.channels import NO_ORIGIN
-from swanpath.ingest.packing import json_object
+from swanpath.ingest.frames import json_object
 from swanpath.schemas.imports import Mapping, Role
 
 # What an origin rests on, where that is not the row's own tags.

@@ -3,22 +3,15 @@
 from dataclasses import dataclass
 
 import polars as pl
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from swanpath.domain import limits
 from swanpath.domain.event import digests
-from swanpath.ingest.cells import Cells, blanked, mapped
+from swanpath.ingest.cells import Cells, blanked
 from swanpath.ingest.files.table import LINE
-from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import (
-    JOURNEY_COLUMNS,
-    TouchFields,
-    body_of_lines,
-    in_ascii,
-    touch_lines,
-)
+from swanpath.ingest.frames import CONTEXT, JOURNEY_COLUMNS, KEY, complete, in_ascii
 from swanpath.ingest.parsing import parse_path
-from swanpath.ingest.shapes.base import FileShape, column_of
+from swanpath.ingest.shapes.base import FileShape
 from swanpath.schemas.values import without_nulls
 
 # Names that need no quotes and no tidying, between arrows that cannot be part of a name.
@@ -34,10 +27,6 @@ class Paths(FileShape):
 
     _has_steps: bool = False
     _suspect: str | None = None
-
-    @property
-    def touch_fields(self) -> TouchFields:
-        return {"channel": "category"}
 
     def rows(self, cells: Cells) -> pl.DataFrame:
         cells.require(cells.raw("path"), "path")
@@ -60,7 +49,7 @@ class Paths(FileShape):
 
     def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
         context, value = self.context(), pl.col("value")
-        alike = [KEY, "id", "path", "user_id", "date", *map(column_of, self.features())]
+        alike = [KEY, "id", "path", "user_id", "date", *(one.qualified for one in self.features())]
         paths = (
             rows.sort(KEY, LINE)
             .group_by(alike, maintain_order=True)
@@ -82,7 +71,7 @@ class Paths(FileShape):
             "Paths with a value but no conversion, whose value no report counts",
             len(paths.filter(pl.col("stray") > 0)),
         )
-        return _packed(paths, has_context=context is not None)
+        return _journeys(paths, has_context=context is not None)
 
     def finish(self) -> None:
         if self._suspect and not self._has_steps and not self.mapping.path_separator:
@@ -132,17 +121,14 @@ def _counts(cells: Cells, converted_at: pl.Series) -> tuple[pl.Series, pl.Series
     return won, lost
 
 
-def _packed(paths: pl.DataFrame, has_context: bool) -> pl.DataFrame:
+def _journeys(paths: pl.DataFrame, has_context: bool) -> pl.DataFrame:
     """A journey for each path's converters, and one for its others."""
-    lines = _lines(paths["path"])
+    channels = paths["path"].str.json_decode(pl.List(pl.String))
     paths = paths.with_row_index("row").with_columns(
         name=pl.col("id").fill_null(_names(paths, has_context)),
-        body=body_of_lines(pl.col("context") if has_context else None, pl.lit(lines)),
-        eligible_touches=pl.col("path")
-        .str.replace_all(r"\\.", "")
-        .str.count_matches('"', literal=True)
-        // 2,
-        **dict.fromkeys(("lookback", "last_touch_at", "order_id", "order_details"), pl.lit(None)),
+        channel=channels,
+        length=channels.list.len(),
+        eligible_touches=channels.list.len(),
     )
     won, lost, name = pl.col("won"), pl.col("lost"), pl.col("name")
     stands_alone = pl.col("id").is_not_null() & ((won == 0) | (lost == 0))
@@ -160,21 +146,9 @@ def _packed(paths: pl.DataFrame, has_context: bool) -> pl.DataFrame:
         value=(pl.col("stray") / lost).replace(0, None),
         count=lost,
     )
-    parts = (
-        one.select("row", *JOURNEY_COLUMNS).cast(JOURNEY_COLUMNS) for one in (converters, others)
-    )
-    return pl.concat(parts).sort("row", maintain_order=True).drop("row")
-
-
-def _lines(paths: pl.Series) -> pl.Series:
-    """The channels in the CSV form."""
-    is_plain = paths.str.contains(r'^\["[^",\\]+"(,"[^",\\]+")*\]$')
-    plain = paths.str.slice(2).str.head(-2).str.replace_all('","', "\n", literal=True)
-    quoted = mapped(
-        blanked(paths, is_plain),
-        lambda path: "\n".join(touch_lines(pl.DataFrame([from_json(path)]))),
-    )
-    return quoted.fill_null(plain)
+    kept = pl.selectors.by_name(JOURNEY_COLUMNS, require_all=False) | CONTEXT
+    both = pl.concat([converters, others], how="diagonal_relaxed").sort("row", maintain_order=True)
+    return complete(both.select(kept), JOURNEY_COLUMNS).cast(JOURNEY_COLUMNS)
 
 
 def _names(paths: pl.DataFrame, has_context: bool) -> pl.Series:

@@ -5,7 +5,7 @@ import polars as pl
 from swanpath.domain import limits
 from swanpath.domain.event import PLACEHOLDERS, VISIT_SECONDS, IdKind
 from swanpath.ingest.cells import Cells, blanked
-from swanpath.ingest.grouping import KEY
+from swanpath.ingest.frames import KEY
 from swanpath.ingest.id_columns import LIKE_AN_EMAIL
 from swanpath.ingest.shapes.log_rows import LogRows
 

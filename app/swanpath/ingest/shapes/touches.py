@@ -5,21 +5,13 @@ import polars as pl
 from swanpath.domain import limits
 from swanpath.ingest.cells import Cells, blanked
 from swanpath.ingest.files.table import LINE
-from swanpath.ingest.grouping import KEY
-from swanpath.ingest.packing import (
-    JOURNEY_COLUMNS,
-    TouchFields,
-    body_of_lines,
-    packed_details,
-    touch_lines,
-)
+from swanpath.ingest.frames import CONTEXT, FEATURES, JOURNEY_COLUMNS, KEY, TOUCH_COLUMNS, complete
 from swanpath.ingest.parsing import TOO_MANY_TOUCHES
 from swanpath.ingest.shapes.base import (
     FINGERPRINT,
     ORDER_COLUMNS,
     FileShape,
-    column_of,
-    with_amounts_packed,
+    with_amounts_as_json,
 )
 from swanpath.ingest.shapes.log_rows import LogRows, read_log_rows
 
@@ -35,22 +27,6 @@ _FAULTS = _TOO_LONG | {
 
 
 class Touches(FileShape):
-    @property
-    def touch_fields(self) -> TouchFields:
-        fields: TouchFields = {
-            "channel": "category",
-            "time": "number",
-            "campaign": "category",
-            "cost": "number",
-        }
-        if self.layout.columns.keys() & {"kind", "type", "event"}:
-            fields["kind"] = "category"
-        if self.layout.places("click_id") or self.layout.places("url"):
-            fields["click_ids"] = "category"
-        return fields | {
-            one.qualified: self.kinds[one.qualified] for one in self.features("features")
-        }
-
     def rows(self, cells: Cells) -> pl.DataFrame:
         log = read_log_rows(cells, self.converter)
         user_id, channel = cells.identifier("user_id"), self.channels(log)
@@ -66,7 +42,8 @@ class Touches(FileShape):
             user_id=user_id,
             position=cells.number("position"),
             time=blanked(log.time, ~log.touches),
-            touch=blanked(self.packed_touches(cells, channel, log), ~log.touches),
+            is_touch=log.touches,
+            **self.touch_cells(cells, channel, log),
             converts=log.converts,
             converted_at=log.converted_at.fill_null(blanked(log.time, log.touches)),
             value=log.value,
@@ -83,7 +60,7 @@ class Touches(FileShape):
         else:
             number = pl.int_range(1, pl.len() + 1).over(KEY, order_by=FINGERPRINT)
             rows = rows.with_columns(pl.format("{}:{}", KEY, number).alias(KEY))
-        is_touch, value = pl.col("touch").is_not_null(), pl.col("value")
+        is_touch, value = pl.col("is_touch"), pl.col("value")
         is_late = pl.col("time") > pl.col("converted_at").min().over(KEY)
         journeys = (
             rows.sort(KEY, "time", "position", LINE, nulls_last=True)
@@ -93,22 +70,22 @@ class Touches(FileShape):
                 pl.col("user_id", "count", "order_id").drop_nulls().first(),
                 ORDER_COLUMNS.drop_nulls().first(),
                 pl.col(LINE, "converted_at").min(),
-                pl.col("touch").str.join("\n"),
+                *_lists(rows),
                 value.max(),
-                *self.first_context(),
+                CONTEXT.drop_nulls().first(),
                 converted=pl.col("converts").any(),
                 eligible_touches=pl.col("eligible").sum(),
                 first_touch_at=pl.col("time").min(),
                 last_touch_at=pl.col("time").max(),
                 rows=pl.len(),
-                length=pl.col("touch").count(),
+                length=pl.col("is_touch").sum(),
                 timed=pl.col("time").count(),
                 values=value.filter(value > 0).n_unique(),
                 sales=pl.col("converted_at").drop_nulls().n_unique(),
                 counts=pl.col("count").drop_nulls().n_unique(),
             )
         )
-        return self.packed(self.without_faulty(journeys, _FAULTS))
+        return _finished(self.without_faulty(journeys, _FAULTS))
 
     def channels(self, log: LogRows) -> pl.Series:
         origin = log.origin
@@ -119,25 +96,27 @@ class Touches(FileShape):
             [named or self.channel_of(*tags) for named, *tags in origins], dtype=pl.String
         )
 
-    def packed_touches(self, cells: Cells, channel: pl.Series, log: LogRows) -> pl.Series:
-        features = self.feature_cells(cells, "features").values()
-        optional = {"kind": log.touch_kind, "click_ids": log.click_ids}
-        more = [values for name, values in optional.items() if name in self.touch_fields]
-        columns = [channel, log.time, log.origin.campaign, log.cost, *more, *features]
-        return touch_lines(pl.DataFrame(dict(zip(self.touch_fields, columns, strict=True))))
+    def touch_cells(self, cells: Cells, channel: pl.Series, log: LogRows) -> dict[str, pl.Series]:
+        """Returns the columns of a touch, but for its time."""
+        return self.feature_cells(cells, "features") | {
+            "channel": channel,
+            "campaign": log.origin.campaign,
+            "cost": log.cost,
+            "kind": log.touch_kind,
+            "click_ids": log.click_ids,
+        }
 
-    def first_context(self) -> list[pl.Expr]:
-        return [pl.col(column_of(one)).drop_nulls().first() for one in self.features("context")]
 
-    def packed(self, journeys: pl.DataFrame) -> pl.DataFrame:
-        body = body_of_lines(self.context(), pl.col("touch"))
-        journeys = journeys.with_columns(
-            pl.col("count").fill_null(1),
-            body=body,
-            lookback=None,
-            order_details=packed_details(with_amounts_packed(journeys)),
-        )
-        return journeys.select(JOURNEY_COLUMNS.names()).cast(JOURNEY_COLUMNS)
+def _lists(rows: pl.DataFrame) -> list[pl.Expr]:
+    """Returns what gathers the touches of each journey, in the columns that have a value."""
+    columns = rows.select(*TOUCH_COLUMNS, FEATURES)
+    return [pl.col(one.name).filter("is_touch") for one in columns if one.count()]
+
+
+def _finished(journeys: pl.DataFrame) -> pl.DataFrame:
+    journeys = with_amounts_as_json(journeys).with_columns(pl.col("count").fill_null(1))
+    journeys = complete(journeys, JOURNEY_COLUMNS).cast(JOURNEY_COLUMNS)
+    return journeys.select(*JOURNEY_COLUMNS, FEATURES, CONTEXT)
 
 
 def counts(cells: Cells) -> pl.Series:
@@ -159,7 +138,7 @@ class CriteoLog(Touches):
         return cells.good(
             **{KEY: user_id, FINGERPRINT: self.fingerprints(cells)},
             time=log.time,
-            touch=self.packed_touches(cells, log.origin.channel, log),
+            **self.touch_cells(cells, log.origin.channel, log),
             converted_at=log.converted_at,
             order_id=log.order_id,
             value=log.value,
@@ -180,17 +159,17 @@ class CriteoLog(Touches):
         journeys = (
             pl.concat([rows.drop("converted_at", "order_id", "value"), sales], how="diagonal")
             .sort(KEY, "time", is_sale, LINE)
-            .with_columns(number=starts.cum_sum().set_sorted())
+            .with_columns(number=starts.cum_sum().set_sorted(), is_touch=~is_sale)
             .group_by("number", maintain_order=True)
             .agg(
-                pl.col("touch").str.join("\n"),
+                *_lists(rows),
                 pl.col("converted_at", "order_id", "value").last(),
                 pl.col(LINE).min(),
-                *self.first_context(),
+                CONTEXT.drop_nulls().first(),
                 user_id=pl.col(KEY).first(),
                 first_at=pl.col("time").first(),
                 last_touch_at=pl.when(~is_sale).then("time").max(),
-                length=pl.col("touch").count(),
+                length=pl.col("is_touch").sum(),
             )
         )
         start = pl.col("first_at").cast(pl.String).str.strip_suffix(".0")
@@ -202,4 +181,4 @@ class CriteoLog(Touches):
             rows="length",
             eligible_touches="length",
         )
-        return self.packed(self.without_faulty(journeys, _TOO_LONG))
+        return _finished(self.without_faulty(journeys, _TOO_LONG))

@@ -6,7 +6,7 @@ from swanpath.domain.event import VISIT_SECONDS
 from swanpath.ingest.channels import NO_ORIGIN
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.table import LINE
-from swanpath.ingest.grouping import KEY
+from swanpath.ingest.frames import KEY
 from swanpath.ingest.shapes.origins import GUESS, REFERRER, RETURN, SESSION, UNPAID_MEDIA
 
 # Paying can take longer than a visit lasts.
