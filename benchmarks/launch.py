@@ -52,7 +52,7 @@ def main() -> None:
         with service.database.read() as session:
             dataset_pk = datasets.get(session, "d").pk
             table = tabulate(journeys.stream(session, dataset_pk))
-            end = journeys.latest_time(session, dataset_pk)
+            end = journeys.summary(session, dataset_pk).latest
         channels = table.touch_columns["channel"]
         is_new = channels.values == channels.labels.index(options.channel)
         groups = {options.channel: np.bincount(table.owners, is_new) > 0, "all": table.lengths > 0}

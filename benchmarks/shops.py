@@ -24,7 +24,7 @@ from swanpath.columnar.partition import Partition
 from swanpath.columnar.scope import ReportData
 from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, Journey
 from swanpath.domain.training import TrainingConfig, config_for
-from swanpath.ingest.frames import pack_event_columns, unpack_journey
+from swanpath.ingest.frames import journeys_in
 from swanpath.ingest.stitching import Cut, stitch
 from swanpath.model.ensemble import prepare_device
 from swanpath.reports.building import ReportModel, build_report
@@ -71,8 +71,8 @@ def journeys_of(log: pl.DataFrame) -> Iterator[Journey]:
     """The steps of an import, without a file or a database."""
     events = log.sort("user_id", maintain_order=True).with_row_index("id")
     events = events.with_columns(pl.col("id").cast(pl.String), order_id=pl.lit(None, pl.String))
-    stitched = stitch(pack_event_columns(events), Cut(LOOKBACK, str))
-    return map(unpack_journey, stitched.journeys.iter_rows())
+    stitched = stitch(events, Cut(LOOKBACK, str))
+    return iter(journeys_in(stitched.journeys))
 
 
 def scorer_of(journeys: list[Journey], config: TrainingConfig) -> Scorer:

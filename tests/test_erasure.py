@@ -1,14 +1,23 @@
 """Erasing a user, and pruning models."""
 
 import json
+import zlib
 
 import pytest
 from sqlalchemy import select
 
-from swanpath.storage import stitching
-from swanpath.storage.tables import Base, MemberRow, ModelRow, PartitionRow, SnapshotChunkRow
-from swanpath.tasks import importing
-from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only, start_training
+from swanpath.storage.tables import Base, MemberRow, ModelRow, PartRow, SnapshotChunkRow
+from swanpath.tasks.staging import Staging
+from tests.support.api import (
+    count_rows,
+    ok,
+    refusal,
+    run_jobs,
+    send,
+    sqlite_only,
+    start_training,
+    stored_rows,
+)
 from tests.support.data import market, path
 from tests.support.events import as_csv, order, post, touch
 from tests.support.files import credit, imported, start_import, stored, stored_paths
@@ -25,6 +34,12 @@ def tables_that_mention(service, text):
     with service.database.read() as session:
         tables = Base.metadata.sorted_tables
         rows = {table.name: session.execute(select(table)).all() for table in tables}
+    # What is compressed would never seem to mention anything.
+    rows["pieces"] = [row.values() for row in stored_rows(service)]
+    rows["partition_parts"] = [
+        [zlib.decompress(row.data) if row.name == "columns" else row.data]
+        for row in rows["partition_parts"]
+    ]
     return {name for name in rows if text in repr([tuple(row) for row in rows[name]])}
 
 
@@ -47,7 +62,7 @@ def test_no_table_keeps_the_user_and_no_undoing_brings_them_back(service, client
     assert credit(client)["new"] == 1
 
     assert erase(client)["events"] == 4
-    assert count_rows(service, PartitionRow) == 0
+    assert count_rows(service, PartRow) == 0
     assert tables_that_mention(service, '"keys":["') == set()
     assert ok(client.post("/events", **keyed), 201) == answer
     assert stored_paths(client) == [("b", True)]
@@ -62,25 +77,20 @@ def test_no_table_keeps_the_user_and_no_undoing_brings_them_back(service, client
 
 
 @sqlite_only
-@pytest.mark.parametrize("step", [(importing, "stitch"), (stitching, "stitched_journeys")])
+@pytest.mark.parametrize("step", ["_plan", "_write_index", "_settle"])
 def test_imports_under_way_leave_the_user_out(service, client, monkeypatch, step):
-    def erase_once_read(*arguments):
+    def erase_before(*arguments):
         monkeypatch.undo()
-        rows = getattr(*step)(*arguments)
-        assert USER in rows.journeys["user_id"]
         assert erase(client)["pending_imports"] == started
-        return rows
+        return getattr(Staging, step)(*arguments)
 
-    if stitching in step:
-        # One whom the dataset knows is read back, and a new one is stitched from the file's rows.
-        post(client, touch("z", 0, USER))
+    post(client, touch("z", 0, USER))
     started = [
         start_import(client, as_csv(touch("a", 1, USER), touch("a", 1, "bob"))),
         start_import(client, as_csv(touch("b", 2, USER), touch("b", 2, "bob"))),
         start_import(client, lines(path("c", user_id=USER), path("d"))),
     ]
-    # The worst moment: the job has stitched the user's journey, and is about to write it.
-    monkeypatch.setattr(*step, erase_once_read)
+    monkeypatch.setattr(Staging, step, erase_before)
     run_jobs(service)
     assert {one["status"] for one in ok(client.get("/imports"))["items"]} == {"ready"}
     assert stored_paths(client) == [("a > b", False), ("d", False)]
@@ -99,7 +109,7 @@ def test_a_training_begins_again_and_no_example_stays(service, client):
         row.uncertainty = row.uncertainty | {"boundary_cases": cases}
     running = start_training(client, **TINY | {"members": 2})
     run_jobs(service, most=2)
-    assert tables_that_mention(service, "of-ann") == {"journeys", "models", "snapshot_chunks"}
+    assert tables_that_mention(service, "of-ann") == {"pieces", "models", "snapshot_chunks"}
 
     assert erase(client)["restarted_models"] == [running]
     assert (count_rows(service, SnapshotChunkRow), count_rows(service, MemberRow)) == (0, 1)

@@ -4,19 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from swanpath.storage.links import IdentityComponents
-from swanpath.storage.stitching import stitched_journeys
 
 from swanpath.domain import limits
 from swanpath.domain.journey import DAY
 from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
-from swanpath.ingest.frames import pack_events, unpack_journey
+from swanpath.ingest.frames import frame_of_events, journeys_in
 from swanpath.ingest.stitching import Cut, stitch
 from swanpath.schemas.datasets import ChannelRule
 from swanpath.schemas.events import EventIn
-from swanpath.services import background
-from swanpath.storage import loads
-from tests.support.api import ok, refusal, run_jobs, send, sqlite_only
+from swanpath.storage.partitions import Store
+from tests.support.api import ok, refusal, send, sqlite_only
 from tests.support.data import path
 from tests.support.events import as_csv, order, post, touch
 from tests.support.files import credit, imported, stored, stored_paths
@@ -24,8 +21,8 @@ from tests.support.files import credit, imported, stored, stored_paths
 
 def stitched_from(*sent, days=30):
     events = [EventIn.model_validate(event).to_event() for event in sent]
-    stitched = stitch(pack_events(events), Cut(days * DAY, channel_finder(DEFAULT_RULES)))
-    return [unpack_journey(row) for row in stitched.journeys.iter_rows()]
+    stitched = stitch(frame_of_events(events), Cut(days * DAY, channel_finder(DEFAULT_RULES)))
+    return journeys_in(stitched.journeys)
 
 
 def cut(*sent, days=30):
@@ -144,18 +141,11 @@ def test_a_user_with_30_000_touches_and_300_orders(client, service):
     assert (done["events"], done["journeys"], done["conversions"]) == (30_300, 300, 300)
     with service.database.read() as session:
         tracemalloc.start()
-        stitched_journeys(session, 1, loads.view(session, 1), IdentityComponents(["u"]))
+        list(Store(session, 1).frames())
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     # Nothing grows with touches times orders, which would be nine million pairs.
     assert peak < 1500 * len(log)
-
-
-def test_only_the_users_touched_are_stitched_again(client):
-    post(client, touch("A", 0, "u"), touch("B", 0, "v"))
-    post(client, touch("C", 1, "u"))
-    # A journey that is written again goes to the end of the list.
-    assert [journey["user_id"] for journey in ok(client.get("/journeys"))["items"]] == ["v", "u"]
 
 
 def test_a_journey_keeps_its_id_and_changes_only_through_its_events(client):
@@ -210,10 +200,7 @@ def test_changing_the_lookback_stitches_everyone(client, service, monkeypatch):
     short = [("A", False), ("A", False), ("B", True), ("B", True), ("Posted", False)]
     assert stored_paths(client) == short
 
-    monkeypatch.setattr(background, "EVENTS_IN_A_REQUEST", 3)
-    assert ok(client.patch("/datasets/default", json={"lookback_days": 30}))["changing"]
-    assert stored_paths(client) == short
-    run_jobs(service)
+    ok(client.patch("/datasets/default", json={"lookback_days": 30}))
     assert stored_paths(client) == [("A > B", True), ("A > B", True), ("Posted", False)]
 
 

@@ -4,15 +4,17 @@ import gc
 import json
 import tempfile
 import threading
+from pathlib import Path
 
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swanpath.domain.errors import InvalidInput
-from swanpath.ingest import grouping
+from swanpath.ingest import spill
+from swanpath.ingest.frames import hashes
 from swanpath.ingest.reading import Destination
+from swanpath.ingest.shapes.base import FileShape
 from tests.support.files import LOG, bad_rows, journeys_in, paths, paths_in, read, warned
 
 CRITEO = (
@@ -325,28 +327,24 @@ def test_spaces_that_look_alike_name_one_channel():
 
 
 @given(st.lists(st.lists(st.text("abé\U0001f600\uffff", max_size=2), max_size=12), max_size=6))
-def test_the_sort_on_disk_keeps_every_row_and_splits_no_key(chunks):
-    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryFile() as file:
-        patch.setattr(grouping, "ROWS_PER_RUN", 5)
-        patch.setattr(grouping, "ROWS_PER_BLOCK", 2)
-        grouper = grouping.Grouper(file)
-        for keys in chunks:
-            grouper.add(pl.DataFrame({"key": keys}, {"key": pl.String}))
-        groups = [sorted(rows["key"]) for rows, _ in grouper.groups()]
-    assert [key for keys in groups for key in keys] == sorted(
+def test_the_shuffle_on_disk_keeps_every_row_and_splits_no_key(chunks):
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
+        patch.setattr(spill, "ROWS_PER_BATCH", 5)
+        shuffle = spill.Spill(Path(folder))
+        for keys in [[], *chunks]:
+            rows = pl.DataFrame({"key": keys}, {"key": pl.String})
+            shuffle.add(rows, hashes(rows["key"]))
+        groups = [rows["key"].to_list() for rows, _ in shuffle.batches()]
+    assert sorted(key for keys in groups for key in keys) == sorted(
         key for keys in chunks for key in keys
     )
     assert sum(len(set(keys)) for keys in groups) == len({key for keys in chunks for key in keys})
 
 
 def test_one_key_cannot_fill_the_memory(monkeypatch):
-    monkeypatch.setattr(grouping, "ROWS_PER_RUN", 5)
-    monkeypatch.setattr(grouping, "ROWS_PER_BLOCK", 2)
-    with tempfile.TemporaryFile() as file:
-        grouper = grouping.Grouper(file, most_per_key=10)
-        grouper.add(pl.DataFrame({"key": ["bot"] * 30}))
-        with pytest.raises(InvalidInput, match="rows belong to 'bot'"):
-            list(grouper.groups())
+    monkeypatch.setattr(FileShape, "most_rows_per_key", 10)
+    lines = "".join(f"bot,{1740000000 + n},Mail\n" for n in range(30))
+    assert "rows belong to 'bot'" in read("user,time,channel\n" + lines).error
 
 
 def sales_in(text, **mapping):

@@ -13,8 +13,13 @@ from swanpath.domain import limits
 from swanpath.ingest.identity import Link, people
 from swanpath.schemas.events import EventIn
 from swanpath.storage import datasets, journeys
-from swanpath.storage.tables import EventRow, LinkRow
-from tests.support.api import count_rows, ok, refusal, run_jobs, sqlite_only
+from tests.support.api import (
+    ok,
+    refusal,
+    run_jobs,
+    sqlite_only,
+    stored_rows,
+)
 from tests.support.events import as_csv, order, post, touch
 from tests.support.experiments import event, groups, put, record
 from tests.support.files import credit, imported, stored, warned
@@ -67,14 +72,10 @@ def test_ids_seen_together_are_one_person_until_that_is_undone(client, service):
 
     link(client, "/links/undo", account="ann", device="phone")
     assert paths(client) == [("ann", "b", True), ("phone", "a", False)]
-    assert [one["undone"] for one in ok(client.get("/links"))["items"]] == [True, False, False]
+    assert [one["undone"] for one in ok(client.get("/links"))["items"]] == [False, False, True]
     link(client, account="ann", device="phone")
     assert ok(client.delete("/users/c"))["ids"] == 4
-    assert (paths(client), count_rows(service, EventRow), count_rows(service, LinkRow)) == (
-        [],
-        0,
-        0,
-    )
+    assert (paths(client), stored_rows(service)) == ([], [])
     refusal(client.get("/users/ann"), 404)
 
 

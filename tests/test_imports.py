@@ -6,11 +6,17 @@ import pytest
 
 from swanpath.domain import limits
 from swanpath.jobs import queue
-from swanpath.services import background
-from swanpath.storage import bulk as bulk_rows
-from swanpath.storage import imports, tables
-from swanpath.tasks import importing, restitching
-from tests.support.api import count_rows, ok, refusal, run_jobs, send
+from swanpath.storage import imports, pieces, tables
+from swanpath.tasks import staging
+from tests.support.api import (
+    count_rows,
+    count_stored,
+    ok,
+    refusal,
+    run_jobs,
+    send,
+    shrink_store,
+)
 from tests.support.data import path
 from tests.support.events import as_csv, order, post, touch
 from tests.support.files import (
@@ -33,10 +39,11 @@ def undo(client, done):
 
 
 def leftovers(service):
-    """Rows of journeys, events, uploads and stale users, once all jobs have run."""
+    """Ready-cut journeys, events, chunks of files and keys to check, once all jobs have run."""
     run_jobs(service)
-    kinds = (tables.JourneyRow, tables.EventRow, tables.UploadChunkRow, tables.StaleUserRow)
-    return tuple(count_rows(service, kind) for kind in kinds)
+    return *count_stored(service), *(
+        count_rows(service, t) for t in (tables.UploadChunkRow, tables.RecheckRow)
+    )
 
 
 def test_a_path_table_with_repeat_marks_and_currency(client):
@@ -138,7 +145,7 @@ def test_exports_that_overlap_and_orders_in_a_file_of_their_own(client, service)
     assert credit(client, figure="spend") == {"A": None, "B": None}
     undo(client, orders)
     assert stored_paths(client) == [("A > B", False)]
-    assert leftovers(service) == (1, 2, 0, 0)
+    assert leftovers(service) == (0, 2, 0, 0)
 
 
 def test_ids_that_are_row_numbers_are_pointed_out(client):
@@ -186,7 +193,7 @@ def test_undoing_a_replace_keeps_what_came_since_and_only_the_last_one_keeps_old
     second = imported(client, as_csv(touch("Second", 1)), mode="replace")
     third = imported(client, as_csv(touch("Third", 2)), mode="replace")
     assert ok(client.get(f"/imports/{first['id']}"))["replaced"]
-    assert leftovers(service) == (1, 2, 0, 0)
+    assert leftovers(service) == (0, 2, 0, 0)
     post(client, order(3))
     undo(client, third)
     undo(client, first)
@@ -208,19 +215,16 @@ def test_a_feature_keeps_its_kind_across_imports(client):
 
 def test_events_that_arrive_during_an_import_are_stitched_with_it(client, monkeypatch):
     post(client, touch("Early", 0, "a"), touch("Gone", 0, "b", id="gone"))
-    stage_some, seen = restitching.Restitching._stage_some, []
+    settle, seen = staging.Staging._settle, []
 
-    def interrupted(self):
-        count = stage_some(self)
-        if not seen:
-            seen.append(stored_paths(client))
-            post(client, order(5, "a"), touch("Live", 0, "d"))
-            ok(client.delete("/events/gone"), 204)
-            seen.append(stored_paths(client))
-        return count
+    def interrupted(*arguments):
+        settle(*arguments)
+        seen.append(stored_paths(client))
+        post(client, order(5, "a"), touch("Live", 0, "d"))
+        ok(client.delete("/events/gone"), 204)
+        seen.append(stored_paths(client))
 
-    monkeypatch.setattr(restitching, "USERS_AT_ONCE", 2)
-    monkeypatch.setattr(restitching.Restitching, "_stage_some", interrupted)
+    monkeypatch.setattr(staging.Staging, "_settle", interrupted)
     imported(client, as_csv(*(touch("File", 1, user) for user in "abc")))
     assert seen == [[("Early", False), ("Gone", False)], [("Early", True), ("Live", False)]]
     assert stored_paths(client) == [
@@ -235,7 +239,7 @@ def test_events_that_arrive_during_an_import_are_stitched_with_it(client, monkey
 def test_an_import_that_crashes_half_way_leaves_no_half(
     client, service, monkeypatch, crashes, status, rows
 ):
-    append, calls = bulk_rows.append, []
+    append, calls = pieces.add, []
 
     def unreliable(*arguments):
         calls.append(1)
@@ -243,8 +247,9 @@ def test_an_import_that_crashes_half_way_leaves_no_half(
             raise OSError("the disk is full")
         append(*arguments)
 
-    monkeypatch.setattr(importing, "ROWS_PER_WRITE", 2)
-    monkeypatch.setattr(bulk_rows, "append", unreliable)
+    shrink_store(monkeypatch)
+    monkeypatch.setattr(pieces, "PARTITION_SIZE", 3)
+    monkeypatch.setattr(pieces, "add", unreliable)
     done = attempt(client, ONE_A_ROW + "a,A,0\nb,A,0\nc,A,0\nd,A,1\n")
     assert (done["status"], len(stored(client))) == (status, rows)
     assert status == "ready" or "the disk is full" in done["error"]
@@ -268,9 +273,9 @@ def test_a_datasets_imports_run_in_order_and_can_be_stopped(client, service):
     assert stored_paths(client) == [("B", False)]
 
 
-def test_a_large_import_is_undone_by_a_job(client, service, monkeypatch):
-    monkeypatch.setattr(background, "EVENTS_IN_A_REQUEST", 2)
+def test_an_undo_waits_its_turn_behind_an_import(client, service):
     url = f"/imports/{imported(client, LOG)['id']}"
+    start_import(client, "nothing of use")
     assert ok(client.delete(url), 202)["being_undone"]
     assert ok(client.delete(url), 202)["being_undone"]
     assert len(stored(client)) == 2

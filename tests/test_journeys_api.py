@@ -11,8 +11,16 @@ from sqlalchemy import update
 
 from swanpath.domain import limits
 from swanpath.server.app import create_app
-from swanpath.storage.tables import DatasetRow, FeatureRow, JourneyRow, LoadRow
-from tests.support.api import count_rows, ok, refusal, run_jobs, send, serving, sqlite_only
+from swanpath.storage.tables import DatasetRow, FeatureRow, LoadRow, PieceRow
+from tests.support.api import (
+    count_rows,
+    ok,
+    refusal,
+    run_jobs,
+    send,
+    serving,
+    sqlite_only,
+)
 from tests.support.data import path, timed
 
 JSON = {"content-type": "application/json"}
@@ -225,15 +233,14 @@ def test_a_deleted_dataset_is_gone_at_once_and_its_rows_follow(client, service):
     send(client, [path("new", context={"x": "text"})])
     assert ok(client.get("/datasets/default"))["journeys"] == 1
     run_jobs(service)
-    assert [count_rows(service, t) for t in (DatasetRow, LoadRow, JourneyRow, FeatureRow)] == [
-        1
-    ] * 4
+    assert [count_rows(service, t) for t in (DatasetRow, LoadRow, PieceRow, FeatureRow)] == [1] * 4
 
 
 def test_journeys_of_an_unpublished_source_are_invisible(client, service):
     send(client, [path("a", id="j")])
     with service.database.write() as session:
         session.execute(update(LoadRow).values(published=False))
+        session.execute(update(DatasetRow).values(revision=DatasetRow.revision + 1))
     assert ok(client.get("/datasets/default"))["journeys"] == 0
     assert ok(client.get("/journeys"))["items"] == []
     refusal(client.get("/journeys/j"), 404)

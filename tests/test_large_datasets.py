@@ -69,7 +69,6 @@ def test_timelines_are_whole_and_favour_no_one_for_many_journeys(client, service
         events += [order(100 * spell + 1, user) for spell in range(spells * buys)]
     post(client, *events)
     monkeypatch.setattr(samples, "MOST_TOUCHES", 1200)
-    monkeypatch.setattr(samples, "_PEOPLE_AT_ONCE", 50)
     data = read(service, as_of=START + 400 * DAY, controls_asked="auto")
     lines = data.timelines
     touches = np.bincount(lines.people)

@@ -8,7 +8,7 @@ from sqlalchemy import text
 from swanpath.domain.errors import BadSetup
 from swanpath.domain.journey import Journey, Touch
 from swanpath.runtime.settings import Settings
-from swanpath.storage import journeys
+from swanpath.storage import journeys, upgrading
 from swanpath.storage.database import Database
 from swanpath.storage.migrate import alembic_config, migrate
 
@@ -30,6 +30,7 @@ def test_journeys_of_the_first_schema_outlast_the_migrations(database_url):
             body = '{"touches":[{"channel":"A"}],"context":{}}'
             connection.execute(text(f"INSERT INTO {values}"), {"body": body})
     migrate(database)
+    upgrading.begin(database)
     with database.read() as session:
         expected = Journey([Touch("A")], "j", converted=True, value=5, count=2)
         assert list(journeys.stream(session, 1)) == [expected]
@@ -85,6 +86,7 @@ def test_stitched_journeys_of_a_release_gain_their_orders_ids(database_url):
                 text(f"INSERT INTO {values}"), {"body": '{"touches":[],"context":{}}'}
             )
     migrate(database)
+    upgrading.begin(database)
     with database.read() as session:
         assert [one.order_id for one in journeys.stream(session, 1)] == ["1", None, "3", "4"]
     database.close()

@@ -15,9 +15,16 @@ from swanpath.services import answers, exports
 from swanpath.services.service import Service
 from swanpath.simulate.kinds import WebShopTrait
 from swanpath.simulate.webshop import BUDGETED, WebShop
+from swanpath.storage import pieces
 from swanpath.storage.tables import ModelRow
-from swanpath.tasks import partitions
-from tests.support.api import answering_reports, ok, refusal, run_jobs, sqlite_only, train
+from tests.support.api import (
+    answering_reports,
+    ok,
+    refusal,
+    run_jobs,
+    sqlite_only,
+    train,
+)
 from tests.support.experiments import record
 from tests.support.files import imported
 from tests.support.mix import MONDAY, flights, response, weekly_table
@@ -68,7 +75,7 @@ def patient(monkeypatch):
 @pytest.fixture
 def site(tmp_path, patient, monkeypatch):
     # So that the shop has several partitions, and its export several batches.
-    monkeypatch.setattr(partitions, "MOST_JOURNEYS", 7001)
+    monkeypatch.setattr(pieces, "PARTITION_SIZE", 20_000)
     monkeypatch.setattr(exports, "JOURNEYS_AT_ONCE", 9973)
     service = Service(Settings(home=tmp_path))
     with answering_reports(service):

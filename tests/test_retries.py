@@ -14,8 +14,17 @@ from swanpath.services import imports
 from swanpath.services.service import Service
 from swanpath.storage import imports as stored_imports
 from swanpath.storage.receipts import Attempt
-from swanpath.storage.tables import ImportRow, JourneyRow, ModelRow, ReceiptRow
-from tests.support.api import count_rows, for_threads, ok, refusal, run_jobs, send, sqlite_only
+from swanpath.storage.tables import ImportRow, ModelRow, ReceiptRow
+from tests.support.api import (
+    count_rows,
+    count_stored,
+    for_threads,
+    ok,
+    refusal,
+    run_jobs,
+    send,
+    sqlite_only,
+)
 from tests.support.data import market, path
 from tests.support.events import touch
 from tests.support.files import LOG, start_import
@@ -43,11 +52,8 @@ def test_duplicates_on_two_servers_are_done_once_and_answered_alike(service, cli
         assert len({(answer.status_code, answer.text) for answer in answers}) == 1
         assert "another request" in refusal(client.post(route, headers=once(route), **other))
         refusal(client.post(route, headers=once(route), params={"dataset": "other"}, **same))
-    assert [count_rows(service, table) for table in (JourneyRow, ImportRow, ModelRow)] == [
-        202,
-        1,
-        1,
-    ]
+    counts = [count_rows(service, table) for table in (ImportRow, ModelRow)]
+    assert [count_stored(service)[0], *counts] == [202, 1, 1]
     refusal(client.get("/datasets/other"), 404)
     elsewhere.database.close()
 

@@ -9,7 +9,7 @@ import os
 import pytest
 
 from swanpath.domain import limits
-from swanpath.services import background
+from tests.support.api import shrink_store
 from tests.support.walk import InProcess, Walk
 
 _FIRST, _, _LAST = os.environ.get("WALK_SEEDS", "1").partition("-")
@@ -21,8 +21,7 @@ PEOPLE = int(os.environ.get("WALK_PEOPLE", "6"))
 def shrink_limits(monkeypatch):
     """Makes a small dataset take the paths of a large one."""
     monkeypatch.setattr(limits, "HUMAN_TOUCHES", {1: 12})
-    monkeypatch.setattr(limits, "EVENTS_STITCHED_AT_ONCE", 15)
-    monkeypatch.setattr(background, "EVENTS_IN_A_REQUEST", 10)
+    shrink_store(monkeypatch)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -12,7 +12,7 @@ from swanpath.columnar.partition import Partition
 from swanpath.columnar.table import tabulate
 from swanpath.domain.event import VISIT_SECONDS, Event, id_within_user
 from swanpath.domain.journey import DAY, Journey, Touch
-from swanpath.ingest import packing
+from swanpath.ingest import frames
 from swanpath.ingest.stitching import Cut, stitch
 from tests.support.api import ok, sqlite_only
 from tests.support.files import imported
@@ -88,11 +88,14 @@ def expired_touches(journey):
 @given(st.lists(events(), min_size=1, max_size=14))
 def test_journeys_and_their_segment(drawn):
     log = [replace(event, id=f"e{n}") for n, event in enumerate(drawn)]
-    rows = stitch(packing.pack_events(log), Cut(LOOKBACK, channel_of)).journeys
+    rows = stitch(frames.frame_of_events(log), Cut(LOOKBACK, channel_of)).journeys
     users = sorted({event.user_id for event in log})
     expected = [one for user in users for one in plainly(e for e in log if e.user_id == user)]
-    assert [packing.unpack_journey(row) for row in rows.iter_rows()] == expected
-    assert rows.drop("body").equals(packing.pack_journeys(expected).drop("body"))
+    assert frames.journeys_in(rows) == expected
+    again = frames.frame_of_journeys(expected)
+    assert frames.journeys_in(again) == expected
+    derived = ["length", "eligible_touches", "last_touch_at"]
+    assert rows[derived].equals(again[derived])
 
     segment, table = Partition.of(enumerate(expected)), tabulate(expected)
     assert segment.expired.tolist() == list(map(expired_touches, expected))
@@ -109,7 +112,7 @@ def test_journeys_and_their_segment(drawn):
 @given(st.lists(st.tuples(st.text(max_size=70), st.floats(0, 2e9), st.none() | st.text())))
 def test_ids_made_in_bulk_are_the_same(rows):
     frame = pl.DataFrame(rows, {"u": pl.String, "t": pl.Float64, "c": pl.String}, orient="row")
-    made = packing.ids_within_users(frame["u"], packing.in_ascii(frame["t"], frame["c"]))
+    made = frames.ids_within_users(frame["u"], frames.in_ascii(frame["t"], frame["c"]))
     assert made.to_list() == [id_within_user(*row) for row in rows]
 
 
@@ -134,14 +137,3 @@ def test_a_files_events_have_the_ids_that_they_had_in_every_release(client):
             ("identify", 1700000004.0, *nothing, None, [("account", "ü"), ("device", "d")]),
         )
     }
-
-
-def test_the_csv_form_of_touches_gives_the_same_columns():
-    touches = pl.DataFrame({"channel": ODD, "features.n": [1.5, None, 2, 3, None, 4]})
-    lines = packing.touch_lines(touches)
-    bodies = pl.Series([f'{{"a":"x"}}\n{lines[:4].str.join(chr(10)).item()}', '{"a":null}\n'])
-    bodies = bodies.append(pl.Series([f"{{}}\n{lines[4]}\n{lines[5]}"]))
-    found = packing.unpack_columns(bodies, {"channel": "category", "features.n": "number"})
-    assert found.lengths.to_list() == [4, 0, 2]
-    assert pl.DataFrame(found.touches).equals(touches)
-    assert found.context["context.a"].to_list() == ["x", None, None]

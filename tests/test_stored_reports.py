@@ -13,22 +13,27 @@ from sqlalchemy import delete, select
 
 from swanpath.attribution import estimator
 from swanpath.columnar.partition import Partition
+from swanpath.columnar.slicing import Slicer
 from swanpath.domain import limits
-from swanpath.jobs import queue
 from swanpath.reports import open_journeys, sums
 from swanpath.server.app import create_app
 from swanpath.services import answers
 from swanpath.services.service import Service
-from swanpath.storage.tables import ChangeRow, JobRow, PartitionPartRow, PartitionRow, ReportRow
+from swanpath.storage import partitions as stored_partitions
+from swanpath.storage import pieces
+from swanpath.storage.tables import JobRow, PartRow, PieceRow, ReportRow
 from swanpath.tasks import answering, partitions
 from tests.support.api import (
     count_rows,
+    fold,
     ok,
     refusal,
     run_instead,
     run_jobs,
     send,
+    shrink_store,
     sqlite_only,
+    sweep,
     train,
 )
 from tests.support.data import START, late_market, market, timed
@@ -52,7 +57,7 @@ def client(service, monkeypatch):
 
 @pytest.fixture
 def small_partitions(monkeypatch):
-    monkeypatch.setattr(partitions, "MOST_JOURNEYS", 10)
+    shrink_store(monkeypatch)
 
 
 def answered(client, **params):
@@ -112,12 +117,11 @@ def test_a_report_follows_every_kind_of_write(client, service):
     seen = set()
     for write in [*writes, *rng.sample(writes[:6] + writes, 17)]:
         write()
-        run_jobs(service)
+        sweep(service)
         expected = first_touches(client)
         assert credit(answered(client, method="first-touch")) == expected
         seen.add(frozenset(expected.items()))
     assert len(seen) > 12
-    assert count_rows(service, ChangeRow) == 0
 
 
 @pytest.mark.usefixtures("small_partitions")
@@ -135,11 +139,12 @@ def test_an_import_is_in_no_report_until_all_of_it_is(client, service):
 
 @sqlite_only
 def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch):
-    monkeypatch.setattr(partitions, "MOST_JOURNEYS", 100)
+    monkeypatch.setattr(pieces, "PARTITION_SIZE", 400)
     journeys = market(500)
     send(client, journeys)
+    fold(service)
     train(client, **LOGISTIC)
-    read = counting(monkeypatch, Partition, "of_rows", lambda rows, _: len(rows))
+    read = counting(monkeypatch, Partition, "of_rows", len)
     scored = counting(monkeypatch, estimator, "learned_shares", lambda _, table, how: len(table))
     answered(client)
     assert (sum(read), sum(scored)) == (500, sum(one["converted"] for one in journeys))
@@ -147,12 +152,12 @@ def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch
     read.clear(), scored.clear()
     answered(client, by="day", method="incremental,linear")
     assert (read, scored) == ([], [])
-    for turn in range(20):
-        send(client, [timed("weak", id=f"j{turn}", converted=True), timed("weak")])
-        report = answered(client)
-    assert (sum(read), sum(scored)) == (40, 20)
-    # The small ones were joined, with their scores.
-    assert count_rows(service, PartitionRow) < 5 + 8
+    summed = counting(monkeypatch, Slicer, "__call__", lambda _, partition: len(partition.keys))
+    send(client, [timed("weak", id="j7", converted=True)])
+    report = answered(client)
+    assert (len(set(read)), sum(scored)) == (1, 1)
+    assert set(summed) == set(read)
+    assert read[0] < 100
 
     ids = [one["id"] for one in stored(client) if one["converted"]]
     expected = Counter()
@@ -165,8 +170,8 @@ def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch
 @sqlite_only
 @pytest.mark.parametrize("way", ["journeys", "events", "import"])
 def test_a_large_dataset_is_read_and_scored_before_anyone_asks(client, service, monkeypatch, way):
-    monkeypatch.setattr(partitions, "MOST_JOURNEYS", 100)
-    monkeypatch.setattr(partitions, "MOST_UNREAD", 300)
+    monkeypatch.setattr(pieces, "PARTITION_SIZE", 200)
+    monkeypatch.setattr(stored_partitions, "STITCHED_IN_A_REQUEST", 300)
     log = [touch("AB"[n % 2], 0, f"u{n}") for n in range(300)]
     log += [order(1, f"u{n}") for n in range(0, 300, 3)]
     if way == "journeys":
@@ -175,12 +180,13 @@ def test_a_large_dataset_is_read_and_scored_before_anyone_asks(client, service, 
         post(client, *log)
     else:
         imported(client, as_csv(*log))
-    for _ in range(2):
-        partitions.catch_up_when_far_behind(service.database)
-        run_jobs(service)
-    assert count_rows(service, PartitionRow) == 3
+    fold(service)
+    assert ok(client.get("/datasets/default"))["changing"]
+    sweep(service)
+    counted = ok(client.get("/datasets/default"))
+    assert (counted["changing"], counted["journeys"]) == (False, 300)
     train(client, **LOGISTIC, loss="log")
-    read = counting(monkeypatch, Partition, "of_rows", lambda rows, _: len(rows))
+    read = counting(monkeypatch, Partition, "of_rows", len)
     monkeypatch.setattr(sums, "judged_share", lambda *_: 0)
     scored = counting(monkeypatch, estimator, "learned_shares", lambda *_: 1)
     assert answered(client)["total"]["conversions"] > 20
@@ -200,7 +206,7 @@ def test_a_large_dataset_keeps_its_sample_of_open_journeys(client, monkeypatch):
     monkeypatch.setattr(open_journeys, "_SAMPLED_JOURNEYS", 150)
     monkeypatch.setattr(open_journeys, "_TO_THE_SECOND_UP_TO", 0)
     with client.app.state.service.database.write() as session:
-        session.execute(delete(PartitionPartRow).where(PartitionPartRow.name.endswith(" open")))
+        session.execute(delete(PartRow).where(PartRow.name.endswith(" open")))
     scored = counting(monkeypatch, estimator, "learned_shares", lambda _, table, how: len(table))
     for _ in range(4):
         send(client, [timed("weak")])
@@ -265,13 +271,13 @@ def test_a_caller_who_sends_no_revision_is_held_for_a_slow_report(client, servic
 
 def test_a_write_during_the_job_is_in_the_next_report(client, service, monkeypatch):
     def write_meanwhile(*given):
-        monkeypatch.setattr(partitions, "_cut", cut)
+        monkeypatch.setattr(partitions, "_summaries", real)
         send(client, [won("B", id="j"), won("C")])
-        return cut(*given)
+        return real(*given)
 
-    cut = partitions._cut
+    real = partitions._summaries
     send(client, [won("A", id="j")])
-    monkeypatch.setattr(partitions, "_cut", write_meanwhile)
+    monkeypatch.setattr(partitions, "_summaries", write_meanwhile)
     ok(client.get(URL, params=LINEAR), 202)
     run_jobs(service)
     ok(client.get(URL, params=LINEAR), 202)
@@ -282,6 +288,7 @@ def test_a_write_during_the_job_is_in_the_next_report(client, service, monkeypat
 @pytest.mark.usefixtures("small_partitions")
 def test_a_slow_report_lets_a_quick_one_pass(client, service, monkeypatch):
     send(client, [won("A")] * 30, dataset="slow")
+    sweep(service)
     send(client, [won("B")], dataset="quick")
     answered(client, dataset="quick", method="last-touch")
     monkeypatch.setattr(partitions, "TURN_SECONDS", 0)
@@ -316,8 +323,8 @@ def test_what_is_kept_has_limits(client, service, monkeypatch):
         model = train(client, **LOGISTIC, seed=seed)
         answered(client, model_id=model["id"])
     with service.database.read() as session:
-        names = set(session.scalars(select(PartitionPartRow.name)))
-    assert names == {"columns", f"{model['id']} incremental won"}
+        names = set(session.scalars(select(PartRow.name)))
+    assert names == {"columns", "summary", f"{model['id']} incremental won"}
     for paths in range(4):
         answered(client, top_paths=paths, **LINEAR)
     assert count_rows(service, ReportRow) == 3
@@ -326,36 +333,23 @@ def test_what_is_kept_has_limits(client, service, monkeypatch):
 
     ok(client.delete("/datasets/default"), 204)
     run_jobs(service)
-    assert {count_rows(service, t) for t in (ReportRow, PartitionRow, PartitionPartRow)} == {0}
-
-
-def test_partitions_catch_up_unasked_when_they_are_far_behind(client, service, monkeypatch):
-    monkeypatch.setattr(partitions, "MOST_BEHIND", 3)
-    send(client, [won("A", id="j")])
-    answered(client, **LINEAR)
-    for writes in range(1, 4):
-        send(client, [won("B", id="j")])
-        for _ in range(2):
-            partitions.catch_up_when_far_behind(service.database)
-        assert len(queue.waiting(service.database, 9)) == count_rows(service, JobRow) == writes // 3
-    run_jobs(service)
-    assert count_rows(service, ChangeRow) == 0
+    assert {count_rows(service, t) for t in (ReportRow, PieceRow, PartRow)} == {0}
 
 
 @sqlite_only
 def test_a_job_that_has_read_an_erased_user_stores_nothing(client, service, monkeypatch):
-    def erase_once_read(keyed):
-        monkeypatch.setattr(partitions, "_cut", cut)
-        read = list(cut(keyed))
+    def erase_once_read(*given):
+        monkeypatch.setattr(partitions, "_summaries", real)
         ok(client.delete("/users/ann"))
-        return read
+        return real(*given)
 
-    cut = partitions._cut
+    real = partitions._summaries
     send(client, [won(["only-ann"], user_id="ann"), won("B")])
-    monkeypatch.setattr(partitions, "_cut", erase_once_read)
+    monkeypatch.setattr(partitions, "_summaries", erase_once_read)
     assert credit(answered(client, **LINEAR)) == {"B": 1}
     with service.database.read() as session:
-        assert b"only-ann" not in b"".join(session.scalars(select(PartitionPartRow.data)))
+        (columns,) = session.scalars(select(PartRow.data).filter_by(name="columns"))
+    assert Partition.from_bytes(columns, {}).table.touch_columns["channel"].labels == ["B"]
 
 
 @sqlite_only

@@ -12,10 +12,19 @@ from swanpath.domain.errors import BadSetup
 from swanpath.runtime.settings import Connection, Settings, load_settings
 from swanpath.server.app import create_app
 from swanpath.services.service import Service
-from swanpath.storage.tables import EventRow, ImportRow
+from swanpath.storage.tables import ImportRow
 from swanpath.storage.warehouse import _as_position, _less_margin
 from swanpath.tasks.syncing import start_due_syncs
-from tests.support.api import answering_reports, count_rows, ok, refusal, run_jobs, send, train
+from tests.support.api import (
+    answering_reports,
+    count_rows,
+    count_stored,
+    ok,
+    refusal,
+    run_jobs,
+    send,
+    train,
+)
 from tests.support.data import market
 from tests.support.experiments import record
 from tests.support.files import credit, imported, stored
@@ -107,7 +116,7 @@ def test_late_rows_arrive_and_nothing_doubles(site, sql):
         lambda: (
             start_due_syncs(site.service.database)
             or run_jobs(site.service)
-            or count_rows(site.service, EventRow) == 6
+            or count_stored(site.service) == (0, 6)
         ),
         "the schedule runs it",
     )

@@ -19,8 +19,8 @@ from swanpath.server.app import create_app
 from swanpath.services import answers, exports
 from swanpath.services.service import Service
 from swanpath.simulate.shop import Shop
+from swanpath.storage import pieces
 from swanpath.storage.tables import ModelRow
-from swanpath.tasks import partitions
 from swanpath.tasks.reports import report as report_task
 from tests.support.api import (
     answering_reports,
@@ -49,7 +49,7 @@ def site(tmp_path_factory):
     with answering_reports(service), pytest.MonkeyPatch.context() as patch:
         patch.setattr(answers, "WAIT_SECONDS", 120)
         # So that users' journeys would be parted, if they could be.
-        patch.setattr(partitions, "MOST_JOURNEYS", 701)
+        patch.setattr(pieces, "PARTITION_SIZE", 5_000)
         patch.setattr(exports, "JOURNEYS_AT_ONCE", 997)
         client = TestClient(create_app(service))
         imported(client, SHOP.events().write_csv())

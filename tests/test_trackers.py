@@ -16,7 +16,7 @@ from swanpath.ingest.columns import familiarity
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files import delimited
 from swanpath.ingest.files.opening import open_table
-from swanpath.ingest.frames import unpack_event
+from swanpath.ingest.frames import events_in
 from swanpath.ingest.reading import Destination, Reading
 from swanpath.ingest.sites import sites_of
 from swanpath.schemas.datasets import ChannelRule
@@ -56,7 +56,7 @@ def log_of(data, exchange=None, **said):
         table = open_table(file, Path(folder), mapping, familiarity(mapping))
         reading = Reading(table, mapping, Destination(exchange=exchange or Exchange()), diagnostics)
         batches = reading.batches(table.chunks(), Path(folder), lambda _: None)
-        events = [unpack_event(row) for rows, _ in batches for row in rows.rows()]
+        events = [one for rows, _ in batches for one in events_in(rows)]
     assert diagnostics.rejected == []
     assert len({event.id for event in events}) == len(events)
     events.sort(key=lambda event: (event.time, event.user_id))

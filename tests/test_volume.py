@@ -1,23 +1,25 @@
-"""Large imports, bots, very busy users, and expiring what is old."""
+"""Large imports, bots, and expiring what is old."""
 
 import random
 import time
 
-import pytest
-
-from swanpath.domain import limits
 from swanpath.domain.journey import DAY
-from swanpath.ingest import grouping
-from swanpath.storage import busy_users, stitching
-from swanpath.storage import events as stored_events
-from swanpath.storage.tables import BusyUserRow, DatasetRow, EventRow, JourneyRow, LinkRow
-from swanpath.tasks import expiring, importing, partitions
-from tests.support.api import count_rows, ok, refusal, run_jobs, send, sqlite_only
+from swanpath.storage.tables import DatasetRow
+from swanpath.tasks import expiring
+from tests.support.api import (
+    count_stored,
+    ok,
+    refusal,
+    run_jobs,
+    send,
+    shrink_store,
+    sqlite_only,
+    stored_rows,
+)
 from tests.support.data import START, path
 from tests.support.events import as_csv, order, post, touch
 from tests.support.files import credit, imported, stored, stored_paths, warned
 from tests.support.pages import visit
-from tests.support.processes import wait_until
 
 
 def change(http, dataset="default", **changes):
@@ -45,11 +47,7 @@ def test_a_file_in_many_pieces_gives_what_posting_it_does(client, monkeypatch):
         links = {"links": [{"ids": {"account": "u01", "device": "u38"}}]}
         assert client.post("/links", json=links, params={"dataset": name}).is_success
     post(client, *log[10:], dataset="posted")
-    monkeypatch.setattr(grouping, "ROWS_PER_RUN", 30)
-    monkeypatch.setattr(grouping, "ROWS_PER_BLOCK", 10)
-    monkeypatch.setattr(importing, "ROWS_PER_WRITE", 17)
-    monkeypatch.setattr(stored_events, "_ROWS_PER_FRAME", 5)
-    monkeypatch.setattr(stored_events.bulk, "_ROWS_PER_FETCH", 4)
+    shrink_store(monkeypatch)
     done = imported(client, as_csv(*log[10:]), dataset="file")
     assert stored(client, "file") == stored(client, "posted")
     assert warned(done, "Duplicate events").endswith(": 2.")
@@ -65,60 +63,14 @@ def test_bots_are_flagged_and_can_be_left_out(client, service):
     assert "502 events count" in warned(report, "more touches than a person")
     assert "502" in visit(client, "settings").text
     change(client, leave_out_bots=True)
-    assert (credit(client, "last-touch"), count_rows(service, EventRow)) == ({"P": 1}, 1103)
+    assert (credit(client, "last-touch"), count_stored(service)[1]) == ({"P": 1}, 1103)
     assert warned(ok(client.get("/reports/attribution?method=linear")), "502 events are left out")
     ok(client.delete(f"/imports/{done['id']}"), 204)
     assert ok(client.get("/datasets/default"))["bots"] == 0
     post(client, *bot)
     assert (ok(client.get("/datasets/default"))["bots"], stored(client)) == (1, [])
     ok(client.delete("/users/bot"))
-    assert count_rows(service, BusyUserRow) == 0
-
-
-@pytest.fixture
-def busy(client, monkeypatch):
-    monkeypatch.setattr(limits, "EVENTS_STITCHED_AT_ONCE", 3)
-    post(client, *(touch("A", day, id=f"a{day}") for day in range(4)))
-    return client
-
-
-def test_a_request_leaves_a_busy_user_to_a_job_and_reports_lack_nothing(busy):
-    post(busy, order(5), touch("B", 0, "v"))
-    assert stored_paths(busy) == [("A > A > A > A", False), ("B", False)]
-    assert credit(busy, "last-touch") == {"A": 1, "B": 0}
-    for day in range(3):
-        ok(busy.delete(f"/events/a{day}"), 204)
-    assert credit(busy, "last-touch") == {"A": 1, "B": 0}
-    post(busy, touch("C", 4))
-    assert stored_paths(busy) == [("A > C", True), ("B", False)]
-
-
-@sqlite_only
-def test_a_busy_user_is_stitched_unasked_and_misses_nothing_meanwhile(busy, service, monkeypatch):
-    def post_once_read(*arguments):
-        monkeypatch.setattr(stitching, "stitched_journeys", stitched_journeys)
-        stitched = stitched_journeys(*arguments)
-        post(busy, touch("Late", 4.5))
-        return stitched
-
-    def sweep():
-        partitions.catch_up_when_far_behind(service.database)
-        run_jobs(service)
-        return stored_paths(busy)
-
-    stitched_journeys = stitching.stitched_journeys
-    monkeypatch.setattr(busy_users, "_SECONDS_PER_EVENT", -1)
-    post(busy, order(5))
-    monkeypatch.setattr(stitching, "stitched_journeys", post_once_read)
-    wait_until(lambda: sweep() == [("A > A > A > A > Late", True)], "both are stitched")
-
-
-@sqlite_only
-def test_an_import_stitches_a_busy_user(busy):
-    post(busy, touch("B", 4))
-    imported(busy, as_csv(order(5)))
-    assert stored_paths(busy) == [("A > A > A > A > B", True)]
-    assert credit(busy, "last-touch") == {"A": 0, "B": 1}
+    assert ok(client.get("/datasets/default/bots"))["items"] == []
 
 
 def test_old_journeys_go_whole_and_the_others_stay_as_they_are(client, service):
@@ -144,7 +96,7 @@ def test_old_journeys_go_whole_and_the_others_stay_as_they_are(client, service):
     assert all(journey in before for journey in stored(client))
     assert credit(client, "last-touch") == {"K": 0, "Kept": 1, "Phone": 1, "Undated": 0}
     assert len(stored(client, "goal")) == 2
-    assert (count_rows(service, EventRow), count_rows(service, LinkRow)) == (5, 1)
+    assert (count_stored(service)) == (2, 5)
     assert "has the events" in refusal(client.patch("/datasets/goal", json={"keep_days": 9}))
 
     with service.database.write() as session:
@@ -152,7 +104,7 @@ def test_old_journeys_go_whole_and_the_others_stay_as_they_are(client, service):
         dataset.keep_days, dataset.next_expiry_at = 1, 0
     expiring.start_due_expiries(service.database)
     run_jobs(service)
-    assert [count_rows(service, table) for table in (EventRow, LinkRow, JourneyRow)] == [0, 0, 1]
+    assert len(stored_rows(service)) == 1
 
 
 def test_rows_that_imports_replaced_are_reclaimed_once_they_cannot_be_undone(client, service):
@@ -162,9 +114,9 @@ def test_rows_that_imports_replaced_are_reclaimed_once_they_cannot_be_undone(cli
     apart = imported(client, as_csv(touch("C", 0, "x")))
     before = stored(client)
     change(client, undo_days=1)
-    assert count_rows(service, EventRow) == 6
+    assert count_stored(service)[1] == 6
     change(client, undo_days=0)
-    assert (stored(client), count_rows(service, EventRow)) == (before, 4)
+    assert (stored(client), count_stored(service)[1]) == (before, 4)
     assert "`undo_days`" in refusal(client.delete(f"/imports/{again['id']}"), 409)
     ok(client.delete(f"/imports/{apart['id']}"), 204)
     assert stored_paths(client) == [("A", True), ("B", False)]

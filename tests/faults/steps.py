@@ -39,8 +39,8 @@ MID_TRAINING = (
     " AND (SELECT count(*) FROM jobs WHERE kind = 'train') > 1"
 )
 MID_IMPORT = (
-    "kind = 'import' AND EXISTS (SELECT 1 FROM events e, sources s"
-    " WHERE e.source_pk = s.pk AND s.job_pk = jobs.pk AND NOT s.published)"
+    "kind = 'import' AND EXISTS (SELECT 1 FROM pieces p, sources s"
+    " WHERE p.first_load = s.pk AND s.job_pk = jobs.pk AND NOT s.published)"
 )
 
 

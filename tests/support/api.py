@@ -5,16 +5,20 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 
+import polars as pl
 import pytest
 import uvicorn
 from sqlalchemy import func, select
 
+from swanpath.ingest import spill
 from swanpath.jobs import queue
 from swanpath.jobs.dispatcher import JobThread
 from swanpath.jobs.execution import execute
-from swanpath.jobs.registry import TASKS, Priority
+from swanpath.jobs.registry import SWEEPS, TASKS, Priority
 from swanpath.server.serving import listen, url_of
-from swanpath.storage.tables import JobRow
+from swanpath.storage import index, pieces
+from swanpath.storage.tables import JobRow, PieceRow
+from swanpath.tasks import cleaning, staging
 from tests.support.data import QUICK
 from tests.support.processes import wait_until
 
@@ -121,3 +125,43 @@ def count_rows(service, table):
 
 # For tests that train much and ask nothing of the database that others do not.
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+def stored_rows(service):
+    """Every row in every piece, of all loads."""
+    with service.database.read() as session:
+        blobs = session.scalars(select(PieceRow.data)).all()
+    return [row for data in blobs for row in pl.read_parquet(data).to_dicts()]
+
+
+def count_stored(service):
+    """How many ready-cut journeys and events are stored, shown or not."""
+    types = [row.get("type") for row in stored_rows(service)]
+    return types.count(None), sum(one not in (None, "cover", "link", "unlink") for one in types)
+
+
+def sweep(service, most=1000):
+    """Queue and run the work that a server would find due."""
+    for look in SWEEPS:
+        look(service.database)
+    run_jobs(service, most)
+
+
+def fold(service):
+    """Move the loose rows of every dataset into partitions, however few they are."""
+    with service.database.write() as session:
+        for dataset_pk in session.scalars(select(PieceRow.dataset_pk).distinct()).all():
+            cleaning.fold.enqueue(session, dataset_pk)
+    run_jobs(service)
+
+
+def shrink_store(monkeypatch):
+    """Makes a small dataset take the paths of a large one."""
+    monkeypatch.setattr(pieces, "PARTITION_SIZE", 12)
+    monkeypatch.setattr(pieces, "LOOSE_SIZE", 6)
+    monkeypatch.setattr(pieces, "_FOLDED_AT_ONCE", 3)
+    monkeypatch.setattr(index, "SMALL_RUN", 24)
+    monkeypatch.setattr(index, "_ENTRIES_PER_PAGE", 4)
+    monkeypatch.setattr(index, "_ENTRIES_AT_ONCE", 40)
+    monkeypatch.setattr(spill, "ROWS_PER_BATCH", 5)
+    monkeypatch.setattr(staging, "_SAMPLED_ONE_IN", 2)

@@ -19,7 +19,7 @@ import pytest
 
 from swanpath.domain import limits
 from tests.support import plain_store
-from tests.support.api import ok, run_jobs
+from tests.support.api import ok, sweep
 from tests.support.data import START
 from tests.support.plain_store import DEFAULT_SETTINGS, People, Store
 
@@ -71,7 +71,7 @@ class InProcess:
         self.http = client
 
     def work(self):
-        run_jobs(self.http.app.state.service, most=1)
+        sweep(self.http.app.state.service, most=1)
 
 
 class Walk:

@@ -183,11 +183,9 @@ class DatasetSettings(BaseModel):
     goal: str | None = Field(description="Null for sales.")
     events_of: str | None = Field(description="The dataset whose events it is stitched from.")
     changing: bool = Field(
-        description="Whether an import or an undoing is due, or the counts are from before a change."
+        description="Whether an import or an undoing is due, or the counts lag behind a change."
     )
-    upgraded: float | None = Field(
-        None, description="While an earlier release's rows are moved: the share that is done."
-    )
+    upgraded: float | None = Field(None, description="The share that is done, during an upgrade.")
     active_model_id: str | None
     pinned: bool = Field(description="Whether the active model stays when a new one is ready.")
     update_every_hours: float | None

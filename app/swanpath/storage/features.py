@@ -1,7 +1,6 @@
 """Keeps each feature of a dataset to one kind: a number or a category."""
 
 from collections.abc import Collection, Iterator, Mapping
-from itertools import islice
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -20,12 +19,12 @@ def register(
     session: Session, dataset_pk: int, uses: Mapping[str, FeatureUse], replaced_ids: Collection[str]
 ) -> None:
     """Record the kinds, or refuse them. A feature that nothing stored has starts afresh."""
+    if not uses:
+        return
     query = select(FeatureRow).where(FeatureRow.dataset_pk == dataset_pk)
     known = {row.name: row for row in session.scalars(query)}
 
-    clashing = clashes(uses, {name: row.kind for name, row in known.items()})
-    for name, holder in list(islice(_holders(session, dataset_pk, set(clashing), replaced_ids), 1)):
-        raise kind_clash(uses[name], f"in the stored {holder}")
+    clashing = changing_kinds(session, dataset_pk, uses, replaced_ids)
 
     new = [name for name in uses if name not in known]
     if len(known) + len(new) > limits.FEATURES_PER_DATASET:
@@ -39,6 +38,16 @@ def register(
     for name in clashing:
         known[name].kind = uses[name].kind
     session.add_all(FeatureRow(dataset_pk=dataset_pk, name=n, kind=uses[n].kind) for n in new)
+
+
+def changing_kinds(
+    session: Session, dataset_pk: int, uses: Mapping[str, FeatureUse], replaced_ids: Collection[str]
+) -> list[str]:
+    """Returns the features that would change their kind. Refuses one that is still in use."""
+    clashing = clashes(uses, kinds(session, dataset_pk))
+    for name, holder in _holders(session, dataset_pk, set(clashing), replaced_ids):
+        raise kind_clash(uses[name], f"in the stored {holder}")
+    return clashing
 
 
 def kinds(session: Session, dataset_pk: int) -> dict[str, FeatureKind]:
@@ -55,8 +64,10 @@ def _holders(
     session: Session, dataset_pk: int, names: set[str], ignored_ids: Collection[str]
 ) -> Iterator[tuple[str, str]]:
     """Yields each of the names that is in use, with a journey or an event that has it."""
-    store, wanted = Store(session, dataset_pk), set(names)
-    for stored in store.partitions if wanted else ():
+    if not (wanted := set(names)):
+        return
+    store = Store(session, dataset_pk)
+    for stored in store.partitions:
         rows = store.versions(stored).remove(is_in("id", ignored_ids))
         for name in sorted(wanted.intersection(filled(rows).columns)):
             wanted.remove(name)

@@ -19,7 +19,8 @@ _WARNINGS = {
     "changed": "Events that replace one with the same id but another user or time (if the ids are "
     "mere row numbers, undo this import and map `event_id` to null)",
     "repeated": "Conversions that repeat an order's id, so that their values were not added",
-    "replaced": "Journeys that replace a stored one with the same id or path, and are not added to it",
+    "replaced": "Journeys that replace a stored one with the same id or path, and are not added "
+    "to it",
 }
 
 

@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from sqlalchemy import delete, select, tuple_
+from sqlalchemy import delete, func, select, tuple_
 from sqlalchemy.orm import Session
 
 from swanpath.columnar.partition import Partition
@@ -67,9 +67,7 @@ class Store:
         self.session, self.dataset = session, session.get_one(DatasetRow, dataset_pk)
         self.view = loads.view_of_events(session, dataset_pk, after)
         self._source = session.get_one(DatasetRow, self.view.dataset_pk)
-        self._settings = {
-            name: (cut or {}).get(name, now) for name, now in self.dataset.cut.items()
-        }
+        self._settings = {name: (cut or self.dataset.cut)[name] for name in self.dataset.cut}
         # A dataset that shares another's events has none of its ready-cut journeys.
         self._lowest = PEOPLE if self.dataset.events_pk else 0
 
@@ -278,7 +276,7 @@ def keep(
 ) -> None:
     own = {"dataset_pk": dataset_pk, "first_slot": stored.first_slot, "model_pk": model_pk}
     statement = upsert(session, PartRow.__table__)
-    changes = {name: statement.excluded[name] for name in ("stamp", "data")}
+    changes = {name: statement.excluded[name] for name in ("stamp", "kept_at", "data")}
     statement = statement.on_conflict_do_update(
         index_elements=["dataset_pk", "name", "first_slot"], set_=changes
     )
@@ -328,6 +326,14 @@ def drop_around(session: Session, dataset_pk: int, slots: pl.Series) -> None:
     )
     homes = np.unique(bounds[bounds.searchsorted(slots.to_numpy(), "right") - 1]).tolist()
     run_for(session, delete(PartRow).filter_by(dataset_pk=dataset_pk), PartRow.first_slot, homes)
+
+
+def keep_newest(session: Session, dataset_pk: int, prefix: str, most: int) -> None:
+    """Of the names with that prefix, deletes the parts of all but those that were written last."""
+    own = (PartRow.dataset_pk == dataset_pk, PartRow.name.startswith(prefix))
+    names = select(PartRow.name).where(*own).group_by(PartRow.name)
+    if old := session.scalars(names.order_by(func.max(PartRow.kept_at).desc()).offset(most)).all():
+        session.connection().execute(delete(PartRow).where(*own, PartRow.name.in_(old)))
 
 
 def models_with_parts(session: Session, dataset_pk: int) -> set[int]:

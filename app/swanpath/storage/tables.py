@@ -583,6 +583,7 @@ class PartRow(Base):
     model_pk: Mapped[int | None] = mapped_column(_owned_by("models"), index=True)
     # That of the partition at the time.
     stamp: Mapped[str]
+    kept_at: Mapped[_Created]
     data: Mapped[bytes]
 
 

@@ -52,7 +52,8 @@ def progress(dataset: DatasetRow) -> float:
 def require_done(dataset: DatasetRow) -> None:
     if dataset.upgrade is not None:
         raise TooBusy(
-            f"The dataset is being upgraded, and {progress(dataset):.0%} is done. Try again when that has ended."
+            f"The dataset is being upgraded, and {progress(dataset):.0%} is done. "
+            "Try again when that has ended."
         )
 
 

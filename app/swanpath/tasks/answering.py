@@ -31,15 +31,14 @@ from swanpath.schemas.reports import Method, ReportQuery
 from swanpath.storage import estimators, journeys, mixes, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
-from swanpath.storage.partitions import Stored
 from swanpath.storage.tables import JobRow, ModelRow, ReportRow
 from swanpath.tasks import partitions
+from swanpath.tasks.passes import JobPartitions
 
 if TYPE_CHECKING:
     from swanpath.attribution.scoring import Scorer
 
 _MODELS_WITH_SCORES = 4
-_BYTES_PER_WRITE = 2**20
 
 
 def digest_of(kind: str, model_id: str | None, arguments: Mapping[str, Any]) -> str:
@@ -61,17 +60,15 @@ class Work:
     """A job's view of its dataset at one moment, and of its model."""
 
     def __init__(self, job: RunningJob, gives_way: bool = True, scores: bool = True) -> None:
-        self._gives_way = gives_way
         self.job, self.arguments = job, job.claim.arguments
         self.scorer = load_scorer(job) if job.claim.model_pk and scores else None
-        self._unkept: list[tuple[Stored, dict[str, bytes]]] = []
         self._turn = partitions.Turn(job)
+        self._between_steps = self._turn.let_others_pass if gives_way else job.checkpoint
 
     @contextmanager
     def caught_up(self) -> Iterator[None]:
         """Sets `state` to the dataset at this moment, which can be read within the block."""
-        between_steps = self._turn.let_others_pass if self._gives_way else self.job.checkpoint
-        with partitions.catch_up(self.job, between_steps) as self.state:
+        with partitions.catch_up(self.job, self._between_steps) as self.state:
             yield
 
     def answer(self, kind: str, work_out: Callable[["Work"], BaseModel]) -> None:
@@ -85,13 +82,11 @@ class Work:
         except (InvalidInput, Conflict) as refusal:
             answer = refusal
         except partitions.TurnOver:
-            self._keep_scores()
             arguments = self.arguments | {"turn": self._turn.number + 1}
             with job.finish() as session:
                 again = TASKS[kind].enqueue(session, claim.dataset_pk, claim.model_pk, **arguments)
                 session.get_one(ReportRow, arguments["report_pk"]).job_pk = again.pk
             return
-        self._keep_scores()
         with job.finish() as session:
             row = session.get_one(ReportRow, self.arguments["report_pk"])
             store(session, row, answer, self.state.report_revision, self.state.complete_to)
@@ -107,7 +102,7 @@ class Work:
         state, zone = self.state, ZoneInfo(self.state.timezone)
         names = self.scorer.names(list(methods), marginal) if self.scorer else []
         data = ReportData(
-            partitions=lambda: map(self.viewed, self._partitions(names)),
+            partitions=lambda: self._partitions(names),
             spend=self._table,
             span=state.summary.span,
             id_of=self._id_of,
@@ -139,12 +134,7 @@ class Work:
 
     def viewed(self, partition: Partition) -> Partition:
         """Returns the partition with the dataset's lookbacks and the mix model's ads."""
-        partition = partition.with_lookbacks(self.state.lookbacks)
-        return (
-            replace(partition, ads=self.scorer.ads)
-            if self.scorer and self.scorer.ads
-            else partition
-        )
+        return self._partitions().viewed(partition)
 
     @cached_property
     def is_visit_log(self) -> bool:
@@ -177,7 +167,7 @@ class Work:
 
     @cached_property
     def _table(self) -> Sequence[Spend]:
-        return matched(self.state.spend, self._partitions([]))
+        return matched(self.state.spend, self._partitions())
 
     @cached_property
     def _is_series(self) -> bool:
@@ -208,34 +198,11 @@ class Work:
             session.add(row)
         return answer.model_dump_json()
 
-    def _keep_scores(self) -> None:
-        claim = self.job.claim
-        if self._unkept:
-            assert claim.model_pk is not None
-            with self.job.write_in_turn() as session:
-                for stored, scores in self._unkept:
-                    stored_partitions.keep_scores(
-                        session, claim.dataset_pk, stored, scores, claim.model_pk
-                    )
-            self._unkept.clear()
-
-    def _partitions(self, names: list[str]) -> Iterator[Partition]:
-        """Yields the partitions, and stores the scores that each gains while it is in use."""
-        store = self.state.store
-        self._keep_scores()
-        for one in store.partitions:
-            partition = partitions.read(self.job, store, one, names)
-            before = dict(partition.scores)
-            yield partition
-            if gained := partition.scores_since(before):
-                self._unkept.append((one, gained))
-            if (
-                sum(len(data) for _, own in self._unkept for data in own.values())
-                > _BYTES_PER_WRITE
-            ):
-                self._keep_scores()
-            if self._gives_way and gained and one is not store.partitions[-1]:
-                self._turn.let_others_pass()
+    def _partitions(self, score_names: Sequence[str] = ()) -> JobPartitions:
+        state = self.state
+        return JobPartitions(
+            self.job, state.store, state.lookbacks, self.scorer, score_names, self._between_steps
+        )
 
     def _id_of(self, key: int) -> str:
         ((_, journey),) = journeys.with_keys(self.state.store, [key])

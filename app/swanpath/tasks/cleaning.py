@@ -103,9 +103,6 @@ def _is_due(kind: str, condition: ColumnElement[bool]) -> ColumnElement[bool]:
 _LOOSE = select(PieceRow.dataset_pk).where(PieceRow.home.is_(None)).group_by(PieceRow.dataset_pk)
 _LARGE = select(IndexRunRow.dataset_pk).where(IndexRunRow.bits > 0).group_by(IndexRunRow.dataset_pk)
 _IS_BUSY = exists().where(JobRow.dataset_pk == DatasetRow.pk, JobRow.worker.is_not(None))
-_IS_UNTIDY = DatasetRow.pk.in_(_LOOSE.having(func.sum(PieceRow.size) >= pieces.LOOSE_SIZE)) | (
-    DatasetRow.pk.in_(_LARGE.having(func.count() >= index.LARGE_RUNS)) & ~_IS_BUSY
-)
 
 
 @sweep
@@ -114,8 +111,12 @@ def start_due_upkeep(database: Database) -> None:
     datasets.for_each_due(
         database, is_old, lambda session, one: upgrade.enqueue(session, one.pk), deleted_too=True
     )
+    has_loose = DatasetRow.pk.in_(_LOOSE.having(func.sum(PieceRow.size) >= pieces.LOOSE_SIZE))
+    has_runs = DatasetRow.pk.in_(_LARGE.having(func.count() >= index.LARGE_RUNS)) & ~_IS_BUSY
     datasets.for_each_due(
-        database, _is_due(fold.kind, _IS_UNTIDY), lambda session, one: fold.enqueue(session, one.pk)
+        database,
+        _is_due(fold.kind, has_loose | has_runs),
+        lambda session, one: fold.enqueue(session, one.pk),
     )
 
 

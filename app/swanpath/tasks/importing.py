@@ -97,7 +97,7 @@ class Import:
         return reading
 
     def publish(self, reading: Reading) -> None:
-        self._judge(reading.layout.shape)
+        self._judge(reading)
         while True:
             with self._job.write_in_turn() as session:
                 if self._staging.catch_up(session):
@@ -146,11 +146,13 @@ class Import:
                 assembled(done)
         self._require_good_rows()
 
-    def _judge(self, shape: str) -> None:
+    def _judge(self, reading: Reading) -> None:
         """Counts what the load adds and what it replaces, and refuses what would be a mistake."""
         job, dataset_pk, counts = self._job, self._row.dataset_pk, Counter[str]()
-        progress = self._progress(0.75, 0.98)
+        shape, progress = reading.layout.shape, self._progress(0.75, 0.98)
         with job.database.read() as session:
+            if not self._replaces:
+                features.changing_kinds(session, dataset_pk, _uses(reading), replaced_ids=())
             store = Store(session, dataset_pk, self._change)
             for done, stored in enumerate(store.partitions, 1):
                 found, parts = overlaps.in_partition(store, stored, self._load_pk, shape)
@@ -177,8 +179,7 @@ class Import:
                 row.displaced_kinds = features.kinds(session, row.dataset_pk)
             features.reset(session, row.dataset_pk, reading.kinds)
         else:
-            uses = {name: FeatureUse(kind, name) for name, kind in reading.kinds.items()}
-            features.register(session, row.dataset_pk, uses, replaced_ids=())
+            features.register(session, row.dataset_pk, _uses(reading), replaced_ids=())
         if erased := set(erased_users(session, self._job.claim.pk)):
             is_own = pl.col(LOAD) == self._load_pk
             erasure.remove_journeys(session, row.dataset_pk, erased, is_own)
@@ -221,6 +222,10 @@ class Import:
         row.result = self._outcome.model_dump(mode="json")
         imports.end(session, row, status, error)
         erasure.blank_quotes(row, erased)
+
+
+def _uses(reading: Reading) -> dict[str, FeatureUse]:
+    return {name: FeatureUse(kind, name) for name, kind in reading.kinds.items()}
 
 
 def exclude_from_imports(session: Session, dataset_pk: int, ids: Collection[str]) -> list[str]:

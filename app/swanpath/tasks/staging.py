@@ -181,7 +181,8 @@ class Staging:
             if "other_id" in entries:
                 if find_hubs:
                     crowds = entries["other_id"].drop_nulls().value_counts()
-                    self._hubs += crowds.filter(pl.col("count") > limits.LINKS_PER_ID)["other_id"]
+                    crowds = crowds.filter(pl.col("count") > limits.LINKS_PER_ID)
+                    self._hubs.extend(crowds["other_id"])
                 entries = entries.remove(pieces.is_in("other_id", self._hubs))
             yield entries.select(list(ENTRIES))
 

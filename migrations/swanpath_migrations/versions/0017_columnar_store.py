@@ -42,6 +42,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("model_pk", INTEGER),
         sa.Column("stamp", sa.Text, nullable=False),
+        sa.Column("kept_at", sa.Double, nullable=False),
         _data(),
         sa.PrimaryKeyConstraint("dataset_pk", "name", "first_slot", name="pk_partition_parts"),
         _owner("partition_parts", "dataset_pk", "datasets"),
