@@ -143,9 +143,9 @@ def test_only_what_changed_is_read_and_scored_again(client, service, monkeypatch
     journeys = market(500)
     send(client, journeys)
     fold(service)
+    scored = counting(monkeypatch, estimator, "learned_shares", lambda _, table, how: len(table))
     train(client, **LOGISTIC)
     read = counting(monkeypatch, Partition, "of_rows", len)
-    scored = counting(monkeypatch, estimator, "learned_shares", lambda _, table, how: len(table))
     answered(client)
     assert (sum(read), sum(scored)) == (500, sum(one["converted"] for one in journeys))
 

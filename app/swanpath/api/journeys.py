@@ -40,7 +40,8 @@ def list_journeys(
     user_id: Annotated[Text | None, Query(description="Only this person's.")] = None,
     order_id: Annotated[Text | None, Query(description="Only that of this order.")] = None,
 ) -> Page[JourneyOut]:
-    """In the order in which they were stored."""
+    """In the order in which each was first stored. A person's are together, from their first
+    event."""
     page = journeys.page(service, dataset, *paging, user_id=user_id, order_id=order_id)
     return page.map(JourneyOut.model_validate)
 

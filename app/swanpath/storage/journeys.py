@@ -1,6 +1,7 @@
 """Storing ready-cut journeys, and finding those and the ones that are stitched from events."""
 
 from collections.abc import Collection, Iterator, Sequence
+from operator import itemgetter
 
 import polars as pl
 from sqlalchemy.orm import Session
@@ -88,21 +89,23 @@ def count_touches(session: Session, dataset_pk: int, ids: Sequence[str]) -> int:
 def page(
     session: Session, dataset_pk: int, after: int, size: int, **equal: str
 ) -> list[tuple[int, Journey]]:
-    """Returns journeys in the order of their keys, each with the `after` that leads to the next."""
+    """Returns journeys in the order of their slots' numbers, each with the `after` of the next."""
     store, found = Store(session, dataset_pk), list[tuple[int, Journey]]()
-    frames = store.frames(after - 1)
     if equal:
         name = "order_id" if "order_id" in equal else "user_id"
-        frames = (
-            rows.filter(pl.col("key") >= after, **equal)
-            for rows in _with(store, name, [equal[name]])
-        )
-    for rows in frames:
-        rows = rows.head(size - len(found))
-        found += zip(rows["key"] + 1, journeys_in(rows), strict=True)
-        if len(found) == size:
-            break
-    return found
+        kinds = [iter([rows.filter(**equal)]) for rows in _with(store, name, [equal[name]])]
+    else:
+        kinds = [
+            store.frames(first + (after >> PLACE_BITS), first + PEOPLE) for first in (0, PEOPLE)
+        ]
+    place = pl.col("key") % (PEOPLE << PLACE_BITS)
+    for frames in kinds:
+        room = size
+        while room and (rows := next(frames, None)) is not None:
+            rows = rows.with_columns(place=place).filter(pl.col("place") >= after).head(room)
+            found += zip(rows["place"] + 1, journeys_in(rows), strict=True)
+            room -= len(rows)
+    return sorted(found, key=itemgetter(0))[:size]
 
 
 def stream(session: Session, dataset_pk: int) -> Iterator[Journey]:

@@ -27,7 +27,7 @@ from swanpath.storage import index, loads, pieces, upgrading
 from swanpath.storage.database import MEMO, in_chunks, run_for, upsert
 from swanpath.storage.index import Kind
 from swanpath.storage.loads import LoadChange
-from swanpath.storage.pieces import LOAD, PEOPLE, SERIAL, Piece, is_in, with_all_columns
+from swanpath.storage.pieces import END, LOAD, PEOPLE, SERIAL, Piece, is_in, with_all_columns
 from swanpath.storage.placing import COVER, is_of_journeys
 from swanpath.storage.tables import DatasetRow, Document, PartRow
 
@@ -148,11 +148,11 @@ class Store:
         keys = (slots << PLACE_BITS) + np.arange(len(slots)) - slots.searchsorted(slots)
         return Stitched(found.journeys.with_columns(key=keys), found.bots)
 
-    def frames(self, after: int = -1) -> Iterator[pl.DataFrame]:
-        """Yields the journeys whose key is higher than `after`, a partition at a time."""
+    def frames(self, first: int = 0, end: int = END) -> Iterator[pl.DataFrame]:
+        """Yields the journeys of each partition that has some of those slots."""
         for stored in self.partitions:
-            if stored.end_slot > after >> PLACE_BITS:
-                yield self.stitched(self.rows(stored)).journeys.filter(pl.col("key") > after)
+            if stored.end_slot > first and stored.first_slot < end:
+                yield self.stitched(self.rows(stored)).journeys
 
     def may_hold(self, stored: Stored, load_pk: int) -> bool:
         loose = self._loose_in(stored)

@@ -24,7 +24,8 @@ from swanpath.storage.tables import PieceRow
 FORMAT = 1
 
 LOAD, SERIAL = "load", "serial"
-# Ready-cut journeys take the slots from 0 in the order of their coming. People take hashed ones.
+# Ready-cut journeys and people are numbered in the order of their coming, so most writes go to the
+# latest partitions. A journey's slot is its number, and a person's is that plus PEOPLE.
 PEOPLE, END = 2**38, 2**39
 
 # A partition that passes this size is split, into parts of about two thirds of it.

@@ -9,13 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
+from scipy.sparse import coo_array, csgraph
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from swanpath.columnar.arrays import Hashes
-from swanpath.columnar.hashing import scrambled
 from swanpath.ingest.frames import EVENT_COLUMNS, SLOT, complete, hashes, joined, with_other_ids
-from swanpath.ingest.identity import groups_of
 from swanpath.ingest.stitching import hubs_among
 from swanpath.storage import index, loads, pieces
 from swanpath.storage.index import ENTRIES, EVENT, OTHER, ROLE, TIE, Kind
@@ -36,6 +35,7 @@ _KEYS_OF_JOURNEYS: dict[Kind, str] = {
 _REMOVED = pl.Schema(
     {"id": pl.String, "type": pl.String, SLOT: pl.Int64, LOAD: pl.Int64, SERIAL: pl.Int64}
 )
+_IS_MOVED = pl.col(SLOT) != pl.col("target")
 _PAIR = ("user_id", "other_id")
 # A request counts an id's users for one new user in so many. Stitching counts them exactly.
 _COUNTED_ONE_IN = 8
@@ -45,14 +45,31 @@ def is_of_journeys(rows: pl.DataFrame) -> bool:
     return "length" in rows
 
 
-def numbered(rows: pl.DataFrame, load_pk: int, serial: int, place: int) -> pl.DataFrame:
-    """Returns new rows with their load, serial numbers from `serial`, and slots of their own. Those
-    of ready-cut journeys count from `place`."""
-    counter = pl.int_range(pl.len(), dtype=pl.Int64)
-    slots: pl.Expr | pl.Series = counter + place
+def numbered(
+    session: Session, dataset_pk: int, rows: pl.DataFrame, load_pk: int, serial: int
+) -> pl.DataFrame:
+    """Returns new rows with their load, serial numbers from `serial`, and a new slot for each user
+    or ready-cut journey. The caller holds the dataset's lock."""
+    dataset, slots = session.get_one(DatasetRow, dataset_pk), pl.int_range(len(rows), eager=True)
+    first = dataset.places
     if not is_of_journeys(rows):
-        slots = pl.Series(hashes(rows["user_id"]) // np.uint64(2**64 // PEOPLE)).cast(int) + PEOPLE
-    return rows.with_columns(load=pl.lit(load_pk, pl.Int64), serial=counter + serial, slot=slots)
+        slots, first = rows["user_id"].rank("dense").cast(pl.Int64) - 1, first + PEOPLE
+    dataset.places += slots.n_unique()
+    serials = pl.int_range(serial, serial + len(rows))
+    return rows.with_columns(load=pl.lit(load_pk, pl.Int64), serial=serials, slot=slots + first)
+
+
+def in_known_slots(session: Session, dataset_pk: int, rows: pl.DataFrame) -> pl.DataFrame:
+    """Returns numbered rows in the slot that their user or journey already has, if there is one."""
+    kind: Kind = "journey" if is_of_journeys(rows) else "person"
+    name = (_KEYS_OF_JOURNEYS | _KEYS_OF_EVENTS)[kind]
+    if not index.runs(session, dataset_pk):
+        return rows
+    own = rows.select(name, SLOT).unique(SLOT)
+    own = own.select(SLOT, key=index.keys_of(kind, own[name]))
+    stored = index.find(session, dataset_pk, own["key"].to_numpy())
+    targets = stored.group_by("key").agg(target=pl.col(SLOT).min())
+    return moved(rows, own.join(targets, on="key").drop("key"))
 
 
 def entries_of(
@@ -82,19 +99,19 @@ def contested(entries: pl.DataFrame) -> pl.DataFrame:
     return entries.filter(pl.col(SLOT).n_unique().over("key") > 1).unique()
 
 
-def moves_for(entries: pl.DataFrame, stored: pl.Series) -> pl.DataFrame:
-    """Returns a `target` for each slot that ties connect to another. It is a `stored` one if any
-    of them is."""
-    ties = contested(entries.select(list(ENTRIES))).filter(ROLE == TIE)
-    if ties.is_empty():
-        return MOVES.to_frame()
-    groups = groups_of(ties.group_by("key").agg(SLOT)[SLOT].to_list())
-    slots = pl.DataFrame({SLOT: list(groups), "group": list(groups.values())})
-    # By lot, so that linked people stay spread evenly.
-    slots = slots.with_columns(lot=scrambled(slots[SLOT].to_numpy().view(np.uint64)))
-    slots = slots.sort(~is_in(SLOT, stored), "lot") if len(stored) else slots.sort("lot")
-    moves = slots.select(SLOT, target=pl.col(SLOT).first().over("group"))
-    return moves.filter(pl.col(SLOT) != pl.col("target"))
+def moves_for(entries: pl.DataFrame) -> pl.DataFrame:
+    """Returns a `target` for each slot that ties connect to an earlier one: the earliest of
+    those."""
+    ties = entries.select(list(ENTRIES)).filter(ROLE == TIE)
+    ties = ties.select(SLOT, target=pl.col(SLOT).min().over("key")).filter(_IS_MOVED).unique()
+    if ties[SLOT].is_unique().all() and not ties[SLOT].is_in(ties["target"].implode()).any():
+        return ties
+    slots, ends = np.unique(ties.to_numpy(), return_inverse=True)
+    edges = coo_array((np.ones(len(ties), np.bool_), ends.T), (len(slots), len(slots)))
+    groups = pl.DataFrame(
+        {SLOT: slots, "group": csgraph.connected_components(edges, directed=False)[1]}
+    )
+    return groups.select(SLOT, target=pl.col(SLOT).min().over("group")).filter(_IS_MOVED)
 
 
 def moved(rows: pl.DataFrame, moves: pl.DataFrame) -> pl.DataFrame:
@@ -110,9 +127,8 @@ class Post:
     def __init__(self, session: Session, dataset: DatasetRow, rows: pl.DataFrame) -> None:
         self._session, self.load_pk = session, loads.posted(session, dataset.pk)
         self.view = loads.view(session, dataset.pk)
-        self.rows = numbered(rows, self.load_pk, dataset.serials, dataset.places)
+        self.rows = numbered(session, dataset.pk, rows, self.load_pk, dataset.serials)
         dataset.serials += len(rows)
-        dataset.places += len(rows) * is_of_journeys(rows)
         self._entries = entries_of(self.rows, self.view.hubs_of)
         # What the index already has under the rows' keys.
         self.stored = index.find(
@@ -129,7 +145,7 @@ class Post:
             own = entries_of(rows, self.view.hubs_of)
         own = own.select(list(ENTRIES))
         stored = self.stored.join(own, on="key", how="semi")
-        moves = moves_for(pl.concat([own, stored]), stored.filter(ROLE == TIE)[SLOT])
+        moves = moves_for(pl.concat([own, stored]))
         move(
             session, self.view, moves.join(stored.filter(ROLE == TIE), on=SLOT, how="semi"), stored
         )
@@ -145,7 +161,7 @@ class Post:
             return []
         pairs = with_other_ids(self.rows.select("user_id", "ids", SLOT).unique())
         pairs = pairs.remove(is_in("other_id", self.view.hubs_of.get(self.load_pk, ())))
-        drawn = pairs.filter(pl.col(SLOT) % _COUNTED_ONE_IN == 0)
+        drawn = pairs.filter(hashes(pairs["user_id"]) % _COUNTED_ONE_IN == 0)
         users, others = (
             drawn.select(key=index.keys_of("person", drawn[name])).join(
                 self.stored.unique("key"), on="key", how="left", maintain_order="left"

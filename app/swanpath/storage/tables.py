@@ -120,7 +120,7 @@ class DatasetRow(Numbered):
     settings_revision: Mapped[_Count]
     # How many of the journeys' changes were a new way of cutting them, and no new data.
     recuts: Mapped[_Count]
-    # How many serial numbers its rows have been given, and how many slots its ready-cut journeys.
+    # How many serial numbers its rows have been given, and how many slots.
     serials: Mapped[_Count]
     places: Mapped[_Count]
     # The revision that its partitions were last stitched at unasked, and when that may next be.

@@ -41,7 +41,7 @@ _COLUMNS: dict[Kind, str] = {
     "journey's order": "order_id",
 }
 _OLD = type[EventRow] | type[JourneyRow] | type[LinkRow]
-_IS_GIVEN = JourneyRow.lookback.is_(None)
+_IS_STITCHED = JourneyRow.lookback.is_not(None)
 
 
 def progress(dataset: DatasetRow) -> float:
@@ -232,10 +232,14 @@ class _Batch:
                 *((row.user_id, *[row.other_id] * self._ties(row)) for row in links),
             ]
         )
-        # Batches come in the order of the old keys, and so each fills few partitions.
+        # Those who have journeys keep their place in the list of those.
+        query = select(JourneyRow.pk, JourneyRow.user_id).filter_by(dataset_pk=self._dataset.pk)
+        users = [one for one in groups if isinstance(one, str)]
+        places = run_for(self._session, query.where(_IS_STITCHED), JourneyRow.user_id, users)
+        places += [(PEOPLE // 2 + row.pk, row.user_id) for row in (*events, *said)]
         slots: dict[int, int] = {}
-        for row in sorted([*events, *said], key=lambda row: row.pk):
-            slots.setdefault(groups[row.user_id], PEOPLE + row.pk)
+        for place, user in sorted(map(tuple, places)):
+            slots.setdefault(groups[user], PEOPLE + place)
         for load_pk in sorted({row.source_pk for row in (*events, *said)}):
             own, words = ([r for r in rows if r.source_pk == load_pk] for rows in (events, said))
             made = [
@@ -321,11 +325,11 @@ def _tallies(session: Session, dataset_pk: int) -> list[Tally]:
         newer.pk + 0 > JourneyRow.pk,
     )
     holds = case(
-        (_IS_GIVEN, ~is_covered),
+        (~_IS_STITCHED, ~is_covered),
         else_=JourneyRow.retired_by.is_(None) | JourneyRow.retired_by.not_in(shown),
     )
     kinds = (
-        JourneyRow.lookback.is_not(None).label("is_stitched"),
+        _IS_STITCHED.label("is_stitched"),
         JourneyRow.converted,
         JourneyRow.eligible_touches,
     )

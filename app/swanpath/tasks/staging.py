@@ -41,6 +41,8 @@ class Staging:
         self._files: list[Path] = []
         self._sample: list[pl.DataFrame] = []
         self._hubs: list[str] = []
+        # Whether each batch's slots follow those of the last.
+        self._is_in_order = True
 
     def store(
         self, batches: Iterator[pl.DataFrame], scratch: Path, progress: Callable[[float], None]
@@ -61,16 +63,17 @@ class Staging:
             loads.view(session, self._dataset_pk),
             index.find(session, self._dataset_pk, keys),
         )
-        placing.move(session, view, placing.moves_for(entries, entries[SLOT]), entries)
+        placing.move(session, view, placing.moves_for(entries), entries)
         placing.cover(session, view, entries.filter(ROLE == EVENT)["key"].to_numpy())
         return not has_more
 
     def _set_aside(self, rows: pl.DataFrame, scratch: Path) -> None:
         with self._job.write() as session:
-            dataset = session.get_one(DatasetRow, self._dataset_pk)
-            place = dataset.places
-            dataset.places += len(rows) * placing.is_of_journeys(rows)
-        rows = placing.numbered(filled(rows), self.load_pk, self._first_serial + self.rows, place)
+            serial = self._first_serial + self.rows
+            rows = placing.numbered(session, self._dataset_pk, filled(rows), self.load_pk, serial)
+        with self._job.database.read() as session:
+            self._is_in_order &= not index.runs(session, self._dataset_pk)
+            rows = placing.in_known_slots(session, self._dataset_pk, rows)
         entries = placing.entries_of(rows)
         self._entries.add(entries, entries["key"].to_numpy())
         self._files.append(scratch / f"rows-{len(self._files)}")
@@ -86,15 +89,14 @@ class Staging:
     def _plan(self) -> pl.DataFrame:
         """Returns where the new rows of some slots are to go instead, to be with all that they
         share a tie with."""
-        found, stored_slots = [], []
+        found = []
         for own in self._own_entries(find_hubs=True):
             own = own.filter(ROLE == TIE)
             stored = self._find(own)
             found.append(placing.contested(pl.concat([own, stored])))
-            stored_slots.append(stored.join(found[-1], on="key", how="semi")[SLOT])
         with self._job.write() as session:
             loads.add_hubs(session, self.load_pk, self._hubs)
-        return placing.moves_for(pl.concat(found), pl.concat(stored_slots))
+        return placing.moves_for(pl.concat(found))
 
     def _write_rows(
         self, moves: pl.DataFrame, scratch: Path, progress: Callable[[float], None]
@@ -103,7 +105,7 @@ class Staging:
             (placing.moved(_taken(file), moves), done / len(self._files))
             for done, file in enumerate(self._files, 1)
         )
-        if len(moves) and len(self._files) > 1:
+        if len(self._files) > 1 and (len(moves) or not self._is_in_order):
             slots = placing.moved(pl.concat(self._sample), moves)[SLOT].sort()
             step = max(spill.ROWS_PER_BATCH // _SAMPLED_ONE_IN // 2, len(slots) // _MOST_BUCKETS, 1)
             by_slot = Spill(
@@ -147,7 +149,7 @@ class Staging:
     def _settle(self, entries: pl.DataFrame) -> None:
         """Joins the stored people whom the file ties together, and covers the events that it
         moves."""
-        moves, ties = placing.moves_for(entries, entries[SLOT]), entries.filter(ROLE == TIE)
+        moves, ties = placing.moves_for(entries), entries.filter(ROLE == TIE)
         while len(moves):
             with self._job.write_in_turn() as session:
                 is_next = pieces.is_in(

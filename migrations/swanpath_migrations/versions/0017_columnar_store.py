@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from alembic import op
 
 revision = "0017"
-down_revision = "0015"
+down_revision = "0016"
 
 INTEGER = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
