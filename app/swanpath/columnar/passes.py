@@ -72,6 +72,8 @@ class Pass(Generic[Context, Result]):
     context_type: type[Context]
     result_type: type[Result]
     work: Callable[[Partition, Context, AnyScorer], Result]
+    # Its callers stop at the first partition that has what they look for.
+    is_a_search: bool = False
 
     def __post_init__(self) -> None:
         PASSES[self.name] = self

@@ -166,7 +166,7 @@ def _names_in(partition: Partition, *_: object) -> ColumnNames:
     )
 
 
-_COLUMN_NAMES = Pass("column names", Nothing, ColumnNames, _names_in)
+_COLUMN_NAMES = Pass("column names", Nothing, ColumnNames, _names_in, is_a_search=True)
 
 
 def column_names(partitions: Iterable[Partition]) -> Iterator[ColumnNames]:

@@ -183,7 +183,7 @@ def _without_continued_visits(events: pl.DataFrame) -> pl.DataFrame:
 def _journeys(events: pl.DataFrame, cut: Cut, with_ids: bool) -> pl.DataFrame:
     """Returns the journeys of events that are touches, and conversions that count."""
     is_touch, times = (events["type"] == "touch").to_numpy(), events["time"].to_numpy()
-    lasts = _last_events(events["person"].rle_id().to_list(), is_touch, times, cut.lookback)
+    lasts = _last_events(events["person"].rle_id().to_numpy(), is_touch, times, cut.lookback)
     sizes = np.diff(lasts, prepend=-1)
     firsts, touches = lasts - sizes + 1, sizes - ~is_touch[lasts]
     converted = pl.Series(~is_touch[lasts])
@@ -220,23 +220,33 @@ def _journeys(events: pl.DataFrame, cut: Cut, with_ids: bool) -> pl.DataFrame:
 
 
 def _last_events(
-    people: list[int], is_touch: NDArray[np.bool_], times: NDArray[np.float64], lookback: float
+    people: NDArray[np.uint32],
+    is_touch: NDArray[np.bool_],
+    times: NDArray[np.float64],
+    lookback: float,
 ) -> NDArray[np.int64]:
-    """The place of each journey's last event. They are cut from the newest backwards."""
-    lasts, owner, reach, room = [], -1, 0.0, 0
-    most, place = limits.TOUCHES_PER_JOURNEY, len(people)
-    backwards = (people[::-1], is_touch[::-1].tolist(), times[::-1].tolist())
-    for person, touch, time in zip(*backwards, strict=True):
-        place -= 1
-        if not (touch and person == owner and room and reach - time <= lookback):
-            lasts.append(place)
-            owner, reach, room = person, time, most
-        if touch:
-            # Once a conversion has a touch, the lookback runs from that.
-            if room == most:
-                reach = time
-            room -= 1
-    return np.array(lasts[::-1], np.int64)
+    """Returns the place of each journey's last event.
+
+    A run of events ends with a conversion or with its person. All runs are cut at once, a journey
+    at a time from the newest backwards.
+    """
+    ends = np.flatnonzero(~is_touch | np.append(people[1:] != people[:-1], True))
+    starts, lasts = np.append(0, ends[:-1] + 1), []
+    while len(ends):
+        lasts.append(ends)
+        # The lookback runs from the last touch, once a conversion has one.
+        has_one = (ends > starts) & (times[ends] - times[ends - 1] <= lookback)
+        last = ends - (~is_touch[ends] & has_one)
+        first = np.where(
+            is_touch[last], np.maximum(starts, last + 1 - limits.TOUCHES_PER_JOURNEY), last
+        )
+        within = last
+        while (first < within).any():
+            middle = (first + within) // 2
+            is_near = times[last] - times[middle] <= lookback
+            first, within = np.where(is_near, first, middle + 1), np.where(is_near, middle, within)
+        ends, starts = first[first > starts] - 1, starts[first > starts]
+    return np.sort(np.concatenate(lasts))
 
 
 def _channels(events: pl.DataFrame, touches: int, channel_of: ChannelOf) -> pl.Series:

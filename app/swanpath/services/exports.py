@@ -21,7 +21,7 @@ from swanpath.services.service import Service
 from swanpath.storage import datasets, features, journeys, mixes
 from swanpath.storage.partitions import Store
 from swanpath.storage.tables import DatasetRow, ModelRow
-from swanpath.tasks.answering import has_failed
+from swanpath.tasks.passes import has_failed
 from swanpath.tasks.reports import share
 
 if TYPE_CHECKING:

@@ -66,8 +66,10 @@ def runs(session: Session, dataset_pk: int) -> list[Run]:
 
 def find(session: Session, dataset_pk: int, keys: Hashes) -> pl.DataFrame:
     """Returns the distinct entries with those keys."""
-    keys, found = np.unique(keys), [np.empty((0, 2), np.uint64)]
-    for run in runs(session, dataset_pk) if len(keys) else ():
+    if not (len(keys) and (every := runs(session, dataset_pk))):
+        return ENTRIES.to_frame()
+    keys, found = _distinct(np.sort(keys)), []
+    for run in every:
         for pairs in _read(session, run, keys):
             starts, ends = (pairs[:, 0].searchsorted(keys, side) for side in ("left", "right"))
             counts = ends - starts
@@ -143,7 +145,7 @@ def remove_runs(session: Session, some_runs: Sequence[Run]) -> None:
 def _read(session: Session, run: Run, keys: Hashes) -> Iterator[Hashes]:
     """Yields the sorted pairs of a key and a slot on the pages of those keys."""
     query = select(IndexPageRow.data).filter_by(run_pk=run.pk).order_by(IndexPageRow.number)
-    for numbers in in_chunks(np.unique(run.pages_of(keys)).tolist()):
+    for numbers in in_chunks(_distinct(run.pages_of(keys)).tolist()):
         wanted = query.where(one_of(session, IndexPageRow.number, numbers)) if run.bits else query
         yield _pairs(session.connection().scalars(wanted).all())
 
@@ -154,6 +156,11 @@ def _take(session: Session, run: Run, step: int, bits: int) -> pl.DataFrame:
     own = delete(IndexPageRow).filter_by(run_pk=run.pk).returning(IndexPageRow.data)
     taken = session.connection().scalars(own.where(IndexPageRow.number.between(first, end - 1)))
     return _entries(_pairs(taken.all()))
+
+
+def _distinct(ordered: Hashes) -> Hashes:
+    """Returns sorted numbers once each. `np.unique` would hash them, which is far slower."""
+    return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
 
 
 def _pairs(pages: Sequence[bytes]) -> Hashes:

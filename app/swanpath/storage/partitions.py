@@ -9,7 +9,7 @@ import hashlib
 import itertools
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -267,6 +267,15 @@ def kept_for(
     return dict(session.connection().execute(query).all())
 
 
+def lacking(
+    session: Session, dataset_pk: int, name: str, partitions: Sequence[Stored]
+) -> list[Stored]:
+    """Returns the partitions that have no part of that name which still holds."""
+    query = select(PartRow.first_slot, PartRow.stamp).filter_by(dataset_pk=dataset_pk, name=name)
+    there = set(map(tuple, session.connection().execute(query)))
+    return [one for one in partitions if (one.first_slot, one.stamp) not in there]
+
+
 def keep(
     session: Session,
     dataset_pk: int,
@@ -284,12 +293,6 @@ def keep(
         session.connection().execute(
             statement, own | {"name": name, "stamp": stored.stamp, "data": data}
         )
-
-
-def keep_scores(
-    session: Session, dataset_pk: int, stored: Stored, scores: Mapping[str, bytes], model_pk: int
-) -> None:
-    keep(session, dataset_pk, replace(stored, stamp=""), scores, model_pk)
 
 
 def parts_of(stitched: Stitched) -> dict[str, bytes]:

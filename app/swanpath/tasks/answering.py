@@ -24,19 +24,17 @@ from swanpath.jobs.running import RunningJob
 from swanpath.mix.media_log import MediaLog
 from swanpath.mix.sharing import Sharing
 from swanpath.reports import totals
-from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.datasets import Spend
-from swanpath.schemas.models import Check
 from swanpath.schemas.reports import Method, ReportQuery
-from swanpath.storage import estimators, journeys, mixes, reports
+from swanpath.storage import journeys, mixes, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
-from swanpath.storage.tables import JobRow, ModelRow, ReportRow
+from swanpath.storage.tables import JobRow, ReportRow
 from swanpath.tasks import partitions
-from swanpath.tasks.passes import JobPartitions
+from swanpath.tasks.passes import JobPartitions, load_scorer
 
 if TYPE_CHECKING:
-    from swanpath.attribution.scoring import Scorer
+    pass
 
 _MODELS_WITH_SCORES = 4
 
@@ -207,29 +205,6 @@ class Work:
     def _id_of(self, key: int) -> str:
         ((_, journey),) = journeys.with_keys(self.state.store, [key])
         return str(journey.id)
-
-
-def has_failed(row: ModelRow) -> bool:
-    return fatal_verdict([Check(**check) for check in row.checks]) is not None
-
-
-def load_scorer(job: RunningJob) -> "Scorer":
-    from swanpath.attribution.scoring import Scorer
-    from swanpath.model.ensemble import prepare_device
-    from swanpath.storage import artifacts
-
-    device = prepare_device(job.settings.device)
-    with job.database.read() as session:
-        row = session.get_one(ModelRow, job.claim.model_pk)
-        # It was asked while the networks trained, and its answer is kept apart from later ones.
-        is_early = bool(job.claim.arguments.get("early"))
-        if is_early and not estimators.is_credit_ready(session, row):
-            raise Conflict(f"The training of {row.id} has stopped, or has started again.")
-        has_networks = row.has_networks and not is_early
-        own = artifacts.load_model(session, row, device) if has_networks else None
-        curves = own.curves if own else estimators.load_timelines(session, row)
-        mix = estimators.load_mix(row)
-        return Scorer(row.id, own, curves, has_failed(row), mix=mix, is_early=is_early)
 
 
 def store(

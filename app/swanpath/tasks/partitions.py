@@ -1,9 +1,10 @@
 """Stitches the partitions that have changed, and gives a job its dataset at one moment."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sqlalchemy import and_, exists, func, select
 from sqlalchemy.orm import Session
@@ -12,7 +13,7 @@ from swanpath.columnar.partition import Partition, Scores
 from swanpath.columnar.summary import Summary
 from swanpath.domain.errors import SwanpathError
 from swanpath.jobs import queue
-from swanpath.jobs.registry import Priority, sweep, task
+from swanpath.jobs.registry import Priority, Task, sweep, task
 from swanpath.jobs.running import RunningJob
 from swanpath.schemas.datasets import ChannelRole, Lookback, OrderRule, Spend
 from swanpath.schemas.series import Series
@@ -97,21 +98,53 @@ def read(job: RunningJob, store: Store, stored: Stored, names: Collection[str]) 
     return Partition.from_bytes(columns, scores)
 
 
+def shared_out(
+    job: RunningJob, helper: Task, some: Sequence[Stored], **arguments: Any
+) -> Generator[Stored, None, None]:
+    """Yields this job's part of the partitions, and ends when its helpers have done the others."""
+    slots = [one.first_slot for one in some]
+    with job.helped_by(helper, len(some), slots=slots, **arguments) as numbers:
+        yield from (some[number] for number in numbers)
+
+
+def shares_of(job: RunningJob, store: Store) -> Iterator[Stored]:
+    """Yields a helper's partitions. Its store is newer than its parent's, which does again those
+    that have changed in between."""
+    by_slot, slots = {one.first_slot: one for one in store.partitions}, job.claim.arguments["slots"]
+    return (by_slot[slots[number]] for number in job.shares() if slots[number] in by_slot)
+
+
+@task("help-stitch", Priority.REPORT)
+def help_stitch(job: RunningJob) -> None:
+    with job.database.read() as session:
+        store = Store(session, job.claim.dataset_pk)
+        for stored in shares_of(job, store):
+            _stitch(job, store, stored)
+
+
+def _stitch(job: RunningJob, store: Store, stored: Stored) -> bytes:
+    """Keeps a partition's columns and summary, and returns that."""
+    parts = partitions.parts_of(store.stitched(store.rows(stored), with_ids=False))
+    with job.write_in_turn() as session:
+        partitions.keep(session, store.dataset.pk, stored, parts)
+    return parts[SUMMARY]
+
+
 def _summaries(job: RunningJob, store: Store, between_steps: Callable[[], None]) -> list[bytes]:
     """Returns the summary of each partition, and stitches and keeps those that have changed."""
     dataset_pk = store.dataset.pk
     found = partitions.kept(store.session, dataset_pk, SUMMARY, store.partitions)
-    stale = [one for one in store.partitions if one.first_slot not in found]
-    for stored in job.checkpointed(stale):
-        parts = partitions.parts_of(store.stitched(store.rows(stored), with_ids=False))
-        found[stored.first_slot] = parts[SUMMARY]
-        with job.write_in_turn() as session:
-            partitions.keep(session, dataset_pk, stored, parts)
-            if stored is stale[-1]:
-                partitions.drop_others(session, dataset_pk, found)
-        if stored is not stale[-1]:
-            between_steps()
-    return list(found.values())
+    if not (stale := [one for one in store.partitions if one.first_slot not in found]):
+        return list(found.values())
+    with closing(shared_out(job, help_stitch, stale)) as own:
+        for stored in own:
+            found[stored.first_slot] = _stitch(job, store, stored)
+            if stored is not stale[-1]:
+                between_steps()
+    with job.write() as session:
+        found |= partitions.kept(session, dataset_pk, SUMMARY, stale)
+        partitions.drop_others(session, dataset_pk, [one.first_slot for one in store.partitions])
+    return [found.get(one.first_slot) or _stitch(job, store, one) for one in store.partitions]
 
 
 def _try_later(session: Session, job: JobRow, error: SwanpathError) -> None:

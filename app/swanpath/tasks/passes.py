@@ -3,18 +3,25 @@ out."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from swanpath.columnar.partition import Partition
-from swanpath.columnar.passes import CachedPartitions, Pass, Result
+from swanpath.columnar.passes import PASSES, CachedPartitions, Pass, Result
+from swanpath.domain.errors import Conflict
+from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.reports import totals
+from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.datasets import Lookback
+from swanpath.schemas.models import Check
+from swanpath.storage import estimators
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import in_chunks
 from swanpath.storage.partitions import Store, Stored
+from swanpath.storage.tables import ModelRow
 from swanpath.tasks import partitions
 
 if TYPE_CHECKING:
@@ -38,7 +45,11 @@ class JobPartitions(CachedPartitions):
     between_steps: Callable[[], None]
 
     def __iter__(self) -> Iterator[Partition]:
-        for stored in self.store.partitions:
+        return self.of(self.store.partitions)
+
+    def of(self, some: Iterable[Stored]) -> Iterator[Partition]:
+        """Yields those partitions, and keeps the scores that each gains while it is in use."""
+        for stored in some:
             partition = partitions.read(self.job, self.store, stored, self.score_names)
             before = dict(partition.scores)
             yield self.viewed(partition)
@@ -53,21 +64,35 @@ class JobPartitions(CachedPartitions):
             yield from map(work, self)
             return
         whose = scorer and (scorer.model_id, scorer.is_early)
-        asked = [totals.FORMAT, one.name, context, whose, [x.model_dump() for x in self.lookbacks]]
+        lookbacks = [lookback.model_dump() for lookback in self.lookbacks]
+        asked = [totals.FORMAT, one.name, context, whose, lookbacks]
         name = _OF_A_PASS + hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:32]
-        is_new = False
+        dataset_pk = self.store.dataset.pk
+        with self.job.database.read() as session:
+            lacking = stored_partitions.lacking(session, dataset_pk, name, every)
+        # A search may end at the first partition.
+        if lacking and not one.is_a_search:
+            told: dict[str, Any] = {
+                "of": one.name,
+                "context": context,
+                "name": name,
+                "lookbacks": lookbacks,
+            }
+            told |= {"scores": list(self.score_names), "early": bool(scorer and scorer.is_early)}
+            with closing(
+                partitions.shared_out(self.job, help_pass, lacking, scored=bool(scorer), **told)
+            ) as own:
+                for stored in own:
+                    self.work_out(stored, name, work)
         for some in in_chunks(every, _PARTITIONS_PER_FETCH):
             with self.job.database.read() as session:
-                kept = stored_partitions.kept(session, self.store.dataset.pk, name, some)
+                kept = stored_partitions.kept(session, dataset_pk, name, some)
             for stored in some:
-                data = kept.get(stored.first_slot)
-                is_new |= data is None
-                yield one.result_type.from_bytes(data or self._work_out(stored, name, work))
-        if is_new:
+                data = kept.get(stored.first_slot) or self.work_out(stored, name, work)
+                yield one.result_type.from_bytes(data)
+        if len(lacking) == len(every):
             with self.job.write() as session:
-                stored_partitions.keep_newest(
-                    session, self.store.dataset.pk, _OF_A_PASS, _KEPT_PASSES
-                )
+                stored_partitions.keep_newest(session, dataset_pk, _OF_A_PASS, _KEPT_PASSES)
 
     def viewed(self, partition: Partition) -> Partition:
         partition = partition.with_lookbacks(self.lookbacks)
@@ -77,7 +102,7 @@ class JobPartitions(CachedPartitions):
             else partition
         )
 
-    def _work_out(self, stored: Stored, name: str, work: Callable[[Partition], Result]) -> bytes:
+    def work_out(self, stored: Stored, name: str, work: Callable[[Partition], Result]) -> bytes:
         partition = partitions.read(self.job, self.store, stored, self.score_names)
         before = dict(partition.scores)
         data = work(self.viewed(partition)).to_bytes()
@@ -95,3 +120,39 @@ class JobPartitions(CachedPartitions):
             )
         if stored is not self.store.partitions[-1]:
             self.between_steps()
+
+
+@task("help-pass", Priority.REPORT)
+def help_pass(job: RunningJob) -> None:
+    told = job.claim.arguments
+    scorer = load_scorer(job) if told["scored"] else None
+    work = PASSES[told["of"]].given(told["context"], scorer)
+    lookbacks = [Lookback.model_validate(one) for one in told["lookbacks"]]
+    with job.database.read() as session:
+        store = Store(session, job.claim.dataset_pk)
+        own = JobPartitions(job, store, lookbacks, scorer, told["scores"], job.checkpoint)
+        for stored in partitions.shares_of(job, store):
+            own.work_out(stored, told["name"], work)
+
+
+def has_failed(row: ModelRow) -> bool:
+    return fatal_verdict([Check(**check) for check in row.checks]) is not None
+
+
+def load_scorer(job: RunningJob) -> "Scorer":
+    from swanpath.attribution.scoring import Scorer
+    from swanpath.model.ensemble import prepare_device
+    from swanpath.storage import artifacts
+
+    device = prepare_device(job.settings.device)
+    with job.database.read() as session:
+        row = session.get_one(ModelRow, job.claim.model_pk)
+        # It was asked while the networks trained, and its answer is kept apart from later ones.
+        is_early = bool(job.claim.arguments.get("early"))
+        if is_early and not estimators.is_credit_ready(session, row):
+            raise Conflict(f"The training of {row.id} has stopped, or has started again.")
+        has_networks = row.has_networks and not is_early
+        own = artifacts.load_model(session, row, device) if has_networks else None
+        curves = own.curves if own else estimators.load_timelines(session, row)
+        mix = estimators.load_mix(row)
+        return Scorer(row.id, own, curves, has_failed(row), mix=mix, is_early=is_early)

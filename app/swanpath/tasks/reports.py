@@ -1,6 +1,7 @@
 """Works out a report's sums or a comparison of models, and scores a dataset ahead of them."""
 
-import math
+from collections.abc import Iterable
+from contextlib import closing
 
 import polars as pl
 from pydantic import BaseModel
@@ -18,18 +19,18 @@ from swanpath.reports.totals import Sums
 from swanpath.storage import journeys, models, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
-from swanpath.storage.partitions import Store
+from swanpath.storage.partitions import Store, Stored
 from swanpath.storage.tables import DatasetRow, JobRow, ModelRow, ReportRow
 from swanpath.tasks import partitions
 from swanpath.tasks.answering import (
     Work,
     drop_old_scores,
-    load_scorer,
     question,
     record_failure,
     store,
 )
 from swanpath.tasks.experiments import calibrated
+from swanpath.tasks.passes import JobPartitions, load_scorer
 
 _SCORING = "swanpath.attribution.scoring"
 
@@ -77,36 +78,32 @@ def compare(job: RunningJob) -> None:
 
 @task("score", Priority.TRAINING)
 def score(job: RunningJob) -> None:
-    """Scores one partition before any report asks for it, and queues the next.
+    """Scores a dataset before any report asks for that.
 
     It starts from the last partition, since a report that is under way starts from the first.
     """
-    claim, scorer = job.claim, load_scorer(job)
-    assert claim.model_pk is not None
     with job.database.read() as session:
-        store = Store(session, claim.dataset_pk)
-        left = [
-            one
-            for one in store.partitions
-            if one.first_slot < claim.arguments.get("below", math.inf)
-        ]
-        gained = {}
-        for stored in left[-1:]:
-            partition = partitions.read(job, store, stored, scorer.names(["incremental"]))
-            before = dict(partition.scores)
-            if len(partition.converters):
-                scorer.require_readable(partition)
-                list(scorer.credit(partition, "incremental"))
-            gained = partition.scores_since(before)
+        store = Store(session, job.claim.dataset_pk)
+        with closing(partitions.shared_out(job, help_score, store.partitions[::-1])) as own:
+            _score(job, store, own)
     with job.finish() as session:
-        if gained:
-            stored_partitions.keep_scores(
-                session, claim.dataset_pk, left[-1], gained, claim.model_pk
-            )
-        is_active = session.get_one(DatasetRow, claim.dataset_pk).active_model_id == scorer.model_id
-        if len(left) > 1 and is_active:
-            score.enqueue(session, claim.dataset_pk, claim.model_pk, below=left[-1].first_slot)
-        drop_old_scores(session, claim.dataset_pk)
+        drop_old_scores(session, job.claim.dataset_pk)
+
+
+@task("help-score", Priority.TRAINING)
+def help_score(job: RunningJob) -> None:
+    with job.database.read() as session:
+        store = Store(session, job.claim.dataset_pk)
+        _score(job, store, partitions.shares_of(job, store))
+
+
+def _score(job: RunningJob, store: Store, some: Iterable[Stored]) -> None:
+    scorer = load_scorer(job)
+    own = JobPartitions(job, store, (), scorer, scorer.names(["incremental"]), job.checkpoint)
+    for partition in own.of(some):
+        if len(partition.converters):
+            scorer.require_readable(partition)
+            list(scorer.credit(partition, "incremental"))
 
 
 def score_ahead(session: Session, model: ModelRow) -> None:

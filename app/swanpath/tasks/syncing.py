@@ -27,9 +27,10 @@ from swanpath.storage.database import Database, Now, now
 from swanpath.storage.partitions import Store
 from swanpath.storage.tables import ImportRow, JobRow, SyncRow
 from swanpath.tasks import importing, partitions
-from swanpath.tasks.answering import Work, load_scorer
+from swanpath.tasks.answering import Work
 from swanpath.tasks.cleaning import BULK, tidy
 from swanpath.tasks.experiments import calibrated
+from swanpath.tasks.passes import load_scorer
 
 _JOURNEYS_AT_ONCE = 5_000
 
