@@ -144,8 +144,10 @@ def _print_dataset(one: Any) -> None:
             "Created": moment(one["created_at"]),
         }
     )
-    if one["changing"]:
-        say("An import, an undoing or a restitching is under way, so the totals may change.")
+    if one["upgraded"] is not None:
+        say(f"It is being upgraded, and {one['upgraded']:.0%} is done. The totals are from before.")
+    elif one["changing"]:
+        say("An import, an undoing or a count is under way, so the totals may change.")
 
 
 def _lookback(one: Any) -> str:
