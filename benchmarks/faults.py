@@ -13,11 +13,10 @@ from pathlib import Path
 from tests.support.mayhem import Mayhem
 from tests.support.walk import Walk
 
-STEPS = 60
 SETUPS = {"sqlite": False, "celery": True}
 
 
-def survive(setup: str, faults: int, first_seed: int, people: int) -> None:
+def survive(setup: str, faults: int, first_seed: int, people: int, steps: int) -> None:
     counts: Counter[str] = Counter()
     started = time.perf_counter()
     with (
@@ -25,7 +24,7 @@ def survive(setup: str, faults: int, first_seed: int, people: int) -> None:
         Mayhem(Path(folder), SETUPS[setup], first_seed, chance=0.7, most=faults) as site,
     ):
         for seed in itertools.count(first_seed):
-            counts += Walk(site, seed, people).run(STEPS).counts
+            counts += Walk(site, seed, people).run(steps).counts
             print(f"{setup}, seed {seed}: {site.faults.total()} faults so far", flush=True)
             if site.faults.total() >= faults:
                 break
@@ -40,9 +39,16 @@ def main() -> None:
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--people", type=int, default=6)
+    parser.add_argument("--steps", type=int, default=60, help="Of each walk.")
     options = parser.parse_args()
     for setup in options.setups:
-        survive(setup, -(-options.faults // len(options.setups)), options.seed, options.people)
+        survive(
+            setup,
+            -(-options.faults // len(options.setups)),
+            options.seed,
+            options.people,
+            options.steps,
+        )
 
 
 if __name__ == "__main__":

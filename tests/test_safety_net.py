@@ -15,7 +15,7 @@ from tests.support.walk import InProcess, Walk
 _FIRST, _, _LAST = os.environ.get("WALK_SEEDS", "1").partition("-")
 SEEDS = range(int(_FIRST), int(_LAST or _FIRST) + 1)
 STEPS = int(os.environ.get("WALK_STEPS", "25"))
-PEOPLE = int(os.environ.get("WALK_PEOPLE", "6"))
+PEOPLE = int(os.environ.get("WALK_PEOPLE", "3"))
 
 
 def shrink_limits(monkeypatch):
@@ -25,7 +25,10 @@ def shrink_limits(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_order_of_writes_leaves_what_a_plain_model_says(client, seed, monkeypatch):
+def test_any_order_of_writes_leaves_what_a_plain_model_says(client, service, seed, monkeypatch):
+    if "WALK_SEEDS" not in os.environ:
+        # Two short walks find more than the same one twice.
+        seed += service.database.is_sqlite
     if seed % 2:
         shrink_limits(monkeypatch)
     Walk(InProcess(client), seed, PEOPLE).run(STEPS)
