@@ -30,7 +30,7 @@ def test_journeys_of_the_first_schema_outlast_the_migrations(database_url):
             body = '{"touches":[{"channel":"A"}],"context":{}}'
             connection.execute(text(f"INSERT INTO {values}"), {"body": body})
     migrate(database)
-    upgrading.begin(database)
+    upgrading.run_now(database)
     with database.read() as session:
         expected = Journey([Touch("A")], "j", converted=True, value=5, count=2)
         assert list(journeys.stream(session, 1)) == [expected]
@@ -86,7 +86,7 @@ def test_stitched_journeys_of_a_release_gain_their_orders_ids(database_url):
                 text(f"INSERT INTO {values}"), {"body": '{"touches":[],"context":{}}'}
             )
     migrate(database)
-    upgrading.begin(database)
+    upgrading.run_now(database)
     with database.read() as session:
         assert [one.order_id for one in journeys.stream(session, 1)] == ["1", None, "3", "4"]
     database.close()

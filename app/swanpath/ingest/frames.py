@@ -123,13 +123,16 @@ def touches_in(rows: pl.DataFrame) -> pl.DataFrame:
 
 def filled(rows: pl.DataFrame) -> pl.DataFrame:
     """Returns the columns that have a value."""
-    return pl.DataFrame([column for column in rows if column.null_count() < len(rows)])
+    return pl.DataFrame(
+        [column for column in rows.get_columns() if column.null_count() < len(rows)]
+    )
 
 
 def complete(rows: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """Adds the schema's columns that the rows lack."""
-    lacking = (pl.Series(name, dtype=kind) for name, kind in schema.items() if name not in rows)
-    return pl.DataFrame([*rows, *(column.clear(len(rows)) for column in lacking)])
+    there = set(rows.columns)
+    lacking = [_nulls(name, kind, len(rows)) for name, kind in schema.items() if name not in there]
+    return pl.DataFrame([*rows.get_columns(), *lacking]) if lacking else rows
 
 
 def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -140,9 +143,8 @@ def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 def hashes(texts: pl.Series) -> NDArray[np.uint64]:
     """Returns a hash of each text. Stored data depends on it, so it can never change."""
-    runs, distinct = texts.rle().struct.unnest()
-    each = map(xxhash.xxh3_64_intdigest, distinct.cast(pl.Binary).to_list())
-    return np.fromiter(each, np.uint64, len(distinct)).repeat(runs.to_numpy())
+    each = map(xxhash.xxh3_64_intdigest, texts.cast(pl.Binary).to_list())
+    return np.fromiter(each, np.uint64, len(texts))
 
 
 def with_other_ids(events: pl.DataFrame) -> pl.DataFrame:
@@ -215,6 +217,11 @@ def columns_of(records: Sequence[Mapping[str, Any]], prefix: str) -> dict[str, p
     return columns
 
 
+def _nulls(name: str, kind: pl.DataType, rows: int) -> pl.Series:
+    # Several times as quick as `clear`, which runs a query.
+    return pl.Series(name, [None], kind).new_from_index(0, rows)
+
+
 def _named(holders: Sequence[object], group: str) -> dict[str, pl.Series]:
     return columns_of(list(map(attrgetter(group), holders)), f"{group}.")
 
@@ -224,7 +231,7 @@ def _fields(holders: Sequence[object], schema: pl.Schema) -> dict[str, pl.Series
     for name, kind in schema.items():
         values = list(map(attrgetter(name), holders))
         if not (kind.is_float() or kind == pl.Boolean or any(values)):
-            columns[name] = pl.Series(dtype=kind).clear(len(values))
+            columns[name] = _nulls(name, kind, len(values))
         elif name in _OBJECTS:
             columns[name] = pl.Series([to_json(one).decode() if one else None for one in values])
         else:

@@ -76,9 +76,12 @@ def in_background(
     which only reads starts no training and no scheduled update."""
     from swanpath.server.app import create_app
     from swanpath.services.service import Service
+    from swanpath.storage import upgrading
     from swanpath.tasks.cleaning import clean_now
 
     service, url = Service(settings), url_of(listener)
+    # No server may be there to do it in the background.
+    upgrading.run_now(service.database, rows=None)
     collect_less_often()
     server = uvicorn.Server(
         uvicorn.Config(

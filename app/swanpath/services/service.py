@@ -40,7 +40,7 @@ class Service:
         self.settings = settings
         self.database = Database(settings)
         migrate(self.database)
-        upgrading.begin(self.database)
+        upgrading.run_now(self.database)
         self.keyring = Keyring(self.database, settings.api_keys)
         self.dispatcher = Dispatcher(self.database, settings)
         self.courier = Courier(self.database, settings.webhooks)

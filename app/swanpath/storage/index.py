@@ -56,6 +56,11 @@ def keys_of(kind: Kind, ids: pl.Series | Sequence[str]) -> Hashes:
     return mixed & ~np.uint64(3) | np.uint64(_ROLES.get(kind, OTHER))
 
 
+def keys_in(entries: pl.DataFrame, *roles: int) -> Hashes:
+    keys: Hashes = entries["key"].to_numpy()
+    return keys.compress(np.isin(keys & np.uint64(3), roles))
+
+
 def runs(session: Session, dataset_pk: int) -> list[Run]:
     query = select(IndexRunRow.pk, IndexRunRow.size, IndexRunRow.bits, IndexRunRow.format)
     rows = session.connection().execute(query.filter_by(dataset_pk=dataset_pk)).all()
@@ -69,12 +74,19 @@ def find(session: Session, dataset_pk: int, keys: Hashes) -> pl.DataFrame:
     if not (len(keys) and (every := runs(session, dataset_pk))):
         return ENTRIES.to_frame()
     keys, found = _distinct(np.sort(keys)), []
-    for run in every:
-        for pairs in _read(session, run, keys):
+    small = select(IndexPageRow.data).where(
+        IndexPageRow.run_pk.in_([r.pk for r in every if not r.bits])
+    )
+    for some in (
+        (_pairs([page]) for page in session.connection().scalars(small).all()),
+        *(_read(session, run, keys) for run in every if run.bits),
+    ):
+        for pairs in some:
             starts, ends = (pairs[:, 0].searchsorted(keys, side) for side in ("left", "right"))
             counts = ends - starts
             found.append(pairs[(ends - counts.cumsum()).repeat(counts) + np.arange(counts.sum())])
-    return _entries(np.concatenate(found)).unique()
+    entries = _entries(np.concatenate([_pairs([]), *found]))
+    return entries.unique() if len(entries) > 1 else entries
 
 
 def slots_of(
@@ -104,8 +116,10 @@ def write(session: Session, run: Run, entries: pl.DataFrame) -> None:
     """Writes entries whose pages the run does not have yet."""
     if entries.is_empty():
         return
-    pairs = entries.select("key", pl.col(SLOT).cast(pl.UInt64)).sort("key").to_numpy(order="c")
-    numbers, starts = np.unique(run.pages_of(pairs[:, 0]), return_index=True)
+    pairs = np.column_stack([entries[name].to_numpy().view(np.uint64) for name in ENTRIES])
+    pairs = pairs[pairs[:, 0].argsort()]
+    numbers = _distinct(of_pairs := run.pages_of(pairs[:, 0]))
+    starts = of_pairs.searchsorted(numbers)
     data, edges = pairs.astype("<u8").tobytes(), [*(16 * starts).tolist(), 16 * len(pairs)]
     pages = [
         {"run_pk": run.pk, "number": number, "data": data[start:end]}

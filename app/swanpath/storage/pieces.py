@@ -127,11 +127,11 @@ def add(session: Session, dataset_pk: int, rows: pl.DataFrame, home: int | None 
 
 def add_loose(session: Session, view: View, rows: pl.DataFrame) -> None:
     add(session, view.dataset_pk, rows)
-    for of_people in (False, True):
-        alike = [
-            p for p in loose(session, view.dataset_pk) if (p.first_slot >= PEOPLE) == of_people
-        ]
-        _merge(session, view, [one for one in alike if one.size < LOOSE_SIZE], _LOOSE_PIECES)
+    small = [one for one in loose(session, view.dataset_pk) if one.size < LOOSE_SIZE]
+    of_people = "length" not in rows
+    _merge(
+        session, view, [p for p in small if (p.first_slot >= PEOPLE) == of_people], _LOOSE_PIECES
+    )
 
 
 def remove(session: Session, pieces: Iterable[Piece]) -> None:

@@ -79,10 +79,10 @@ def entries_of(
     unless that id is a hub in the row's load."""
     parts = [ENTRIES.to_frame()]
     for kind, name in (_KEYS_OF_JOURNEYS if is_of_journeys(rows) else _KEYS_OF_EVENTS).items():
-        if name in rows:
-            named = rows.select(name, SLOT).drop_nulls()
-            entries = named.select(key=index.keys_of(kind, named[name]), slot=SLOT)
-            parts.append(entries if name == "id" else entries.unique())
+        if name in rows and rows[name].count():
+            named = pl.DataFrame([rows[name], rows[SLOT]])
+            named = named if name == "id" else named.lazy().drop_nulls().unique().collect()
+            parts.append(pl.DataFrame({"key": index.keys_of(kind, named[name]), SLOT: named[SLOT]}))
     if "ids" in rows and rows["ids"].count():
         pairs = with_other_ids(rows.select("user_id", "ids", SLOT, LOAD).unique())
         for load_pk, hubs in (hubs_of or {}).items():
@@ -102,14 +102,15 @@ def contested(entries: pl.DataFrame) -> pl.DataFrame:
 def moves_for(entries: pl.DataFrame) -> pl.DataFrame:
     """Returns a `target` for each slot that ties connect to an earlier one: the earliest of
     those."""
-    ties = entries.select(list(ENTRIES)).filter(ROLE == TIE)
-    ties = ties.select(SLOT, target=pl.col(SLOT).min().over("key")).filter(_IS_MOVED).unique()
-    if ties[SLOT].is_unique().all() and not ties[SLOT].is_in(ties["target"].implode()).any():
+    edges = entries.lazy().filter(ROLE == TIE).select(SLOT, target=pl.col(SLOT).min().over("key"))
+    ties = edges.filter(_IS_MOVED).unique().collect()
+    sources, targets = (column.to_numpy() for column in ties)
+    if ties[SLOT].n_unique() == len(ties) and not np.isin(sources, targets).any():
         return ties
     slots, ends = np.unique(ties.to_numpy(), return_inverse=True)
-    edges = coo_array((np.ones(len(ties), np.bool_), ends.T), (len(slots), len(slots)))
+    graph = coo_array((np.ones(len(ties), np.bool_), ends.T), (len(slots), len(slots)))
     groups = pl.DataFrame(
-        {SLOT: slots, "group": csgraph.connected_components(edges, directed=False)[1]}
+        {SLOT: slots, "group": csgraph.connected_components(graph, directed=False)[1]}
     )
     return groups.select(SLOT, target=pl.col(SLOT).min().over("group")).filter(_IS_MOVED)
 
@@ -131,29 +132,25 @@ class Post:
         dataset.serials += len(rows)
         self._entries = entries_of(self.rows, self.view.hubs_of)
         # What the index already has under the rows' keys.
-        self.stored = index.find(
-            session, dataset.pk, self._entries.filter(ROLE != OTHER)["key"].to_numpy()
-        )
+        self.stored = index.find(session, dataset.pk, index.keys_in(self._entries, TIE, EVENT))
 
     def store(self, left_out: Sequence[str] = ()) -> None:
         """Stores the rows, but for those with the ids `left_out`."""
-        session, rows, own = self._session, self.rows, self._entries
+        session, rows, own, stored = self._session, self.rows, self._entries, self.stored
         if (hubs := self._new_hubs()) or left_out:
             loads.add_hubs(session, self.load_pk, hubs)
             self.view = loads.view(session, self.view.dataset_pk)
             rows = rows.remove(is_in("id", left_out))
             own = entries_of(rows, self.view.hubs_of)
-        own = own.select(list(ENTRIES))
-        stored = self.stored.join(own, on="key", how="semi")
-        moves = moves_for(pl.concat([own, stored]))
-        move(
-            session, self.view, moves.join(stored.filter(ROLE == TIE), on=SLOT, how="semi"), stored
-        )
+            stored = stored.join(own, on="key", how="semi")
+        moves = moves_for(pl.concat([own, stored], how="diagonal"))
+        if len(moves):
+            move(session, self.view, moves.filter(is_in(SLOT, stored[SLOT])), stored)
         own = moved(own, moves)
         pieces.add_loose(session, self.view, moved(rows, moves))
         _add_entries(session, self.view, own)
-        if len(versions := stored.filter(ROLE == EVENT)):
-            cover(session, self.view, versions["key"].to_numpy())
+        if len(versions := index.keys_in(stored, EVENT)):
+            cover(session, self.view, versions)
 
     def _new_hubs(self) -> list[str]:
         """Returns the ids that these rows put beside too many users to tie them all together."""
@@ -249,7 +246,7 @@ def take_rechecks(session: Session, dataset_pk: int, most: int) -> tuple[Hashes,
 def _add_entries(session: Session, view: View, entries: pl.DataFrame) -> None:
     index.add(session, view.dataset_pk, entries)
     if view.staged:
-        keys = entries.filter(ROLE != OTHER)["key"].to_numpy().astype("<u8").tobytes()
+        keys = index.keys_in(entries, TIE, EVENT).astype("<u8").tobytes()
         session.execute(insert(RecheckRow).values(dataset_pk=view.dataset_pk, data=keys))
 
 

@@ -6,6 +6,7 @@ lookup reads both, and a write first brings over the people whom it concerns.
 
 import csv
 import io
+import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ from swanpath.storage.database import Database, run_for, values_for
 from swanpath.storage.index import Kind
 from swanpath.storage.pieces import LOAD, PEOPLE, SERIAL
 from swanpath.storage.tables import DatasetRow, EventRow, JourneyRow, LinkRow, LoadRow
+
+log = logging.getLogger(__name__)
 
 ROWS_AT_ONCE = 20_000
 # A server moves so many rows before it starts, and leaves the rest to a job.
@@ -121,17 +124,22 @@ def step(session: Session, dataset: DatasetRow) -> int:
     return 0
 
 
-def begin(database: Database) -> None:
-    """Upgrades the datasets that are small enough, which in most databases are all."""
+def run_now(database: Database, rows: int | None = ROWS_AT_THE_START) -> None:
+    """Upgrades the datasets that fit into so many rows, or with None all of them."""
     with database.read() as session:
-        due = session.scalars(select(DatasetRow.pk).where(DatasetRow.upgrade.is_not(None))).all()
-    room = ROWS_AT_THE_START
-    for dataset_pk in due:
-        with database.write() as session:
-            dataset = datasets.lock(session, dataset_pk)
-            if dataset and room > 0 and not _is_large(session, dataset, room):
-                while dataset.upgrade is not None:
-                    room -= step(session, dataset)
+        due = session.scalars(select(DatasetRow).where(DatasetRow.upgrade.is_not(None))).all()
+    done = 0
+    for one in due:
+        with database.read() as session:
+            if rows is not None and (done > rows or _is_large(session, one, rows - done)):
+                continue
+        while True:
+            with database.write() as session:
+                if (dataset := datasets.lock(session, one.pk)) is None or dataset.upgrade is None:
+                    break
+                done += step(session, dataset)
+            if rows is None and dataset.upgrade is not None:
+                log.warning("Upgrading %r: %.0f%% is done", dataset.name, 100 * progress(dataset))
 
 
 class _Batch:

@@ -13,7 +13,7 @@ from swanpath.storage.tables import DatasetRow
 from swanpath.tasks import partitions
 from swanpath.tasks.answering import Work, question
 from swanpath.tracking.alarms import health_of
-from swanpath.tracking.daily import DayCounter
+from swanpath.tracking.daily import daily_of
 
 WATCH_SECONDS = 6 * 3600
 
@@ -26,10 +26,7 @@ _IS_DUE = and_(
 
 def _examine(work: Work) -> Health:
     data = work.data([], with_series=False)
-    counter = DayCounter(data.span, work.arguments["zone"])
-    for partition in data.partitions():
-        counter.add(partition)
-    health = health_of(counter.finish(data.spend), data.outages)
+    health = health_of(daily_of(data, work.arguments["zone"]), data.outages)
     with work.job.write() as session:
         _tell_webhooks(session, session.get_one(DatasetRow, work.job.claim.dataset_pk), health)
     return health

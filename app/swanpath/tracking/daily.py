@@ -93,9 +93,6 @@ class DayCounter:
         self._touches: list[tuple[Ints, Ints, Floats]] = []
         self._orders: list[tuple[Ints, Floats]] = []
 
-    def add(self, partition: Partition) -> None:
-        self.merge(DayCounts.of(partition, self._zone))
-
     def merge(self, counts: DayCounts) -> None:
         known, (days, codes) = self._channels, counts.cells
         numbers = np.array([known.setdefault(one, len(known)) for one in counts.labels], np.int32)
