@@ -4,7 +4,9 @@ The log is one simulated shop many times over, with other ids and slightly other
 """
 
 import argparse
+import itertools
 import math
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -43,6 +45,17 @@ def write_log(file: Path, events: int, ids: str = "user") -> int:
     return round(sum(log.select(names.n_unique()).row(0)) * events / len(log))
 
 
+def bare_work(file: Path) -> tuple[float, float]:
+    """Returns the seconds, and those of CPU, that Polars needs to read, deduplicate, sort and write
+    the log."""
+    start, cpu = time.perf_counter(), time.process_time()
+    is_csv = file.suffix == ".csv"
+    log = pl.read_csv(file, try_parse_dates=True) if is_csv else pl.read_parquet(file)
+    user = log.select(pl.selectors.ends_with("_id")).columns[0]
+    log.unique().sort(user, "time").write_parquet(file.with_name("bare.parquet"))
+    return time.perf_counter() - start, time.process_time() - cpu
+
+
 def disk_used(server: Served) -> int:
     if url := server.environment["SWANPATH_DATABASE_URL"]:
         with psycopg.connect(url) as connection:
@@ -50,16 +63,18 @@ def disk_used(server: Served) -> int:
     return sum(file.stat().st_size for file in Path(server.environment["SWANPATH_HOME"]).iterdir())
 
 
-def run(file: Path, events: int, options: argparse.Namespace) -> dict[str, float]:
+def run(file: Path, events: int, workers: int, options: argparse.Namespace) -> dict[str, float]:
     with ExitStack() as stack:
-        broker = stack.enter_context(redis()) if options.workers else ""
+        broker = stack.enter_context(redis()) if workers else ""
         server = stack.enter_context(served(options.postgres, broker))
-        for _ in range(options.workers):
-            server.watch(stack.enter_context(running(WORKER, env=server.environment)))
+        for core in itertools.islice(itertools.cycle(sorted(os.sched_getaffinity(0))), workers):
+            command = ["taskset", "--cpu-list", str(core), *WORKER] if options.pin else WORKER
+            server.watch(stack.enter_context(running(command, env=server.environment)))
         remote, seconds = Remote(server.url), {}
         # So that starting a process, which takes equally long for every size, flatters no ratio.
         write_log(first := file.with_name("first.csv"), 1_000)
         Remote(server.url, "warm-up").import_file(first)
+        empty = disk_used(server)
         steps: dict[str, Callable[[], object]] = {
             "import": lambda: remote.import_file(file),
             "rule": lambda: remote.report(method="last-touch"),
@@ -77,7 +92,8 @@ def run(file: Path, events: int, options: argparse.Namespace) -> dict[str, float
                 f"{events / seconds[step]:,.0f} a second, "
                 f"{sum(server.cpu.values()) - cpu:.0f} s of CPU, "
                 f"at most {server.peak_of_one / 1e9:.2f} GB a process, "
-                f"{disk_used(server) / 1e9:.2f} GB on disk",
+                f"{disk_used(server) / 1e9:.2f} GB on disk, "
+                f"{(disk_used(server) - empty) / events:.0f} bytes an event",
                 flush=True,
             )
     return seconds
@@ -90,18 +106,31 @@ def main() -> None:
     parser.add_argument("--ids", nargs="+", choices=IDS, default=["user"])
     parser.add_argument("--steps", nargs="+", choices=[*STEPS, "again"], default=STEPS)
     parser.add_argument("--postgres", help="the URL of a server on which to make a database")
-    parser.add_argument("--workers", type=int, default=0, help="of Celery, or else it has none")
+    parser.add_argument(
+        "--workers", type=int, nargs="+", default=[0], help="of Celery, or else it has none"
+    )
+    parser.add_argument("--pin", action="store_true", help="each worker to a core of its own")
+    parser.add_argument("--yardstick", action="store_true", help="which needs the log in memory")
     options = parser.parse_args()
     first = None
-    for events in options.events:
-        for ids in options.ids:
-            with tempfile.TemporaryDirectory() as folder:
-                count = write_log(file := Path(folder, f"log.{options.format}"), events, ids)
-                print(f"{count:,} ids ({ids}), {file.stat().st_size / 1e6:,.0f} MB", flush=True)
-                seconds = run(file, events, options)
-            first = first or seconds
-            ratios = (f"{step} {one / first[step]:.2f}" for step, one in seconds.items())
-            print("times the first:", ", ".join(ratios), flush=True)
+    for events, ids in itertools.product(options.events, options.ids):
+        with tempfile.TemporaryDirectory() as folder:
+            count = write_log(file := Path(folder, f"log.{options.format}"), events, ids)
+            print(f"{count:,} ids ({ids}), {file.stat().st_size / 1e6:,.0f} MB", flush=True)
+            for workers in options.workers:
+                print(f"Celery workers: {workers}", flush=True)
+                seconds = run(file, events, workers, options)
+                first = first or seconds
+                ratios = (f"{step} {one / first[step]:.2f}" for step, one in seconds.items())
+                print("times the first:", ", ".join(ratios), flush=True)
+                if options.yardstick:
+                    bare, cpu = bare_work(file)
+                    ratio = (seconds["import"] + seconds["rule"]) / bare
+                    print(
+                        f"Polars: {bare:.1f} s, {cpu:.1f} s of CPU. "
+                        f"The import and the rule report take {ratio:.1f} times as long.",
+                        flush=True,
+                    )
 
 
 if __name__ == "__main__":

@@ -239,7 +239,7 @@ def test_events_that_arrive_during_an_import_are_stitched_with_it(client, monkey
 def test_an_import_that_crashes_half_way_leaves_no_half(
     client, service, monkeypatch, crashes, status, rows
 ):
-    append, calls = pieces.add, []
+    append, calls = pieces._insert, []
 
     def unreliable(*arguments):
         calls.append(1)
@@ -249,7 +249,7 @@ def test_an_import_that_crashes_half_way_leaves_no_half(
 
     shrink_store(monkeypatch)
     monkeypatch.setattr(pieces, "PARTITION_SIZE", 3)
-    monkeypatch.setattr(pieces, "add", unreliable)
+    monkeypatch.setattr(pieces, "_insert", unreliable)
     done = attempt(client, ONE_A_ROW + "a,A,0\nb,A,0\nc,A,0\nd,A,1\n")
     assert (done["status"], len(stored(client))) == (status, rows)
     assert status == "ready" or "the disk is full" in done["error"]

@@ -55,8 +55,8 @@ def log_of(data, exchange=None, **said):
         file.write_bytes(as_bytes(data))
         table = open_table(file, Path(folder), mapping, familiarity(mapping))
         reading = Reading(table, mapping, Destination(exchange=exchange or Exchange()), diagnostics)
-        batches = reading.batches(table.chunks(), Path(folder), lambda _: None)
-        events = [one for rows, _ in batches for one in events_in(rows)]
+        batches = reading.batches(table.chunks(), Path(folder))
+        events = [one for rows in batches for one in events_in(rows)]
     assert diagnostics.rejected == []
     assert len({event.id for event in events}) == len(events)
     events.sort(key=lambda event: (event.time, event.user_id))

@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.schemas.imports import MOST_LISTED, Outcome, Rejection
@@ -10,16 +11,49 @@ from swanpath.schemas.imports import MOST_LISTED, Outcome, Rejection
 _MOST_NAMED = 12
 
 
+@dataclass
+class LogSigns:
+    """What the rows of a log of events show, but only all of them together can prove."""
+
+    always_converting: str | None = None
+    some_rows_convert: bool = False
+    all_touches_are_orders: bool = True
+    touches: int = 0
+    has_sources: bool = False
+    channels: set[str] = field(default_factory=set)
+
+    def add(self, later: "LogSigns") -> None:
+        self.always_converting = self.always_converting or later.always_converting
+        self.some_rows_convert |= later.some_rows_convert
+        self.all_touches_are_orders &= later.all_touches_are_orders
+        self.touches += later.touches
+        self.has_sources |= later.has_sources
+        if len(self.channels) < MOST_LISTED:
+            self.channels |= later.channels
+
+
+@dataclass
 class Diagnostics:
-    def __init__(self) -> None:
-        self.rows = 0
-        self.rejected_rows = 0
-        # Those on the earliest lines.
-        self.rejected: list[Rejection] = []
-        self._repeats = 0
-        self._repeated_lines: list[int] = []
-        self._counts: dict[str, float] = {}
-        self._names: dict[str, Counter[str]] = {}
+    rows: int = 0
+    rejected_rows: int = 0
+    # Those on the earliest lines.
+    rejected: list[Rejection] = field(default_factory=list)
+    signs: LogSigns = field(default_factory=LogSigns)
+    repeats: int = 0
+    repeated_lines: list[int] = field(default_factory=list)
+    counts: dict[str, float] = field(default_factory=dict)
+    names: dict[str, Counter[str]] = field(default_factory=dict)
+
+    def add(self, later: "Diagnostics") -> None:
+        """Takes over what assembling a batch has found."""
+        self.reject(later.rejected, later.rejected_rows)
+        self.signs.add(later.signs)
+        self.repeats += later.repeats
+        self.repeated_lines = sorted(self.repeated_lines + later.repeated_lines)[:_MOST_NAMED]
+        for text, count in later.counts.items():
+            self.counts[text] = self.counts.get(text, 0) + count
+        for text, names in later.names.items():
+            self.name(text, names.items())
 
     def reject(self, rejections: Iterable[Rejection], rows: int) -> None:
         self.rejected_rows += rows
@@ -32,23 +66,23 @@ class Diagnostics:
             raise InvalidInput(f"line {fault.line}, {fault.reason}")
 
     def repeat(self, lines: Collection[int]) -> None:
-        self._repeats += len(lines)
-        self._repeated_lines = heapq.nsmallest(_MOST_NAMED, [*self._repeated_lines, *lines])
+        self.repeats += len(lines)
+        self.repeated_lines = heapq.nsmallest(_MOST_NAMED, [*self.repeated_lines, *lines])
 
     def warn(self, text: str) -> None:
-        self._counts[text] = 0
+        self.counts[text] = 0
 
     def tally(self, text: str, count: float) -> None:
         """A warning that will end in the sum of the counts."""
         if count:
-            self._counts[text] = self._counts.get(text, 0) + count
+            self.counts[text] = self.counts.get(text, 0) + count
 
     def name(self, text: str, counts: Iterable[tuple[str, int]]) -> None:
         """A warning that will end in the most frequent of the names."""
         if named := dict(counts):
-            names = self._names.setdefault(text, Counter())
-            names.update(named)
-            self._names[text] = Counter(dict(names.most_common(MOST_LISTED)))
+            earlier = self.names.get(text, Counter()).most_common(MOST_LISTED)
+            self.names[text] = Counter(dict(earlier))
+            self.names[text].update(named)
 
     def copy_to(self, outcome: Outcome) -> None:
         outcome.rows, outcome.warnings = self.rows, self.warnings
@@ -56,15 +90,15 @@ class Diagnostics:
 
     @property
     def warnings(self) -> list[str]:
-        counted = [f"{text}: {n:,.10g}." if n else text for text, n in self._counts.items()]
-        if self._repeats:
-            lines = ", ".join(f"line {line}" for line in self._repeated_lines)
-            more = " and more" if self._repeats > _MOST_NAMED else ""
+        counted = [f"{text}: {n:,.10g}." if n else text for text, n in self.counts.items()]
+        if self.repeats:
+            lines = ", ".join(f"line {line}" for line in self.repeated_lines)
+            more = " and more" if self.repeats > _MOST_NAMED else ""
             counted.append(
-                f"Duplicate rows, which repeat an earlier one and count once: {self._repeats:,} "
+                f"Duplicate rows, which repeat an earlier one and count once: {self.repeats:,} "
                 f"({lines}{more})."
             )
-        return counted + [f"{text}: {_listing(names)}." for text, names in self._names.items()]
+        return counted + [f"{text}: {_listing(names)}." for text, names in self.names.items()]
 
 
 def _listing(names: Counter[str]) -> str:

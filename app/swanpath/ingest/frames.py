@@ -141,6 +141,14 @@ def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal", rechunk=True) if parts else pl.DataFrame()
 
 
+def by_key(rows: pl.DataFrame, *then: str) -> pl.DataFrame:
+    """Returns the rows sorted by KEY and then by those columns. Numbers that stand for the keys are
+    quicker to sort, and columns without a value need not move."""
+    ranks = rows[KEY].cast(pl.Enum(rows[KEY].unique().sort())).to_physical()
+    order = rows.select(pl.arg_sort_by(pl.lit(ranks), *then)).to_series()
+    return rows.with_columns(filled(rows)[order])
+
+
 def hashes(texts: pl.Series) -> NDArray[np.uint64]:
     """Returns a hash of each text. Stored data depends on it, so it can never change."""
     each = map(xxhash.xxh3_64_intdigest, texts.cast(pl.Binary).to_list())

@@ -7,11 +7,11 @@ from swanpath.domain.journey import DAY
 _SERIAL_DAY_OF_1970 = 25_569
 _SERIAL_DAYS = (36_526, 55_000)
 
+_ZONE = r"Z| UTC| ?(?<sign>[+-])(?<hours>0[0-9]|1[0-4]):?(?<minutes>[0-5][0-9])"
 _ISO = (
-    r"^(?<clock>(?:19[7-9]|2[01]\d)\d-\d\d-\d\d[T ](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d)"
-    r"(?:\.(?<fraction>\d{1,6})\d*)?"
-    r"(?<zone>Z| UTC| ?(?<sign>[+-])(?<hours>0\d|1[0-4]):?(?<minutes>[0-5]\d))?$"
+    r"^(19[7-9]|2[01]\d)\d-\d\d-\d\d[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d" rf"(\.\d+)?({_ZONE})?$"
 ).replace(r"\d", "[0-9]")
+_CLOCK_ENDS = len("2025-03-01 09:30:00")
 
 
 def numbers_in(texts: pl.Series) -> pl.Series:
@@ -37,15 +37,22 @@ def serial_days_as_text(days: pl.Series) -> pl.Series:
 def from_iso(texts: pl.Series, zone: str) -> pl.Series:
     """Epoch seconds, to the bit as `parse_moment` gives them, since events' ids depend on them.
     Null for all that it must read or explain itself."""
-    parts = texts.str.extract_groups(_ISO).struct.unnest()
-    clock = parts["clock"].str.replace("T", " ", literal=True)
-    local = clock.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False, cache=False)
-    minutes = pl.col("hours").cast(pl.Int64) * 60 + pl.col("minutes").cast(pl.Int64)
-    ahead = pl.when(pl.col("sign") == "-").then(-minutes).otherwise(minutes).fill_null(0)
-    micros = local.dt.epoch("us") - parts.select(ahead).to_series() * 60_000_000
-    if zone != "UTC" and parts["zone"].has_nulls():
-        micros = micros.zip_with(parts["zone"].is_not_null(), _placed(local, zone).dt.epoch("us"))
-    return _seconds(micros + parts["fraction"].str.pad_end(6, "0").cast(pl.Int64).fill_null(0))
+    # Cutting the texts is several times quicker than capturing groups.
+    texts = texts.set(~texts.str.contains(_ISO).fill_null(True), None)
+    clock, rest = texts.str.head(_CLOCK_ENDS), texts.str.slice(_CLOCK_ENDS)
+    local = clock.str.replace("T", " ", literal=True).str.to_datetime(
+        "%Y-%m-%d %H:%M:%S", time_unit="us", strict=False, cache=False
+    )
+    zones, micros = rest.str.strip_chars_start(".0123456789"), local.dt.epoch("us")
+    if len(named := zones.filter(zones != "").unique()):
+        minutes = pl.col("hours").cast(pl.Int64) * 60 + pl.col("minutes").cast(pl.Int64)
+        ahead = pl.when(pl.col("sign") == "-").then(-minutes).otherwise(minutes).fill_null(0)
+        offsets = named.str.extract_groups(_ZONE).struct.unnest().select(ahead).to_series()
+        micros -= zones.replace_strict(named, offsets * 60_000_000, default=0)
+        rest = rest.str.strip_suffix(zones)
+    if zone != "UTC" and (zones == "").any():
+        micros = micros.zip_with((zones != "").fill_null(True), _placed(local, zone).dt.epoch("us"))
+    return _seconds(micros + rest.str.slice(1, 6).str.pad_end(6, "0").cast(pl.Int64))
 
 
 def from_typed(times: pl.Series, zone: str) -> pl.Series:

@@ -5,17 +5,20 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from swanpath.domain.errors import InvalidInput
 from swanpath.domain.journey import DAY, DEFAULT_LOOKBACK_DAYS, FeatureKind
 from swanpath.domain.money import Exchange
 from swanpath.ingest.cells import Conventions
-from swanpath.ingest.channels import DEFAULT_RULES, channel_finder
-from swanpath.ingest.columns import familiarity, recognise
+from swanpath.ingest.channels import DEFAULT_RULES, ChannelOf, channel_finder
+from swanpath.ingest.columns import Layout, familiarity, recognise
 from swanpath.ingest.currencies import Converter
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.files.opening import open_table
@@ -62,6 +65,28 @@ class Destination:
     exchange: Exchange = field(default_factory=Exchange)
 
 
+@dataclass(frozen=True)
+class Assembler:
+    """Makes events or journeys of a batch of rows. It needs no file, so any worker can use it."""
+
+    layout: Layout
+    mapping: Mapping
+    rules: list[ChannelRule]
+
+    def assemble(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, Diagnostics]:
+        layout, found = self.layout, Diagnostics()
+        table = Table("", layout.header, lambda: iter(()))
+        converter = Converter(Exchange(), table, layout)
+        shape = _SHAPES[layout.shape](
+            table, layout, self.mapping, found, {}, self._channel_of, converter
+        )
+        return shape.assemble(rows), found
+
+    @cached_property
+    def _channel_of(self) -> ChannelOf:
+        return channel_finder(self.rules)
+
+
 class Reading:
     def __init__(
         self, table: Table, mapping: Mapping, destination: Destination, diagnostics: Diagnostics
@@ -75,6 +100,7 @@ class Reading:
                 code="wide-table",
             )
         self.layout = recognise(table.header, sample, mapping)
+        self.assembler = Assembler(self.layout, mapping, list(destination.rules))
         self._conventions = Conventions(
             table, self.layout, mapping, diagnostics, destination.timezone
         )
@@ -112,31 +138,44 @@ class Reading:
         understood.amounts = {name: layout.header[at] for name, at in layout.amounts.items()}
         understood.unused_columns = layout.unused
 
-    def batches(
+    def spilled(
         self, chunks: Iterable[Chunk], scratch: Path, after_chunk: Callable[[float], None]
-    ) -> Generator[tuple[pl.DataFrame, float], None, None]:
-        """Every row is read before the first batch is given. Each comes with the share done."""
+    ) -> Spill:
+        """Reads every row, and returns them in batches that each have all rows of their keys."""
         spill = Spill(scratch)
         # Left to the garbage collector, joining their threads can deadlock.
         with (
-            closing(_prefetched(chunks)) as read,
-            closing(_prefetched(map(self._rows, read))) as parsed,
+            closing(prefetched(chunks)) as read,
+            closing(prefetched(map(self._rows, read))) as parsed,
         ):
             for rows, progress in parsed:
-                self._count_keys(rows)
-                spill.add(rows, hashes(rows[KEY]))
+                self._count_keys(rows, numbers := hashes(rows[KEY]))
+                spill.add(rows, numbers)
                 after_chunk(progress)
-        if self._diagnostics.rows:
-            assembled = ((self._shape.assemble(rows), done) for rows, done in spill.batches())
-            yield from _prefetched(assembled)
+        return spill
+
+    def finish(self) -> None:
+        """Says what only the whole file shows, once the diagnostics have those of each batch."""
         self._shape.finish()
 
-    def _count_keys(self, rows: pl.DataFrame) -> None:
+    def batches(self, chunks: Iterable[Chunk], scratch: Path) -> Iterator[pl.DataFrame]:
+        """Yields the events or the journeys, all made in this process."""
+        spill = self.spilled(chunks, scratch, lambda _: None)
+        for rows, _ in spill.batches() if self._diagnostics.rows else ():
+            assembled, found = self.assembler.assemble(rows)
+            self._diagnostics.add(found)
+            yield assembled
+        self.finish()
+
+    def _count_keys(self, rows: pl.DataFrame, numbers: NDArray[np.uint64]) -> None:
         """Refuses a user or a journey with more rows than memory can hold."""
         if (most := self._shape.most_rows_per_key) is None:
             return
         # A key that is rare in every chunk is no danger.
-        counts = rows[KEY].value_counts().filter(pl.col("count") > most // 10_000)
+        rare, numbers = most // 10_000, np.sort(numbers)
+        if rare and not (numbers[rare:] == numbers[:-rare]).any():
+            return
+        counts = rows[KEY].value_counts().filter(pl.col("count") > rare)
         self._key_counts.update(dict(counts.iter_rows()))
         for key, count in self._key_counts.most_common(1):
             if count > most:
@@ -173,7 +212,7 @@ def preview(file: Path, scratch: Path, mapping: Mapping, destination: Destinatio
     try:
         reading = Reading(table, mapping, destination, diagnostics)
         reading.describe(understood)
-        batches = [rows for rows, _ in reading.batches(_first_rows(table), scratch, lambda _: None)]
+        batches = list(reading.batches(_first_rows(table), scratch))
     except InvalidInput as error:
         batches = []
         result.error, result.failure = str(error), Failure(**error.failure)
@@ -202,7 +241,7 @@ def _first_rows(table: Table) -> Iterator[Chunk]:
         yield chunk
 
 
-def _prefetched(items: Iterable[T]) -> Generator[T, None, None]:
+def prefetched(items: Iterable[T]) -> Generator[T, None, None]:
     """Makes the next item on another thread. No item may be None."""
     remaining = iter(items)
     with ThreadPoolExecutor(1) as pool:

@@ -49,6 +49,12 @@ def unfinished(database: Database, job_pk: int) -> dict[int, bool]:
         return dict(session.execute(query.order_by(ShareRow.number)).all())
 
 
+def held_by_helpers(database: Database, job_pk: int) -> list[int]:
+    query = select(ShareRow.number).where(ShareRow.job_pk == job_pk, ShareRow.holder_pk != job_pk)
+    with database.read() as session:
+        return list(session.scalars(query.order_by(ShareRow.number)))
+
+
 def _open_to(held: Claim) -> ColumnElement[bool]:
     """The shares of a later attempt have the same key, so the claim must still be held."""
     return and_(ShareRow.job_pk == (held.parent_pk or held.pk), exists().where(held.is_held))

@@ -29,8 +29,6 @@ def in_partition(
 ) -> tuple[dict[str, float], dict[str, bytes]]:
     """Returns some counts of the load in a store that shows it. If it has a part in most of the
     partition, that is stitched whole, and the parts to keep for it are returned too."""
-    if not store.may_hold(stored, load_pk):
-        return {}, {}
     versions, is_own = store.versions(stored), pl.col(LOAD) == load_pk
     slots = versions.filter(is_own)[SLOT].unique()
     near = versions.filter(is_in(SLOT, slots))

@@ -56,6 +56,9 @@ class _Sized(Protocol):
     def size(self) -> int: ...
 
 
+# The columns of a piece that is yet to be stored.
+Encoded = dict[str, Any]
+
 S = TypeVar("S", bound=_Sized)
 
 _LISTED = select(*(getattr(PieceRow, name) for name in Piece._fields)).order_by(PieceRow.pk)
@@ -106,23 +109,26 @@ def in_slots(session: Session, dataset_pk: int, slots: pl.Series) -> Iterator[pl
 
 
 def add(session: Session, dataset_pk: int, rows: pl.DataFrame, home: int | None = None) -> None:
-    if rows.is_empty():
-        return
-    rows, file = filled(rows).sort(SLOT, SERIAL), io.BytesIO()
-    rows.write_parquet(file, compression_level=1, statistics=False)
-    statement = insert(PieceRow).values(
-        dataset_pk=dataset_pk,
-        home=home,
-        first_slot=rows[SLOT][0],
-        last_slot=rows[SLOT][-1],
-        first_load=rows[LOAD].min(),
-        last_load=rows[LOAD].max(),
-        size=int(sizes(rows).sum()),
-        checksum=int(checksums(rows).sum().view(np.int64)),
-        format=FORMAT,
-        data=file.getvalue(),
-    )
-    session.connection().execute(statement)
+    if len(rows):
+        _insert(session, dataset_pk, _encoded(rows, home))
+
+
+def as_partitions(rows: pl.DataFrame) -> list[Encoded]:
+    """Returns rows in new slots as the pieces of partitions of their own. It needs no lock."""
+    slots = np.sort(rows[SLOT].to_numpy().repeat(sizes(rows)))
+    homes = [int(slots[0]), *_cuts(slots)]
+    return [_encoded(some, home) for home, some in _by_partition(filled(rows), homes)]
+
+
+def add_partitions(session: Session, dataset_pk: int, new: Sequence[Encoded]) -> bool:
+    """Stores what `as_partitions` gave, unless a partition has come to have rows on both sides of
+    it. Returns whether it did."""
+    first, last = min(one["first_slot"] for one in new), max(one["last_slot"] for one in new)
+    if listed(session, dataset_pk, PieceRow.home <= last, PieceRow.last_slot >= first):
+        return False
+    for one in new:
+        _insert(session, dataset_pk, one)
+    return True
 
 
 def add_loose(session: Session, view: View, rows: pl.DataFrame) -> None:
@@ -236,10 +242,42 @@ def is_in(name: str, values: Iterable[Any]) -> pl.Expr:
     return pl.col(name).is_in(listed.implode()) if len(listed) else pl.lit(False)
 
 
+def _encoded(rows: pl.DataFrame, home: int | None) -> Encoded:
+    rows, file = filled(rows), io.BytesIO()
+    if not (rows[SLOT].is_sorted() and rows[SERIAL].is_sorted()):
+        rows = rows.sort(SLOT, SERIAL)
+    rows.write_parquet(file, compression_level=1, statistics=False)
+    return {
+        "home": home,
+        "first_slot": rows[SLOT][0],
+        "last_slot": rows[SLOT][-1],
+        "first_load": rows[LOAD].min(),
+        "last_load": rows[LOAD].max(),
+        "size": int(sizes(rows).sum()),
+        "checksum": int(checksums(rows).sum().view(np.int64)),
+        "format": FORMAT,
+        "data": file.getvalue(),
+    }
+
+
+def _insert(session: Session, dataset_pk: int, piece: Encoded) -> None:
+    session.connection().execute(insert(PieceRow), piece | {"dataset_pk": dataset_pk})
+
+
 def _by_partition(rows: pl.DataFrame, homes: Sequence[int]) -> Iterator[tuple[int, pl.DataFrame]]:
-    found = np.array(homes)[np.searchsorted(homes, rows[SLOT].to_numpy(), "right") - 1]
-    parts = rows.with_columns(home=found).partition_by("home", as_dict=True, include_key=False)
-    return ((home, some) for (home,), some in parts.items())
+    if not rows[SLOT].is_sorted():
+        rows = rows.sort(SLOT, maintain_order=True)
+    edges = [*rows[SLOT].to_numpy().searchsorted(homes).tolist(), len(rows)]
+    for home, start, end in zip(homes, edges, edges[1:], strict=False):
+        if start < end:
+            yield home, rows[start:end]
+
+
+def _cuts(slots: Ints) -> list[int]:
+    """Returns where to begin further partitions, given the sorted slot of each unit of size."""
+    parts = max(round(len(slots) / (PARTITION_SIZE * 2 / 3)), 1)
+    cuts = slots[np.arange(1, parts) * len(slots) // parts]
+    return list(np.unique(cuts[cuts > slots[0]]).tolist())
 
 
 def _split(
@@ -248,9 +286,7 @@ def _split(
     """Cuts a partition that is about to get more rows. Returns the first slots of its parts."""
     frames = [read(session, piece) for piece in own]
     slots = np.sort(np.concatenate([f[SLOT].to_numpy().repeat(sizes(f)) for f in (*frames, more)]))
-    parts = round(len(slots) / (PARTITION_SIZE * 2 / 3))
-    cuts = slots[np.arange(1, parts) * len(slots) // parts]
-    homes = [home, *np.unique(cuts[cuts > slots[0]]).tolist()]
+    homes = [home, *_cuts(slots)]
     for piece, rows in zip(own, frames, strict=True):
         if len(by_home := dict(_by_partition(rows, homes))) == 1:
             moved = update(PieceRow).filter_by(pk=piece.pk).values(home=min(by_home))

@@ -344,7 +344,8 @@ class SyncRow(Listed):
 
 
 class UploadChunkRow(Base):
-    """A file that waits to be imported. It outlives its import, to be deleted bit by bit."""
+    """A file that waits to be imported. It outlives its import, to be deleted bit by bit. The
+    numbers below zero are parcels of its rows, on their way to or from a helper."""
 
     __tablename__ = "upload_chunks"
 

@@ -1,12 +1,13 @@
 """An import, which is staged in short transactions and published in one."""
 
 import itertools
+import json
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Collection
 from contextlib import closing
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import polars as pl
 from sqlalchemy.orm import Session
@@ -17,8 +18,8 @@ from swanpath.ingest.columns import familiarity
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.features import FeatureUse
 from swanpath.ingest.files.opening import open_table
-from swanpath.ingest.files.table import Table
 from swanpath.ingest.reading import Reading, understanding_of
+from swanpath.ingest.spill import Spill
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
@@ -29,19 +30,24 @@ from swanpath.storage import (
     erasure,
     features,
     imports,
-    journeys,
     loads,
     overlaps,
     partitions,
+    pieces,
 )
 from swanpath.storage.loads import LoadChange
-from swanpath.storage.partitions import Store
+from swanpath.storage.partitions import Store, Stored
 from swanpath.storage.pieces import LOAD
 from swanpath.storage.tables import ImportRow, JobRow
+from swanpath.tasks import batches
+from swanpath.tasks.batches import Plan, Prepared
 from swanpath.tasks.cleaning import BULK, bulk_jobs, tidy
+from swanpath.tasks.partitions import shared_out, shares_of
 from swanpath.tasks.staging import Staging
 
 _SECONDS_BETWEEN_PROGRESS = 0.5
+# The name of a partition's part that has the counts of the latest import.
+_COUNTS = "import"
 
 
 def mark_running(session: Session, job: JobRow) -> None:
@@ -60,7 +66,29 @@ def run_import(job: RunningJob) -> None:
     Import(job).run()
 
 
+@task("help-judge", Priority.IMPORT)
+def help_judge(job: RunningJob) -> None:
+    about = job.claim.arguments
+    with job.database.read() as session:
+        change = LoadChange(show=[about["load_pk"]], hide_all=about["replaces"])
+        store = Store(session, job.claim.dataset_pk, change)
+        for stored in shares_of(job, store):
+            _judged(job, store, stored, about["load_pk"], about["shape"])
+
+
+def _judged(job: RunningJob, store: Store, stored: Stored, load_pk: int, shape: str) -> bytes:
+    """Keeps the load's counts in a partition, with its columns. Returns the counts."""
+    counts, parts = overlaps.in_partition(store, stored, load_pk, shape)
+    parts[_COUNTS] = json.dumps(counts).encode()
+    with job.write_in_turn() as session:
+        partitions.keep(session, job.claim.dataset_pk, stored, parts)
+    return parts[_COUNTS]
+
+
 class Import:
+    # Whether to leave out the events that are stored just so.
+    _only_changes = False
+
     def __init__(self, job: RunningJob) -> None:
         with job.write() as session:
             self._job, self._row = job, session.get_one(ImportRow, job.claim.import_pk)
@@ -70,6 +98,7 @@ class Import:
         self._outcome, self._diagnostics = Outcome(), Diagnostics()
         # For a path table: the ids of the converters, or of the others, that its paths lack.
         self._other_halves: list[str] = []
+        self._assembled = self._stored = 0
         self._reported_at = time.monotonic()
 
     def run(self) -> None:
@@ -87,13 +116,17 @@ class Import:
             destination = imports.destination(session, self._row.dataset, self._replaces)
         reading = Reading(table, mapping, destination, self._diagnostics)
         reading.describe(understood)
-        self._staging.store(
-            self._batches(reading, table, scratch), scratch, self._progress(0.6, 0.75)
-        )
+        spill = reading.spilled(table.values(), scratch, self._progress(0.05, 0.3))
+        if self._diagnostics.rows:
+            self._require_shape(reading.layout.shape)
+            self._store(reading, spill, scratch)
+        reading.finish()
         self._require_good_rows()
-        if not self._staging.rows:
+        if not self._stored:
             self._found_nothing()
-        self._outcome.events = self._staging.rows if reading.layout.shape == "events" else 0
+        self._staging.write_rows(self._progress(0.6, 0.75))
+        self._write_index(reading)
+        self._outcome.events = self._stored if reading.layout.shape == "events" else 0
         return reading
 
     def publish(self, reading: Reading) -> None:
@@ -122,29 +155,52 @@ class Import:
             raise InvalidInput("The server stopped while it stored the file. Send it again.")
         return file
 
-    def _to_store(self, batch: pl.DataFrame, of_events: bool) -> pl.DataFrame:
-        return batch
+    def _require_shape(self, shape: str) -> None:
+        """An import takes every shape."""
 
     def _found_nothing(self) -> NoReturn:
         told = ["The file has nothing to import.", *self._diagnostics.warnings]
         raise InvalidInput(" ".join(told))
 
-    def _batches(self, reading: Reading, table: Table, scratch: Path) -> Iterator[pl.DataFrame]:
-        shape, assembled = reading.layout.shape, self._progress(0.3, 0.6)
-        with closing(
-            reading.batches(table.values(), scratch, self._progress(0.05, 0.3))
-        ) as batches:
-            for rows, done in batches:
+    def _store(self, reading: Reading, spill: Spill, scratch: Path) -> None:
+        some, progress = spill.close(), self._progress(0.3, 0.6)
+        starts = self._staging.reserve([one.rows for one in some], scratch)
+        plan = Plan(reading.assembler, self._load_pk, self._replaces, self._only_changes, starts)
+        found: dict[int, Diagnostics] = {}
+        due = deque(range(len(some)))
+
+        def take(batch: Prepared) -> None:
+            self._staging.add(batch.number, batch.entries, batch.rows)
+            self._assembled += batch.outcome.assembled
+            self._stored += batch.outcome.stored
+            self._other_halves += batch.outcome.other_halves
+            # In the batches' order, so that warnings do not depend on who was quicker.
+            found[batch.number] = batch.outcome.diagnostics
+            while due and due[0] in found:
+                self._diagnostics.add(found.pop(due.popleft()))
                 self._require_good_rows()
-                rows = self._to_store(rows, shape == "events")
-                if shape != "events" and not self._replaces:
-                    with self._job.database.read() as session:
-                        journeys.refuse_stitched(Store(session, self._row.dataset_pk), rows["id"])
-                if shape == "paths" and not self._replaces:
-                    self._other_halves += overlaps.other_halves(rows["id"])
-                yield rows
-                assembled(done)
-        self._require_good_rows()
+            progress(1 - len(due) / len(some))
+
+        batches.store_all(self._job, plan, spill, some, take)
+        spill.delete()
+
+    def _write_index(self, reading: Reading) -> None:
+        """Has any helpers judge partitions meanwhile, since the index changes few of them."""
+        slots = []
+        if self._stored >= pieces.LOOSE_SIZE:
+            with self._job.database.read() as session:
+                slots = [one.first_slot for one in self._reached(self._store_after(session))]
+        with self._job.helped_by(help_judge, len(slots), slots=slots, **self._about(reading)):
+            self._staging.write_index()
+
+    def _store_after(self, session: Session) -> Store:
+        return Store(session, self._row.dataset_pk, self._change)
+
+    def _reached(self, store: Store) -> list[Stored]:
+        return [one for one in store.partitions if store.may_hold(one, self._load_pk)]
+
+    def _about(self, reading: Reading) -> dict[str, Any]:
+        return {"load_pk": self._load_pk, "replaces": self._replaces, "shape": reading.layout.shape}
 
     def _judge(self, reading: Reading) -> None:
         """Counts what the load adds and what it replaces, and refuses what would be a mistake."""
@@ -153,14 +209,19 @@ class Import:
         with job.database.read() as session:
             if not self._replaces:
                 features.changing_kinds(session, dataset_pk, _uses(reading), replaced_ids=())
-            store = Store(session, dataset_pk, self._change)
-            for done, stored in enumerate(store.partitions, 1):
-                found, parts = overlaps.in_partition(store, stored, self._load_pk, shape)
-                counts.update(found)
-                if parts:
-                    with job.write_in_turn() as writing:
-                        partitions.keep(writing, dataset_pk, stored, parts)
-                progress(done / len(store.partitions))
+            store = self._store_after(session)
+            reached = self._reached(store)
+            found = partitions.kept(session, dataset_pk, _COUNTS, reached)
+            left = [one for one in reached if one.first_slot not in found]
+            with closing(shared_out(job, help_judge, left, **self._about(reading))) as own:
+                for stored in own:
+                    found[stored.first_slot] = _judged(job, store, stored, self._load_pk, shape)
+                    progress(left.index(stored) / len(left))
+            with job.database.read() as later:
+                found |= partitions.kept(later, dataset_pk, _COUNTS, left)
+            for stored in reached:
+                data = found.get(stored.first_slot)
+                counts.update(json.loads(data or _judged(job, store, stored, self._load_pk, shape)))
             if counts["replaced"]:
                 overlaps.require_whole_paths(Store(session, dataset_pk), self._other_halves)
         overlaps.tell(counts, self._diagnostics)

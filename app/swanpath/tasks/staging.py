@@ -4,16 +4,18 @@ A request places its rows by looking their ids up. For a file, that is done for 
 the order of their keys. Requests go on meanwhile, and leave the keys that they touch to be checked.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 from sqlalchemy.orm import Session
 
 from swanpath.domain import limits
 from swanpath.ingest import spill
-from swanpath.ingest.frames import SLOT, filled
+from swanpath.ingest.frames import SLOT
 from swanpath.ingest.spill import Spill
 from swanpath.jobs.running import RunningJob
 from swanpath.storage import index, loads, pieces, placing
@@ -37,24 +39,53 @@ class Staging:
             self.load_pk = loads.staged(session, self._dataset_pk, job.claim.pk)
             dataset = session.get_one(DatasetRow, self._dataset_pk)
             self._first_serial, dataset.serials = dataset.serials, dataset.serials + _SERIALS
-        self.rows = self._size = self._entry_count = 0
-        self._files: list[Path] = []
+        self._size = self._entry_count = 0
+        # The batches that were set aside, and the first and last slot of each that is stored.
+        self._files: dict[int, Path] = {}
+        self._placed: list[list[int]] = []
         self._sample: list[pl.DataFrame] = []
         self._hubs: list[str] = []
+        self._moves = placing.MOVES.to_frame()
         # Whether each batch's slots follow those of the last.
         self._is_in_order = True
 
-    def store(
-        self, batches: Iterator[pl.DataFrame], scratch: Path, progress: Callable[[float], None]
-    ) -> None:
-        """Stores batches that each hold all rows of their users."""
-        self._entries = Spill(scratch)
-        for rows in filter(len, batches):
-            self._set_aside(rows, scratch)
-        if self.rows:
-            moves = self._plan()
-            self._write_rows(moves, scratch, progress)
-            self._settle(self._write_index(moves))
+    def reserve(self, sizes: Sequence[int], scratch: Path) -> list[tuple[int, int]]:
+        """Returns the first place and serial number for batches of so many of a file's rows. These
+        do not depend on which worker stores a batch, or when."""
+        self._scratch, self._entries = scratch, Spill(scratch)
+        with self._job.write() as session:
+            dataset = session.get_one(DatasetRow, self._dataset_pk)
+            # A row makes at most two journeys.
+            *places, dataset.places = accumulate((2 * n for n in sizes), initial=dataset.places)
+        return [
+            (place, self._first_serial + number * (_SERIALS // len(sizes)))
+            for number, place in enumerate(places)
+        ]
+
+    def add(self, number: int, entries: pl.DataFrame, rows: pl.DataFrame) -> None:
+        """Takes a batch's entries, and its rows unless they are stored already."""
+        if entries.is_empty():
+            return
+        self._entries.add(entries, entries["key"].to_numpy())
+        self._entry_count += len(entries)
+        if rows.is_empty():
+            self._placed.append(entries[SLOT].unique().sort()[[0, -1]].to_list())
+            return
+        self._files[number] = self._scratch / f"rows-{number}"
+        rows.write_ipc(self._files[number], compression="lz4")
+        slots = rows[SLOT].to_numpy().repeat(pieces.sizes(rows))
+        self._sample.append(pl.DataFrame({SLOT: slots[::_SAMPLED_ONE_IN]}))
+        self._size += len(slots)
+
+    def write_rows(self, progress: Callable[[float], None]) -> None:
+        """Stores the rows that were set aside."""
+        if self._files:
+            self._moves = self._plan()
+            self._write_rows(self._moves, progress)
+
+    def write_index(self) -> None:
+        """Makes the rows known by their ids, and joins the slots that still share a tie."""
+        self._settle(self._write_index(self._moves))
 
     def catch_up(self, session: Session) -> bool:
         """Checks the keys of some requests that came meanwhile. Returns whether none is left."""
@@ -67,49 +98,31 @@ class Staging:
         placing.cover(session, view, entries.filter(ROLE == EVENT)["key"].to_numpy())
         return not has_more
 
-    def _set_aside(self, rows: pl.DataFrame, scratch: Path) -> None:
-        with self._job.write() as session:
-            serial = self._first_serial + self.rows
-            rows = placing.numbered(session, self._dataset_pk, filled(rows), self.load_pk, serial)
-        with self._job.database.read() as session:
-            self._is_in_order &= not index.runs(session, self._dataset_pk)
-            rows = placing.in_known_slots(session, self._dataset_pk, rows)
-        entries = placing.entries_of(rows)
-        self._entries.add(entries, entries["key"].to_numpy())
-        self._files.append(scratch / f"rows-{len(self._files)}")
-        rows.write_ipc(self._files[-1], compression="lz4")
-        self._sample.append(
-            pl.DataFrame(
-                {SLOT: rows[SLOT].to_numpy().repeat(pieces.sizes(rows))[::_SAMPLED_ONE_IN]}
-            )
-        )
-        self.rows, self._size = self.rows + len(rows), self._size + int(pieces.sizes(rows).sum())
-        self._entry_count += len(entries)
-
     def _plan(self) -> pl.DataFrame:
         """Returns where the new rows of some slots are to go instead, to be with all that they
         share a tie with."""
         found = []
         for own in self._own_entries(find_hubs=True):
             own = own.filter(ROLE == TIE)
-            stored = self._find(own)
-            found.append(placing.contested(pl.concat([own, stored])))
+            found.append(_contested(own, self._find(own)))
         with self._job.write() as session:
             loads.add_hubs(session, self.load_pk, self._hubs)
-        return placing.moves_for(pl.concat(found))
+            self._is_in_order = not index.runs(session, self._dataset_pk)
+        # Rows that are stored already are left for `_settle`.
+        moves = placing.moves_for(pl.concat(found))
+        edges = np.array([(first, last + 1) for first, last in sorted(self._placed)]).ravel()
+        return moves.filter(edges.searchsorted(moves[SLOT].to_numpy(), "right") % 2 == 0)
 
-    def _write_rows(
-        self, moves: pl.DataFrame, scratch: Path, progress: Callable[[float], None]
-    ) -> None:
+    def _write_rows(self, moves: pl.DataFrame, progress: Callable[[float], None]) -> None:
         batches: Iterator[tuple[pl.DataFrame, float]] = (
             (placing.moved(_taken(file), moves), done / len(self._files))
-            for done, file in enumerate(self._files, 1)
+            for done, (_, file) in enumerate(sorted(self._files.items()), 1)
         )
         if len(self._files) > 1 and (len(moves) or not self._is_in_order):
             slots = placing.moved(pl.concat(self._sample), moves)[SLOT].sort()
             step = max(spill.ROWS_PER_BATCH // _SAMPLED_ONE_IN // 2, len(slots) // _MOST_BUCKETS, 1)
             by_slot = Spill(
-                scratch, slots.gather_every(step).unique(maintain_order=True).to_numpy()
+                self._scratch, slots.gather_every(step).unique(maintain_order=True).to_numpy()
             )
             for rows, _ in self._job.checkpointed(batches):
                 by_slot.add(rows, rows[SLOT].to_numpy())
@@ -130,8 +143,7 @@ class Staging:
                 run = index.new_run(session, self._dataset_pk, self._entry_count)
         for own in self._own_entries():
             own = placing.moved(own, moves)
-            stored = self._find(own.filter(ROLE != OTHER))
-            found.append(placing.contested(pl.concat([own, stored])))
+            found.append(_contested(own, self._find(own.filter(ROLE != OTHER))))
             waiting = pl.concat([waiting, own])
             if run is not None and len(waiting):
                 # The next batch may have more of the last page.
@@ -191,6 +203,14 @@ class Staging:
     def _find(self, entries: pl.DataFrame) -> pl.DataFrame:
         with self._job.database.read() as session:
             return index.find(session, self._dataset_pk, entries["key"].to_numpy())
+
+
+def _contested(own: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    # Most keys occur once, and sorting is the quickest way to tell.
+    entries = pl.concat([own, stored])
+    keys = np.sort(entries["key"].to_numpy())
+    repeated = pl.Series(keys[1:][keys[1:] == keys[:-1]])
+    return placing.contested(entries.filter(pieces.is_in("key", repeated)))
 
 
 def _taken(file: Path) -> pl.DataFrame:

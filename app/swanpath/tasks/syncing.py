@@ -21,10 +21,9 @@ from swanpath.mix.sharing import Sharing
 from swanpath.runtime.process import scratch_folder
 from swanpath.schemas.reports import LEARNED, CreditQuery
 from swanpath.schemas.syncs import SyncRequest
-from swanpath.storage import datasets, events, journeys, models, warehouse
+from swanpath.storage import datasets, journeys, models, warehouse
 from swanpath.storage.announcements import announce
 from swanpath.storage.database import Database, Now, now
-from swanpath.storage.partitions import Store
 from swanpath.storage.tables import ImportRow, JobRow, SyncRow
 from swanpath.tasks import importing, partitions
 from swanpath.tasks.answering import Work
@@ -145,10 +144,12 @@ class _NothingNew(Exception):
 class _Sync(importing.Import):
     """An import from a warehouse, which stores only the events that are new or have changed."""
 
+    _only_changes = True
+
     def __init__(self, job: RunningJob) -> None:
         super().__init__(job)
         self.sync, self._asked = _sync_of(job)
-        self._position, self._has_events = self.sync.position, False
+        self._position = self.sync.position
 
     def note_the_end(self, session: Session, error: SwanpathError | None) -> None:
         _end(session, self.sync.pk, error, self._outcome.events)
@@ -163,19 +164,16 @@ class _Sync(importing.Import):
         self._position = reached
         return file
 
-    def _to_store(self, batch: pl.DataFrame, of_events: bool) -> pl.DataFrame:
-        if not of_events:
+    def _require_shape(self, shape: str) -> None:
+        if shape != "events":
             raise InvalidInput(
                 "A sync reads events, with a user and a time on each row. Leave out the journey's "
                 "id, or map `journey_id` to null."
             )
-        self._has_events |= bool(len(batch))
-        with self._job.database.read() as session:
-            return events.without_stored(Store(session, self._row.dataset_pk), batch)
 
     def _found_nothing(self) -> NoReturn:
         # A first run that finds no event has misread its rows, and must say so.
-        if self.sync.position or self._has_events:
+        if self.sync.position or self._assembled:
             raise _NothingNew
         super()._found_nothing()
 

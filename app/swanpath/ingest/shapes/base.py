@@ -75,10 +75,10 @@ class FileShape(ABC):
     def without_repeats(self, rows: pl.DataFrame, among: pl.Expr | bool = True) -> pl.DataFrame:
         if rows[FINGERPRINT].n_unique() == len(rows):
             return rows
-        rows = rows.sort(LINE)
-        repeated = rows.select(~pl.struct(KEY, FINGERPRINT).is_first_distinct() & among).to_series()
-        self.diagnostics.repeat(rows[LINE].filter(repeated).to_list())
-        return rows.filter(~repeated)
+        alike = rows.filter(pl.col(FINGERPRINT).is_duplicated()).sort(LINE)
+        lines = alike.filter(~pl.struct(KEY, FINGERPRINT).is_first_distinct() & among)[LINE]
+        self.diagnostics.repeat(lines.to_list())
+        return rows.remove(pl.col(LINE).is_in(lines.implode()))
 
     def without_faulty(self, journeys: pl.DataFrame, faults: dict[str, pl.Expr]) -> pl.DataFrame:
         """`journeys` has the first LINE of each, and how many `rows` it has."""

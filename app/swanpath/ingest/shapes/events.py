@@ -7,7 +7,7 @@ import polars as pl
 
 from swanpath.ingest.cells import Cells
 from swanpath.ingest.files.table import LINE
-from swanpath.ingest.frames import KEY
+from swanpath.ingest.frames import KEY, by_key
 from swanpath.ingest.shapes.base import (
     AMOUNTS,
     FINGERPRINT,
@@ -62,14 +62,14 @@ class Events(FileShape):
         return pl.concat([rows, others], how="diagonal")
 
     def assemble(self, rows: pl.DataFrame) -> pl.DataFrame:
-        rows = self.without_repeats(rows).sort(KEY, "time", FINGERPRINT)
+        rows = by_key(self.without_repeats(rows), "time", FINGERPRINT)
         rows = self._orders.assemble(one_touch_a_visit(rows, self.diagnostics))
         rows = self._with_days_in_order(with_links(rows))
         self._checks.observe(rows)
         rows = with_amounts_as_json(rows.with_columns(AMOUNTS / sales_in_a_row()))
         # Of rows with the same id the last one holds, so those must be stored in the file's order.
         if rows["id"].null_count() < len(rows):
-            rows = rows.sort(KEY, LINE)
+            rows = by_key(rows, LINE)
         return events_of(rows, [one.qualified for one in self.features() if one.is_region])
 
     def finish(self) -> None:

@@ -1,7 +1,7 @@
 """Signs that a log of events means something other than what was read."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -9,7 +9,7 @@ from swanpath.domain.errors import InvalidInput
 from swanpath.ingest import column_names
 from swanpath.ingest.channels import ChannelOf, unmatched
 from swanpath.ingest.columns import Layout
-from swanpath.ingest.diagnostics import Diagnostics
+from swanpath.ingest.diagnostics import Diagnostics, LogSigns
 from swanpath.ingest.frames import KEY
 from swanpath.schemas.imports import MOST_LISTED, Mapping
 
@@ -20,19 +20,10 @@ class LogChecks:
     mapping: Mapping
     diagnostics: Diagnostics
     channel_of: ChannelOf
-    _always_converting: str | None = None
-    _some_rows_convert: bool = False
-    _all_touches_are_orders: bool = True
-    _touches: int = 0
-    _has_sources: bool = False
-    _channels: set[str] = field(default_factory=set)
 
     def observe(self, rows: pl.DataFrame) -> None:
         touches = rows.filter("touches")
-        self._observe_outcomes(touches)
-        self._has_sources |= touches["source"].null_count() < len(touches)
-        if len(self._channels) < MOST_LISTED:
-            self._channels.update(touches["channel"].drop_nulls().unique().head(MOST_LISTED))
+        self.diagnostics.signs.add(self._signs_in(touches))
         if not self.layout.from_web_tracker:
             is_outcome = pl.col("converts") | pl.col("refunds") | pl.col("goal").is_not_null()
             self.diagnostics.tally(
@@ -47,7 +38,12 @@ class LogChecks:
                 "Days on which a user's touches have no clock, so that the file's order was taken",
                 int((origins_a_day > 1).sum()),
             )
-        origins = touches.unique([KEY, "time", "channel", "source", "medium"])
+        origins = touches.select(KEY, "time", "channel", "source", "medium")
+        if "later_by" not in touches:
+            # The rows are in the order of user and time, so those that tie are neighbours.
+            ties = pl.col("time") == pl.col("time").shift()
+            origins = origins.filter(ties | ties.shift(-1))
+        origins = origins.unique()
         self.diagnostics.tally(
             "Touches at the same time as one of another channel, so that their order is arbitrary",
             len(origins) - origins.n_unique([KEY, "time"]),
@@ -64,27 +60,28 @@ class LogChecks:
 
     def conclude(self) -> None:
         """Once the whole file has been observed."""
-        if self._always_converting and not self._some_rows_convert and not self.mapping.shape:
+        signs = self.diagnostics.signs
+        if signs.always_converting and not signs.some_rows_convert and not self.mapping.shape:
             user = self.layout.header[self.layout.columns["user_id"]]
             raise InvalidInput(
-                f"Every row of {self._always_converting!r} says that it converted, and no user has "
+                f"Every row of {signs.always_converting!r} says that it converted, and no user has "
                 "rows of both kinds.",
                 code="every-row-converts",
                 column=user,
             )
-        if self._touches and self._all_touches_are_orders:
+        if signs.touches and signs.all_touches_are_orders:
             self.diagnostics.warn(
                 "Every touch here is also an order. If the file's channel or source says where the "
                 "sale was made, and not which ad led to it, map that role to null."
             )
         is_tagged = self.layout.columns.keys() & {"source", "medium", "source_medium"}
-        if self._touches and not (is_tagged or self._has_sources or self._channels):
+        if signs.touches and not (is_tagged or signs.has_sources or signs.channels):
             self.diagnostics.warn(
                 "No address or referrer shows where a touch came from, so all are direct. If a "
                 "column says so, map it as `channel` or `source`."
             )
-        spellings = Counter(channel.casefold() for channel in self._channels)
-        if alike := sorted(one for one in self._channels if spellings[one.casefold()] > 1):
+        spellings = Counter(channel.casefold() for channel in signs.channels)
+        if alike := sorted(one for one in signs.channels if spellings[one.casefold()] > 1):
             self.diagnostics.warn(
                 "Channels that differ only in letter case are kept apart, such as "
                 f"{', '.join(repr(one[:60]) for one in sorted(alike, key=str.casefold)[:2])}."
@@ -96,7 +93,7 @@ class LogChecks:
                 "touches get one channel. Export collected_traffic_source too."
             )
 
-    def _observe_outcomes(self, touches: pl.DataFrame) -> None:
+    def _signs_in(self, touches: pl.DataFrame) -> LogSigns:
         on_the_spot = (
             pl.col("converts") & pl.col("converted_at").is_null() & pl.col("order_id").is_null()
         )
@@ -106,15 +103,17 @@ class LogChecks:
             & (pl.col("value").replace(0, None).drop_nulls().n_unique() <= 1),
             mixed=pl.col("converts").any() & ~pl.col("converts").all(),
         )
-        self._some_rows_convert |= users["mixed"].any()
         self.diagnostics.tally(
             "Users whose every row was read as a conversion of its own (if the rows repeat one "
             "outcome, map `journey_id` to the user's column)",
             int(users["repeats"].sum()),
         )
-        self._all_touches_are_orders &= (
-            touches["order_id"].null_count() == 0 and touches["converts"].all()
+        return LogSigns(
+            always_converting=min(users.filter("repeats")[KEY], default=None),
+            some_rows_convert=users["mixed"].any(),
+            all_touches_are_orders=not touches["order_id"].has_nulls()
+            and touches["converts"].all(),
+            touches=len(touches),
+            has_sources=touches["source"].count() > 0,
+            channels=set(touches["channel"].drop_nulls().unique().head(MOST_LISTED)),
         )
-        self._touches += len(touches)
-        if self._always_converting is None and users["repeats"].any():
-            self._always_converting = min(users.filter("repeats")[KEY])

@@ -72,7 +72,7 @@ def events_of(rows: pl.DataFrame, regions: list[str]) -> pl.DataFrame:
         makers[name](some) for (name,), some in others.partition_by("kind", as_dict=True).items()
     ]
     events = pl.concat([_touches(rows.filter("touches")), *parts], how="diagonal")
-    events = filled(events.sort("row", maintain_order=True).drop("row"))
+    events = filled(events.drop("row"))[events["row"].to_numpy().argsort(kind="stable")]
     texts = pl.selectors.string() - FEATURES - CONTEXT
     return complete(events.with_columns(pl.when(texts != "").then(texts)), EVENT_COLUMNS)
 
@@ -156,7 +156,7 @@ def _with_ids(rows: pl.DataFrame, what: pl.Series, goals: pl.Series | None = Non
     first = pl.lit("None") if goals is None else in_ascii(goals)
     alike = rows.select(KEY, "time", what=what, first=first).filter(wanted)
     distinction = pl.col("first")
-    if alike.n_unique([KEY, "time"]) < len(alike):
+    if alike.select(KEY, "time").hash_rows().n_unique() < len(alike):
         alike = alike.with_columns(number=pl.int_range(1, pl.len() + 1).over(KEY, "what", "first"))
         later = (
             _NUMBER.cast(pl.String) if goals is None else pl.format("({}, {})", "first", _NUMBER)
