@@ -8,11 +8,12 @@ from sqlalchemy import update
 
 from swanpath.runtime.settings import Settings
 from swanpath.server.app import create_app
-from swanpath.services import datasets, imports, reports
+from swanpath.services import imports, reports
 from swanpath.services.answers import StillRunning
 from swanpath.services.service import Service
-from swanpath.storage.tables import MemberRow, ModelRow
-from tests.support.api import answering_reports, ok, run_jobs, send, start_training, train
+from swanpath.storage import partitions
+from swanpath.storage.tables import DatasetRow, MemberRow, ModelRow
+from tests.support.api import answering_reports, ok, run_jobs, send, start_training, sweep, train
 from tests.support.data import path
 from tests.support.events import as_csv, order, touch
 from tests.support.files import LOG, imported, stored, warned
@@ -240,14 +241,17 @@ def test_spend_is_shown_with_no_conversions_but_no_return_with_no_values(client)
     assert june.tables["Spend by channel"]["mail"] == ["70"]
 
 
-def test_a_large_dataset_is_counted_by_a_poll_and_again_after_a_write(client, monkeypatch):
+def test_a_large_dataset_is_counted_by_a_job_and_again_after_a_write(client, monkeypatch):
     def opened():
         return Page(client.get("/ui/", headers={"Accept": "text/html"}))
 
-    monkeypatch.setattr(datasets, "_QUICKLY_COUNTED", 1)
+    monkeypatch.setattr(partitions, "STITCHED_IN_A_REQUEST", 1)
     for journeys in (2, 4):
         send(client, [path("a"), path("b")])
         assert ("Counting the journeys" in opened().text, is_polling(opened())) == (True, True)
+        with client.app.state.service.database.write() as session:
+            session.get_one(DatasetRow, 1).tabulate_at = None
+        sweep(client.app.state.service)
         for page in (visit(client, ""), opened()):
             assert f"has {journeys} journeys" in page.text
 

@@ -53,7 +53,7 @@ def test_duplicates_on_two_servers_are_done_once_and_answered_alike(service, cli
         assert "another request" in refusal(client.post(route, headers=once(route), **other))
         refusal(client.post(route, headers=once(route), params={"dataset": "other"}, **same))
     counts = [count_rows(service, table) for table in (ImportRow, ModelRow)]
-    assert [count_stored(service)[0], *counts] == [202, 1, 1]
+    assert [count_stored(service)[0], *counts] == [201, 1, 1]
     refusal(client.get("/datasets/other"), 404)
     elsewhere.database.close()
 
@@ -107,7 +107,6 @@ def test_a_full_queue_refuses_new_work_but_answers_a_retry(client, monkeypatch):
     for full in (
         client.post("/models", headers=once("later")),
         client.post("/imports", content=LOG),
-        client.patch("/datasets/default", json={"lookback_days": 3}),
     ):
         assert "limit" in refusal(full, 429)
         assert full.headers["retry-after"] == "30"

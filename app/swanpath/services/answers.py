@@ -24,7 +24,8 @@ LONGEST_WAIT_SECONDS = 30.0
 # For a request that cannot be told to ask again.
 _BLOCKED_SECONDS = 300
 
-_POLL_SECONDS = (0.01, 0.1)
+# Thirty requests that looked ten times a second would keep a server busy.
+_POLL_SECONDS = (0.01, 0.4)
 # After this, no one is taken to be waiting for an answer any more.
 _RECENT_SECONDS = 120
 _KEPT_REPORTS = 100
@@ -103,7 +104,7 @@ def answer(service: Service, question: Question, revision: int | None) -> tuple[
             _ask(service, question, needed)
         if (waited := time.monotonic() - started) >= patience or time.monotonic() > _deadline.get():
             raise StillRunning(needed)
-        time.sleep(min(max(waited / 20, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
+        time.sleep(min(max(waited / 10, _POLL_SECONDS[0]), _POLL_SECONDS[1]))
 
 
 def _was_overtaken(session: Session, row: ReportRow) -> bool:
