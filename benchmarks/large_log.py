@@ -56,6 +56,15 @@ def bare_work(file: Path) -> tuple[float, float]:
     return time.perf_counter() - start, time.process_time() - cpu
 
 
+def one_more_event(remote: Remote, file: Path) -> None:
+    """Posts a touch of the log's first user, and asks for the same report again."""
+    log = (pl.scan_csv if file.suffix == ".csv" else pl.scan_parquet)(file)
+    user = log.select(pl.selectors.ends_with("_id")).head(1).collect().item(0, 0)
+    touch = {"user_id": user, "type": "touch", "time": "2025-02-01T00:00:00Z", "channel": "video"}
+    remote.store("events", [touch])
+    remote.report(method="last-touch")
+
+
 def disk_used(server: Served) -> int:
     if url := server.environment["SWANPATH_DATABASE_URL"]:
         with psycopg.connect(url) as connection:
@@ -78,6 +87,7 @@ def run(file: Path, events: int, workers: int, options: argparse.Namespace) -> d
         steps: dict[str, Callable[[], object]] = {
             "import": lambda: remote.import_file(file),
             "rule": lambda: remote.report(method="last-touch"),
+            "one-more": lambda: one_more_event(remote, file),
             "train": remote.train,
             "incremental": lambda: remote.report(method="incremental"),
             "again": lambda: remote.import_file(file),
@@ -104,7 +114,7 @@ def main() -> None:
     parser.add_argument("--events", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     parser.add_argument("--ids", nargs="+", choices=IDS, default=["user"])
-    parser.add_argument("--steps", nargs="+", choices=[*STEPS, "again"], default=STEPS)
+    parser.add_argument("--steps", nargs="+", choices=[*STEPS, "one-more", "again"], default=STEPS)
     parser.add_argument("--postgres", help="the URL of a server on which to make a database")
     parser.add_argument(
         "--workers", type=int, nargs="+", default=[0], help="of Celery, or else it has none"

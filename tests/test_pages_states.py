@@ -18,6 +18,7 @@ from tests.support.data import path
 from tests.support.events import as_csv, order, touch
 from tests.support.files import LOG, imported, stored, warned
 from tests.support.pages import SCRIPT, Page, shop, submit, visit
+from tests.support.processes import wait_until
 
 PAGES = ("", "channels", "journey", "model")
 QUICKEST = {"kind": "logistic", "members": 2, "epochs": 1}
@@ -252,6 +253,7 @@ def test_a_large_dataset_is_counted_by_a_job_and_again_after_a_write(client, mon
         with client.app.state.service.database.write() as session:
             session.get_one(DatasetRow, 1).tabulate_at = None
         sweep(client.app.state.service)
+        wait_until(lambda: not ok(client.get("/datasets/default"))["changing"], "it is counted")
         for page in (visit(client, ""), opened()):
             assert f"has {journeys} journeys" in page.text
 

@@ -123,8 +123,8 @@ class DatasetRow(Numbered):
     # How many serial numbers its rows have been given, and how many slots.
     serials: Mapped[_Count]
     places: Mapped[_Count]
-    # The revision that its partitions were last stitched at unasked, and when that may next be.
-    tabulated_revision: Mapped[_Count]
+    # The state in which its partitions were last stitched unasked, and when that may next be.
+    tabulated: Mapped[_Count]
     tabulate_at: Mapped[float | None]
     # After a failure, its loose pieces are left alone until then.
     fold_at: Mapped[float | None]

@@ -33,6 +33,11 @@ TURN_SECONDS = 2.0
 _UNASKED_SHARE = 0.1
 _SECONDS_AFTER_A_FAILURE = 3600
 
+_SOURCE = func.coalesce(DatasetRow.events_pk, DatasetRow.pk)
+_NEWEST_PIECE = select(func.max(PieceRow.pk)).where(PieceRow.dataset_pk == _SOURCE)
+# It grows with every write, and also when a partition is split, which changes no revision.
+_STATE = DatasetRow.revision + func.coalesce(_NEWEST_PIECE.scalar_subquery(), 0)
+
 
 class TurnOver(Exception):
     pass
@@ -159,26 +164,28 @@ def tabulate(job: RunningJob) -> None:
     turn, started = Turn(job), time.monotonic()
     try:
         with catch_up(job, turn.let_others_pass) as state:
-            revision = state.store.dataset.revision
+            query = select(_STATE).where(DatasetRow.pk == job.claim.dataset_pk)
+            seen = state.store.session.execute(query).scalar_one()
     except TurnOver:
         with job.finish() as session:
             tabulate.enqueue(session, job.claim.dataset_pk, turn=turn.number + 1)
     else:
         with job.finish() as session:
             dataset = session.get_one(DatasetRow, job.claim.dataset_pk)
-            dataset.tabulated_revision = revision
+            dataset.tabulated = seen
             dataset.tabulate_at = now(session) + (time.monotonic() - started) / _UNASKED_SHARE
 
 
 @sweep
 def tabulate_what_is_large(database: Database) -> None:
-    source = func.coalesce(DatasetRow.events_pk, DatasetRow.pk)
-    size = select(func.sum(PieceRow.size)).where(PieceRow.dataset_pk == source).scalar_subquery()
+    size = select(func.sum(PieceRow.size)).where(PieceRow.dataset_pk == _SOURCE).scalar_subquery()
     is_queued = exists().where(JobRow.dataset_pk == DatasetRow.pk, JobRow.kind == tabulate.kind)
     is_due = and_(
-        DatasetRow.tabulated_revision != DatasetRow.revision,
+        DatasetRow.tabulated != _STATE,
         func.coalesce(DatasetRow.tabulate_at, 0) <= Now(),
         ~is_queued,
+        # An import stitches what it changes.
+        ~exists().where(JobRow.dataset_pk == _SOURCE, JobRow.import_pk.is_not(None)),
         size > partitions.STITCHED_IN_A_REQUEST,
     )
     datasets.for_each_due(database, is_due, lambda session, one: tabulate.enqueue(session, one.pk))

@@ -17,7 +17,7 @@ def upgrade() -> None:
         op.drop_table(table)
     for name in ("segments_revision", "unread_rows"):
         op.drop_column("datasets", name)
-    for name in ("serials", "places", "tabulated_revision"):
+    for name in ("serials", "places", "tabulated"):
         op.add_column("datasets", sa.Column(name, INTEGER, nullable=False, server_default="0"))
     for name in ("tabulate_at", "fold_at"):
         op.add_column("datasets", sa.Column(name, sa.Double))
