@@ -25,6 +25,8 @@ from swanpath.storage.tables import (
 # Messages about a file quote this much of a value.
 _QUOTED = 60
 _ANY = pl.lit(True)
+# A link and an event from an earlier release may have the same serial number.
+_ROW = pl.Schema({"id": pl.String, SLOT: pl.Int64, SERIAL: pl.Int64})
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ def remove_journeys(
         *newest, default=None, return_dtype=pl.Int64
     )
     placing.remove(session, dataset_pk, gone[SLOT], is_nameless & is_earlier)
+    placing.forget(session, dataset_pk, index.keys_of("journey's user", sorted(users)))
     return gone
 
 
@@ -63,30 +66,32 @@ def remove_events(
     """Deletes the subject's events and links, and returns their ids and slots."""
     slots = index.slots_of(session, dataset_pk, "person", sorted(subject.ids | subject.users))
     frames = pieces.in_slots(session, dataset_pk, slots)
-    hubs = {
-        pk: ids
-        for pk, ids in loads.view(session, dataset_pk).hubs_of.items()
-        if subject.ids & set(ids)
-    }
+    view = loads.view(session, dataset_pk)
+    hubs = {pk: ids for pk, ids in view.hubs_of.items() if subject.ids & set(ids)}
     if hubs:
         # The index does not know who carries a hub.
         every = pieces.listed(session, dataset_pk, PieceRow.first_slot >= PEOPLE)
         frames = (pieces.read(session, piece) for piece in every)
-    theirs = [pl.DataFrame(schema=dict.fromkeys((SLOT, SERIAL), pl.Int64))]
+    theirs = [_ROW.to_frame()]
     for rows in (complete(one, EVENT_COLUMNS).filter(among) for one in frames):
         carrying = with_other_ids(rows).filter(is_in("other_id", subject.ids))
         own = rows.filter(is_in("user_id", subject.ids) | is_in("id", subject.events))
-        theirs += [one.select(SLOT, SERIAL) for one in (carrying, own)]
+        theirs += [one.select(list(_ROW)) for one in (carrying, own)]
     found = pl.concat(theirs)
-    is_theirs = pl.struct(SLOT, SERIAL).is_in(found.to_struct().implode())
+    is_theirs = pl.struct(list(_ROW)).is_in(found.to_struct().implode())
     gone = placing.remove(session, dataset_pk, found[SLOT], is_theirs)
-    is_cover = (pl.col("type") == placing.COVER) & is_in(SERIAL, gone[SERIAL])
+    is_cover = pl.col("type") == placing.COVER
+    gone = gone.remove(is_cover)
+    is_cover &= is_in(SERIAL, gone[SERIAL]) & is_in("id", gone["id"])
     placing.remove(
         session, dataset_pk, index.slots_of(session, dataset_pk, "event", gone["id"]), is_cover
     )
-    for load_pk, ids in hubs.items() if among is _ANY else ():
-        session.get_one(LoadRow, load_pk).hubs = sorted(set(ids) - subject.ids)
-    return gone.remove(IS_LINK | (pl.col("type") == placing.COVER))
+    placing.forget(session, dataset_pk, index.keys_of("person", sorted(subject.ids)))
+    # An import that is still writing needs its hubs, to find the rest of their rows as it ends.
+    is_whole = ~is_in(LOAD, view.staged) if among is _ANY else among
+    for load_pk in pl.Series(LOAD, list(hubs), pl.Int64).to_frame().filter(is_whole)[LOAD]:
+        session.get_one(LoadRow, load_pk).hubs = sorted(set(hubs[load_pk]) - subject.ids)
+    return gone.remove(IS_LINK)
 
 
 def remove_abandoned(session: Session, dataset_pk: int) -> None:

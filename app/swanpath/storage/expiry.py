@@ -107,15 +107,16 @@ def _old_events(
     """Returns the old ones among the rows of whole slots, with whether each `stays` as a
     sign-in."""
     stores = [Store(session, pk) for pk in dataset_pks]
-    pairs = with_other_ids(rows)
-    pairs = pairs.remove(is_in("other_id", {*stores[0].view.hubs, *hubs_among(pairs)}))
+    holding, pairs = stores[0].rows_in(rows[SLOT]), with_other_ids(rows)
+    hubs = {*stores[0].view.hubs, *hubs_among(with_other_ids(holding))}
+    pairs = pairs.remove(is_in("other_id", hubs))
     users = rows["user_id"].drop_nulls().unique()
     groups = groups_of(
         [*pairs.select("user_id", "other_id").unique().rows(), *zip(users, strict=True)]
     )
     starts: dict[int, float] = {}
     for store in stores:
-        kept = store.stitched(store.rows_in(rows[SLOT]), with_ids=False).journeys
+        kept = store.stitched(holding, with_ids=False).journeys
         kept = kept.filter(
             pl.col("length") > 0, pl.coalesce("converted_at", "last_touch_at") >= cutoff
         )
@@ -139,4 +140,7 @@ def _old_events(
     is_link = ~pl.col("has_left") & pl.col("ids").str.contains(",", literal=True).fill_null(False)
     is_last = pl.struct(LOAD, "user_id", "ids").is_last_distinct()
     rows = rows.filter(~IS_LINK | pl.col("has_left")).sort("time", SERIAL)
-    return rows.with_columns(stays=is_link & is_last).filter(is_old | IS_LINK)
+    rows = rows.with_columns(stays=is_link & is_last)
+    # A cover lasts as long as what it hides, since the newer version may be kept in its own slot.
+    is_hiding = _IS_COVER & (~_IS_COVER & (~is_old | pl.col("stays"))).any().over("id", SLOT)
+    return rows.filter(is_old & ~is_hiding | IS_LINK)

@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from swanpath.columnar.arrays import Hashes
 from swanpath.ingest.frames import EVENT_COLUMNS, SLOT, complete, hashes, joined, with_other_ids
 from swanpath.ingest.stitching import hubs_among
-from swanpath.storage import index, loads, pieces
+from swanpath.storage import datasets, index, loads, pieces
 from swanpath.storage.index import ENTRIES, EVENT, OTHER, ROLE, TIE, Kind
 from swanpath.storage.loads import View
 from swanpath.storage.pieces import LOAD, PEOPLE, SERIAL, is_in
@@ -186,6 +186,9 @@ def move(session: Session, view: View, moves: pl.DataFrame, known: pl.DataFrame)
     index.remove(session, index.runs(session, view.dataset_pk), pl.concat(stale))
     for rows in (*hidden, *_by_kind(shown)):
         add_rows(session, view, rows)
+    # Stored lists of orders name journeys by their slots, and an import may yet fail.
+    if any(rows[LOAD].is_in(view.shown).any() for rows in (*hidden, *shown)):
+        datasets.note_new_events(session, session.get_one(DatasetRow, view.dataset_pk))
 
 
 def add_rows(session: Session, view: View, rows: pl.DataFrame) -> None:
@@ -233,6 +236,14 @@ def remove_rows(
         before.append(entries_of(taken).select(list(ENTRIES)))
         after.append(entries_of(kept).select(list(ENTRIES)))
     return pl.concat(gone), pl.concat(before).join(pl.concat(after), on=list(ENTRIES), how="anti")
+
+
+def forget(session: Session, dataset_pk: int, keys: Hashes) -> None:
+    """Takes the entries with those keys off the index, if they have outlived their rows."""
+    stale = index.find(session, dataset_pk, keys)
+    for rows in pieces.in_slots(session, dataset_pk, stale[SLOT]):
+        stale = stale.join(entries_of(rows), on=list(ENTRIES), how="anti")
+    index.remove(session, index.runs(session, dataset_pk), stale)
 
 
 def take_rechecks(session: Session, dataset_pk: int, most: int) -> tuple[Hashes, bool]:

@@ -21,7 +21,7 @@ from swanpath.domain.event import Event
 from swanpath.domain.journey import Journey, Touch
 from swanpath.ingest.frames import SLOT, frame_of_events, frame_of_journeys, joined, with_other_ids
 from swanpath.ingest.identity import Link, groups_of
-from swanpath.ingest.stitching import frame_of_links
+from swanpath.ingest.stitching import IS_LINK, frame_of_links
 from swanpath.schemas.values import without_nulls
 from swanpath.storage import datasets, index, loads, pieces, placing
 from swanpath.storage.database import Database, run_for, values_for
@@ -93,7 +93,8 @@ def bring_events(session: Session, dataset: DatasetRow, rows: pl.DataFrame) -> N
     if dataset.upgrade is not None:
         bring(session, dataset, "person", [*rows["user_id"], *with_other_ids(rows)["other_id"]])
         bring(session, dataset, "order", rows["order_id"].drop_nulls().to_list())
-        bring(session, dataset, "event", rows["id"].to_list())
+        # A link's id is no event's, and Postgres would refuse its NULs.
+        bring(session, dataset, "event", rows.remove(IS_LINK)["id"].to_list())
 
 
 def step(session: Session, dataset: DatasetRow) -> int:

@@ -16,7 +16,7 @@ from swanpath.jobs.running import RunningJob
 from swanpath.mix.sharing import Sharing
 from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
-from swanpath.storage import journeys, models, reports
+from swanpath.storage import journeys, loads, models, pieces, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
 from swanpath.storage.partitions import Store, Stored
@@ -108,7 +108,11 @@ def _score(job: RunningJob, store: Store, some: Iterable[Stored]) -> None:
 
 def score_ahead(session: Session, model: ModelRow) -> None:
     """Queues the scoring of a large dataset, for a model that has become active."""
-    is_large = len(Store(session, model.dataset_pk).partitions) > 1
+    # No piece is read: the dataset may be in mid-upgrade, or its events another's and not locked.
+    source_pk = loads.view_of_events(session, model.dataset_pk).dataset_pk
+    is_large = (
+        sum(piece.size for piece in pieces.listed(session, source_pk)) > pieces.PARTITION_SIZE
+    )
     config = TrainingConfig(**model.config)
     is_visit_log = model.mix_info is not None and model.mix_info["is_visit_log"]
     by_networks = config.controls == "other-journeys" and not is_visit_log
