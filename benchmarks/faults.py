@@ -10,18 +10,25 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from tests.support.crashes import Crashes
 from tests.support.mayhem import Mayhem
 from tests.support.walk import Walk
 
-SETUPS = {"sqlite": False, "celery": True}
+# Each with its site, and whether that is on Postgres.
+SETUPS = {
+    "sqlite": (Mayhem, False),
+    "celery": (Mayhem, True),
+    "forked-sqlite": (Crashes, False),
+    "forked-postgres": (Crashes, True),
+}
 
 
 def survive(setup: str, faults: int, first_seed: int, people: int, steps: int) -> None:
     counts: Counter[str] = Counter()
-    started = time.perf_counter()
+    (kind, on_postgres), started = SETUPS[setup], time.perf_counter()
     with (
         tempfile.TemporaryDirectory() as folder,
-        Mayhem(Path(folder), SETUPS[setup], first_seed, chance=0.7, most=faults) as site,
+        kind(Path(folder), on_postgres, first_seed, chance=0.9, most=faults) as site,
     ):
         for seed in itertools.count(first_seed):
             counts += Walk(site, seed, people).run(steps).counts

@@ -28,7 +28,6 @@ MOST_FAILURES = 3
 # The wait that makes up for a step of priority, or for a job that the dataset is running.
 AGEING_SECONDS = 30
 
-_earlier, _running = aliased(JobRow), aliased(JobRow)
 _IS_HELPER = JobRow.parent_pk.is_not(None)
 
 
@@ -220,20 +219,23 @@ def _rank() -> ColumnElement[float]:
 
 
 def _handicap() -> ColumnElement[int]:
+    # An alias fills in its columns on first use, so threads must not share one.
+    other = aliased(JobRow)
     running = select(func.count()).where(
-        _running.dataset_pk == JobRow.dataset_pk,
-        _running.worker.is_not(None),
-        _priority(_running) == _priority(),
+        other.dataset_pk == JobRow.dataset_pk,
+        other.worker.is_not(None),
+        _priority(other) == _priority(),
     )
     return (running.correlate(JobRow).scalar_subquery() - _priority()) * AGEING_SECONDS
 
 
 def _may_start() -> ColumnElement[bool]:
     lines = {kind: task.line for kind, task in TASKS.items() if task.line}
+    earlier = aliased(JobRow)
     is_behind_another = exists().where(
-        _earlier.dataset_pk == JobRow.dataset_pk,
-        _earlier.pk < JobRow.pk,
-        case(lines, value=_earlier.kind) == case(lines, value=JobRow.kind),
+        earlier.dataset_pk == JobRow.dataset_pk,
+        earlier.pk < JobRow.pk,
+        case(lines, value=earlier.kind) == case(lines, value=JobRow.kind),
     )
     return WAITING & ~is_behind_another & ~_awaits_upgrade()
 

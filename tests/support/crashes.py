@@ -1,0 +1,104 @@
+"""A server that is killed often, as a site for a walk.
+
+It runs its jobs itself, with the store's sizes shrunken, and is forked from a process that has
+loaded the libraries. So a kill meets folds, splits and merges too, and costs under a second.
+"""
+
+import multiprocessing
+import random
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+
+import httpx
+import pytest
+import uvicorn
+from sqlalchemy import update
+
+from swanpath.jobs.dispatcher import JobThread
+from swanpath.jobs.registry import SWEEPS, Priority
+from swanpath.runtime.settings import Settings
+from swanpath.server.app import create_app
+from swanpath.services.service import Service
+from swanpath.storage.tables import JobRow
+from tests.support.api import shrink_store
+from tests.support.processes import Postgres, free_port, wait_until
+
+
+def _serve(settings, port):
+    shrink_store(pytest.MonkeyPatch())
+    service = Service(settings)
+    with service.database.write() as session:
+        # Their holder is dead, and waiting for their leases to end would show nothing more.
+        session.execute(update(JobRow).values(worker=None, lease_ends_at=None))
+
+    def sweep():
+        while True:
+            for look in SWEEPS:
+                look(service.database)
+            time.sleep(0.3)
+
+    threading.Thread(target=sweep, daemon=True).start()
+    for _ in range(2):
+        JobThread(service.database, settings, Priority.TRAINING).start()
+    uvicorn.run(create_app(service), port=port, lifespan="off", log_config=None)
+
+
+class Crashes(ExitStack):
+    """Each step of a walk meets a kill with that `chance`, until `most` have been met."""
+
+    def __init__(self, folder, on_postgres, seed, chance, most):
+        super().__init__()
+        self.faults, self.is_disturbed = Counter(), False
+        self._random, self._chance, self._most = random.Random(seed), chance, most
+        url = self.enter_context(Postgres()).url + "postgres" if on_postgres else None
+        self._settings, self._port = Settings(home=folder, database_url=url), free_port()
+        self._forks = multiprocessing.get_context("forkserver")
+        self._forks.set_forkserver_preload([__name__])
+        address = f"http://127.0.0.1:{self._port}"
+        self.http = self.enter_context(httpx.Client(base_url=address, timeout=60, trust_env=False))
+        self._start()
+        self.callback(self._kill)
+
+    def work(self):
+        time.sleep(0.02)
+
+    @contextmanager
+    def fault(self):
+        if self.faults.total() >= self._most or self._random.random() >= self._chance:
+            yield
+            return
+        delay, ended, self.is_disturbed = (
+            0.004 * 100 ** self._random.random(),
+            threading.Event(),
+            True,
+        )
+        with ThreadPoolExecutor(1) as pool:
+            striking = pool.submit(self._strike, delay, ended)
+            try:
+                yield
+            finally:
+                ended.set()
+                striking.result()
+
+    def _strike(self, delay, ended):
+        if not ended.wait(delay):
+            self.faults["server and jobs"] += 1
+            self._kill()
+            self._start()
+
+    def _start(self):
+        def answers():
+            assert self._server.is_alive()
+            with suppress(httpx.TransportError):
+                return self.http.get("/health").is_success
+
+        self._server = self._forks.Process(target=_serve, args=(self._settings, self._port))
+        self._server.start()
+        wait_until(answers, "the server answers")
+
+    def _kill(self):
+        self._server.kill()
+        self._server.join()
