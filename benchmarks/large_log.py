@@ -7,10 +7,11 @@ import argparse
 import itertools
 import math
 import os
+import sqlite3
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import polars as pl
@@ -66,10 +67,19 @@ def one_more_event(remote: Remote, file: Path) -> None:
 
 
 def disk_used(server: Served) -> int:
+    """Returns the database's bytes, without the room that the uploaded file took for a while."""
     if url := server.environment["SWANPATH_DATABASE_URL"]:
+        query = "pg_database_size(current_database()) - pg_total_relation_size('upload_chunks')"
         with psycopg.connect(url) as connection:
-            return connection.execute("SELECT pg_database_size(current_database())").fetchone()[0]
-    return sum(file.stat().st_size for file in Path(server.environment["SWANPATH_HOME"]).iterdir())
+            return connection.execute(f"SELECT {query}").fetchone()[0]
+    query = (
+        "SELECT (page_count - freelist_count) * page_size"
+        " - (SELECT coalesce(sum(length(data)), 0) FROM upload_chunks)"
+        " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    )
+    file = Path(server.environment["SWANPATH_HOME"], "swanpath.db")
+    with closing(sqlite3.connect(file)) as connection:
+        return connection.execute(query).fetchone()[0]
 
 
 def run(file: Path, events: int, workers: int, options: argparse.Namespace) -> dict[str, float]:

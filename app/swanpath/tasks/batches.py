@@ -147,7 +147,7 @@ def _prepared(
             return Prepared(number, outcome)
         if shape != "events" and not plan.replaces:
             journeys.refuse_stitched(Store(session, dataset_pk), rows["id"])
-        if shape == "paths" and not plan.replaces:
+        if shape == "paths" and not plan.replaces and index.runs(session, dataset_pk):
             outcome.other_halves = overlaps.other_halves(rows["id"])
         outcome.stored = len(rows)
         new = _numbered(filled(rows), plan.load_pk, *plan.starts[number])

@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,7 +19,7 @@ from swanpath.ingest.columns import familiarity
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.features import FeatureUse
 from swanpath.ingest.files.opening import open_table
-from swanpath.ingest.reading import Reading, understanding_of
+from swanpath.ingest.reading import Reading, prefetched, understanding_of
 from swanpath.ingest.spill import Spill
 from swanpath.jobs.registry import Priority, task
 from swanpath.jobs.running import RunningJob
@@ -73,16 +74,18 @@ def help_judge(job: RunningJob) -> None:
         change = LoadChange(show=[about["load_pk"]], hide_all=about["replaces"])
         store = Store(session, job.claim.dataset_pk, change)
         for stored in shares_of(job, store):
-            _judged(job, store, stored, about["load_pk"], about["shape"])
+            _keep(job, stored, _judged(store, stored, about["load_pk"], about["shape"]))
 
 
-def _judged(job: RunningJob, store: Store, stored: Stored, load_pk: int, shape: str) -> bytes:
-    """Keeps the load's counts in a partition, with its columns. Returns the counts."""
+def _judged(store: Store, stored: Stored, load_pk: int, shape: str) -> dict[str, bytes]:
+    """Returns the parts to keep for a partition, with the load's counts in it."""
     counts, parts = overlaps.in_partition(store, stored, load_pk, shape)
-    parts[_COUNTS] = json.dumps(counts).encode()
+    return parts | {_COUNTS: json.dumps(counts).encode()}
+
+
+def _keep(job: RunningJob, stored: Stored, parts: dict[str, bytes]) -> None:
     with job.write_in_turn() as session:
         partitions.keep(session, job.claim.dataset_pk, stored, parts)
-    return parts[_COUNTS]
 
 
 class Import:
@@ -213,15 +216,19 @@ class Import:
             reached = self._reached(store)
             found = partitions.kept(session, dataset_pk, _COUNTS, reached)
             left = [one for one in reached if one.first_slot not in found]
-            with closing(shared_out(job, help_judge, left, **self._about(reading))) as own:
-                for stored in own:
-                    found[stored.first_slot] = _judged(job, store, stored, self._load_pk, shape)
+            judge = partial(_judged, store, load_pk=self._load_pk, shape=shape)
+            with (
+                closing(shared_out(job, help_judge, left, **self._about(reading))) as own,
+                closing(prefetched((one, judge(one)) for one in own)) as judged,
+            ):
+                for stored, parts in judged:
+                    _keep(job, stored, parts)
+                    found[stored.first_slot] = parts[_COUNTS]
                     progress(left.index(stored) / len(left))
             with job.database.read() as later:
                 found |= partitions.kept(later, dataset_pk, _COUNTS, left)
-            for stored in reached:
-                data = found.get(stored.first_slot)
-                counts.update(json.loads(data or _judged(job, store, stored, self._load_pk, shape)))
+            for stored in job.checkpointed(reached):
+                counts.update(json.loads(found.get(stored.first_slot) or judge(stored)[_COUNTS]))
             if counts["replaced"]:
                 overlaps.require_whole_paths(Store(session, dataset_pk), self._other_halves)
         overlaps.tell(counts, self._diagnostics)

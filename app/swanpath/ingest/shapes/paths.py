@@ -63,10 +63,9 @@ class Paths(FileShape):
             )
             .with_columns(context=pl.lit(None) if context is None else context)
         )
-        has_id = pl.col("id").is_not_null()
-        paths = self.without_faulty(
-            paths, {"an earlier row has this id": has_id & ~pl.col(KEY).is_first_distinct()}
-        )
+        if paths["id"].count():
+            is_repeated = pl.col("id").is_not_null() & ~pl.col(KEY).is_first_distinct()
+            paths = self.without_faulty(paths, {"an earlier row has this id": is_repeated})
         self.diagnostics.tally(
             "Paths with a value but no conversion, whose value no report counts",
             len(paths.filter(pl.col("stray") > 0)),
@@ -92,7 +91,14 @@ class Paths(FileShape):
         others = cells.parsed(
             "path", blanked(texts, plain.is_not_null()), self._canonical, pl.String
         )
-        return ('["' + plain.str.replace_all(" ?> ?", '","') + '"]').fill_null(others)
+        steps = plain.str.replace_all(" > ", '","', literal=True)
+        if steps.str.contains(">", literal=True).any():
+            steps = steps.str.replace_all(" ?> ?", '","')
+        return (
+            pl.select(pl.concat_str(pl.lit('["'), steps, pl.lit('"]')))
+            .to_series()
+            .fill_null(others)
+        )
 
     def _canonical(self, text: str) -> str:
         channels = parse_path(text, self.mapping.path_separator)
@@ -123,7 +129,7 @@ def _counts(cells: Cells, converted_at: pl.Series) -> tuple[pl.Series, pl.Series
 
 def _journeys(paths: pl.DataFrame, has_context: bool) -> pl.DataFrame:
     """A journey for each path's converters, and one for its others."""
-    channels = paths["path"].str.json_decode(pl.List(pl.String))
+    channels = _channels(paths["path"])
     paths = paths.with_row_index("row").with_columns(
         name=pl.col("id").fill_null(_names(paths, has_context)),
         channel=channels,
@@ -151,11 +157,19 @@ def _journeys(paths: pl.DataFrame, has_context: bool) -> pl.DataFrame:
     return complete(both.select(kept), JOURNEY_COLUMNS).cast(JOURNEY_COLUMNS)
 
 
+def _channels(paths: pl.Series) -> pl.Series:
+    if paths.str.contains("\\", literal=True).any():
+        return paths.str.json_decode(pl.List(pl.String))
+    # Cutting is quicker, and gives the same where nothing is escaped.
+    return paths.str.strip_prefix('["').str.strip_suffix('"]').str.split('","')
+
+
 def _names(paths: pl.DataFrame, has_context: bool) -> pl.Series:
     """Stored ids depend on this, so it can never change."""
     contexts: pl.Series | str = "[]"
     if has_context:
         listed = [ascii(sorted(without_nulls(one).items())) for one in paths["context"]]
         contexts = pl.Series(listed, dtype=pl.String)
-    identities = "(" + in_ascii(*paths["path", "user_id", "date"]) + ", " + contexts + ")"
+    parts = in_ascii(*paths["path", "user_id", "date"])
+    identities = pl.select(pl.format("({}, {})", parts, pl.lit(contexts))).to_series()
     return "p-" + pl.Series(digests(identities.cast(pl.Binary).to_list()), dtype=pl.String)
