@@ -87,11 +87,11 @@ def test_a_batch_is_stored_once_wherever_its_helper_dies(
     )
 
     def die_before_saying_so(session, held, number):
-        assert not held.parent_pk or number < 2
+        assert not held.parent_pk or len(kinds) < 3
         mark_done(session, held, number)
 
     def die_while_storing(self, session, batch, kind, data):
-        assert (batch, kind) != (2, Kind.OUTCOME)
+        assert kind != Kind.OUTCOME or len(kinds) < 3
         put(self, session, batch, kind, data)
 
     if has_stored:

@@ -44,28 +44,30 @@ class Spill:
 
     def __init__(self, scratch: Path, bounds: NDArray[Any] | None = None) -> None:
         """Without `bounds` between the buckets, the numbers must be hashes."""
-        even = np.arange(1, _BUCKETS, dtype=np.uint64) * np.uint64(2**64 // _BUCKETS)
-        self._scratch, self._bounds = scratch, even if bounds is None else bounds
+        self._scratch, self._bounds = scratch, bounds
         self._path: Path | None = None
         self._blocks: list[list[_Block]] = []
         # For each bucket. A weight is a share of a batch.
-        self._counts = np.zeros(len(self._bounds) + 1, np.int64)
-        self._weights = np.zeros(len(self._bounds) + 1)
+        self._counts = np.zeros(_BUCKETS if bounds is None else len(bounds) + 1, np.int64)
+        self._weights = np.zeros(len(self._counts))
         self._waiting: list[pl.DataFrame] = []
         self._weight, self._no_rows = 0.0, pl.DataFrame()
 
     def add(self, rows: pl.DataFrame, numbers: NDArray[Any]) -> None:
         self._no_rows = pl.concat([self._no_rows, rows.clear()], how="diagonal")
         if len(rows):
-            buckets = self._bounds.searchsorted(numbers, "right").astype(np.uint16)
-            self._waiting.append(filled(rows).with_columns(bucket=buckets))
+            if self._bounds is None:
+                buckets = numbers // np.uint64(2**64 // _BUCKETS)
+            else:
+                buckets = self._bounds.searchsorted(numbers, "right")
+            self._waiting.append(filled(rows).with_columns(bucket=buckets.astype(np.uint16)))
             self._weight += _weight(self._waiting[-1])
         if self._weight >= _BATCHES_IN_MEMORY:
             self._write()
 
     def close(self) -> list[Batch]:
         """Ends the adding, and returns the batches in their order. There is at least one."""
-        last = len(self._bounds)
+        last = len(self._counts) - 1
         if self._path is None and self._weight < 1:
             return [Batch(0, last, sum(map(len, self._waiting)))]
         self._write()

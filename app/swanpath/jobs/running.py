@@ -114,11 +114,12 @@ class RunningJob:
             with suppress(leases.LeaseLost), self.write() as session:
                 shares.withdraw(session, claim.pk)
 
-    def shares(self) -> Iterator[int]:
+    def shares(self, backwards: bool = False) -> Iterator[int]:
         """Yields a helper's numbers, and then ends its job. Each counts as done when the next is
-        asked for, so its results must be stored by then."""
+        asked for, so its results must be stored by then. A helper that takes them `backwards` lets
+        its parent foresee which it will want."""
         number, turn_began = None, time.monotonic()
-        while (number := shares.take(self.database, self.claim, done=number)) is not None:
+        while (number := shares.take(self.database, self.claim, number, backwards)) is not None:
             self.checkpoint()
             yield number
             if time.monotonic() - turn_began >= HELPER_TURN_SECONDS:

@@ -22,10 +22,11 @@ def withdraw(session: Session, job_pk: int) -> None:
     session.execute(delete(ShareRow).filter_by(job_pk=job_pk))
 
 
-def take(database: Database, held: Claim, done: int | None) -> int | None:
+def take(database: Database, held: Claim, done: int | None, backwards: bool = False) -> int | None:
     """Marks one share as done, and returns the next that no one has taken, if there is one."""
     free = select(ShareRow.number).where(_open_to(held), ShareRow.holder_pk.is_(None))
-    first = free.order_by(ShareRow.number).limit(1).with_for_update(skip_locked=True)
+    order = ShareRow.number.desc() if backwards else ShareRow.number.asc()
+    first = free.order_by(order).limit(1).with_for_update(skip_locked=True)
     with database.write() as session:
         if done is not None:
             mark_done(session, held, done)

@@ -1,7 +1,7 @@
 """Assembles and stores the batches of a file's rows, on as many workers as are free.
 
-The import's job has the batches on its own disk. It sends one through the database only once a
-helper has taken its number, so an import that no one helps sends nothing.
+The import's job has the batches on its own disk, and works from the first. Helpers work from the
+last, and are sent theirs through the database. An import that no one helps sends nothing.
 """
 
 import io
@@ -75,7 +75,7 @@ _PLAN, _OUTCOME = TypeAdapter(Plan), TypeAdapter(Outcome)
 @task("help-import", Priority.IMPORT)
 def help_import(job: RunningJob) -> None:
     plan, parcels = _PLAN.validate_json(job.claim.arguments["plan"]), _parcels_of(job)
-    for number in job.shares():
+    for number in job.shares(backwards=True):
         done = _prepared(job, plan, number, *plan.assembler.assemble(_awaited(job, number)))
         entries = _packed(done.entries)
         unplaced = None if done.partitions else _packed(done.rows)
@@ -102,6 +102,8 @@ def store_all(
         parcels.remove_all(session)
 
     def send(number: int) -> None:
+        if number in taken:
+            return
         data = _packed(spill.read(batches[number]))
         with job.write() as session:
             parcels.put(session, number, Kind.READ_ROWS, data)
@@ -177,13 +179,16 @@ def _numbered(rows: pl.DataFrame, load_pk: int, place: int, serial: int) -> pl.D
 
 @contextmanager
 def _sending(job: RunningJob, send: Callable[[int], None], sent: list[int]) -> Iterator[None]:
-    """Sends each batch that a helper takes, on another thread, and lists it in `sent`."""
+    """Sends the helpers their batches, on another thread, and lists those in `sent`."""
     ended = threading.Event()
 
     def watch() -> None:
         try:
             while not ended.wait(_POLL_SECONDS if sent else _POLL_SECONDS_ALONE):
-                for number in shares.held_by_helpers(job.database, job.claim.pk):
+                held = shares.held_by_helpers(job.database, job.claim.pk)
+                # Each helper's next is sent too, so that it need not wait for it.
+                coming = range(min(held, default=0))[::-1][: len(held)]
+                for number in (*held, *coming):
                     if number not in sent:
                         sent.append(number)
                         send(number)

@@ -50,8 +50,8 @@ def upgrade() -> None:
     )
     op.create_index("ix_partition_parts_model_pk", "partition_parts", ["model_pk"])
     if op.get_bind().dialect.name == "postgresql":
-        # Postgres would try in vain to compress them.
-        for table in ("pieces", "index_pages", "partition_parts"):
+        # Postgres would be slow to compress them, and mostly in vain.
+        for table in ("pieces", "index_pages", "partition_parts", "upload_chunks"):
             op.execute(f"ALTER TABLE {table} ALTER COLUMN data SET STORAGE EXTERNAL")
 
     # Journeys now follow the settings at once, so a job that was to cut them again has ended.
