@@ -145,6 +145,8 @@ class Conventions:
 
 def given(texts: pl.Series) -> pl.Series:
     """With null for the words that stand for a missing value."""
+    if texts.null_count() == len(texts):
+        return texts
     return texts.set(texts.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
 
 
@@ -317,6 +319,7 @@ class Cells:
             zone = self._conventions.zone_of(place)
             seconds = seconds.fill_null(moments.from_iso(texts, str(zone)))
             texts = blanked(texts, seconds.is_not_null())
+        if texts.null_count() < len(texts):
             is_bare = given(texts).str.contains(parsing.WITHOUT_CLOCK).fill_null(False)
             self._bare[role] = is_bare
             texts = (texts + " 23:59:59").zip_with((is_bare & day_ends).fill_null(False), texts)

@@ -29,7 +29,7 @@ from swanpath.storage.parcels import Kind, Parcels
 from swanpath.storage.partitions import Store
 from swanpath.storage.pieces import PEOPLE, Encoded
 
-_POLL_SECONDS, _POLL_SECONDS_ALONE = 0.03, 0.2
+_POLL_SECONDS = 0.15
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ def _sending(job: RunningJob, send: Callable[[int], None], sent: list[int]) -> I
 
     def watch() -> None:
         try:
-            while not ended.wait(_POLL_SECONDS if sent else _POLL_SECONDS_ALONE):
+            while not ended.wait(_POLL_SECONDS):
                 held = shares.held_by_helpers(job.database, job.claim.pk)
                 # Each helper's next is sent too, so that it need not wait for it.
                 coming = range(min(held, default=0))[::-1][: len(held)]
@@ -213,7 +213,7 @@ def _awaited(job: RunningJob, number: int) -> pl.DataFrame:
         with job.database.read() as session:
             if data := _parcels_of(job).get(session, number, Kind.READ_ROWS):
                 return pl.read_ipc(data)
-        time.sleep(_POLL_SECONDS)
+        time.sleep(_POLL_SECONDS / 3)
 
 
 def _received_outcome(job: RunningJob, number: int) -> Outcome | None:
@@ -239,5 +239,5 @@ def _parcels_of(job: RunningJob) -> Parcels:
 
 def _packed(rows: pl.DataFrame) -> bytes:
     file = io.BytesIO()
-    rows.write_ipc(file, compression="lz4")
+    rows.write_ipc(file, compression="zstd")
     return file.getvalue()
