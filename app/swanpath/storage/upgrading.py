@@ -8,7 +8,7 @@ import csv
 import io
 import logging
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from pydantic_core import from_json
@@ -45,6 +45,22 @@ _COLUMNS: dict[Kind, str] = {
 }
 _OLD = type[EventRow] | type[JourneyRow] | type[LinkRow]
 _IS_STITCHED = JourneyRow.lookback.is_not(None)
+
+
+class _OldEvent(NamedTuple):
+    """Its fields are read several times as quickly as those of a query's row."""
+
+    pk: int
+    source_pk: int
+    id: str
+    user_id: str
+    type: str
+    time: float
+    order_id: str | None
+    body: str
+
+
+_EVENTS = select(*(EventRow.__table__.c[name] for name in _OldEvent._fields))
 
 
 def progress(dataset: DatasetRow) -> float:
@@ -204,9 +220,8 @@ class _Batch:
                     for c, v in wanted.items()
                 )
             )
-            new = run_for(
-                session, select(EventRow.__table__), EventRow.pk, sorted(keys - events.keys())
-            )
+            found = run_for(session, _EVENTS, EventRow.pk, sorted(keys - events.keys()))
+            new = list(map(_OldEvent._make, found))
             keys = set().union(
                 *(
                     values_for(session, of_links, c, wanted["user_id"])
@@ -232,19 +247,17 @@ class _Batch:
 
     def _convert_events(self, events: Sequence[Any], links: Sequence[Any]) -> None:
         said = [row for row in links if row.said]
+        by_id = {row.id: row.user_id for row in events}
+        by_order = {row.order_id: row.user_id for row in events if row.order_id}
         groups = groups_of(
-            [
-                *(
-                    (row.user_id, (0, row.id), *[(1, row.order_id)] * bool(row.order_id))
-                    for row in events
-                ),
+            {
+                *((e.user_id, by_id[e.id], by_order.get(e.order_id, e.user_id)) for e in events),
                 *((row.user_id, *[row.other_id] * self._ties(row)) for row in links),
-            ]
+            }
         )
         # Those who have journeys keep their place in the list of those.
         query = select(JourneyRow.pk, JourneyRow.user_id).filter_by(dataset_pk=self._dataset.pk)
-        users = [one for one in groups if isinstance(one, str)]
-        places = run_for(self._session, query.where(_IS_STITCHED), JourneyRow.user_id, users)
+        places = run_for(self._session, query.where(_IS_STITCHED), JourneyRow.user_id, groups)
         places += [(PEOPLE // 2 + row.pk, row.user_id) for row in (*events, *said)]
         slots: dict[int, int] = {}
         for place, user in sorted(map(tuple, places)):
