@@ -1,6 +1,7 @@
 """A large log of events through import, training and reports: the times, the memory and the disk.
 
 The log is one simulated shop many times over, with other ids and slightly other times.
+Given several sizes or numbers of workers, each run is compared with the first.
 """
 
 import argparse

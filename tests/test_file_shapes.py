@@ -341,6 +341,15 @@ def test_the_shuffle_on_disk_keeps_every_row_and_splits_no_key(chunks):
     assert sum(len(set(keys)) for keys in groups) == len({key for keys in chunks for key in keys})
 
 
+@pytest.mark.parametrize(
+    ("written", "channels"),
+    [("[]", []), ('A"",""B > C\\', ['A","B', "C\\"]), ("A>B > C", [*"ABC"])],
+)
+def test_a_path_may_be_empty_or_hold_quotes(written, channels):
+    (journey,) = journeys_in(f'path,conversions\n"{written}",1\n')
+    assert [touch["channel"] for touch in journey["touchpoints"]] == channels
+
+
 def test_one_key_cannot_fill_the_memory(monkeypatch):
     monkeypatch.setattr(FileShape, "most_rows_per_key", 10)
     lines = "".join(f"bot,{1740000000 + n},Mail\n" for n in range(30))

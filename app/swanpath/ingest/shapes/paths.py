@@ -158,9 +158,9 @@ def _journeys(paths: pl.DataFrame, has_context: bool) -> pl.DataFrame:
 
 
 def _channels(paths: pl.Series) -> pl.Series:
-    if paths.str.contains("\\", literal=True).any():
+    if paths.str.contains("\\", literal=True).any() or (paths == "[]").any():
         return paths.str.json_decode(pl.List(pl.String))
-    # Cutting is quicker, and gives the same where nothing is escaped.
+    # Cutting is quicker, and gives the same where nothing is escaped and no path is empty.
     return paths.str.strip_prefix('["').str.strip_suffix('"]').str.split('","')
 
 
