@@ -17,7 +17,7 @@ from swanpath.jobs.registry import Priority, sweep, task
 from swanpath.jobs.running import RunningJob
 from swanpath.runtime.process import scratch_folder
 from swanpath.runtime.settings import Settings
-from swanpath.storage import datasets, index, loads, pieces, placing, upgrading
+from swanpath.storage import datasets, index, loads, partitions, pieces, placing, upgrading
 from swanpath.storage.database import Database, Now, in_chunks, now
 from swanpath.storage.pieces import LOAD, is_in
 from swanpath.storage.tables import DatasetRow, IndexRunRow, JobRow, LoadRow, PieceRow, RecheckRow
@@ -40,9 +40,13 @@ def tidy(job: RunningJob) -> None:
     _remove_spent_files(job)
     with job.database.read() as session:
         dead = loads.dead(session, job.claim.dataset_pk)
+        has_failed = bool(set(dead).intersection(loads.view(session, job.claim.dataset_pk).staged))
     if dead:
         _remove_loads(job, dead)
     with job.finish() as session:
+        if has_failed:
+            # It has stitched rows that were never shown, and may be of someone erased since.
+            partitions.drop_stale(session, job.claim.dataset_pk)
         if not loads.view(session, job.claim.dataset_pk).staged:
             session.execute(delete(RecheckRow).filter_by(dataset_pk=job.claim.dataset_pk))
 

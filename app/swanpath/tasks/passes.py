@@ -114,7 +114,7 @@ class JobPartitions(CachedPartitions):
             return
         claim = self.job.claim
         with self.job.write_in_turn() as session:
-            stored_partitions.keep(session, claim.dataset_pk, stored, results)
+            stored_partitions.keep(session, claim.dataset_pk, stored, results, claim.model_pk)
             stored_partitions.keep(
                 session, claim.dataset_pk, replace(stored, stamp=""), scores, claim.model_pk
             )

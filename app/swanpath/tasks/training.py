@@ -27,7 +27,7 @@ from swanpath.mix.history import History
 from swanpath.schemas.mix import MixInfo
 from swanpath.storage import estimators, journeys, mixes, models, notes
 from swanpath.storage.database import any_row
-from swanpath.storage.tables import DatasetRow, Document, JobRow, MemberRow, ModelRow
+from swanpath.storage.tables import DatasetRow, Document, JobRow, MemberRow, ModelRow, PartRow
 from swanpath.tasks import partitions
 from swanpath.tasks.answering import Work
 from swanpath.tasks.promotion import decide, end_as_ready, note_revision
@@ -99,7 +99,7 @@ def restart_trainings(session: Session, dataset_pk: int) -> list[str]:
         # Once that job has ended, the model's config holds what it settled.
         preparing = select(JobRow.arguments).filter_by(model_pk=model.pk, kind=prepare.kind)
         arguments = session.scalar(preparing) or {}
-        for table in (JobRow, MemberRow):
+        for table in (JobRow, MemberRow, PartRow):
             session.execute(delete(table).filter_by(model_pk=model.pk))
         models.clear_snapshot(session, model.pk)
         model.status, model.mix_info, model.checks = "queued", None, _lasting_checks(model)
