@@ -7,9 +7,10 @@ import polars as pl
 from swanpath.domain.errors import Conflict
 from swanpath.ingest.diagnostics import Diagnostics
 from swanpath.ingest.frames import SLOT
-from swanpath.storage import partitions
+from swanpath.storage import parts
 from swanpath.storage.events import CONTENT, with_content
-from swanpath.storage.partitions import Store, Stored, current
+from swanpath.storage.partitions import Store, current
+from swanpath.storage.parts import Stored
 from swanpath.storage.pieces import LOAD, SERIAL, is_in
 from swanpath.storage.placing import COVER, is_of_journeys
 
@@ -41,7 +42,7 @@ def in_partition(
     won = own.filter("converted")
     kinds = {"journeys": own, "conversions": won, "untouched": won.filter(eligible_touches=0)}
     counts |= {name: float(some["count"].sum()) for name, some in kinds.items()}
-    return counts, partitions.parts_of(stitched) if is_whole else {}
+    return counts, parts.of(stitched) if is_whole else {}
 
 
 def tell(counts: Mapping[str, float], diagnostics: Diagnostics) -> None:

@@ -1,20 +1,17 @@
-"""Reads a dataset by partition, and keeps what has been worked out from each.
+"""Reads a dataset by partition or by id.
 
-Journeys from events are not stored. They are stitched from a partition when they are needed. What
-is kept beside a partition carries its stamp, and holds only while its rows and the settings give
-that stamp, so no writer has to note what it has changed.
+Journeys from events are not stored. They are stitched from whole slots when they are needed.
 """
 
 import hashlib
 import itertools
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 import polars as pl
-from sqlalchemy import delete, func, select, tuple_
+from sqlalchemy import delete, select, tuple_
 from sqlalchemy.orm import Session
 
 from swanpath.columnar.partition import Partition
@@ -24,9 +21,10 @@ from swanpath.ingest.channels import channel_finder, rules_from
 from swanpath.ingest.frames import SLOT, joined
 from swanpath.ingest.stitching import Cut, Stitched, stitch
 from swanpath.storage import index, loads, pieces, upgrading
-from swanpath.storage.database import MEMO, in_chunks, run_for, upsert
+from swanpath.storage.database import MEMO, in_chunks
 from swanpath.storage.index import Kind
 from swanpath.storage.loads import LoadChange
+from swanpath.storage.parts import COLUMNS, SUMMARY, Stored, kept_for
 from swanpath.storage.pieces import END, LOAD, PEOPLE, SERIAL, Piece, is_in, with_all_columns
 from swanpath.storage.placing import COVER, is_of_journeys
 from swanpath.storage.tables import DatasetRow, Document, PartRow
@@ -34,23 +32,11 @@ from swanpath.storage.tables import DatasetRow, Document, PartRow
 # Raise it when stitching or a partition's columns change, and all is worked out again.
 FORMAT = 1
 
-COLUMNS, SUMMARY = "columns", "summary"
 # A journey's key is its slot, and then so many bits for its place there.
 PLACE_BITS = 24
 # A request that need not be exact stitches no more rows than these, and a job does the rest.
 STITCHED_IN_A_REQUEST = 1_000_000
 _SAMPLED_PARTITIONS = 3
-
-
-@dataclass(frozen=True)
-class Stored:
-    """A partition that has rows."""
-
-    first_slot: int
-    end_slot: int
-    size: int
-    stamp: str
-    pieces: list[Piece]
 
 
 class Store:
@@ -242,65 +228,6 @@ def current(versions: pl.DataFrame) -> pl.DataFrame:
     return versions.filter(is_real)
 
 
-def kept(
-    session: Session, dataset_pk: int, name: str, partitions: Sequence[Stored]
-) -> dict[int, bytes]:
-    """Returns the parts of that name that still hold, by the first slots of their partitions."""
-    stamps = {one.first_slot: one.stamp for one in partitions}
-    query = select(PartRow.first_slot, PartRow.stamp, PartRow.data).where(
-        PartRow.dataset_pk == dataset_pk,
-        PartRow.name == name,
-        PartRow.first_slot.between(min(stamps, default=0), max(stamps, default=0)),
-    )
-    rows = session.connection().execute(query)
-    return {at: data for at, stamp, data in rows if at in stamps and stamp == stamps[at]}
-
-
-def kept_for(
-    session: Session, dataset_pk: int, stored: Stored, names: Collection[str]
-) -> dict[str, bytes]:
-    """Returns one partition's parts with those names that still hold."""
-    query = select(PartRow.name, PartRow.data).filter_by(
-        dataset_pk=dataset_pk, first_slot=stored.first_slot
-    )
-    query = query.where(PartRow.name.in_(names), PartRow.stamp.in_(["", stored.stamp]))
-    return dict(session.connection().execute(query).all())
-
-
-def lacking(
-    session: Session, dataset_pk: int, name: str, partitions: Sequence[Stored]
-) -> list[Stored]:
-    """Returns the partitions that have no part of that name which still holds."""
-    query = select(PartRow.first_slot, PartRow.stamp).filter_by(dataset_pk=dataset_pk, name=name)
-    there = set(map(tuple, session.connection().execute(query)))
-    return [one for one in partitions if (one.first_slot, one.stamp) not in there]
-
-
-def keep(
-    session: Session,
-    dataset_pk: int,
-    stored: Stored,
-    parts: Mapping[str, bytes],
-    model_pk: int | None = None,
-) -> None:
-    own = {"dataset_pk": dataset_pk, "first_slot": stored.first_slot, "model_pk": model_pk}
-    statement = upsert(session, PartRow.__table__)
-    changes = {name: statement.excluded[name] for name in ("stamp", "kept_at", "data")}
-    statement = statement.on_conflict_do_update(
-        index_elements=["dataset_pk", "name", "first_slot"], set_=changes
-    )
-    for name, data in parts.items():
-        session.connection().execute(
-            statement, own | {"name": name, "stamp": stored.stamp, "data": data}
-        )
-
-
-def parts_of(stitched: Stitched) -> dict[str, bytes]:
-    """Returns what is kept of a partition's journeys."""
-    columns, summary = Partition.of_rows(stitched.journeys), Summary.of(stitched)
-    return {COLUMNS: columns.to_bytes(), SUMMARY: summary.model_dump_json().encode()}
-
-
 def drop_stale(session: Session, dataset_pk: int) -> None:
     """Deletes what was worked out from rows that have since changed or gone. Scores stay, since
     they go by their journeys' fingerprints and have no stamp."""
@@ -313,39 +240,6 @@ def drop_stale(session: Session, dataset_pk: int) -> None:
                 delete(PartRow).filter_by(dataset_pk=dataset_pk).where(is_stale)
             )
     session.info[MEMO].pop(dataset_pk, None)
-
-
-def drop_others(session: Session, dataset_pk: int, first_slots: Collection[int]) -> None:
-    """Deletes the parts of the partitions that are no longer there."""
-    query = select(PartRow.first_slot).filter_by(dataset_pk=dataset_pk, name=SUMMARY)
-    gone = set(session.scalars(query)).difference(first_slots)
-    run_for(session, delete(PartRow).filter_by(dataset_pk=dataset_pk), PartRow.first_slot, gone)
-
-
-def drop_around(session: Session, dataset_pk: int, slots: pl.Series) -> None:
-    """Deletes all that is kept for the partitions of those slots."""
-    bounds = np.array(
-        pieces.bounds(pieces.listed(session, loads.view_of_events(session, dataset_pk).dataset_pk))
-    )
-    homes = np.unique(bounds[bounds.searchsorted(slots.to_numpy(), "right") - 1]).tolist()
-    run_for(session, delete(PartRow).filter_by(dataset_pk=dataset_pk), PartRow.first_slot, homes)
-
-
-def keep_newest(session: Session, dataset_pk: int, prefix: str, most: int) -> None:
-    """Of the names with that prefix, deletes the parts of all but those that were written last."""
-    own = (PartRow.dataset_pk == dataset_pk, PartRow.name.startswith(prefix))
-    names = select(PartRow.name).where(*own).group_by(PartRow.name)
-    if old := session.scalars(names.order_by(func.max(PartRow.kept_at).desc()).offset(most)).all():
-        session.connection().execute(delete(PartRow).where(*own, PartRow.name.in_(old)))
-
-
-def models_with_parts(session: Session, dataset_pk: int) -> set[int]:
-    query = select(PartRow.model_pk).filter_by(dataset_pk=dataset_pk).distinct()
-    return {pk for pk in session.scalars(query) if pk is not None}
-
-
-def drop_parts_of(session: Session, model_pk: int) -> None:
-    session.connection().execute(delete(PartRow).filter_by(model_pk=model_pk))
 
 
 def _running_sums(rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:

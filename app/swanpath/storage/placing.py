@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
@@ -45,18 +44,14 @@ def is_of_journeys(rows: pl.DataFrame) -> bool:
     return "length" in rows
 
 
-def numbered(
-    session: Session, dataset_pk: int, rows: pl.DataFrame, load_pk: int, serial: int
-) -> pl.DataFrame:
+def numbered(rows: pl.DataFrame, load_pk: int, place: int, serial: int) -> pl.DataFrame:
     """Returns new rows with their load, serial numbers from `serial`, and a new slot for each user
-    or ready-cut journey. The caller holds the dataset's lock."""
-    dataset, slots = session.get_one(DatasetRow, dataset_pk), pl.int_range(len(rows), eager=True)
-    first = dataset.places
+    or ready-cut journey, from `place`."""
+    counted = slots = pl.int_range(len(rows), dtype=pl.Int64)
     if not is_of_journeys(rows):
-        slots, first = rows["user_id"].rank("dense").cast(pl.Int64) - 1, first + PEOPLE
-    dataset.places += slots.n_unique()
-    serials = pl.int_range(serial, serial + len(rows))
-    return rows.with_columns(load=pl.lit(load_pk, pl.Int64), serial=serials, slot=slots + first)
+        slots = pl.col("user_id").rank("dense").cast(pl.Int64) - 1 + PEOPLE
+    load = pl.lit(load_pk, pl.Int64)
+    return rows.with_columns(load=load, serial=counted + serial, slot=slots + place)
 
 
 def in_known_slots(session: Session, dataset_pk: int, rows: pl.DataFrame) -> pl.DataFrame:
@@ -107,6 +102,8 @@ def moves_for(entries: pl.DataFrame) -> pl.DataFrame:
     sources, targets = (column.to_numpy() for column in ties)
     if ties[SLOT].n_unique() == len(ties) and not np.isin(sources, targets).any():
         return ties
+    from scipy.sparse import coo_array, csgraph  # Slow to load, and seldom needed.
+
     slots, ends = np.unique(ties.to_numpy(), return_inverse=True)
     graph = coo_array((np.ones(len(ties), np.bool_), ends.T), (len(slots), len(slots)))
     groups = pl.DataFrame(
@@ -128,7 +125,8 @@ class Post:
     def __init__(self, session: Session, dataset: DatasetRow, rows: pl.DataFrame) -> None:
         self._session, self.load_pk = session, loads.posted(session, dataset.pk)
         self.view = loads.view(session, dataset.pk)
-        self.rows = numbered(session, dataset.pk, rows, self.load_pk, dataset.serials)
+        self.rows = numbered(rows, self.load_pk, dataset.places, dataset.serials)
+        dataset.places += len(rows)
         dataset.serials += len(rows)
         self._entries = entries_of(self.rows, self.view.hubs_of)
         # What the index already has under the rows' keys.

@@ -26,8 +26,7 @@ from swanpath.mix.sharing import Sharing
 from swanpath.reports import totals
 from swanpath.schemas.datasets import Spend
 from swanpath.schemas.reports import Method, ReportQuery
-from swanpath.storage import journeys, mixes, reports
-from swanpath.storage import partitions as stored_partitions
+from swanpath.storage import journeys, mixes, parts, reports
 from swanpath.storage.database import now
 from swanpath.storage.tables import JobRow, ReportRow
 from swanpath.tasks import partitions
@@ -232,9 +231,9 @@ def record_failure(session: Session, job: JobRow, error: SwanpathError) -> None:
 
 def drop_old_scores(session: Session, dataset_pk: int) -> None:
     """Drops the scores of the least used model, since they are far larger than its weights."""
-    holders = stored_partitions.models_with_parts(session, dataset_pk)
+    holders = parts.models(session, dataset_pk)
     if len(holders) > _MODELS_WITH_SCORES:
         asked = reports.last_asked(session, dataset_pk)
-        stored_partitions.drop_parts_of(
+        parts.drop_for_model(
             session, min(holders - {max(holders)}, key=lambda pk: (asked.get(pk, 0), pk))
         )

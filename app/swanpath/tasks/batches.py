@@ -27,7 +27,7 @@ from swanpath.storage import events, index, journeys, overlaps, pieces, placing
 from swanpath.storage.index import ENTRIES, ROLE, TIE
 from swanpath.storage.parcels import Kind, Parcels
 from swanpath.storage.partitions import Store
-from swanpath.storage.pieces import PEOPLE, Encoded
+from swanpath.storage.pieces import Encoded
 
 _POLL_SECONDS = 0.15
 
@@ -152,7 +152,7 @@ def _prepared(
         if shape == "paths" and not plan.replaces and index.runs(session, dataset_pk):
             outcome.other_halves = overlaps.other_halves(rows["id"])
         outcome.stored = len(rows)
-        new = _numbered(filled(rows), plan.load_pk, *plan.starts[number])
+        new = placing.numbered(filled(rows), plan.load_pk, *plan.starts[number])
         rows = placing.in_known_slots(session, dataset_pk, new)
         entries = placing.entries_of(rows)
         ties = entries.filter(ROLE == TIE)["key"].to_numpy()
@@ -166,15 +166,6 @@ def _prepared(
     return Prepared(
         number, outcome, entries, rows, pieces.as_partitions(rows) if stands_alone else ()
     )
-
-
-def _numbered(rows: pl.DataFrame, load_pk: int, place: int, serial: int) -> pl.DataFrame:
-    """Returns the rows as `placing.numbered` does, with numbers that were reserved for them."""
-    counted = slots = pl.int_range(len(rows), dtype=pl.Int64)
-    if not placing.is_of_journeys(rows):
-        slots = pl.col("user_id").rank("dense").cast(pl.Int64) - 1 + PEOPLE
-    load = pl.lit(load_pk, pl.Int64)
-    return rows.with_columns(load=load, serial=counted + serial, slot=slots + place)
 
 
 @contextmanager

@@ -34,10 +34,12 @@ from swanpath.storage import (
     loads,
     overlaps,
     partitions,
+    parts,
     pieces,
 )
 from swanpath.storage.loads import LoadChange
-from swanpath.storage.partitions import Store, Stored
+from swanpath.storage.partitions import Store
+from swanpath.storage.parts import Stored
 from swanpath.storage.pieces import LOAD
 from swanpath.storage.tables import ImportRow, JobRow
 from swanpath.tasks import batches
@@ -79,13 +81,13 @@ def help_judge(job: RunningJob) -> None:
 
 def _judged(store: Store, stored: Stored, load_pk: int, shape: str) -> dict[str, bytes]:
     """Returns the parts to keep for a partition, with the load's counts in it."""
-    counts, parts = overlaps.in_partition(store, stored, load_pk, shape)
-    return parts | {_COUNTS: json.dumps(counts).encode()}
+    counts, kept = overlaps.in_partition(store, stored, load_pk, shape)
+    return kept | {_COUNTS: json.dumps(counts).encode()}
 
 
-def _keep(job: RunningJob, stored: Stored, parts: dict[str, bytes]) -> None:
+def _keep(job: RunningJob, stored: Stored, kept: dict[str, bytes]) -> None:
     with job.write_in_turn() as session:
-        partitions.keep(session, job.claim.dataset_pk, stored, parts)
+        parts.keep(session, job.claim.dataset_pk, stored, kept)
 
 
 class Import:
@@ -214,19 +216,19 @@ class Import:
                 features.changing_kinds(session, dataset_pk, _uses(reading), replaced_ids=())
             store = self._store_after(session)
             reached = self._reached(store)
-            found = partitions.kept(session, dataset_pk, _COUNTS, reached)
+            found = parts.kept(session, dataset_pk, _COUNTS, reached)
             left = [one for one in reached if one.first_slot not in found]
             judge = partial(_judged, store, load_pk=self._load_pk, shape=shape)
             with (
                 closing(shared_out(job, help_judge, left, **self._about(reading))) as own,
                 closing(prefetched((one, judge(one)) for one in own)) as judged,
             ):
-                for stored, parts in judged:
-                    _keep(job, stored, parts)
-                    found[stored.first_slot] = parts[_COUNTS]
+                for stored, kept in judged:
+                    _keep(job, stored, kept)
+                    found[stored.first_slot] = kept[_COUNTS]
                     progress(left.index(stored) / len(left))
             with job.database.read() as later:
-                found |= partitions.kept(later, dataset_pk, _COUNTS, left)
+                found |= parts.kept(later, dataset_pk, _COUNTS, left)
             for stored in job.checkpointed(reached):
                 counts.update(json.loads(found.get(stored.first_slot) or judge(stored)[_COUNTS]))
             if counts["replaced"]:

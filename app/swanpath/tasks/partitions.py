@@ -18,9 +18,10 @@ from swanpath.jobs.running import RunningJob
 from swanpath.schemas.datasets import ChannelRole, Lookback, OrderRule, Spend
 from swanpath.schemas.series import Series
 from swanpath.schemas.tracking import Note
-from swanpath.storage import datasets, notes, partitions
+from swanpath.storage import datasets, notes, partitions, parts
 from swanpath.storage.database import Database, Now, now
-from swanpath.storage.partitions import COLUMNS, SUMMARY, Store, Stored
+from swanpath.storage.partitions import Store
+from swanpath.storage.parts import COLUMNS, SUMMARY, Stored
 from swanpath.storage.tables import DatasetRow, JobRow, PieceRow
 
 # The line of the jobs that read a dataset's partitions.
@@ -95,9 +96,9 @@ def read(job: RunningJob, store: Store, stored: Stored, names: Collection[str]) 
     job.checkpoint()
     # The store's own transaction is older than what this job has kept.
     with job.database.read() as session:
-        parts = partitions.kept_for(session, store.dataset.pk, stored, [COLUMNS, *names])
-    columns = parts.pop(COLUMNS, None)
-    scores = {name: Scores.from_bytes(data) for name, data in parts.items()}
+        kept = parts.kept_for(session, store.dataset.pk, stored, [COLUMNS, *names])
+    columns = kept.pop(COLUMNS, None)
+    scores = {name: Scores.from_bytes(data) for name, data in kept.items()}
     if columns is None:
         return replace(store.columns(stored), scores=scores)
     return Partition.from_bytes(columns, scores)
@@ -129,16 +130,16 @@ def help_stitch(job: RunningJob) -> None:
 
 def _stitch(job: RunningJob, store: Store, stored: Stored) -> bytes:
     """Keeps a partition's columns and summary, and returns that."""
-    parts = partitions.parts_of(store.stitched(store.rows(stored), with_ids=False))
+    kept = parts.of(store.stitched(store.rows(stored), with_ids=False))
     with job.write_in_turn() as session:
-        partitions.keep(session, store.dataset.pk, stored, parts)
-    return parts[SUMMARY]
+        parts.keep(session, store.dataset.pk, stored, kept)
+    return kept[SUMMARY]
 
 
 def _summaries(job: RunningJob, store: Store, between_steps: Callable[[], None]) -> list[bytes]:
     """Returns the summary of each partition, and stitches and keeps those that have changed."""
     dataset_pk = store.dataset.pk
-    found = partitions.kept(store.session, dataset_pk, SUMMARY, store.partitions)
+    found = parts.kept(store.session, dataset_pk, SUMMARY, store.partitions)
     if not (stale := [one for one in store.partitions if one.first_slot not in found]):
         return list(found.values())
     with closing(shared_out(job, help_stitch, stale)) as own:
@@ -147,8 +148,8 @@ def _summaries(job: RunningJob, store: Store, between_steps: Callable[[], None])
             if stored is not stale[-1]:
                 between_steps()
     with job.write() as session:
-        found |= partitions.kept(session, dataset_pk, SUMMARY, stale)
-        partitions.drop_others(session, dataset_pk, [one.first_slot for one in store.partitions])
+        found |= parts.kept(session, dataset_pk, SUMMARY, stale)
+        parts.drop_others(session, dataset_pk, [one.first_slot for one in store.partitions])
     return [found.get(one.first_slot) or _stitch(job, store, one) for one in store.partitions]
 
 

@@ -17,10 +17,10 @@ from swanpath.reports import totals
 from swanpath.reports.evidence import fatal_verdict
 from swanpath.schemas.datasets import Lookback
 from swanpath.schemas.models import Check
-from swanpath.storage import estimators
-from swanpath.storage import partitions as stored_partitions
+from swanpath.storage import estimators, parts
 from swanpath.storage.database import in_chunks
-from swanpath.storage.partitions import Store, Stored
+from swanpath.storage.partitions import Store
+from swanpath.storage.parts import Stored
 from swanpath.storage.tables import ModelRow
 from swanpath.tasks import partitions
 
@@ -69,7 +69,7 @@ class JobPartitions(CachedPartitions):
         name = _OF_A_PASS + hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:32]
         dataset_pk = self.store.dataset.pk
         with self.job.database.read() as session:
-            lacking = stored_partitions.lacking(session, dataset_pk, name, every)
+            lacking = parts.lacking(session, dataset_pk, name, every)
         # A search may end at the first partition.
         if lacking and not one.is_a_search:
             told: dict[str, Any] = {
@@ -86,13 +86,13 @@ class JobPartitions(CachedPartitions):
                     self.work_out(stored, name, work)
         for some in in_chunks(every, _PARTITIONS_PER_FETCH):
             with self.job.database.read() as session:
-                kept = stored_partitions.kept(session, dataset_pk, name, some)
+                kept = parts.kept(session, dataset_pk, name, some)
             for stored in some:
                 data = kept.get(stored.first_slot) or self.work_out(stored, name, work)
                 yield one.result_type.from_bytes(data)
         if len(lacking) == len(every):
             with self.job.write() as session:
-                stored_partitions.keep_newest(session, dataset_pk, _OF_A_PASS, _KEPT_PASSES)
+                parts.keep_newest(session, dataset_pk, _OF_A_PASS, _KEPT_PASSES)
 
     def viewed(self, partition: Partition) -> Partition:
         partition = partition.with_lookbacks(self.lookbacks)
@@ -114,10 +114,8 @@ class JobPartitions(CachedPartitions):
             return
         claim = self.job.claim
         with self.job.write_in_turn() as session:
-            stored_partitions.keep(session, claim.dataset_pk, stored, results, claim.model_pk)
-            stored_partitions.keep(
-                session, claim.dataset_pk, replace(stored, stamp=""), scores, claim.model_pk
-            )
+            parts.keep(session, claim.dataset_pk, stored, results, claim.model_pk)
+            parts.keep(session, claim.dataset_pk, replace(stored, stamp=""), scores, claim.model_pk)
         if stored is not self.store.partitions[-1]:
             self.between_steps()
 

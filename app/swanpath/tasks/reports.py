@@ -16,10 +16,11 @@ from swanpath.jobs.running import RunningJob
 from swanpath.mix.sharing import Sharing
 from swanpath.reports.sums import sum_up
 from swanpath.reports.totals import Sums
-from swanpath.storage import journeys, loads, models, pieces, reports
+from swanpath.storage import journeys, loads, models, parts, pieces, reports
 from swanpath.storage import partitions as stored_partitions
 from swanpath.storage.database import now
-from swanpath.storage.partitions import Store, Stored
+from swanpath.storage.partitions import Store
+from swanpath.storage.parts import Stored
 from swanpath.storage.tables import DatasetRow, JobRow, ModelRow, ReportRow
 from swanpath.tasks import partitions
 from swanpath.tasks.answering import (
@@ -122,7 +123,7 @@ def score_ahead(session: Session, model: ModelRow) -> None:
 
 def forget_user(session: Session, dataset_pk: int, slots: pl.Series) -> None:
     """Drops the parts, answers and running jobs that may hold someone who has left those slots."""
-    stored_partitions.drop_around(session, dataset_pk, slots)
+    parts.drop_around(session, dataset_pk, slots)
     stored_partitions.drop_stale(session, dataset_pk)
     reports.forget_answers(session, dataset_pk)
     comparing = session.scalars(select(JobRow).filter_by(dataset_pk=dataset_pk, kind=compare.kind))
