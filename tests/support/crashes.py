@@ -1,7 +1,7 @@
 """A server that is killed often, as a site for a walk.
 
 It runs its jobs itself, with the store's sizes shrunken, and is forked from a process that has
-loaded the libraries. So a kill meets folds, splits and merges too, and costs under a second.
+loaded the libraries. So a kill meets folds, splits and merges too.
 """
 
 import multiprocessing
@@ -13,9 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
+import psycopg
 import pytest
 import uvicorn
 from sqlalchemy import update
+from sqlalchemy.exc import SQLAlchemyError
 
 from swanpath.jobs.dispatcher import JobThread
 from swanpath.jobs.registry import SWEEPS, Priority
@@ -25,6 +27,13 @@ from swanpath.services.service import Service
 from swanpath.storage.tables import JobRow
 from tests.support.api import shrink_store
 from tests.support.processes import Postgres, free_port, wait_until
+
+# A new server takes seconds to warm up, so on Postgres most faults end its transactions instead.
+_SHARE_OF_CUTS = 0.9
+_END_OTHER_SESSIONS = (
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+    "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+)
 
 
 def _serve(settings, port):
@@ -36,8 +45,9 @@ def _serve(settings, port):
 
     def sweep():
         while True:
-            for look in SWEEPS:
-                look(service.database)
+            with suppress(SQLAlchemyError):
+                for look in SWEEPS:
+                    look(service.database)
             time.sleep(0.3)
 
     threading.Thread(target=sweep, daemon=True).start()
@@ -54,7 +64,10 @@ class Crashes(ExitStack):
         self.faults, self.is_disturbed = Counter(), False
         self._random, self._chance, self._most = random.Random(seed), chance, most
         url = self.enter_context(Postgres()).url + "postgres" if on_postgres else None
-        self._settings, self._port = Settings(home=folder, database_url=url), free_port()
+        self._settings, self._port = (
+            Settings(home=folder, database_url=url, lease_seconds=3),
+            free_port(),
+        )
         self._forks = multiprocessing.get_context("forkserver")
         self._forks.set_forkserver_preload([__name__])
         address = f"http://127.0.0.1:{self._port}"
@@ -84,7 +97,13 @@ class Crashes(ExitStack):
                 striking.result()
 
     def _strike(self, delay, ended):
-        if not ended.wait(delay):
+        if ended.wait(delay):
+            return
+        if self._settings.database_url and self._random.random() < _SHARE_OF_CUTS:
+            self.faults["database sessions"] += 1
+            with psycopg.connect(self._settings.database_url, autocommit=True) as connection:
+                connection.execute(_END_OTHER_SESSIONS)
+        else:
             self.faults["server and jobs"] += 1
             self._kill()
             self._start()
