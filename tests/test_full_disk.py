@@ -26,7 +26,7 @@ def leave_no_room(database):
     with database.engine.begin() as connection:
         connection.exec_driver_sql(
             "CREATE FUNCTION no_room() RETURNS trigger AS 'BEGIN RAISE disk_full; END' "
-            "LANGUAGE plpgsql; CREATE TRIGGER no_room BEFORE INSERT ON journeys "
+            "LANGUAGE plpgsql; CREATE TRIGGER no_room BEFORE INSERT ON pieces "
             "EXECUTE FUNCTION no_room()"
         )
 

@@ -182,9 +182,10 @@ def test_postgres_is_frozen(site):
 
 def test_a_job_always_crashes_and_errors_quote_rows(site, dataset):
     """Postgres puts a row that it refuses into its message."""
-    rule = f"CHECK (id <> '{PRIVATE}-refused') NOT VALID"
-    site.sql(f"ALTER TABLE journeys ADD CONSTRAINT unforeseen {rule}")
-    journey = timed(PRIVATE, id=f"{PRIVATE}-refused", user_id=PRIVATE)
+    # Pieces are compressed, so the feature's name is what it can quote.
+    rule = f"CHECK (name <> 'context.{PRIVATE}') NOT VALID"
+    site.sql(f"ALTER TABLE features ADD CONSTRAINT unforeseen {rule}")
+    journey = timed(PRIVATE, id=f"{PRIVATE}-refused", user_id=PRIVATE, context={PRIVATE: "x"})
     response = site.http.post(
         "/journeys", json=journey, params={"dataset": dataset}, headers={"Connection": "close"}
     )
@@ -192,7 +193,7 @@ def test_a_job_always_crashes_and_errors_quote_rows(site, dataset):
     line = site.wait_for_line(request_id=response.headers["X-Request-ID"], level="error")
     assert "psycopg.errors.CheckViolation (23514)" in [error["type"] for error in line["errors"]]
 
-    file = f"journey_id,channel,converted\n{journey['id']},{PRIVATE},1\n"
+    file = f"journey_id,channel,converted,context.{PRIVATE}\n{journey['id']},{PRIVATE},1,x\n"
     failed = wait_for_import(site.http, start_import(site.http, file, dataset=dataset))
     assert failed["status"] == "failed"
     assert failed["error"].startswith("The import step failed 3 times: ")
