@@ -197,7 +197,7 @@ def test_a_job_always_crashes_and_errors_quote_rows(site, dataset):
     failed = wait_for_import(site.http, start_import(site.http, file, dataset=dataset))
     assert failed["status"] == "failed"
     assert failed["error"].startswith("The import step failed 3 times: ")
-    assert "unforeseen" in failed["error"]
+    assert "IntegrityError" in failed["error"]
     assert PRIVATE not in failed["error"]
     job = site.lines(message="Job given up")[-1]["job"]
     assert len(site.lines(message="Job started", job=job)) == 3
