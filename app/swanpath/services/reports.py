@@ -70,9 +70,11 @@ def attribution_report(
 ) -> Report:
     with service.database.read() as session:
         dataset, row = subject(session, dataset_name, model_id, query.method, early=True)
-        warnings = lasting_warnings(session, dataset)
     asker = Asker(service, dataset, revision)
     report, _ = asker.report(query, row)
+    # Only now, since the job has stitched what had changed and found its bots.
+    with service.database.read() as session:
+        warnings = lasting_warnings(session, datasets.get(session, str(dataset.name)))
     report.warnings += [*warnings, *_drift_warnings(asker, query, row, report)]
     return report
 
