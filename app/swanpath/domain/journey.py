@@ -79,8 +79,3 @@ class Journey:
 
 def kind_of(value: FeatureValue) -> FeatureKind:
     return "category" if isinstance(value, str) else "number"
-
-
-def continues(before: Journey, journey: Journey) -> bool:
-    """Whether both are cut from one user's events. Such journeys are stored one after another."""
-    return before.lookback is not None and before.user_id == journey.user_id
