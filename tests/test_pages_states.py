@@ -251,7 +251,7 @@ def test_a_large_dataset_is_counted_by_a_job_and_again_after_a_write(client, mon
         send(client, [path("a"), path("b")])
         assert ("Counting the journeys" in opened().text, is_polling(opened())) == (True, True)
         with client.app.state.service.database.write() as session:
-            session.get_one(DatasetRow, 1).tabulate_at = None
+            session.execute(update(DatasetRow).values(tabulate_at=None))
         sweep(client.app.state.service)
         wait_until(lambda: not ok(client.get("/datasets/default"))["changing"], "it is counted")
         for page in (visit(client, ""), opened()):
