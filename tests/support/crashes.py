@@ -5,12 +5,9 @@ loaded the libraries. So a kill meets folds, splits and merges too.
 """
 
 import multiprocessing
-import random
 import threading
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 
 import httpx
 import psycopg
@@ -26,6 +23,7 @@ from swanpath.server.app import create_app
 from swanpath.services.service import Service
 from swanpath.storage.tables import JobRow
 from tests.support.api import shrink_store
+from tests.support.mayhem import FaultySite
 from tests.support.processes import Postgres, free_port, wait_until
 
 # A new server takes seconds to warm up, so on Postgres most faults end its transactions instead.
@@ -56,13 +54,11 @@ def _serve(settings, port):
     uvicorn.run(create_app(service), port=port, lifespan="off", log_config=None)
 
 
-class Crashes(ExitStack):
-    """Each step of a walk meets a kill with that `chance`, until `most` have been met."""
+class Crashes(FaultySite):
+    """The faults kill the server with its jobs, or end its sessions on Postgres."""
 
     def __init__(self, folder, on_postgres, seed, chance, most):
-        super().__init__()
-        self.faults, self.is_disturbed = Counter(), False
-        self._random, self._chance, self._most = random.Random(seed), chance, most
+        super().__init__(seed, chance, most)
         url = self.enter_context(Postgres()).url + "postgres" if on_postgres else None
         self._settings, self._port = (
             Settings(home=folder, database_url=url, lease_seconds=3),
@@ -75,29 +71,8 @@ class Crashes(ExitStack):
         self._start()
         self.callback(self._kill)
 
-    def work(self):
-        time.sleep(0.02)
-
-    @contextmanager
-    def fault(self):
-        if self.faults.total() >= self._most or self._random.random() >= self._chance:
-            yield
-            return
-        delay, ended, self.is_disturbed = (
-            0.004 * 100 ** self._random.random(),
-            threading.Event(),
-            True,
-        )
-        with ThreadPoolExecutor(1) as pool:
-            striking = pool.submit(self._strike, delay, ended)
-            try:
-                yield
-            finally:
-                ended.set()
-                striking.result()
-
-    def _strike(self, delay, ended):
-        if ended.wait(delay):
+    def _strike(self, ended):
+        if ended.wait(0.004 * 100 ** self._random.random()):
             return
         if self._settings.database_url and self._random.random() < _SHARE_OF_CUTS:
             self.faults["database sessions"] += 1

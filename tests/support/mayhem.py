@@ -17,13 +17,41 @@ from tests.support.processes import Postgres, Redis, signal_all
 _LEASE_SECONDS = 3
 
 
-class Mayhem(ExitStack):
-    """Each step of a walk meets one fault with that `chance`, until `most` have been met."""
+class FaultySite(ExitStack):
+    """Each step of a walk meets one fault with that `chance`, until `most` have been met.
 
-    def __init__(self, folder, with_celery, seed, chance, most):
+    A subclass causes the fault in `_strike`, which runs beside the step.
+    """
+
+    def __init__(self, seed, chance, most):
         super().__init__()
         self.faults, self.is_disturbed = Counter(), False
         self._random, self._chance, self._most = random.Random(seed), chance, most
+
+    def work(self):
+        time.sleep(0.02)
+
+    @contextmanager
+    def fault(self):
+        if self.faults.total() >= self._most or self._random.random() >= self._chance:
+            yield
+            return
+        ended, self.is_disturbed = threading.Event(), True
+        with ThreadPoolExecutor(1) as pool:
+            striking = pool.submit(self._strike, ended)
+            try:
+                yield
+            finally:
+                ended.set()
+                striking.result()
+        # Connections from before the fault may each fail once more, so `is_disturbed` stays.
+
+
+class Mayhem(FaultySite):
+    """The faults kill a real installation's server, jobs, workers, Redis or Postgres."""
+
+    def __init__(self, folder, with_celery, seed, chance, most):
+        super().__init__(seed, chance, most)
         self._victims, self._workers, urls = ["server", "server", "job"], 0, {}
         if with_celery:
             self._postgres, self._redis = map(self.enter_context, (Postgres(), Redis(folder)))
@@ -40,28 +68,10 @@ class Mayhem(ExitStack):
     def http(self):
         return self.site.http
 
-    def work(self):
-        time.sleep(0.02)
-
-    @contextmanager
-    def fault(self):
-        if self.faults.total() >= self._most or self._random.random() >= self._chance:
-            yield
-            return
+    def _strike(self, ended):
+        """Kills a victim and starts it again, unless the step ends first."""
         # Most writes take some tens of milliseconds, and a job ten times as long.
         victim, delay = self._random.choice(self._victims), 0.004 * 50 ** self._random.random()
-        ended, self.is_disturbed = threading.Event(), True
-        with ThreadPoolExecutor(1) as pool:
-            striking = pool.submit(self._strike, victim, delay, ended)
-            try:
-                yield
-            finally:
-                ended.set()
-                striking.result()
-        # Connections from before the fault may each fail once more, so `is_disturbed` stays.
-
-    def _strike(self, victim, delay, ended):
-        """Kills the victim and starts it again, unless the step ends first."""
         site, holders = self.site, []
         while victim in ("job", "workers") and not (holders := self._holders()):
             if ended.wait(0.005):
